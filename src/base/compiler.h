@@ -1,0 +1,70 @@
+/* Compiler hints and small arithmetic that every folder uses. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define AR_CACHE_LINE 64
+#define AR_COLD __attribute__((cold, noinline))
+#define AR_NOINLINE __attribute__((noinline))
+#define AR_INLINE static inline __attribute__((always_inline))
+#define AR_PRINTF(string, first) __attribute__((format(printf, string, first)))
+/* The library is loaded at start-up, so its thread-local data needs no lookup call. */
+#define AR_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+
+#define ar_likely(condition) __builtin_expect(!!(condition), 1)
+#define ar_unlikely(condition) __builtin_expect(!!(condition), 0)
+#define ar_countof(array) (sizeof(array) / sizeof((array)[0]))
+#define ar_container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+
+#define ar_load_relaxed(object) atomic_load_explicit(object, memory_order_relaxed)
+#define ar_load_acquire(object) atomic_load_explicit(object, memory_order_acquire)
+#define ar_store_relaxed(object, value) atomic_store_explicit(object, value, memory_order_relaxed)
+#define ar_store_release(object, value) atomic_store_explicit(object, value, memory_order_release)
+
+/* Adds to a value that one thread writes and others only read. */
+#define ar_add_relaxed(object, amount) ar_store_relaxed(object, ar_load_relaxed(object) + (amount))
+
+static inline uint64_t ar_min(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline uint64_t ar_max(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+/* `alignment` is a power of two. */
+static inline uint64_t ar_align_down(uint64_t value, uint64_t alignment)
+{
+    return value & ~(alignment - 1);
+}
+
+static inline uint64_t ar_align_up(uint64_t value, uint64_t alignment)
+{
+    return ar_align_down(value + alignment - 1, alignment);
+}
+
+/* The least power of two that is not below `value`, which is at most 2^31. */
+static inline uint32_t ar_ceil_pow2(uint32_t value)
+{
+    return value <= 1 ? 1 : 1U << (32 - __builtin_clz(value - 1));
+}
+
+/* Whether [start, start + length) lies inside [base, base + size), without overflow. */
+static inline bool ar_range_within(uint64_t start, uint64_t length, uint64_t base, uint64_t size)
+{
+    return start - base <= size && length <= size - (start - base);
+}
+
+static inline void ar_cpu_relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}

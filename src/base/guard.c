@@ -1,0 +1,192 @@
+#include "base/guard.h"
+
+#include <linux/membarrier.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/fork.h"
+#include "base/sys.h"
+
+/* Clearing a bias costs as much as a few hundred locked entries. */
+enum {
+    STREAK_FOR_BIAS = 512
+};
+
+static struct ar_guard_thread stranger;
+AR_THREAD_LOCAL struct ar_guard_thread *ar_guard_self = &stranger;
+
+static struct ar_guard_thread *_Atomic threads;
+static pthread_key_t exit_key;
+static bool have_membarrier;
+
+void ar_backoff(uint32_t *round)
+{
+    const uint32_t step = (*round)++;
+
+    if (step < 64)
+        ar_cpu_relax();
+    else if (step < 128)
+        sched_yield();
+    else
+        ar_sys_sleep(50 * AR_US);
+}
+
+static void barrier_on_all_threads(void)
+{
+    syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
+}
+
+static void register_membarrier(void)
+{
+    have_membarrier = syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 0) == 0;
+}
+
+static void release_record(void *record)
+{
+    ar_guard_self = &stranger;
+    ar_store_release(&((struct ar_guard_thread *)record)->in_use, false);
+}
+
+/* Old records are left alone, so that no inherited guard favours a thread of the child. */
+static void forget_threads(void)
+{
+    threads = NULL;
+    ar_guard_self = &stranger;
+    pthread_setspecific(exit_key, NULL);
+    register_membarrier();
+}
+
+static void initialise(void)
+{
+    static struct ar_fork_hook hook = {.rank = AR_FORK_LEAF, .child = forget_threads};
+
+    pthread_key_create(&exit_key, release_record);
+    register_membarrier();
+    ar_fork_register(&hook);
+}
+
+static struct ar_guard_thread *claim_record(void)
+{
+    struct ar_guard_thread *record = NULL;
+
+    /* Entering a guard cannot fail, so without memory this waits for some. */
+    for (uint32_t round = 0; !record; ar_backoff(&round)) {
+        for (record = threads; record; record = record->next)
+            if (!atomic_exchange(&record->in_use, true))
+                return record;
+        record = aligned_alloc(AR_CACHE_LINE, sizeof(*record));
+    }
+    memset(record, 0, sizeof(*record));
+    record->in_use = true;
+    record->next = threads;
+    while (!atomic_compare_exchange_weak(&threads, &record->next, record))
+        continue;
+    return record;
+}
+
+static struct ar_guard_thread *own_record(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    if (ar_unlikely(ar_guard_self == &stranger)) {
+        pthread_once(&once, initialise);
+        ar_guard_self = claim_record();
+        pthread_setspecific(exit_key, ar_guard_self);
+    }
+    return ar_guard_self;
+}
+
+void ar_guard_set_policy(struct ar_guard *guard, bool single_threaded)
+{
+    guard->streak_needed = single_threaded ? 1 : STREAK_FOR_BIAS;
+}
+
+static bool try_lock(struct ar_guard *guard)
+{
+    return !ar_load_relaxed(&guard->locked) && !atomic_exchange(&guard->locked, true);
+}
+
+void ar_guard_lock_second(struct ar_guard *guard)
+{
+    uint32_t round = 0;
+
+    /* A newcomer queues behind waiters, or a thread that polls in a loop would starve them. */
+    if (ar_load_relaxed(&guard->waiters) || !try_lock(guard)) {
+        guard->waiters++;
+        do
+            ar_backoff(&round);
+        while (!try_lock(guard));
+        guard->waiters--;
+    }
+
+    const struct ar_guard_thread *favoured = ar_load_relaxed(&guard->favoured);
+    if (favoured) {
+        guard->favoured = NULL;
+        barrier_on_all_threads();
+        for (round = 0; ar_load_acquire(&favoured->inside) == guard;)
+            ar_backoff(&round);
+    }
+}
+
+void ar_guard_unlock_second(struct ar_guard *guard)
+{
+    ar_store_release(&guard->locked, false);
+}
+
+void ar_guard_lock(struct ar_guard *guard)
+{
+    struct ar_guard_thread *self = own_record();
+
+    ar_add_relaxed(&self->sections, 1);
+    ar_guard_lock_second(guard);
+    self->lock_count++;
+    guard->streak = guard->last_holder == self ? guard->streak + 1 : 1;
+    guard->last_holder = self;
+}
+
+void ar_guard_unlock(struct ar_guard *guard)
+{
+    struct ar_guard_thread *self = ar_guard_self;
+
+    if (guard->streak >= guard->streak_needed && have_membarrier && !self->never_favoured &&
+        !ar_load_relaxed(&guard->waiters))
+        ar_store_relaxed(&guard->favoured, self);
+    ar_guard_unlock_second(guard);
+    ar_store_release(&self->sections, ar_load_relaxed(&self->sections) + 1);
+}
+
+static bool may_be_inside(const struct ar_guard_thread *thread)
+{
+    return thread != ar_guard_self && thread->in_use && !thread->parked;
+}
+
+void ar_guard_synchronize(void)
+{
+    static _Atomic uint32_t fence;
+    bool ordered = false;
+
+    /* The caller's stores come before these loads; a locked entry's exchange is the other half. */
+    fence++;
+    for (const struct ar_guard_thread *thread = threads; thread; thread = thread->next) {
+        if (!may_be_inside(thread))
+            continue;
+        if (!ordered && have_membarrier)
+            barrier_on_all_threads();
+        ordered = true;
+
+        const uint32_t seen = thread->sections;
+        for (uint32_t round = 0; (seen & 1) && ar_load_acquire(&thread->sections) == seen;)
+            ar_backoff(&round);
+    }
+}
+
+void ar_guard_become_helper(void)
+{
+    own_record()->never_favoured = true;
+}
+
+void ar_guard_park(bool parked)
+{
+    ar_guard_self->parked = parked;
+}

@@ -1,0 +1,90 @@
+/*
+ * A lock that costs its usual thread no atomic instruction and no fence.
+ *
+ * A guard is either biased to one thread or an ordinary spin lock. The favoured thread announces
+ * itself with a plain store and then checks that the bias is still its own. Any other thread takes
+ * the lock, clears the bias, makes every CPU pass a barrier (membarrier), and waits until the
+ * favoured thread is outside. The bias returns to a thread that takes the lock many times in a
+ * row. Where the kernel refuses membarrier, no guard is ever biased.
+ *
+ * A thread is inside one guard at a time, except through ar_guard_lock_second().
+ */
+#pragma once
+
+#include "base/compiler.h"
+
+struct ar_guard;
+
+/* What a thread shows to the others. Records are reused but never freed. */
+struct ar_guard_thread {
+    _Alignas(AR_CACHE_LINE) struct ar_guard *_Atomic inside; /* entered by its bias */
+    _Atomic uint32_t sections;                               /* odd while inside any guard */
+    _Atomic bool in_use;
+    _Atomic bool parked;
+    bool never_favoured;
+    uint64_t lock_count; /* entries that took the lock */
+    struct ar_guard_thread *next;
+};
+
+struct ar_guard {
+    struct ar_guard_thread *_Atomic favoured;
+    _Atomic bool locked;
+    _Atomic uint32_t waiters;
+    const struct ar_guard_thread *last_holder;
+    uint32_t streak;        /* entries in a row by last_holder */
+    uint32_t streak_needed; /* to gain the bias */
+};
+
+/* Until a thread's first locked entry, this points at a record that no guard favours. */
+extern AR_THREAD_LOCAL struct ar_guard_thread *ar_guard_self;
+
+/* `single_threaded` promises one thread at a time, so the bias follows it at once. */
+void ar_guard_set_policy(struct ar_guard *guard, bool single_threaded);
+
+/* Enters if the guard is biased to this thread. Otherwise the caller takes ar_guard_lock(). */
+AR_INLINE bool ar_guard_try_bias(struct ar_guard *guard)
+{
+    struct ar_guard_thread *self = ar_guard_self;
+
+    if (ar_unlikely(ar_load_relaxed(&guard->favoured) != self))
+        return false;
+    ar_store_relaxed(&self->inside, guard);
+    ar_add_relaxed(&self->sections, 1);
+    /* Pairs with the membarrier of whoever clears the bias. */
+    atomic_signal_fence(memory_order_seq_cst);
+    if (ar_likely(ar_load_acquire(&guard->favoured) == self))
+        return true;
+    ar_store_release(&self->inside, NULL);
+    ar_store_release(&self->sections, ar_load_relaxed(&self->sections) + 1);
+    return false;
+}
+
+void ar_guard_lock(struct ar_guard *guard);
+void ar_guard_unlock(struct ar_guard *guard);
+
+AR_INLINE void ar_guard_leave(struct ar_guard *guard)
+{
+    struct ar_guard_thread *self = ar_guard_self;
+
+    if (ar_likely(ar_load_relaxed(&self->inside) == guard)) {
+        /* Pairs with the acquiring loads of those who wait for this thread. */
+        ar_store_release(&self->inside, NULL);
+        ar_store_release(&self->sections, ar_load_relaxed(&self->sections) + 1);
+    } else {
+        ar_guard_unlock(guard);
+    }
+}
+
+/* From inside one guard, takes another. Callers exclude each other by a lock of their own. */
+void ar_guard_lock_second(struct ar_guard *guard);
+void ar_guard_unlock_second(struct ar_guard *guard);
+
+/* Returns once every thread that was inside any guard has left it. Call from outside. */
+void ar_guard_synchronize(void);
+
+/* For a helper thread: it never gains a bias, and while parked it costs a synchronize nothing. */
+void ar_guard_become_helper(void);
+void ar_guard_park(bool parked);
+
+/* One step of a wait: spins at first, then yields, then sleeps. `round` starts at zero. */
+void ar_backoff(uint32_t *round);

@@ -1,0 +1,23 @@
+/* One-line messages that explain a failure. They never change errno. */
+#pragma once
+
+#include "base/compiler.h"
+
+enum ar_log_level {
+    AR_LOG_OFF,
+    AR_LOG_ERROR,
+    AR_LOG_WARNING,
+    AR_LOG_INFO,
+    AR_LOG_DEBUG,
+};
+
+/* Writes "anyrdma[PID]: TEXT" if `--log` asks for this level. Bursts are cut short. */
+AR_PRINTF(2, 3) AR_COLD void ar_log(enum ar_log_level level, const char *format, ...);
+
+#define ar_explain(...) ar_log(AR_LOG_ERROR, __VA_ARGS__)
+
+/* Explains why a call is refused, and has the value `error`. */
+#define ar_refuse(error, ...) (ar_explain(__VA_ARGS__), (error))
+
+/* For a refusal that programs provoke to probe for a feature: quiet unless asked for. */
+#define ar_decline(error, ...) (ar_log(AR_LOG_INFO, __VA_ARGS__), (error))

@@ -1,0 +1,15 @@
+/* Anonymous shared memory that can be handed to another process. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* A zero-filled memfd whose size is sealed, so no mapping of it can fault. -1 and errno if not. */
+int ar_memfd_create(const char *name, uint64_t size);
+
+/*
+ * Maps a memfd, which may come from a peer: it must be sealed against shrinking and hold `size`
+ * bytes. Forked children do not inherit the mapping. NULL and errno on failure.
+ */
+void *ar_memfd_map(int fd, size_t size, bool writable);

@@ -1,0 +1,6 @@
+/* Numbers that a stranger cannot guess: for keys, QP numbers and starting PSNs. */
+#pragma once
+
+#include <stdint.h>
+
+uint64_t ar_random(void);

@@ -1,0 +1,74 @@
+/*
+ * System calls made directly. libc's wrappers are cancellation points, which must not fire while
+ * a lock is held, and other preloaded code (our own hooks, UCX's memory events) intercepts them.
+ * Each returns what libc's would, and sets errno likewise.
+ */
+#pragma once
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+static inline int ar_sys_open(const char *path, int flags)
+{
+    return (int)syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, 0600);
+}
+
+static inline void ar_sys_close(int fd)
+{
+    if (fd >= 0)
+        syscall(SYS_close, fd);
+}
+
+static inline ssize_t ar_sys_read(int fd, void *buffer, size_t length)
+{
+    return syscall(SYS_read, fd, buffer, length);
+}
+
+static inline ssize_t ar_sys_write(int fd, const void *buffer, size_t length)
+{
+    return syscall(SYS_write, fd, buffer, length);
+}
+
+static inline ssize_t ar_sys_sendmsg(int fd, const struct msghdr *message, int flags)
+{
+    return syscall(SYS_sendmsg, fd, message, flags);
+}
+
+static inline int ar_sys_connect(int fd, const void *address, socklen_t length)
+{
+    return (int)syscall(SYS_connect, fd, address, length);
+}
+
+static inline void *ar_sys_mmap(void *address, size_t length, int protection, int flags, int fd,
+                                uint64_t offset)
+{
+    return (void *)syscall(SYS_mmap, address, length, protection, flags, fd, offset);
+}
+
+static inline void ar_sys_munmap(const void *address, size_t length)
+{
+    syscall(SYS_munmap, address, length);
+}
+
+static inline int ar_sys_madvise(uintptr_t address, size_t length, int advice)
+{
+    return (int)syscall(SYS_madvise, address, length, advice);
+}
+
+/* A signal may end the sleep early. */
+static inline void ar_sys_sleep(uint64_t ns)
+{
+    const struct timespec duration = ar_to_timespec(ns);
+
+    syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &duration, NULL);
+}
+
+static inline size_t ar_page_size(void)
+{
+    return (size_t)getpagesize();
+}
