@@ -2,8 +2,10 @@ cmake_minimum_required(VERSION 3.16)
 project(anyrdma VERSION 0.1.0 LANGUAGES C)
 
 include(cmake/Settings.cmake)
+include(cmake/Functions.cmake)
 
 add_subdirectory(src/base)
+add_subdirectory(src/cli)
 
 if(ANYRDMA_TESTS)
   enable_testing()

@@ -22,7 +22,19 @@ if(ANYRDMA_SANITIZE)
   add_compile_options(-fsanitize=${ANYRDMA_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${ANYRDMA_SANITIZE})
+  # A program that was built without the sanitizer must load gcc's runtime before our library.
+  if(CMAKE_C_COMPILER_ID STREQUAL GNU AND ANYRDMA_SANITIZE MATCHES "(a)ddress|(t)hread")
+    execute_process(
+      COMMAND ${CMAKE_C_COMPILER} -print-file-name=lib${CMAKE_MATCH_1}${CMAKE_MATCH_2}san.so
+      OUTPUT_VARIABLE ANYRDMA_SANITIZER_RUNTIME OUTPUT_STRIP_TRAILING_WHITESPACE)
+  endif()
 endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
+include(GNUInstallDirs)
+
+if(ANYRDMA_TESTS)
+  # The distribution's own, which sees the distribution's modules.
+  find_program(ANYRDMA_PYTHON python3 HINTS /usr/bin)
+endif()

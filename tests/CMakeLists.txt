@@ -1,1 +1,2 @@
 # One folder for each kind of test.
+add_subdirectory(cli)

@@ -1,0 +1,14 @@
+# For the command and its subcommands: messages, and where the installed files are.
+add_library(ar_cli STATIC cli.c environment.c)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+file(RELATIVE_PATH bin_to_libexec ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBEXECDIR})
+target_compile_definitions(ar_cli PRIVATE AR_BIN_TO_LIB="${bin_to_lib}"
+                                          AR_BIN_TO_LIBEXEC="${bin_to_libexec}")
+if(ANYRDMA_SANITIZER_RUNTIME)
+  target_compile_definitions(ar_cli PRIVATE AR_SANITIZER_RUNTIME="${ANYRDMA_SANITIZER_RUNTIME}")
+endif()
+
+add_executable(anyrdma_cli arguments.c main.c run.c)
+set_target_properties(anyrdma_cli PROPERTIES OUTPUT_NAME anyrdma)
+target_link_libraries(anyrdma_cli PRIVATE ar_cli ar_base)
+install(TARGETS anyrdma_cli)

@@ -1,0 +1,85 @@
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+
+void ar_cli_fail(int status, const char *format, ...)
+{
+    const int error = errno;
+    va_list arguments;
+
+    fputs("anyrdma: ", stderr);
+    va_start(arguments, format);
+    errno = error; /* for %m */
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+    exit(status);
+}
+
+char *ar_cli_format(const char *format, ...)
+{
+    va_list arguments;
+    char *text;
+
+    va_start(arguments, format);
+    const int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    if (length < 0)
+        ar_cli_fail(EXIT_FAILURE, "out of memory");
+    return text;
+}
+
+static char *own_path(void)
+{
+    char *path = realpath("/proc/self/exe", NULL);
+
+    if (!path)
+        path = realpath((const char *)getauxval(AT_EXECFN), NULL);
+    if (!path)
+        ar_cli_fail(EXIT_FAILURE, "cannot tell where this command is installed: %m");
+    return path;
+}
+
+/* Both folders are relative to the command's own, so that an installation can be moved. */
+static char *find_file(const char *built_in, const char *installed_in, const char *name)
+{
+    const char *const folders[] = {built_in, installed_in};
+    char *self = own_path();
+    const char *home = dirname(self);
+    char *found = NULL;
+
+    for (size_t i = 0; i < ar_countof(folders) && !found; i++) {
+        char *path = ar_cli_format("%s/%s/%s", home, folders[i], name);
+
+        found = realpath(path, NULL);
+        free(path);
+    }
+    if (!found)
+        ar_cli_fail(EXIT_FAILURE, "the installation is incomplete: %s/%s/%s: %m", home,
+                    installed_in, name);
+    free(self);
+    return found;
+}
+
+char *ar_cli_find_library(const char *name)
+{
+    return find_file("../lib", AR_BIN_TO_LIB, name);
+}
+
+char *ar_cli_find_program(const char *name)
+{
+    return find_file("../libexec/anyrdma", AR_BIN_TO_LIBEXEC "/anyrdma", name);
+}
+
+int ar_cli_finish_output(void)
+{
+    if (fflush(stdout) || ferror(stdout))
+        ar_cli_fail(EXIT_FAILURE, "cannot write the output: %m");
+    return EXIT_SUCCESS;
+}

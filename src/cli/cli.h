@@ -1,0 +1,28 @@
+/* What the parts of the `anyrdma` command share. */
+#pragma once
+
+#include "base/compiler.h"
+
+/* As a shell gives them. */
+enum ar_exit_status {
+    AR_EXIT_USAGE = 2,
+    AR_EXIT_CANNOT_RUN = 126,
+    AR_EXIT_NOT_FOUND = 127,
+};
+
+/* Subcommands. argv[0] is the subcommand's name, and the result is the exit status. */
+int ar_cli_run(int argc, char **argv);
+int ar_cli_env(int argc, char **argv);
+
+/* Prints "anyrdma: TEXT" and exits. */
+AR_PRINTF(2, 3) _Noreturn void ar_cli_fail(int status, const char *format, ...);
+
+/* A new string; exits if there is no memory. */
+AR_PRINTF(1, 2) char *ar_cli_format(const char *format, ...);
+
+/* The absolute path, to be freed, of an installed file. Exits if the file is not there. */
+char *ar_cli_find_library(const char *name);
+char *ar_cli_find_program(const char *name);
+
+/* The exit status after printing: a failure if the output could not be written. */
+int ar_cli_finish_output(void);

@@ -1,0 +1,78 @@
+/*
+ * The `anyrdma` command: picks a subcommand.
+ *
+ * `anyrdma run` comes before every program that it starts, so this executable links only libc. A
+ * subcommand that needs more is a program of its own (anyrdma_add_command in CMake).
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+
+struct command {
+    const char *name;
+    int (*main)(int argc, char **argv); /* NULL for the program libexec/anyrdma/anyrdma-NAME */
+    const char *summary;
+};
+
+static const struct command commands[] = {
+    {"run", ar_cli_run, "Run a program with the RDMA device anyrdma0"},
+    {"env", ar_cli_env, "Print the settings of 'run' for a shell to eval"},
+};
+
+static void print_usage(FILE *out)
+{
+    fputs("Usage: anyrdma COMMAND [ARGUMENT...]\n"
+          "\n"
+          "An RDMA device in userspace, for unmodified libibverbs and librdmacm programs.\n"
+          "\n"
+          "Commands:\n",
+          out);
+    for (size_t i = 0; i < ar_countof(commands); i++)
+        fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
+    fputs("\n"
+          "Options:\n"
+          "  --help     Show this text; 'anyrdma COMMAND --help' describes a command\n"
+          "  --version  Show the version\n",
+          out);
+}
+
+static int start(const char *name, int argc, char **argv)
+{
+    for (size_t i = 0; i < ar_countof(commands); i++) {
+        if (strcmp(commands[i].name, name) != 0)
+            continue;
+        if (commands[i].main)
+            return commands[i].main(argc, argv);
+
+        const char *path = ar_cli_find_program(ar_cli_format("anyrdma-%s", name));
+        execv(path, argv);
+        ar_cli_fail(AR_EXIT_CANNOT_RUN, "cannot run %s: %m", path);
+    }
+    fprintf(stderr, "anyrdma: unknown %s '%s'; expected", name[0] == '-' ? "option" : "command",
+            name);
+    for (size_t i = 0; i < ar_countof(commands); i++)
+        fprintf(stderr, " %s,", commands[i].name);
+    fputs(" --help or --version\n", stderr);
+    return AR_EXIT_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_usage(stderr);
+        return AR_EXIT_USAGE;
+    }
+    const char *word = argv[1];
+    if (strcmp(word, "help") == 0 && argc > 2)
+        return start(argv[2], 2, (char *[]){argv[2], "--help", NULL});
+    if (strcmp(word, "help") == 0 || strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
+        print_usage(stdout);
+    else if (strcmp(word, "--version") == 0)
+        puts("anyrdma " ANYRDMA_VERSION);
+    else
+        return start(word, argc - 1, argv + 1);
+    return ar_cli_finish_output();
+}

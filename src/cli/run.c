@@ -1,0 +1,40 @@
+/* `anyrdma run` and `anyrdma env`: two ways to hand a program the same settings. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "cli/arguments.h"
+#include "cli/cli.h"
+#include "cli/environment.h"
+
+int ar_cli_run(int argc, char **argv)
+{
+    const int first = ar_arguments_to_environment(
+        argc, argv,
+        "Usage: anyrdma run [OPTION...] -- PROGRAM [ARGUMENT...]\n"
+        "\n"
+        "Run PROGRAM, and whatever it starts, with the RDMA device anyrdma0. The command\n"
+        "becomes the program, so its exit status, signals and terminal are as usual.\n");
+
+    if (first == argc)
+        ar_cli_fail(AR_EXIT_USAGE, "no program given; try 'anyrdma run -- ibv_devinfo'");
+    ar_environment_preload();
+    execvp(argv[first], argv + first);
+    ar_cli_fail(errno == ENOENT || errno == ENOTDIR ? AR_EXIT_NOT_FOUND : AR_EXIT_CANNOT_RUN,
+                "cannot run '%s': %m", argv[first]);
+}
+
+int ar_cli_env(int argc, char **argv)
+{
+    const int first = ar_arguments_to_environment(
+        argc, argv,
+        "Usage: anyrdma env [OPTION...]\n"
+        "\n"
+        "Print the settings of 'anyrdma run' as shell commands. After\n"
+        "eval \"$(anyrdma env)\", every program that the shell starts has the device.\n");
+
+    if (first < argc)
+        ar_cli_fail(AR_EXIT_USAGE, "'env' takes no program; use 'anyrdma run -- %s'", argv[first]);
+    ar_environment_preload();
+    ar_environment_print();
+    return ar_cli_finish_output();
+}
