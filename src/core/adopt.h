@@ -1,0 +1,35 @@
+/*
+ * Adoption: private pages of a region are copied into a memfd that is then mapped over them, so
+ * that peers can map them too. docs/zerocopy.md gives the conditions and what stays observable.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Pages of this process that a peer may map: `length` bytes of `fd` from `offset`. */
+struct ar_share {
+    int fd; /* the receiver of this struct closes it */
+    uint64_t offset;
+    uintptr_t host;
+    uint64_t length;
+};
+
+/* Adopts the whole pages of a region that is being registered, if that is safe. */
+void ar_adopt(uint32_t key, uintptr_t host, size_t length);
+
+/* Finds the memfd of an adopted region. */
+bool ar_adopt_find(uint32_t key, struct ar_share *share);
+
+/* Whether any of these bytes are adopted, for whichever region. */
+bool ar_adopt_touches(uintptr_t host, size_t length);
+
+/*
+ * Makes the region's pages private again, if it was adopted, and says whether it was.
+ * `deregistered` promises that no thread of the device uses the key any more.
+ */
+bool ar_adopt_undo(uint32_t key, bool deregistered);
+
+/* To be called before the program discards pages with madvise. Cheap when nothing is adopted. */
+void ar_adopt_undo_range(uintptr_t host, size_t length);

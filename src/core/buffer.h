@@ -1,0 +1,121 @@
+/* Registered memory after its keys were checked. Valid until the thread leaves its engine. */
+#pragma once
+
+#include "core/keys.h"
+
+struct ar_span {
+    char *data;
+    uint32_t length;
+    uint32_t special; /* IBV_ACCESS_ON_DEMAND or AR_KEY_NULL: `data` must not be dereferenced */
+};
+
+struct ar_buffer {
+    uint32_t count;
+    uint32_t special; /* of all spans together */
+    uint64_t length;
+    struct ar_span spans[AR_MAX_SGE];
+};
+
+static inline struct ar_span ar_span_of(uint32_t key_flags, uint64_t host, uint32_t length)
+{
+    return (struct ar_span){(char *)(uintptr_t)host, length,
+                            key_flags & (IBV_ACCESS_ON_DEMAND | AR_KEY_NULL)};
+}
+
+static inline void ar_buffer_set(struct ar_buffer *buffer, struct ar_span span)
+{
+    buffer->count = 1;
+    buffer->special = span.special;
+    buffer->length = span.length;
+    buffer->spans[0] = span;
+}
+
+/* Whether the buffer is one piece of ordinary memory, at spans[0].data. */
+static inline bool ar_buffer_is_simple(const struct ar_buffer *buffer)
+{
+    return buffer->count == 1 && !buffer->special;
+}
+
+/* Checks a scatter or gather list. Returns the first element that fails, or NULL. */
+AR_INLINE const struct ibv_sge *ar_buffer_resolve(struct ar_buffer *buffer,
+                                                  const struct ibv_sge *list, uint32_t count,
+                                                  uint32_t pd_id, uint32_t access)
+{
+    uint32_t spans = 0;
+    uint32_t special = 0;
+    uint64_t length = 0;
+
+    for (const struct ibv_sge *sge = list; sge < list + count; sge++) {
+        if (ar_unlikely(!sge->length))
+            continue;
+        /* A region's record changes only after its key is closed and all engines were left. */
+        const struct ar_key_record *record = ar_key_record(ar_published.directory, sge->lkey);
+        if (ar_unlikely(ar_load_acquire(&record->key) != sge->lkey || !sge->lkey))
+            return sge;
+
+        const uint32_t flags = ar_load_relaxed(&record->flags);
+        const uint64_t iova = ar_load_relaxed(&record->iova);
+        if (ar_unlikely(
+                ar_load_relaxed(&record->pd_id) != pd_id ||
+                (flags & (access | AR_KEY_WINDOW)) != access ||
+                !ar_range_within(sge->addr, sge->length, iova, ar_load_relaxed(&record->length))))
+            return sge;
+        buffer->spans[spans] =
+            ar_span_of(flags, ar_load_relaxed(&record->host) + (sge->addr - iova), sge->length);
+        special |= buffer->spans[spans++].special;
+        length += sge->length;
+    }
+    buffer->count = spans;
+    buffer->special = special;
+    buffer->length = length;
+    return NULL;
+}
+
+/* memcpy for a length that is usually tiny. */
+AR_INLINE void ar_copy(void *to, const void *from, size_t length)
+{
+    if (length >= 8 && length <= 16) {
+        memcpy(to, from, 8);
+        memcpy((char *)to + length - 8, (const char *)from + length - 8, 8);
+    } else {
+        memmove(to, from, length);
+    }
+}
+
+/* Copies so that whoever sees the last byte sees all: programs spin on it. `length` is not 0. */
+AR_INLINE void ar_copy_ordered(void *to, const void *from, size_t length)
+{
+    if (length == 8 && (uintptr_t)to % 8 == 0) {
+        uint64_t word;
+        memcpy(&word, from, 8);
+        ar_store_release((_Atomic uint64_t *)to, word);
+        return;
+    }
+    const char last = ((const char *)from)[length - 1];
+    ar_copy(to, from, length - 1);
+    ar_store_release((_Atomic char *)to + length - 1, last);
+}
+
+bool ar_buffer_gather_slow(const struct ar_buffer *buffer, uint64_t offset, void *to,
+                           size_t length);
+bool ar_buffer_scatter_slow(const struct ar_buffer *buffer, uint64_t offset, const void *from,
+                            size_t length);
+
+/* The range must lie in the buffer. False if an on-demand page is not there. */
+AR_INLINE bool ar_buffer_gather(const struct ar_buffer *buffer, uint64_t offset, void *to,
+                                size_t length)
+{
+    if (ar_unlikely(!ar_buffer_is_simple(buffer)))
+        return ar_buffer_gather_slow(buffer, offset, to, length);
+    ar_copy(to, buffer->spans[0].data + offset, length);
+    return true;
+}
+
+AR_INLINE bool ar_buffer_scatter(const struct ar_buffer *buffer, uint64_t offset, const void *from,
+                                 size_t length)
+{
+    if (ar_unlikely(!ar_buffer_is_simple(buffer)))
+        return ar_buffer_scatter_slow(buffer, offset, from, length);
+    ar_copy(buffer->spans[0].data + offset, from, length);
+    return true;
+}

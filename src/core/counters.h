@@ -1,0 +1,35 @@
+/* What the device counts in each process. The names are public: they appear in sysfs and JSON. */
+#pragma once
+
+#include <stdint.h>
+
+#define AR_COUNTERS(X)                                                                         \
+    X(SENT_REQUESTS, sent_requests, "send requests that completed successfully")               \
+    X(SENT_BYTES, sent_bytes, "bytes that those requests moved")                               \
+    X(RECEIVED_MESSAGES, received_messages, "receives that completed successfully")            \
+    X(RECEIVED_BYTES, received_bytes, "bytes that those receives reported")                    \
+    X(MAPPED_REQUESTS, mapped_requests, "requests copied straight to or from mapped memory")   \
+    X(PROCESS_VM_REQUESTS, process_vm_requests, "requests copied by a process_vm system call") \
+    X(RING_REQUESTS, ring_requests, "requests that went through a shared ring")                \
+    X(WIRE_REQUESTS, wire_requests, "requests sent as RoCEv2 packets")                         \
+    X(RNR_RETRIES, rnr_retries, "requests repeated because no receive was posted")             \
+    X(DROPPED_MESSAGES, dropped_messages, "UC and UD messages that were not delivered")        \
+    X(QKEY_VIOLATIONS, qkey_violations, "datagrams with the wrong Q_Key")                      \
+    X(ERROR_COMPLETIONS, error_completions, "completions with an error other than a flush")    \
+    X(ADOPTED_REGIONS, adopted_regions, "regions of private memory that were made shareable")  \
+    X(LOCKED_ENTRIES, locked_entries, "times that a program's thread took a lock on its queues")
+
+enum ar_counter {
+#define AR_COUNTER_ID(id, name, meaning) AR_COUNT_##id,
+    AR_COUNTERS(AR_COUNTER_ID)
+#undef AR_COUNTER_ID
+    AR_COUNTER_COUNT
+};
+
+const char *ar_counter_name(enum ar_counter counter);
+
+/* The total for this process. Safe from any thread, with or without an open device. */
+uint64_t ar_counter_read(enum ar_counter counter);
+
+/* Counts from outside any engine. Inside one, ar_engine_count() is cheaper. */
+void ar_counter_add(enum ar_counter counter, uint64_t amount);

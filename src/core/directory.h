@@ -1,0 +1,99 @@
+/*
+ * The directory: this process's QP numbers and memory keys, in memory that peers on the host map
+ * read-only. They find a QP's engine here, and check a direct access by the owner's own tables.
+ */
+#pragma once
+
+#include "core/doorbell.h"
+
+/* What a QP accepts, as one word so that one load sees all of it. Zero accepts nothing. */
+union ar_gate {
+    uint64_t word;
+    struct {
+        uint32_t pd_id;
+        uint32_t dest_qpn : 24;
+        uint32_t type : 4;   /* enum ibv_qp_type */
+        uint32_t access : 3; /* the IBV_ACCESS_REMOTE_* flags, shifted right by one */
+        uint32_t direct : 1; /* a peer may reach memory without telling the QP */
+    };
+};
+
+/* A QP or an XRC SRQ, found by the low bits of its number. */
+struct ar_number_record {
+    _Atomic uint32_t number; /* 0 while free */
+    _Atomic uint32_t engine_id;
+    _Atomic uint64_t gate;
+    _Atomic uint64_t xrcd_id;
+    _Atomic uint32_t resets; /* changes when the QP abandons its requests */
+    _Atomic uint32_t is_srq;
+};
+
+/* Flags of a key beyond the IBV_ACCESS_* ones. */
+enum {
+    AR_KEY_WINDOW = 1 << 24,
+    AR_KEY_NULL = 1 << 25,     /* reads give zeros, and writes are discarded */
+    AR_KEY_MAPPABLE = 1 << 26, /* worth asking the owner for a descriptor */
+};
+
+struct ar_key_record {
+    _Alignas(AR_CACHE_LINE) _Atomic uint32_t version; /* odd during a change */
+    _Atomic uint32_t key;                             /* 0 while it grants nothing */
+    _Atomic uint32_t pd_id;
+    _Atomic uint32_t flags;
+    _Atomic uint64_t iova;
+    _Atomic uint64_t length;
+    _Atomic uint64_t host;
+    _Atomic uint32_t qpn; /* of a type 2 window: the only QP that may use it */
+};
+
+struct ar_directory {
+    /* A robust futex: the kernel sets FUTEX_OWNER_DIED in it as the process ends or execs. */
+    _Atomic uint32_t life;
+    /* Above zero, peers must not use system calls on our memory: pages are being swapped. */
+    _Atomic uint32_t frozen;
+    /* Whether this process can make its peers pass a barrier, which spares them their fences. */
+    bool fences_peers;
+    uint64_t instance; /* random: tells this process from an earlier owner of its block */
+    /* A key's upper 24 bits are (slot * multiplier + offset), which makes keys hard to guess. */
+    uint32_t key_multiplier;
+    uint32_t key_inverse;
+    uint32_t key_offset;
+    _Alignas(AR_CACHE_LINE) struct ar_number_record numbers[AR_BLOCK_NUMBERS];
+    struct ar_key_record keys[AR_KEY_SLOTS];
+};
+
+/* What this process shares with its peers. Valid once the device has started. */
+struct ar_published {
+    struct ar_directory *directory;
+    struct ar_doorbell *doorbell;
+    int directory_fd;
+    int doorbell_fd;
+    uint32_t block; /* of QP numbers; claimed by the local link */
+};
+
+extern struct ar_published ar_published;
+
+int ar_directory_start(void);
+void ar_directory_forget(void);
+
+static inline uint32_t ar_number_block(uint32_t number)
+{
+    return (number >> AR_BLOCK_BITS) % AR_BLOCK_COUNT;
+}
+
+static inline uint32_t ar_number_slot(uint32_t number)
+{
+    return number % AR_BLOCK_NUMBERS;
+}
+
+/* Who holds each number of this process. Read it only inside the record's engine. */
+extern void *ar_number_owners[AR_BLOCK_NUMBERS];
+
+/* Returns a number that stays invisible until it is published, or 0 if all are taken. */
+uint32_t ar_number_reserve(void *owner);
+void ar_number_release(uint32_t number);
+
+static inline struct ar_number_record *ar_own_record(uint32_t number)
+{
+    return &ar_published.directory->numbers[ar_number_slot(number)];
+}

@@ -1,0 +1,34 @@
+/* A queue of events behind a descriptor that is readable while the queue is not empty. */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <pthread.h>
+
+#include "base/list.h"
+
+/* The part of a CQ, QP or SRQ that counts the events which the program has taken for it. */
+struct ar_event_source {
+    uint32_t delivered;
+};
+
+struct ar_event_queue {
+    int fd;
+    pthread_mutex_t lock;
+    struct ar_list events;
+    _Atomic uint32_t length;
+};
+
+int ar_event_queue_init(struct ar_event_queue *queue);
+void ar_event_queue_destroy(struct ar_event_queue *queue);
+
+/* `source` is NULL for an event that is about no object. */
+void ar_event_queue_push(struct ar_event_queue *queue, struct ar_event_source *source,
+                         struct ibv_async_event event);
+
+/* Waits as read(2) on the descriptor would. Returns 0, or -1 and errno. */
+int ar_event_queue_take(struct ar_event_queue *queue, struct ibv_async_event *event);
+
+/* Drops the source's queued events, and waits until `*acknowledged` covers the delivered ones. */
+void ar_event_queue_retire(struct ar_event_queue *queue, const struct ar_event_source *source,
+                           pthread_mutex_t *mutex, pthread_cond_t *condition,
+                           const uint32_t *acknowledged);

@@ -1,0 +1,38 @@
+/*
+ * The progress thread does what a passive or sleeping process owes its peers. It waits for
+ * descriptors and deadlines, and runs callbacks one at a time, inside no engine. They must not
+ * block. In a forked child every watch and task is forgotten.
+ */
+#pragma once
+
+#include "base/list.h"
+
+struct ar_watch {
+    int fd;
+    void (*ready)(struct ar_watch *watch, uint32_t epoll_events);
+};
+
+/* Zero-initialise it, and set `run`. */
+struct ar_task {
+    void (*run)(struct ar_task *task);
+    uint64_t deadline_ns;
+    uint32_t queued_in; /* the fork generation, or 0 while not queued */
+    struct ar_list node;
+};
+
+/* Started by ar_device_start(). */
+int ar_progress_start(void);
+bool ar_progress_running(void);
+void ar_progress_wake(void);
+
+/* Adds a watch, or changes its level-triggered events. Returns 0 or an errno value. */
+int ar_progress_watch(struct ar_watch *watch, uint32_t epoll_events);
+
+/*
+ * The callback may still run once, for an event that was already fetched. Tasks run between
+ * batches of events, so a task is the safe place to free the watch and close its descriptor.
+ */
+void ar_progress_unwatch(struct ar_watch *watch);
+
+/* Runs the task once, at the deadline (0: at once) or at an earlier one that it already has. */
+void ar_task_schedule(struct ar_task *task, uint64_t deadline_ns);
