@@ -1,0 +1,132 @@
+#include "case.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "board.h"
+#include "side.h"
+
+static _Thread_local const char *marked_file = "harness";
+static _Thread_local int marked_line;
+static _Thread_local char noted[160];
+
+void mark(const char *file, int line)
+{
+    /* The line of the case says more than a line of the harness. */
+    if (strstr(file, "/harness/"))
+        return;
+    marked_file = file;
+    marked_line = line;
+    ar_store_relaxed(&board->seats[rank].file, file);
+    ar_store_relaxed(&board->seats[rank].line, line);
+}
+
+void note(const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(noted, sizeof(noted), format, arguments);
+    va_end(arguments);
+}
+
+void fail(const char *format, ...)
+{
+    const int error = errno;
+    char message[400];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(message, sizeof(message), format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "  %s:%d: process %d: %s%s%s (errno %d)\n", basename(marked_file), marked_line,
+            rank, message, *noted ? "; " : "", noted, error);
+    _exit(EXIT_FAILURE);
+}
+
+void skip(const char *reason)
+{
+    snprintf(board->skip_reason, sizeof(board->skip_reason), "%s", reason);
+    _exit(EXIT_SKIPPED);
+}
+
+void check_equal(uint64_t actual, uint64_t expected, const char *text)
+{
+    if (actual != expected)
+        fail("%s is %" PRId64 " (%#" PRIx64 "), not %" PRId64 " (%#" PRIx64 ")", text,
+             (int64_t)actual, actual, (int64_t)expected, expected);
+}
+
+void be_patient(uint64_t start_ns, const char *goal)
+{
+    const uint64_t waited_ns = ar_now_ns() - start_ns;
+
+    if (waited_ns > PATIENCE_NS)
+        fail("waited in vain for %s", goal);
+    /* The peer may need this core. */
+    if (waited_ns > 200 * AR_US)
+        sleep_us(20);
+    else if (waited_ns > 20 * AR_US)
+        sched_yield();
+}
+
+void sleep_us(uint64_t microseconds)
+{
+    struct timespec left = ar_to_timespec(microseconds * AR_US);
+
+    while (nanosleep(&left, &left) && errno == EINTR)
+        continue;
+}
+
+static const char *variable(const char *name)
+{
+    char full[64];
+
+    snprintf(full, sizeof(full), "VERBS_TEST_%s", name);
+    return getenv(full);
+}
+
+uint64_t setting(const char *name, uint64_t otherwise)
+{
+    const char *text = variable(name);
+    char *rest = NULL;
+
+    if (!text)
+        return otherwise;
+    const uint64_t value = strtoull(text, &rest, 0);
+    if (rest == text || *rest)
+        fail("VERBS_TEST_%s must be a number, not \"%s\"", name, text);
+    return value;
+}
+
+bool setting_is(const char *name, const char *value)
+{
+    const char *text = variable(name);
+
+    return text && strcmp(text, value) == 0;
+}
+
+uint64_t test_seed(void)
+{
+    return setting("SEED", 1);
+}
+
+uint64_t draw(uint64_t *state)
+{
+    uint64_t value = *state += 0x9e3779b97f4a7c15;
+
+    value = (value ^ value >> 32) * 0xd6e8feb86659fd93;
+    value = (value ^ value >> 32) * 0xd6e8feb86659fd93;
+    return value ^ value >> 32;
+}
+
+uint64_t draw_below(uint64_t *state, uint64_t bound)
+{
+    return draw(state) % bound;
+}

@@ -1,0 +1,18 @@
+/* Everything that a test of the verbs needs. ../README.md shows how to write one. */
+#pragma once
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "buffer.h"
+#include "case.h"
+#include "device.h"
+#include "end.h"
+#include "side.h"
+#include "work.h"
