@@ -11,8 +11,10 @@ MAKEFLAGS += --no-print-directory
 need := scripts/install-packages.sh
 configure = CMAKE_GENERATOR=Ninja cmake -S . -B $(1) --log-level=WARNING $(CMAKE_FLAGS)
 run_tests = python3 scripts/run_tests.py $(1) --parallel $(JOBS) -R '$(TESTS)'
+# The distribution's own, which sees the distribution's modules.
+system_python := $(firstword $(wildcard /usr/bin/python3) python3) -B
 
-.PHONY: all configure demo test test-asan test-tsan format lint clean
+.PHONY: all configure demo test test-asan test-tsan bench bench-docs format lint clean
 
 all: configure
 	@cmake --build $(BUILD) --parallel $(JOBS)
@@ -41,6 +43,15 @@ test-tsan:
 	@$(need) build demo test
 	@$(MAKE) all BUILD=$(BUILD)-tsan CMAKE_FLAGS=-DANYRDMA_SANITIZE=thread
 	@$(call run_tests,$(BUILD)-tsan) -L threads -LE 'long|nosan'
+
+# ROWS=REGEX picks rows by name; BENCH_FLAGS=--quick gives rough figures fast.
+bench:
+	@$(need) build demo bench
+	@$(MAKE) all
+	@$(system_python) bench/run.py --build $(BUILD) $(BENCH_FLAGS) '$(ROWS)'
+
+bench-docs:
+	@$(system_python) bench/report.py $(BUILD)/bench/results.json
 
 format:
 	@$(need) lint

@@ -1,0 +1,6 @@
+# The programs that rows/ runs. They are built with the tests, so that they cannot rot.
+add_library(bench_support STATIC programs/bench.c)
+target_include_directories(bench_support PUBLIC programs)
+
+add_executable(bench_baseline programs/baseline.c)
+target_link_libraries(bench_baseline PRIVATE bench_support)

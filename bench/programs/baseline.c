@@ -1,0 +1,200 @@
+/* What the machine can do with no RDMA at all: the floors that the device is compared with. */
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "bench.h"
+
+enum {
+    LINE_PAIR = 128, /* CPUs fetch neighbouring lines together */
+    RING_SLOTS = 8,
+    RING_SLOT_BYTES = 32 * 1024,
+};
+
+struct counter {
+    alignas(LINE_PAIR) _Atomic uint64_t value;
+};
+
+struct ring {
+    struct counter filled, drained;
+    char slots[RING_SLOTS][RING_SLOT_BYTES];
+};
+
+struct transfer {
+    char *from, *to;
+    size_t bytes;
+    pid_t peer;
+    struct ring *ring;
+    uint64_t count;
+};
+
+static struct transfer transfer_of(const char *size)
+{
+    size_t bytes = bench_number(size);
+
+    return (struct transfer){.from = bench_pages(bytes, MAP_PRIVATE),
+                             .to = bench_pages(bytes, MAP_PRIVATE),
+                             .bytes = bytes};
+}
+
+/* Times `step` here, while a child on the other CPU repeats `serve`. */
+static double time_with_peer(struct transfer *t, void (*step)(void *), void (*serve)(void *))
+{
+    t->peer = bench_fork();
+    bench_pin(t->peer == 0);
+    while (t->peer == 0)
+        serve(t);
+
+    double step_us = bench_time_us(bench_duration_ns, step, t);
+
+    bench_kill(t->peer);
+    return step_us;
+}
+
+static void await(const struct counter *counter, uint64_t least)
+{
+    while (atomic_load_explicit(&counter->value, memory_order_acquire) < least)
+        ;
+}
+
+static void publish(struct counter *counter, uint64_t value)
+{
+    atomic_store_explicit(&counter->value, value, memory_order_release);
+}
+
+static void copy(void *argument)
+{
+    const struct transfer *t = argument;
+
+    memcpy(t->to, t->from, t->bytes);
+}
+
+static void run_memcpy(char **arguments)
+{
+    struct transfer t = transfer_of(arguments[0]);
+
+    bench_pin(0);
+    bench_print_message(bench_time_us(bench_duration_ns, copy, &t), t.bytes);
+}
+
+static void write_to_peer(void *argument)
+{
+    const struct transfer *t = argument;
+    struct iovec from = {t->from, t->bytes}, to = {t->to, t->bytes};
+
+    BENCH_CHECK(process_vm_writev(t->peer, &from, 1, &to, 1, 0) == (ssize_t)t->bytes);
+}
+
+static void rest(void *argument)
+{
+    (void)argument;
+    pause();
+}
+
+static void run_process_vm(char **arguments)
+{
+    struct transfer t = transfer_of(arguments[0]);
+
+    bench_print_message(time_with_peer(&t, write_to_peer, rest), t.bytes);
+}
+
+static size_t piece_at(const struct transfer *t, size_t offset)
+{
+    return t->bytes - offset < RING_SLOT_BYTES ? t->bytes - offset : RING_SLOT_BYTES;
+}
+
+static void fill_ring(void *argument)
+{
+    struct transfer *t = argument;
+
+    for (size_t offset = 0; offset < t->bytes; offset += RING_SLOT_BYTES) {
+        if (t->count >= RING_SLOTS)
+            await(&t->ring->drained, t->count - RING_SLOTS + 1);
+        memcpy(t->ring->slots[t->count % RING_SLOTS], t->from + offset, piece_at(t, offset));
+        publish(&t->ring->filled, ++t->count);
+    }
+}
+
+static void drain_ring(void *argument)
+{
+    struct transfer *t = argument;
+
+    for (size_t offset = 0; offset < t->bytes; offset += RING_SLOT_BYTES) {
+        await(&t->ring->filled, t->count + 1);
+        memcpy(t->to + offset, t->ring->slots[t->count % RING_SLOTS], piece_at(t, offset));
+        publish(&t->ring->drained, ++t->count);
+    }
+}
+
+static void run_ring(char **arguments)
+{
+    struct transfer t = transfer_of(arguments[0]);
+
+    t.ring = bench_pages(sizeof(*t.ring), MAP_SHARED);
+    bench_print_message(time_with_peer(&t, fill_ring, drain_ring), t.bytes);
+}
+
+static void ping_line(void *argument)
+{
+    struct transfer *t = argument;
+
+    publish(&t->ring->filled, ++t->count);
+    await(&t->ring->drained, t->count);
+}
+
+static void pong_line(void *argument)
+{
+    struct transfer *t = argument;
+
+    await(&t->ring->filled, ++t->count);
+    publish(&t->ring->drained, t->count);
+}
+
+static void run_cache_line(char **arguments)
+{
+    struct transfer t = {.ring = bench_pages(sizeof(*t.ring), MAP_SHARED)};
+
+    (void)arguments;
+    bench_print_message(time_with_peer(&t, ping_line, pong_line) / 2, sizeof(t.count));
+}
+
+static int pings[2], pongs[2];
+
+static void ping_pipe(void *argument)
+{
+    struct transfer *t = argument;
+
+    BENCH_CHECK(write(pings[1], &t->count, sizeof(t->count)) == sizeof(t->count));
+    BENCH_CHECK(read(pongs[0], &t->count, sizeof(t->count)) == sizeof(t->count));
+}
+
+static void pong_pipe(void *argument)
+{
+    struct transfer *t = argument;
+
+    BENCH_CHECK(read(pings[0], &t->count, sizeof(t->count)) == sizeof(t->count));
+    BENCH_CHECK(write(pongs[1], &t->count, sizeof(t->count)) == sizeof(t->count));
+}
+
+static void run_pipe(char **arguments)
+{
+    struct transfer t = {0};
+
+    (void)arguments;
+    BENCH_CHECK(pipe(pings) == 0 && pipe(pongs) == 0);
+    bench_print_message(time_with_peer(&t, ping_pipe, pong_pipe) / 2, sizeof(t.count));
+}
+
+int main(int argc, char **argv)
+{
+    static const struct bench_mode modes[] = {
+        {"memcpy", 1, run_memcpy}, {"process-vm", 1, run_process_vm},
+        {"ring", 1, run_ring},     {"cache-line", 0, run_cache_line},
+        {"pipe", 0, run_pipe},     {0},
+    };
+
+    return bench_main(argc, argv, modes);
+}

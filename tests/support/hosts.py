@@ -1,0 +1,175 @@
+"""Private networks, and servers with their clients, for tests and benchmarks of whole programs."""
+
+import os
+import random
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+Words = Sequence[object]
+_PRIVATE = "PRIVATE_NETWORK"
+_OWN_SYSFS = "mount -t sysfs sysfs /sys 2>/dev/null"  # some containers forbid it
+
+
+class ProgramError(Exception):
+    """A program failed, or did not finish in time."""
+
+
+def enter_private_network() -> bool:
+    """Starts this script again in a network namespace of its own, or returns False if it cannot.
+
+    The user stays the same, and holds the capabilities that are needed to make interfaces."""
+    if os.environ.get(_PRIVATE) == os.readlink("/proc/self/ns/net"):
+        return True
+    os.environ["PATH"] += ":/usr/sbin:/sbin"
+    for user in ([], ["--user", "--map-current-user", "--keep-caps"]):
+        unshare = ["unshare", *user, "--net", "--mount"]
+        trial = [*unshare, "ip", "link", "set", "lo", "up"]
+        if subprocess.run(trial, capture_output=True, check=False).returncode == 0:
+            script = (f"{_OWN_SYSFS}; ip link set lo up; "
+                      f'{_PRIVATE}=$(readlink /proc/self/ns/net) exec "$@"')
+            os.execvp("unshare", [*unshare, "sh", "-c", script, "sh", *sys.orig_argv])
+    return False
+
+
+@dataclass(frozen=True)
+class Host:
+    address: str
+    interface: str
+    enter: tuple[str, ...] = ()  # what to put before a command, to run it there
+
+    def call(self, *command: object) -> None:
+        Process([*self.enter, *command]).finish()
+
+
+LOOPBACK = Host("127.0.0.1", "lo")
+
+
+@contextmanager
+def two_hosts(mtu: int = 1500) -> Iterator[tuple[Host, Host]]:
+    """This private network and a new one, joined by a veth pair."""
+    if os.environ.get(_PRIVATE) != os.readlink("/proc/self/ns/net"):
+        raise ProgramError("interfaces are made only inside a private network")
+    script = f"{_OWN_SYSFS}; echo; exec cat"  # lasts until its input is closed
+    with subprocess.Popen(["unshare", "--net", "--mount", "sh", "-c", script],
+                          stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout
+        holder.stdout.readline()
+        enter = ("nsenter", f"--target={holder.pid}", "--net", "--mount", "--wd=.")
+        near, far = Host("10.77.1.1", "near0"), Host("10.77.1.2", "far0", enter)
+        near.call("ip", "link", "add", near.interface, "type", "veth", "peer", far.interface,
+                  "netns", holder.pid)
+        try:
+            for host in (near, far):
+                host.call("ip", "address", "add", f"{host.address}/24", "dev", host.interface)
+                # A link-local address would come seconds later, and change the GID table.
+                host.call("ip", "link", "set", host.interface, "mtu", mtu, "addrgenmode", "none")
+                host.call("ip", "link", "set", host.interface, "up")
+            far.call("ip", "link", "set", "lo", "up")
+            while " UP " not in Process(["ip", "-brief", "link", "show", near.interface]).finish():
+                time.sleep(0.02)
+            yield near, far
+        finally:
+            near.call("ip", "link", "delete", near.interface)
+
+
+def _tcp_sockets(pid: int | str) -> Iterator[tuple[int, bool]]:
+    """The local port of each socket on a process's host, and whether it listens."""
+    for table in ("tcp", "tcp6"):
+        with suppress(OSError):
+            for line in Path(f"/proc/{pid}/net/{table}").read_text().splitlines()[1:]:
+                fields = line.split()
+                yield int(fields[1].rpartition(":")[2], 16), fields[3] == "0A"
+
+
+def free_port() -> int:
+    """A port below the ephemeral range, so that no outgoing connection takes it meanwhile."""
+    taken = {port for port, _ in _tcp_sockets("self")}
+    return random.choice([port for port in range(20000, 32000) if port not in taken])
+
+
+class Process:
+    """A program in a process group of its own, with its output kept. Leaving `with` ends it."""
+
+    def __init__(self, command: Words, env: Mapping[str, str] | None = None,
+                 cwd: Path | None = None) -> None:
+        self.command = [str(word) for word in command]
+        self._log = tempfile.TemporaryFile()
+        self._child = subprocess.Popen(self.command, env=env, cwd=cwd, stdin=subprocess.DEVNULL,
+                                       stdout=self._log, stderr=self._log, start_new_session=True)
+        self.pid = self._child.pid
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def __del__(self) -> None:
+        self._log.close()
+
+    @property
+    def output(self) -> str:
+        size = os.fstat(self._log.fileno()).st_size
+        return os.pread(self._log.fileno(), size, 0).decode(errors="replace")
+
+    @property
+    def status(self) -> int | None:
+        return self._child.poll()
+
+    def error(self, what: str) -> ProgramError:
+        return ProgramError(f"{shlex.join(self.command)}\n{what}:\n{self.output[-4000:]}")
+
+    def listens(self, port: int) -> bool:
+        return (port, True) in _tcp_sockets(self.pid)
+
+    def wait_until(self, ready: Callable[[], bool], timeout: float = 60) -> None:
+        deadline = time.monotonic() + timeout
+        while not ready():
+            if self.status is not None and not ready():
+                raise self.error(f"ended with status {self.status} before it was ready")
+            if time.monotonic() > deadline:
+                raise self.error(f"was not ready in {timeout} s")
+            time.sleep(0.01)
+
+    def finish(self, timeout: float = 100) -> str:
+        """Waits for a successful end, and returns the output."""
+        with self:
+            try:
+                status = self._child.wait(timeout)
+            except subprocess.TimeoutExpired:
+                raise self.error(f"did not finish in {timeout} s") from None
+        if status != 0:
+            raise self.error(f"ended with status {status}")
+        return self.output
+
+    def stop(self) -> None:
+        """Asks first, because mpirun's ranks are in other groups and only it can end them."""
+        if self.status is not None:
+            return
+        os.killpg(self.pid, signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(3)
+        with suppress(ProcessLookupError):
+            os.killpg(self.pid, signal.SIGKILL)
+        self._child.wait()
+
+
+def finish_pair(server: Process, client: Process, timeout: float = 100) -> tuple[str, str]:
+    """The outputs of both. If one fails, the error shows what the other said too."""
+    with server, client:
+        try:
+            said = client.finish(timeout)
+        except ProgramError as error:
+            raise ProgramError(f"{error}\n{server.error('was its server')}") from None
+        try:
+            return server.finish(timeout), said
+        except ProgramError as error:
+            raise ProgramError(f"{error}\n{client.error('was its client')}") from None
