@@ -7,6 +7,11 @@ include(cmake/Functions.cmake)
 add_subdirectory(src/base)
 add_subdirectory(src/cli)
 
+# Last, since it links the folders above.
+if(TARGET ar_core)
+  add_subdirectory(src/preload)
+endif()
+
 if(ANYRDMA_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,34 @@
+add_library(anyrdma_preload SHARED
+  counters_file.c
+  devices.c
+  folder_hooks.c
+  hook.c
+  lookup_hooks.c
+  madvise_hook.c
+  open_hooks.c
+  recent_verbs.c
+  start.c
+  status_hooks.c
+  sysfs.c
+  verbs.c
+  vfs.c)
+set_target_properties(anyrdma_preload PROPERTIES OUTPUT_NAME anyrdma-preload)
+target_link_libraries(anyrdma_preload PRIVATE ar_core ${CMAKE_DL_LIBS})
+if(TARGET ar_link_local)
+  target_link_libraries(anyrdma_preload PRIVATE ar_link_local)
+endif()
+
+# Threads and fork handlers outlive any dlclose. Nothing but the hooks is exported.
+target_link_options(anyrdma_preload PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)
+if(NOT ANYRDMA_SANITIZE)
+  target_link_options(anyrdma_preload PRIVATE LINKER:-z,defs)
+endif()
+
+# Fortified headers define inline functions under the names that the hooks export.
+target_compile_options(anyrdma_preload PRIVATE -U_FORTIFY_SOURCE)
+
+# These run while a sanitizer starts up, and rely on tail calls.
+set_source_files_properties(hook.c lookup_hooks.c PROPERTIES COMPILE_OPTIONS
+  "-O2;-foptimize-sibling-calls;-fno-builtin;-fno-sanitize=all;-fno-profile-arcs")
+
+install(TARGETS anyrdma_preload)

@@ -1,0 +1,33 @@
+/* --counters-file: a process that opened the device appends its counters when it exits. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/options.h"
+#include "base/sys.h"
+#include "core/counters.h"
+#include "core/verbs.h"
+
+enum {
+    BYTES_PER_COUNTER = 96
+};
+
+__attribute__((destructor)) static void append_counters(void)
+{
+    if (!ar_device_started() || !ar_options()->counters_file)
+        return;
+
+    char line[(AR_COUNTER_COUNT + 1) * BYTES_PER_COUNTER];
+    int length = snprintf(line, BYTES_PER_COUNTER, "{\"pid\":%d,\"counters\":{", getpid());
+    for (enum ar_counter counter = 0; counter < AR_COUNTER_COUNT; counter++)
+        length += snprintf(line + length, BYTES_PER_COUNTER, "\"%.64s\":%" PRIu64 "%s",
+                           ar_counter_name(counter), ar_counter_read(counter),
+                           counter + 1 < AR_COUNTER_COUNT ? "," : "}}\n");
+
+    /* One write, so that the lines of several processes do not mix. */
+    const char *path = ar_options()->counters_file;
+    const int fd = (int)syscall(SYS_openat, AT_FDCWD, path,
+                                O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0666);
+    if (fd < 0 || ar_sys_write(fd, line, (size_t)length) != length)
+        ar_explain("cannot append the counters to %s: %m", path);
+    ar_sys_close(fd);
+}

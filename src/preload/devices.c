@@ -1,0 +1,88 @@
+/* The verbs that list and open devices. Ours comes first, and the system's stay visible. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "preload/start.h"
+#include "preload/vfs.h"
+#include "preload/wrapper.h"
+
+AR_HOOK(void, ibv_free_device_list, struct ibv_device **list)
+{
+    /* A list of ours keeps the system's list after its closing NULL. */
+    if (list && list[0] == ar_device()) {
+        struct ibv_device **ours = list;
+
+        while (*list)
+            list++;
+        list = (struct ibv_device **)list[1];
+        free(ours);
+    }
+    if (list)
+        AR_REAL(ibv_free_device_list)(list);
+}
+
+/* Without RDMA in the kernel, the system's function fails. That is an empty list. */
+static struct ibv_device **list_devices(struct ibv_device **(*list_real)(int *), int *count)
+{
+    int real_count = 0;
+
+    ar_preload_start();
+    ar_vfs_hide(true);
+    struct ibv_device **real = list_real ? list_real(&real_count) : NULL;
+    ar_vfs_hide(false);
+    if (!real)
+        real_count = 0;
+
+    struct ibv_device **list = calloc((size_t)real_count + 3, sizeof(struct ibv_device *));
+    if (!list) {
+        hook_ibv_free_device_list(real);
+        errno = ENOMEM;
+        return NULL;
+    }
+    list[0] = ar_device();
+    for (int i = 0; i < real_count; i++)
+        list[i + 1] = real[i];
+    list[real_count + 2] = (struct ibv_device *)real;
+    if (count)
+        *count = real_count + 1;
+    return list;
+}
+
+AR_HOOK(struct ibv_device **, ibv_get_device_list, int *count)
+{
+    const int saved_errno = errno;
+    struct ibv_device **list = AR_UNCANCELLED(list_devices(AR_REAL(ibv_get_device_list), count));
+
+    if (list)
+        errno = saved_errno;
+    return list;
+}
+
+static void *unknown_verb(void)
+{
+    errno = ar_refuse(EOPNOTSUPP, "the program called a verb that is newer than this anyrdma");
+    return NULL;
+}
+
+/*
+ * A verb that a later libibverbs adds has no wrapper, and calls through the context's private
+ * table. That table's layout changes with each version, so every slot gets the same refusal.
+ */
+static struct ibv_context *open_device(struct ibv_device *device)
+{
+    static void *(*const refusals[])(void) = {[0 ... 511] = unknown_verb};
+    struct ibv_context *context = ar_open_device(device);
+
+    if (context)
+        ar_container_of(context, struct verbs_context, context)->priv = (void *)refusals;
+    return context;
+}
+
+/* clang-format off */
+AR_VERB(struct ibv_context *, ibv_open_device, (struct ibv_device *device), (device),
+        device == ar_device(), open_device(device))
+AR_VERB(__be64, ibv_get_device_guid, (struct ibv_device *device), (device),
+        device == ar_device(), ar_device_guid())
+AR_VERB(int, ibv_get_device_index, (struct ibv_device *device), (device),
+        device == ar_device(), (int)AR_DEVICE_INDEX)
+/* clang-format on */

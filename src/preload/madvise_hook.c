@@ -1,0 +1,22 @@
+/* Discarded pages must read as zero afterwards, which those shared with peers would not. */
+#include <errno.h>
+#include <sys/mman.h>
+
+#include "core/adopt.h"
+#include "preload/hook.h"
+
+#ifndef MADV_DONTNEED_LOCKED
+#define MADV_DONTNEED_LOCKED 24
+#endif
+
+AR_HOOK(int, madvise, void *address, size_t length, int advice)
+{
+    if (advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED || advice == MADV_FREE ||
+        advice == MADV_REMOVE || advice == MADV_WIPEONFORK) {
+        const int saved_errno = errno;
+
+        ar_adopt_undo_range((uintptr_t)address, length);
+        errno = saved_errno;
+    }
+    return AR_NEXT(madvise)(address, length, advice);
+}

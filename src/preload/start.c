@@ -1,0 +1,18 @@
+#include "preload/start.h"
+
+#include <pthread.h>
+
+#include "link/local/local.h"
+
+/* Nothing runs when the library is loaded: most programs that inherit it never use RDMA. */
+static void register_parts(void)
+{
+    ar_local_link_register();
+}
+
+void ar_preload_start(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, register_parts);
+}

@@ -1,0 +1,235 @@
+/* The calls of libc that ask about a file, for the paths of vfs.h. None of them is a link. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sysmacros.h>
+
+#include "base/sys.h"
+#include "preload/hook.h"
+#include "preload/vfs.h"
+
+/* Whether a real call failed on a path that is ours to answer for. */
+static bool missed(long result, int folder_fd, const char *path, struct ar_vfs_entry *entry)
+{
+    return result < 0 && ar_vfs_find(folder_fd, path, errno, entry);
+}
+
+/* Whether a descriptor, whose real status has this mode and link count, stands for an entry. */
+static bool find_open(int fd, mode_t mode, nlink_t links, struct ar_vfs_entry *entry)
+{
+    return ar_vfs_find_open_folder(fd, mode, links, entry);
+}
+
+static bool names_descriptor(const char *path)
+{
+    return !path || !*path;
+}
+
+static int after_stat(int result, int fd, const char *path, struct stat *status, int flags)
+{
+    struct ar_vfs_entry entry;
+
+    if (result == 0
+            ? !names_descriptor(path) || !find_open(fd, status->st_mode, status->st_nlink, &entry)
+            : !missed(result, fd, path, &entry))
+        return result;
+    if (!entry.node)
+        return (int)syscall(SYS_newfstatat, AT_FDCWD, entry.path, status, flags);
+    ar_vfs_status(&entry, status);
+    return 0;
+}
+
+AR_HOOK(int, stat, const char *path, struct stat *status)
+{
+    return after_stat(AR_NEXT(stat)(path, status), AT_FDCWD, path, status, 0);
+}
+AR_HOOK_ALIAS(stat64, stat);
+
+AR_HOOK(int, lstat, const char *path, struct stat *status)
+{
+    return after_stat(AR_NEXT(lstat)(path, status), AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+}
+AR_HOOK_ALIAS(lstat64, lstat);
+
+AR_HOOK(int, fstat, int fd, struct stat *status)
+{
+    return after_stat(AR_NEXT(fstat)(fd, status), fd, NULL, status, 0);
+}
+AR_HOOK_ALIAS(fstat64, fstat);
+
+AR_HOOK(int, fstatat, int fd, const char *path, struct stat *status, int flags)
+{
+    return after_stat(AR_NEXT(fstatat)(fd, path, status, flags), fd, path, status, flags);
+}
+AR_HOOK_ALIAS(fstatat64, fstatat);
+
+/* Programs built against glibc before 2.33 call these four instead. */
+AR_HOOK(int, __xstat, int version, const char *path, struct stat *status)
+{
+    return after_stat(AR_NEXT(__xstat)(version, path, status), AT_FDCWD, path, status, 0);
+}
+AR_HOOK_ALIAS(__xstat64, __xstat);
+
+AR_HOOK(int, __lxstat, int version, const char *path, struct stat *status)
+{
+    return after_stat(AR_NEXT(__lxstat)(version, path, status), AT_FDCWD, path, status,
+                      AT_SYMLINK_NOFOLLOW);
+}
+AR_HOOK_ALIAS(__lxstat64, __lxstat);
+
+AR_HOOK(int, __fxstat, int version, int fd, struct stat *status)
+{
+    return after_stat(AR_NEXT(__fxstat)(version, fd, status), fd, NULL, status, 0);
+}
+AR_HOOK_ALIAS(__fxstat64, __fxstat);
+
+AR_HOOK(int, __fxstatat, int version, int fd, const char *path, struct stat *status, int flags)
+{
+    return after_stat(AR_NEXT(__fxstatat)(version, fd, path, status, flags), fd, path, status,
+                      flags);
+}
+AR_HOOK_ALIAS(__fxstatat64, __fxstatat);
+
+static void extended_status(const struct ar_vfs_entry *entry, struct statx *out)
+{
+    struct stat status;
+
+    ar_vfs_status(entry, &status);
+    const struct statx_timestamp time = {.tv_sec = status.st_mtime};
+    *out = (struct statx){
+        .stx_mask = STATX_BASIC_STATS,
+        .stx_blksize = (uint32_t)status.st_blksize,
+        .stx_nlink = (uint32_t)status.st_nlink,
+        .stx_mode = (uint16_t)status.st_mode,
+        .stx_ino = status.st_ino,
+        .stx_size = (uint64_t)status.st_size,
+        .stx_atime = time,
+        .stx_ctime = time,
+        .stx_mtime = time,
+        .stx_rdev_major = major(status.st_rdev),
+        .stx_rdev_minor = minor(status.st_rdev),
+        .stx_dev_major = major(status.st_dev),
+        .stx_dev_minor = minor(status.st_dev),
+    };
+}
+
+AR_HOOK(int, statx, int fd, const char *path, int flags, unsigned int mask, struct statx *status)
+{
+    const int result = AR_NEXT(statx)(fd, path, flags, mask, status);
+    struct ar_vfs_entry entry;
+
+    if (result == 0
+            ? !names_descriptor(path) || !find_open(fd, status->stx_mode, status->stx_nlink, &entry)
+            : !missed(result, fd, path, &entry))
+        return result;
+    if (!entry.node)
+        return AR_NEXT(statx)(AT_FDCWD, entry.path, flags, mask, status);
+    extended_status(&entry, status);
+    return 0;
+}
+
+static int after_access(int result, int folder_fd, const char *path, int wanted)
+{
+    struct ar_vfs_entry entry;
+    struct stat status;
+
+    if (!missed(result, folder_fd, path, &entry))
+        return result;
+    if (!entry.node)
+        return (int)syscall(SYS_faccessat, AT_FDCWD, entry.path, wanted);
+    ar_vfs_status(&entry, &status);
+    if ((wanted & ~status.st_mode & S_IRWXO) == 0)
+        return 0;
+    errno = EACCES;
+    return -1;
+}
+
+AR_HOOK(int, access, const char *path, int wanted)
+{
+    return after_access(AR_NEXT(access)(path, wanted), AT_FDCWD, path, wanted);
+}
+
+AR_HOOK(int, euidaccess, const char *path, int wanted)
+{
+    return after_access(AR_NEXT(euidaccess)(path, wanted), AT_FDCWD, path, wanted);
+}
+AR_HOOK_ALIAS(eaccess, euidaccess);
+
+AR_HOOK(int, faccessat, int folder_fd, const char *path, int wanted, int flags)
+{
+    return after_access(AR_NEXT(faccessat)(folder_fd, path, wanted, flags), folder_fd, path,
+                        wanted);
+}
+
+/* For a call that fails on our entries too, but with `error`, which says that they exist. */
+static ssize_t fail_otherwise(ssize_t result, const char *path, int error)
+{
+    struct ar_vfs_entry entry;
+
+    if (missed(result, AT_FDCWD, path, &entry))
+        errno = error;
+    return result;
+}
+
+AR_HOOK(ssize_t, readlink, const char *path, char *target, size_t size)
+{
+    return fail_otherwise(AR_NEXT(readlink)(path, target, size), path, EINVAL);
+}
+
+AR_HOOK(ssize_t, readlinkat, int folder_fd, const char *path, char *target, size_t size)
+{
+    const ssize_t result = AR_NEXT(readlinkat)(folder_fd, path, target, size);
+    struct ar_vfs_entry entry;
+
+    if (!missed(result, folder_fd, path, &entry))
+        return result;
+    if (!entry.node)
+        return AR_NEXT(readlinkat)(AT_FDCWD, entry.path, target, size);
+    errno = EINVAL;
+    return -1;
+}
+
+/* `ls -l` asks for these. */
+AR_HOOK(ssize_t, getxattr, const char *path, const char *name, void *value, size_t size)
+{
+    return fail_otherwise(AR_NEXT(getxattr)(path, name, value, size), path, ENOTSUP);
+}
+
+AR_HOOK(ssize_t, lgetxattr, const char *path, const char *name, void *value, size_t size)
+{
+    return fail_otherwise(AR_NEXT(lgetxattr)(path, name, value, size), path, ENOTSUP);
+}
+
+AR_HOOK(ssize_t, listxattr, const char *path, char *names, size_t size)
+{
+    return fail_otherwise(AR_NEXT(listxattr)(path, names, size), path, ENOTSUP);
+}
+
+AR_HOOK(ssize_t, llistxattr, const char *path, char *names, size_t size)
+{
+    return fail_otherwise(AR_NEXT(llistxattr)(path, names, size), path, ENOTSUP);
+}
+
+static char *after_realpath(char *result, const char *path, char *buffer)
+{
+    struct ar_vfs_entry entry;
+
+    if (!missed(result ? 0 : -1, AT_FDCWD, path, &entry))
+        return result;
+    return buffer ? memcpy(buffer, entry.path, strlen(entry.path) + 1) : strdup(entry.path);
+}
+
+AR_HOOK(char *, realpath, const char *path, char *buffer)
+{
+    return after_realpath(AR_NEXT(realpath)(path, buffer), path, buffer);
+}
+
+AR_HOOK(char *, __realpath_chk, const char *path, char *buffer, size_t size)
+{
+    return after_realpath(AR_NEXT(__realpath_chk)(path, buffer, size), path, buffer);
+}
+
+AR_HOOK(char *, canonicalize_file_name, const char *path)
+{
+    return after_realpath(AR_NEXT(canonicalize_file_name)(path), path, NULL);
+}

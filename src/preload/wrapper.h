@@ -1,0 +1,58 @@
+/* Standing in for a function of libibverbs: our objects go to the core, others to the library. */
+#pragma once
+
+#include <errno.h>
+#include <pthread.h>
+
+#include "base/log.h"
+#include "core/verbs.h"
+#include "preload/hook.h"
+
+/* The system's own function, or NULL if its libibverbs is not loaded or has none. */
+void *ar_wrapper_find_real(const char *name);
+
+#define AR_REAL(name) AR_CACHED(name, ar_wrapper_find_real)
+
+static inline bool ar_is_ours(const struct ibv_context *context)
+{
+    return context->device == ar_device();
+}
+
+/* Sets errno, and has the value by which a verb of this type reports a failure. */
+#define AR_FAIL(type, error) \
+    (errno = (error), _Generic((type)0, int : errno, ssize_t : -errno, default : (type)0))
+
+#define AR_SPLICE(...) __VA_ARGS__
+
+/* Defines the exported verb `name`. Where `ours` holds, its result is the expression `answer`. */
+#define AR_BLOCKING_VERB(type, name, parameters, arguments, ours, answer) \
+    AR_HOOK(type, name, AR_SPLICE parameters)                             \
+    {                                                                     \
+        if (ours)                                                         \
+            return answer;                                                \
+        __auto_type real = AR_REAL(name);                                 \
+        return real ? real arguments : AR_FAIL(type, EOPNOTSUPP);         \
+    }
+
+/* A thread that was cancelled inside the core would leave its locks held. */
+#define AR_UNCANCELLED(expression)                                     \
+    ({                                                                 \
+        int cancel_state;                                              \
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state); \
+        __auto_type outcome = (expression);                            \
+        pthread_setcancelstate(cancel_state, NULL);                    \
+        outcome;                                                       \
+    })
+
+/* The same for a verb that does not wait for an event, and so is no cancellation point. */
+#define AR_VERB(type, name, parameters, arguments, ours, answer) \
+    AR_BLOCKING_VERB(type, name, parameters, arguments, ours, AR_UNCANCELLED(answer))
+
+/* The usual case: the core's ar_foo takes the arguments of ibv_foo. */
+#define AR_CORE_VERB(type, name, parameters, arguments, context) \
+    AR_VERB(type, ibv_##name, parameters, arguments, ar_is_ours(context), ar_##name arguments)
+
+/* A verb for a feature that the device lacks. */
+#define AR_REFUSED_VERB(type, name, parameters, arguments, context)          \
+    AR_BLOCKING_VERB(type, name, parameters, arguments, ar_is_ours(context), \
+                     AR_FAIL(type, ar_decline(EOPNOTSUPP, #name " is not supported")))
