@@ -1,0 +1,67 @@
+/*
+ * A carrier moves whole packets, in batches, between the RoCE link and a network. Its packets
+ * start at the BTH and have no ICRC: that covers IP fields which only the owner of the socket
+ * knows, so the UDP carrier adds and checks it. A carrier may lose any packet.
+ */
+#pragma once
+
+#include "base/compiler.h"
+#include "core/port.h"
+
+enum {
+    AR_CARRIER_BATCH = 64, /* the most frames in one `send` */
+};
+
+/* A packet to send: both parts, then zeros up to a multiple of four bytes. */
+struct ar_frame {
+    const uint8_t *head; /* at least the BTH; a multiple of four bytes */
+    const void *payload;
+    uint32_t head_length;
+    uint32_t payload_length;
+};
+
+/* A packet that arrived, padding included: a multiple of four bytes, and at least a BTH. */
+struct ar_inbound {
+    const struct ar_address *address; /* as the sender saw it; ifindex is where it came in */
+    const uint8_t *data;
+    uint32_t length;
+};
+
+struct ar_carrier {
+    /* Readable when `receive` has something. */
+    int fd;
+
+    /* From any thread, at any time. Keeps no pointer. May wait a moment for room. */
+    void (*send)(struct ar_carrier *carrier, const struct ar_address *address,
+                 const struct ar_frame *frames, size_t count);
+
+    /* One thread at a time; never waits. The packets stay valid until the next call. */
+    size_t (*receive)(struct ar_carrier *carrier, const struct ar_inbound **packets);
+
+    /* Starts or stops receiving a multicast group on an interface. 0 or an errno value. */
+    int (*subscribe)(struct ar_carrier *carrier, const union ibv_gid *group, uint32_t ifindex,
+                     bool member);
+
+    /* Frees the carrier. Also runs in a forked child, where it must not disturb the parent's. */
+    void (*close)(struct ar_carrier *carrier);
+
+    /* May be NULL. Whether anybody waits for `fd`; while not, `receive` is called all the time. */
+    void (*set_watched)(struct ar_carrier *carrier, bool watched);
+
+    /* May be NULL. A peer's answer is overdue, so packets may be going astray. From any thread. */
+    void (*suspect_loss)(struct ar_carrier *carrier);
+};
+
+static inline uint32_t ar_frame_length(const struct ar_frame *frame)
+{
+    return frame->head_length + (uint32_t)ar_align_up(frame->payload_length, 4);
+}
+
+/* Writes ar_frame_length() bytes. */
+static inline void ar_frame_flatten(const struct ar_frame *frame, uint8_t *to)
+{
+    memset(to + ar_frame_length(frame) - 4, 0, 4);
+    memcpy(to, frame->head, frame->head_length);
+    if (frame->payload_length)
+        memcpy(to + frame->head_length, frame->payload, frame->payload_length);
+}

@@ -1,0 +1,19 @@
+/* The carrier that is a UDP socket on the RoCE port, for IPv4 and IPv6. It needs no device. */
+#pragma once
+
+#include "link/roce/carrier.h"
+
+/* What the carrier dropped by itself. */
+enum ar_udp_drop {
+    AR_UDP_MALFORMED,
+    AR_UDP_BAD_ICRC,
+    AR_UDP_UNSENT,
+};
+
+struct ar_udp_config {
+    bool shared; /* with this user's other sockets that ask for it */
+    void (*dropped)(enum ar_udp_drop reason, uint64_t count); /* may be NULL */
+};
+
+/* Returns 0 or an explained errno value: EADDRINUSE if something else holds the port. */
+int ar_udp_open(const struct ar_udp_config *config, struct ar_carrier **carrier);
