@@ -1,5 +1,5 @@
-cmake_minimum_required(VERSION 3.16)
-project(anyrdma VERSION 0.1.0 LANGUAGES C)
+cmake_minimum_required(VERSION 3.21)
+project(anyrdma VERSION 0.1.0 DESCRIPTION "An RDMA device in userspace" LANGUAGES C)
 
 include(cmake/Settings.cmake)
 include(cmake/Functions.cmake)
@@ -10,6 +10,10 @@ add_subdirectory(src/cli)
 # Last, since it links the folders above.
 if(TARGET ar_core)
   add_subdirectory(src/preload)
+endif()
+
+if(TARGET anyrdma)
+  include(cmake/Install.cmake)
 endif()
 
 if(ANYRDMA_TESTS)

@@ -3,6 +3,7 @@
 BUILD ?= build
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
+PREFIX ?= /usr/local
 # A regular expression that picks tests by name, and the files to format or lint.
 TESTS ?= .
 FILES ?=
@@ -15,6 +16,7 @@ run_tests = python3 scripts/run_tests.py $(1) --parallel $(JOBS) -R '$(TESTS)'
 system_python := $(firstword $(wildcard /usr/bin/python3) python3) -B
 
 .PHONY: all configure demo test test-asan test-tsan bench bench-docs format lint clean
+.PHONY: test-clang test-aarch64 test-minimal-root coverage record-interface install package
 
 all: configure
 	@cmake --build $(BUILD) --parallel $(JOBS)
@@ -30,19 +32,19 @@ demo:
 	@scripts/demo.sh $(BUILD)/bin/anyrdma
 
 test:
-	@$(need) build demo test
+	@$(need) build demo package test
 	@$(MAKE) all
 	@$(call run_tests,$(BUILD)) -LE long
 
 test-asan:
-	@$(need) build demo test
+	@$(need) build demo package test
 	@$(MAKE) all BUILD=$(BUILD)-asan CMAKE_FLAGS=-DANYRDMA_SANITIZE=address,undefined
-	@$(call run_tests,$(BUILD)-asan) -LE 'long|nosan'
+	@$(call run_tests,$(BUILD)-asan) -LE 'long|nosan|uninstrumented'
 
 test-tsan:
-	@$(need) build demo test
+	@$(need) build demo package test
 	@$(MAKE) all BUILD=$(BUILD)-tsan CMAKE_FLAGS=-DANYRDMA_SANITIZE=thread
-	@$(call run_tests,$(BUILD)-tsan) -L threads -LE 'long|nosan'
+	@$(call run_tests,$(BUILD)-tsan) -L threads -LE 'long|nosan|uninstrumented'
 
 # ROWS=REGEX picks rows by name; BENCH_FLAGS=--quick gives rough figures fast.
 bench:
@@ -52,6 +54,39 @@ bench:
 
 bench-docs:
 	@$(system_python) bench/report.py $(BUILD)/bench/results.json
+
+test-clang:
+	@$(need) portability
+	@$(MAKE) test BUILD=$(BUILD)-clang CMAKE_FLAGS=-DCMAKE_C_COMPILER=clang
+
+test-aarch64:
+	@$(need) build portability
+	@JOBS=$(JOBS) scripts/test-aarch64.sh $(BUILD)-aarch64
+
+test-minimal-root:
+	@$(need) portability
+	@scripts/test-minimal-root.sh JOBS=$(JOBS) TESTS='$(TESTS)'
+
+coverage:
+	@$(need) build demo package test coverage
+	@$(MAKE) all BUILD=$(BUILD)-coverage CMAKE_FLAGS=-DANYRDMA_COVERAGE=ON
+	@find $(BUILD)-coverage -name '*.gcda' -delete
+	-@$(call run_tests,$(BUILD)-coverage) -LE 'long|uninstrumented'
+	@gcovr --filter src/ --gcov-ignore-parse-errors --txt --print-summary -j $(JOBS) \
+		--html-details $(BUILD)-coverage/coverage.html $(BUILD)-coverage/src
+
+record-interface: all
+	@ANYRDMA=$(abspath $(BUILD))/bin/anyrdma PYTHONPATH=tests/support \
+		$(system_python) -B tests/interface/test_interface.py --record
+
+install: all
+	@$(need) package
+	@DESTDIR='$(DESTDIR)' cmake --install $(BUILD) --prefix '$(PREFIX)'
+	@test -n '$(DESTDIR)' || test "$$(id -u)" != 0 || ldconfig
+
+package: all
+	@$(need) package
+	@cd $(BUILD) && cpack
 
 format:
 	@$(need) lint

@@ -21,7 +21,7 @@ function(anyrdma_add_test name)
     set(test_TIMEOUT 120)
   endif()
   add_test(NAME ${name} COMMAND ${test_COMMAND})
-  set(environment ANYRDMA=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/anyrdma PYTHONDONTWRITEBYTECODE=1
+  set(environment ANYRDMA=${PROJECT_BINARY_DIR}/bin/anyrdma PYTHONDONTWRITEBYTECODE=1
                   PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/support)
   set_tests_properties(${name} PROPERTIES
     SKIP_RETURN_CODE 77 TIMEOUT ${test_TIMEOUT} LABELS "${test_LABELS}"

@@ -1,6 +1,8 @@
 # Compiler settings and output folders that every target shares.
 
-option(ANYRDMA_TESTS "Build the tests" ON)
+option(ANYRDMA_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(ANYRDMA_WERROR "Treat warnings as errors" ${PROJECT_IS_TOP_LEVEL})
+option(ANYRDMA_COVERAGE "Count the lines that run" OFF)
 set(ANYRDMA_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -15,7 +17,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_compile_definitions(_GNU_SOURCE ANYRDMA_VERSION="${PROJECT_VERSION}")
-add_compile_options(-Wall -Wextra -Werror -Wshadow -Wmissing-prototypes)
+add_compile_options(-Wall -Wextra -Wshadow -Wmissing-prototypes $<$<BOOL:${ANYRDMA_WERROR}>:-Werror>)
 include_directories(${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 
 if(ANYRDMA_SANITIZE)
@@ -28,6 +30,11 @@ if(ANYRDMA_SANITIZE)
       COMMAND ${CMAKE_C_COMPILER} -print-file-name=lib${CMAKE_MATCH_1}${CMAKE_MATCH_2}san.so
       OUTPUT_VARIABLE ANYRDMA_SANITIZER_RUNTIME OUTPUT_STRIP_TRAILING_WHITESPACE)
   endif()
+endif()
+
+if(ANYRDMA_COVERAGE)
+  add_compile_options(--coverage -fprofile-update=atomic)
+  add_link_options(--coverage)
 endif()
 
 find_package(PkgConfig REQUIRED)

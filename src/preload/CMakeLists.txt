@@ -31,4 +31,5 @@ target_compile_options(anyrdma_preload PRIVATE -U_FORTIFY_SOURCE)
 set_source_files_properties(hook.c lookup_hooks.c PROPERTIES COMPILE_OPTIONS
   "-O2;-foptimize-sibling-calls;-fno-builtin;-fno-sanitize=all;-fno-profile-arcs")
 
+add_dependencies(anyrdma_cli anyrdma_preload)
 install(TARGETS anyrdma_preload)

@@ -39,6 +39,10 @@ class TestCase(unittest.TestCase):
     def with_device(self, *command, **options):
         return self.call(ANYRDMA, "run", "--", *command, **options)
 
+    def need_namespaces(self):
+        if self.call("unshare", "-Urm", "true", status=None).returncode:
+            self.skipTest("this user may not create namespaces")
+
 
 def main():
     """Runs the methods named on the command line, or all. A skip becomes exit status 77."""
