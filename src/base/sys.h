@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/kept.h"
 
 static inline int ar_sys_open(const char *path, int flags)
 {
@@ -20,6 +21,7 @@ static inline int ar_sys_open(const char *path, int flags)
 
 static inline void ar_sys_close(int fd)
 {
+    ar_kept_forget(fd);
     if (fd >= 0)
         syscall(SYS_close, fd);
 }

@@ -1,4 +1,5 @@
 add_library(anyrdma_preload SHARED
+  close_hooks.c
   counters_file.c
   devices.c
   folder_hooks.c
