@@ -10,20 +10,19 @@
 
 /* Pages of this process that a peer may map: `length` bytes of `fd` from `offset`. */
 struct ar_share {
-    int fd; /* the receiver of this struct closes it */
+    int fd;
+    bool borrowed;  /* `fd` is the program's own; otherwise the caller closes it */
+    uint64_t inode; /* shows whether a borrowed descriptor still is what it was */
     uint64_t offset;
     uintptr_t host;
     uint64_t length;
 };
 
 /* Adopts the whole pages of a region that is being registered, if that is safe. */
-void ar_adopt(uint32_t key, uintptr_t host, size_t length);
+bool ar_adopt(uint32_t key, uintptr_t host, size_t length);
 
 /* Finds the memfd of an adopted region. */
 bool ar_adopt_find(uint32_t key, struct ar_share *share);
-
-/* Whether any of these bytes are adopted, for whichever region. */
-bool ar_adopt_touches(uintptr_t host, size_t length);
 
 /*
  * Makes the region's pages private again, if it was adopted, and says whether it was.

@@ -33,3 +33,5 @@ uint64_t ar_counter_read(enum ar_counter counter);
 
 /* Counts from outside any engine. Inside one, ar_engine_count() is cheaper. */
 void ar_counter_add(enum ar_counter counter, uint64_t amount);
+
+void ar_counters_forget(void);

@@ -16,6 +16,14 @@ struct ar_cqe_extra {
     uint64_t timestamp_ns;
 };
 
+struct ar_comp_channel {
+    struct ibv_comp_channel ibv;
+    struct ar_object object;
+    struct ar_event_queue events;
+    struct ar_list cqs;           /* under the queue's lock */
+    _Atomic bool waits_are_short; /* so that spinning is likely to save a sleep */
+};
+
 enum ar_arming {
     AR_UNARMED,
     AR_ARMED_SOLICITED,
@@ -50,6 +58,7 @@ struct ar_cq {
     struct ar_timer overrun_timer;
 
     struct ar_object object;
+    struct ar_list channel_node;
     struct ar_pd *parent_domain;
     struct ar_queue_memory memory;
     struct ar_event_source async_events;

@@ -25,7 +25,8 @@ struct ar_number_record {
     _Atomic uint64_t gate;
     _Atomic uint64_t xrcd_id;
     _Atomic uint32_t resets; /* changes when the QP abandons its requests */
-    _Atomic uint32_t is_srq;
+    _Atomic bool is_srq;
+    _Atomic uint8_t rnr_timer;
 };
 
 /* Flags of a key beyond the IBV_ACCESS_* ones. */
@@ -33,6 +34,7 @@ enum {
     AR_KEY_WINDOW = 1 << 24,
     AR_KEY_NULL = 1 << 25,     /* reads give zeros, and writes are discarded */
     AR_KEY_MAPPABLE = 1 << 26, /* worth asking the owner for a descriptor */
+    AR_KEY_ADOPTED = 1 << 27,  /* ... and the answer will be yes */
 };
 
 struct ar_key_record {

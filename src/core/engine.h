@@ -8,7 +8,7 @@
 
 #include "base/guard.h"
 #include "core/counters.h"
-#include "core/doorbell.h"
+#include "core/directory.h"
 #include "core/link.h"
 #include "core/progress.h"
 
@@ -28,9 +28,11 @@ struct ar_engine {
     _Atomic uint64_t counters[AR_COUNTER_COUNT];
 
     uint32_t generation;
+    uint32_t serial;
     uint32_t member_count;
     struct ar_list members;
     struct ar_list timers;
+    uint64_t wake_ns; /* no timer is due before this */
     struct ar_task timer_task;
     struct ar_task tick_task;
     uint32_t polls_at_tick; /* the progress thread's */
@@ -97,6 +99,7 @@ void ar_engine_remove(struct ar_member *member);
 
 /* The engine in a slot, in use or not; NULL past the last. Entering it is up to the caller. */
 struct ar_engine *ar_engine_at(uint32_t slot);
+void ar_engine_enter_any(struct ar_engine *engine);
 
 /* Sets or moves a timer. Moving it later is cheap. */
 void ar_timer_set(struct ar_engine *engine, struct ar_timer *timer, uint64_t deadline_ns);

@@ -36,6 +36,9 @@ void ar_device_lock(void);
 void ar_device_unlock(void);
 extern struct ar_list ar_contexts;
 
+/* Starts the device, and makes a new or an inherited context this process's. */
+int ar_context_enlist(struct ar_context *context);
+
 /* Counts a new object, or refuses it past the limit. Revives a context that was inherited. */
 int ar_object_add(struct ar_object *object, struct ibv_context *context, enum ar_kind kind);
 
@@ -50,6 +53,14 @@ static inline bool ar_object_inherited(const struct ar_object *object)
 
 /* Explains, and returns the errno value for the use of an inherited object. */
 int ar_refuse_inherited(void);
+
+/* For verbs that return an errno value: some programs read errno instead. */
+static inline int ar_result(int error)
+{
+    if (error)
+        errno = error;
+    return error;
+}
 
 /* For constructors: sets errno and returns NULL. */
 static inline void *ar_fail(int error)

@@ -24,6 +24,11 @@ struct ar_task {
 int ar_progress_start(void);
 bool ar_progress_running(void);
 void ar_progress_wake(void);
+void ar_progress_forget(void);
+
+/* Keeps the thread from touching any memory. Call it holding no other lock. */
+void ar_progress_pause(void);
+void ar_progress_resume(void);
 
 /* Adds a watch, or changes its level-triggered events. Returns 0 or an errno value. */
 int ar_progress_watch(struct ar_watch *watch, uint32_t epoll_events);

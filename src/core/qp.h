@@ -130,12 +130,13 @@ struct ar_qp {
     uint32_t builder_opcodes; /* a bit for each that send_ops_flags asked for */
 
     /* XRC receive QPs: the program holds handles, which share one hidden QP. */
-    struct ar_xrcd *xrcd;
+    struct ar_xrcd *xrcd; /* of a handle */
+    uint64_t xrcd_id;
     bool is_handle;
-    uint32_t handle_count;    /* of the hidden QP, in every process */
-    struct ar_list handles;   /* of the hidden QP: those in this process; of a handle: its node */
-    struct ar_list xrcd_node; /* of a hidden QP or a stand-in */
-    bool is_stand_in;
+    uint32_t handle_count;   /* of the hidden QP, in every process */
+    struct ar_list handles;  /* of the hidden QP: those in this process; of a handle: its node */
+    struct ar_list srq_node; /* among the responders of `srq` */
+    bool is_stand_in;        /* acts for a receive QP of another process, on an SRQ of this one */
 };
 
 static inline struct ar_qp *ar_to_qp(struct ibv_qp *qp)
@@ -177,7 +178,7 @@ struct ar_qp *ar_qp_enter_number(uint32_t number);
 struct ibv_qp *ar_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init);
 struct ar_qp *ar_qp_allocate(enum ibv_qp_type type);
 /* Gives the QP a number, and makes it a member of the engine. Returns 0 or ENOMEM. */
-int ar_qp_publish(struct ar_qp *qp, struct ar_engine *engine, uint64_t xrcd_id);
+int ar_qp_publish(struct ar_qp *qp, struct ar_engine *engine);
 void ar_qp_withdraw(struct ar_qp *qp);
 
 /* qp_state.c */

@@ -12,6 +12,7 @@ enum ar_opcode_trait {
     AR_OP_IMM = 1 << 4,
     AR_OP_INVALIDATES = 1 << 5,
     AR_OP_LOCAL = 1 << 6, /* never reaches a link */
+    /* An atomic write (its eight bytes are the buffer) and a flush have none of these. */
     AR_OP_FETCHES = AR_OP_READS | AR_OP_ATOMIC,
 };
 

@@ -17,6 +17,7 @@ struct ar_srq {
     uint32_t number;
     struct ar_cq *cq;
     struct ar_xrcd *xrcd;
+    struct ar_list responders; /* the receive QPs that used it last */
 
     struct ar_object object;
     struct ar_event_source events;
