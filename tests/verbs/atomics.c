@@ -117,8 +117,7 @@ PAIR(atomic_against_the_targets_cpu)
         raise_flag(1);
         return;
     }
-    UNTIL(peer_flag())
-    {
+    UNTIL(peer_flag()) {
         for (int i = 0; i < 1000; i++, added++)
             __atomic_fetch_add((uint64_t *)(end->buffer->bytes + WORD), 1, __ATOMIC_RELAXED);
     }
@@ -129,7 +128,6 @@ PAIR(misaligned_address_is_an_invalid_request)
 {
     struct end *end = connect_with_word(0);
 
-    soft_roce_fault("Soft-RoCE refuses a misaligned atomic when it is posted");
     if (initiator())
         PERFORM_FAILS(end, REM_INV_REQ_ERR, ATOMIC_FETCH_AND_ADD, .remote = WORD + 4,
                       .compare_add = 1);
@@ -137,7 +135,6 @@ PAIR(misaligned_address_is_an_invalid_request)
 
 static struct end *connect_for_atomic_write(void)
 {
-    soft_roce_fault("Soft-RoCE has no atomic write before Linux 6.2");
     dev.extended = true;
     return CONNECT(.more_ops = IBV_QP_EX_WITH_ATOMIC_WRITE);
 }
@@ -156,8 +153,7 @@ PAIR(atomic_write_is_never_seen_in_part)
         }
         return;
     }
-    UNTIL(load_word(end->buffer, WORD) == UINT64_MAX)
-    {
+    UNTIL(load_word(end->buffer, WORD) == UINT64_MAX) {
         for (int i = 0; i < 1000; i++)
             CHECK_EQ(load_word(end->buffer, WORD) % ones, 0);
     }

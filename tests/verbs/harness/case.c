@@ -67,7 +67,7 @@ void be_patient(uint64_t start_ns, const char *goal)
 {
     const uint64_t waited_ns = ar_now_ns() - start_ns;
 
-    if (waited_ns > PATIENCE_NS)
+    if (waited_ns > AR_SECOND && waited_ns > PATIENCE_NS)
         fail("waited in vain for %s", goal);
     /* The peer may need this core. */
     if (waited_ns > 200 * AR_US)

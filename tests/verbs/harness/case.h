@@ -11,8 +11,11 @@
 #define KIB ((size_t)1024)
 #define MIB (KIB * KIB)
 #define MAX_PROCESSES 8
-#define PATIENCE_NS (30 * AR_SECOND) /* for anything that must happen */
-#define QUIET_MS 10                  /* for anything that must not */
+#define PATIENCE_NS (setting("PATIENCE", 30) * AR_SECOND) /* for anything that must happen */
+#define QUIET_MS 10                                       /* for anything that must not */
+
+/* A sanitizer's own memory and threads hide those of the device. */
+#define SANITIZED (VERBS_TEST_SANITIZED != 0)
 
 enum {
     EXIT_SKIPPED = 77,
@@ -24,7 +27,7 @@ struct test_case {
     const char *name;
     void (*body)(void);
     int processes;
-    unsigned seconds;
+    unsigned patiences; /* the time limit, in units of PATIENCE_NS */
     struct test_case *next;
 };
 
@@ -39,7 +42,7 @@ void add_case(struct test_case *test);
         add_case(&test);                                                                     \
     }                                                                                        \
     static void case_##title(void)
-#define GROUP(title, count) CASE(title, count, 120)
+#define GROUP(title, count) CASE(title, count, 3)
 #define SOLO(title) GROUP(title, 1)
 #define PAIR(title) GROUP(title, 2)
 
@@ -69,8 +72,7 @@ void check_equal(uint64_t actual, uint64_t expected, const char *text);
          be_patient(until_start, #condition))
 #define AWAIT(condition) \
     UNTIL(condition)     \
-    {                    \
-    }
+    continue
 void be_patient(uint64_t start_ns, const char *goal);
 
 void sleep_us(uint64_t microseconds);

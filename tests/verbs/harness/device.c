@@ -85,13 +85,6 @@ void only_local_link(void)
         skip("only anyrdma's local link promises this");
 }
 
-void soft_roce_fault(const char *reason)
-{
-    if (strncmp(ibv_get_device_name(dev.context->device), "rxe", 3) == 0 &&
-        !setting_is("FAULTS", "run"))
-        skip(reason);
-}
-
 void *own(enum kind kind, void *object, const char *text)
 {
     if (!object)
@@ -169,7 +162,7 @@ int try_destroy(void *object)
 
 void destroy_all(void)
 {
-    for (enum kind kind = KIND_QP; kind <= KIND_MEMORY; kind++) {
+    for (enum kind kind = KIND_MW; kind <= KIND_MEMORY; kind++) {
         for (struct owned *entry = NULL; (entry = take(NULL, kind)); free(entry)) {
             const int error = destroy(kind, entry->object);
 

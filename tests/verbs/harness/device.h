@@ -37,13 +37,11 @@ void need(bool condition, const char *reason);
 /* Skip what only anyrdma promises, or only between processes of one host. */
 void only_anyrdma(void);
 void only_local_link(void);
-/* Skips what Soft-RoCE gets wrong, unless VERBS_TEST_FAULTS=run. */
-void soft_roce_fault(const char *reason);
 
 /* In the order in which they can be destroyed. */
 enum kind {
-    KIND_QP,
     KIND_MW,
+    KIND_QP,
     KIND_AH,
     KIND_SRQ,
     KIND_MR,

@@ -74,7 +74,8 @@ static void create_qp(struct end *end)
     end->qp = ibv_create_qp_ex(dev.context, &attr);
     NEED(end->qp || errno != EOPNOTSUPP, "QPs of this kind");
     OWN(end->qp);
-    end->cap = attr.cap;
+    /* Soft-RoCE rounds the sizes up without saying so at creation. */
+    end->cap = on_soft_roce() ? query_qp(end->qp, IBV_QP_CAP).cap : attr.cap;
     if (attr.send_ops_flags) {
         end->qp_ex = ibv_qp_to_qp_ex(end->qp);
         CHECK(end->qp_ex);
@@ -160,7 +161,7 @@ int transition(const struct end *end, enum ibv_qp_state state, struct ibv_qp_att
         .max_rd_atomic = 16,
         .min_rnr_timer = 12,
         .timeout = end->options.impatient ? short_timeout : 17,
-        .retry_cnt = 7,
+        .retry_cnt = 6, /* Soft-RoCE takes 7 for no limit */
         .rnr_retry = end->options.one_rnr_retry ? 1 : 7,
     };
     return IBV_QP_STATE | required_mask(end->options.type, state);

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -15,4 +16,5 @@
 #include "device.h"
 #include "end.h"
 #include "side.h"
+#include "soft_roce.h"
 #include "work.h"

@@ -26,7 +26,8 @@ void add_case(struct test_case *test)
     last_case = &test->next;
 }
 
-static _Noreturn void play(const struct test_case *test, int number, int sockets[][2])
+static _Noreturn void play(const struct test_case *test, const char *name, int number,
+                           int sockets[][2])
 {
     sigset_t none;
 
@@ -35,6 +36,7 @@ static _Noreturn void play(const struct test_case *test, int number, int sockets
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     take_side(number, test->processes, sockets);
     open_device();
+    skip_known_fault(name);
     test->body();
     meet_survivors();
     note("after the end of the case");
@@ -44,7 +46,7 @@ static _Noreturn void play(const struct test_case *test, int number, int sockets
     exit(EXIT_SUCCESS);
 }
 
-static void start(const struct test_case *test, pid_t pids[])
+static void start(const struct test_case *test, const char *name, pid_t pids[])
 {
     int sockets[MAX_PROCESSES][2];
 
@@ -55,7 +57,7 @@ static void start(const struct test_case *test, pid_t pids[])
         pids[i] = fork();
         CHECK(pids[i] >= 0);
         if (pids[i] == 0)
-            play(test, i, sockets);
+            play(test, name, i, sockets);
     }
     for (int i = 1; i < test->processes; i++) {
         close(sockets[i][0]);
@@ -94,8 +96,8 @@ static enum outcome judge(int number, int status)
 
 static enum outcome supervise(const struct test_case *test, pid_t pids[], const sigset_t *children)
 {
-    const uint64_t seconds = test->seconds + setting("SECONDS", 0);
-    uint64_t deadline_ns = ar_now_ns() + seconds * AR_SECOND;
+    const uint64_t limit_ns = test->patiences * PATIENCE_NS + setting("SECONDS", 0) * AR_SECOND;
+    uint64_t deadline_ns = ar_now_ns() + limit_ns;
     enum outcome worst = PASSED;
     int running = test->processes;
 
@@ -136,7 +138,7 @@ static enum outcome run(const struct test_case *test, const char *name)
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
     sigprocmask(SIG_BLOCK, &children, NULL);
-    start(test, pids);
+    start(test, name, pids);
 
     const enum outcome outcome = supervise(test, pids, &children);
     if (outcome == SKIPPED)

@@ -128,7 +128,8 @@ static bool peer_is_in_state(char state)
 
 void kill_peer(void)
 {
-    board->seats[peer].doomed = true;
+    if (atomic_exchange(&board->seats[peer].doomed, true))
+        return;
     CHECK_OK(kill(peer_pid(), SIGKILL));
     AWAIT(peer_is_in_state('Z'));
 }
@@ -142,6 +143,11 @@ void stop_peer(void)
 void continue_peer(void)
 {
     CHECK_OK(kill(peer_pid(), SIGCONT));
+}
+
+void leave_case(void)
+{
+    board->seats[rank].doomed = true;
 }
 
 void await_death(void)

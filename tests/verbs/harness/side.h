@@ -39,6 +39,8 @@ int peer_flag(void);
 void kill_peer(void);
 void stop_peer(void);
 void continue_peer(void);
+/* Tells the others not to wait for this process at the end of the case. */
+void leave_case(void);
 /* Sleeps until the peer kills this process. */
 _Noreturn void await_death(void);
 

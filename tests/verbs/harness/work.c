@@ -21,7 +21,7 @@ void build_wr(const struct end *end, const struct request *request, struct ibv_s
         .num_sge = request->list ? request->count : sge->length != 0,
         .opcode = request->opcode,
         .send_flags = request->flags | (request->unsignaled ? 0 : IBV_SEND_SIGNALED),
-        .imm_data = request->immediate,
+        .imm_data = request->mw ? 0 : request->immediate,
         .qp_type.xrc.remote_srqn = end->peer.srq_num,
         .bind_mw = {request->mw, request->immediate, request->bind},
     };
@@ -237,9 +237,12 @@ struct ibv_wc next_wc(struct ibv_cq *cq)
 
 struct ibv_wc expect_wc(struct ibv_cq *cq, uint64_t id, enum ibv_wc_status status)
 {
-    const struct ibv_wc wc = next_wc(cq);
+    const uint64_t start_ns = ar_now_ns();
+    struct ibv_wc wc;
 
-    if (wc.status != status || wc.wr_id != id)
+    while (!poll_one(cq, &wc))
+        be_patient(start_ns, status ? ibv_wc_status_str(status) : "a successful completion");
+    if (!status_matches(wc.status, status) || wc.wr_id != id)
         fail("request %ju ended in \"%s\", not request %ju in \"%s\"", (uintmax_t)wc.wr_id,
              ibv_wc_status_str(wc.status), (uintmax_t)id, ibv_wc_status_str(status));
     return wc;

@@ -1,0 +1,143 @@
+/* Many QPs, many peers, and more pollers than cores. */
+#include <sched.h>
+
+#include "harness/harness.h"
+
+static uint64_t resident_kib(void)
+{
+    return proc_field("/proc/self/status", "VmRSS:", 10);
+}
+
+PAIR(thousands_of_qps_share_the_means_of_one)
+{
+    enum {
+        MOST = 2000,
+        BATCH = 50
+    };
+    static struct address mine[BATCH];
+    static struct address theirs[BATCH];
+    static struct end *ends[MOST];
+    const size_t count = dev.is_anyrdma ? MOST : 100;
+    const struct end *first = CONNECT(.depth = BATCH);
+
+    CHECK_ALIVE((struct end *)first);
+
+    const size_t descriptors = proc_entries("/proc/self/fd", NULL);
+    const uint64_t before_kib = resident_kib();
+    for (struct end **batch = ends; batch < ends + count; batch += BATCH) {
+        for (size_t i = 0; i < BATCH; i++) {
+            batch[i] = NEW_END(.depth = 2, .buffer = first->buffer, .send_cq = first->send_cq,
+                               .recv_cq = first->recv_cq);
+            mine[i] = batch[i]->self;
+        }
+        exchange(mine, theirs, sizeof(mine));
+        for (size_t i = 0; i < BATCH; i++) {
+            batch[i]->peer = theirs[i];
+            advance(batch[i], IBV_QPS_RTS);
+        }
+    }
+    for (size_t i = 0; i < count; i++)
+        POST_RECV(ends[i], i, 32 * KIB + 16 * i, 16);
+    MEET();
+    for (size_t done = 0; done < count; done += BATCH) {
+        for (size_t i = done; i < done + BATCH; i++)
+            POST(ends[i], SEND, .local = i, .length = 16);
+        for (size_t i = 0; i < BATCH; i++) {
+            const struct ibv_wc wc = NEXT_WC(first->recv_cq);
+
+            CHECK(wc.status == IBV_WC_SUCCESS && wc.qp_num == ends[wc.wr_id]->qp->qp_num);
+            expect_from_peer(ends[0], 32 * KIB + 16 * wc.wr_id, 16, wc.wr_id);
+            EXPECT_WC(first->send_cq, 0, SUCCESS);
+        }
+    }
+    CHECK(proc_entries("/proc/self/fd", NULL) <= descriptors + 4);
+    CHECK(!dev.is_anyrdma || SANITIZED || resident_kib() < before_kib + 16 * count);
+}
+
+PAIR(many_cqs_that_nobody_polls)
+{
+    enum {
+        COUNT = 100
+    };
+    struct buffer *buffer = new_buffer(64 * KIB);
+    struct end *ends[COUNT];
+
+    for (size_t i = 0; i < COUNT; i++) {
+        ends[i] = CONNECT(.depth = 2, .buffer = buffer);
+        if (target())
+            POST_RECV(ends[i], i, 100 * i, 100);
+    }
+    for (size_t i = 0; initiator() && i < COUNT; i++)
+        POST(ends[i], SEND, .id = i, .local = i, .length = 100);
+    for (size_t i = COUNT; initiator() && i--;)
+        EXPECT_WC(ends[i]->send_cq, i, SUCCESS);
+    MEET();
+    for (size_t i = 0; target() && i < COUNT; i++)
+        EXPECT_MESSAGE(ends[i], i, 100 * i, 100, i);
+}
+
+static struct ibv_wc spin_for_completion(struct ibv_cq *cq)
+{
+    struct ibv_wc wc;
+
+    while (!poll_one(cq, &wc))
+        continue;
+    CHECK_EQ(wc.status, IBV_WC_SUCCESS);
+    return wc;
+}
+
+GROUP(pollers_that_never_yield_share_one_core, 4)
+{
+    struct end *ends[4];
+    cpu_set_t cores;
+    int core = 0;
+
+    for (int i = 1; i < (initiator() ? 4 : 2); i++) {
+        talk_to(i);
+        ends[i] = CONNECT();
+    }
+    CHECK_OK(sched_getaffinity(0, sizeof(cores), &cores));
+    while (!CPU_ISSET(core, &cores))
+        core++;
+    CPU_ZERO(&cores);
+    CPU_SET(core, &cores);
+    CHECK_OK(sched_setaffinity(0, sizeof(cores), &cores));
+    for (size_t round = 0; round < 4; round++) {
+        for (int i = 1; i < (initiator() ? 4 : 2); i++) {
+            POST_RECV(ends[i], round, KIB, 64);
+            POST(ends[i], SEND, .local = round, .length = 64);
+            CHECK_EQ(spin_for_completion(ends[i]->recv_cq).wr_id, round);
+            spin_for_completion(ends[i]->send_cq);
+            expect_from_peer(ends[i], KIB, 64, round);
+        }
+    }
+}
+
+static void visit(void *argument)
+{
+    (void)argument;
+    open_device();
+    CHECK_ALIVE(CONNECT());
+}
+
+PAIR(peers_that_come_and_go_leave_nothing_behind)
+{
+    size_t descriptors = 0;
+
+    if (target()) {
+        for (int i = 0; i < 15; i++)
+            expect_child_success(start_child(visit, NULL));
+        return;
+    }
+    struct end *first = NEW_END();
+    for (int i = 0; i < 15; i++) {
+        struct end *end =
+            CONNECT(.buffer = first->buffer, .send_cq = first->send_cq, .recv_cq = first->recv_cq);
+
+        CHECK_ALIVE(end);
+        DESTROY(end->qp);
+        if (i == 0)
+            descriptors = proc_entries("/proc/self/fd", NULL);
+    }
+    AWAIT(proc_entries("/proc/self/fd", NULL) <= descriptors + 2);
+}
