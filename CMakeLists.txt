@@ -7,6 +7,8 @@ include(cmake/Functions.cmake)
 add_subdirectory(src/base)
 add_subdirectory(src/cli)
 
+add_subdirectory(src/link/roce)
+
 # Last, since it links the folders above.
 if(TARGET ar_core)
   add_subdirectory(src/preload)

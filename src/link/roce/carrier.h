@@ -52,6 +52,14 @@ struct ar_carrier {
     void (*suspect_loss)(struct ar_carrier *carrier);
 };
 
+/* Whether packets for both addresses have the same IP header. */
+static inline bool ar_same_route(const struct ar_address *a, const struct ar_address *b)
+{
+    return ar_gid_equal(&a->dgid, &b->dgid) && ar_gid_equal(&a->sgid, &b->sgid) &&
+           a->ifindex == b->ifindex && a->flow_label == b->flow_label &&
+           a->traffic_class == b->traffic_class && a->hop_limit == b->hop_limit;
+}
+
 static inline uint32_t ar_frame_length(const struct ar_frame *frame)
 {
     return frame->head_length + (uint32_t)ar_align_up(frame->payload_length, 4);

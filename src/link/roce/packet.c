@@ -2,7 +2,7 @@
 
 #include <endian.h>
 
-#include "core/qp.h"
+#include "core/sq.h"
 
 enum {
     BTH_SOLICITED = 0x80,

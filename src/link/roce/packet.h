@@ -11,6 +11,7 @@ enum {
     AR_MAX_PAYLOAD_BYTES = 4096,
     AR_MAX_PACKET_BYTES = AR_MAX_HEAD_BYTES + AR_MAX_PAYLOAD_BYTES, /* without the ICRC */
     AR_PSN_MASK = 0xffffff,
+    AR_MANAGEMENT_QPN = 1,
 };
 
 /* A packet's opcode is a service plus an operation. */

@@ -3,6 +3,10 @@
 
 #include "link/roce/carrier.h"
 
+enum {
+    AR_UDP_MAX_RECEIVED = 1024, /* packets from one `receive` */
+};
+
 /* What the carrier dropped by itself. */
 enum ar_udp_drop {
     AR_UDP_MALFORMED,

@@ -1,0 +1,25 @@
+/* A QP's place on the link: its transport, joined to the real clock. Inside the QP's engine. */
+#pragma once
+
+#include "link/roce/transport.h"
+
+struct ar_attachment {
+    struct ar_transport transport;
+    struct ar_timer timer;
+    bool held; /* a call into the transport is under way, so a detach must not free it */
+};
+
+static inline struct ar_attachment *ar_attachment_of(const struct ar_qp *qp)
+{
+    return qp->link_state[AR_LINK_ROCE];
+}
+
+int ar_attachment_create(struct ar_qp *qp, struct ar_carrier *carrier);
+void ar_attachment_destroy(struct ar_qp *qp);
+
+/* Ends a run of sends. */
+void ar_attachment_flush(struct ar_qp *qp);
+
+/* Takes a run of packets, or none, and settles: see ar_transport_settle(). */
+bool ar_attachment_receive(struct ar_attachment *attachment, const struct ar_inbound *packets,
+                           size_t count, bool may_hold);

@@ -1,0 +1,142 @@
+#include "link/roce/handover.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/un.h>
+
+#include "base/sys.h"
+#include "core/counters.h"
+#include "core/directory.h"
+#include "link/roce/packet.h"
+#include "link/roce/steering.h"
+
+struct name {
+    struct sockaddr_un address;
+    socklen_t length;
+};
+
+/* Abstract, so it belongs to the network namespace and vanishes with its process. */
+static struct name make_name(const char *last)
+{
+    struct name name = {.address.sun_family = AF_UNIX};
+
+    name.length = offsetof(struct sockaddr_un, sun_path) + 1 +
+                  snprintf(name.address.sun_path + 1, sizeof(name.address.sun_path) - 1,
+                           "anyrdma/wire1/%s", last);
+    return name;
+}
+
+static struct name name_of_block(uint32_t block)
+{
+    char number[16];
+
+    snprintf(number, sizeof(number), "%u", block);
+    return make_name(number);
+}
+
+static int bind_name(struct name name)
+{
+    const int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    const int on = 1;
+
+    if (fd < 0 || (setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) == 0 &&
+                   bind(fd, (const struct sockaddr *)&name.address, name.length) == 0))
+        return fd;
+
+    const int error = errno;
+    ar_sys_close(fd);
+    errno = error;
+    return -1;
+}
+
+int ar_handover_claim(const char *name)
+{
+    return bind_name(make_name(name));
+}
+
+int ar_handover_open(void)
+{
+    const int fd = bind_name(name_of_block(ar_published.block));
+    const int room = 4 << 20; /* what a stopped process was sent counts against the sender */
+
+    if (fd >= 0)
+        setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &room, sizeof(room));
+    return fd;
+}
+
+size_t ar_handover_send(int fd, const struct ar_inbound *packets, size_t count)
+{
+    const uint32_t block = ar_number_block(ar_bth_dest_qpn(packets->data));
+    struct name owner = name_of_block(block);
+    struct ar_handover_label label = {.address = *packets->address, .block = ar_published.block};
+    struct iovec parts[1 + AR_HANDOVER_PACKETS] = {{&label, sizeof(label)}};
+
+    for (size_t bytes = 0; label.count < ar_min(count, AR_HANDOVER_PACKETS);) {
+        const struct ar_inbound *packet = &packets[label.count];
+
+        bytes += packet->length;
+        if (bytes > AR_HANDOVER_BYTES || !ar_same_route(packet->address, packets->address) ||
+            ar_number_block(ar_bth_dest_qpn(packet->data)) != block)
+            break;
+        label.lengths[label.count++] = packet->length;
+        parts[label.count] = (struct iovec){(void *)packet->data, packet->length};
+    }
+
+    const struct msghdr message = {
+        .msg_name = &owner.address,
+        .msg_namelen = owner.length,
+        .msg_iov = parts,
+        .msg_iovlen = 1 + label.count,
+    };
+    const bool sent = ar_sys_sendmsg(fd, &message, MSG_NOSIGNAL) >= 0;
+    if (packets->data[0] != AR_ROLL_CALL_OPCODE)
+        ar_counter_add(sent ? AR_COUNT_HANDED_OVER_PACKETS : AR_COUNT_MISDIRECTED_PACKETS,
+                       label.count);
+    return label.count;
+}
+
+static bool unpack(struct ar_handover *handover, size_t bytes)
+{
+    const struct ar_handover_label *label = &handover->label;
+    size_t at = 0;
+
+    if (label->count > AR_HANDOVER_PACKETS || label->block >= AR_BLOCK_COUNT)
+        return false;
+    for (uint32_t i = 0; i < label->count; i++) {
+        const uint32_t length = label->lengths[i];
+
+        if (length < AR_BTH_BYTES || length % 4 || length > bytes - at)
+            return false;
+        handover->packets[i] = (struct ar_inbound){&label->address, handover->bytes + at, length};
+        at += length;
+    }
+    return true;
+}
+
+bool ar_handover_receive(int fd, struct ar_handover *handover)
+{
+    struct iovec parts[] = {{&handover->label, sizeof(handover->label)},
+                            {handover->bytes, sizeof(handover->bytes)}};
+    /* Room for the credentials alone, so that nobody can make us take descriptors. */
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(struct ucred))];
+    } control = {0};
+    struct msghdr message = {
+        .msg_iov = parts,
+        .msg_iovlen = ar_countof(parts),
+        .msg_control = &control,
+        .msg_controllen = sizeof(control),
+    };
+    const long length = syscall(SYS_recvmsg, fd, &message, MSG_CMSG_CLOEXEC);
+    struct ucred sender;
+
+    if (length < 0)
+        return false;
+    memcpy(&sender, CMSG_DATA(&control.header), sizeof(sender));
+    if (control.header.cmsg_type != SCM_CREDENTIALS || sender.uid != getuid() ||
+        (size_t)length < sizeof(handover->label) ||
+        !unpack(handover, length - sizeof(handover->label)))
+        handover->label.count = 0;
+    return true;
+}

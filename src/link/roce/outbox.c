@@ -1,0 +1,73 @@
+#include "link/roce/outbox.h"
+
+#include "link/roce/scratch.h"
+
+struct ar_batch {
+    uint32_t count;
+    uint32_t staged;
+    struct ar_frame frames[AR_CARRIER_BATCH];
+    uint8_t heads[AR_CARRIER_BATCH][AR_MAX_HEAD_BYTES];
+    _Alignas(AR_CACHE_LINE) uint8_t staging[AR_OUTBOX_STAGING_BYTES];
+};
+_Static_assert(sizeof(struct ar_batch) <= AR_SCRATCH_BYTES, "a batch fits a scratch buffer");
+
+static void send_batch(struct ar_outbox *outbox)
+{
+    struct ar_batch *batch = outbox->batch;
+
+    if (batch->count)
+        outbox->carrier->send(outbox->carrier, &outbox->address, batch->frames, batch->count);
+    outbox->sent_packets += batch->count;
+    batch->count = batch->staged = 0;
+}
+
+static struct ar_batch *make_room(struct ar_outbox *outbox, uint32_t bytes, uint32_t packets)
+{
+    struct ar_batch *batch = outbox->batch;
+
+    if (!batch) {
+        batch = outbox->batch = ar_scratch_take();
+        if (batch)
+            batch->count = batch->staged = 0;
+    } else if (batch->count + packets > AR_CARRIER_BATCH ||
+               batch->staged + bytes > sizeof(batch->staging)) {
+        send_batch(outbox);
+    }
+    return batch;
+}
+
+void ar_outbox_aim(struct ar_outbox *outbox, const struct ar_address *address)
+{
+    if (outbox->batch && !ar_same_route(&outbox->address, address))
+        send_batch(outbox);
+    outbox->address = *address;
+}
+
+void ar_outbox_add(struct ar_outbox *outbox, const struct ar_packet *packet)
+{
+    struct ar_batch *batch = make_room(outbox, 0, 1);
+
+    if (ar_unlikely(!batch))
+        return;
+    batch->frames[batch->count] = ar_packet_build(packet, batch->heads[batch->count]);
+    batch->count++;
+}
+
+void *ar_outbox_stage(struct ar_outbox *outbox, uint32_t bytes, uint32_t packets)
+{
+    struct ar_batch *batch = make_room(outbox, bytes, packets);
+
+    if (ar_unlikely(!batch))
+        return NULL;
+    batch->staged += bytes;
+    return batch->staging + batch->staged - bytes;
+}
+
+void ar_outbox_flush(struct ar_outbox *outbox)
+{
+    if (!outbox->batch)
+        return;
+    send_batch(outbox);
+    ar_scratch_return(outbox->batch);
+    outbox->batch = NULL;
+}

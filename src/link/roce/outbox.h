@@ -1,0 +1,26 @@
+/* Collects one QP's packets, so that the carrier gets them in batches. */
+#pragma once
+
+#include "link/roce/packet.h"
+
+enum {
+    AR_OUTBOX_STAGING_BYTES = 64 * 1024,
+};
+
+struct ar_outbox {
+    struct ar_carrier *carrier;
+    struct ar_address address;
+    struct ar_batch *batch; /* borrowed from the first packet until the flush */
+    uint32_t sent_packets;  /* since the owner last took the count */
+};
+
+/* Sets where the next packets go. */
+void ar_outbox_aim(struct ar_outbox *outbox, const struct ar_address *address);
+
+/* The payload must last until the flush. Without memory the packet is lost. */
+void ar_outbox_add(struct ar_outbox *outbox, const struct ar_packet *packet);
+
+/* Room for the payloads of the next `packets` packets. NULL if memory has run out. */
+void *ar_outbox_stage(struct ar_outbox *outbox, uint32_t bytes, uint32_t packets);
+
+void ar_outbox_flush(struct ar_outbox *outbox);

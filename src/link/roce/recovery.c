@@ -1,0 +1,297 @@
+/*
+ * What a reliable requester makes of responses, and of their absence.
+ *
+ * It goes back to the oldest unacknowledged packet on a NAK, on a gap in responses, and on a
+ * time-out. A QP's time-out is far longer than a round trip, so well before it the newest packet
+ * is repeated as a probe, which draws an acknowledgement or a NAK. Only time-outs use up retries.
+ */
+#include "base/clock.h"
+#include "base/log.h"
+#include "link/roce/requester.h"
+
+/* A peer in software can be off its CPU for this long. Adapters round short time-outs up too. */
+#define LEAST_TIMEOUT_NS (32 * AR_MS)
+#define CALM_PROBE_NS (4 * AR_MS)
+#define LOSSY_PROBE_NS (100 * AR_US)
+#define LOSSY_FOR_NS AR_SECOND
+#define ASSUMED_ROUND_TRIP_NS AR_MS
+
+enum {
+    ENDLESS_RNR_RETRY = 7,
+    MAX_PROBES = 16,
+};
+
+static struct ar_wqe *oldest_request(const struct ar_transport *transport)
+{
+    return ar_sq_at(&transport->qp->sq, transport->qp->sq.completed);
+}
+
+static void fail(struct ar_transport *transport, enum ibv_wc_status status, const char *cause)
+{
+    struct ar_qp *qp = transport->qp;
+
+    ar_explain("QP %#x at %s: %s to QP %#x at %s failed: %s", qp->number,
+               ar_gid_text(&qp->address.sgid).text,
+               ar_opcodes[oldest_request(transport)->opcode].name, qp->attr.dest_qp_num,
+               ar_gid_text(&qp->address.dgid).text, cause);
+    ar_sq_fail(qp, status);
+}
+
+static void resend_from(struct ar_transport *transport, uint64_t psn)
+{
+    struct ar_requester *requester = &transport->requester;
+
+    requester->send_psn = requester->asked_psn = psn;
+    requester->timed_psn = 0;
+    requester->wants_to_send = true;
+    ar_sq_rewind(transport->qp);
+}
+
+/* One loss shows many times over, until the retransmission has had time to arrive. */
+static void repair_loss(struct ar_transport *transport, uint64_t now_ns)
+{
+    struct ar_requester *requester = &transport->requester;
+    const uint64_t round_trip_ns = requester->round_trip_ns ?: ASSUMED_ROUND_TRIP_NS;
+
+    if (requester->resume_ns || (requester->went_back_psn == requester->acked_psn &&
+                                 now_ns < requester->went_back_ns + 2 * round_trip_ns))
+        return;
+    if (!transport->qp->attr.retry_cnt) {
+        fail(transport, IBV_WC_RETRY_EXC_ERR, "a packet was lost, and retry_cnt is 0");
+        return;
+    }
+    requester->went_back_psn = requester->acked_psn;
+    requester->went_back_ns = now_ns;
+    ar_window_shrink(&requester->window, requester->acked_psn, requester->unsent_psn);
+    resend_from(transport, requester->acked_psn);
+}
+
+static void measure_round_trip(struct ar_requester *requester, uint64_t now_ns)
+{
+    const uint64_t sample = ar_max(now_ns, requester->timed_ns + 1) - requester->timed_ns;
+    const uint64_t usual = requester->round_trip_ns;
+
+    /* One pause of either process says little about the next round trip. */
+    requester->round_trip_ns = usual ? (7 * usual + ar_min(sample, 4 * usual) + 7) / 8 : sample;
+    requester->timed_psn = 0;
+}
+
+/* The oldest request is done up to `psn`. */
+static void make_progress(struct ar_transport *transport, uint64_t psn, uint64_t now_ns)
+{
+    struct ar_requester *requester = &transport->requester;
+    struct ar_sq *sq = &transport->qp->sq;
+
+    requester->newly_acked += psn - requester->acked_psn;
+    requester->acked_psn = psn;
+    requester->send_psn = ar_max(requester->send_psn, psn);
+    requester->timeouts = requester->rnr_naks = requester->probes = 0;
+    requester->waiting_ns = requester->activity_ns = now_ns;
+    requester->wants_to_send = true;
+    if (requester->timed_psn && requester->timed_psn < psn)
+        measure_round_trip(requester, now_ns);
+    if (psn < ar_request_end_psn(transport, oldest_request(transport)))
+        return;
+    /* After going back, an answer to the first attempt can overtake the second. */
+    if (ar_sq_is_caught_up(sq))
+        sq->next++;
+    ar_sq_complete(transport->qp);
+}
+
+/* Takes all before `psn` as acknowledged. False if a response is missing, or the QP has failed. */
+static bool acknowledge(struct ar_transport *transport, uint64_t psn, uint64_t now_ns)
+{
+    while (transport->qp && transport->requester.acked_psn < psn) {
+        const struct ar_wqe *wqe = oldest_request(transport);
+
+        if (ar_request_fetches(wqe)) {
+            repair_loss(transport, now_ns);
+            return false;
+        }
+        make_progress(transport, ar_min(psn, ar_request_end_psn(transport, wqe)), now_ns);
+    }
+    return transport->qp;
+}
+
+static void take_rnr_nak(struct ar_transport *transport, uint8_t timer, uint64_t now_ns)
+{
+    struct ar_requester *requester = &transport->requester;
+    const uint8_t allowed = transport->qp->attr.rnr_retry;
+
+    if (requester->resume_ns)
+        return;
+    if (allowed != ENDLESS_RNR_RETRY && requester->rnr_naks++ >= allowed) {
+        fail(transport, IBV_WC_RNR_RETRY_EXC_ERR,
+             "the peer has posted no receive, and rnr_retry is used up");
+        return;
+    }
+    ar_transport_count(transport, AR_COUNT_RNR_RETRIES);
+    requester->timeouts = requester->probes = 0;
+    requester->resume_ns = now_ns + ar_rnr_delay_ns(timer);
+    resend_from(transport, requester->acked_psn);
+}
+
+static void take_nak(struct ar_transport *transport, uint8_t syndrome, uint64_t now_ns)
+{
+    switch (syndrome) {
+    case AR_NAK_SEQUENCE:
+        ar_transport_count(transport, AR_COUNT_SEQUENCE_NAKS);
+        repair_loss(transport, now_ns);
+        break;
+    case AR_NAK_INVALID_REQUEST:
+        fail(transport, IBV_WC_REM_INV_REQ_ERR, "the peer found the request invalid");
+        break;
+    case AR_NAK_ACCESS:
+        fail(transport, IBV_WC_REM_ACCESS_ERR, "the peer's key does not allow the access");
+        break;
+    case AR_NAK_OPERATION:
+        fail(transport, IBV_WC_REM_OP_ERR, "the peer could not carry it out");
+        break;
+    default:
+        ar_transport_count(transport, AR_COUNT_MALFORMED_PACKETS);
+    }
+}
+
+static void take_acknowledgement(struct ar_transport *transport, uint8_t syndrome, uint64_t psn,
+                                 uint64_t now_ns)
+{
+    switch (syndrome & AR_SYNDROME_KIND) {
+    case AR_SYNDROME_ACK:
+        acknowledge(transport, psn + 1, now_ns);
+        break;
+    case AR_SYNDROME_RNR:
+        if (acknowledge(transport, psn, now_ns))
+            take_rnr_nak(transport, syndrome & AR_SYNDROME_VALUE, now_ns);
+        break;
+    case AR_SYNDROME_NAK:
+        if (acknowledge(transport, psn, now_ns))
+            take_nak(transport, syndrome, now_ns);
+        break;
+    default:
+        ar_transport_count(transport, AR_COUNT_MALFORMED_PACKETS);
+    }
+}
+
+static enum ibv_wc_status place_response(struct ar_transport *transport, const struct ar_wqe *wqe,
+                                         const struct ar_packet *packet, uint32_t index)
+{
+    const bool is_atomic =
+        wqe->opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wqe->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
+    const uint64_t offset = (uint64_t)index * transport->mtu;
+    const uint64_t length =
+        wqe->opcode == IBV_WR_RDMA_READ ? ar_min(wqe->length - offset, transport->mtu) : 0;
+
+    if (!ar_request_fetches(wqe) || is_atomic != !!(packet->traits & AR_HAS_ATOMICACKETH) ||
+        packet->payload_length != length)
+        return IBV_WC_BAD_RESP_ERR;
+    if (is_atomic)
+        return ar_sq_place_response(transport->qp, wqe, 0, &packet->original, sizeof(uint64_t));
+    return length ? ar_sq_place_response(transport->qp, wqe, offset, packet->payload, length)
+                  : IBV_WC_SUCCESS;
+}
+
+static void take_fetched(struct ar_transport *transport, const struct ar_packet *packet,
+                         uint64_t psn, uint64_t now_ns)
+{
+    if (!acknowledge(transport, psn, now_ns))
+        return;
+
+    const struct ar_wqe *wqe = oldest_request(transport);
+    const uint32_t index = psn - ar_request_first_psn(wqe);
+    const enum ibv_wc_status status = place_response(transport, wqe, packet, index);
+    if (status == IBV_WC_BAD_RESP_ERR) {
+        fail(transport, status, "the response does not fit it; do both ends have one path MTU?");
+    } else if (status != IBV_WC_SUCCESS) {
+        fail(transport, status, "the response could not be stored");
+    } else {
+        if ((index + 1) % ar_read_part_packets(transport) == 0 ||
+            psn + 1 == ar_request_end_psn(transport, wqe))
+            transport->requester.finished_fetches++;
+        make_progress(transport, psn + 1, now_ns);
+    }
+}
+
+void ar_requester_take_response(struct ar_transport *transport, const struct ar_packet *packet,
+                                uint64_t now_ns)
+{
+    const struct ar_requester *requester = &transport->requester;
+    const uint64_t ahead = (packet->psn - requester->acked_psn) & AR_PSN_MASK;
+
+    /* Anything else is an old duplicate, or answers what was never sent. */
+    if (ahead >= requester->unsent_psn - requester->acked_psn)
+        return;
+    if ((packet->opcode & AR_OPERATION_MASK) == AR_ACKNOWLEDGE)
+        take_acknowledgement(transport, packet->syndrome, requester->acked_psn + ahead, now_ns);
+    else
+        take_fetched(transport, packet, requester->acked_psn + ahead, now_ns);
+}
+
+static uint64_t timeout_deadline(const struct ar_transport *transport)
+{
+    return transport->requester.waiting_ns +
+           ar_max(ar_ack_timeout_ns(transport->qp->attr.timeout), LEAST_TIMEOUT_NS);
+}
+
+static uint64_t probe_deadline(const struct ar_transport *transport)
+{
+    const struct ar_requester *requester = &transport->requester;
+    const bool lossy =
+        requester->went_back_psn && requester->activity_ns < requester->went_back_ns + LOSSY_FOR_NS;
+
+    if (!requester->round_trip_ns || !transport->qp->attr.retry_cnt || requester->timeouts ||
+        requester->probes >= MAX_PROBES || requester->send_psn == requester->acked_psn)
+        return AR_NEVER;
+    return requester->activity_ns +
+           (ar_max(2 * requester->round_trip_ns, lossy ? LOSSY_PROBE_NS : CALM_PROBE_NS)
+            << requester->probes);
+}
+
+uint64_t ar_requester_deadline(const struct ar_transport *transport)
+{
+    const struct ar_requester *requester = &transport->requester;
+
+    if (requester->resume_ns)
+        return requester->resume_ns;
+    if (requester->acked_psn == requester->unsent_psn || !transport->qp->attr.timeout)
+        return AR_NEVER;
+    return ar_min(timeout_deadline(transport), probe_deadline(transport));
+}
+
+static void time_out(struct ar_transport *transport, uint64_t now_ns)
+{
+    struct ar_requester *requester = &transport->requester;
+    struct ar_carrier *carrier = transport->outbox.carrier;
+
+    ar_transport_count(transport, AR_COUNT_ACK_TIMEOUTS);
+    if (requester->timeouts++ >= transport->qp->attr.retry_cnt) {
+        fail(transport, IBV_WC_RETRY_EXC_ERR,
+             "no answer came. The peer may be gone, not in RTR, expecting another PSN or address, "
+             "running without --net, or behind a firewall that blocks UDP port 4791");
+        return;
+    }
+    if (carrier->suspect_loss)
+        carrier->suspect_loss(carrier);
+    requester->waiting_ns = now_ns;
+    ar_window_collapse(&requester->window);
+    resend_from(transport, requester->acked_psn);
+}
+
+void ar_requester_tick(struct ar_transport *transport, uint64_t now_ns)
+{
+    struct ar_requester *requester = &transport->requester;
+
+    if (now_ns < ar_requester_deadline(transport))
+        return;
+    if (requester->resume_ns) {
+        requester->resume_ns = 0;
+        requester->waiting_ns = now_ns;
+        requester->wants_to_send = true;
+    } else if (now_ns >= timeout_deadline(transport)) {
+        time_out(transport, now_ns);
+    } else {
+        requester->probes++;
+        requester->activity_ns = now_ns;
+        requester->probe_end_psn = requester->send_psn;
+        resend_from(transport, requester->send_psn - 1);
+    }
+}

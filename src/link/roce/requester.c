@@ -1,0 +1,260 @@
+/* Cuts requests into packets, as far as the window, the read depth or the pace allows. */
+#include "link/roce/requester.h"
+
+#include "base/clock.h"
+
+/* UC and UD get no word from the receiver, so they only leave it time between bursts. */
+#define BURST_BYTES (256 * 1024)
+#define BURST_PERIOD_NS (100 * AR_US)
+
+static void start(struct ar_transport *transport)
+{
+    struct ar_requester *requester = &transport->requester;
+    /* Above zero, which stands for no PSN. */
+    const uint64_t psn = AR_PSN_MASK + 1 + (transport->qp->attr.sq_psn & AR_PSN_MASK);
+
+    requester->started = true;
+    requester->numbered = transport->qp->sq.next;
+    requester->acked_psn = requester->send_psn = requester->unsent_psn = psn;
+    requester->free_psn = requester->asked_psn = psn;
+    ar_window_init(&requester->window, transport->mtu);
+}
+
+static bool point_at_payload(struct ar_transport *transport, struct ar_packet *packet,
+                             const struct ar_buffer *buffer, uint64_t offset)
+{
+    if (!packet->payload_length)
+        return true;
+    if (ar_likely(ar_buffer_is_simple(buffer))) {
+        packet->payload = buffer->spans[0].data + offset;
+        return true;
+    }
+
+    void *staged = ar_outbox_stage(&transport->outbox, packet->payload_length, 1);
+    packet->payload = staged;
+    return staged && ar_buffer_gather(buffer, offset, staged, packet->payload_length);
+}
+
+/* Sends packet `index` of a send or a write. False if its bytes cannot be had. */
+static bool send_data(struct ar_transport *transport, const struct ar_wqe *wqe,
+                      const struct ar_buffer *buffer, uint32_t index, bool ack_request)
+{
+    const uint64_t offset = (uint64_t)index * transport->mtu;
+    const bool last = wqe->length - offset <= transport->mtu;
+    struct ar_packet packet = ar_transport_packet(
+        transport, ar_request_operation(wqe->opcode, !index, last), transport->requester.send_psn);
+
+    packet.solicited = last && wqe->flags & IBV_SEND_SOLICITED && wqe->opcode != IBV_WR_RDMA_WRITE;
+    packet.ack_request = ack_request;
+    packet.srq_number = wqe->target;
+    packet.address = wqe->remote_address;
+    packet.rkey = wqe->rkey;
+    packet.dma_length = wqe->length;
+    packet.imm = wqe->imm;
+    packet.payload_length = last ? wqe->length - offset : transport->mtu;
+    if (transport->service == AR_SERVICE_UD) {
+        packet.dest_qpn = wqe->target;
+        packet.source_qpn = transport->qp->number;
+        /* A Q_Key with its top bit set asks for the QP's own. */
+        packet.qkey = wqe->rkey >> 31 ? transport->qp->attr.qkey : wqe->rkey;
+    }
+    if (!point_at_payload(transport, &packet, buffer, offset))
+        return false;
+    ar_outbox_add(&transport->outbox, &packet);
+    return true;
+}
+
+static bool within_pace(struct ar_transport *transport, uint32_t bytes, uint64_t now_ns)
+{
+    struct ar_requester *requester = &transport->requester;
+
+    if (now_ns >= requester->burst_ns + BURST_PERIOD_NS) {
+        requester->burst_ns = now_ns;
+        requester->burst_bytes = 0;
+    }
+    if (requester->burst_bytes >= BURST_BYTES) {
+        requester->resume_ns = requester->burst_ns + BURST_PERIOD_NS;
+        return false;
+    }
+    requester->burst_bytes += ar_max(bytes, AR_WINDOW_LEAST_PACKET_BYTES);
+    return true;
+}
+
+static enum ar_send_result send_unreliably(struct ar_transport *transport, const struct ar_wqe *wqe,
+                                           const struct ar_buffer *buffer, uint64_t now_ns)
+{
+    struct ar_requester *requester = &transport->requester;
+    const uint32_t packets = ar_packet_count(wqe->length, transport->mtu);
+
+    if (requester->numbered != transport->qp->sq.next) {
+        requester->numbered = transport->qp->sq.next;
+        requester->sent_of_message = 0;
+    }
+    if (transport->service == AR_SERVICE_UD)
+        ar_outbox_aim(&transport->outbox, &wqe->address);
+    for (; requester->sent_of_message < packets; requester->sent_of_message++) {
+        if (!within_pace(transport, ar_min(wqe->length, transport->mtu), now_ns))
+            return AR_SEND_BLOCKED;
+        if (!send_data(transport, wqe, buffer, requester->sent_of_message, false))
+            return AR_SEND_FAULT;
+        requester->send_psn++;
+    }
+    ar_transport_count(transport, AR_COUNT_WIRE_REQUESTS);
+    return AR_SEND_COMPLETE;
+}
+
+static void number_request(struct ar_transport *transport, struct ar_wqe *wqe)
+{
+    struct ar_requester *requester = &transport->requester;
+
+    requester->numbered = transport->qp->sq.next + 1;
+    wqe->link_scratch[0] = requester->free_psn;
+    wqe->link_scratch[1] = requester->numbered_fetches;
+    requester->free_psn = ar_request_end_psn(transport, wqe);
+    if (ar_request_fetches(wqe))
+        requester->numbered_fetches += ar_packet_count(
+            requester->free_psn - ar_request_first_psn(wqe), ar_read_part_packets(transport));
+    ar_transport_count(transport, AR_COUNT_WIRE_REQUESTS);
+}
+
+/* Notes that a packet went out which stands for `psns` sequence numbers. */
+static void advance(struct ar_transport *transport, uint32_t psns, bool ack_request,
+                    uint64_t now_ns)
+{
+    struct ar_requester *requester = &transport->requester;
+
+    if (requester->acked_psn == requester->unsent_psn)
+        requester->waiting_ns = now_ns;
+    requester->activity_ns = now_ns;
+    if (ack_request)
+        requester->asked_psn = requester->send_psn;
+    if (requester->send_psn < requester->unsent_psn) {
+        ar_transport_count(transport, AR_COUNT_RETRANSMITTED_PACKETS);
+    } else if (ack_request && !requester->timed_psn) {
+        requester->timed_psn = requester->send_psn;
+        requester->timed_ns = now_ns;
+    }
+    requester->send_psn += psns;
+    requester->unsent_psn = ar_max(requester->unsent_psn, requester->send_psn);
+}
+
+/* A probe repeats the newest packet, whatever has become of the window since. */
+static bool window_admits(struct ar_requester *requester, uint32_t psns)
+{
+    const uint64_t in_flight = requester->send_psn - requester->acked_psn;
+
+    if (!in_flight || in_flight + psns <= requester->window.packets ||
+        requester->send_psn + 1 == requester->probe_end_psn)
+        return true;
+    requester->window.was_full = true;
+    return false;
+}
+
+static enum ar_send_result send_message(struct ar_transport *transport, const struct ar_wqe *wqe,
+                                        const struct ar_buffer *buffer, uint64_t now_ns)
+{
+    struct ar_requester *requester = &transport->requester;
+    const uint64_t end_psn = ar_request_end_psn(transport, wqe);
+    const uint32_t window = requester->window.packets;
+
+    while (requester->send_psn < end_psn) {
+        if (!window_admits(requester, 1))
+            return AR_SEND_BLOCKED;
+
+        const uint64_t psn = requester->send_psn;
+        const bool ack_request = psn + 1 == end_psn || psn + 1 - requester->acked_psn >= window ||
+                                 psn - requester->asked_psn >= window / 4 ||
+                                 psn + 1 == requester->probe_end_psn;
+        if (!send_data(transport, wqe, buffer, psn - ar_request_first_psn(wqe), ack_request))
+            return AR_SEND_FAULT;
+        advance(transport, 1, ack_request, now_ns);
+    }
+    return AR_SEND_IN_FLIGHT;
+}
+
+/* Asks for `psns` packets of the response, from packet `index` on. */
+static void send_fetch(struct ar_transport *transport, const struct ar_wqe *wqe, uint32_t index,
+                       uint32_t psns)
+{
+    const uint64_t offset = (uint64_t)index * transport->mtu;
+    struct ar_packet packet = ar_transport_packet(
+        transport, ar_request_operation(wqe->opcode, true, true), transport->requester.send_psn);
+
+    packet.ack_request = true;
+    packet.srq_number = wqe->target;
+    packet.address = wqe->remote_address + offset;
+    packet.rkey = wqe->rkey;
+    switch (wqe->opcode) {
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+        packet.swap_add = wqe->atomic.swap;
+        packet.compare = wqe->atomic.compare_add;
+        break;
+    case IBV_WR_ATOMIC_FETCH_AND_ADD:
+        packet.swap_add = wqe->atomic.compare_add;
+        break;
+    case AR_WR_FLUSH:
+        packet.dma_length = wqe->flush.length;
+        packet.flush_placement = wqe->flush.placement;
+        packet.flush_level = wqe->flush.level;
+        break;
+    case AR_WR_ATOMIC_WRITE:
+        packet.dma_length = packet.payload_length = sizeof(uint64_t);
+        packet.payload = &wqe->atomic.compare_add;
+        break;
+    default:
+        packet.dma_length = ar_min(wqe->length - offset, (uint64_t)psns * transport->mtu);
+    }
+    ar_outbox_add(&transport->outbox, &packet);
+}
+
+static enum ar_send_result send_fetches(struct ar_transport *transport, const struct ar_wqe *wqe,
+                                        uint64_t now_ns)
+{
+    struct ar_requester *requester = &transport->requester;
+    const uint64_t end_psn = ar_request_end_psn(transport, wqe);
+    const uint32_t part = ar_read_part_packets(transport);
+    const uint32_t depth = ar_max(transport->qp->attr.max_rd_atomic, 1);
+
+    while (requester->send_psn < end_psn) {
+        const uint32_t index = requester->send_psn - ar_request_first_psn(wqe);
+        const uint32_t psns = ar_min(part - index % part, end_psn - requester->send_psn);
+        const uint64_t ordinal = wqe->link_scratch[1] + index / part;
+
+        if (ordinal - requester->finished_fetches >= depth || !window_admits(requester, psns))
+            return AR_SEND_BLOCKED;
+        send_fetch(transport, wqe, index, psns);
+        advance(transport, psns, true, now_ns);
+    }
+    return AR_SEND_IN_FLIGHT;
+}
+
+enum ar_send_result ar_requester_send(struct ar_transport *transport, struct ar_wqe *wqe,
+                                      const struct ar_buffer *buffer, uint64_t now_ns)
+{
+    struct ar_requester *requester = &transport->requester;
+
+    if (ar_unlikely(!requester->started))
+        start(transport);
+    if (ar_unlikely(requester->resume_ns)) {
+        if (now_ns < requester->resume_ns)
+            return AR_SEND_BLOCKED;
+        requester->resume_ns = 0;
+        requester->waiting_ns = now_ns;
+    }
+    if (!ar_qp_is_reliable(transport->qp))
+        return send_unreliably(transport, wqe, buffer, now_ns);
+    if ((int32_t)(transport->qp->sq.next - requester->numbered) >= 0)
+        number_request(transport, wqe);
+    return ar_request_fetches(wqe) ? send_fetches(transport, wqe, now_ns)
+                                   : send_message(transport, wqe, buffer, now_ns);
+}
+
+void ar_requester_slow_down(struct ar_transport *transport, uint64_t now_ns)
+{
+    struct ar_requester *requester = &transport->requester;
+
+    if (ar_qp_is_reliable(transport->qp))
+        ar_window_shrink(&requester->window, requester->acked_psn, requester->unsent_psn);
+    else
+        requester->resume_ns = now_ns + BURST_PERIOD_NS;
+}

@@ -1,0 +1,42 @@
+/* The sending half of a transport: requests go out (requester.c), responses come in (recovery.c).
+ */
+#pragma once
+
+#include "link/roce/transport.h"
+
+enum ar_send_result ar_requester_send(struct ar_transport *transport, struct ar_wqe *wqe,
+                                      const struct ar_buffer *buffer, uint64_t now_ns);
+void ar_requester_take_response(struct ar_transport *transport, const struct ar_packet *packet,
+                                uint64_t now_ns);
+void ar_requester_slow_down(struct ar_transport *transport, uint64_t now_ns);
+uint64_t ar_requester_deadline(const struct ar_transport *transport);
+void ar_requester_tick(struct ar_transport *transport, uint64_t now_ns);
+
+static inline uint64_t ar_request_first_psn(const struct ar_wqe *wqe)
+{
+    return wqe->link_scratch[0];
+}
+
+/* Whether the request has a response of its own, which no acknowledgement can stand for. */
+static inline bool ar_request_fetches(const struct ar_wqe *wqe)
+{
+    return ar_wqe_traits(wqe) & AR_OP_FETCHES || wqe->opcode == AR_WR_FLUSH ||
+           wqe->opcode == AR_WR_ATOMIC_WRITE;
+}
+
+static inline uint64_t ar_request_end_psn(const struct ar_transport *transport,
+                                          const struct ar_wqe *wqe)
+{
+    const uint32_t length = wqe->opcode == AR_WR_FLUSH ? 0 : wqe->length;
+
+    return ar_request_first_psn(wqe) + ar_packet_count(length, transport->mtu);
+}
+
+/*
+ * Nothing slows a responder down, so a long read is asked for in parts of this many packets. The
+ * borders never move, since a responder answers again only what it was asked before.
+ */
+static inline uint32_t ar_read_part_packets(const struct ar_transport *transport)
+{
+    return AR_WINDOW_INITIAL_BYTES / ar_max(transport->mtu, 2 * AR_WINDOW_LEAST_PACKET_BYTES);
+}

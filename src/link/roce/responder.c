@@ -1,0 +1,255 @@
+/* Checks the order and the form of a connected QP's requests, and hands them to the core. */
+#include "link/roce/responder.h"
+
+#include "base/log.h"
+
+static enum ar_verdict invalid(const struct ar_transport *transport, const struct ar_packet *packet,
+                               const char *cause)
+{
+    const struct ar_qp *qp = transport->qp;
+
+    ar_explain("QP %#x: the packet with opcode %#x, PSN %#x and %u bytes from %s %s (path MTU %u)",
+               qp->number, packet->opcode, packet->psn, packet->payload_length,
+               ar_gid_text(&qp->address.dgid).text, cause, transport->mtu);
+    return AR_INVALID_REQUEST;
+}
+
+static enum ar_verdict deliver(struct ar_transport *transport, const struct ar_packet *packet)
+{
+    const struct ar_arrival arrival = {
+        .opcode = ar_packet_wr_opcode(packet),
+        .solicited = packet->solicited,
+        .imm = packet->imm,
+        .write_length = packet->traits & AR_PACKET_WRITE ? transport->responder.write_length : 0,
+    };
+
+    return ar_responder_deliver(transport->qp, &arrival);
+}
+
+static enum ar_verdict take_send(struct ar_transport *transport, const struct ar_packet *packet)
+{
+    enum ar_verdict verdict = AR_ACCEPTED;
+
+    if (packet->traits & AR_PACKET_FIRST)
+        verdict = ar_responder_begin(transport->qp);
+    if (verdict == AR_ACCEPTED && packet->payload_length)
+        verdict = ar_responder_place(transport->qp, packet->payload, packet->payload_length);
+    if (verdict == AR_ACCEPTED && packet->traits & AR_PACKET_LAST)
+        verdict = deliver(transport, packet);
+    return verdict;
+}
+
+static enum ar_verdict take_write(struct ar_transport *transport, const struct ar_packet *packet)
+{
+    struct ar_wire_responder *responder = &transport->responder;
+    const uint32_t length = packet->payload_length;
+    enum ar_verdict verdict;
+
+    if (packet->traits & AR_PACKET_FIRST) {
+        responder->rkey = packet->rkey;
+        responder->address = packet->address;
+        responder->write_length = responder->write_remaining = packet->dma_length;
+    }
+    if (packet->traits & AR_PACKET_LAST ? length != responder->write_remaining
+                                        : length >= responder->write_remaining)
+        return invalid(transport, packet, "does not fit the length of its write");
+    if (packet->traits & AR_HAS_IMM && (verdict = ar_responder_begin(transport->qp)))
+        return verdict;
+    verdict = ar_responder_write(transport->qp, responder->rkey, responder->address,
+                                 responder->write_remaining, packet->payload, length);
+    if (verdict != AR_ACCEPTED)
+        return verdict;
+    responder->address += length;
+    responder->write_remaining -= length;
+    return packet->traits & AR_HAS_IMM ? deliver(transport, packet) : AR_ACCEPTED;
+}
+
+static enum ar_verdict carry_out(struct ar_transport *transport, const struct ar_packet *packet,
+                                 struct ar_answer *answer)
+{
+    struct ar_qp *qp = transport->qp;
+    uint64_t operand = packet->swap_add;
+
+    switch (answer->wr_opcode) {
+    case IBV_WR_RDMA_READ:
+        /* It is read as it is answered; this only checks. */
+        if (packet->dma_length > ar_limits.message_bytes)
+            return invalid(transport, packet, "asks for more than the largest message");
+        return ar_responder_read(qp, packet->rkey, packet->address, packet->dma_length, &operand,
+                                 0);
+    case AR_WR_FLUSH:
+        return ar_responder_flush(qp, packet->rkey, packet->address, packet->dma_length,
+                                  packet->flush_placement, packet->flush_level);
+    case AR_WR_ATOMIC_WRITE:
+        if (packet->payload_length != sizeof(operand) || packet->dma_length != sizeof(operand))
+            return invalid(transport, packet, "is an atomic write of other than 8 bytes");
+        memcpy(&operand, packet->payload, sizeof(operand));
+        break;
+    case IBV_WR_ATOMIC_CMP_AND_SWP:
+        operand = packet->compare;
+        break;
+    default:
+        break;
+    }
+    return ar_responder_atomic(qp, answer->wr_opcode, packet->rkey, packet->address, operand,
+                               packet->swap_add, &answer->value);
+}
+
+static enum ar_verdict take_fetch(struct ar_transport *transport, const struct ar_packet *packet)
+{
+    struct ar_answer *answer = ar_answers_add(transport, packet);
+
+    if (!answer)
+        return invalid(transport, packet, "exceeds the read depth");
+
+    const enum ar_verdict verdict = carry_out(transport, packet, answer);
+    if (verdict == AR_ACCEPTED) {
+        transport->responder.answer_count++;
+        transport->responder.expected_psn += answer->packets - 1;
+    }
+    return verdict;
+}
+
+static enum ar_verdict check_form(const struct ar_transport *transport,
+                                  const struct ar_packet *packet)
+{
+    const struct ar_wire_responder *responder = &transport->responder;
+    const uint32_t traits = packet->traits;
+
+    if (!traits)
+        return invalid(transport, packet, "is of no known kind");
+    if (traits & AR_PACKET_FIRST
+            ? responder->message != 0
+            : !(responder->message & traits) || packet->srq_number != responder->srq_number)
+        return invalid(transport, packet, "cannot follow the one before it");
+    if (traits & AR_PACKET_LAST ? packet->payload_length > transport->mtu
+                                : packet->payload_length != transport->mtu)
+        return invalid(transport, packet, "has the wrong size; do both ends have one path MTU?");
+    return AR_ACCEPTED;
+}
+
+/* The packet is the one that was expected. */
+static enum ar_verdict execute(struct ar_transport *transport, const struct ar_packet *packet)
+{
+    struct ar_wire_responder *responder = &transport->responder;
+    const uint32_t traits = packet->traits;
+    enum ar_verdict verdict = check_form(transport, packet);
+
+    if (verdict == AR_ACCEPTED && traits & AR_HAS_XRCETH)
+        verdict = ar_responder_select_srq(transport->qp, packet->srq_number);
+    if (verdict != AR_ACCEPTED)
+        return verdict;
+    if (traits & AR_PACKET_SEND)
+        verdict = take_send(transport, packet);
+    else if (traits & AR_PACKET_WRITE)
+        verdict = take_write(transport, packet);
+    else
+        verdict = take_fetch(transport, packet);
+    if (verdict != AR_ACCEPTED)
+        return verdict;
+
+    responder->expected_psn = (responder->expected_psn + 1) & AR_PSN_MASK;
+    responder->srq_number = packet->srq_number;
+    responder->message = traits & AR_PACKET_LAST ? 0 : traits & (AR_PACKET_SEND | AR_PACKET_WRITE);
+    responder->msn += !responder->message;
+    responder->resynchronising = false;
+    return AR_ACCEPTED;
+}
+
+/* A message with a gap is dropped whole, and the next one starts afresh. */
+static void take_unreliable(struct ar_transport *transport, const struct ar_packet *packet)
+{
+    struct ar_wire_responder *responder = &transport->responder;
+    const bool first = packet->traits & AR_PACKET_FIRST;
+
+    if (packet->psn != responder->expected_psn)
+        ar_transport_count(transport, AR_COUNT_OUT_OF_SEQUENCE_PACKETS);
+    if (responder->message && (first || packet->psn != responder->expected_psn)) {
+        ar_transport_count(transport, AR_COUNT_DROPPED_MESSAGES);
+        responder->message = 0;
+    }
+    responder->expected_psn = packet->psn;
+    if (!first && !responder->message) {
+        responder->expected_psn = (packet->psn + 1) & AR_PSN_MASK;
+        return;
+    }
+
+    const enum ar_verdict verdict = execute(transport, packet);
+    if (verdict != AR_ACCEPTED) {
+        responder->expected_psn = (packet->psn + 1) & AR_PSN_MASK;
+        responder->message = 0;
+        ar_responder_refuse(transport->qp, verdict);
+    }
+}
+
+static void owe_nak(struct ar_wire_responder *responder, uint8_t syndrome, uint32_t psn)
+{
+    if ((responder->owed & AR_SYNDROME_KIND) != AR_SYNDROME_RNR)
+        responder->owed = syndrome;
+    responder->resynchronising = true;
+    responder->stray_psn = psn;
+}
+
+/* One NAK for each attempt: PSNs that do not rise show that the requester has gone back. */
+static void take_early(struct ar_transport *transport, const struct ar_packet *packet)
+{
+    struct ar_wire_responder *responder = &transport->responder;
+
+    ar_transport_count(transport, AR_COUNT_OUT_OF_SEQUENCE_PACKETS);
+    if (!responder->resynchronising || ar_psn_distance(packet->psn, responder->stray_psn) <= 0)
+        owe_nak(responder, AR_NAK_SEQUENCE, packet->psn);
+    responder->stray_psn = packet->psn;
+}
+
+static void take_duplicate(struct ar_transport *transport, const struct ar_packet *packet)
+{
+    ar_transport_count(transport, AR_COUNT_DUPLICATE_REQUESTS);
+    if (packet->traits & AR_PACKET_FETCH)
+        ar_answers_repeat(transport, packet);
+    else if (!transport->responder.owed)
+        transport->responder.owed = AR_ACK_WITHOUT_CREDITS;
+}
+
+static void take_expected(struct ar_transport *transport, const struct ar_packet *packet)
+{
+    struct ar_wire_responder *responder = &transport->responder;
+    const enum ar_verdict verdict = execute(transport, packet);
+
+    if (!transport->qp)
+        return;
+    if (verdict == AR_ACCEPTED) {
+        const bool wanted = responder->owed || packet->ack_request || !responder->message;
+        responder->owed =
+            wanted && !(packet->traits & AR_PACKET_FETCH) ? AR_ACK_WITHOUT_CREDITS : 0;
+    } else if (verdict == AR_NOT_READY) {
+        owe_nak(responder, AR_SYNDROME_RNR | transport->qp->attr.min_rnr_timer, packet->psn);
+        ar_responder_refuse(transport->qp, verdict);
+    } else {
+        /* The requests before it succeeded, and the QP is about to fall silent. */
+        while (transport->qp && !ar_answers_send(transport))
+            continue;
+        if (transport->qp)
+            ar_answers_refuse(transport, packet->psn, verdict);
+    }
+}
+
+void ar_wire_take_request(struct ar_transport *transport, const struct ar_packet *packet)
+{
+    const int32_t ahead = ar_psn_distance(packet->psn, transport->responder.expected_psn);
+
+    ar_responder_greet(transport->qp);
+    if (transport->service == AR_SERVICE_UC) {
+        take_unreliable(transport, packet);
+        return;
+    }
+    if (ar_likely(ahead == 0))
+        take_expected(transport, packet);
+    else if (ahead > 0)
+        take_early(transport, packet);
+    else
+        take_duplicate(transport, packet);
+
+    /* At once, so that a read does not see what later requests write. */
+    if (transport->qp && packet->traits & AR_PACKET_FETCH && !transport->responder.resume_ns)
+        ar_answers_send(transport);
+}

@@ -1,0 +1,191 @@
+/* Sorts a QP's packets for its requester and its responder, and sends what both have to say. */
+#include "link/roce/transport.h"
+
+#include <netinet/ip.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "link/roce/requester.h"
+#include "link/roce/responder.h"
+
+#define NOTIFICATION_PERIOD_NS (50 * AR_US)
+#define ANSWER_PERIOD_NS (200 * AR_US)
+#define QUICK_REPLY_NS (50 * AR_US)
+
+enum {
+    QUICK_REPLIES_TO_HOLD = 16,
+};
+
+void ar_transport_open(struct ar_transport *transport, struct ar_qp *qp, struct ar_carrier *carrier)
+{
+    *transport = (struct ar_transport){
+        .qp = qp,
+        .mtu = qp->type == IBV_QPT_UD ? AR_MAX_PAYLOAD_BYTES : ar_mtu_bytes(qp->attr.path_mtu),
+        .service = ar_service_of(qp->type),
+        .outbox = {.carrier = carrier, .address = qp->address},
+        .responder.expected_psn = qp->attr.rq_psn & AR_PSN_MASK,
+    };
+    /* Lets a congested router mark our packets instead of dropping them. */
+    if (!(qp->address.traffic_class & IPTOS_ECN_MASK))
+        transport->outbox.address.traffic_class |= IPTOS_ECN_ECT0;
+}
+
+void ar_transport_close(struct ar_transport *transport)
+{
+    ar_transport_flush(transport);
+    free(transport->responder.answers);
+    transport->responder.answers = NULL;
+    transport->qp = NULL;
+}
+
+enum ar_send_result ar_transport_send(struct ar_transport *transport, struct ar_wqe *wqe,
+                                      const struct ar_buffer *buffer, uint64_t now_ns)
+{
+    struct ar_wire_responder *responder = &transport->responder;
+
+    if (responder->received_ns && now_ns < responder->received_ns + QUICK_REPLY_NS) {
+        responder->received_ns = 0;
+        responder->quick_replies += responder->quick_replies < QUICK_REPLIES_TO_HOLD;
+    }
+    return ar_requester_send(transport, wqe, buffer, now_ns);
+}
+
+void ar_transport_flush(struct ar_transport *transport)
+{
+    /* Last, where a carrier can make it the short tail of a run of packets. */
+    ar_answers_acknowledge(transport);
+    ar_outbox_flush(&transport->outbox);
+    ar_engine_count(ar_qp_engine(transport->qp), AR_COUNT_SENT_PACKETS,
+                    transport->outbox.sent_packets);
+    transport->outbox.sent_packets = 0;
+}
+
+static void take_datagram(struct ar_transport *transport, const struct ar_packet *packet,
+                          const struct ar_address *address)
+{
+    const struct ar_datagram datagram = {
+        .arrival = {ar_packet_wr_opcode(packet), packet->solicited, packet->imm, 0},
+        .source_qpn = packet->source_qpn,
+        .qkey = packet->qkey,
+        .address = *address,
+    };
+
+    ar_responder_datagram(transport->qp, &datagram, packet->payload, packet->payload_length);
+}
+
+static void notify_of_congestion(struct ar_transport *transport, uint64_t now_ns)
+{
+    const struct ar_packet packet = {
+        .opcode = AR_CONGESTION_NOTIFICATION,
+        .dest_qpn = transport->qp->attr.dest_qp_num,
+    };
+
+    if (now_ns < transport->notified_ns + NOTIFICATION_PERIOD_NS)
+        return;
+    transport->notified_ns = now_ns;
+    ar_transport_count(transport, AR_COUNT_SENT_CNPS);
+    ar_outbox_add(&transport->outbox, &packet);
+}
+
+static bool is_for(const struct ar_transport *transport, const struct ar_packet *packet,
+                   const struct ar_address *address)
+{
+    const struct ar_qp *qp = transport->qp;
+    const bool is_notification = packet->opcode == AR_CONGESTION_NOTIFICATION;
+
+    if (!ar_qp_receives(qp) ||
+        (!is_notification && (packet->opcode & AR_SERVICE_MASK) != transport->service))
+        return false;
+    if (qp->type == IBV_QPT_UD)
+        return true;
+    return ar_gid_equal(&address->sgid, &qp->address.dgid) &&
+           ar_gid_equal(&address->dgid, &qp->address.sgid) &&
+           (qp->type != IBV_QPT_XRC_SEND || is_notification || packet->traits & AR_PACKET_RESPONSE);
+}
+
+void ar_transport_receive(struct ar_transport *transport, const struct ar_inbound *inbound,
+                          uint64_t now_ns)
+{
+    struct ar_packet packet;
+    const enum ar_parse_result result = ar_packet_parse(inbound->data, inbound->length, &packet);
+
+    if (!transport->qp)
+        return;
+    /* Only a reliable QP has a NAK for an opcode that it does not know. */
+    if (result == AR_PARSE_MALFORMED ||
+        (result != AR_PARSED && !ar_qp_is_reliable(transport->qp))) {
+        ar_transport_count(transport, AR_COUNT_MALFORMED_PACKETS);
+        return;
+    }
+    if (!is_for(transport, &packet, inbound->address)) {
+        ar_transport_count(transport, AR_COUNT_MISDIRECTED_PACKETS);
+        return;
+    }
+    ar_transport_count(transport, AR_COUNT_RECEIVED_PACKETS);
+    if (packet.opcode == AR_CONGESTION_NOTIFICATION) {
+        ar_transport_count(transport, AR_COUNT_RECEIVED_CNPS);
+        ar_requester_slow_down(transport, now_ns);
+        return;
+    }
+    if (transport->service == AR_SERVICE_UD) {
+        take_datagram(transport, &packet, inbound->address);
+        return;
+    }
+    if ((inbound->address->traffic_class & IPTOS_ECN_MASK) == IPTOS_ECN_CE)
+        notify_of_congestion(transport, now_ns);
+    if (packet.traits & AR_PACKET_RESPONSE)
+        ar_requester_take_response(transport, &packet, now_ns);
+    else
+        ar_wire_take_request(transport, &packet);
+}
+
+static bool should_hold_ack(struct ar_wire_responder *responder, uint64_t now_ns)
+{
+    if (responder->owed != AR_ACK_WITHOUT_CREDITS)
+        return false;
+    if (responder->received_ns)
+        responder->quick_replies = 0;
+    responder->received_ns = now_ns;
+    return responder->quick_replies == QUICK_REPLIES_TO_HOLD;
+}
+
+bool ar_transport_settle(struct ar_transport *transport, bool may_hold, uint64_t now_ns)
+{
+    struct ar_requester *requester = &transport->requester;
+    struct ar_wire_responder *responder = &transport->responder;
+
+    if (transport->qp && requester->wants_to_send) {
+        ar_window_grow(&requester->window, requester->newly_acked);
+        requester->newly_acked = 0;
+        requester->wants_to_send = false;
+        ar_sq_transmit(transport->qp);
+    }
+    if (!transport->qp)
+        return false;
+    if (responder->unanswered < responder->answer_count && !responder->resume_ns)
+        responder->resume_ns = now_ns + ANSWER_PERIOD_NS;
+    if (should_hold_ack(responder, now_ns) && may_hold && !transport->outbox.batch)
+        return true;
+    ar_transport_flush(transport);
+    return false;
+}
+
+uint64_t ar_transport_deadline(const struct ar_transport *transport)
+{
+    if (!transport->qp)
+        return AR_NEVER;
+    return ar_min(ar_requester_deadline(transport), transport->responder.resume_ns ?: AR_NEVER);
+}
+
+void ar_transport_tick(struct ar_transport *transport, uint64_t now_ns)
+{
+    struct ar_wire_responder *responder = &transport->responder;
+
+    if (responder->resume_ns && now_ns >= responder->resume_ns) {
+        responder->resume_ns = 0;
+        ar_answers_send(transport);
+    }
+    if (transport->qp)
+        ar_requester_tick(transport, now_ns);
+    ar_transport_settle(transport, false, now_ns);
+}

@@ -1,0 +1,136 @@
+/*
+ * The InfiniBand transport of one QP. It has no I/O and no clock: packets and the time come in as
+ * arguments, and packets leave through a carrier. Every call is made inside the QP's engine, and
+ * any may put the QP in ERR, which closes the transport, so it must stay allocated meanwhile.
+ */
+#pragma once
+
+#include "core/responder.h"
+#include "core/sq.h"
+#include "link/roce/outbox.h"
+#include "link/roce/window.h"
+
+/* A requester's PSNs are counted in 64 bits, and wrap only on the wire. */
+struct ar_requester {
+    bool started;
+    uint8_t timeouts;       /* in a row */
+    uint8_t rnr_naks;       /* in a row */
+    uint8_t probes;         /* in a row */
+    uint32_t numbered;      /* the send queue's first index that has no PSNs yet */
+    uint64_t acked_psn;     /* the oldest that is not acknowledged */
+    uint64_t send_psn;      /* the next to go out; it goes back for a retransmission */
+    uint64_t unsent_psn;    /* the first that never went out */
+    uint64_t free_psn;      /* the first that no request has */
+    uint64_t asked_psn;     /* the last that asked for an acknowledgement */
+    uint64_t probe_end_psn; /* one past the packet that the last probe repeated */
+    uint64_t numbered_fetches;
+    uint64_t finished_fetches;
+    struct ar_window window;
+    uint32_t newly_acked; /* packets that the window has yet to hear of */
+    bool wants_to_send;   /* the send queue needs another look */
+
+    uint64_t resume_ns;   /* nothing goes out before then; 0 if not paused */
+    uint64_t waiting_ns;  /* when the time-out began to run */
+    uint64_t activity_ns; /* the last transmission or progress */
+    uint64_t went_back_psn;
+    uint64_t went_back_ns;
+    uint64_t timed_psn; /* 0 while no round trip is being measured */
+    uint64_t timed_ns;
+    uint64_t round_trip_ns; /* 0 until the peer has answered */
+
+    /* UC and UD. */
+    uint32_t sent_of_message; /* packets */
+    uint32_t burst_bytes;
+    uint64_t burst_ns;
+};
+
+/* A read, an atomic or a flush, kept so that it can be answered again. */
+struct ar_answer {
+    uint32_t psn;
+    uint32_t packets;
+    uint32_t from; /* the first packet of the response that is under way */
+    uint32_t end;  /* one past its last */
+    uint32_t next; /* the next to go out */
+    uint32_t msn;
+    uint8_t wr_opcode;
+    uint32_t srq_number;
+    uint32_t rkey;
+    uint32_t length;
+    uint64_t value; /* a read's address, or what an atomic found */
+};
+
+struct ar_wire_responder {
+    uint32_t expected_psn;
+    uint32_t msn;
+    uint32_t message; /* AR_PACKET_SEND or AR_PACKET_WRITE while inside one, else 0 */
+    uint32_t srq_number;
+    uint32_t rkey;
+    uint32_t write_length;
+    uint32_t write_remaining;
+    uint64_t address;
+
+    uint8_t owed;         /* the syndrome to send next, or 0 */
+    bool resynchronising; /* a NAK was given for expected_psn */
+    uint32_t stray_psn;   /* the last that came too early since then */
+
+    struct ar_answer *answers; /* a ring, made at the first fetch */
+    uint32_t answer_slots;
+    uint64_t answer_count;
+    uint64_t unanswered; /* no earlier answer has packets to send */
+    uint64_t resume_ns;  /* when to go on with them; 0 if there are none */
+
+    uint8_t quick_replies; /* in a row */
+    uint64_t received_ns;  /* of a request that no reply has followed yet */
+};
+
+struct ar_transport {
+    struct ar_qp *qp; /* NULL once closed */
+    uint32_t mtu;
+    uint8_t service; /* enum ar_service */
+    uint64_t notified_ns;
+    struct ar_outbox outbox;
+    struct ar_requester requester;
+    struct ar_wire_responder responder;
+};
+
+/* As the QP goes to RTR. */
+void ar_transport_open(struct ar_transport *transport, struct ar_qp *qp,
+                       struct ar_carrier *carrier);
+void ar_transport_close(struct ar_transport *transport);
+
+/* The link's `send` and `flush`. */
+enum ar_send_result ar_transport_send(struct ar_transport *transport, struct ar_wqe *wqe,
+                                      const struct ar_buffer *buffer, uint64_t now_ns);
+void ar_transport_flush(struct ar_transport *transport);
+
+/* Takes any bytes at all. Call ar_transport_settle() after a run of these. */
+void ar_transport_receive(struct ar_transport *transport, const struct ar_inbound *inbound,
+                          uint64_t now_ns);
+
+/*
+ * Sends what the packets have made due. If `may_hold`, and the program has been replying at once,
+ * an acknowledgement waits to share the reply's system call. The result is then true, and the
+ * caller must soon settle again.
+ */
+bool ar_transport_settle(struct ar_transport *transport, bool may_hold, uint64_t now_ns);
+
+/* When ar_transport_tick() is next due, or AR_NEVER. Any other call may change it. */
+uint64_t ar_transport_deadline(const struct ar_transport *transport);
+void ar_transport_tick(struct ar_transport *transport, uint64_t now_ns);
+
+/* For the transport's own files. */
+
+static inline void ar_transport_count(const struct ar_transport *transport, enum ar_counter counter)
+{
+    ar_engine_count(ar_qp_engine(transport->qp), counter, 1);
+}
+
+static inline struct ar_packet ar_transport_packet(const struct ar_transport *transport,
+                                                   enum ar_operation operation, uint64_t psn)
+{
+    return (struct ar_packet){
+        .opcode = transport->service | operation,
+        .dest_qpn = transport->qp->attr.dest_qp_num,
+        .psn = (uint32_t)psn,
+    };
+}

@@ -1,0 +1,476 @@
+/*
+ * One unconnected socket, which with "don't fragment" gives each datagram the IPv4 identification
+ * 0, and the segments of an offloaded one 0, 1, 2 and so on: that is what makes the ICRC knowable.
+ * Runs of packets of one size leave as one datagram (UDP_SEGMENT) and may arrive as one (UDP_GRO).
+ */
+#include "link/roce/udp.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/udp.h>
+#include <poll.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "link/roce/icrc.h"
+#include "link/roce/scratch.h"
+
+/* From the kernel's header, which clashes with libc's. */
+#define AR_IPV6_FLOWINFO 11
+#define ROOM_WAIT_NS (2 * AR_MS)
+
+enum {
+    SOCKET_BUFFER_BYTES = 8 << 20, /* the kernel cuts this down to its limit */
+    MAX_DATAGRAM_BYTES = 65535 - AR_MAX_ENVELOPE_BYTES,
+    MAX_SEGMENTS = 64,
+    SEND_DATAGRAMS = 8,
+    RECEIVE_DATAGRAMS = 8,
+    MAX_RECEIVED_SEGMENTS = AR_UDP_MAX_RECEIVED / RECEIVE_DATAGRAMS,
+    CONTROL_BYTES = 192,
+    FLOW_LABEL_MASK = 0xfffff,
+};
+
+union endpoint {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+struct control {
+    _Alignas(struct cmsghdr) char bytes[CONTROL_BYTES];
+};
+
+struct udp {
+    struct ar_carrier carrier;
+    struct ar_udp_config config;
+    int family;
+    _Atomic bool segments; /* whether the kernel and the route take UDP_SEGMENT */
+    _Atomic int reported_error;
+
+    _Alignas(AR_CACHE_LINE) uint32_t expected; /* how many datagrams to ask for next */
+    struct mmsghdr messages[RECEIVE_DATAGRAMS];
+    struct iovec vectors[RECEIVE_DATAGRAMS];
+    union endpoint senders[RECEIVE_DATAGRAMS];
+    struct control controls[RECEIVE_DATAGRAMS];
+    struct ar_address addresses[RECEIVE_DATAGRAMS];
+    struct ar_inbound packets[AR_UDP_MAX_RECEIVED];
+    _Alignas(AR_CACHE_LINE) uint8_t buffers[RECEIVE_DATAGRAMS][65536];
+};
+
+/* Datagrams for one system call. */
+struct parcel {
+    union endpoint destination;
+    uint32_t count;
+    size_t used;
+    size_t frames[SEND_DATAGRAMS]; /* how many each datagram holds */
+    struct mmsghdr messages[SEND_DATAGRAMS];
+    struct iovec vectors[SEND_DATAGRAMS];
+    struct control controls[SEND_DATAGRAMS];
+    _Alignas(AR_CACHE_LINE) uint8_t bytes[72 * 1024];
+};
+_Static_assert(sizeof(struct parcel) <= AR_SCRATCH_BYTES, "a parcel fits a scratch buffer");
+
+static struct udp *to_udp(struct ar_carrier *carrier)
+{
+    return ar_container_of(carrier, struct udp, carrier);
+}
+
+static void count_drop(const struct udp *udp, enum ar_udp_drop reason, uint64_t count)
+{
+    if (udp->config.dropped)
+        udp->config.dropped(reason, count);
+}
+
+static void add_control(struct msghdr *message, int level, int type, const void *data, size_t size)
+{
+    struct cmsghdr *header = (void *)((char *)message->msg_control + message->msg_controllen);
+
+    memset(header, 0, CMSG_SPACE(size));
+    *header = (struct cmsghdr){.cmsg_len = CMSG_LEN(size), .cmsg_level = level, .cmsg_type = type};
+    memcpy(CMSG_DATA(header), data, size);
+    message->msg_controllen += CMSG_SPACE(size);
+}
+
+/* Routing picks the interface, except where the address alone does not say. */
+static void describe_route(struct msghdr *message, const struct ar_address *address)
+{
+    const int traffic_class = address->traffic_class;
+    const int hop_limit = address->hop_limit;
+    const bool is_multicast = ar_gid_is_multicast(&address->dgid);
+
+    if (ar_gid_is_ipv4(&address->dgid)) {
+        struct in_pktinfo source = {.ipi_ifindex = is_multicast ? (int)address->ifindex : 0};
+        memcpy(&source.ipi_spec_dst, address->sgid.raw + 12, 4);
+        add_control(message, IPPROTO_IP, IP_PKTINFO, &source, sizeof(source));
+        add_control(message, IPPROTO_IP, IP_TOS, &traffic_class, sizeof(int));
+        if (hop_limit)
+            add_control(message, IPPROTO_IP, IP_TTL, &hop_limit, sizeof(int));
+        return;
+    }
+
+    const uint32_t flow = htonl(address->flow_label & FLOW_LABEL_MASK);
+    struct in6_pktinfo source = {0};
+    memcpy(&source.ipi6_addr, address->sgid.raw, 16);
+    if (is_multicast || IN6_IS_ADDR_LINKLOCAL(&source.ipi6_addr) || address->dgid.raw[0] == 0xfe)
+        source.ipi6_ifindex = address->ifindex;
+    add_control(message, IPPROTO_IPV6, IPV6_PKTINFO, &source, sizeof(source));
+    add_control(message, IPPROTO_IPV6, IPV6_TCLASS, &traffic_class, sizeof(int));
+    if (hop_limit)
+        add_control(message, IPPROTO_IPV6, IPV6_HOPLIMIT, &hop_limit, sizeof(int));
+    if (flow)
+        add_control(message, IPPROTO_IPV6, AR_IPV6_FLOWINFO, &flow, sizeof(flow));
+}
+
+static union endpoint endpoint_of(const union ibv_gid *gid)
+{
+    union endpoint endpoint = {.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(AR_ROCE_PORT)}};
+
+    if (ar_gid_is_ipv4(gid)) {
+        endpoint.v4.sin_family = AF_INET;
+        memcpy(&endpoint.v4.sin_addr, gid->raw + 12, 4);
+    } else {
+        memcpy(&endpoint.v6.sin6_addr, gid->raw, 16);
+    }
+    return endpoint;
+}
+
+/* How many frames can share a datagram: all of one size, but for a shorter last one. */
+static size_t run_length(const struct ar_frame *frames, size_t count, size_t *bytes)
+{
+    const size_t size = ar_frame_length(frames) + AR_ICRC_BYTES;
+    size_t run = 1;
+
+    for (*bytes = size; run < ar_min(count, MAX_SEGMENTS) && *bytes == run * size; run++) {
+        const size_t next = ar_frame_length(&frames[run]) + AR_ICRC_BYTES;
+        if (next > size || *bytes + next > MAX_DATAGRAM_BYTES)
+            break;
+        *bytes += next;
+    }
+    return run;
+}
+
+static void pack_datagram(struct parcel *parcel, const struct ar_address *address,
+                          const struct ar_frame *frames, size_t run)
+{
+    const uint32_t slot = parcel->count++;
+    struct msghdr *message = &parcel->messages[slot].msg_hdr;
+    uint8_t *start = parcel->bytes + parcel->used;
+    size_t length = 0;
+
+    for (size_t i = 0; i < run; i++) {
+        const struct ar_envelope envelope = {address, AR_ROCE_PORT, (uint16_t)i};
+        length += ar_icrc_seal(&envelope, &frames[i], start + length);
+    }
+    parcel->used += length;
+    parcel->frames[slot] = run;
+    parcel->vectors[slot] = (struct iovec){start, length};
+    *message = (struct msghdr){
+        .msg_name = &parcel->destination,
+        .msg_namelen = sizeof(parcel->destination),
+        .msg_iov = &parcel->vectors[slot],
+        .msg_iovlen = 1,
+        .msg_control = &parcel->controls[slot],
+    };
+    describe_route(message, address);
+    if (run > 1) {
+        const uint16_t size = ar_frame_length(frames) + AR_ICRC_BYTES;
+        add_control(message, IPPROTO_UDP, UDP_SEGMENT, &size, sizeof(size));
+    }
+}
+
+static bool wait_for_room(const struct udp *udp)
+{
+    struct pollfd waiting = {.fd = udp->carrier.fd, .events = POLLOUT};
+    struct timespec limit = ar_to_timespec(ROOM_WAIT_NS);
+
+    return syscall(SYS_ppoll, &waiting, 1, &limit, NULL, 0) > 0;
+}
+
+/* A full buffer or a firewall is ordinary loss. Other causes will not pass, so say them once. */
+static void report_unsent(struct udp *udp, const struct ar_address *address, int error)
+{
+    if (error == EAGAIN || error == ENOBUFS || error == EPERM ||
+        atomic_exchange(&udp->reported_error, error) == error)
+        return;
+    ar_log(AR_LOG_WARNING, "cannot send packets from %s to %s: %s",
+           ar_gid_text(&address->sgid).text, ar_gid_text(&address->dgid).text,
+           error == EMSGSIZE ? "the QP's path MTU is too large for the route" : strerror(error));
+}
+
+/* Returns how many frames it is done with: fewer than all if they must be packed anew. */
+static size_t send_parcel(struct udp *udp, struct parcel *parcel, const struct ar_address *address)
+{
+    size_t done = 0;
+
+    for (uint32_t at = 0; at < parcel->count;) {
+        long sent = syscall(SYS_sendmmsg, udp->carrier.fd, parcel->messages + at,
+                            parcel->count - at, MSG_DONTWAIT);
+        const int error = errno;
+
+        if (sent < 0 && error == EAGAIN && wait_for_room(udp))
+            continue;
+        if (sent < 0 && error == EIO && parcel->frames[at] > 1) {
+            udp->segments = false;
+            break;
+        }
+        if (sent <= 0) {
+            report_unsent(udp, address, error);
+            count_drop(udp, AR_UDP_UNSENT, parcel->frames[at]);
+            sent = 1;
+        }
+        while (sent--)
+            done += parcel->frames[at++];
+    }
+    return done;
+}
+
+static void udp_send(struct ar_carrier *carrier, const struct ar_address *address,
+                     const struct ar_frame *frames, size_t count)
+{
+    struct udp *udp = to_udp(carrier);
+    const int saved_errno = errno;
+    struct parcel *parcel = ar_scratch_take();
+
+    if (!parcel) {
+        count_drop(udp, AR_UDP_UNSENT, count);
+        return;
+    }
+    parcel->destination = endpoint_of(&address->dgid);
+    for (size_t done = 0; done < count; done += send_parcel(udp, parcel, address)) {
+        parcel->count = parcel->used = 0;
+        for (size_t at = done, bytes; at < count && parcel->count < SEND_DATAGRAMS;) {
+            const size_t most = ar_load_relaxed(&udp->segments) ? count - at : 1;
+            const size_t run = run_length(frames + at, most, &bytes);
+            if (parcel->used + bytes > sizeof(parcel->bytes))
+                break;
+            pack_datagram(parcel, address, frames + at, run);
+            at += run;
+        }
+    }
+    ar_scratch_return(parcel);
+    errno = saved_errno;
+}
+
+static void set_ipv4_gid(union ibv_gid *gid, const struct in_addr *address)
+{
+    *gid = (union ibv_gid){.raw = {[10] = 0xff, [11] = 0xff}};
+    memcpy(gid->raw + 12, address, 4);
+}
+
+/* Fills in what the IP header said. Returns the size of the datagram's segments, or 0. */
+static size_t read_controls(struct msghdr *message, struct ar_address *address)
+{
+    size_t segment = 0;
+
+    for (struct cmsghdr *header = CMSG_FIRSTHDR(message); header;
+         header = CMSG_NXTHDR(message, header)) {
+        const void *data = CMSG_DATA(header);
+
+        switch (header->cmsg_level << 8 | header->cmsg_type) {
+        case IPPROTO_IP << 8 | IP_PKTINFO:
+            set_ipv4_gid(&address->dgid, &((const struct in_pktinfo *)data)->ipi_addr);
+            address->ifindex = ((const struct in_pktinfo *)data)->ipi_ifindex;
+            break;
+        case IPPROTO_IPV6 << 8 | IPV6_PKTINFO:
+            memcpy(address->dgid.raw, data, 16);
+            address->ifindex = ((const struct in6_pktinfo *)data)->ipi6_ifindex;
+            break;
+        case IPPROTO_IP << 8 | IP_TOS:
+            address->traffic_class = *(const uint8_t *)data;
+            break;
+        case IPPROTO_IPV6 << 8 | IPV6_TCLASS:
+            address->traffic_class = (uint8_t) * (const int *)data;
+            break;
+        case IPPROTO_IP << 8 | IP_TTL:
+        case IPPROTO_IPV6 << 8 | IPV6_HOPLIMIT:
+            address->hop_limit = (uint8_t) * (const int *)data;
+            break;
+        case IPPROTO_IPV6 << 8 | AR_IPV6_FLOWINFO:
+            address->flow_label = ntohl(*(const uint32_t *)data) & FLOW_LABEL_MASK;
+            break;
+        case IPPROTO_UDP << 8 | UDP_GRO:
+            segment = *(const int *)data;
+            break;
+        default:
+            break;
+        }
+    }
+    return segment;
+}
+
+/* Returns how many good packets the datagram holds. */
+static size_t unpack_datagram(struct udp *udp, size_t slot, struct ar_inbound *packets)
+{
+    const union endpoint *sender = &udp->senders[slot];
+    struct ar_address *address = &udp->addresses[slot];
+    struct ar_envelope envelope = {address, ntohs(sender->v6.sin6_port), 0};
+    const size_t total = udp->messages[slot].msg_len;
+    size_t count = 0;
+    size_t at = 0;
+
+    *address = (struct ar_address){.is_global = true};
+    if (sender->any.sa_family == AF_INET)
+        set_ipv4_gid(&address->sgid, &sender->v4.sin_addr);
+    else
+        memcpy(address->sgid.raw, &sender->v6.sin6_addr, 16);
+
+    const size_t segment = read_controls(&udp->messages[slot].msg_hdr, address) ?: total;
+    do {
+        const uint8_t *data = udp->buffers[slot] + at;
+        const size_t length = ar_min(segment, total - at);
+
+        if (!ar_is_packet_length(length) || count == MAX_RECEIVED_SEGMENTS)
+            count_drop(udp, AR_UDP_MALFORMED, 1);
+        else if (!ar_icrc_check(&envelope, data, length))
+            count_drop(udp, AR_UDP_BAD_ICRC, 1);
+        else
+            packets[count++] = (struct ar_inbound){address, data, length - AR_ICRC_BYTES};
+        envelope.ip_id++;
+        at += length;
+    } while (at < total);
+    return count;
+}
+
+static void prepare_slot(struct udp *udp, size_t slot)
+{
+    udp->vectors[slot] = (struct iovec){udp->buffers[slot], sizeof(udp->buffers[slot])};
+    udp->messages[slot].msg_hdr = (struct msghdr){
+        .msg_name = &udp->senders[slot],
+        .msg_namelen = sizeof(udp->senders[slot]),
+        .msg_iov = &udp->vectors[slot],
+        .msg_iovlen = 1,
+        .msg_control = &udp->controls[slot],
+        .msg_controllen = sizeof(udp->controls[slot]),
+    };
+}
+
+static size_t udp_receive(struct ar_carrier *carrier, const struct ar_inbound **packets)
+{
+    struct udp *udp = to_udp(carrier);
+    const int saved_errno = errno;
+    const long datagrams =
+        syscall(SYS_recvmmsg, carrier->fd, udp->messages, udp->expected, MSG_DONTWAIT, NULL);
+    size_t count = 0;
+
+    /* After a pause, the first packet should not wait while the kernel looks for a second. */
+    udp->expected = datagrams > 0 ? RECEIVE_DATAGRAMS : 1;
+    for (long slot = 0; slot < datagrams; slot++) {
+        count += unpack_datagram(udp, slot, udp->packets + count);
+        prepare_slot(udp, slot);
+    }
+    *packets = udp->packets;
+    errno = saved_errno;
+    return count;
+}
+
+static int udp_subscribe(struct ar_carrier *carrier, const union ibv_gid *group, uint32_t ifindex,
+                         bool member)
+{
+    const union endpoint endpoint = endpoint_of(group);
+    struct group_req request = {.gr_interface = ifindex};
+
+    memcpy(&request.gr_group, &endpoint, sizeof(endpoint));
+    if (setsockopt(carrier->fd, ar_gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6,
+                   member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request, sizeof(request)))
+        return errno;
+    return 0;
+}
+
+static void udp_close(struct ar_carrier *carrier)
+{
+    ar_sys_close(carrier->fd);
+    free(to_udp(carrier));
+}
+
+static const struct socket_option {
+    int level;
+    int name;
+    int value;
+    bool needed;
+} socket_options[] = {
+    {SOL_SOCKET, SO_RCVBUF, SOCKET_BUFFER_BYTES, false},
+    {SOL_SOCKET, SO_SNDBUF, SOCKET_BUFFER_BYTES, false},
+    {IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO, true},
+    {IPPROTO_IP, IP_RECVTOS, 1, true},
+    {IPPROTO_IP, IP_RECVTTL, 1, true},
+    {IPPROTO_IP, IP_MULTICAST_ALL, 0, false},
+    {IPPROTO_IPV6, IPV6_V6ONLY, 0, true},
+    {IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO, true},
+    {IPPROTO_IPV6, IPV6_RECVPKTINFO, 1, true},
+    {IPPROTO_IPV6, IPV6_RECVTCLASS, 1, true},
+    {IPPROTO_IPV6, IPV6_RECVHOPLIMIT, 1, true},
+    {IPPROTO_IPV6, AR_IPV6_FLOWINFO, 1, false},
+    {IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0, false},
+    {IPPROTO_UDP, UDP_NO_CHECK6_RX, 1, false}, /* RoCE senders leave the checksum out */
+    {IPPROTO_UDP, UDP_GRO, 1, false},
+};
+
+static bool set_option(int fd, int level, int name, int value)
+{
+    return setsockopt(fd, level, name, &value, sizeof(value)) == 0;
+}
+
+static bool configure(struct udp *udp)
+{
+    const int fd = udp->carrier.fd;
+
+    for (size_t i = 0; i < ar_countof(socket_options); i++) {
+        const struct socket_option *option = &socket_options[i];
+        if ((udp->family == AF_INET6 || option->level != IPPROTO_IPV6) &&
+            !set_option(fd, option->level, option->name, option->value) && option->needed)
+            return false;
+    }
+    udp->segments = set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
+    return (udp->family == AF_INET6 || set_option(fd, IPPROTO_IP, IP_PKTINFO, 1)) &&
+           (!udp->config.shared || set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1));
+}
+
+static int open_socket(struct udp *udp)
+{
+    udp->family = AF_INET6;
+    udp->carrier.fd = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (udp->carrier.fd < 0 && errno == EAFNOSUPPORT) {
+        udp->family = AF_INET;
+        udp->carrier.fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    }
+
+    const union endpoint any = {
+        .v6 = {.sin6_family = udp->family, .sin6_port = htons(AR_ROCE_PORT)}};
+    if (udp->carrier.fd >= 0 && configure(udp) && bind(udp->carrier.fd, &any.any, sizeof(any)) == 0)
+        return 0;
+
+    const int error = errno;
+    if (error == EADDRINUSE)
+        return ar_refuse(error,
+                         "UDP port %d is taken, perhaps by Soft-RoCE, a proxy or another user's "
+                         "anyrdma; `ss -uapn 'sport = %d'` shows the holder",
+                         AR_ROCE_PORT, AR_ROCE_PORT);
+    return ar_refuse(error, "cannot open UDP port %d: %s", AR_ROCE_PORT, strerror(error));
+}
+
+int ar_udp_open(const struct ar_udp_config *config, struct ar_carrier **carrier)
+{
+    struct udp *udp = aligned_alloc(AR_CACHE_LINE, sizeof(*udp));
+
+    if (!udp)
+        return ar_refuse(ENOMEM, "no memory for the buffers of the UDP port");
+    memset(udp, 0, offsetof(struct udp, packets));
+    udp->carrier = (struct ar_carrier){
+        .send = udp_send,
+        .receive = udp_receive,
+        .subscribe = udp_subscribe,
+        .close = udp_close,
+    };
+    udp->config = *config;
+    udp->expected = 1;
+    for (size_t slot = 0; slot < RECEIVE_DATAGRAMS; slot++)
+        prepare_slot(udp, slot);
+
+    const int error = open_socket(udp);
+    if (error)
+        udp_close(&udp->carrier);
+    else
+        *carrier = &udp->carrier;
+    return error;
+}
