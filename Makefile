@@ -17,6 +17,7 @@ system_python := $(firstword $(wildcard /usr/bin/python3) python3) -B
 
 .PHONY: all configure demo test test-asan test-tsan bench bench-docs format lint clean
 .PHONY: test-clang test-aarch64 test-minimal-root coverage record-interface install package
+.PHONY: fuzz
 
 all: configure
 	@cmake --build $(BUILD) --parallel $(JOBS)
@@ -45,6 +46,15 @@ test-tsan:
 	@$(need) build demo package test
 	@$(MAKE) all BUILD=$(BUILD)-tsan CMAKE_FLAGS=-DANYRDMA_SANITIZE=thread
 	@$(call run_tests,$(BUILD)-tsan) -L threads -LE 'long|nosan|uninstrumented'
+
+# Each fuzzer that TESTS picks runs for this long.
+FUZZ_SECONDS ?= 60
+fuzz:
+	@$(need) build fuzz
+	@$(MAKE) configure BUILD=$(BUILD)-fuzz \
+		CMAKE_FLAGS='-DCMAKE_C_COMPILER=clang -DANYRDMA_SANITIZE=fuzzer-no-link,address,undefined'
+	@cmake --build $(BUILD)-fuzz --parallel $(JOBS) --target fuzzers
+	@scripts/fuzz.sh $(BUILD)-fuzz $(FUZZ_SECONDS) '$(TESTS)'
 
 # ROWS=REGEX picks rows by name; BENCH_FLAGS=--quick gives rough figures fast.
 bench:

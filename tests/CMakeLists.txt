@@ -1,3 +1,5 @@
 # One folder for each kind of test.
 add_subdirectory(cli)
+add_subdirectory(fuzz)
 add_subdirectory(verbs)
+add_subdirectory(wire)

@@ -1,0 +1,20 @@
+# anyrdma_add_fuzzer(NAME LIBRARY...) builds NAME_fuzzer.c, which defines LLVMFuzzerTestOneInput.
+# Files in seeds/NAME, if there are any, are its first inputs. `make fuzz` runs it under libFuzzer;
+# `make test` gives it the seeds and a few thousand variations of them.
+function(anyrdma_add_fuzzer name)
+  add_executable(${name}_fuzzer ${name}_fuzzer.c)
+  target_link_libraries(${name}_fuzzer PRIVATE ${ARGN})
+  set_target_properties(${name}_fuzzer PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fuzzers)
+  if(ANYRDMA_SANITIZE MATCHES fuzzer)
+    target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  else()
+    target_sources(${name}_fuzzer PRIVATE replay.c)
+    file(GLOB seeds CONFIGURE_DEPENDS seeds/${name}/*)
+    anyrdma_add_test(fuzz.${name} COMMAND ${name}_fuzzer ${seeds})
+  endif()
+  add_dependencies(fuzzers ${name}_fuzzer)
+endfunction()
+add_custom_target(fuzzers)
+
+anyrdma_add_fuzzer(packet ar_packets)
