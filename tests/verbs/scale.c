@@ -88,11 +88,12 @@ static struct ibv_wc spin_for_completion(struct ibv_cq *cq)
 
 GROUP(pollers_that_never_yield_share_one_core, 4)
 {
-    struct end *ends[4];
+    struct end *ends[4] = {0};
+    const int last = initiator() ? 3 : 1;
     cpu_set_t cores;
     int core = 0;
 
-    for (int i = 1; i < (initiator() ? 4 : 2); i++) {
+    for (int i = 1; i <= last; i++) {
         talk_to(i);
         ends[i] = CONNECT();
     }
@@ -103,7 +104,7 @@ GROUP(pollers_that_never_yield_share_one_core, 4)
     CPU_SET(core, &cores);
     CHECK_OK(sched_setaffinity(0, sizeof(cores), &cores));
     for (size_t round = 0; round < 4; round++) {
-        for (int i = 1; i < (initiator() ? 4 : 2); i++) {
+        for (int i = 1; i <= last; i++) {
             POST_RECV(ends[i], round, KIB, 64);
             POST(ends[i], SEND, .local = round, .length = 64);
             CHECK_EQ(spin_for_completion(ends[i]->recv_cq).wr_id, round);

@@ -151,7 +151,7 @@ int transition(const struct end *end, enum ibv_qp_state state, struct ibv_qp_att
         .qp_state = state,
         .port_num = PORT,
         .qkey = QKEY,
-        .qp_access_flags = REMOTE_ACCESS & ~end->options.denied_access,
+        .qp_access_flags = (REMOTE_ACCESS | end->options.more_access) & ~end->options.denied_access,
         .ah_attr = path_to(&end->peer),
         .path_mtu = dev.port.active_mtu,
         .dest_qp_num = end->peer.qp_num,

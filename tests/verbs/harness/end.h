@@ -17,6 +17,7 @@ struct end_options {
     uint32_t sge;          /* MAX_SGE */
     uint64_t more_ops;     /* IBV_QP_EX_WITH_* flags beyond the basic ones of the type */
     uint32_t create_flags;
+    unsigned more_access; /* of the QP, beside REMOTE_ACCESS */
     unsigned denied_access;
     bool signal_all;
     bool impatient; /* soon gives up on a peer that does not answer */

@@ -174,6 +174,9 @@ void expect_child_success(pid_t child)
     int status = 0;
 
     CHECK_EQ(waitpid(child, &status, 0), child);
+    /* A child that skips, or loses its peer, does so for its parent. */
+    if (WIFEXITED(status) && WEXITSTATUS(status) >= EXIT_SKIPPED)
+        _exit(WEXITSTATUS(status));
     CHECK_EQ(status, 0);
 }
 
