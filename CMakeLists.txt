@@ -8,6 +8,7 @@ add_subdirectory(src/base)
 add_subdirectory(src/cli)
 
 add_subdirectory(src/link/roce)
+add_subdirectory(src/cm)
 
 # Last, since it links the folders above.
 if(TARGET ar_core)

@@ -1,0 +1,23 @@
+/*
+ * rdma_cm as the kernel offers it through /dev/infiniband/rdma_cm: librdmacm opens an event
+ * channel, and writes the commands of <rdma/rdma_user_cm.h> to its descriptor.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* Once, before the device starts. */
+void ar_cm_register(void);
+
+/* Opens an event channel. Returns its descriptor, or -1 and errno. */
+int ar_cm_open(int flags);
+
+/* Whether `fd` is the channel that this thread opened last. Safe in a signal handler. */
+bool ar_cm_just_opened(int fd);
+
+/*
+ * Runs a command, and returns as write(2) does: EBADF if `fd` is no channel. Waiting for an event
+ * is a cancellation point.
+ */
+ssize_t ar_cm_write(int fd, const void *data, size_t size);
