@@ -18,3 +18,4 @@ endfunction()
 add_custom_target(fuzzers)
 
 anyrdma_add_fuzzer(packet ar_packets)
+anyrdma_add_fuzzer(cm ar_cm_protocol)

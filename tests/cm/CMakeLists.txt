@@ -1,0 +1,18 @@
+# The cases use librdmacm alone, and the runner of tests/verbs. support.h says how to run them on
+# a kernel's rdma_cm.
+
+pkg_check_modules(CM_TEST_RDMA REQUIRED IMPORTED_TARGET librdmacm libibverbs)
+
+set(topics binding channels connecting datagrams failing many)
+list(TRANSFORM topics APPEND .c OUTPUT_VARIABLE sources)
+file(GLOB harness CONFIGURE_DEPENDS ../verbs/harness/*.c)
+add_executable(cm-test ${sources} support.c ${harness})
+target_include_directories(cm-test PRIVATE ../verbs)
+target_link_libraries(cm-test PRIVATE PkgConfig::CM_TEST_RDMA Threads::Threads)
+set_target_properties(cm-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+foreach(module connection message)
+  add_executable(test_cm_${module} test_${module}.c)
+  target_link_libraries(test_cm_${module} PRIVATE ar_cm_protocol cmocka)
+  anyrdma_add_test(cm.${module} COMMAND test_cm_${module})
+endforeach()

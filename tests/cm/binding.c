@@ -1,0 +1,220 @@
+/* Binding: ports, wildcards, reuse and port spaces, within a process and between two. */
+#include <unistd.h>
+
+#include "support.h"
+
+static struct rdma_cm_id *bound(enum rdma_port_space space, union location address)
+{
+    struct rdma_cm_id *id = new_id(space);
+
+    CHECK_OK(bind_to(id, address));
+    return id;
+}
+
+static struct rdma_cm_id *reusing(void)
+{
+    struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+
+    CHECK_OK(set_int_option(id, RDMA_OPTION_ID_REUSEADDR, 1));
+    return id;
+}
+
+static union location wildcard(uint16_t port)
+{
+    return parse_address("0.0.0.0", port);
+}
+
+SOLO(an_address_selects_the_device)
+{
+    struct rdma_cm_id *id = bound(RDMA_PS_TCP, host(0));
+
+    CHECK(id->verbs);
+    CHECK_EQ(id->port_num, 1);
+    CHECK(port_of(id) >= 32768);
+    CHECK(same_address(rdma_get_local_addr(id), host(port_of(id))));
+    CHECK_FAILS(bind_to(id, host(0)), EINVAL);
+}
+
+SOLO(the_wildcard_selects_none)
+{
+    struct rdma_cm_id *id = bound(RDMA_PS_TCP, wildcard(0));
+
+    CHECK(!id->verbs);
+    CHECK(port_of(id) != 0);
+}
+
+SOLO(listening_binds_an_unbound_id)
+{
+    struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+
+    CHECK_OK(rdma_listen(id, 1));
+    CHECK(port_of(id) != 0);
+    CHECK(same_address(rdma_get_local_addr(id), wildcard(port_of(id))));
+    CHECK_FAILS(rdma_listen(id, 1), EINVAL);
+}
+
+SOLO(a_foreign_address_is_refused)
+{
+    struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+
+    CHECK_FAILS(bind_to(id, parse_address("198.51.100.7", 0)), EADDRNOTAVAIL);
+    CHECK_OK(bind_to(id, host(0)));
+}
+
+SOLO(an_unknown_port_space_is_refused)
+{
+    struct rdma_cm_id *id;
+
+    CHECK_FAILS(rdma_create_id(channel(), &id, NULL, 0x1234), EINVAL);
+}
+
+static void check_taken(uint16_t port)
+{
+    CHECK_FAILS(bind_to(new_id(RDMA_PS_TCP), host(port)), EADDRINUSE);
+    CHECK_FAILS(bind_to(reusing(), host(port)), EADDRINUSE);
+    CHECK_FAILS(bind_to(new_id(RDMA_PS_TCP), wildcard(port)), EADDRNOTAVAIL);
+}
+
+PAIR(a_port_is_taken_until_its_id_goes)
+{
+    struct rdma_cm_id *id = target() ? bound(RDMA_PS_TCP, host(0)) : NULL;
+    const uint16_t theirs = (uint16_t)exchange_number(id ? port_of(id) : 0);
+    const uint16_t port = id ? port_of(id) : theirs;
+
+    check_taken(port);
+    MEET();
+    if (id)
+        destroy(id);
+    MEET();
+    if (initiator())
+        bound(RDMA_PS_TCP, host(port));
+}
+
+PAIR(a_port_from_resolving_is_taken_too)
+{
+    const uint16_t mine = port_of(route_to(RDMA_PS_TCP, host(9)));
+
+    CHECK_EQ(bind_to(new_id(RDMA_PS_TCP), host((uint16_t)exchange_number(mine))), -1);
+    CHECK(errno == EADDRINUSE || errno == EADDRNOTAVAIL);
+}
+
+SOLO(port_spaces_are_separate)
+{
+    const uint16_t port = port_of(bound(RDMA_PS_TCP, host(0)));
+
+    bound(RDMA_PS_UDP, host(port));
+    bound(RDMA_PS_IB, host(port));
+    CHECK_FAILS(bind_to(new_id(RDMA_PS_UDP), host(port)), EADDRINUSE);
+}
+
+PAIR(ephemeral_ports_are_unique_on_the_host)
+{
+    enum {
+        COUNT = 600
+    };
+    static uint16_t ports[2][COUNT];
+    static bool used[UINT16_MAX + 1];
+
+    for (size_t i = 0; i < COUNT; i++)
+        ports[0][i] = port_of(bound(RDMA_PS_TCP, host(0)));
+    exchange(ports[0], ports[1], sizeof(ports[0]));
+    for (size_t i = 0; i < 2 * COUNT; i++) {
+        CHECK(!used[ports[i % 2][i / 2]]);
+        used[ports[i % 2][i / 2]] = true;
+    }
+}
+
+PAIR(a_shared_port_takes_no_listener)
+{
+    struct rdma_cm_id *id = reusing();
+
+    if (target())
+        CHECK_OK(bind_to(id, host(0)));
+    const uint16_t port = (uint16_t)exchange_number(port_of(id));
+    if (initiator()) {
+        CHECK_OK(bind_to(id, host(port)));
+        CHECK_FAILS(bind_to(new_id(RDMA_PS_TCP), host(port)), EADDRINUSE);
+        CHECK_FAILS(rdma_listen(id, 1), EADDRINUSE);
+    }
+    MEET();
+    if (target())
+        destroy(id);
+    MEET();
+    if (initiator()) {
+        CHECK_OK(rdma_listen(id, 1));
+        check_taken(port);
+    }
+}
+
+PAIR(a_shared_port_is_held_by_its_last_user)
+{
+    struct rdma_cm_id *first = reusing();
+
+    CHECK_OK(bind_to(first, host(0)));
+    const uint16_t port = port_of(first);
+    CHECK_OK(bind_to(reusing(), host(port)));
+    destroy(first);
+    CHECK_FAILS(bind_to(new_id(RDMA_PS_TCP), host((uint16_t)exchange_number(port))), EADDRINUSE);
+}
+
+SOLO(an_ipv6_wildcard_takes_ipv4_unless_told_not_to)
+{
+    struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+    const uint16_t port = port_of(bound(RDMA_PS_TCP, wildcard(0)));
+
+    CHECK_OK(set_int_option(id, RDMA_OPTION_ID_AFONLY, 0));
+    CHECK_FAILS(bind_to(id, parse_address("::", port)), EADDRNOTAVAIL);
+    CHECK_OK(set_int_option(id, RDMA_OPTION_ID_AFONLY, 1));
+    CHECK_OK(bind_to(id, parse_address("::", port)));
+}
+
+SOLO(two_addresses_share_a_port)
+{
+    const uint16_t port = port_of(bound(RDMA_PS_TCP, host6(0)));
+
+    bound(RDMA_PS_TCP, host(port));
+}
+
+PAIR(one_of_two_simultaneous_binds_wins)
+{
+    for (int round = 0; round < 30; round++) {
+        struct rdma_cm_id *id = bound(RDMA_PS_TCP, host(0));
+        const uint16_t mine = port_of(id);
+
+        destroy(id);
+        id = new_id(RDMA_PS_TCP);
+        const uint16_t theirs = (uint16_t)exchange_number(mine);
+        const bool won = bind_to(id, host(initiator() ? mine : theirs)) == 0;
+        CHECK_EQ(exchange_number(won) + won, 1);
+        destroy(id);
+    }
+}
+
+SOLO(closing_a_channel_frees_its_ports)
+{
+    for (int round = 0; round < 50; round++) {
+        struct rdma_event_channel *other = rdma_create_event_channel();
+        static struct rdma_cm_id *orphans[50];
+
+        CHECK(other);
+        CHECK_OK(rdma_create_id(other, &orphans[round], NULL, RDMA_PS_TCP));
+        CHECK_OK(bind_to(orphans[round], host(0)));
+        rdma_destroy_event_channel(other);
+        destroy(bound(RDMA_PS_TCP, host(port_of(orphans[round]))));
+    }
+}
+
+SOLO(options_are_checked)
+{
+    struct rdma_cm_id *id = listen_at(RDMA_PS_TCP, host(0), 1);
+    uint8_t byte = 1;
+
+    CHECK_FAILS(set_int_option(id, RDMA_OPTION_ID_REUSEADDR, 1), EINVAL);
+    CHECK_FAILS(set_int_option(id, RDMA_OPTION_ID_AFONLY, 1), EINVAL);
+    CHECK_FAILS(set_int_option(id, RDMA_OPTION_ID_TOS, 1), EINVAL);
+    CHECK_FAILS(set_int_option(id, 99, 1), ENOSYS);
+    CHECK_FAILS(rdma_set_option(id, 7, 0, &byte, 1), ENOSYS);
+    CHECK_FAILS(
+        rdma_set_option(new_id(RDMA_PS_UDP), RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &byte, 1),
+        EINVAL);
+}

@@ -1,0 +1,277 @@
+/* Event channels as descriptors, synchronous ids, migration, threads and fork. */
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "support.h"
+
+/* Leaves one event on the id's channel. */
+static struct rdma_cm_id *start_resolving(struct rdma_event_channel *on)
+{
+    union location address = host(7);
+    struct rdma_cm_id *id;
+
+    CHECK_OK(rdma_create_id(on, &id, NULL, RDMA_PS_TCP));
+    CHECK_OK(rdma_resolve_addr(id, NULL, &address.any, PATIENCE_MS));
+    AWAIT(has_event(on, 100));
+    return id;
+}
+
+SOLO(polls_and_does_not_block)
+{
+    struct epoll_event ready = {.events = EPOLLIN};
+    const int epoll = epoll_create1(0);
+    struct rdma_cm_event *event;
+
+    CHECK(fcntl(channel()->fd, F_GETFD) & FD_CLOEXEC);
+    CHECK(!(fcntl(channel()->fd, F_GETFL) & O_NONBLOCK));
+    CHECK_OK(fcntl(channel()->fd, F_SETFL, O_NONBLOCK));
+    CHECK_OK(epoll_ctl(epoll, EPOLL_CTL_ADD, channel()->fd, &ready));
+    CHECK_FAILS(rdma_get_cm_event(channel(), &event), EAGAIN);
+    CHECK_EQ(epoll_wait(epoll, &ready, 1, 0), 0);
+    start_resolving(channel());
+    CHECK_EQ(epoll_wait(epoll, &ready, 1, 0), 1);
+    CHECK_EQ(ready.events, EPOLLIN);
+    EXPECT(ADDR_RESOLVED);
+    CHECK_EQ(epoll_wait(epoll, &ready, 1, 0), 0);
+}
+
+SOLO(works_through_a_duplicate)
+{
+    const int copy = dup(channel()->fd);
+    struct rdma_cm_id *id = start_resolving(channel());
+
+    CHECK_OK(close(channel()->fd));
+    channel()->fd = copy;
+    CHECK(EXPECT(ADDR_RESOLVED).event.id == id);
+}
+
+SOLO(other_pipes_still_refuse_writes)
+{
+    int ends[2];
+
+    channel();
+    CHECK_OK(pipe(ends));
+    CHECK_FAILS(write(ends[0], pattern(0), 64), EBADF);
+    CHECK_FAILS(write(-1, pattern(0), 64), EBADF);
+}
+
+SOLO(garbled_commands_are_refused)
+{
+    const struct {
+        uint32_t command;
+        uint16_t in;
+        uint16_t out;
+        uint32_t id;
+    } unknown = {999, 4, 0, 1}, cut_short = {10, 400, 0, 1}, no_such_id = {10, 4, 0, 0x7654321};
+
+    CHECK_FAILS(write(channel()->fd, &unknown, 3), EINVAL);
+    CHECK_FAILS(write(channel()->fd, &unknown, sizeof(unknown)), EINVAL);
+    CHECK_FAILS(write(channel()->fd, &cut_short, sizeof(cut_short)), EINVAL);
+    CHECK_FAILS(write(channel()->fd, &no_such_id, sizeof(no_such_id)), ENOENT);
+}
+
+SOLO(destroying_an_id_withdraws_its_events)
+{
+    struct rdma_cm_id *first = start_resolving(channel());
+    struct rdma_cm_id *second = start_resolving(channel());
+
+    destroy(first);
+    CHECK(EXPECT(ADDR_RESOLVED).event.id == second);
+    CHECK(!has_event(channel(), 0));
+    destroy(start_resolving(channel()));
+    CHECK(!has_event(channel(), 0));
+}
+
+SOLO(holds_more_events_than_a_pipe_does_bytes)
+{
+    enum {
+        PIPE_BYTES = 4096,
+        COUNT = PIPE_BYTES + 50
+    };
+    static struct rdma_cm_id *ids[COUNT];
+
+    only_anyrdma(); /* its channels are pipes */
+    if (fcntl(channel()->fd, F_SETPIPE_SZ, PIPE_BYTES) != PIPE_BYTES)
+        skip("pipes cannot be made small enough");
+    for (size_t i = 0; i < COUNT; i++)
+        ids[i] = start_resolving(channel());
+    for (size_t i = 0; i < COUNT; i++)
+        CHECK(EXPECT(ADDR_RESOLVED).event.id == ids[i]);
+    CHECK(!has_event(channel(), 0));
+}
+
+static void ignore(int signal_number)
+{
+    (void)signal_number;
+}
+
+SOLO(a_signal_ends_the_wait)
+{
+    const struct itimerval often = {{.tv_usec = 5000}, {.tv_usec = 5000}};
+    struct rdma_event_channel *from = channel();
+    struct rdma_cm_event *event;
+
+    CHECK_OK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = ignore}, NULL));
+    CHECK_OK(setitimer(ITIMER_REAL, &often, NULL));
+    CHECK_FAILS(rdma_get_cm_event(from, &event), EINTR);
+    CHECK_OK(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
+}
+
+static _Atomic uint32_t events_taken;
+
+static void *take_events(void *from)
+{
+    for (struct rdma_cm_event *event; rdma_get_cm_event(from, &event) == 0; events_taken++)
+        rdma_ack_cm_event(event);
+    return NULL;
+}
+
+SOLO(threads_share_a_channel_and_can_be_cancelled)
+{
+    enum {
+        THREADS = 3,
+        COUNT = 300
+    };
+    union location address = host(7);
+    pthread_t threads[THREADS];
+    void *result;
+
+    for (size_t i = 0; i < THREADS; i++)
+        CHECK_OK(pthread_create(&threads[i], NULL, take_events, channel()));
+    for (uint32_t i = 0; i < COUNT; i++)
+        CHECK_OK(rdma_resolve_addr(new_id(RDMA_PS_TCP), NULL, &address.any, PATIENCE_MS));
+    AWAIT(events_taken == COUNT);
+    for (size_t i = 0; i < THREADS; i++) {
+        CHECK_OK(pthread_cancel(threads[i]));
+        CHECK_OK(pthread_join(threads[i], &result));
+        CHECK(result == PTHREAD_CANCELED);
+    }
+    start_resolving(channel());
+    EXPECT(ADDR_RESOLVED);
+}
+
+SOLO(migration_takes_queued_events_along)
+{
+    struct rdma_event_channel *other = rdma_create_event_channel();
+    struct rdma_cm_id *resident = start_resolving(other);
+    struct rdma_cm_id *migrant = start_resolving(channel());
+
+    CHECK_OK(rdma_migrate_id(migrant, other));
+    CHECK(!has_event(channel(), 0));
+    CHECK(expect_on(other, RDMA_CM_EVENT_ADDR_RESOLVED, 0).event.id == resident);
+    CHECK(expect_on(other, RDMA_CM_EVENT_ADDR_RESOLVED, 0).event.id == migrant);
+    CHECK_OK(rdma_resolve_route(migrant, PATIENCE_MS));
+    expect_on(other, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
+    destroy(migrant);
+    destroy(resident);
+    rdma_destroy_event_channel(other);
+}
+
+PAIR(a_listener_migrates_with_its_requests)
+{
+    only_anyrdma(); /* Linux 6.1 loses the request */
+    struct rdma_cm_id *id = rendezvous(RDMA_PS_TCP);
+
+    if (initiator()) {
+        establish(id);
+        return;
+    }
+
+    struct rdma_event_channel *other = rdma_create_event_channel();
+    AWAIT(has_event(channel(), 100));
+    CHECK_OK(rdma_migrate_id(id, other));
+    id = expect_on(other, RDMA_CM_EVENT_CONNECT_REQUEST, 0).event.id;
+    add_qp(id);
+    CHECK_OK(rdma_accept(id, NULL));
+    expect_on(other, RDMA_CM_EVENT_ESTABLISHED, 0);
+    CHECK(!has_event(channel(), 0));
+}
+
+static struct rdma_cm_id *endpoint(union location address, enum ibv_qp_type type, bool passive)
+{
+    struct ibv_qp_init_attr init = {.cap = {4, 4, 1, 1, 0}, .sq_sig_all = 1};
+    struct rdma_addrinfo info = {.ai_port_space = type == IBV_QPT_RC ? RDMA_PS_TCP : RDMA_PS_IB,
+                                 .ai_qp_type = type};
+    struct rdma_cm_id *id;
+
+    if (passive) {
+        info.ai_flags = RAI_PASSIVE;
+        info.ai_src_addr = &address.any;
+        info.ai_src_len = sizeof(address.ipv4);
+    } else {
+        info.ai_dst_addr = &address.any;
+        info.ai_dst_len = sizeof(address.ipv4);
+    }
+    CHECK_OK(rdma_create_ep(&id, &info, NULL, &init));
+    return id;
+}
+
+static void connect_synchronously(enum ibv_qp_type type)
+{
+    struct rdma_cm_id *id;
+
+    if (initiator()) {
+        const union location server = host((uint16_t)exchange_number(0));
+
+        id = endpoint(server, type, false);
+        CHECK_FAILS(rdma_connect(id, NULL), ECONNREFUSED);
+        rdma_destroy_ep(id);
+        id = endpoint(server, type, false);
+        CHECK_OK(rdma_connect(id, NULL));
+    } else {
+        struct rdma_cm_id *listener = endpoint(host(0), type, true);
+
+        CHECK_OK(rdma_listen(listener, 0));
+        exchange_number(port_of(listener));
+        CHECK_OK(rdma_get_request(listener, &id));
+        rdma_destroy_ep(id);
+        CHECK_OK(rdma_get_request(listener, &id));
+        CHECK_OK(rdma_accept(id, NULL));
+        rdma_destroy_ep(listener);
+    }
+    CHECK_EQ(id->qp->qp_type, type);
+    exchange_messages(id);
+    CHECK_OK(rdma_disconnect(id));
+    CHECK_EQ(id->event->event, RDMA_CM_EVENT_DISCONNECTED);
+    rdma_destroy_ep(id);
+}
+
+PAIR(synchronous_ids)
+{
+    connect_synchronously(IBV_QPT_RC);
+}
+
+PAIR(synchronous_ids_with_uc)
+{
+    connect_synchronously(IBV_QPT_UC);
+}
+
+static void use_rdma_cm_in_child(void *argument)
+{
+    struct rdma_cm_id *listener = argument;
+    struct rdma_event_channel *own = rdma_create_event_channel();
+    struct rdma_cm_event *event;
+    struct rdma_cm_id *id;
+
+    CHECK_FAILS(rdma_get_cm_event(channel(), &event), EACCES);
+    CHECK_FAILS(rdma_destroy_id(listener), EACCES);
+    CHECK(own);
+    CHECK_OK(rdma_create_id(own, &id, NULL, RDMA_PS_TCP));
+    CHECK_FAILS(bind_to(id, host(port_of(listener))), EADDRINUSE);
+    CHECK_OK(bind_to(id, host(0)));
+}
+
+PAIR(a_forked_child_leaves_its_parent_alone)
+{
+    struct rdma_cm_id *id = rendezvous(RDMA_PS_TCP);
+
+    if (target()) {
+        AWAIT(has_event(channel(), 100));
+        expect_child_success(start_child(use_rdma_cm_in_child, id));
+    }
+    exchange_messages(establish(id));
+}
