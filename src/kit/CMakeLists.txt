@@ -1,0 +1,13 @@
+# The objects serve the library, and also perf and the tests, which need its inner parts.
+add_library(ar_kit OBJECT
+  arena.c blocks.c channel.c channel_receive.c channel_send.c channel_wait.c common.c connection.c
+  domain.c flow.c handshake.c pairing.c pool.c port.c scm.c tcp.c)
+target_compile_options(ar_kit PRIVATE -fno-semantic-interposition)
+target_link_libraries(ar_kit PUBLIC ibverbs Threads::Threads)
+
+add_library(anyrdma SHARED $<TARGET_OBJECTS:ar_kit>)
+set_target_properties(anyrdma PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/libanyrdma.map)
+target_link_libraries(anyrdma PRIVATE ibverbs Threads::Threads)
+target_link_options(anyrdma PRIVATE LINKER:-Bsymbolic-functions
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/libanyrdma.map)

@@ -1,0 +1,134 @@
+/* Maps, places and registers the memory of pools and of large messages. */
+#include "kit/arena.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/mempolicy.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+void ar_arena_init(struct ar_arena *arena, struct ibv_pd *pd, uint32_t access, bool shareable)
+{
+    *arena = (struct ar_arena){
+        .pd = pd,
+        .access = access | IBV_ACCESS_LOCAL_WRITE,
+        .shareable = shareable,
+        .fd = -1,
+        .numa_node = -1,
+    };
+}
+
+void ar_arena_finish(struct ar_arena *arena)
+{
+    if (arena->fd >= 0)
+        close(arena->fd);
+    arena->fd = -1;
+}
+
+/* Sharing only adds speed, so private memory serves wherever the file cannot be had. */
+static bool extend_file(struct ar_arena *arena, size_t size)
+{
+    struct rlimit limit;
+
+    /* Past the limit, ftruncate would raise SIGXFSZ. */
+    if (!arena->shareable || getrlimit(RLIMIT_FSIZE, &limit) || arena->end + size > limit.rlim_cur)
+        return false;
+    if (arena->fd < 0) {
+        arena->fd = memfd_create("anyrdma-kit", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+        if (arena->fd < 0)
+            return false;
+        /* Whoever else maps the file then knows that its pages cannot vanish. */
+        fcntl(arena->fd, F_ADD_SEALS, F_SEAL_SHRINK);
+    }
+    if (ftruncate(arena->fd, (off_t)(arena->end + size)))
+        return false;
+    arena->end += size;
+    return true;
+}
+
+static void *map(struct ar_arena *arena, size_t size)
+{
+    const off_t offset = (off_t)arena->end;
+
+    if (extend_file(arena, size))
+        return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, arena->fd, offset);
+    return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+}
+
+static void unmap(const struct ar_region *region)
+{
+    /* The file would keep the pages. On private memory this fails, harmlessly. */
+    madvise(region->data, region->size, MADV_REMOVE);
+    munmap(region->data, region->size);
+}
+
+static int place(const struct ar_arena *arena, const struct ar_region *region)
+{
+    enum {
+        WORD_BITS = sizeof(unsigned long) * CHAR_BIT
+    };
+    unsigned long nodes[AR_MAX_NUMA_NODES / WORD_BITS] = {0};
+
+    if (arena->numa_node < 0)
+        return 0;
+    nodes[arena->numa_node / WORD_BITS] = 1UL << (arena->numa_node % WORD_BITS);
+    if (syscall(SYS_mbind, region->data, region->size,
+                arena->numa_strict ? MPOL_BIND : MPOL_PREFERRED, nodes, AR_MAX_NUMA_NODES + 1UL,
+                0) &&
+        arena->numa_strict)
+        return ar_fail_system(errno, "cannot place memory on NUMA node %d", arena->numa_node);
+    return 0;
+}
+
+static int register_region(const struct ar_arena *arena, struct ar_region *region)
+{
+    region->mr = ibv_reg_mr(arena->pd, region->data, region->size, arena->access);
+    if (region->mr)
+        return 0;
+    return ar_fail_system(errno, "cannot register %zu bytes%s", region->size,
+                          errno == ENOMEM ? " (is `ulimit -l` too low?)" : "");
+}
+
+int ar_arena_allocate(struct ar_arena *arena, size_t size, struct ar_region *region)
+{
+    region->size = ar_align_up(size, (uint64_t)getpagesize());
+    region->data = map(arena, region->size);
+    if (region->data == MAP_FAILED)
+        return ar_fail_system(errno, "cannot map %zu bytes", region->size);
+
+    int status = place(arena, region);
+
+    if (!status)
+        status = register_region(arena, region);
+    if (status)
+        unmap(region);
+    return status;
+}
+
+void ar_region_free(const struct ar_region *region)
+{
+    ibv_dereg_mr(region->mr);
+    unmap(region);
+}
+
+int ar_device_numa_node(const struct ibv_device *device)
+{
+    char path[sizeof(device->ibdev_path) + 32];
+    char text[16] = "";
+
+    snprintf(path, sizeof(path), "%s/device/numa_node", device->ibdev_path);
+
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+    if (fd < 0)
+        return -1;
+
+    const long node = read(fd, text, sizeof(text) - 1) > 0 ? strtol(text, NULL, 10) : -1;
+
+    close(fd);
+    return node >= 0 && node < AR_MAX_NUMA_NODES ? (int)node : -1;
+}

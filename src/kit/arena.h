@@ -1,0 +1,37 @@
+/*
+ * A source of registered regions. All of them are pieces of one memfd, which stays open so that a
+ * software device can map them into a peer. Not thread-safe.
+ */
+#pragma once
+
+#include <anyrdma/pool.h>
+
+#include "kit/common.h"
+
+#define AR_MAX_NUMA_NODES 1024
+
+struct ar_arena {
+    struct ibv_pd *pd;
+    uint32_t access;
+    bool shareable;
+    int fd;        /* -1 until it is needed */
+    uint64_t end;  /* of the file; offsets are never reused */
+    int numa_node; /* -1 for any */
+    bool numa_strict;
+};
+
+struct ar_region {
+    uint8_t *data;
+    size_t size;
+    struct ibv_mr *mr;
+};
+
+void ar_arena_init(struct ar_arena *arena, struct ibv_pd *pd, uint32_t access, bool shareable);
+void ar_arena_finish(struct ar_arena *arena);
+
+/* Maps and registers at least `size` bytes, in whole pages. */
+int ar_arena_allocate(struct ar_arena *arena, size_t size, struct ar_region *region);
+void ar_region_free(const struct ar_region *region);
+
+/* -1 if the device has none. */
+int ar_device_numa_node(const struct ibv_device *device);

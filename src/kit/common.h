@@ -1,0 +1,50 @@
+/* What the kit's parts share: error messages, structs that may grow, and deadlines. */
+#pragma once
+
+#include <anyrdma/common.h>
+#include <errno.h>
+
+#include "base/clock.h"
+#include "base/compiler.h"
+
+#define AR_MESSAGE_SIZE 256
+
+AR_PRINTF(1, 2) AR_COLD void ar_set_message(const char *format, ...);
+
+/* Appends the text of `error` to the message, and returns it negated. Zero counts as EIO. */
+AR_PRINTF(2, 3) AR_COLD int ar_set_system_message(int error, const char *format, ...);
+
+/* Sets the thread's message, and has the value -error. */
+#define ar_fail(error, ...) (ar_set_message(__VA_ARGS__), -(error))
+
+/* Tells the compiler and the analyser that a failure is never taken for success. */
+static inline int ar_negative(int status)
+{
+    return status < 0 ? status : -EIO;
+}
+
+#define ar_fail_system(error, ...) ar_negative(ar_set_system_message(error, __VA_ARGS__))
+
+/* Returns -EAGAIN, cheaply enough for a polling loop. */
+int ar_fail_again(void);
+
+/* Reads a caller's options, which may be NULL, older or newer, into this version's struct. */
+int ar_struct_import(void *ours, size_t our_size, const void *theirs);
+void ar_struct_export(void *theirs, size_t their_size, const void *ours, size_t our_size);
+
+int ar_check_flags(uint32_t flags, uint32_t known);
+int ar_check_range(const char *name, uint64_t value, uint64_t least, uint64_t most);
+int ar_set_nonblocking(int fd);
+
+static inline uint64_t ar_or_default(uint64_t value, uint64_t fallback)
+{
+    return value ? value : fallback;
+}
+
+static inline uint64_t ar_deadline_ns(int timeout_ms)
+{
+    return timeout_ms < 0 ? AR_NEVER : ar_now_ns() + (uint64_t)timeout_ms * AR_MS;
+}
+
+/* The time left, rounded up, as poll takes it. */
+int ar_remaining_ms(uint64_t deadline_ns);

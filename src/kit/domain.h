@@ -1,0 +1,33 @@
+/* A home for one thread's queues: under a thread domain if that is wanted and the device can. */
+#pragma once
+
+#include "kit/common.h"
+
+struct ar_domain_request {
+    bool lock_free;   /* a wish: `lock_free` in the result says whether it was granted */
+    bool extended_cq; /* a need */
+    bool events;
+    uint32_t cq_entries;
+};
+
+struct ar_domain {
+    struct ibv_pd *pd; /* for QPs and SRQs: the parent domain if there is one */
+    struct ibv_td *td;
+    struct ibv_pd *parent;
+    struct ibv_comp_channel *events; /* non-blocking */
+    struct ibv_cq *cq;
+    struct ibv_cq_ex *extended_cq; /* the same CQ, or NULL */
+    bool lock_free;
+};
+
+/* `domain` starts zeroed, and needs ar_domain_close() also after a failure. */
+int ar_domain_open(struct ar_domain *domain, struct ibv_pd *pd,
+                   const struct ar_domain_request *request);
+void ar_domain_close(struct ar_domain *domain);
+
+/* Fills in the PD and CQ. The inline size is a wish, and is lowered to what was granted. */
+int ar_domain_create_qp(const struct ar_domain *domain, struct ibv_qp_init_attr_ex *attributes,
+                        struct ibv_qp **qp);
+
+/* Takes the CQ's pending events, and asks for another. */
+int ar_domain_arm(const struct ar_domain *domain);

@@ -1,0 +1,29 @@
+/* The verbs half of a connection: describes a QP to the peer, and takes it to RTS. */
+#pragma once
+
+#include "kit/handshake.h"
+
+struct ar_pairing {
+    struct ibv_qp *qp;
+    struct anyrdma_connection_options options; /* with the defaults filled in */
+    struct anyrdma_port_info port;
+    struct ar_endpoint local;
+    struct ar_endpoint peer;
+    struct ibv_ah_attr path;
+    uint8_t read_depth;
+};
+
+/* Checks the caller's QP and options, and keeps them. */
+int ar_pairing_init(struct ar_pairing *pairing, struct anyrdma_port *port, struct ibv_qp *qp,
+                    const struct anyrdma_connection_options *options);
+
+/* Fills in `local`, with a GID that suits the socket, and `peer` if that has spoken. */
+int ar_pairing_describe(struct ar_pairing *pairing, struct anyrdma_port *port, int socket_fd);
+
+/* -EPROTOTYPE if the two ends do not fit together. */
+int ar_pairing_connect(struct ar_pairing *pairing);
+
+/* Moves the QP to ERR. */
+void ar_pairing_break(const struct ar_pairing *pairing);
+
+int ar_check_private_data(const void *data, size_t length);

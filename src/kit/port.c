@@ -1,0 +1,374 @@
+/* The port handle: finds a port, caches its attributes and GIDs, and follows its events. */
+#include "kit/port.h"
+
+#include <netinet/in.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kit/arena.h"
+
+struct anyrdma_port {
+    struct anyrdma_port_options options;
+    struct ibv_context *context;
+    struct ibv_pd *pd;
+    struct ibv_device_attr limits;
+    uint8_t number;
+
+    pthread_mutex_t lock; /* guards the rest */
+    bool stale;           /* an event came, and no refresh has succeeded since */
+    struct anyrdma_port_info info;
+    struct ibv_gid_entry *gids; /* the candidates */
+    size_t gid_count;
+};
+
+static const char *device_name(const struct anyrdma_port *port)
+{
+    return port->context->device->name;
+}
+
+static struct in6_addr gid_to_address(const union ibv_gid *gid)
+{
+    struct in6_addr address;
+
+    memcpy(&address, gid->raw, sizeof(address));
+    return address;
+}
+
+static bool is_ipv4(const union ibv_gid *gid)
+{
+    const struct in6_addr address = gid_to_address(gid);
+
+    return IN6_IS_ADDR_V4MAPPED(&address);
+}
+
+static bool gid_is_address(const union ibv_gid *gid, const struct sockaddr_storage *address)
+{
+    if (address->ss_family == AF_INET6)
+        return !memcmp(gid->raw, &((const struct sockaddr_in6 *)address)->sin6_addr, 16);
+    return is_ipv4(gid) &&
+           !memcmp(&gid->raw[12], &((const struct sockaddr_in *)address)->sin_addr, 4);
+}
+
+/* Higher for an address that more peers can reach. */
+static unsigned int reach(const union ibv_gid *gid)
+{
+    const struct in6_addr address = gid_to_address(gid);
+
+    if (is_ipv4(gid)) {
+        if (gid->raw[12] == IN_LOOPBACKNET)
+            return 1;
+        return gid->raw[12] == 169 && gid->raw[13] == 254 ? 3 : 5;
+    }
+    if (IN6_IS_ADDR_LOOPBACK(&address))
+        return 0;
+    return IN6_IS_ADDR_LINKLOCAL(&address) ? 2 : 4;
+}
+
+static unsigned int merit(const struct ibv_gid_entry *entry, const struct sockaddr_storage *local,
+                          const union ibv_gid *peer_gid)
+{
+    if (entry->gid_type == IBV_GID_TYPE_IB)
+        return 0;
+    return (peer_gid && is_ipv4(peer_gid) == is_ipv4(&entry->gid) ? 32 : 0) +
+           (entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? 16 : 0) +
+           (local && gid_is_address(&entry->gid, local) ? 8 : 0) + reach(&entry->gid);
+}
+
+static void choose_gid(const struct anyrdma_port *port, const struct sockaddr_storage *local,
+                       const union ibv_gid *peer_gid, struct anyrdma_port_info *info)
+{
+    const struct ibv_gid_entry *best = port->gids;
+
+    for (size_t i = 1; i < port->gid_count; i++) {
+        if (merit(&port->gids[i], local, peer_gid) > merit(best, local, peer_gid))
+            best = &port->gids[i];
+    }
+    info->gid = port->gid_count ? best->gid : (union ibv_gid){0};
+    info->gid_index = port->gid_count ? best->gid_index : 0;
+}
+
+static bool is_candidate(const struct anyrdma_port *port, const struct ibv_gid_entry *entry)
+{
+    /* An address vector has one byte for the index. */
+    if (entry->port_num != port->number || entry->gid_index > UINT8_MAX)
+        return false;
+    return !(port->options.flags & ANYRDMA_PORT_USE_GID_INDEX) ||
+           entry->gid_index == port->options.gid_index;
+}
+
+static int read_gids(struct anyrdma_port *port, size_t table_length)
+{
+    const size_t capacity = ar_max(table_length, 1) * port->limits.phys_port_cnt;
+    struct ibv_gid_entry *gids = calloc(capacity, sizeof(*gids));
+
+    if (!gids)
+        return ar_fail(ENOMEM, "no memory for a GID table");
+
+    const ssize_t count = ibv_query_gid_table(port->context, gids, capacity, 0);
+
+    if (count < 0) {
+        free(gids);
+        return ar_fail_system((int)-count, "cannot read the GIDs of %s", device_name(port));
+    }
+    free(port->gids);
+    port->gids = gids;
+    port->gid_count = 0;
+    for (ssize_t i = 0; i < count; i++) {
+        if (is_candidate(port, &gids[i]))
+            gids[port->gid_count++] = gids[i];
+    }
+    return 0;
+}
+
+static int refresh(struct anyrdma_port *port)
+{
+    struct ibv_port_attr attributes;
+    int status = ibv_query_port(port->context, port->number, &attributes);
+
+    if (status)
+        return ar_fail_system(status, "cannot query port %u of %s", port->number,
+                              device_name(port));
+    status = read_gids(port, (size_t)attributes.gid_tbl_len);
+    if (status)
+        return status;
+    port->info.port_number = port->number;
+    port->info.state = attributes.state;
+    port->info.mtu = attributes.active_mtu;
+    port->info.link_layer = ar_or_default(attributes.link_layer, IBV_LINK_LAYER_INFINIBAND);
+    port->info.lid = attributes.lid;
+    port->info.max_message_size = attributes.max_msg_sz;
+    choose_gid(port, NULL, NULL, &port->info);
+    port->stale = false;
+    return 0;
+}
+
+static int check_usable(const struct anyrdma_port *port)
+{
+    if (port->info.state != IBV_PORT_ACTIVE)
+        return ar_fail(ENETDOWN, "port %u of %s is %s, not ACTIVE", port->number, device_name(port),
+                       ibv_port_state_str((enum ibv_port_state)port->info.state));
+    if (port->gid_count)
+        return 0;
+    if (port->options.flags & ANYRDMA_PORT_USE_GID_INDEX)
+        return ar_fail(EADDRNOTAVAIL, "port %u of %s has no GID at index %u", port->number,
+                       device_name(port), port->options.gid_index);
+    return ar_fail(EADDRNOTAVAIL, "port %u of %s has no GID", port->number, device_name(port));
+}
+
+static int choose_port(struct anyrdma_port *port)
+{
+    const uint32_t wanted = port->options.port_number;
+    const uint32_t last = ar_or_default(wanted, port->limits.phys_port_cnt);
+    int status = -ENODEV;
+
+    if (!last || last > port->limits.phys_port_cnt)
+        return ar_fail(ENODEV, "%s has no port %u", device_name(port), last);
+    for (uint32_t number = ar_or_default(wanted, 1); status && number <= last; number++) {
+        port->number = (uint8_t)number;
+        status = refresh(port);
+        if (!status)
+            status = check_usable(port);
+    }
+    return status;
+}
+
+static int prepare_device(struct anyrdma_port *port)
+{
+    int status = ibv_query_device(port->context, &port->limits);
+
+    if (status)
+        return ar_fail_system(status, "cannot query %s", device_name(port));
+    status = choose_port(port);
+    if (!status)
+        status = ar_set_nonblocking(port->context->async_fd);
+    if (status)
+        return status;
+    port->info.numa_node = ar_device_numa_node(port->context->device);
+    port->pd = ibv_alloc_pd(port->context);
+    return port->pd ? 0 : ar_fail_system(errno, "cannot allocate a PD on %s", device_name(port));
+}
+
+static int try_device(struct anyrdma_port *port, struct ibv_device *device)
+{
+    port->context = ibv_open_device(device);
+    if (!port->context)
+        return ar_fail_system(errno, "cannot open %s", device->name);
+
+    const int status = prepare_device(port);
+
+    if (status) {
+        ibv_close_device(port->context);
+        port->context = NULL;
+    }
+    return status;
+}
+
+static int find_device(struct anyrdma_port *port, const char *name)
+{
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+
+    /* ENOSYS: the kernel has no RDMA support. */
+    if (!devices && errno != ENOSYS)
+        return ar_fail_system(errno, "cannot list RDMA devices");
+
+    int status = ar_fail(ENODEV, "there is no RDMA device%s%s (`anyrdma run` provides anyrdma0)",
+                         name ? " named " : "", name ? name : "");
+
+    if (!devices)
+        return status;
+    for (struct ibv_device **device = devices; status && *device; device++) {
+        if (!name || !strcmp(name, (*device)->name))
+            status = try_device(port, *device);
+    }
+    ibv_free_device_list(devices);
+    return status;
+}
+
+int anyrdma_port_open(const struct anyrdma_port_options *options, struct anyrdma_port **port)
+{
+    struct anyrdma_port_options settled;
+    int status = ar_struct_import(&settled, sizeof(settled), options);
+
+    *port = NULL;
+    if (status)
+        return status;
+    if (ar_check_flags(settled.flags, ANYRDMA_PORT_USE_GID_INDEX) ||
+        ar_check_flags(settled.reserved, 0))
+        return -EOPNOTSUPP;
+
+    struct anyrdma_port *made = calloc(1, sizeof(*made));
+
+    if (!made)
+        return ar_fail(ENOMEM, "no memory for a port");
+    made->options = settled;
+    pthread_mutex_init(&made->lock, NULL);
+    status = find_device(made, settled.device);
+    if (status)
+        anyrdma_port_close(made);
+    else
+        *port = made;
+    return status;
+}
+
+void anyrdma_port_close(struct anyrdma_port *port)
+{
+    if (!port)
+        return;
+    if (port->pd)
+        ibv_dealloc_pd(port->pd);
+    if (port->context)
+        ibv_close_device(port->context);
+    pthread_mutex_destroy(&port->lock);
+    free(port->gids);
+    free(port);
+}
+
+struct ibv_context *anyrdma_port_context(const struct anyrdma_port *port)
+{
+    return port->context;
+}
+
+struct ibv_pd *anyrdma_port_pd(const struct anyrdma_port *port)
+{
+    return port->pd;
+}
+
+const struct ibv_device_attr *anyrdma_port_limits(const struct anyrdma_port *port)
+{
+    return &port->limits;
+}
+
+int anyrdma_port_fd(const struct anyrdma_port *port)
+{
+    return port->context->async_fd;
+}
+
+void anyrdma_port_get_info(struct anyrdma_port *port, struct anyrdma_port_info *info,
+                           size_t info_size)
+{
+    pthread_mutex_lock(&port->lock);
+    ar_struct_export(info, info_size, &port->info, sizeof(port->info));
+    pthread_mutex_unlock(&port->lock);
+}
+
+static bool outdates_cache(const struct anyrdma_port *port, const struct ibv_async_event *event)
+{
+    switch (event->event_type) {
+    case IBV_EVENT_PORT_ACTIVE:
+    case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_LID_CHANGE:
+    case IBV_EVENT_GID_CHANGE:
+    case IBV_EVENT_SM_CHANGE:
+    case IBV_EVENT_CLIENT_REREGISTER:
+        return event->element.port_num == port->number;
+    default:
+        return event->event_type == IBV_EVENT_DEVICE_FATAL;
+    }
+}
+
+/* Returns 1 with an event, which the cache already reflects, or 0 if none waits, or an error. */
+static int take_event(struct anyrdma_port *port, struct ibv_async_event *event)
+{
+    pthread_mutex_lock(&port->lock);
+
+    int result = ibv_get_async_event(port->context, event) == 0;
+
+    if (result && outdates_cache(port, event))
+        port->stale = true;
+    if (port->stale) {
+        const int status = refresh(port);
+
+        port->info.refreshes += status == 0;
+        /* An event must be delivered, so a failure waits for the call that finds none. */
+        if (!result)
+            result = status;
+    }
+    pthread_mutex_unlock(&port->lock);
+    return result;
+}
+
+int anyrdma_port_process_events(struct anyrdma_port *port)
+{
+    for (int count = 0;; count++) {
+        struct ibv_async_event event;
+        const int result = take_event(port, &event);
+
+        if (result <= 0)
+            return result ? result : count;
+        if (port->options.on_event)
+            port->options.on_event(&event, port->options.context);
+        ibv_ack_async_event(&event);
+    }
+}
+
+int ar_port_select(struct anyrdma_port *port, const struct sockaddr_storage *local,
+                   const union ibv_gid *peer_gid, struct anyrdma_port_info *info)
+{
+    int status = anyrdma_port_process_events(port);
+
+    if (status < 0)
+        return status;
+    pthread_mutex_lock(&port->lock);
+    status = check_usable(port);
+    *info = port->info;
+    choose_gid(port, local, peer_gid, info);
+    pthread_mutex_unlock(&port->lock);
+    return status;
+}
+
+int anyrdma_port_init_qp(struct anyrdma_port *port, struct ibv_qp *qp, uint32_t access)
+{
+    struct ibv_qp_attr attributes = {
+        .qp_state = IBV_QPS_INIT,
+        .port_num = port->number,
+        .qkey = ANYRDMA_QKEY,
+        .qp_access_flags = access,
+    };
+    const int status =
+        ibv_modify_qp(qp, &attributes,
+                      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+                          (qp->qp_type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
+
+    return status ? ar_fail_system(status, "cannot move QP %u to INIT", qp->qp_num) : 0;
+}

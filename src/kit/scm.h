@@ -1,0 +1,84 @@
+/*
+ * Inside the socket connection manager. scm.c has the descriptors, the listener, time-outs and
+ * events; connection.c has one connection's steps. Every socket is non-blocking and each connection
+ * buffers its own input, so none can hold up another.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "kit/pairing.h"
+#include "kit/tcp.h"
+
+enum ar_connection_state {
+    AR_CONNECTION_DIALLING,
+    AR_CONNECTION_AWAITING_REPLY,
+    AR_CONNECTION_AWAITING_REQUEST,
+    AR_CONNECTION_AWAITING_ANSWER, /* of the caller */
+    AR_CONNECTION_AWAITING_READY,
+    AR_CONNECTION_ESTABLISHED,
+    AR_CONNECTION_ENDED,
+    AR_CONNECTION_STATES,
+};
+
+struct anyrdma_scm {
+    struct anyrdma_port *port;
+    struct anyrdma_scm_options options;
+    int epoll_fd;
+    int timer_fd; /* fires at the next deadline, or at once while events wait */
+    int listen_fd;
+    uint64_t timer_ns;
+    uint64_t resume_ns; /* when a listener that ran out of descriptors tries again */
+    /* The connections in each state, oldest first, which is also the order of their deadlines. */
+    struct ar_list states[AR_CONNECTION_STATES];
+    size_t counts[AR_CONNECTION_STATES];
+    struct ar_list eventful;
+};
+
+struct anyrdma_connection {
+    struct anyrdma_scm *scm;
+    struct ar_list state_node;
+    struct ar_list event_node;
+    enum ar_connection_state state;
+    uint64_t deadline_ns;
+    uint32_t events;  /* a bit for each enum anyrdma_scm_event that waits */
+    bool known;       /* to the caller; otherwise it is freed as soon as it ends */
+    bool established; /* now or earlier */
+    void *context;
+
+    int fd;
+    struct sockaddr_storage peer_address;
+    struct addrinfo *addresses; /* while dialling */
+    const struct addrinfo *untried;
+    struct ar_pairing pairing;
+
+    int status;
+    uint32_t reject_reason;
+    char message[AR_MESSAGE_SIZE];
+
+    size_t private_length;
+    uint8_t private_data[ANYRDMA_MAX_PRIVATE_DATA]; /* the peer's; while dialling, our own */
+    size_t input_length;
+    uint8_t input[AR_HANDSHAKE_MAX_SIZE];
+};
+
+/* Makes the manager's descriptor readable whenever `fd` is. */
+int ar_scm_watch(struct anyrdma_scm *scm, int fd);
+int ar_scm_control(const struct anyrdma_scm *scm, int operation, int fd, uint32_t events,
+                   void *owner);
+
+/* Handles what is ready, without waiting. Events stay queued. */
+int ar_scm_run(struct anyrdma_scm *scm);
+
+/* Every public call that changes states or events ends with this. */
+void ar_scm_set_timer(struct anyrdma_scm *scm);
+
+void ar_scm_add_event(struct anyrdma_connection *connection, enum anyrdma_scm_event event);
+void ar_scm_drop_events(struct anyrdma_connection *connection, uint32_t events);
+
+/* Takes over an accepted socket, also on failure. */
+int ar_connection_adopt(struct anyrdma_scm *scm, int fd, const struct sockaddr_storage *address);
+
+/* These three may free the connection, if the caller does not know it yet, but no other. */
+void ar_connection_serve(struct anyrdma_connection *connection);
+void ar_connection_expire(struct anyrdma_connection *connection);
+void ar_connection_evict(struct anyrdma_connection *connection);

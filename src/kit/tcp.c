@@ -1,0 +1,146 @@
+/* Non-blocking TCP sockets for the connection manager. */
+#include "kit/tcp.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
+
+static socklen_t length_of(const struct sockaddr_storage *address)
+{
+    return address->ss_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
+}
+
+static void set_option(int fd, int level, int name, int value)
+{
+    setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+/* A host that vanishes without a word is given up after 30 s. */
+static void tune(int fd)
+{
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 10);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 5);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 4);
+}
+
+struct ar_tcp_name ar_tcp_name(const struct sockaddr_storage *address)
+{
+    struct ar_tcp_name name;
+    char host[64] = "?";
+    char service[8] = "?";
+
+    getnameinfo((const struct sockaddr *)address, length_of(address), host, sizeof(host), service,
+                sizeof(service), NI_NUMERICHOST | NI_NUMERICSERV);
+    snprintf(name.text, sizeof(name.text), "%s port %s", host, service);
+    return name;
+}
+
+int ar_tcp_resolve(const char *host, const char *service, bool passive, struct addrinfo **addresses)
+{
+    const struct addrinfo hints = {.ai_flags = passive ? AI_PASSIVE : 0,
+                                   .ai_socktype = SOCK_STREAM};
+
+    if (!service || !*service || (!host && !passive))
+        return ar_fail(EINVAL, "a %s is needed", service && *service ? "host" : "TCP port");
+    /* getaddrinfo would keep the low 16 bits. */
+    if (strtoull(service, NULL, 10) > UINT16_MAX)
+        return ar_fail(EINVAL, "%s is not a TCP port: they end at 65535", service);
+
+    const int status = getaddrinfo(host, service, &hints, addresses);
+
+    if (!status)
+        return 0;
+    *addresses = NULL;
+    if (status == EAI_SYSTEM || status == EAI_MEMORY)
+        return ar_fail_system(status == EAI_MEMORY ? ENOMEM : errno, "cannot resolve an address");
+    return ar_fail(ENXIO, "cannot resolve %s port %s: %s", host ? host : "*", service,
+                   gai_strerror(status));
+}
+
+static int listen_on(const struct addrinfo *address, uint16_t *port)
+{
+    struct sockaddr_storage bound = {0};
+    const int fd = socket(address->ai_family, SOCK_STREAM | SOCKET_FLAGS, 0);
+
+    if (fd < 0)
+        return ar_fail_system(errno, "cannot create a socket");
+    set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (address->ai_family == AF_INET6)
+        set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+    tune(fd); /* accepted sockets inherit it */
+    if (bind(fd, address->ai_addr, address->ai_addrlen) || listen(fd, SOMAXCONN) ||
+        getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){sizeof(bound)})) {
+        const int error = errno;
+
+        close(fd);
+        return ar_fail_system(error, "cannot listen on %s",
+                              ar_tcp_name((const void *)address->ai_addr).text);
+    }
+    *port = ntohs(bound.ss_family == AF_INET ? ((struct sockaddr_in *)&bound)->sin_port
+                                             : ((struct sockaddr_in6 *)&bound)->sin6_port);
+    return fd;
+}
+
+int ar_tcp_listen(const char *host, const char *service, uint16_t *port)
+{
+    struct addrinfo *addresses = NULL;
+    int result = ar_tcp_resolve(host, service, true, &addresses);
+
+    if (result)
+        return result;
+    result = -EAFNOSUPPORT;
+    /* The IPv6 wildcard serves both families. */
+    for (const struct addrinfo *at = addresses; at && !host; at = at->ai_next) {
+        if (at->ai_family == AF_INET6)
+            result = listen_on(at, port);
+    }
+    for (const struct addrinfo *at = addresses;
+         at && (result == -EAFNOSUPPORT || result == -EADDRNOTAVAIL); at = at->ai_next)
+        result = listen_on(at, port);
+    freeaddrinfo(addresses);
+    return result;
+}
+
+static int fail_to_connect(int error, const struct sockaddr_storage *address)
+{
+    return ar_fail_system(error, "cannot connect to %s", ar_tcp_name(address).text);
+}
+
+int ar_tcp_connect(const struct sockaddr_storage *address)
+{
+    const int fd = socket(address->ss_family, SOCK_STREAM | SOCKET_FLAGS, 0);
+
+    if (fd < 0)
+        return ar_fail_system(errno, "cannot create a socket");
+    tune(fd);
+    if (connect(fd, (const struct sockaddr *)address, length_of(address)) && errno != EINPROGRESS) {
+        const int error = errno;
+
+        close(fd);
+        return fail_to_connect(error, address);
+    }
+    return fd;
+}
+
+int ar_tcp_connect_result(int fd, const struct sockaddr_storage *address)
+{
+    int error = 0;
+
+    if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)}))
+        error = errno;
+    return error ? fail_to_connect(error, address) : 0;
+}
+
+int ar_tcp_accept(int listener, struct sockaddr_storage *address)
+{
+    const int fd =
+        accept4(listener, (struct sockaddr *)address, &(socklen_t){sizeof(*address)}, SOCKET_FLAGS);
+
+    return fd < 0 ? -errno : fd;
+}
