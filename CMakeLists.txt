@@ -6,6 +6,9 @@ include(cmake/Functions.cmake)
 
 add_subdirectory(src/base)
 add_subdirectory(src/cli)
+add_subdirectory(src/kit)
+add_subdirectory(src/perf)
+add_subdirectory(examples)
 
 add_subdirectory(src/link/roce)
 add_subdirectory(src/cm)

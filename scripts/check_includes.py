@@ -19,7 +19,7 @@ ALLOWED: dict[str, set[str]] = {
     "proxy": {"base", "core", "link", "cli"},
     "preload": {"base", "core", "link", "cm", "probe"},
     "kit": {"base"},
-    "perf": {"base", "cli"},
+    "perf": {"base", "cli", "kit"},
     "cli": {"base", "probe"},
 }
 

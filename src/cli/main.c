@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "cli/environment.h"
 
 struct command {
     const char *name;
@@ -17,9 +18,25 @@ struct command {
     const char *summary;
 };
 
+static _Noreturn void become(const char *name, char **argv)
+{
+    const char *path = ar_cli_find_program(ar_cli_format("anyrdma-%s", name));
+
+    execv(path, argv);
+    ar_cli_fail(AR_EXIT_CANNOT_RUN, "cannot run %s: %m", path);
+}
+
+static int run_with_device(int argc, char **argv)
+{
+    (void)argc;
+    ar_environment_preload();
+    become(argv[0], argv);
+}
+
 static const struct command commands[] = {
     {"run", ar_cli_run, "Run a program with the RDMA device anyrdma0"},
     {"env", ar_cli_env, "Print the settings of 'run' for a shell to eval"},
+    {"perf", run_with_device, "Measure latency and bandwidth on any verbs device"},
 };
 
 static void print_usage(FILE *out)
@@ -46,10 +63,7 @@ static int start(const char *name, int argc, char **argv)
             continue;
         if (commands[i].main)
             return commands[i].main(argc, argv);
-
-        const char *path = ar_cli_find_program(ar_cli_format("anyrdma-%s", name));
-        execv(path, argv);
-        ar_cli_fail(AR_EXIT_CANNOT_RUN, "cannot run %s: %m", path);
+        become(name, argv);
     }
     fprintf(stderr, "anyrdma: unknown %s '%s'; expected", name[0] == '-' ? "option" : "command",
             name);

@@ -1,0 +1,176 @@
+/* The server: accepts one client, and does as it says. */
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "perf/report.h"
+
+static struct anyrdma_connection *next_request(struct ar_session *session, int timeout_ms)
+{
+    struct anyrdma_connection *request;
+
+    ar_session_check(session, anyrdma_scm_next_request(session->scm, timeout_ms, &request));
+    return request;
+}
+
+/* Between the client's connections, its failure would show only on the control channel. */
+static struct anyrdma_connection *next_request_of_client(struct ar_session *session)
+{
+    const uint64_t deadline_ns = ar_deadline_ns((int)session->options->timeout_ms);
+    struct anyrdma_connection *request;
+
+    while (ar_now_ns() < deadline_ns) {
+        if (anyrdma_scm_next_request(session->scm, 100, &request) == 0)
+            return request;
+        if (anyrdma_channel_wait(session->control, ANYRDMA_CHANNEL_READABLE, 0) != -EAGAIN)
+            json_decref(ar_session_expect(session, "error"));
+    }
+    return next_request(session, 0);
+}
+
+static void accept_worker(struct ar_session *session, struct ar_worker *worker)
+{
+    const struct anyrdma_channel_options channel = ar_session_channel_options(session, false);
+    const struct anyrdma_connection_options options = ar_session_connection_options(session);
+
+    if (session->options->operation == AR_PERF_CHANNEL) {
+        ar_session_check(session, anyrdma_channel_accept(next_request_of_client(session), &channel,
+                                                         &worker->channel));
+        ar_session_check(session, anyrdma_channel_flush(worker->channel, ANYRDMA_FOREVER));
+        return;
+    }
+    for (struct ar_lane *lane = worker->lanes; lane < worker->lanes + session->options->qps;
+         lane++) {
+        struct anyrdma_connection *request = next_request_of_client(session);
+
+        ar_session_check(session, anyrdma_connection_accept(request, lane->qp, &options));
+        ar_session_check(session, anyrdma_connection_wait(request));
+        ar_session_check(session, ar_worker_learn_path(worker, lane, request));
+    }
+}
+
+static bool is_one_of_ours(const struct ar_perf_options *options, json_int_t size)
+{
+    for (size_t i = 0; i < options->sizes.count; i++) {
+        if (options->sizes.items[i] == (uint64_t)size)
+            return (uint64_t)size <= ar_perf_largest_size(options);
+    }
+    return false;
+}
+
+static uint64_t posted_by(const struct ar_session *session, const json_t *posted, size_t worker,
+                          size_t lane)
+{
+    return (uint64_t)json_integer_value(
+        json_array_get(posted, worker * session->options->qps + lane));
+}
+
+/* Lets the workers take the last messages, and returns how many never came. */
+static uint64_t finish_phase(struct ar_session *session, const json_t *posted)
+{
+    const struct ar_perf_options *options = session->options;
+    uint64_t lost = 0;
+
+    for (size_t i = 0; i < options->threads && ar_perf_server_counts(options); i++) {
+        struct ar_worker *worker = &session->workers[i];
+        uint64_t total = 0;
+
+        for (size_t lane = 0; lane < options->qps; lane++)
+            total += posted_by(session, posted, i, lane);
+        ar_store_relaxed(&worker->expected, total - worker->peer_posted);
+        worker->peer_posted = total;
+    }
+    ar_session_stop_workers(session);
+    while (session->running) {
+        if (ar_session_sleep(session, ANYRDMA_FOREVER))
+            json_decref(ar_session_expect(session, "error"));
+    }
+    for (size_t i = 0; i < options->threads; i++) {
+        const uint64_t expected = ar_load_relaxed(&session->workers[i].expected);
+
+        lost += expected - ar_min(expected, ar_load_relaxed(&session->workers[i].messages));
+    }
+    if (lost && options->transport == AR_PERF_RC)
+        ar_session_fail(session, "%" PRIu64 " messages of a reliable connection never came", lost);
+    return lost;
+}
+
+static void verify_writes(struct ar_session *session, const json_t *posted)
+{
+    for (size_t i = 0; i < session->options->threads; i++) {
+        struct ar_worker *worker = &session->workers[i];
+
+        for (size_t lane = 0; lane < session->options->qps; lane++)
+            ar_session_check(session, ar_verbs_verify_writes(worker, &worker->lanes[lane],
+                                                             posted_by(session, posted, i, lane)));
+    }
+}
+
+static void serve_phase(struct ar_session *session, json_int_t size)
+{
+    const struct ar_perf_options *options = session->options;
+
+    if (!is_one_of_ours(options, size))
+        ar_session_fail(session, "the client asked for a size that was not agreed");
+    ar_session_prepare_phase(session, (uint32_t)size, 0);
+    if (ar_perf_server_counts(options) || options->polling_target)
+        ar_session_start_workers(session);
+    ar_session_send(session, "ready", json_true());
+    while (!ar_session_sleep(session, ANYRDMA_FOREVER))
+        continue;
+
+    json_t *posted = ar_session_expect(session, "stop");
+    const uint64_t lost = finish_phase(session, posted);
+
+    if (options->verify && options->operation == AR_PERF_WRITE && !options->latency)
+        verify_writes(session, posted);
+    json_decref(posted);
+    ar_session_send(session, "stopped", json_integer((json_int_t)lost));
+}
+
+static void accept_client(struct ar_session *session, int announce_fd)
+{
+    const struct anyrdma_channel_options control = ar_session_channel_options(session, true);
+    char service[8];
+
+    snprintf(service, sizeof(service), "%u", (uint16_t)session->options->tcp_port);
+
+    const uint16_t tcp_port = ar_session_check(
+        session, anyrdma_scm_listen(session->scm, session->options->bind, service));
+
+    if (announce_fd < 0)
+        fprintf(stderr, "Listening on port %u\n", tcp_port);
+    else if (write(announce_fd, &tcp_port, sizeof(tcp_port)) != sizeof(tcp_port))
+        ar_session_fail(session, "cannot reach the client: %m");
+
+    int status;
+
+    /* Something that is no channel does not use up the server. */
+    do
+        status = anyrdma_channel_accept(next_request(session, ANYRDMA_FOREVER), &control,
+                                        &session->control);
+    while (status == -EPROTO);
+    ar_session_check(session, status);
+}
+
+int ar_server_run(struct ar_session *session, int announce_fd)
+{
+    ar_session_open(session);
+    accept_client(session, announce_fd);
+    ar_session_greet(session);
+    for (size_t i = 0; i < session->options->threads; i++)
+        accept_worker(session, &session->workers[i]);
+    ar_report_begin(session);
+    for (bool ended = false; !ended;) {
+        json_t *message = ar_session_receive(session, ANYRDMA_FOREVER);
+        const json_t *start = json_object_get(message, "start");
+        json_t *result = json_object_get(message, "result");
+
+        if (start)
+            serve_phase(session, json_integer_value(start));
+        else if (result)
+            ar_report_add(session, result);
+        ended = json_object_get(message, "end");
+        json_decref(message);
+    }
+    return ar_session_close(session);
+}

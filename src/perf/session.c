@@ -1,0 +1,344 @@
+/* Setting up, the control channel, and watching over the workers. */
+#include "perf/session.h"
+
+#include <poll.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "perf/report.h"
+
+#define PROTOCOL 1
+#define PARTING_MS 2000
+
+static int timeout_ms(const struct ar_session *session)
+{
+    return (int)session->options->timeout_ms;
+}
+
+static int transmit(struct ar_session *session, const char *type, json_t *body)
+{
+    json_t *message = json_pack("{so}", type, body);
+    char *text = json_dumps(message, JSON_COMPACT);
+    const int status =
+        text ? anyrdma_channel_send(session->control, text, strlen(text), timeout_ms(session))
+             : ar_fail(ENOMEM, "cannot encode a message");
+
+    free(text);
+    json_decref(message);
+    return status;
+}
+
+/* Control characters from a peer must not reach a terminal, nor invalid UTF-8 a JSON string. */
+static void make_printable(char *text)
+{
+    for (; *text; text++) {
+        if ((unsigned char)*text < ' ' || (unsigned char)*text > '~')
+            *text = '?';
+    }
+}
+
+void ar_session_fail(struct ar_session *session, const char *format, ...)
+{
+    char text[512];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    make_printable(text);
+    ar_report_clear_progress(session);
+    if (session->control) {
+        transmit(session, "error", json_string(text));
+        anyrdma_channel_close(session->control, PARTING_MS);
+        if (session->quiet)
+            exit(EXIT_FAILURE);
+    }
+    if (session->server_pid) {
+        kill(session->server_pid, SIGKILL);
+        waitpid(session->server_pid, NULL, 0);
+    }
+    ar_cli_fail(EXIT_FAILURE, "%s", text);
+}
+
+int ar_session_check(struct ar_session *session, int status)
+{
+    if (status == -EAGAIN)
+        ar_session_fail(session, "the peer was silent for %g s", timeout_ms(session) / 1000.0);
+    if (status < 0)
+        ar_session_fail(session, "%s", anyrdma_error_message());
+    return status;
+}
+
+void ar_session_send(struct ar_session *session, const char *type, json_t *body)
+{
+    const int status = transmit(session, type, body);
+
+    /* A peer that has gone may have said why. */
+    if (status == -EPIPE || status == -ECONNRESET)
+        json_decref(ar_session_receive(session, 0));
+    ar_session_check(session, status);
+    /* Nothing must linger in the backlog while the main thread does other work. */
+    if (anyrdma_channel_flush(session->control, timeout_ms(session)) == -EAGAIN)
+        ar_session_check(session, -EAGAIN);
+}
+
+json_t *ar_session_receive(struct ar_session *session, int timeout)
+{
+    const void *text;
+    size_t length;
+
+    ar_session_check(session, anyrdma_channel_receive(session->control, &text, &length, timeout));
+
+    json_t *message = json_loadb(text, length, 0, NULL);
+    const char *error = json_string_value(json_object_get(message, "error"));
+
+    if (!json_is_object(message))
+        ar_session_fail(session, "the peer is not `anyrdma perf`");
+    if (error)
+        ar_session_fail(session, "the %s says: %s", session->is_client ? "server" : "client",
+                        error);
+    return message;
+}
+
+json_t *ar_session_expect(struct ar_session *session, const char *type)
+{
+    json_t *message = ar_session_receive(session, timeout_ms(session));
+    json_t *body = json_incref(json_object_get(message, type));
+
+    json_decref(message);
+    if (!body)
+        ar_session_fail(session, "the peer sent something other than '%s'", type);
+    return body;
+}
+
+void ar_session_open(struct ar_session *session)
+{
+    const struct ar_perf_options *options = session->options;
+    const bool has_gid = options->gid_index != AR_PERF_AUTO;
+    const struct anyrdma_port_options port = {
+        .struct_size = sizeof(port),
+        .device = options->device,
+        .flags = has_gid ? ANYRDMA_PORT_USE_GID_INDEX : 0,
+        .port_number = options->device_port == AR_PERF_AUTO ? 0 : options->device_port,
+        .gid_index = has_gid ? options->gid_index : 0,
+    };
+    const struct anyrdma_scm_options scm = {
+        .struct_size = sizeof(scm),
+        .timeout_ms = options->timeout_ms,
+    };
+
+    ar_session_check(session, anyrdma_port_open(&port, &session->port));
+    ar_session_check(session, anyrdma_scm_create(session->port, &scm, &session->scm));
+    session->done_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (session->done_fd < 0)
+        ar_session_fail(session, "cannot create an eventfd: %m");
+}
+
+int ar_session_close(struct ar_session *session)
+{
+    int server_status = 0;
+
+    ar_report_finish(session);
+    anyrdma_channel_close(session->control, timeout_ms(session));
+    anyrdma_scm_destroy(session->scm);
+    for (size_t i = 0; i < session->options->threads; i++)
+        ar_worker_destroy(&session->workers[i]);
+    free(session->workers);
+    anyrdma_port_close(session->port);
+    close(session->done_fd);
+    if (session->server_pid)
+        waitpid(session->server_pid, &server_status, 0);
+    if (server_status)
+        ar_cli_fail(EXIT_FAILURE, "the server did not end well (wait status %#x)", server_status);
+    return ar_cli_finish_output();
+}
+
+struct anyrdma_channel_options ar_session_channel_options(const struct ar_session *session,
+                                                          bool for_control)
+{
+    const struct ar_perf_options *options = session->options;
+
+    return (struct anyrdma_channel_options){
+        .struct_size = sizeof(struct anyrdma_channel_options),
+        .flags = options->no_lock ? ANYRDMA_CHANNEL_NO_LOCK : 0,
+        .timeout_ms = options->timeout_ms,
+        .buffers = for_control ? 16 : 0,
+        .max_message_size = for_control ? 4 << 20 : 0,
+        .max_cached_bytes = 8 * ar_max(ar_perf_largest_size(options), 32 << 20),
+        .spin_ns = for_control || options->events ? 1 : UINT64_MAX,
+    };
+}
+
+struct anyrdma_connection_options ar_session_connection_options(const struct ar_session *session)
+{
+    const uint64_t mtu = session->options->mtu;
+
+    return (struct anyrdma_connection_options){
+        .struct_size = sizeof(struct anyrdma_connection_options),
+        .flags = ANYRDMA_CONNECTION_USE_RNR_TIMER,
+        .mtu = mtu == AR_PERF_AUTO ? 0 : __builtin_ctzll(mtu) - 7,
+        .rnr_timer = 1, /* 10 us: a receiver that falls behind should cost little */
+        .read_depth = UINT8_MAX,
+    };
+}
+
+static void check_agreement(struct ar_session *session, json_t *ours, const json_t *theirs)
+{
+    const char *name;
+    json_t *value;
+
+    json_object_foreach(ours, name, value)
+    {
+        const json_t *other = json_object_get(theirs, name);
+
+        if (json_equal(value, other))
+            continue;
+
+        const size_t flags = JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(10);
+        char texts[2][160] = {"", "null"};
+
+        for (size_t i = 0; i < (other ? 2U : 1U); i++) {
+            char *text = json_dumps(i ? other : value, flags);
+
+            snprintf(texts[i], sizeof(texts[i]), "%s", text ? text : "?");
+            free(text);
+        }
+        ar_session_fail(session,
+                        "the two ends disagree on '%s': %s at the client, %s at the server", name,
+                        texts[!session->is_client], texts[session->is_client]);
+    }
+}
+
+static void exchange_memory(struct ar_session *session)
+{
+    json_t *ours = json_array();
+
+    for (size_t i = 0; i < session->options->threads; i++) {
+        const struct ar_worker *worker = &session->workers[i];
+
+        json_array_append_new(ours, json_pack("[II]", (json_int_t)(uintptr_t)worker->in,
+                                              (json_int_t)worker->memory->rkey));
+    }
+    ar_session_send(session, "memory", ours);
+
+    json_t *theirs = ar_session_expect(session, "memory");
+
+    for (size_t i = 0; i < session->options->threads; i++) {
+        json_int_t address;
+        json_int_t rkey;
+
+        if (json_unpack(json_array_get(theirs, i), "[II]", &address, &rkey))
+            ar_session_fail(session, "the peer did not say where its memory is");
+        session->workers[i].peer_address = (uint64_t)address;
+        session->workers[i].peer_rkey = (uint32_t)rkey;
+    }
+    json_decref(theirs);
+}
+
+void ar_session_greet(struct ar_session *session)
+{
+    const struct ar_perf_options *options = session->options;
+    const size_t bytes = options->threads * sizeof(struct ar_worker);
+    json_t *ours = json_pack("{siss}", "protocol", PROTOCOL, "test", options->test);
+
+    json_object_update_new(ours, ar_perf_options_to_json(options, true));
+    ar_session_send(session, "hello", json_incref(ours));
+
+    json_t *theirs = ar_session_expect(session, "hello");
+
+    check_agreement(session, ours, theirs);
+    json_decref(theirs);
+    json_decref(ours);
+
+    session->workers = aligned_alloc(_Alignof(struct ar_worker), bytes);
+    if (!session->workers)
+        ar_session_fail(session, "out of memory");
+    memset(session->workers, 0, bytes);
+    for (struct ar_worker *worker = session->workers; worker < session->workers + options->threads;
+         worker++) {
+        worker->options = options;
+        worker->is_client = session->is_client;
+        worker->done_fd = session->done_fd;
+        ar_session_check(session, ar_worker_build(worker, session->port));
+    }
+    exchange_memory(session);
+}
+
+void ar_session_prepare_phase(struct ar_session *session, uint32_t size, uint64_t limit)
+{
+    for (size_t i = 0; i < session->options->threads; i++) {
+        struct ar_worker *worker = &session->workers[i];
+
+        worker->size = size;
+        worker->limit = limit;
+        ar_store_relaxed(&worker->stop, false);
+        ar_store_relaxed(&worker->messages, 0);
+        memset(worker->histogram, 0, sizeof(*worker->histogram));
+        ar_verbs_prepare(worker);
+    }
+}
+
+void ar_session_start_workers(struct ar_session *session)
+{
+    const struct ar_perf_options *options = session->options;
+    /* A lone client's list goes on with its server's CPUs. */
+    const size_t first = session->quiet ? options->threads : 0;
+
+    for (size_t i = 0; i < options->threads; i++)
+        ar_session_check(session,
+                         ar_worker_start(&session->workers[i], options->cpus.count
+                                                                   ? options->cpus.items[first + i]
+                                                                   : AR_PERF_AUTO));
+    session->running = options->threads;
+}
+
+void ar_session_stop_workers(struct ar_session *session)
+{
+    for (size_t i = 0; i < session->options->threads; i++)
+        ar_store_release(&session->workers[i].stop, true);
+}
+
+static void join_if_done(struct ar_session *session)
+{
+    size_t done = 0;
+
+    for (size_t i = 0; i < session->running; i++) {
+        const struct ar_worker *worker = &session->workers[i];
+
+        if (!ar_load_acquire(&worker->done))
+            continue;
+        done++;
+        if (!worker->failure[0])
+            continue;
+        /* The peer's own failure, or its death, is the better explanation. */
+        if (anyrdma_channel_wait(session->control, ANYRDMA_CHANNEL_READABLE, 100) != -EAGAIN)
+            json_decref(ar_session_receive(session, 0));
+        ar_session_fail(session, "%s", worker->failure);
+    }
+    if (done < session->running)
+        return;
+    for (size_t i = 0; i < done; i++)
+        pthread_join(session->workers[i].thread, NULL);
+    session->running = 0;
+}
+
+bool ar_session_sleep(struct ar_session *session, int timeout)
+{
+    struct pollfd descriptors[] = {
+        {.fd = anyrdma_channel_fd(session->control), .events = POLLIN},
+        {.fd = session->done_fd, .events = POLLIN},
+    };
+    eventfd_t count;
+
+    if (anyrdma_channel_arm(session->control, ANYRDMA_CHANNEL_READABLE))
+        return true;
+    poll(descriptors, ar_countof(descriptors), timeout);
+    if (eventfd_read(session->done_fd, &count) == 0)
+        join_if_done(session);
+    return false;
+}
