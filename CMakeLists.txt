@@ -18,9 +18,7 @@ if(TARGET ar_core)
   add_subdirectory(src/preload)
 endif()
 
-if(TARGET anyrdma)
-  include(cmake/Install.cmake)
-endif()
+include(cmake/Install.cmake)
 
 if(ANYRDMA_TESTS)
   enable_testing()

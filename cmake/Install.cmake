@@ -27,7 +27,7 @@ install(FILES ${PROJECT_BINARY_DIR}/anyrdma.pc DESTINATION ${CMAKE_INSTALL_LIBDI
 install(FILES packaging/completion.bash RENAME anyrdma
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(FILES LICENSE RENAME copyright TYPE DOC)
-install(FILES README.md SECURITY.md TYPE DOC)
+install(FILES README.md SECURITY.md TYPE DOC OPTIONAL)
 install(DIRECTORY docs examples TYPE DOC)
 
 # The man pages come from the help of the command itself, which a cross build cannot run.

@@ -6,9 +6,14 @@ include(CheckStructHasMember)
 set(CMAKE_REQUIRED_INCLUDES ${VERBS_TEST_IBVERBS_INCLUDE_DIRS})
 check_struct_has_member("struct ibv_qp_ex" wr_flush infiniband/verbs.h VERBS_TEST_HAS_FLUSH)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c harness/*.c)
-add_executable(verbs-test ${sources})
-target_compile_definitions(verbs-test PRIVATE
+file(GLOB sources CONFIGURE_DEPENDS harness/*.c)
+add_library(verbs_harness OBJECT ${sources})
+target_include_directories(verbs_harness INTERFACE .)
+target_compile_definitions(verbs_harness PUBLIC
   VERBS_TEST_SANITIZED=$<BOOL:${ANYRDMA_SANITIZE}> VERBS_TEST_HAS_FLUSH=$<BOOL:${VERBS_TEST_HAS_FLUSH}>)
-target_link_libraries(verbs-test PRIVATE PkgConfig::VERBS_TEST_IBVERBS Threads::Threads)
+target_link_libraries(verbs_harness PUBLIC PkgConfig::VERBS_TEST_IBVERBS Threads::Threads)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(verbs-test ${sources})
+target_link_libraries(verbs-test PRIVATE verbs_harness)
 set_target_properties(verbs-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
