@@ -9,8 +9,9 @@ check_struct_has_member("struct ibv_qp_ex" wr_flush infiniband/verbs.h VERBS_TES
 file(GLOB sources CONFIGURE_DEPENDS harness/*.c)
 add_library(verbs_harness OBJECT ${sources})
 target_include_directories(verbs_harness INTERFACE .)
+string(REPLACE , + sanitizers "${ANYRDMA_SANITIZE}") # a comma would split the expression
 target_compile_definitions(verbs_harness PUBLIC
-  VERBS_TEST_SANITIZED=$<BOOL:${ANYRDMA_SANITIZE}> VERBS_TEST_HAS_FLUSH=$<BOOL:${VERBS_TEST_HAS_FLUSH}>)
+  VERBS_TEST_SANITIZED=$<BOOL:${sanitizers}> VERBS_TEST_HAS_FLUSH=$<BOOL:${VERBS_TEST_HAS_FLUSH}>)
 target_link_libraries(verbs_harness PUBLIC PkgConfig::VERBS_TEST_IBVERBS Threads::Threads)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c)
