@@ -27,7 +27,7 @@ int ar_channel_error(const struct anyrdma_channel *channel)
 
 static int read_hello(const struct anyrdma_connection *connection, struct ar_flow_hello *hello)
 {
-    size_t length = 0;
+    size_t length;
     const void *bytes = anyrdma_connection_private_data(connection, &length);
 
     return ar_flow_decode_hello(bytes, length, hello);
@@ -42,7 +42,7 @@ static void learn_limits(struct anyrdma_channel *channel, const struct ar_flow_h
 /* A channel that closes with everything delivered says how many messages it has got. */
 static int read_farewell(struct anyrdma_channel *channel)
 {
-    size_t length = 0;
+    size_t length;
     const uint8_t *bytes = anyrdma_connection_private_data(channel->connection, &length);
 
     if (length < AR_FLOW_FAREWELL_SIZE)
@@ -299,7 +299,7 @@ int anyrdma_channel_accept(struct anyrdma_connection *request,
                            const struct anyrdma_channel_options *options,
                            struct anyrdma_channel **channel)
 {
-    struct ar_flow_hello peer;
+    struct ar_flow_hello peer = {0};
 
     *channel = NULL;
 

@@ -221,6 +221,9 @@ int anyrdma_channel_receive(struct anyrdma_channel *channel, const void **data, 
         channel->lent.block = message->block;
         *data = bytes_of(message);
         *length = message->offer.length;
+        /* The next offer may have been waiting for this one to leave the inbox. */
+        if (channel->unrequested)
+            ar_channel_fetch(channel);
     } else {
         lend_aside(channel, data, length);
     }

@@ -228,6 +228,7 @@ int anyrdma_channel_wait(struct anyrdma_channel *channel, uint32_t events, int t
 
     if (status)
         return status;
+    check_socket_at_times(channel);
     ar_channel_progress(channel);
     return ar_channel_await(channel, events, timeout_ms, false);
 }
@@ -238,6 +239,7 @@ int anyrdma_channel_arm(struct anyrdma_channel *channel, uint32_t events)
 
     if (ready)
         return ready;
+    check_socket_at_times(channel);
     ar_channel_progress(channel);
     ready = examine(channel, events, false);
     return ready ? ready : arm(channel, events, false);

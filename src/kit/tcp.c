@@ -65,7 +65,7 @@ int ar_tcp_resolve(const char *host, const char *service, bool passive, struct a
 
 static int listen_on(const struct addrinfo *address, uint16_t *port)
 {
-    struct sockaddr_storage bound = {0};
+    struct sockaddr_in6 bound = {0}; /* IPv4 has its port in the same place */
     const int fd = socket(address->ai_family, SOCK_STREAM | SOCKET_FLAGS, 0);
 
     if (fd < 0)
@@ -82,14 +82,13 @@ static int listen_on(const struct addrinfo *address, uint16_t *port)
         return ar_fail_system(error, "cannot listen on %s",
                               ar_tcp_name((const void *)address->ai_addr).text);
     }
-    *port = ntohs(bound.ss_family == AF_INET ? ((struct sockaddr_in *)&bound)->sin_port
-                                             : ((struct sockaddr_in6 *)&bound)->sin6_port);
+    *port = ntohs(bound.sin6_port);
     return fd;
 }
 
 int ar_tcp_listen(const char *host, const char *service, uint16_t *port)
 {
-    struct addrinfo *addresses = NULL;
+    struct addrinfo *addresses;
     int result = ar_tcp_resolve(host, service, true, &addresses);
 
     if (result)
