@@ -19,3 +19,10 @@ add_custom_target(fuzzers)
 
 anyrdma_add_fuzzer(packet ar_packets)
 anyrdma_add_fuzzer(cm ar_cm_protocol)
+anyrdma_add_fuzzer(handshake ar_kit)
+
+anyrdma_add_fuzzer(channel Threads::Threads)
+foreach(part arena blocks channel channel_receive channel_send channel_wait common flow pool)
+  target_sources(channel_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/src/kit/${part}.c)
+endforeach()
+target_compile_options(channel_fuzzer PRIVATE -Wno-unused-parameter)
