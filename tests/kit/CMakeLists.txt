@@ -1,0 +1,15 @@
+# A copy of the kit whose calls the tests can count and break.
+get_target_property(kit_sources ar_kit SOURCES)
+list(TRANSFORM kit_sources PREPEND ${PROJECT_SOURCE_DIR}/src/kit/)
+add_library(ar_kit_spied OBJECT ${kit_sources})
+target_compile_options(ar_kit_spied PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/spy_calls.h
+                       -Wno-shadow -Wno-unused-value)
+set_target_properties(ar_kit_spied PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+add_executable(kit-test spy.c support.c test_channel.c test_faults.c test_flood.c test_pool.c
+               test_port.c test_protocol.c test_scm.c
+               ${PROJECT_SOURCE_DIR}/src/perf/histogram.c ${PROJECT_SOURCE_DIR}/src/perf/pattern.c)
+target_link_libraries(kit-test PRIVATE ar_kit_spied cmocka ibverbs jansson Threads::Threads)
+set_target_properties(kit-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+anyrdma_add_test(kit.protocol COMMAND kit-test protocol)
