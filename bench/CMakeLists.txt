@@ -4,3 +4,6 @@ target_include_directories(bench_support PUBLIC programs)
 
 add_executable(bench_baseline programs/baseline.c)
 target_link_libraries(bench_baseline PRIVATE bench_support)
+
+add_executable(bench_pool programs/pool.c)
+target_link_libraries(bench_pool PRIVATE bench_support anyrdma Threads::Threads)
