@@ -68,3 +68,15 @@ static inline void ar_cpu_relax(void)
     __asm__ volatile("yield");
 #endif
 }
+
+/* Keeps earlier stores before later loads. In assembly, since ThreadSanitizer rejects fences. */
+static inline void ar_full_fence(void)
+{
+#if defined(__x86_64__)
+    __asm__ volatile("lock orl $0, -4(%%rsp)" ::: "memory", "cc");
+#elif defined(__aarch64__)
+    __asm__ volatile("dmb ish" ::: "memory");
+#else
+    atomic_thread_fence(memory_order_seq_cst);
+#endif
+}

@@ -163,11 +163,10 @@ static bool may_be_inside(const struct ar_guard_thread *thread)
 
 void ar_guard_synchronize(void)
 {
-    static _Atomic uint32_t fence;
     bool ordered = false;
 
     /* The caller's stores come before these loads; a locked entry's exchange is the other half. */
-    fence++;
+    ar_full_fence();
     for (const struct ar_guard_thread *thread = threads; thread; thread = thread->next) {
         if (!may_be_inside(thread))
             continue;

@@ -1,0 +1,141 @@
+#include "base/maps.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/compiler.h"
+#include "base/sys.h"
+
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
+
+bool ar_lines_walk(const char *path, bool (*visit)(char *line, void *argument), void *argument)
+{
+    char text[PATH_MAX + 512];
+    size_t held = 0;
+    bool more = true;
+    const int fd = ar_sys_open(path, O_RDONLY);
+
+    if (fd < 0)
+        return false;
+    while (more) {
+        const ssize_t got = ar_sys_read(fd, text + held, sizeof(text) - held);
+        if (got <= 0)
+            break;
+        char *line = text;
+        char *const end = text + held + got;
+        for (char *newline; more && (newline = memchr(line, '\n', (size_t)(end - line)));) {
+            *newline = '\0';
+            more = visit(line, argument);
+            line = newline + 1;
+        }
+        held = (size_t)(end - line) % sizeof(text); /* a line that fills it all is dropped */
+        memmove(text, line, held);
+    }
+    ar_sys_close(fd);
+    return true;
+}
+
+struct maps_walk {
+    bool (*visit)(const struct ar_mapping *mapping, void *argument);
+    void *argument;
+};
+
+/* START-END PERMISSIONS OFFSET DEVICE INODE NAME */
+static bool parse_mapping(char *line, void *argument)
+{
+    const struct maps_walk *walk = argument;
+    struct ar_mapping mapping = {.start = strtoull(line, &line, 16)};
+
+    if (*line != '-')
+        return true;
+    mapping.end = strtoull(line + 1, &line, 16);
+    if (strnlen(line, 6) < 6)
+        return true;
+    mapping.protection = (line[1] == 'r' ? PROT_READ : 0) | (line[2] == 'w' ? PROT_WRITE : 0) |
+                         (line[3] == 'x' ? PROT_EXEC : 0);
+    mapping.shared = line[4] == 's';
+    mapping.offset = strtoull(line + 5, &line, 16);
+    line += strspn(line, " ");
+    mapping.inode = strtoull(line + strcspn(line, " "), &line, 10);
+    mapping.name = line + strspn(line, " ");
+    return walk->visit(&mapping, walk->argument);
+}
+
+bool ar_maps_walk(bool (*visit)(const struct ar_mapping *mapping, void *argument), void *argument)
+{
+    struct maps_walk walk = {visit, argument};
+
+    return ar_lines_walk("/proc/self/maps", parse_mapping, &walk);
+}
+
+struct coverage {
+    uintptr_t next;
+    uintptr_t end;
+    int protection;
+};
+
+static bool extend_coverage(const struct ar_mapping *mapping, void *argument)
+{
+    struct coverage *coverage = argument;
+
+    if (mapping->end <= coverage->next)
+        return true;
+    if (mapping->start > coverage->next ||
+        (mapping->protection & coverage->protection) != coverage->protection)
+        return false;
+    coverage->next = mapping->end;
+    return coverage->next < coverage->end;
+}
+
+bool ar_maps_allow(uintptr_t start, uint64_t length, int protection)
+{
+    struct coverage coverage = {start, start + length, protection};
+    const uintptr_t first_page = ar_align_down(start, ar_page_size());
+
+    if (ar_maps_walk(extend_coverage, &coverage))
+        return coverage.next >= coverage.end;
+    /* Without /proc, holes can still be found, though not a lack of permission. */
+    return syscall(SYS_msync, first_page, coverage.end - first_page, MS_ASYNC) == 0;
+}
+
+int ar_maps_populate(uintptr_t start, uint64_t length, bool writable)
+{
+    const uintptr_t first_page = ar_align_down(start, ar_page_size());
+
+    if (ar_sys_madvise(first_page, start + length - first_page,
+                       writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ) == 0)
+        return 0;
+    if (errno == ENOMEM || errno == EFAULT)
+        return EFAULT;
+    /* A lack of permission, or a kernel before 5.14. */
+    return ar_maps_allow(start, length, writable ? PROT_WRITE : PROT_READ) ? 0 : EFAULT;
+}
+
+struct status_query {
+    const char *name;
+    long value;
+};
+
+static bool match_field(char *line, void *argument)
+{
+    struct status_query *query = argument;
+    const size_t length = strlen(query->name);
+
+    if (strncmp(line, query->name, length) != 0 || line[length] != ':')
+        return true;
+    query->value = strtol(line + length + 1, NULL, 10);
+    return false;
+}
+
+long ar_status_field(const char *name)
+{
+    struct status_query query = {name, -1};
+
+    ar_lines_walk("/proc/self/status", match_field, &query);
+    return query.value;
+}

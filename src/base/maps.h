@@ -1,0 +1,30 @@
+/* Reads this process's mappings and status from /proc, without allocating. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct ar_mapping {
+    uintptr_t start;
+    uintptr_t end;
+    uint64_t offset;
+    uint64_t inode;
+    int protection; /* PROT_* */
+    bool shared;
+    const char *name; /* valid during the visit */
+};
+
+/* Visits mappings in order of address until `visit` returns false. False if /proc is missing. */
+bool ar_maps_walk(bool (*visit)(const struct ar_mapping *mapping, void *argument), void *argument);
+
+/* Whether every byte of the range is mapped with at least this protection. */
+bool ar_maps_allow(uintptr_t start, uint64_t length, int protection);
+
+/* Makes the range's pages present, as an access would. 0 or an errno value. */
+int ar_maps_populate(uintptr_t start, uint64_t length, bool writable);
+
+/* Calls `visit` for each line of a file until it returns false. False if it cannot be opened. */
+bool ar_lines_walk(const char *path, bool (*visit)(char *line, void *argument), void *argument);
+
+/* The number after "NAME:" in /proc/self/status, or -1. */
+long ar_status_field(const char *name);
