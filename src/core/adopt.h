@@ -8,6 +8,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define AR_ADOPTED_NAME "anyrdma-region"
+
 /* Pages of this process that a peer may map: `length` bytes of `fd` from `offset`. */
 struct ar_share {
     int fd;

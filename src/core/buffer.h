@@ -119,3 +119,11 @@ AR_INLINE bool ar_buffer_scatter(const struct ar_buffer *buffer, uint64_t offset
     ar_copy(buffer->spans[0].data + offset, from, length);
     return true;
 }
+
+AR_INLINE void ar_copy_sges(struct ibv_sge *to, const struct ibv_sge *from, uint32_t count)
+{
+    if (ar_likely(count == 1))
+        *to = *from;
+    else if (count)
+        memcpy(to, from, count * sizeof(*to));
+}

@@ -21,6 +21,7 @@ struct ar_engine {
     uint32_t slot;
     _Atomic uint32_t polls; /* by a program's threads */
     bool polling;           /* our own copy of bell->polling */
+    bool thorough;          /* during ar_engine_catch_up() */
     bool single_threaded;
     bool waits_in_get_event; /* so the device sees when the program goes to sleep */
     uint32_t armed_cqs;

@@ -47,6 +47,9 @@ static inline bool ar_key_read(const struct ar_directory *directory, uint32_t ke
            ar_load_relaxed(&record->version) == grant->version;
 }
 
+/* For a key of this process: false only if it is not valid. Not under the key lock. */
+bool ar_key_read_own(uint32_t key, struct ar_grant *grant);
+
 static inline bool ar_grant_allows(const struct ar_grant *grant, uint32_t pd_id, uint32_t access,
                                    uint64_t address, uint64_t length)
 {

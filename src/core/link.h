@@ -13,6 +13,9 @@ struct ar_engine;
 struct ar_qp;
 struct ar_wqe;
 
+/* Senders may go by a list of a group's members that is this old, so attaching waits as long. */
+#define AR_GROUP_SETTLE_NS 2000000
+
 enum ar_link_id {
     AR_LINK_LOCAL,
     AR_LINK_ROCE,

@@ -39,6 +39,9 @@ extern struct ar_list ar_contexts;
 /* Starts the device, and makes a new or an inherited context this process's. */
 int ar_context_enlist(struct ar_context *context);
 
+/* Zeroed memory in cache lines of its own, so that two threads' objects share none. */
+void *ar_allocate_object(size_t size);
+
 /* Counts a new object, or refuses it past the limit. Revives a context that was inherited. */
 int ar_object_add(struct ar_object *object, struct ibv_context *context, enum ar_kind kind);
 

@@ -160,6 +160,15 @@ static inline bool ar_qp_receives(const struct ar_qp *qp)
     return qp->state >= IBV_QPS_RTR && qp->state <= IBV_QPS_SQE;
 }
 
+/* The IBV_ACCESS_REMOTE_* operations that the QP serves. Reads and atomics need resources. */
+static inline uint32_t ar_qp_remote_access(const struct ar_qp *qp)
+{
+    const uint32_t fetches = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+
+    return qp->attr.qp_access_flags &
+           (IBV_ACCESS_REMOTE_WRITE | (qp->attr.max_dest_rd_atomic ? fetches : 0));
+}
+
 /* The QP with this number, if it belongs to the engine that the caller is inside. */
 static inline struct ar_qp *ar_qp_find(const struct ar_engine *engine, uint32_t number)
 {
@@ -179,6 +188,7 @@ struct ibv_qp *ar_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_a
 struct ar_qp *ar_qp_allocate(enum ibv_qp_type type);
 /* Gives the QP a number, and makes it a member of the engine. Returns 0 or ENOMEM. */
 int ar_qp_publish(struct ar_qp *qp, struct ar_engine *engine);
+/* The reverse: stops all traffic, and removes the QP's completions. */
 void ar_qp_withdraw(struct ar_qp *qp);
 
 /* qp_state.c */
@@ -189,6 +199,8 @@ void ar_qp_publish_gate(const struct ar_qp *qp);
 int ar_qp_modify(struct ar_qp *qp, const struct ibv_qp_attr *attr, int mask);
 void ar_qp_describe(const struct ar_qp *qp, struct ibv_qp_attr *attr);
 const char *ar_qp_state_name(enum ibv_qp_state state);
+
+int ar_qp_relevant_mask(const struct ar_qp *qp, int mask);
 
 /* qp_check.c: whether the transition is legal, and each value. 0 or an explained errno value. */
 int ar_qp_check_modify(const struct ar_qp *qp, const struct ibv_qp_attr *attr, int mask);

@@ -1,0 +1,298 @@
+#include "core/adopt.h"
+
+#include <linux/falloc.h>
+#include <signal.h>
+#include <sys/stat.h>
+
+#include "base/fork.h"
+#include "base/maps.h"
+#include "base/memfd.h"
+#include "base/options.h"
+#include "base/sys.h"
+#include "core/engine.h"
+#include "core/keys.h"
+
+/* A round trip costs about 1.5 ms for each MiB, so a program that keeps registering runs dry. */
+enum {
+    MAX_LIVE = 64,
+    LIFETIME_REGIONS = 64,
+    LIFETIME_ATTEMPTS = 256,
+    REGION_BYTES = 64 << 20,
+    LIFETIME_BYTES = 256 << 20,
+};
+
+/* Far larger than any region: realloc may grow the mapping with mremap. It is all holes. */
+#define FILE_BYTES (UINT64_C(1) << 42)
+
+struct adoption {
+    uint32_t key; /* 0 while the slot is free */
+    int fd;
+    uint64_t inode;
+    uintptr_t host;
+    size_t length;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct adoption adoptions[MAX_LIVE];
+static _Atomic uint32_t live_count;
+static struct {
+    _Atomic uint32_t attempts;
+    uint32_t regions;
+    uint64_t bytes;
+} spent;
+
+/* The slot with this key; key 0 finds a free one. */
+static struct adoption *find(uint32_t key)
+{
+    for (struct adoption *adoption = adoptions; adoption < adoptions + MAX_LIVE; adoption++)
+        if (adoption->key == key)
+            return adoption;
+    return NULL;
+}
+
+static bool touches(const struct adoption *adoption, uintptr_t host, size_t length)
+{
+    return adoption->key && host < adoption->host + adoption->length &&
+           (adoption->host < host || adoption->host - host < length);
+}
+
+static bool is_only_program_thread(void)
+{
+    return ar_status_field("Threads") == 1 + ar_progress_running();
+}
+
+static bool overlaps_another_region(const struct adoption *adoption)
+{
+    ar_keys_lock();
+    const bool overlaps = ar_keys_overlap(adoption->key, adoption->host, adoption->length);
+    ar_keys_unlock();
+    return overlaps;
+}
+
+/* A handler that ran between the copy and the swap could lose its writes. */
+static void block_signals(sigset_t *before)
+{
+    sigset_t all;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, before);
+}
+
+static bool transfer(long call, int fd, uintptr_t memory, size_t length, uint64_t offset)
+{
+    for (size_t done = 0; done < length;) {
+        const long moved = syscall(call, fd, memory + done, length - done, offset + done);
+        if (moved <= 0)
+            return false;
+        done += (size_t)moved;
+    }
+    return true;
+}
+
+struct inspection {
+    const struct adoption *adoption;
+    bool plain;
+    bool under_valgrind;
+};
+
+static bool inspect_mapping(const struct ar_mapping *mapping, void *argument)
+{
+    struct inspection *inspection = argument;
+    const uintptr_t stack = (uintptr_t)__builtin_frame_address(0);
+
+    inspection->under_valgrind |= strstr(mapping->name, "/vgpreload_") != NULL;
+    if (ar_range_within(inspection->adoption->host, inspection->adoption->length, mapping->start,
+                        mapping->end - mapping->start))
+        inspection->plain = !mapping->shared && !mapping->inode &&
+                            mapping->protection == (PROT_READ | PROT_WRITE) &&
+                            strncmp(mapping->name, "[stack", 6) != 0 &&
+                            !(mapping->start <= stack && stack < mapping->end);
+    return true;
+}
+
+static bool is_safe_to_swap(const struct adoption *adoption, bool always)
+{
+    struct inspection inspection = {adoption, false, false};
+
+    if (!always && !is_only_program_thread())
+        return false;
+    ar_maps_walk(inspect_mapping, &inspection);
+    return inspection.plain && !inspection.under_valgrind && ar_status_field("VmPin") == 0 &&
+           !overlaps_another_region(adoption);
+}
+
+static bool swap_in(struct adoption *adoption)
+{
+    struct stat status;
+    sigset_t signals;
+
+    adoption->fd = ar_memfd_create(AR_ADOPTED_NAME, FILE_BYTES);
+    if (adoption->fd < 0)
+        return false;
+    block_signals(&signals);
+    const bool swapped =
+        fstat(adoption->fd, &status) == 0 &&
+        transfer(SYS_pwrite64, adoption->fd, adoption->host, adoption->length, 0) &&
+        ar_sys_mmap((void *)adoption->host, adoption->length, PROT_READ | PROT_WRITE,
+                    MAP_SHARED | MAP_FIXED | MAP_POPULATE, adoption->fd, 0) != MAP_FAILED;
+    pthread_sigmask(SIG_SETMASK, &signals, NULL);
+    if (!swapped) {
+        ar_sys_close(adoption->fd);
+        return false;
+    }
+    adoption->inode = status.st_ino;
+    ar_sys_madvise(adoption->host, adoption->length, MADV_DONTFORK);
+    return true;
+}
+
+struct search {
+    uint64_t inode;
+    struct ar_mapping found;
+    uintptr_t from;
+};
+
+static bool find_shared_piece(const struct ar_mapping *mapping, void *argument)
+{
+    struct search *search = argument;
+
+    if (mapping->start < search->from || !mapping->shared || mapping->inode != search->inode ||
+        !strstr(mapping->name, AR_ADOPTED_NAME))
+        return true;
+    search->found = *mapping;
+    return false;
+}
+
+/*
+ * Alone, we can restore plain anonymous memory. Beside other threads, a private mapping of the
+ * file shows the right bytes at every instant, and populating it copies them.
+ */
+static void make_private(const struct ar_mapping *piece, int fd, bool alone)
+{
+    void *start = (void *)piece->start;
+    const size_t length = piece->end - piece->start;
+    const int writable = PROT_READ | PROT_WRITE;
+    const int in_place = MAP_PRIVATE | MAP_FIXED;
+
+    if (!alone ||
+        ar_sys_mmap(start, length, writable, in_place | MAP_ANONYMOUS, -1, 0) == MAP_FAILED ||
+        !transfer(SYS_pread64, fd, piece->start, length, piece->offset))
+        ar_sys_mmap(start, length, writable, in_place | MAP_POPULATE, fd, piece->offset);
+    if (piece->protection != writable)
+        syscall(SYS_mprotect, start, length, piece->protection);
+}
+
+static void swap_out(struct adoption *adoption, bool alone)
+{
+    const struct ar_link *link = ar_links[AR_LINK_LOCAL];
+    struct search search = {.inode = adoption->inode};
+    sigset_t signals;
+
+    ar_keys_lock();
+    ar_key_clear_flags(adoption->key, AR_KEY_MAPPABLE | AR_KEY_ADOPTED);
+    ar_keys_unlock();
+    link->before_swap(adoption->key);
+    block_signals(&signals);
+    /* The program may have freed or moved the memory, so go by what still shows the file. */
+    while (ar_maps_walk(find_shared_piece, &search) && search.found.end > search.from) {
+        make_private(&search.found, adoption->fd, alone);
+        search.from = search.found.end;
+    }
+    pthread_sigmask(SIG_SETMASK, &signals, NULL);
+    if (search.from)
+        syscall(SYS_fallocate, adoption->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0L,
+                FILE_BYTES);
+    link->after_swap(adoption->key, adoption->fd, adoption->host);
+    ar_sys_close(adoption->fd);
+    adoption->key = 0;
+    live_count--;
+}
+
+static void undo_range(uintptr_t host, size_t length)
+{
+    for (struct adoption *adoption = adoptions; adoption < adoptions + MAX_LIVE; adoption++)
+        if (touches(adoption, host, length))
+            swap_out(adoption, false);
+}
+
+static void undo_all(void)
+{
+    undo_range(0, SIZE_MAX);
+}
+
+static void renew_budget(void)
+{
+    memset(&spent, 0, sizeof(spent));
+}
+
+static bool fits_budget(size_t length, bool always)
+{
+    return always || (spent.regions < LIFETIME_REGIONS && spent.bytes + length <= LIFETIME_BYTES);
+}
+
+bool ar_adopt(uint32_t key, uintptr_t host, size_t length)
+{
+    static struct ar_fork_hook hook = {
+        .rank = AR_FORK_MEMORY, .lock = &lock, .prepare = undo_all, .child = renew_budget};
+    const bool always = ar_options()->zerocopy == AR_ALWAYS;
+    struct adoption adoption = {.key = key, .host = ar_align_up(host, ar_page_size())};
+
+    adoption.length = ar_align_down(host + length, ar_page_size()) - adoption.host;
+    if (adoption.length > REGION_BYTES || spent.attempts >= LIFETIME_ATTEMPTS)
+        return false;
+    ar_fork_register(&hook);
+    /* The pages may hold the device's own objects, if the program registers whole pages of heap. */
+    ar_progress_pause();
+    pthread_mutex_lock(&lock);
+    struct adoption *slot = find(0);
+    const bool adopted = slot && fits_budget(adoption.length, always) &&
+                         is_safe_to_swap(&adoption, always) && swap_in(&adoption);
+    if (adopted) {
+        *slot = adoption;
+        live_count++;
+        spent.regions++;
+        spent.bytes += adoption.length;
+        ar_counter_add(AR_COUNT_ADOPTED_REGIONS, 1);
+    }
+    spent.attempts += !always;
+    pthread_mutex_unlock(&lock);
+    ar_progress_resume();
+    return adopted;
+}
+
+bool ar_adopt_find(uint32_t key, struct ar_share *share)
+{
+    pthread_mutex_lock(&lock);
+    const struct adoption *adoption = find(key);
+    if (adoption)
+        *share = (struct ar_share){.fd = fcntl(adoption->fd, F_DUPFD_CLOEXEC, 0),
+                                   .inode = adoption->inode,
+                                   .host = adoption->host,
+                                   .length = adoption->length};
+    pthread_mutex_unlock(&lock);
+    return adoption && share->fd >= 0;
+}
+
+bool ar_adopt_undo(uint32_t key, bool deregistered)
+{
+    const bool alone = deregistered && is_only_program_thread();
+
+    if (alone)
+        ar_progress_pause();
+    pthread_mutex_lock(&lock);
+    struct adoption *adoption = find(key);
+    if (adoption)
+        swap_out(adoption, alone);
+    pthread_mutex_unlock(&lock);
+    if (alone)
+        ar_progress_resume();
+    return adoption != NULL;
+}
+
+void ar_adopt_undo_range(uintptr_t host, size_t length)
+{
+    if (!ar_load_relaxed(&live_count))
+        return;
+    pthread_mutex_lock(&lock);
+    undo_range(host, length);
+    pthread_mutex_unlock(&lock);
+}

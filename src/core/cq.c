@@ -1,0 +1,272 @@
+/* Creating, resizing and destroying CQs, and what happens when one overruns. */
+#include "core/cq.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "core/events.h"
+#include "core/polling.h"
+#include "core/qp.h"
+#include "core/verbs.h"
+
+enum {
+    TIMESTAMPS =
+        IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
+    KNOWN_FIELDS = IBV_WC_STANDARD_FLAGS | TIMESTAMPS,
+    KNOWN_FLAGS = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
+};
+
+void ar_cq_stamp(struct ar_cq *cq)
+{
+    cq->extras[cq->pushed & cq->mask].timestamp_ns = ar_now_ns();
+}
+
+/* Later, because the completion that overran is being made in the middle of some QP's work. */
+static void fail_attached_qps(struct ar_timer *timer)
+{
+    const struct ar_cq *cq = ar_container_of(timer, struct ar_cq, overrun_timer);
+
+    for (uint32_t slot = 0; slot < AR_BLOCK_NUMBERS; slot++) {
+        const uint32_t number = ar_published.block << AR_BLOCK_BITS | slot;
+        struct ar_qp *qp = ar_qp_find(ar_engine_of(&cq->member), number);
+
+        if (qp && (qp->send_cq == cq || qp->recv_cq == cq) && qp->state != IBV_QPS_ERR &&
+            qp->state != IBV_QPS_RESET) {
+            ar_qp_enter_error(qp);
+            ar_raise_qp_event(qp, IBV_EVENT_QP_FATAL);
+        }
+    }
+}
+
+struct ar_cqe *ar_cq_overrun(struct ar_cq *cq)
+{
+    if (cq->ignore_overrun) {
+        const struct ar_cqe *oldest = &cq->entries[cq->polled++ & cq->mask];
+
+        *oldest->retired += oldest->slots;
+        return &cq->entries[cq->pushed & cq->mask];
+    }
+    if (cq->capacity) {
+        ar_explain("a CQ of %u entries has overrun: its QPs go to the error state", cq->capacity);
+        cq->capacity = 0;
+        ar_raise_cq_event(cq, IBV_EVENT_CQ_ERR);
+    }
+    ar_timer_set(ar_engine_of(&cq->member), &cq->overrun_timer, 0);
+    return NULL;
+}
+
+void ar_cq_purge(struct ar_cq *cq, uint32_t qpn, const uint32_t *retired)
+{
+    uint32_t kept = cq->polled;
+
+    for (uint32_t at = cq->polled; at != cq->pushed; at++) {
+        const struct ar_cqe *entry = &cq->entries[at & cq->mask];
+
+        if (qpn ? entry->wc.qp_num == qpn : entry->retired == retired) {
+            *entry->retired += entry->slots;
+            continue;
+        }
+        if (cq->extras)
+            cq->extras[kept & cq->mask] = cq->extras[at & cq->mask];
+        cq->entries[kept++ & cq->mask] = *entry;
+    }
+    cq->pushed = kept;
+}
+
+/* Like an adapter's, a CQ holds one entry less than a power of two. */
+static uint32_t slots_for(uint32_t entries)
+{
+    return ar_ceil_pow2(entries + 1);
+}
+
+static int allocate_entries(struct ar_queue_memory *memory, struct ar_pd *pd, uint32_t slots,
+                            bool extras)
+{
+    const size_t bytes = sizeof(struct ar_cqe) + (extras ? sizeof(struct ar_cqe_extra) : 0);
+
+    return ar_queue_memory_alloc(memory, pd, AR_KIND_CQ, slots * bytes);
+}
+
+static void install_entries(struct ar_cq *cq, struct ar_queue_memory memory, uint32_t slots,
+                            bool extras)
+{
+    struct ar_cqe *entries = memory.data;
+    struct ar_cqe_extra *new_extras = extras ? (struct ar_cqe_extra *)(entries + slots) : NULL;
+
+    for (uint32_t at = cq->polled; at != cq->pushed; at++) {
+        entries[at % slots] = cq->entries[at & cq->mask];
+        if (extras)
+            new_extras[at % slots] = cq->extras[at & cq->mask];
+    }
+    cq->memory = memory;
+    cq->entries = entries;
+    cq->extras = new_extras;
+    cq->mask = slots - 1;
+    cq->capacity = (uint32_t)ar_min(slots - 1, ar_limits.cqe);
+    cq->ibv.cqe = (int)cq->capacity;
+}
+
+static int check_size(uint32_t entries)
+{
+    if (!entries || entries > ar_limits.cqe)
+        return ar_refuse(EINVAL, "a CQ cannot have %d entries: the range is 1 to %u", (int)entries,
+                         ar_limits.cqe);
+    return 0;
+}
+
+static int check_create(const struct ibv_context *context, const struct ibv_cq_init_attr_ex *init)
+{
+    if (init->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
+        return ar_decline(EINVAL, "ibv_create_cq_ex: unknown comp_mask %#x", init->comp_mask);
+    if ((init->wc_flags & ~(uint64_t)KNOWN_FIELDS) ||
+        ((init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) && (init->flags & ~(uint32_t)KNOWN_FLAGS)))
+        return ar_decline(EOPNOTSUPP, "ibv_create_cq_ex: unsupported wc_flags or flags");
+    if (init->comp_vector >= ar_limits.comp_vectors)
+        return ar_refuse(EINVAL, "cannot create a CQ on vector %d: there are %u",
+                         (int)init->comp_vector, ar_limits.comp_vectors);
+    if ((init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) &&
+        (!init->parent_domain || init->parent_domain->context != context ||
+         !ar_to_pd(init->parent_domain)->parent.pd))
+        return ar_refuse(EINVAL, "ibv_create_cq_ex: parent_domain is none of this context");
+
+    const int error = init->channel ? ar_comp_channel_check(init->channel, context) : 0;
+    return error ? error : check_size(init->cqe);
+}
+
+static int remove_object(struct ar_cq *cq)
+{
+    return cq->parent_domain ? ar_pd_remove_object(cq->parent_domain, &cq->object)
+                             : ar_object_remove(&cq->object);
+}
+
+static void initialise(struct ar_cq *cq, struct ibv_context *context,
+                       const struct ibv_cq_init_attr_ex *init)
+{
+    const uint32_t flags = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? init->flags : 0;
+
+    cq->ibv = (struct ibv_cq){.context = context,
+                              .channel = init->channel,
+                              .cq_context = init->cq_context,
+                              .mutex = PTHREAD_MUTEX_INITIALIZER,
+                              .cond = PTHREAD_COND_INITIALIZER};
+    ar_cq_install_readers(&cq->ex);
+    if (init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD)
+        cq->parent_domain = ar_to_pd(init->parent_domain);
+    cq->ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+    cq->single_threaded = (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) ||
+                          (cq->parent_domain && cq->parent_domain->parent.td);
+    ar_list_init(&cq->moderation_timer.node);
+    ar_list_init(&cq->overrun_timer.node);
+    cq->overrun_timer.fire = fail_attached_qps;
+}
+
+struct ibv_cq_ex *ar_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *init)
+{
+    const bool extras = init->wc_flags & TIMESTAMPS;
+    struct ar_queue_memory memory;
+    int error = check_create(context, init);
+
+    if (error)
+        return ar_fail(error);
+    struct ar_cq *cq = ar_allocate_object(sizeof(*cq));
+    if (!cq)
+        return NULL;
+    initialise(cq, context, init);
+    error = cq->parent_domain ? ar_pd_add_object(cq->parent_domain, &cq->object, AR_KIND_CQ)
+                              : ar_object_add(&cq->object, context, AR_KIND_CQ);
+    if (error)
+        goto free_cq;
+    error = allocate_entries(&memory, cq->parent_domain, slots_for(init->cqe), extras);
+    if (error)
+        goto remove_cq;
+    install_entries(cq, memory, slots_for(init->cqe), extras);
+    error = ar_engine_create(&cq->member, cq->single_threaded);
+    if (error)
+        goto free_entries;
+    ar_cq_join_channel(cq);
+    return &cq->ex;
+
+free_entries:
+    ar_queue_memory_free(&memory);
+remove_cq:
+    remove_object(cq);
+free_cq:
+    free(cq);
+    return ar_fail(error);
+}
+
+struct ibv_cq *ar_create_cq(struct ibv_context *context, int cqe, void *cq_context,
+                            struct ibv_comp_channel *channel, int comp_vector)
+{
+    struct ibv_cq_init_attr_ex init = {.cqe = (uint32_t)cqe,
+                                       .cq_context = cq_context,
+                                       .channel = channel,
+                                       .comp_vector = (uint32_t)comp_vector};
+
+    return ibv_cq_ex_to_cq(ar_create_cq_ex(context, &init));
+}
+
+int ar_resize_cq(struct ibv_cq *ibv, int cqe)
+{
+    struct ar_cq *cq = ar_to_cq(ibv);
+    struct ar_queue_memory memory;
+    int error =
+        ar_object_inherited(&cq->object) ? ar_refuse_inherited() : check_size((uint32_t)cqe);
+
+    if (!error)
+        error = allocate_entries(&memory, cq->parent_domain, slots_for((uint32_t)cqe), cq->extras);
+    if (error)
+        return ar_result(error);
+
+    struct ar_engine *engine = ar_engine_enter(&cq->member);
+    ar_engine_catch_up(engine);
+    if (cq->pushed - cq->polled > (uint32_t)cqe || !cq->capacity) {
+        error = ar_refuse(EINVAL, "cannot resize a CQ to %d: it holds %u entries, or has overrun",
+                          cqe, cq->pushed - cq->polled);
+    } else {
+        const struct ar_queue_memory old = cq->memory;
+        install_entries(cq, memory, slots_for((uint32_t)cqe), cq->extras);
+        memory = old;
+    }
+    ar_engine_leave(engine);
+    ar_queue_memory_free(&memory);
+    return ar_result(error);
+}
+
+int ar_modify_cq(struct ibv_cq *ibv, struct ibv_modify_cq_attr *attr)
+{
+    struct ar_cq *cq = ar_to_cq(ibv);
+
+    if (attr->attr_mask != IBV_CQ_ATTR_MODERATE)
+        return ar_result(ar_decline(EINVAL, "ibv_modify_cq: unknown mask %#x", attr->attr_mask));
+    struct ar_engine *engine = ar_engine_enter(&cq->member);
+    if (!engine)
+        return ar_result(ar_refuse_inherited());
+    cq->moderation = attr->moderate;
+    ar_engine_leave(engine);
+    return 0;
+}
+
+int ar_destroy_cq(struct ibv_cq *ibv)
+{
+    struct ar_cq *cq = ar_to_cq(ibv);
+
+    if (ar_object_inherited(&cq->object))
+        return 0;
+    if (cq->object.users)
+        return ar_result(remove_object(cq));
+
+    struct ar_engine *engine = ar_engine_enter(&cq->member);
+    ar_cq_disarm(cq);
+    ar_timer_cancel(&cq->overrun_timer);
+    ar_engine_remove(&cq->member);
+    ar_engine_leave(engine);
+    ar_cq_leave_channel(cq);
+    ar_event_queue_retire(&ar_to_context(ibv->context)->events, &cq->async_events, &ibv->mutex,
+                          &ibv->cond, &ibv->async_events_completed);
+    ar_queue_memory_free(&cq->memory);
+    remove_object(cq);
+    free(cq);
+    return 0;
+}

@@ -1,0 +1,151 @@
+#include "core/polling.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include "base/clock.h"
+
+enum {
+    POLLS_BEFORE_TRUST = 8,
+    /* With a CQ armed, the program is likely to go to sleep where we cannot see it. */
+    POLLS_BEFORE_TRUST_ARMED = 10000,
+    YIELD_AFTER_ALONE = 512,
+    YIELD_AFTER_CROWDED = 8,
+    /* A yield that takes longer than this has let another thread run. */
+    LONE_YIELD_NS = 1200,
+};
+
+#define TICK_NS AR_MS
+
+AR_THREAD_LOCAL struct ar_idleness ar_idleness = {.yield_after = YIELD_AFTER_ALONE};
+
+static pthread_mutex_t census_lock = PTHREAD_MUTEX_INITIALIZER;
+static uint32_t polled_engines;
+
+void ar_polling_forget(void)
+{
+    pthread_mutex_init(&census_lock, NULL);
+    polled_engines = 0;
+}
+
+static void set_polling(struct ar_engine *engine, bool polling)
+{
+    const struct ar_link *network = ar_links[AR_LINK_ROCE];
+
+    engine->polling = polling;
+    engine->bell->polling = polling;
+    if (!network || !network->set_polling)
+        return;
+    pthread_mutex_lock(&census_lock);
+    if (polling ? polled_engines++ == 0 : --polled_engines == 0)
+        network->set_polling(polling);
+    pthread_mutex_unlock(&census_lock);
+}
+
+/* On a common grid, so that one wake-up ticks every engine. */
+static void schedule_tick(struct ar_engine *engine)
+{
+    ar_task_schedule(&engine->tick_task, (ar_now_ns() / TICK_NS + 1) * TICK_NS);
+}
+
+void ar_polling_start(struct ar_engine *engine)
+{
+    if (engine->polling)
+        return;
+    set_polling(engine, true);
+    schedule_tick(engine);
+}
+
+void ar_polling_consider(struct ar_engine *engine)
+{
+    const bool may_sleep_unseen = engine->armed_cqs && !engine->waits_in_get_event;
+
+    if (ar_load_relaxed(&engine->polls) - engine->polls_at_arm >=
+        (may_sleep_unseen ? POLLS_BEFORE_TRUST_ARMED : POLLS_BEFORE_TRUST))
+        ar_polling_start(engine);
+}
+
+void ar_polling_stop(struct ar_engine *engine)
+{
+    engine->polls_at_arm = ar_load_relaxed(&engine->polls);
+    if (!engine->polling)
+        return;
+    set_polling(engine, false);
+    for (enum ar_link_id link = 0; link < AR_LINK_COUNT; link++)
+        if (engine->link_state[link] && ar_links[link]->unwatch)
+            ar_links[link]->unwatch(engine);
+    /* Pairs with ar_doorbell_ring(): a peer saw the flag drop, or we see its bit. */
+    if (engine->bell->pending && ar_doorbell_summon(ar_published.doorbell, engine->slot) & 1)
+        ar_progress_wake();
+}
+
+void ar_engine_ring(const struct ar_engine *engine, uint32_t bit)
+{
+    if (ar_doorbell_ring(ar_published.doorbell, engine->slot, bit) & 1)
+        ar_progress_wake();
+}
+
+void ar_polling_tick(struct ar_task *task)
+{
+    struct ar_engine *engine = ar_container_of(task, struct ar_engine, tick_task);
+    const uint32_t polls = ar_load_relaxed(&engine->polls);
+
+    if (polls != engine->polls_at_tick && ar_load_relaxed(&engine->bell->polling)) {
+        engine->polls_at_tick = polls;
+        schedule_tick(engine);
+        return;
+    }
+    ar_engine_enter_any(engine);
+    if (engine->polling)
+        engine->waits_in_get_event = false;
+    ar_polling_stop(engine);
+    ar_engine_leave(engine);
+}
+
+static void serve_word(uint32_t word)
+{
+    _Atomic uint64_t *waiting = &ar_published.doorbell->waiting_engines[word];
+
+    for (uint64_t bits = *waiting ? atomic_exchange(waiting, 0) : 0; bits; bits &= bits - 1) {
+        struct ar_engine *engine = ar_engine_at(word * 64 + (uint32_t)__builtin_ctzll(bits));
+
+        if (engine) {
+            ar_engine_enter_any(engine);
+            ar_engine_catch_up(engine);
+            ar_engine_leave(engine);
+        }
+    }
+}
+
+bool ar_serve_summoned(void)
+{
+    _Atomic uint64_t *summary = &ar_published.doorbell->summary;
+
+    if (!ar_load_relaxed(summary))
+        return false;
+    for (uint64_t bits = atomic_exchange(summary, 0); bits; bits &= bits - 1) {
+        const uint32_t first = (uint32_t)__builtin_ctzll(bits) * AR_WORDS_PER_SUMMARY_BIT;
+
+        for (uint32_t word = first; word < first + AR_WORDS_PER_SUMMARY_BIT; word++)
+            serve_word(word);
+    }
+    return true;
+}
+
+/* With more pollers than cores, the peer that we wait for may be waiting for our core. */
+void ar_idle_step(void)
+{
+    struct ar_idleness *idleness = &ar_idleness;
+
+    if (ar_serve_summoned() || idleness->empty_polls < idleness->yield_after)
+        return;
+
+    const uint64_t before_ns = ar_now_ns();
+    sched_yield();
+    /* Trust in being alone grows slowly, since the scheduler ignores some yields. */
+    if (ar_now_ns() - before_ns > LONE_YIELD_NS)
+        idleness->yield_after = YIELD_AFTER_CROWDED;
+    else if (idleness->yield_after < YIELD_AFTER_ALONE)
+        idleness->yield_after += YIELD_AFTER_CROWDED;
+    idleness->empty_polls = 0;
+}

@@ -1,0 +1,190 @@
+#include "core/post_send.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "core/memory.h"
+
+int ar_post_refuse(const struct ar_qp *qp, enum ar_post_fault fault, uint64_t value)
+{
+    const struct ibv_qp_cap *cap = &qp->attr.cap;
+    const uint32_t qpn = qp->ibv.qp_num;
+
+    switch (fault) {
+    case AR_POST_STATE:
+        return ar_refuse(EINVAL, "QP %#x: cannot post a send in %s", qpn,
+                         ar_qp_state_name(qp->state));
+    case AR_POST_OPCODE:
+        return ar_refuse(EINVAL,
+                         "QP %#x: its transport, or its send_ops_flags, lack opcode %" PRIu64, qpn,
+                         value);
+    case AR_POST_FLAGS:
+        return ar_refuse(EINVAL, "QP %#x: send flags %#" PRIx64 " are not supported", qpn, value);
+    case AR_POST_FULL:
+        /* Many programs post until this happens. It only merits a word if it must last. */
+        ar_log(qp->sq.retired == qp->sq.reported && qp->sq.completed == qp->sq.posted ? AR_LOG_ERROR
+                                                                                      : AR_LOG_INFO,
+               "QP %#x: all %u places of the send queue are taken; only polling a signalled "
+               "request frees any",
+               qpn, cap->max_send_wr);
+        return ENOMEM;
+    case AR_POST_SGES:
+        return ar_refuse(EINVAL, "QP %#x: a request has %" PRId64 " SGEs, above max_send_sge, %u",
+                         qpn, (int64_t)value, cap->max_send_sge);
+    default:
+        return ar_refuse(EINVAL,
+                         "QP %#x: cannot take %" PRIu64 " bytes inline: max_inline_data is "
+                         "%u, and only sends and writes can",
+                         qpn, value, cap->max_inline_data);
+    }
+}
+
+int ar_wqe_set_datagram(const struct ar_qp *qp, struct ar_wqe *wqe, struct ibv_ah *ah, uint32_t qpn,
+                        uint32_t qkey)
+{
+    if (ar_unlikely(!ah || ah->context->device != qp->ibv.context->device))
+        return ar_refuse(EINVAL, "QP %#x: a datagram needs an address handle of this device",
+                         qp->number);
+    wqe->address = ar_to_ah(ah)->address;
+    wqe->target = qpn & AR_MULTICAST_QPN;
+    /* A Q_Key with its top bit set stands for the QP's own. */
+    wqe->rkey = qkey >> 31 ? qp->attr.qkey : qkey;
+    return 0;
+}
+
+int ar_wqe_set_bind(const struct ar_qp *qp, struct ar_wqe *wqe, const struct ibv_mw *mw,
+                    uint32_t rkey, const struct ibv_mw_bind_info *info, enum ibv_mw_type type)
+{
+    if (!mw || mw->type != type || (info->length && !info->mr) ||
+        (info->mw_access_flags &
+         ~(uint32_t)(AR_ACCESS_REMOTE | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_LOCAL_WRITE)))
+        return ar_refuse(EINVAL,
+                         "QP %#x: a bind needs a window of type %d, a region, and known "
+                         "access flags",
+                         qp->number, type);
+    wqe->rkey = rkey;
+    wqe->bind = (struct ar_bind){
+        .window_key = mw->rkey,
+        .region_key = info->mr ? info->mr->lkey : 0,
+        .address = info->addr,
+        .length = info->length,
+        .access = info->mw_access_flags,
+        .type_1 = type == IBV_MW_TYPE_1,
+    };
+    return 0;
+}
+
+struct ar_engine *ar_sq_enter_after_batch(const struct ar_qp *qp, struct ar_engine *engine)
+{
+    const struct ar_guard_thread *owner;
+
+    for (uint32_t round = 0; engine && (owner = ar_load_acquire(&qp->batch.owner));) {
+        ar_engine_leave(engine);
+        if (owner == ar_guard_self) {
+            errno = ar_refuse(EINVAL,
+                              "QP %#x: this thread is still between ibv_wr_start and "
+                              "ibv_wr_complete",
+                              qp->number);
+            return NULL;
+        }
+        ar_backoff(&round);
+        engine = ar_engine_enter(&qp->member);
+    }
+    return engine ? engine : ar_fail(ar_refuse_inherited());
+}
+
+AR_INLINE int set_data(const struct ar_qp *qp, struct ar_wqe *wqe, const struct ibv_send_wr *wr)
+{
+    /* Adapters ignore the flag on requests that send no data. */
+    if (!(wr->send_flags & IBV_SEND_INLINE) || (ar_wqe_traits(wqe) & AR_OP_FETCHES))
+        return ar_wqe_set_sges(qp, wqe, wr->sg_list, (size_t)wr->num_sge);
+    if (ar_unlikely((uint32_t)wr->num_sge > qp->attr.cap.max_send_sge))
+        return ar_post_refuse(qp, AR_POST_SGES, (uint64_t)wr->num_sge);
+    for (const struct ibv_sge *sge = wr->sg_list; sge != wr->sg_list + wr->num_sge; sge++) {
+        const int error = ar_wqe_append_inline(qp, wqe, (void *)(uintptr_t)sge->addr, sge->length);
+        if (ar_unlikely(error))
+            return error;
+    }
+    return 0;
+}
+
+AR_INLINE int build(const struct ar_qp *qp, struct ar_wqe *wqe, const struct ibv_send_wr *wr,
+                    enum ibv_mw_type window_type)
+{
+    /* ibv_send_wr has no place for a flush's arguments. */
+    int error = ar_wqe_begin(qp, wqe, qp->opcodes & ~(1U << AR_WR_FLUSH), wr->opcode, wr->wr_id,
+                             wr->send_flags);
+
+    if (ar_unlikely(error))
+        return error;
+    wqe->imm = wr->imm_data;
+    wqe->target = wr->qp_type.xrc.remote_srqn;
+    wqe->remote_address = wr->wr.rdma.remote_addr;
+    wqe->rkey = wr->wr.rdma.rkey;
+    if (ar_unlikely(ar_wqe_traits(wqe) & (AR_OP_ATOMIC | AR_OP_LOCAL))) {
+        if (wqe->opcode == IBV_WR_LOCAL_INV)
+            return 0;
+        if (wqe->opcode == IBV_WR_BIND_MW)
+            return ar_wqe_set_bind(qp, wqe, wr->bind_mw.mw, wr->bind_mw.rkey,
+                                   &wr->bind_mw.bind_info, window_type);
+        wqe->rkey = wr->wr.atomic.rkey;
+        wqe->atomic.compare_add = wr->wr.atomic.compare_add;
+        wqe->atomic.swap = wr->wr.atomic.swap;
+    } else if (qp->type == IBV_QPT_UD) {
+        error =
+            ar_wqe_set_datagram(qp, wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn, wr->wr.ud.remote_qkey);
+    }
+    if (!error)
+        error = set_data(qp, wqe, wr);
+    if (ar_unlikely(wqe->opcode == AR_WR_ATOMIC_WRITE) && !error && wqe->length != 8)
+        error = ar_refuse(EINVAL, "QP %#x: an atomic write has 8 bytes, not %u", qp->number,
+                          wqe->length);
+    return error;
+}
+
+AR_INLINE int post(struct ar_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
+                   enum ibv_mw_type window_type)
+{
+    struct ar_engine *engine = ar_sq_enter(qp);
+    int error = 0;
+
+    if (ar_unlikely(!engine)) {
+        *bad_wr = wr;
+        return errno;
+    }
+    if (ar_unlikely(!ar_qp_takes_sends(qp)))
+        error = ar_post_refuse(qp, AR_POST_STATE, 0);
+    while (wr && !error) {
+        error = ar_likely(ar_sq_room(qp))
+                    ? build(qp, ar_sq_at(&qp->sq, qp->sq.posted), wr, window_type)
+                    : ar_post_refuse(qp, AR_POST_FULL, 0);
+        if (ar_likely(!error)) {
+            qp->sq.posted++;
+            wr = wr->next;
+        }
+    }
+    ar_sq_transmit(qp);
+    ar_engine_leave(engine);
+    if (ar_unlikely(error))
+        *bad_wr = wr;
+    return ar_result(error);
+}
+
+int ar_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+    return post(ar_to_qp(qp), wr, bad_wr, IBV_MW_TYPE_2);
+}
+
+int ar_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
+{
+    struct ibv_send_wr wr = {.wr_id = bind->wr_id,
+                             .opcode = IBV_WR_BIND_MW,
+                             .send_flags = bind->send_flags,
+                             .bind_mw = {mw, ibv_inc_rkey(mw->rkey), bind->bind_info}};
+    struct ibv_send_wr *bad_wr;
+    const int error = post(ar_to_qp(qp), &wr, &bad_wr, IBV_MW_TYPE_1);
+
+    if (!error)
+        mw->rkey = wr.bind_mw.rkey;
+    return error;
+}

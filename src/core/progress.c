@@ -1,0 +1,277 @@
+#include "core/progress.h"
+
+#include <linux/futex.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+
+#include "base/fork.h"
+#include "base/kept.h"
+#include "base/log.h"
+#include "base/sys.h"
+#include "core/polling.h"
+
+/* After serving a passive process the thread lingers: a streaming peer then need not wake it. */
+#define LINGER_NS (20 * AR_US)
+
+static struct {
+    _Atomic bool running;
+    int epoll_fd;
+    struct ar_watch wake;
+    pthread_mutex_t working; /* held by the thread except while it waits */
+    _Atomic uint32_t pausers;
+    pthread_mutex_t task_lock;
+    struct ar_list tasks;
+    uint64_t sleeps_until_ns; /* 0 while the thread will look at the tasks before it sleeps */
+    uint32_t sleep_epoch;
+} progress = {
+    .epoll_fd = -1,
+    .wake.fd = -1,
+    .working = PTHREAD_MUTEX_INITIALIZER,
+    .task_lock = PTHREAD_MUTEX_INITIALIZER,
+    .tasks = AR_LIST_INIT(progress.tasks),
+};
+
+static void close_descriptors(void)
+{
+    ar_sys_close(progress.epoll_fd);
+    ar_sys_close(progress.wake.fd);
+    progress.epoll_fd = -1;
+    progress.wake.fd = -1;
+}
+
+void ar_progress_forget(void)
+{
+    close_descriptors();
+    progress.running = false;
+    progress.pausers = 0;
+    progress.sleeps_until_ns = 0;
+    progress.sleep_epoch = 0;
+    pthread_mutex_init(&progress.working, NULL);
+    pthread_mutex_init(&progress.task_lock, NULL);
+    ar_list_init(&progress.tasks);
+}
+
+bool ar_progress_running(void)
+{
+    return progress.running;
+}
+
+void ar_progress_wake(void)
+{
+    const uint64_t one = 1;
+
+    ar_sys_write(progress.wake.fd, &one, sizeof(one));
+}
+
+void ar_progress_pause(void)
+{
+    progress.pausers++;
+    pthread_mutex_lock(&progress.working);
+    progress.pausers--;
+}
+
+void ar_progress_resume(void)
+{
+    pthread_mutex_unlock(&progress.working);
+}
+
+int ar_progress_watch(struct ar_watch *watch, uint32_t epoll_events)
+{
+    struct epoll_event event = {.events = epoll_events, .data.ptr = watch};
+
+    if (epoll_ctl(progress.epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) == 0 ||
+        (errno == EEXIST && epoll_ctl(progress.epoll_fd, EPOLL_CTL_MOD, watch->fd, &event) == 0))
+        return 0;
+    return errno;
+}
+
+void ar_progress_unwatch(struct ar_watch *watch)
+{
+    epoll_ctl(progress.epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+}
+
+void ar_task_schedule(struct ar_task *task, uint64_t deadline_ns)
+{
+    pthread_mutex_lock(&progress.task_lock);
+    if (task->queued_in == ar_fork_generation) {
+        task->deadline_ns = ar_min(task->deadline_ns, deadline_ns);
+    } else {
+        task->deadline_ns = deadline_ns;
+        task->queued_in = ar_fork_generation;
+        ar_list_append(&progress.tasks, &task->node);
+    }
+    const bool oversleeps = deadline_ns < progress.sleeps_until_ns;
+    if (oversleeps)
+        progress.sleeps_until_ns = 0;
+    pthread_mutex_unlock(&progress.task_lock);
+    if (oversleeps)
+        ar_progress_wake();
+}
+
+static void run_due_tasks(uint64_t now_ns)
+{
+    struct ar_list due = AR_LIST_INIT(due);
+
+    pthread_mutex_lock(&progress.task_lock);
+    progress.sleeps_until_ns = 0;
+    ar_list_for_each(struct ar_task, task, &progress.tasks, node) {
+        if (task->deadline_ns <= now_ns) {
+            ar_list_remove(&task->node);
+            ar_list_append(&due, &task->node);
+        }
+    }
+    while (!ar_list_empty(&due)) {
+        struct ar_task *task = ar_list_first(&due, struct ar_task, node);
+
+        ar_list_remove(&task->node);
+        task->queued_in = 0;
+        pthread_mutex_unlock(&progress.task_lock);
+        task->run(task);
+        pthread_mutex_lock(&progress.task_lock);
+    }
+    pthread_mutex_unlock(&progress.task_lock);
+}
+
+static uint64_t announce_deadline(void)
+{
+    uint64_t deadline_ns = AR_NEVER;
+
+    pthread_mutex_lock(&progress.task_lock);
+    ar_list_for_each(struct ar_task, task, &progress.tasks, node)
+        deadline_ns = ar_min(deadline_ns, task->deadline_ns);
+    progress.sleeps_until_ns = deadline_ns;
+    pthread_mutex_unlock(&progress.task_lock);
+    return deadline_ns;
+}
+
+/* epoll_wait counts in milliseconds, and RNR timers are shorter than that. */
+static int wait_until(uint64_t deadline_ns, struct epoll_event *events, int capacity)
+{
+    const uint64_t now_ns = deadline_ns == AR_NEVER ? 0 : ar_now_ns();
+
+    if (deadline_ns != AR_NEVER && deadline_ns > now_ns) {
+        const struct timespec timeout = ar_to_timespec(deadline_ns - now_ns);
+        struct pollfd descriptor = {.fd = progress.epoll_fd, .events = POLLIN};
+
+        if (ppoll(&descriptor, 1, &timeout, NULL) == 0)
+            return 0;
+    }
+    const int count =
+        epoll_wait(progress.epoll_fd, events, capacity, deadline_ns == AR_NEVER ? -1 : 0);
+    /* The program closed our descriptor. Looking now and then still serves existing peers. */
+    if (count < 0 && errno != EINTR)
+        ar_sys_sleep(AR_MS);
+    return count;
+}
+
+static int sleep_for_events(struct epoll_event *events, int capacity)
+{
+    struct ar_doorbell *doorbell = ar_published.doorbell;
+    const uint64_t deadline_ns = announce_deadline();
+
+    /* Pairs with ar_doorbell_summon(): a peer sees us asleep, or we see its bit. */
+    doorbell->sleep_epoch = ++progress.sleep_epoch;
+    ar_guard_park(true);
+    const int count = wait_until(doorbell->summary ? 0 : deadline_ns, events, capacity);
+    ar_guard_park(false);
+    doorbell->sleep_epoch = ++progress.sleep_epoch;
+    return count;
+}
+
+/* Has the kernel mark the directory when this thread, and so the process, ends. */
+static void tie_life_to_thread(void)
+{
+    static struct robust_list_head head;
+    static struct robust_list entry;
+    _Atomic uint32_t *life = &ar_published.directory->life;
+
+    *life = (uint32_t)syscall(SYS_gettid);
+    entry.next = &head.list;
+    head.list.next = &entry;
+    head.futex_offset = (long)((uintptr_t)life - (uintptr_t)&entry);
+    syscall(SYS_set_robust_list, &head, sizeof(head));
+}
+
+static void *run(void *unused)
+{
+    struct epoll_event events[32];
+    uint64_t linger_until_ns = 0;
+
+    prctl(PR_SET_NAME, "anyrdma");
+    prctl(PR_SET_TIMERSLACK, AR_US);
+    pthread_mutex_lock(&progress.working);
+    tie_life_to_thread();
+    ar_guard_become_helper();
+    for (;;) {
+        const bool served = ar_serve_summoned();
+        const uint64_t now_ns = ar_now_ns();
+        int count;
+
+        if (served)
+            linger_until_ns = now_ns + LINGER_NS;
+        run_due_tasks(now_ns);
+        pthread_mutex_unlock(&progress.working);
+        if (now_ns < linger_until_ns) {
+            if (!served)
+                sched_yield();
+            count = wait_until(0, events, ar_countof(events));
+        } else {
+            count = sleep_for_events(events, ar_countof(events));
+        }
+        for (uint32_t round = 0; progress.pausers;)
+            ar_backoff(&round);
+        pthread_mutex_lock(&progress.working);
+        for (int i = 0; i < count; i++) {
+            struct ar_watch *watch = events[i].data.ptr;
+            watch->ready(watch, events[i].events);
+        }
+    }
+    return unused;
+}
+
+static void acknowledge_wake(struct ar_watch *watch, uint32_t events)
+{
+    uint64_t count;
+
+    (void)events;
+    ar_sys_read(watch->fd, &count, sizeof(count));
+}
+
+static int create_thread(void)
+{
+    sigset_t all;
+    sigset_t before;
+    pthread_t thread;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    const int error = pthread_create(&thread, NULL, run, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!error)
+        pthread_detach(thread);
+    return error;
+}
+
+int ar_progress_start(void)
+{
+    if (progress.running)
+        return 0;
+    progress.epoll_fd = ar_keep_fd(epoll_create1(EPOLL_CLOEXEC));
+    progress.wake.fd =
+        progress.epoll_fd < 0 ? -1 : ar_keep_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    progress.wake.ready = acknowledge_wake;
+
+    int error = progress.wake.fd < 0 ? errno : ar_progress_watch(&progress.wake, EPOLLIN);
+    if (!error)
+        error = create_thread();
+    if (error) {
+        close_descriptors();
+        return ar_refuse(error, "cannot start the device's thread: %s", strerror(error));
+    }
+    progress.running = true;
+    return 0;
+}

@@ -1,0 +1,368 @@
+#include "core/responder.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "base/maps.h"
+#include "base/sys.h"
+#include "core/ah.h"
+#include "core/events.h"
+#include "core/memory.h"
+#include "core/sq.h"
+
+void ar_responder_establish(struct ar_qp *qp)
+{
+    qp->established = true;
+    ar_qp_publish_gate(qp);
+    ar_raise_qp_event(qp, IBV_EVENT_COMM_EST);
+}
+
+enum ar_verdict ar_responder_begin(struct ar_qp *qp)
+{
+    struct ar_incoming *incoming = &qp->incoming;
+    struct ar_rq *rq = qp->rq;
+
+    incoming->offset = 0;
+    if (ar_unlikely(incoming->active))
+        return AR_ACCEPTED;
+    if (ar_unlikely(rq->taken == rq->posted))
+        return AR_NOT_READY;
+
+    /* Copied, since an SRQ's places are freed in any order. */
+    const struct ar_receive *receive = ar_rq_at(rq, rq->taken++);
+    incoming->active = true;
+    incoming->wr_id = receive->wr_id;
+    incoming->sge_count = receive->sge_count;
+    ar_copy_sges(incoming->sges, receive->sges, receive->sge_count);
+    if (qp->srq && ar_unlikely(rq->posted - rq->taken < qp->srq->limit)) {
+        qp->srq->limit = 0;
+        ar_raise_srq_event(qp->srq, IBV_EVENT_SRQ_LIMIT_REACHED);
+    }
+    return AR_ACCEPTED;
+}
+
+static uint32_t receive_pd(const struct ar_qp *qp)
+{
+    return qp->srq ? qp->srq->pd_id : qp->pd_id;
+}
+
+AR_COLD static enum ar_verdict fail_receive(struct ar_qp *qp, const struct ibv_sge *bad_sge)
+{
+    if (bad_sge)
+        ar_key_explain(qp->number, "lkey", bad_sge->lkey, receive_pd(qp), IBV_ACCESS_LOCAL_WRITE,
+                       bad_sge->addr, bad_sge->length);
+    else
+        ar_explain("QP %#x: the on-demand buffer of a receive is not mapped", qp->number);
+    qp->incoming.error = IBV_WC_LOC_PROT_ERR;
+    return AR_OPERATION_ERROR;
+}
+
+enum ar_verdict ar_responder_open(struct ar_qp *qp, uint32_t length, struct ar_buffer *buffer)
+{
+    struct ar_incoming *incoming = &qp->incoming;
+    const uint64_t end = (uint64_t)incoming->offset + length;
+
+    /* The SRQ of an XRC message can be destroyed between two of its parts. */
+    if (ar_unlikely(!incoming->active))
+        return AR_INVALID_REQUEST;
+    const struct ibv_sge *bad = ar_buffer_resolve(buffer, incoming->sges, incoming->sge_count,
+                                                  receive_pd(qp), IBV_ACCESS_LOCAL_WRITE);
+    if (ar_unlikely(bad))
+        return fail_receive(qp, bad);
+    if (ar_unlikely(end > buffer->length || end > UINT32_MAX)) {
+        ar_explain("QP %#x: receive %#" PRIx64 " holds %" PRIu64 " bytes, but the message needs "
+                   "%" PRIu64 " or more",
+                   qp->number, incoming->wr_id, buffer->length, end);
+        incoming->error = IBV_WC_LOC_LEN_ERR;
+        return AR_INVALID_REQUEST;
+    }
+    return AR_ACCEPTED;
+}
+
+enum ar_verdict ar_responder_place(struct ar_qp *qp, const void *data, uint32_t length)
+{
+    struct ar_buffer buffer;
+
+    if (ar_unlikely(!length))
+        return AR_ACCEPTED;
+    const enum ar_verdict verdict = ar_responder_open(qp, length, &buffer);
+    if (ar_unlikely(verdict))
+        return verdict;
+    if (ar_unlikely(!ar_buffer_scatter(&buffer, qp->incoming.offset, data, length)))
+        return fail_receive(qp, NULL);
+    qp->incoming.offset += length;
+    return AR_ACCEPTED;
+}
+
+/* Starts a completion for a receive. NULL if the CQ has overrun. */
+AR_INLINE struct ibv_wc *begin_completion(struct ar_qp *qp, uint64_t wr_id,
+                                          enum ibv_wc_status status)
+{
+    struct ar_cqe *entry = ar_cq_reserve(qp->recv_cq);
+
+    if (ar_unlikely(!entry))
+        return NULL;
+    entry->wc = (struct ibv_wc){
+        .wr_id = wr_id, .status = status, .opcode = IBV_WC_RECV, .qp_num = qp->number};
+    entry->retired = &qp->rq->retired;
+    entry->slots = 1;
+    return &entry->wc;
+}
+
+static void complete_in_error(struct ar_qp *qp, uint64_t wr_id, enum ibv_wc_status status)
+{
+    if (begin_completion(qp, wr_id, status))
+        ar_cq_commit(qp->recv_cq, true);
+}
+
+AR_INLINE void finish(struct ar_qp *qp, const struct ar_arrival *arrival,
+                      const struct ar_datagram *datagram, uint32_t flags)
+{
+    const uint8_t traits = ar_opcodes[arrival->opcode].traits;
+    struct ibv_wc *wc = begin_completion(qp, qp->incoming.wr_id, IBV_WC_SUCCESS);
+
+    qp->incoming.active = false;
+    if (ar_unlikely(!wc))
+        return;
+    wc->byte_len = qp->incoming.offset;
+    wc->src_qp = datagram ? datagram->source_qpn : qp->attr.dest_qp_num;
+    wc->wc_flags = flags;
+    if (traits & (AR_OP_IMM | AR_OP_INVALIDATES)) {
+        wc->imm_data = arrival->imm;
+        wc->wc_flags |= traits & AR_OP_IMM ? IBV_WC_WITH_IMM : IBV_WC_WITH_INV;
+        if (traits & AR_OP_WRITES) {
+            wc->opcode = IBV_WC_RECV_RDMA_WITH_IMM;
+            wc->byte_len = arrival->write_length;
+        }
+    }
+    if (datagram) {
+        wc->sl = datagram->address.sl;
+        wc->slid = ar_port_is_infiniband() ? AR_LID : 0;
+    }
+    ar_engine_count(ar_qp_engine(qp), AR_COUNT_RECEIVED_MESSAGES, 1);
+    ar_engine_count(ar_qp_engine(qp), AR_COUNT_RECEIVED_BYTES, wc->byte_len);
+    ar_cq_commit(qp->recv_cq, arrival->solicited);
+}
+
+enum ar_verdict ar_responder_deliver(struct ar_qp *qp, const struct ar_arrival *arrival)
+{
+    if (ar_unlikely(!qp->incoming.active))
+        return AR_INVALID_REQUEST;
+    if (ar_unlikely(arrival->opcode == IBV_WR_SEND_WITH_INV) &&
+        !ar_mw_invalidate(qp, arrival->imm, true)) {
+        qp->incoming.error = IBV_WC_LOC_ACCESS_ERR;
+        return AR_ACCESS_ERROR;
+    }
+    finish(qp, arrival, NULL, 0);
+    return AR_ACCEPTED;
+}
+
+static enum ar_verdict place_datagram(struct ar_qp *qp, const struct ar_datagram *datagram,
+                                      bool with_grh, const void *data, uint32_t length)
+{
+    enum {
+        HEADERS_AND_CRC = 12 + 8 + 4
+    };
+    const uint32_t imm_bytes = datagram->arrival.opcode == IBV_WR_SEND_WITH_IMM ? 4 : 0;
+    struct ar_buffer buffer;
+    uint8_t grh[AR_GRH_BYTES];
+
+    const enum ar_verdict verdict = ar_responder_open(qp, AR_GRH_BYTES + length, &buffer);
+    if (verdict)
+        return verdict;
+    if (with_grh)
+        ar_grh_build(grh, &datagram->address,
+                     HEADERS_AND_CRC + imm_bytes + (uint32_t)ar_align_up(length, 4));
+    if ((with_grh && !ar_buffer_scatter(&buffer, 0, grh, sizeof(grh))) ||
+        !ar_buffer_scatter(&buffer, AR_GRH_BYTES, data, length))
+        return fail_receive(qp, NULL);
+    qp->incoming.offset = AR_GRH_BYTES + length;
+    return AR_ACCEPTED;
+}
+
+void ar_responder_datagram(struct ar_qp *qp, const struct ar_datagram *datagram, const void *data,
+                           uint32_t length)
+{
+    const bool with_grh = datagram->address.is_global || !ar_port_is_infiniband();
+
+    if (ar_unlikely(datagram->qkey != qp->attr.qkey)) {
+        ar_log(AR_LOG_WARNING, "QP %#x: dropped a datagram from QP %#x with Q_Key %#x, not %#x",
+               qp->number, datagram->source_qpn, datagram->qkey, qp->attr.qkey);
+        ar_engine_count(ar_qp_engine(qp), AR_COUNT_QKEY_VIOLATIONS, 1);
+        ar_engine_count(ar_qp_engine(qp), AR_COUNT_DROPPED_MESSAGES, 1);
+        return;
+    }
+    enum ar_verdict verdict = ar_responder_begin(qp);
+    if (!verdict)
+        verdict = place_datagram(qp, datagram, with_grh, data, length);
+    if (ar_unlikely(verdict))
+        ar_responder_refuse(qp, verdict);
+    else
+        finish(qp, &datagram->arrival, datagram, with_grh ? IBV_WC_GRH : 0);
+}
+
+AR_COLD static enum ar_verdict deny(const struct ar_qp *qp, uint32_t rkey, uint32_t access,
+                                    uint64_t address, uint64_t length)
+{
+    ar_key_explain(qp->number, "rkey", rkey, qp->pd_id, access, address, length);
+    return AR_ACCESS_ERROR;
+}
+
+AR_COLD static enum ar_verdict refuse_operation(const struct ar_qp *qp, uint32_t access)
+{
+    if (qp->attr.qp_access_flags & access)
+        ar_explain("QP %#x: cannot serve a read or an atomic: max_dest_rd_atomic is 0", qp->number);
+    else
+        ar_explain("QP %#x: a request needs access %#x, but qp_access_flags is %#x", qp->number,
+                   access, qp->attr.qp_access_flags);
+    return AR_INVALID_REQUEST;
+}
+
+AR_INLINE enum ar_verdict check_access(const struct ar_qp *qp, uint32_t rkey, uint32_t access,
+                                       uint64_t address, uint32_t length, struct ar_buffer *buffer)
+{
+    struct ar_grant grant;
+
+    if (ar_unlikely(!(ar_qp_remote_access(qp) & access)))
+        return refuse_operation(qp, access);
+    ar_buffer_set(buffer, (struct ar_span){0});
+    if (!length)
+        return AR_ACCEPTED;
+    if (ar_unlikely(!ar_key_read_own(rkey, &grant) ||
+                    !ar_grant_allows(&grant, qp->pd_id, access, address, length) ||
+                    (grant.qpn && grant.qpn != qp->number)))
+        return deny(qp, rkey, access, address, length);
+    ar_buffer_set(buffer, ar_span_of(grant.flags, grant.host + (address - grant.iova), length));
+    return AR_ACCEPTED;
+}
+
+enum ar_verdict ar_responder_write(struct ar_qp *qp, uint32_t rkey, uint64_t address,
+                                   uint32_t remaining, const void *data, uint32_t length)
+{
+    const uint32_t access = IBV_ACCESS_REMOTE_WRITE;
+    struct ar_buffer buffer;
+
+    if (ar_unlikely(length > remaining))
+        return AR_INVALID_REQUEST;
+    const enum ar_verdict verdict = check_access(qp, rkey, access, address, remaining, &buffer);
+    if (verdict || !length)
+        return verdict;
+    if (ar_likely(!buffer.special))
+        ar_copy_ordered(buffer.spans[0].data, data, length);
+    else if (!ar_buffer_scatter(&buffer, 0, data, length - 1) ||
+             !ar_buffer_scatter(&buffer, length - 1, (const char *)data + length - 1, 1))
+        return deny(qp, rkey, access, address, length);
+    return AR_ACCEPTED;
+}
+
+enum ar_verdict ar_responder_read(struct ar_qp *qp, uint32_t rkey, uint64_t address,
+                                  uint32_t remaining, void *data, uint32_t length)
+{
+    const uint32_t access = IBV_ACCESS_REMOTE_READ;
+    struct ar_buffer buffer;
+
+    if (ar_unlikely(length > remaining))
+        return AR_INVALID_REQUEST;
+    const enum ar_verdict verdict = check_access(qp, rkey, access, address, remaining, &buffer);
+    if (verdict || !length)
+        return verdict;
+    return ar_buffer_gather(&buffer, 0, data, length) ? AR_ACCEPTED
+                                                      : deny(qp, rkey, access, address, length);
+}
+
+AR_COLD static enum ar_verdict refuse_misaligned(const struct ar_qp *qp, uint64_t address)
+{
+    ar_explain("QP %#x: an atomic's address, %#" PRIx64 ", is not aligned to 8 bytes", qp->number,
+               address);
+    return AR_INVALID_REQUEST;
+}
+
+enum ar_verdict ar_responder_atomic(struct ar_qp *qp, uint8_t opcode, uint32_t rkey,
+                                    uint64_t address, uint64_t compare_add, uint64_t swap,
+                                    uint64_t *original)
+{
+    const uint32_t access =
+        opcode == AR_WR_ATOMIC_WRITE ? IBV_ACCESS_REMOTE_WRITE : IBV_ACCESS_REMOTE_ATOMIC;
+    struct ar_buffer buffer;
+
+    if (address % 8)
+        return refuse_misaligned(qp, address);
+    const enum ar_verdict verdict = check_access(qp, rkey, access, address, 8, &buffer);
+    if (verdict)
+        return verdict;
+    if ((uintptr_t)buffer.spans[0].data % 8)
+        return refuse_misaligned(qp, (uintptr_t)buffer.spans[0].data);
+    if (buffer.special && ar_maps_populate((uintptr_t)buffer.spans[0].data, 8, true))
+        return deny(qp, rkey, access, address, 8);
+    *original = ar_atomic_apply(opcode, buffer.spans[0].data, compare_add, swap);
+    return AR_ACCEPTED;
+}
+
+/* Earlier writes are visible already. Persistence means writing a mapped file's pages out. */
+enum ar_verdict ar_responder_flush(struct ar_qp *qp, uint32_t rkey, uint64_t address,
+                                   uint32_t length, uint8_t placement, uint8_t level)
+{
+    const uint32_t access = (placement & 3U) * AR_ACCESS_FLUSH_GLOBAL;
+    struct ar_grant grant;
+    uint64_t extent = length;
+
+    if (!access || (qp->attr.qp_access_flags & access) != access)
+        return refuse_operation(qp, access);
+    const bool valid = ar_key_read_own(rkey, &grant);
+    if (valid && level) {
+        address = grant.iova;
+        extent = grant.length;
+    }
+    if (!valid || !ar_grant_allows(&grant, qp->pd_id, access, address, extent))
+        return deny(qp, rkey, access, address, extent);
+
+    const uint64_t host = grant.host + (address - grant.iova);
+    const uint64_t first_page = ar_align_down(host, ar_page_size());
+    if ((access & AR_ACCESS_FLUSH_PERSISTENT) &&
+        syscall(SYS_msync, first_page, host + extent - first_page, MS_SYNC)) {
+        ar_explain("QP %#x: cannot make rkey %#x persistent: %m", qp->number, rkey);
+        return AR_OPERATION_ERROR;
+    }
+    return AR_ACCEPTED;
+}
+
+void ar_responder_refuse(struct ar_qp *qp, enum ar_verdict verdict)
+{
+    struct ar_incoming *incoming = &qp->incoming;
+    const enum ibv_wc_status error = incoming->active ? incoming->error : IBV_WC_SUCCESS;
+
+    incoming->error = IBV_WC_SUCCESS;
+    if (error) {
+        incoming->active = false;
+        ar_engine_count(ar_qp_engine(qp), AR_COUNT_ERROR_COMPLETIONS, 1);
+        complete_in_error(qp, incoming->wr_id, error);
+        /* Anybody may send to a UD QP, so a datagram that is too long does not stop it. */
+        if (qp->type != IBV_QPT_UD || error != IBV_WC_LOC_LEN_ERR)
+            ar_qp_enter_error(qp);
+    } else if (!ar_qp_is_reliable(qp)) {
+        ar_engine_count(ar_qp_engine(qp), AR_COUNT_DROPPED_MESSAGES, 1);
+    } else if (verdict != AR_NOT_READY) {
+        ar_raise_qp_event(qp, verdict == AR_ACCESS_ERROR      ? IBV_EVENT_QP_ACCESS_ERR
+                              : verdict == AR_INVALID_REQUEST ? IBV_EVENT_QP_REQ_ERR
+                                                              : IBV_EVENT_QP_FATAL);
+        ar_qp_enter_error(qp);
+    }
+}
+
+void ar_responder_flush_receives(struct ar_qp *qp)
+{
+    struct ar_rq *rq = &qp->own_rq;
+
+    if (qp->incoming.active)
+        complete_in_error(qp, qp->incoming.wr_id, IBV_WC_WR_FLUSH_ERR);
+    qp->incoming.active = false;
+    while (rq->taken != rq->posted)
+        complete_in_error(qp, ar_rq_at(rq, rq->taken++)->wr_id, IBV_WC_WR_FLUSH_ERR);
+}
+
+enum ibv_wc_status ar_verdict_status(enum ar_verdict verdict)
+{
+    if (verdict == AR_ACCESS_ERROR)
+        return IBV_WC_REM_ACCESS_ERR;
+    return verdict == AR_INVALID_REQUEST ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_OP_ERR;
+}

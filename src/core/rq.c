@@ -1,0 +1,91 @@
+#include "core/rq.h"
+
+#include "base/log.h"
+#include "core/responder.h"
+
+int ar_rq_init(struct ar_rq *rq, struct ar_pd *pd, enum ar_kind kind, uint32_t depth,
+               uint32_t max_sge)
+{
+    const uint32_t slots = ar_ceil_pow2(depth);
+    const uint32_t limit = kind == AR_KIND_SRQ ? ar_limits.srq_wr : ar_limits.qp_wr;
+
+    *rq = (struct ar_rq){
+        .stride = (uint32_t)(sizeof(struct ar_receive) + max_sge * sizeof(struct ibv_sge)),
+        .mask = slots - 1,
+        .capacity = depth ? (uint32_t)ar_min(slots, limit) : 0,
+        .max_sge = max_sge,
+    };
+    const int error = ar_queue_memory_alloc(&rq->memory, pd, kind, (size_t)slots * rq->stride);
+    rq->entries = rq->memory.data;
+    return error;
+}
+
+AR_COLD static int refuse_receive(const struct ar_rq *rq, const struct ibv_recv_wr *wr)
+{
+    if ((uint32_t)wr->num_sge > rq->max_sge)
+        return ar_refuse(EINVAL, "cannot post a receive with %d SGEs: the queue takes %u",
+                         wr->num_sge, rq->max_sge);
+    return ar_decline(ENOMEM, "cannot post a receive: all %u places are taken", rq->capacity);
+}
+
+AR_INLINE int append(struct ar_rq *rq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+    for (; wr; wr = wr->next) {
+        const uint32_t count = (uint32_t)wr->num_sge;
+
+        if (ar_unlikely(count > rq->max_sge || rq->posted - rq->retired >= rq->capacity)) {
+            *bad_wr = wr;
+            return ar_result(refuse_receive(rq, wr));
+        }
+        struct ar_receive *receive = ar_rq_at(rq, rq->posted++);
+        receive->wr_id = wr->wr_id;
+        receive->sge_count = count;
+        ar_copy_sges(receive->sges, wr->sg_list, count);
+    }
+    return 0;
+}
+
+AR_COLD static int post_unusually(struct ar_qp *qp, struct ibv_recv_wr *wr,
+                                  struct ibv_recv_wr **bad_wr)
+{
+    if (qp->rq != &qp->own_rq || qp->state == IBV_QPS_RESET) {
+        *bad_wr = wr;
+        return ar_result(ar_refuse(EINVAL, "QP %#x: cannot post a receive: %s", qp->ibv.qp_num,
+                                   qp->rq == &qp->own_rq ? "it is in RESET"
+                                                         : "it has no receive queue of its own"));
+    }
+    const int error = append(qp->rq, wr, bad_wr);
+    ar_responder_flush_receives(qp);
+    return error;
+}
+
+int ar_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+    struct ar_qp *qp = ar_to_qp(ibv);
+    struct ar_engine *engine = ar_engine_enter(&qp->member);
+
+    if (ar_unlikely(!engine)) {
+        *bad_wr = wr;
+        return ar_result(ar_refuse_inherited());
+    }
+    const bool usual =
+        qp->rq == &qp->own_rq && qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR;
+    const int error =
+        ar_likely(usual) ? append(&qp->own_rq, wr, bad_wr) : post_unusually(qp, wr, bad_wr);
+    ar_engine_leave(engine);
+    return error;
+}
+
+int ar_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+    struct ar_srq *srq = ar_to_srq(ibv);
+    struct ar_engine *engine = ar_engine_enter(&srq->member);
+
+    if (ar_unlikely(!engine)) {
+        *bad_wr = wr;
+        return ar_result(ar_refuse_inherited());
+    }
+    const int error = append(&srq->rq, wr, bad_wr);
+    ar_engine_leave(engine);
+    return error;
+}

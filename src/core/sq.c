@@ -1,0 +1,240 @@
+#include "core/sq.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "core/events.h"
+#include "core/memory.h"
+
+enum {
+    RELIABLE = 1 << IBV_QPT_RC | 1 << IBV_QPT_XRC_SEND,
+    CONNECTED = RELIABLE | 1 << IBV_QPT_UC,
+    ANY = CONNECTED | 1 << IBV_QPT_UD,
+    WITH_FLUSH = 1 << 11,
+    WITH_ATOMIC_WRITE = 1 << 12,
+};
+
+const struct ar_opcode ar_opcodes[AR_WR_OPCODE_COUNT] = {
+    [IBV_WR_RDMA_WRITE] = {"RDMA write", AR_OP_WRITES, IBV_WC_RDMA_WRITE, CONNECTED,
+                           IBV_QP_EX_WITH_RDMA_WRITE},
+    [IBV_WR_RDMA_WRITE_WITH_IMM] = {"RDMA write with immediate", AR_OP_WRITES | AR_OP_IMM,
+                                    IBV_WC_RDMA_WRITE, CONNECTED,
+                                    IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM},
+    [IBV_WR_SEND] = {"send", AR_OP_SENDS, IBV_WC_SEND, ANY, IBV_QP_EX_WITH_SEND},
+    [IBV_WR_SEND_WITH_IMM] = {"send with immediate", AR_OP_SENDS | AR_OP_IMM, IBV_WC_SEND, ANY,
+                              IBV_QP_EX_WITH_SEND_WITH_IMM},
+    [IBV_WR_RDMA_READ] = {"RDMA read", AR_OP_READS, IBV_WC_RDMA_READ, RELIABLE,
+                          IBV_QP_EX_WITH_RDMA_READ},
+    [IBV_WR_ATOMIC_CMP_AND_SWP] = {"compare and swap", AR_OP_ATOMIC, IBV_WC_COMP_SWAP, RELIABLE,
+                                   IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP},
+    [IBV_WR_ATOMIC_FETCH_AND_ADD] = {"fetch and add", AR_OP_ATOMIC, IBV_WC_FETCH_ADD, RELIABLE,
+                                     IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD},
+    [IBV_WR_LOCAL_INV] = {"local invalidate", AR_OP_LOCAL, IBV_WC_LOCAL_INV, CONNECTED,
+                          IBV_QP_EX_WITH_LOCAL_INV},
+    [IBV_WR_BIND_MW] = {"window bind", AR_OP_LOCAL, IBV_WC_BIND_MW, CONNECTED,
+                        IBV_QP_EX_WITH_BIND_MW},
+    [IBV_WR_SEND_WITH_INV] = {"send with invalidate", AR_OP_SENDS | AR_OP_INVALIDATES, IBV_WC_SEND,
+                              RELIABLE, IBV_QP_EX_WITH_SEND_WITH_INV},
+    [AR_WR_FLUSH] = {"flush", 0, AR_WC_FLUSH, RELIABLE, WITH_FLUSH},
+    [AR_WR_ATOMIC_WRITE] = {"atomic write", 0, AR_WC_ATOMIC_WRITE, RELIABLE, WITH_ATOMIC_WRITE},
+};
+
+/* The entry also frees the places of the unsignalled requests before it. */
+AR_INLINE void report(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status status)
+{
+    struct ar_cqe *entry = ar_cq_reserve(qp->send_cq);
+
+    if (ar_unlikely(!entry))
+        return;
+    entry->wc = (struct ibv_wc){.wr_id = wqe->wr_id,
+                                .status = status,
+                                .opcode = ar_opcodes[wqe->opcode].wc_opcode,
+                                .byte_len = wqe->length,
+                                .qp_num = qp->number};
+    entry->retired = &qp->sq.retired;
+    entry->slots = qp->sq.completed - qp->sq.reported;
+    qp->sq.reported = qp->sq.completed;
+    ar_cq_commit(qp->send_cq, status != IBV_WC_SUCCESS);
+}
+
+AR_COLD static void check_drained(struct ar_qp *qp)
+{
+    if (qp->sq.completed != qp->sq.drain_end)
+        return;
+    qp->sq.draining = false;
+    if (qp->attr.en_sqd_async_notify)
+        ar_raise_qp_event(qp, IBV_EVENT_SQ_DRAINED);
+}
+
+AR_INLINE void complete(struct ar_qp *qp, const struct ar_wqe *wqe)
+{
+    struct ar_engine *engine = ar_qp_engine(qp);
+
+    qp->sq.completed++;
+    ar_engine_count(engine, AR_COUNT_SENT_REQUESTS, 1);
+    ar_engine_count(engine, AR_COUNT_SENT_BYTES, wqe->length);
+    if (wqe->flags & IBV_SEND_SIGNALED)
+        report(qp, wqe, IBV_WC_SUCCESS);
+    if (ar_unlikely(qp->sq.draining))
+        check_drained(qp);
+}
+
+void ar_sq_complete(struct ar_qp *qp)
+{
+    complete(qp, ar_sq_at(&qp->sq, qp->sq.completed));
+}
+
+void ar_sq_flush(struct ar_qp *qp)
+{
+    struct ar_sq *sq = &qp->sq;
+
+    while (sq->completed != sq->posted)
+        report(qp, ar_sq_at(sq, sq->completed++), IBV_WC_WR_FLUSH_ERR);
+    sq->next = sq->posted;
+}
+
+void ar_sq_fail(struct ar_qp *qp, enum ibv_wc_status status)
+{
+    ar_engine_count(ar_qp_engine(qp), AR_COUNT_ERROR_COMPLETIONS, 1);
+    report(qp, ar_sq_at(&qp->sq, qp->sq.completed++), status);
+    if (ar_qp_is_reliable(qp)) {
+        ar_qp_enter_error(qp);
+        return;
+    }
+    qp->state = IBV_QPS_SQE;
+    qp->sq.draining = false;
+    ar_sq_flush(qp);
+}
+
+AR_INLINE uint32_t local_access(const struct ar_wqe *wqe)
+{
+    return ar_wqe_traits(wqe) & AR_OP_FETCHES ? IBV_ACCESS_LOCAL_WRITE : 0;
+}
+
+AR_INLINE enum ibv_wc_status resolve(const struct ar_qp *qp, const struct ar_wqe *wqe,
+                                     struct ar_buffer *buffer)
+{
+    if (ar_unlikely(wqe->length > qp->max_message))
+        return IBV_WC_LOC_LEN_ERR;
+    if (wqe->flags & IBV_SEND_INLINE)
+        ar_buffer_set(buffer, (struct ar_span){(char *)wqe->sges, wqe->length, 0});
+    else if (ar_unlikely(ar_buffer_resolve(buffer, wqe->sges, wqe->sge_count, qp->pd_id,
+                                           local_access(wqe))))
+        return IBV_WC_LOC_PROT_ERR;
+    return ar_unlikely(buffer->length < wqe->length) ? IBV_WC_LOC_LEN_ERR : IBV_WC_SUCCESS;
+}
+
+AR_COLD static void explain_buffer(const struct ar_qp *qp, const struct ar_wqe *wqe,
+                                   enum ibv_wc_status status)
+{
+    const char *name = ar_opcodes[wqe->opcode].name;
+    struct ar_buffer buffer;
+
+    if (status == IBV_WC_LOC_LEN_ERR) {
+        if (wqe->length > qp->max_message)
+            ar_explain("QP %#x: a %s of %u bytes is above the limit, %u", qp->number, name,
+                       wqe->length, qp->max_message);
+        else
+            ar_explain("QP %#x: a %s needs a buffer of 8 bytes", qp->number, name);
+        return;
+    }
+    const struct ibv_sge *bad =
+        ar_buffer_resolve(&buffer, wqe->sges, wqe->sge_count, qp->pd_id, local_access(wqe));
+    if (bad)
+        ar_key_explain(qp->number, "lkey", bad->lkey, qp->pd_id, local_access(wqe), bad->addr,
+                       bad->length);
+    else
+        ar_explain("QP %#x: the on-demand buffer of a %s is not mapped", qp->number, name);
+}
+
+enum ibv_wc_status ar_sq_place_response(struct ar_qp *qp, const struct ar_wqe *wqe, uint64_t offset,
+                                        const void *data, size_t length)
+{
+    struct ar_buffer buffer;
+
+    if (ar_unlikely(!ar_range_within(offset, length, 0, wqe->length))) {
+        ar_explain("QP %#x: a response is longer than its request", qp->number);
+        return IBV_WC_BAD_RESP_ERR;
+    }
+    enum ibv_wc_status status = resolve(qp, wqe, &buffer);
+    if (status == IBV_WC_SUCCESS && !ar_buffer_scatter(&buffer, offset, data, length))
+        status = IBV_WC_LOC_PROT_ERR;
+    if (ar_unlikely(status != IBV_WC_SUCCESS))
+        explain_buffer(qp, wqe, status);
+    return status;
+}
+
+AR_COLD static enum ibv_wc_status run_locally(const struct ar_qp *qp, const struct ar_wqe *wqe)
+{
+    if (wqe->opcode == IBV_WR_BIND_MW)
+        return ar_mw_bind(qp, &wqe->bind, wqe->rkey) ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR;
+    return ar_mw_invalidate(qp, wqe->imm, false) ? IBV_WC_SUCCESS : IBV_WC_MW_BIND_ERR;
+}
+
+/* Where sending must stop in a state other than RTS. */
+AR_COLD static uint32_t unusual_end(struct ar_qp *qp)
+{
+    if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE)
+        ar_sq_flush(qp);
+    if (qp->sq.draining)
+        check_drained(qp);
+    return qp->state == IBV_QPS_SQD ? qp->sq.drain_end : qp->sq.next;
+}
+
+AR_INLINE void flush_link(const struct ar_link *link, struct ar_qp *qp)
+{
+    if (link && link->flush)
+        link->flush(qp);
+}
+
+/* Sends one request, unless it must wait. A failure is left in `status`. */
+AR_INLINE enum ar_send_result offer(struct ar_qp *qp, struct ar_wqe *wqe,
+                                    const struct ar_link **used, enum ibv_wc_status *status)
+{
+    const bool local = ar_wqe_traits(wqe) & AR_OP_LOCAL;
+    struct ar_buffer buffer;
+
+    if (ar_unlikely(local || (wqe->flags & IBV_SEND_FENCE)) && !ar_sq_is_caught_up(&qp->sq))
+        return AR_SEND_BLOCKED;
+    *status = ar_unlikely(local) ? run_locally(qp, wqe) : resolve(qp, wqe, &buffer);
+    if (ar_unlikely(*status != IBV_WC_SUCCESS))
+        return AR_SEND_FAULT;
+    if (ar_unlikely(local))
+        return AR_SEND_COMPLETE;
+
+    const struct ar_link *link = qp->link ? qp->link : ar_links[wqe->address.link];
+    if (link != *used) {
+        flush_link(*used, qp);
+        *used = link;
+    }
+    const enum ar_send_result result = link->send(qp, wqe, &buffer);
+    if (ar_unlikely(result == AR_SEND_FAULT))
+        *status = IBV_WC_LOC_PROT_ERR;
+    return result;
+}
+
+void ar_sq_transmit(struct ar_qp *qp)
+{
+    struct ar_sq *sq = &qp->sq;
+    const uint32_t end = ar_likely(qp->state == IBV_QPS_RTS) ? sq->posted : unusual_end(qp);
+    const struct ar_link *used = NULL;
+    enum ibv_wc_status status = IBV_WC_SUCCESS;
+
+    while (sq->next != end) {
+        struct ar_wqe *wqe = ar_sq_at(sq, sq->next);
+        const enum ar_send_result result = offer(qp, wqe, &used, &status);
+
+        if (result > AR_SEND_IN_FLIGHT)
+            break;
+        sq->next++;
+        if (result == AR_SEND_COMPLETE)
+            complete(qp, wqe);
+    }
+    flush_link(used, qp);
+    /* Completions come in order, so a faulty request waits for those before it. */
+    if (ar_unlikely(status != IBV_WC_SUCCESS) && ar_sq_is_caught_up(sq)) {
+        if (status != IBV_WC_MW_BIND_ERR)
+            explain_buffer(qp, ar_sq_at(sq, sq->next), status);
+        ar_sq_fail(qp, status);
+    }
+}

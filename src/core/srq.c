@@ -1,0 +1,223 @@
+#include "core/srq.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "core/verbs.h"
+#include "core/xrc.h"
+
+static bool is_xrc(const struct ibv_srq_init_attr_ex *init)
+{
+    return (init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) && init->srq_type == IBV_SRQT_XRC;
+}
+
+static int check_depth(uint32_t depth)
+{
+    if (!depth || depth > ar_limits.srq_wr)
+        return ar_refuse(EINVAL, "an SRQ cannot hold %u receives: the range is 1 to %u", depth,
+                         ar_limits.srq_wr);
+    return 0;
+}
+
+static int check_create(const struct ibv_context *context, const struct ibv_srq_init_attr_ex *init)
+{
+    const uint32_t xrc_needs = IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+
+    if (init->comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED)
+        return ar_decline(EINVAL, "ibv_create_srq_ex: unknown comp_mask %#x", init->comp_mask);
+    if ((init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) && init->srq_type > IBV_SRQT_XRC)
+        return ar_decline(EOPNOTSUPP, "ibv_create_srq_ex: type %d is not supported",
+                          init->srq_type);
+    if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd || init->pd->context != context)
+        return ar_refuse(EINVAL, "cannot create an SRQ: it needs a PD of this context");
+    if (is_xrc(init)) {
+        if ((init->comp_mask & xrc_needs) != xrc_needs || !init->xrcd || !init->cq ||
+            init->xrcd->context != context || init->cq->context != context)
+            return ar_refuse(EINVAL, "an XRC SRQ needs an XRC domain and a CQ of this context");
+        if (ar_object_inherited(&ar_to_xrcd(init->xrcd)->object) ||
+            ar_object_inherited(&ar_to_cq(init->cq)->object))
+            return ar_refuse_inherited();
+    }
+    if (init->attr.max_sge > ar_limits.sge)
+        return ar_refuse(EINVAL, "an SRQ cannot have %u SGEs: the limit is %u", init->attr.max_sge,
+                         ar_limits.sge);
+    return check_depth(init->attr.max_wr);
+}
+
+static int join_domain(struct ar_srq *srq, struct ar_xrcd *xrcd, struct ar_cq *cq)
+{
+    srq->number = ar_number_reserve(srq);
+    if (!srq->number)
+        return ENOMEM;
+    srq->xrcd = xrcd;
+    srq->cq = cq;
+    xrcd->object.users++;
+    cq->object.users++;
+    ar_engine_merge(&xrcd->member, &cq->member);
+
+    struct ar_number_record *record = ar_own_record(srq->number);
+    struct ar_engine *engine = ar_engine_enter(&cq->member);
+    record->is_srq = true;
+    record->xrcd_id = xrcd->id;
+    srq->member.published_id = &record->engine_id;
+    ar_engine_add(engine, &srq->member);
+    record->number = srq->number;
+    ar_engine_leave(engine);
+    return 0;
+}
+
+struct ibv_srq *ar_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
+{
+    int error = check_create(context, init);
+    if (error)
+        return ar_fail(error);
+
+    struct ar_pd *pd = ar_to_pd(init->pd);
+    struct ar_srq *srq = ar_allocate_object(sizeof(*srq));
+    if (!srq)
+        return NULL;
+    srq->ibv = (struct ibv_srq){.context = context,
+                                .srq_context = init->srq_context,
+                                .pd = init->pd,
+                                .mutex = PTHREAD_MUTEX_INITIALIZER,
+                                .cond = PTHREAD_COND_INITIALIZER};
+    srq->pd_id = pd->id;
+    ar_list_init(&srq->responders);
+    error = ar_pd_add_object(pd, &srq->object, AR_KIND_SRQ);
+    if (error)
+        goto free_srq;
+    error = ar_rq_init(&srq->rq, pd, AR_KIND_SRQ, init->attr.max_wr,
+                       (uint32_t)ar_max(init->attr.max_sge, 1));
+    if (!error)
+        error = is_xrc(init) ? join_domain(srq, ar_to_xrcd(init->xrcd), ar_to_cq(init->cq))
+                             : ar_engine_create(&srq->member, pd->parent.td);
+    if (error)
+        goto free_queue;
+    init->attr.max_wr = srq->rq.capacity;
+    init->attr.max_sge = srq->rq.max_sge;
+    return &srq->ibv;
+
+free_queue:
+    ar_queue_memory_free(&srq->rq.memory);
+    ar_pd_remove_object(pd, &srq->object);
+free_srq:
+    free(srq);
+    return ar_fail(error);
+}
+
+struct ibv_srq *ar_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
+{
+    struct ibv_srq_init_attr_ex extended = {.srq_context = init->srq_context,
+                                            .attr = init->attr,
+                                            .comp_mask = IBV_SRQ_INIT_ATTR_PD,
+                                            .pd = pd};
+    struct ibv_srq *srq = ar_create_srq_ex(pd->context, &extended);
+
+    init->attr = extended.attr;
+    return srq;
+}
+
+/* Moves the receives into `resized`, and leaves the old memory there. */
+static void swap_queues(struct ar_rq *rq, struct ar_rq *resized)
+{
+    const struct ar_rq old = *rq;
+
+    resized->posted = old.posted;
+    resized->taken = old.taken;
+    resized->retired = old.retired;
+    for (uint32_t at = old.taken; at != old.posted; at++)
+        memcpy(ar_rq_at(resized, at), ar_rq_at(&old, at), old.stride);
+    *rq = *resized;
+    *resized = old;
+}
+
+static int modify(struct ar_srq *srq, struct ibv_srq_attr *attr, int mask, struct ar_rq *resized)
+{
+    const uint32_t outstanding = srq->rq.posted - srq->rq.retired;
+    const uint32_t capacity = mask & IBV_SRQ_MAX_WR ? resized->capacity : srq->rq.capacity;
+
+    if ((mask & IBV_SRQ_MAX_WR) && attr->max_wr < outstanding)
+        return ar_refuse(EINVAL, "cannot resize an SRQ to %u: it holds %u receives", attr->max_wr,
+                         outstanding);
+    if ((mask & IBV_SRQ_LIMIT) && attr->srq_limit > capacity)
+        return ar_refuse(EINVAL, "an SRQ's limit of %u is above its size, %u", attr->srq_limit,
+                         capacity);
+    if (mask & IBV_SRQ_MAX_WR) {
+        swap_queues(&srq->rq, resized);
+        attr->max_wr = capacity;
+    }
+    if (mask & IBV_SRQ_LIMIT)
+        srq->limit = attr->srq_limit;
+    return 0;
+}
+
+int ar_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int mask)
+{
+    struct ar_srq *srq = ar_to_srq(ibv);
+    struct ar_rq resized = {0};
+    int error = ar_object_inherited(&srq->object) ? ar_refuse_inherited() : 0;
+
+    if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
+        error = ar_refuse(EINVAL, "ibv_modify_srq: unknown mask %#x", mask);
+    if (!error && (mask & IBV_SRQ_MAX_WR))
+        error = check_depth(attr->max_wr);
+    if (!error && (mask & IBV_SRQ_MAX_WR))
+        error = ar_rq_init(&resized, ar_to_pd(ibv->pd), AR_KIND_SRQ, attr->max_wr, srq->rq.max_sge);
+    if (!error) {
+        struct ar_engine *engine = ar_engine_enter(&srq->member);
+        error = modify(srq, attr, mask, &resized);
+        ar_engine_leave(engine);
+    }
+    ar_queue_memory_free(&resized.memory);
+    return ar_result(error);
+}
+
+int ar_query_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr)
+{
+    const struct ar_srq *srq = ar_to_srq(ibv);
+    struct ar_engine *engine = ar_engine_enter(&srq->member);
+
+    if (!engine)
+        return ar_result(ar_refuse_inherited());
+    *attr = (struct ibv_srq_attr){srq->rq.capacity, srq->rq.max_sge, srq->limit};
+    ar_engine_leave(engine);
+    return 0;
+}
+
+int ar_get_srq_num(struct ibv_srq *srq, uint32_t *number)
+{
+    if (!ar_to_srq(srq)->number)
+        return ar_result(ar_decline(EOPNOTSUPP, "ibv_get_srq_num: only an XRC SRQ has a number"));
+    *number = ar_to_srq(srq)->number;
+    return 0;
+}
+
+int ar_destroy_srq(struct ibv_srq *ibv)
+{
+    struct ar_srq *srq = ar_to_srq(ibv);
+
+    if (ar_object_inherited(&srq->object))
+        return 0;
+    if (srq->object.users)
+        return ar_result(ar_object_remove(&srq->object));
+
+    struct ar_engine *engine = ar_engine_enter(&srq->member);
+    if (srq->xrcd) {
+        ar_list_for_each(struct ar_qp, qp, &srq->responders, srq_node)
+            ar_xrc_deselect_srq(qp);
+        ar_cq_purge(srq->cq, 0, &srq->rq.retired);
+        ar_number_release(srq->number);
+    }
+    ar_engine_remove(&srq->member);
+    ar_engine_leave(engine);
+    ar_event_queue_retire(&ar_to_context(ibv->context)->events, &srq->events, &ibv->mutex,
+                          &ibv->cond, &ibv->events_completed);
+    if (srq->xrcd) {
+        srq->xrcd->object.users--;
+        srq->cq->object.users--;
+    }
+    ar_queue_memory_free(&srq->rq.memory);
+    ar_pd_remove_object(ar_to_pd(ibv->pd), &srq->object);
+    free(srq);
+    return 0;
+}
