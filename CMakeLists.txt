@@ -5,6 +5,8 @@ include(cmake/Settings.cmake)
 include(cmake/Functions.cmake)
 
 add_subdirectory(src/base)
+add_subdirectory(src/core)
+add_subdirectory(src/link/local)
 add_subdirectory(src/cli)
 add_subdirectory(src/kit)
 add_subdirectory(src/perf)

@@ -1,0 +1,17 @@
+add_library(ar_link_local STATIC
+  channel.c
+  connection.c
+  direct.c
+  groups.c
+  local.c
+  outcome.c
+  peer.c
+  registry.c
+  request.c
+  respond.c
+  revoke.c
+  serve.c
+  socket.c
+  stand_in.c
+  views.c)
+target_link_libraries(ar_link_local PUBLIC ar_core)

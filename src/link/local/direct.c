@@ -1,0 +1,291 @@
+#include "link/local/direct.h"
+
+#include "base/options.h"
+#include "base/sys.h"
+#include "link/local/connection.h"
+
+/* Up to this size, a target that polls takes a request sooner than a system call would. */
+enum {
+    SMALL_BYTES = 4096
+};
+
+struct access {
+    struct ar_channel *channel;
+    const struct ar_wqe *wqe;
+    const struct ar_buffer *buffer;
+    const struct ar_view *view;
+    const _Atomic uint64_t *gate;
+    uint64_t gate_word;
+    uint64_t host;
+    uint32_t qpn;
+};
+
+AR_INLINE char *mapped_address(const struct ar_view *view, uint64_t host, uint64_t length)
+{
+    if (!ar_range_within(host, length, view->pages.host, view->pages.length))
+        return NULL;
+    return view->pages.local + (host - view->pages.host);
+}
+
+AR_COLD static void announce_direct_access(struct ar_channel *channel)
+{
+    channel->goes_direct = true;
+    channel->mine->goes_direct = true;
+    ar_full_fence();
+}
+
+/* Raises the flag. False, with the flag down again, if the owner has changed anything. */
+AR_INLINE bool enter(const struct access *access, enum ar_way way)
+{
+    const struct ar_channel *channel = access->channel;
+    const union ar_busy busy = {
+        .qpn = access->qpn & AR_MULTICAST_QPN, .way = way, .key = access->wqe->rkey};
+
+    ar_store_release(&channel->mine->busy, busy.word);
+    /* The owner makes us pass a barrier only for a region that can be mapped. */
+    if (way == AR_WAY_SYSTEM_CALL || !(access->view->grant.flags & AR_KEY_MAPPABLE))
+        ar_full_fence();
+    ar_light_fence(channel->peer);
+    if (ar_likely(ar_load_acquire(access->gate) == access->gate_word &&
+                  ar_load_acquire(&access->view->record->version) == access->view->grant.version &&
+                  !ar_peer_has_died(channel->peer) &&
+                  !(way == AR_WAY_SYSTEM_CALL && channel->peer->directory->frozen)))
+        return true;
+    ar_store_release(&channel->mine->busy, 0);
+    return false;
+}
+
+/* False if we were stopped half-way, and the owner took its pages back meanwhile. */
+AR_INLINE bool leave(const struct access *access)
+{
+    struct ar_side *mine = access->channel->mine;
+
+    /* Pairs with the owner's load: it then sees all that we wrote. */
+    ar_store_release(&mine->busy, 0);
+    if (ar_likely(!ar_load_relaxed(&mine->overtaken)))
+        return true;
+    mine->overtaken = false;
+    return access->view->record->version == access->view->grant.version;
+}
+
+AR_NOINLINE static bool copy_pieces(const struct access *access, char *remote, bool writes)
+{
+    const uint32_t last = access->wqe->length - 1;
+    char last_byte;
+
+    if (!writes)
+        return ar_buffer_scatter(access->buffer, 0, remote, last + 1);
+    if (!ar_buffer_gather(access->buffer, last, &last_byte, 1) ||
+        !ar_buffer_gather(access->buffer, 0, remote, last))
+        return false;
+    ar_copy_ordered(remote + last, &last_byte, 1);
+    return true;
+}
+
+AR_INLINE bool copy_mapped(const struct access *access, char *remote, bool writes)
+{
+    char *local = access->buffer->spans[0].data;
+    bool copied = true;
+
+    if (!enter(access, AR_WAY_MAPPED))
+        return false;
+    if (ar_unlikely(!ar_buffer_is_simple(access->buffer)))
+        copied = copy_pieces(access, remote, writes);
+    else if (writes)
+        ar_copy_ordered(remote, local, access->wqe->length);
+    else
+        ar_copy(local, remote, access->wqe->length);
+    return leave(access) && copied;
+}
+
+static bool apply_mapped(const struct access *access, char *remote)
+{
+    const struct ar_wqe *wqe = access->wqe;
+    /* An owner that takes its pages back leaves this in the word of a stopped atomic. */
+    const uint64_t poison = access->channel->peer->instance;
+
+    ar_store_relaxed(&access->channel->mine->atomic_host, access->host);
+    if (!enter(access, AR_WAY_MAPPED_ATOMIC))
+        return false;
+    const uint64_t original =
+        ar_atomic_apply(wqe->opcode, remote, wqe->atomic.compare_add, wqe->atomic.swap);
+    if (!leave(access) && original == poison) {
+        atomic_store((_Atomic uint64_t *)remote, poison);
+        return false;
+    }
+    return ar_buffer_scatter(access->buffer, 0, &original, sizeof(original));
+}
+
+static bool call_kernel(struct ar_peer *peer, const struct ar_buffer *buffer, uint32_t length,
+                        const struct iovec *remote, size_t remote_count, bool writes)
+{
+    struct iovec local[AR_MAX_SGE];
+    size_t count = 0;
+
+    for (uint32_t left = length; left; left -= (uint32_t)local[count++].iov_len)
+        local[count] =
+            (struct iovec){buffer->spans[count].data, ar_min(left, buffer->spans[count].length)};
+
+    const long copied = syscall(writes ? SYS_process_vm_writev : SYS_process_vm_readv, peer->pid,
+                                local, count, remote, remote_count, 0L);
+    if (copied < 0 && (errno == EPERM || errno == ENOSYS))
+        peer->process_vm = false;
+    return copied == (long)length;
+}
+
+static bool copy_by_system_call(const struct access *access, bool writes)
+{
+    /* In shared memory, where the owner can cancel it if we are stopped before the call. */
+    struct iovec *remote = access->channel->mine->remote;
+    const uint32_t length = access->wqe->length;
+    char *host = (char *)(uintptr_t)access->host;
+    /* The kernel copies one element after the other, so the last byte gets its own. */
+    const uint32_t last = writes && length > 1;
+
+    remote[0] = (struct iovec){host, length - last};
+    remote[1] = (struct iovec){host + length - last, last};
+    if (!enter(access, AR_WAY_SYSTEM_CALL))
+        return false;
+    const bool copied =
+        call_kernel(access->channel->peer, access->buffer, length, remote, 1 + last, writes);
+    ar_store_release(&access->channel->mine->busy, 0);
+    return copied;
+}
+
+static bool target_polls(const struct ar_channel *channel)
+{
+    return (ar_load_relaxed(&channel->theirs->bell) & AR_BELL_WATCHED) && !channel->passive_for;
+}
+
+/* A direct access must not overtake a request of the same QP that is still in the lane. */
+AR_INLINE bool is_lane_clear(const struct ar_connection *connection)
+{
+    const struct ar_channel *channel = connection->channel;
+
+    if (connection->flags & AR_RECORD_RELIABLE)
+        return ar_sq_is_caught_up(&connection->qp->sq);
+    return connection->last_end - channel->requests_out.head - 1 >= AR_LANE_LINES ||
+           !ar_position_before(ar_load_acquire(&channel->theirs->request_head),
+                               connection->last_end);
+}
+
+AR_NOINLINE static enum ar_direct access_unmapped(const struct access *access,
+                                                  const struct ar_connection *connection)
+{
+    struct ar_channel *channel = access->channel;
+    const uint8_t traits = ar_wqe_traits(access->wqe);
+
+    if (!channel->peer->process_vm || (traits & AR_OP_ATOMIC) ||
+        (access->buffer->special & AR_KEY_NULL))
+        return AR_DIRECT_UNSUITED;
+    if (access->wqe->length <= SMALL_BYTES && ar_options()->process_vm != AR_ALWAYS) {
+        if ((traits & AR_OP_IMM) || target_polls(channel))
+            return AR_DIRECT_UNSUITED;
+        channel->passive_for -= channel->passive_for != 0;
+    }
+    if (!is_lane_clear(connection))
+        return AR_DIRECT_LATER;
+    if (!copy_by_system_call(access, traits & AR_OP_WRITES))
+        return AR_DIRECT_UNSUITED;
+    ar_engine_count(ar_channel_engine(channel), AR_COUNT_PROCESS_VM_REQUESTS, 1);
+    return AR_DIRECT_DONE;
+}
+
+AR_INLINE uint32_t needed_access(uint8_t traits)
+{
+    if (traits & AR_OP_WRITES)
+        return IBV_ACCESS_REMOTE_WRITE;
+    return traits & AR_OP_READS ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_ATOMIC;
+}
+
+enum ar_direct ar_direct_access(struct ar_connection *connection, const struct ar_wqe *wqe,
+                                const struct ar_buffer *buffer)
+{
+    const struct ar_qp *qp = connection->qp;
+    struct ar_channel *channel = connection->channel;
+    const uint8_t traits = ar_wqe_traits(wqe);
+    const uint32_t needed = needed_access(traits);
+    const struct ar_number_record *target = ar_peer_record(channel->peer, qp->attr.dest_qp_num);
+    const union ar_gate gate = {ar_load_acquire(&target->gate)};
+
+    if (ar_unlikely(!gate.direct || gate.dest_qpn != qp->number || gate.type != qp->type ||
+                    !(gate.access << 1 & needed) || !traits || !wqe->length || connection->offset))
+        return AR_DIRECT_UNSUITED;
+    if (ar_unlikely(traits & AR_OP_IMM)) {
+        /* A short one lands only once it has a receive, as a single packet would. */
+        if (wqe->length <= SMALL_BYTES)
+            return AR_DIRECT_UNSUITED;
+        if (!ar_lane_has_room(&channel->requests_out, AR_CACHE_LINE))
+            return AR_DIRECT_LATER;
+    }
+    if (ar_unlikely(!channel->goes_direct)) {
+        /* The owner looks for us only in channels that it has. */
+        if (!channel->theirs->bell)
+            return AR_DIRECT_UNSUITED;
+        announce_direct_access(channel);
+    }
+    struct ar_view *view = ar_view_find(channel, wqe->rkey);
+    if (ar_unlikely(!view || !ar_grant_allows(&view->grant, gate.pd_id, needed, wqe->remote_address,
+                                              wqe->length)))
+        return AR_DIRECT_UNSUITED;
+
+    const struct access access = {channel,
+                                  wqe,
+                                  buffer,
+                                  view,
+                                  &target->gate,
+                                  gate.word,
+                                  view->grant.host + (wqe->remote_address - view->grant.iova),
+                                  qp->attr.dest_qp_num};
+    char *remote = mapped_address(view, access.host, wqe->length);
+    if (ar_unlikely(!remote)) {
+        ar_view_want_pages(channel, view);
+        return access_unmapped(&access, connection);
+    }
+    if (ar_unlikely(!is_lane_clear(connection)))
+        return wqe->length <= SMALL_BYTES && connection->sent_message && target_polls(channel)
+                   ? AR_DIRECT_UNSUITED
+                   : AR_DIRECT_LATER;
+    if (traits & AR_OP_ATOMIC) {
+        if ((access.host | wqe->remote_address) % 8 || buffer->special ||
+            !apply_mapped(&access, remote))
+            return AR_DIRECT_UNSUITED;
+    } else if (ar_unlikely(!copy_mapped(&access, remote, traits & AR_OP_WRITES))) {
+        return AR_DIRECT_UNSUITED;
+    }
+    ar_engine_count(ar_channel_engine(channel), AR_COUNT_MAPPED_REQUESTS, 1);
+    return AR_DIRECT_DONE;
+}
+
+bool ar_direct_pull(struct ar_channel *channel, uint32_t source_qpn,
+                    const struct ar_reference *source, const struct ar_buffer *buffer,
+                    uint32_t length)
+{
+    struct ar_peer *peer = channel->peer;
+    const _Atomic uint32_t *resets = &ar_peer_record(peer, source_qpn)->resets;
+    struct ar_view *view = ar_view_find(channel, source->key);
+    enum ar_counter way = AR_COUNT_MAPPED_REQUESTS;
+    bool copied = false;
+
+    if (!view || *resets != source->extra ||
+        !ar_range_within(source->address, length, view->grant.iova, view->grant.length))
+        return false;
+    const uint64_t host = view->grant.host + (source->address - view->grant.iova);
+    const char *data = mapped_address(view, host, length);
+    if (data) {
+        copied = ar_buffer_scatter(buffer, 0, data, length);
+    } else {
+        ar_view_want_pages(channel, view);
+        way = AR_COUNT_PROCESS_VM_REQUESTS;
+        if (peer->process_vm && !(buffer->special & AR_KEY_NULL))
+            copied = call_kernel(peer, buffer, length,
+                                 &(struct iovec){(void *)(uintptr_t)host, length}, 1, false);
+        ar_store_relaxed(&channel->mine->pulls, ar_load_relaxed(&peer->process_vm));
+    }
+    /* The sender does not wait for us before it gives the buffer back to its program. */
+    ar_full_fence();
+    if (!copied || *resets != source->extra || view->record->version != view->grant.version)
+        return false;
+    ar_engine_count(ar_channel_engine(channel), way, 1);
+    return true;
+}

@@ -1,0 +1,101 @@
+/*
+ * Reaching a peer's memory without its help: through a mapping of its pages, or by a system call.
+ * The initiator checks the request against the peer's directory, raises `busy`, and checks that
+ * nothing has changed. The owner changes the directory first and then waits for `busy` to drop.
+ * Whatever fails a check goes through the lane, where the owner gives the proper error.
+ */
+#pragma once
+
+#include "core/buffer.h"
+#include "link/local/channel.h"
+
+struct ar_connection;
+
+enum ar_direct {
+    AR_DIRECT_DONE,
+    AR_DIRECT_LATER, /* once the QP's earlier requests have left the lane */
+    AR_DIRECT_UNSUITED,
+};
+
+enum ar_way {
+    AR_WAY_MAPPED = 1,
+    AR_WAY_MAPPED_ATOMIC,
+    AR_WAY_SYSTEM_CALL,
+};
+
+union ar_busy {
+    uint64_t word; /* 0 while idle */
+    struct {
+        uint32_t qpn : 24;
+        uint32_t way : 8;
+        uint32_t key;
+    };
+};
+
+/* Whole pages of a peer's region, as mapped here. */
+struct ar_pages {
+    char *local;
+    uint64_t host;
+    uint64_t length; /* 0 if nothing is mapped */
+};
+
+/* What we know of one of the peer's keys. It holds while the record's version stays. */
+struct ar_view {
+    struct ar_grant grant;
+    const struct ar_key_record *record;
+    struct ar_pages pages;
+    uint32_t uses;
+};
+
+enum {
+    AR_VIEWS = 64,
+    AR_MAPPINGS = 128,
+};
+
+struct ar_views {
+    struct ar_view by_key[AR_VIEWS];
+    struct ar_peer_mapping {
+        uint32_t key;
+        uint32_t version;
+        struct ar_pages pages; /* none while the question is open, or if it was refused */
+    } mappings[AR_MAPPINGS];
+    uint32_t mapping_count;
+    uint32_t next_victim;
+};
+
+/* direct.c, inside the engine. */
+
+enum ar_direct ar_direct_access(struct ar_connection *connection, const struct ar_wqe *wqe,
+                                const struct ar_buffer *buffer);
+/* Copies a send's data out of the sender's memory. False if it has to come through the lane. */
+bool ar_direct_pull(struct ar_channel *channel, uint32_t source_qpn,
+                    const struct ar_reference *source, const struct ar_buffer *buffer,
+                    uint32_t length);
+
+/* views.c */
+
+/* NULL if the key is not valid. */
+struct ar_view *ar_view_refresh(struct ar_channel *channel, uint32_t key);
+/* Counts a use that found no pages, and asks the owner for them when that seems worth it. */
+void ar_view_want_pages(struct ar_channel *channel, struct ar_view *view);
+void ar_views_free(struct ar_channel *channel);
+/* These two on the progress thread. */
+void ar_direct_answer(const struct ar_peer *peer, struct ar_message *question);
+void ar_direct_take_pages(const struct ar_peer *peer, const struct ar_message *answer, int fd);
+
+AR_INLINE struct ar_view *ar_view_find(struct ar_channel *channel, uint32_t key)
+{
+    struct ar_view *view = channel->views ? &channel->views->by_key[(key >> 8) % AR_VIEWS] : NULL;
+
+    if (ar_likely(view && view->record && view->grant.key == key &&
+                  ar_load_relaxed(&view->record->version) == view->grant.version))
+        return view;
+    return ar_view_refresh(channel, key);
+}
+
+/* revoke.c: the owner's side. */
+
+void ar_revoke_qp(uint32_t qpn);
+void ar_revoke_key(uint32_t key);
+void ar_revoke_before_swap(uint32_t key);
+void ar_revoke_after_swap(uint32_t key, int fd, uintptr_t host);

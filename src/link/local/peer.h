@@ -1,0 +1,101 @@
+/*
+ * Peers: other processes of this user on this host, and this process as its own peer. A process
+ * claims a block of QP numbers by binding an abstract socket named for the block. The connection
+ * carries descriptors and rare messages, and its hang-up says that the peer has ended.
+ */
+#pragma once
+
+#include <linux/futex.h>
+#include <sys/types.h>
+
+#include "core/directory.h"
+#include "core/progress.h"
+#include "core/xrc.h"
+
+enum ar_message_type {
+    AR_MESSAGE_HELLO, /* with the directory and the doorbell */
+    AR_MESSAGE_WAKE,
+    AR_MESSAGE_OFFER, /* with a channel */
+    AR_MESSAGE_ASK,   /* for the pages behind a key */
+    AR_MESSAGE_GRANT, /* with those pages */
+    AR_MESSAGE_CALL,
+    AR_MESSAGE_REPLY,
+};
+
+/* `version` stays first in every release, so that a mismatch can always be told. */
+struct ar_message {
+    uint32_t version;
+    uint32_t type;
+    union {
+        struct {
+            uint32_t block;
+            uint64_t instance_address; /* where a process_vm_readv finds directory->instance */
+        } hello;
+        struct {
+            uint32_t number;
+            uint32_t your_engine;
+            uint32_t my_engine;
+        } offer;
+        struct {
+            uint64_t channel; /* the asker's serial number for it */
+            uint32_t key;
+            uint32_t version;
+            uint64_t inode;
+            uint64_t offset;
+            uint64_t host;
+            uint64_t length;
+        } pages;
+        struct ar_xrc_call call;
+    };
+};
+
+struct ar_peer {
+    /* Constant once `ready` is set. */
+    const struct ar_directory *directory;
+    struct ar_doorbell *doorbell;
+    uint64_t instance;
+    uint32_t block;
+    pid_t pid; /* 0 if it is in a PID namespace that we cannot see */
+    bool is_self;
+    bool needs_fence; /* the peer cannot make us pass a barrier, or we it */
+
+    _Atomic bool ready;
+    _Atomic bool hung_up;
+    _Atomic bool process_vm; /* the kernel lets us copy to and from its memory */
+    _Atomic uint32_t woken_epoch;
+    _Atomic uint32_t references;
+    bool connected_by_us;
+    struct ar_watch watch;
+    struct ar_task disposal;
+    struct ar_list node;
+};
+
+int ar_peers_start(void);
+
+/* The owner of a block, maybe not yet ready, with a reference. NULL if nobody owns it. */
+struct ar_peer *ar_peer_find(uint32_t block);
+void ar_peer_release(struct ar_peer *peer);
+
+static inline bool ar_peer_has_died(const struct ar_peer *peer)
+{
+    return ar_load_relaxed(&peer->directory->life) & FUTEX_OWNER_DIED;
+}
+
+static inline bool ar_peer_is_gone(const struct ar_peer *peer)
+{
+    return peer->hung_up || (peer->ready && ar_peer_has_died(peer));
+}
+
+static inline const struct ar_number_record *ar_peer_record(const struct ar_peer *peer,
+                                                            uint32_t number)
+{
+    return &peer->directory->numbers[ar_number_slot(number)];
+}
+
+/* Never waits. `fd` is -1 for none. */
+bool ar_peer_send(const struct ar_peer *peer, struct ar_message *message, int fd);
+
+/* Takes the sleep epoch that ringing the peer's doorbell returned. */
+void ar_peer_wake(struct ar_peer *peer, uint32_t sleep_epoch);
+
+int ar_peer_call(uint32_t qpn, void *call, size_t size);

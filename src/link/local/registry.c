@@ -1,0 +1,80 @@
+#include <stdlib.h>
+
+#include "base/sys.h"
+#include "link/local/channel.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ar_list channels = AR_LIST_INIT(channels); /* in order of their serials */
+static uint64_t last_serial;
+static _Atomic uint32_t count;
+
+static void forget_channels(void)
+{
+    ar_list_init(&channels);
+    count = 0;
+}
+
+void ar_registry_add(struct ar_channel *channel)
+{
+    static struct ar_fork_hook hook = {
+        .rank = AR_FORK_LINK, .lock = &lock, .child = forget_channels};
+
+    ar_fork_register(&hook);
+    pthread_mutex_lock(&lock);
+    channel->serial = ++last_serial;
+    channel->references = 1;
+    ar_list_append(&channels, &channel->registry_node);
+    count++;
+    pthread_mutex_unlock(&lock);
+}
+
+void ar_registry_remove(struct ar_channel *channel)
+{
+    pthread_mutex_lock(&lock);
+    ar_list_remove(&channel->registry_node);
+    count--;
+    pthread_mutex_unlock(&lock);
+    ar_channel_release(channel);
+}
+
+struct ar_channel *ar_registry_find(uint64_t after,
+                                    bool (*matches)(const struct ar_channel *, const void *),
+                                    const void *argument)
+{
+    struct ar_channel *found = NULL;
+
+    if (!count)
+        return NULL;
+    pthread_mutex_lock(&lock);
+    ar_list_for_each(struct ar_channel, channel, &channels, registry_node) {
+        if (channel->serial > after && matches(channel, argument)) {
+            found = channel;
+            found->references++;
+            break;
+        }
+    }
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+void ar_channel_release(struct ar_channel *channel)
+{
+    if (--channel->references)
+        return;
+    munmap(channel->memory, sizeof(*channel->memory));
+    ar_peer_release(channel->peer);
+    free(channel);
+}
+
+struct ar_engine *ar_channel_enter(const struct ar_channel *channel)
+{
+    struct ar_engine *engine;
+
+    while ((engine = channel->engine)) {
+        ar_engine_enter_any(engine);
+        if (channel->engine == engine)
+            break;
+        ar_engine_leave(engine);
+    }
+    return engine;
+}

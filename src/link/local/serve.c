@@ -1,0 +1,237 @@
+/*
+ * Which channels a poll looks at. A few busy ones are watched: their lanes are read directly, and
+ * the peer rings no bell. The rest cost nothing until their bit appears in the engine's bell.
+ */
+#include <linux/membarrier.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "core/polling.h"
+#include "link/local/channel.h"
+#include "link/local/connection.h"
+
+enum {
+    IDLE_POLLS = 1 << 15, /* after which a channel is no longer worth watching */
+    POLL_BUDGET_LINES = 64,
+    CLOCK_POLLS = 128,
+    MAX_PASSIVE_SPAN = 1 << 16,
+};
+
+/* A peer that claims to poll, yet lets a request wait this long, gets its thread woken. */
+#define NUDGE_NS (8 * AR_US)
+#define NUDGE_NS_PER_LINE 32
+#define UNPARK_NS (50 * AR_US)
+
+void ar_fence_peers(void)
+{
+    if (ar_published.directory->fences_peers)
+        syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL_EXPEDITED, 0, 0);
+    ar_full_fence();
+}
+
+static uint32_t bell_slot(uint32_t bell)
+{
+    return bell / AR_BELL_BITS % AR_ENGINE_SLOTS;
+}
+
+void ar_channel_publish_bell(const struct ar_channel *channel)
+{
+    channel->mine->bell = AR_BELL_VALID | (channel->watched ? AR_BELL_WATCHED : 0) |
+                          (ar_channel_engine(channel)->slot * AR_BELL_BITS + channel->bit);
+}
+
+void ar_channel_ring(const struct ar_channel *channel, bool only_if_starved)
+{
+    /* Pairs with the fences after a change of the bell and of the starved flag. */
+    ar_full_fence();
+    const uint32_t bell = channel->theirs->bell;
+
+    if (bell && (!only_if_starved || channel->theirs->starved))
+        ar_peer_wake(channel->peer, ar_doorbell_ring(channel->peer->doorbell, bell_slot(bell),
+                                                     bell % AR_BELL_BITS));
+}
+
+void ar_channel_starve(struct ar_channel *channel)
+{
+    if (channel->starved)
+        return;
+    channel->starved = true;
+    /* A watched channel is looked at anyway, and publishes the flag when that ends. */
+    if (!channel->watched) {
+        channel->mine->starved = true;
+        ar_engine_ring(ar_channel_engine(channel), channel->bit);
+    }
+}
+
+void ar_channel_watch(struct ar_channel *channel)
+{
+    const struct ar_engine *engine = ar_channel_engine(channel);
+    struct ar_switchboard *board = ar_switchboard_of(engine);
+
+    if (!engine->polling || board->watched_count == AR_MAX_WATCHED)
+        return;
+    board->watched[board->watched_count++] = channel;
+    channel->watched = true;
+    channel->active_at = ar_load_relaxed(&engine->polls);
+    channel->mine->starved = false;
+    ar_channel_publish_bell(channel);
+}
+
+void ar_channel_drop_watch(struct ar_channel *channel)
+{
+    struct ar_switchboard *board = ar_switchboard_of(ar_channel_engine(channel));
+
+    for (uint32_t i = 0; i < board->watched_count; i++)
+        if (board->watched[i] == channel)
+            board->watched[i] = board->watched[--board->watched_count];
+    channel->watched = false;
+    channel->mine->starved = channel->starved;
+    ar_channel_publish_bell(channel);
+}
+
+AR_INLINE bool awaits_head(const struct ar_channel *channel)
+{
+    return channel->first_flight != channel->end_flight || channel->starved;
+}
+
+AR_INLINE bool needs_attention(const struct ar_channel *channel)
+{
+    return ar_lane_peek(&channel->requests_in) || awaits_head(channel);
+}
+
+/* Stops watching the channels that have been idle for so many polls. */
+static void unwatch(struct ar_engine *engine, uint32_t idle_polls)
+{
+    struct ar_switchboard *board = ar_switchboard_of(engine);
+    struct ar_channel *dropped[AR_MAX_WATCHED];
+    uint32_t count = 0;
+
+    for (uint32_t i = board->watched_count; i--;) {
+        if (ar_load_relaxed(&engine->polls) - board->watched[i]->active_at >= idle_polls) {
+            dropped[count] = board->watched[i];
+            ar_channel_drop_watch(dropped[count++]);
+        }
+    }
+    /* Pairs with ar_channel_notify(): the peer sees the change, or we see what it wrote. */
+    if (count)
+        ar_fence_peers();
+    while (count--)
+        if (needs_attention(dropped[count]) || ar_lane_peek(&dropped[count]->responses_in))
+            ar_engine_ring(engine, dropped[count]->bit);
+}
+
+void ar_switchboard_unwatch(struct ar_engine *engine)
+{
+    unwatch(engine, 0);
+}
+
+/* The peer's program may have stopped polling, which its own thread notices only after a while. */
+AR_COLD static void consider_nudge(struct ar_channel *channel)
+{
+    const uint64_t now_ns = ar_now_ns();
+    const uint32_t bell = channel->theirs->bell;
+
+    if (channel->waited_polls == CLOCK_POLLS) {
+        const uint32_t lines = channel->requests_out.tail - channel->requests_out.head;
+        channel->nudge_at_ns =
+            now_ns + NUDGE_NS + (uint64_t)lines * NUDGE_NS_PER_LINE + ar_flight_bytes(channel) / 4;
+    } else if (now_ns >= channel->nudge_at_ns && bell) {
+        struct ar_doorbell *doorbell = channel->peer->doorbell;
+
+        channel->nudge_at_ns = AR_NEVER;
+        channel->passive_span = (uint32_t)ar_min(channel->passive_span * 4 + 16, MAX_PASSIVE_SPAN);
+        channel->passive_for = channel->passive_span;
+        ar_peer_wake(channel->peer, ar_doorbell_summon(doorbell, bell_slot(bell)));
+    }
+}
+
+/* Reading the peer's head moves a cache line, which a prompt reply makes unnecessary. */
+AR_INLINE bool look_at_head(struct ar_channel *channel, bool thorough)
+{
+    if (!thorough && channel->patience) {
+        channel->patience--;
+        return false;
+    }
+    if (ar_requester_catch_up(channel, ar_load_acquire(&channel->theirs->request_head)))
+        return true;
+    if (!thorough && ++channel->waited_polls % CLOCK_POLLS == 0)
+        consider_nudge(channel);
+    return false;
+}
+
+AR_COLD static void end_channel(struct ar_channel *channel)
+{
+    if (channel->broken) {
+        ar_explain("process %d wrote nonsense into shared memory, which is no longer used",
+                   channel->peer->pid);
+    } else {
+        /* The last records may have come since we looked. */
+        ar_requester_catch_up(channel, channel->theirs->request_head);
+        ar_respond(channel, AR_LANE_LINES);
+    }
+    ar_channel_close(channel);
+}
+
+/* Only reached when there may be something to do. */
+static bool serve_channel(struct ar_channel *channel, bool thorough)
+{
+    struct ar_engine *engine = ar_channel_engine(channel);
+    bool worked = false;
+
+    if (ar_lane_peek(&channel->requests_in))
+        worked = ar_respond(channel, engine->thorough ? AR_LANE_LINES : POLL_BUDGET_LINES);
+    if (awaits_head(channel) || ar_lane_peek(&channel->responses_in))
+        worked |= look_at_head(channel, thorough);
+    if (worked)
+        channel->active_at = ar_load_relaxed(&engine->polls);
+    if (ar_unlikely(channel->broken || (thorough && channel->theirs->closed))) {
+        end_channel(channel);
+        return true;
+    }
+    if (ar_likely(channel->watched))
+        return worked;
+
+    ar_channel_watch(channel);
+    if (channel->watched || !ar_lane_peek(&channel->requests_in))
+        return worked;
+    if (channel->parked_until_ns)
+        ar_timer_set(engine, &channel->unpark, ar_now_ns() + UNPARK_NS);
+    else if (worked)
+        ar_engine_ring(engine, channel->bit);
+    return worked;
+}
+
+void ar_channel_drain(struct ar_channel *channel)
+{
+    serve_channel(channel, true);
+}
+
+AR_NOINLINE static bool answer_bell(struct ar_engine *engine)
+{
+    const struct ar_switchboard *board = ar_switchboard_of(engine);
+    bool worked = false;
+
+    for (uint64_t bits = atomic_exchange(&engine->bell->pending, 0); bits; bits &= bits - 1)
+        ar_list_for_each(struct ar_channel, channel, &board->channels[__builtin_ctzll(bits)],
+                         bit_node)
+            worked |= serve_channel(channel, true);
+    return worked;
+}
+
+bool ar_switchboard_serve(struct ar_engine *engine)
+{
+    const struct ar_switchboard *board = ar_switchboard_of(engine);
+    bool worked = false;
+
+    for (uint32_t i = board->watched_count; i--;) {
+        struct ar_channel *channel = board->watched[i];
+
+        if (needs_attention(channel) || ar_unlikely(ar_lane_peek(&channel->responses_in)))
+            worked |= serve_channel(channel, engine->thorough);
+    }
+    if (ar_unlikely(ar_load_relaxed(&engine->bell->pending)))
+        worked |= answer_bell(engine);
+    if (ar_unlikely(ar_load_relaxed(&engine->polls) % IDLE_POLLS == 0) && board->watched_count > 1)
+        unwatch(engine, IDLE_POLLS);
+    return worked;
+}
