@@ -11,6 +11,7 @@
 
 static const char *const choice_words[] = {"auto", "off", "always", NULL};
 static const char *const link_layer_words[] = {"ethernet", "ib", NULL};
+static const char *const link_words[] = {"auto", "wire", NULL};
 static const char *const log_words[] = {"off", "error", "warning", "info", "debug", NULL};
 
 const struct ar_option ar_option_table[] = {
@@ -39,6 +40,23 @@ const struct ar_option ar_option_table[] = {
         .choices = link_layer_words,
         .initial = "ethernet",
         .help = "What the port presents itself as. ib gives it a LID, for programs that need one.",
+    },
+    {
+        .name = "net",
+        .kind = AR_OPTION_TEXT,
+        .field = FIELD(net),
+        .placeholder = "IFACE",
+        .implied = AR_ALL_INTERFACES,
+        .help = "Reach other hosts with RoCEv2 on UDP port 4791, through one interface or all. "
+                "RoCE has no authentication, so the network must be trusted.",
+    },
+    {
+        .name = "link",
+        .kind = AR_OPTION_CHOICE,
+        .field = FIELD(link),
+        .choices = link_words,
+        .initial = "auto",
+        .help = "wire sends RoCEv2 packets even to peers on this host, and implies --net.",
     },
     {
         .name = "log",
@@ -154,6 +172,8 @@ static void read_environment(void)
         if (values[i] && !ar_option_parse(option, values[i], &in_force))
             any_unreported = unreported[i] = true;
     }
+    if (in_force.link == AR_LINK_WIRE && !in_force.net)
+        in_force.net = AR_ALL_INTERFACES;
     errno = saved_errno;
 }
 

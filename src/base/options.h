@@ -19,10 +19,20 @@ enum ar_link_layer {
     AR_LINK_LAYER_IB,
 };
 
+enum ar_link_choice {
+    AR_LINK_BY_DESTINATION,
+    AR_LINK_WIRE,
+};
+
+/* As the value of `net`: every interface. No interface can have this name. */
+#define AR_ALL_INTERFACES "all"
+
 struct ar_options {
     enum ar_choice zerocopy;   /* peers map registered memory */
     enum ar_choice process_vm; /* peers reach it with process_vm_readv and process_vm_writev */
     enum ar_link_layer link_layer;
+    const char *net; /* NULL, AR_ALL_INTERFACES, or the name of one; `link` can imply it */
+    enum ar_link_choice link;
     enum ar_log_level log_level;
     const char *counters_file; /* NULL, or where to append the device's counts at exit */
 };

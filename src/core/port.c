@@ -4,6 +4,7 @@
 #include <ifaddrs.h>
 #include <linux/rtnetlink.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 
 #include "base/fork.h"
 #include "base/options.h"
@@ -26,6 +27,8 @@ enum gid_rank {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ar_gid table[AR_GID_SLOTS]; /* a slot is empty while its ifindex is 0 */
 static bool loaded;
+static enum ibv_mtu active_mtu;
+static bool is_down;
 static struct ar_watch address_watch = {.fd = -1};
 
 static const union ibv_gid loopback_gid = {.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
@@ -43,6 +46,14 @@ struct ar_gid_text ar_gid_text(const union ibv_gid *gid)
     return result;
 }
 
+/* The one interface that --net names, or NULL. */
+static const char *chosen_interface(void)
+{
+    const char *name = ar_options()->net;
+
+    return name && strcmp(name, AR_ALL_INTERFACES) != 0 ? name : NULL;
+}
+
 /* The rank of an interface's address, or RANKS if it makes no GID. */
 static enum gid_rank describe_address(const struct ifaddrs *address, struct ar_gid *entry)
 {
@@ -55,6 +66,8 @@ static enum gid_rank describe_address(const struct ifaddrs *address, struct ar_g
     /* An IPv4 address may carry a label, as in "eth0:1". */
     memcpy(entry->interface, address->ifa_name,
            ar_min(strcspn(address->ifa_name, ":"), IF_NAMESIZE - 1));
+    if (chosen_interface() && strcmp(entry->interface, chosen_interface()) != 0)
+        return RANKS;
     if (address->ifa_addr->sa_family == AF_INET) {
         memcpy(&entry->gid.raw[12], &((const struct sockaddr_in *)address->ifa_addr)->sin_addr, 4);
         return loopback ? RANK_LOOPBACK_IPV4 : RANK_IPV4;
@@ -81,7 +94,7 @@ static uint32_t list_addresses(const struct ifaddrs *addresses, struct ar_gid *f
         }
     }
     /* Even with every interface down, the processes of one host can talk. */
-    if (!count)
+    if (!count && !chosen_interface())
         found[count++] = (struct ar_gid){loopback_gid, 1, "lo"};
     return count;
 }
@@ -92,6 +105,37 @@ static struct ar_gid *find_entry(struct ar_gid *entries, uint32_t count, const s
         if (entries[i].ifindex == entry->ifindex && ar_gid_equal(&entries[i].gid, &entry->gid))
             return &entries[i];
     return NULL;
+}
+
+/* Lowers the MTU until a packet, with the longest headers over IPv6, fits the interface. */
+static void fit_interface(int fd, const char *name)
+{
+    enum {
+        MOST_HEADER_BYTES = 88
+    };
+    struct ifreq request = {0};
+
+    memcpy(request.ifr_name, name, strnlen(name, IF_NAMESIZE - 1));
+    if (syscall(SYS_ioctl, fd, SIOCGIFMTU, &request))
+        return;
+    while (active_mtu > IBV_MTU_256 &&
+           ar_mtu_bytes(active_mtu) + MOST_HEADER_BYTES > (uint32_t)request.ifr_mtu)
+        active_mtu--;
+}
+
+static void follow_interfaces(const struct ifaddrs *addresses, const struct ar_gid *found,
+                              uint32_t count)
+{
+    const int fd = ar_options()->net ? socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+
+    active_mtu = IBV_MTU_4096;
+    for (uint32_t i = 0; fd >= 0 && i < count; i++)
+        fit_interface(fd, found[i].interface);
+    ar_sys_close(fd);
+
+    is_down = chosen_interface();
+    for (const struct ifaddrs *at = addresses; at && is_down; at = at->ifa_next)
+        is_down = !(at->ifa_flags & IFF_RUNNING) || strcmp(at->ifa_name, chosen_interface()) != 0;
 }
 
 /* A GID keeps its index for as long as it exists. Returns whether the table changed. */
@@ -105,6 +149,7 @@ static bool reload_table(void)
     if (getifaddrs(&addresses) && loaded)
         return false;
     const uint32_t count = list_addresses(addresses, found);
+    follow_interfaces(addresses, found, count);
     freeifaddrs(addresses);
     loaded = true;
 
@@ -145,8 +190,12 @@ static void lock_table(void)
 static void refresh(void)
 {
     lock_table();
+    const bool was_down = is_down;
     const bool changed = reload_table();
+    const bool now_down = is_down;
     pthread_mutex_unlock(&lock);
+    if (now_down != was_down)
+        ar_raise_port_event(now_down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
     if (changed)
         ar_raise_port_event(IBV_EVENT_GID_CHANGE);
 }
@@ -170,6 +219,9 @@ int ar_port_start(void)
 
     if (address_watch.fd >= 0)
         return 0;
+    if (chosen_interface() && !if_nametoindex(chosen_interface()))
+        return ar_refuse(ENODEV, "--net names the interface '%s', which does not exist",
+                         chosen_interface());
     address_watch.ready = addresses_changed;
     address_watch.fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
     if (address_watch.fd < 0 && (errno == EMFILE || errno == ENFILE))
@@ -212,14 +264,20 @@ void ar_port_describe(struct ibv_port_attr *attr)
     enum {
         WIDTH_4X = 2,
         SPEED_25_GBPS = 32,
+        LINK_DISABLED = 3,
         LINK_UP = 5
     };
     const bool infiniband = ar_port_is_infiniband();
 
+    lock_table();
+    const enum ibv_mtu mtu = active_mtu;
+    const bool down = is_down;
+    pthread_mutex_unlock(&lock);
+
     *attr = (struct ibv_port_attr){
-        .state = IBV_PORT_ACTIVE,
+        .state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
         .max_mtu = IBV_MTU_4096,
-        .active_mtu = IBV_MTU_4096,
+        .active_mtu = mtu,
         .gid_tbl_len = AR_GID_SLOTS,
         .port_cap_flags = IBV_PORT_CM_SUP | (infiniband ? 0 : IBV_PORT_IP_BASED_GIDS),
         .max_msg_sz = ar_limits.message_bytes,
@@ -230,7 +288,7 @@ void ar_port_describe(struct ibv_port_attr *attr)
         .max_vl_num = 1,
         .active_width = WIDTH_4X,
         .active_speed = SPEED_25_GBPS,
-        .phys_state = LINK_UP,
+        .phys_state = down ? LINK_DISABLED : LINK_UP,
         .link_layer = infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
     };
 }
@@ -244,9 +302,16 @@ static int pick_link(struct ar_address *address)
     if (!network && !local)
         return ar_refuse(ENETUNREACH, "GID %s is not on this host, and `anyrdma run` lacks --net",
                          ar_gid_text(&address->dgid).text);
-    address->link = network && (multicast || !local || network->takes_local_traffic)
-                        ? AR_LINK_ROCE
-                        : AR_LINK_LOCAL;
+
+    const bool one_family = ar_gid_is_ipv4(&address->sgid) == ar_gid_is_ipv4(&address->dgid);
+    /* A group that IP cannot carry from this source still has its members on this host. */
+    const bool by_packets = multicast ? one_family && memcmp(&address->sgid, &in6addr_loopback,
+                                                             sizeof(in6addr_loopback)) != 0
+                                      : !local || (network && network->takes_local_traffic);
+    address->link = network && by_packets ? AR_LINK_ROCE : AR_LINK_LOCAL;
+    if (address->link == AR_LINK_ROCE && !one_family)
+        return ar_refuse(EINVAL, "GID %s cannot be reached from GID %s: only one of them is IPv4",
+                         ar_gid_text(&address->dgid).text, ar_gid_text(&address->sgid).text);
     return 0;
 }
 

@@ -136,6 +136,7 @@ struct ar_qp {
     uint32_t handle_count;   /* of the hidden QP, in every process */
     struct ar_list handles;  /* of the hidden QP: those in this process; of a handle: its node */
     struct ar_list srq_node; /* among the responders of `srq` */
+    uint8_t refusal;         /* of a stand-in in ERR: the verdict that its QP must hear of */
     bool is_stand_in;        /* acts for a receive QP of another process, on an SRQ of this one */
 };
 

@@ -2,12 +2,16 @@
 
 #include <pthread.h>
 
+#include "base/options.h"
 #include "link/local/local.h"
+#include "link/roce/roce.h"
 
 /* Nothing runs when the library is loaded: most programs that inherit it never use RDMA. */
 static void register_parts(void)
 {
     ar_local_link_register();
+    if (ar_options()->net)
+        ar_roce_link_register(ar_options()->link == AR_LINK_WIRE);
 }
 
 void ar_preload_start(void)

@@ -2,10 +2,7 @@
 add_library(ar_packets STATIC crc32.c icrc.c packet.c scratch.c udp.c)
 target_link_libraries(ar_packets PUBLIC ar_base)
 
-if(NOT TARGET ar_core)
-  return()
-endif()
 add_library(ar_roce STATIC
-  answers.c attachment.c groups.c handover.c management.c outbox.c receiver.c recovery.c
+  answers.c attachment.c groups.c handover.c management.c outbox.c receiver.c recovery.c relay.c
   requester.c responder.c roce.c shared_port.c steering.c transport.c)
 target_link_libraries(ar_roce PUBLIC ar_packets ar_core)

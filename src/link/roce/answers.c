@@ -36,7 +36,7 @@ struct ar_answer *ar_answers_add(struct ar_transport *transport, const struct ar
         .packets = ar_packet_count(length, transport->mtu),
         .msn = responder->msn + 1,
         .wr_opcode = wr_opcode,
-        .srq_number = packet->srq_number,
+        .pd_id = transport->qp->pd_id,
         .rkey = packet->rkey,
         .length = length,
         .value = packet->address,
@@ -89,13 +89,16 @@ static enum ar_verdict send_read(struct ar_transport *transport, struct ar_answe
     const uint32_t offset = answer->next * mtu;
     const uint32_t length = ar_min(answer->length - offset, (uint64_t)packets * mtu);
     uint8_t *data = ar_outbox_stage(&transport->outbox, length, packets);
-    enum ar_verdict verdict = data ? AR_ACCEPTED : AR_OPERATION_ERROR;
+    struct ar_qp *qp = transport->qp;
+    const uint32_t pd_id = qp->pd_id;
 
-    if (verdict == AR_ACCEPTED && transport->service == AR_SERVICE_XRC)
-        verdict = ar_responder_select_srq(transport->qp, answer->srq_number);
-    if (verdict == AR_ACCEPTED)
-        verdict = ar_responder_read(transport->qp, answer->rkey, answer->value + offset,
-                                    answer->length - offset, data, length);
+    if (!data)
+        return AR_OPERATION_ERROR;
+    /* An XRC QP's domain is that of the latest request's SRQ, which may be another by now. */
+    qp->pd_id = answer->pd_id;
+    const enum ar_verdict verdict = ar_responder_read(qp, answer->rkey, answer->value + offset,
+                                                      answer->length - offset, data, length);
+    qp->pd_id = pd_id;
     for (uint32_t i = 0; verdict == AR_ACCEPTED && i < packets; i++)
         send_response(transport, answer,
                       ar_read_response_operation(answer->next == answer->from,
@@ -163,5 +166,6 @@ void ar_answers_refuse(struct ar_transport *transport, uint32_t psn, enum ar_ver
 
     transport->responder.unanswered = transport->responder.answer_count;
     send_syndrome(transport, psn, naks[verdict]);
+    transport->qp->refusal = verdict;
     ar_responder_refuse(transport->qp, verdict);
 }

@@ -71,13 +71,22 @@ void ar_attachment_flush(struct ar_qp *qp)
 bool ar_attachment_receive(struct ar_attachment *attachment, const struct ar_inbound *packets,
                            size_t count, bool may_hold)
 {
+    struct ar_transport *transport = &attachment->transport;
     const uint64_t now_ns = ar_now_ns();
 
     attachment->held = true;
-    for (size_t i = 0; i < count; i++)
-        ar_transport_receive(&attachment->transport, &packets[i], now_ns);
+    for (size_t at = 0; at < count && transport->qp;) {
+        const size_t diverted =
+            transport->qp->type == IBV_QPT_XRC_RECV
+                ? ar_relay_divert(transport, &attachment->relay, packets + at, count - at)
+                : 0;
 
-    const bool holds_ack = ar_transport_settle(&attachment->transport, may_hold, now_ns);
+        if (!diverted)
+            ar_transport_receive(transport, &packets[at], now_ns);
+        at += diverted ?: 1;
+    }
+
+    const bool holds_ack = ar_transport_settle(transport, may_hold, now_ns);
     release(attachment);
     return holds_ack;
 }

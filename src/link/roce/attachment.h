@@ -1,10 +1,11 @@
 /* A QP's place on the link: its transport, joined to the real clock. Inside the QP's engine. */
 #pragma once
 
-#include "link/roce/transport.h"
+#include "link/roce/relay.h"
 
 struct ar_attachment {
     struct ar_transport transport;
+    struct ar_relay relay;
     struct ar_timer timer;
     bool held; /* a call into the transport is under way, so a detach must not free it */
 };

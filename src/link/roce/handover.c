@@ -5,10 +5,8 @@
 #include <sys/un.h>
 
 #include "base/sys.h"
-#include "core/counters.h"
 #include "core/directory.h"
 #include "link/roce/packet.h"
-#include "link/roce/steering.h"
 
 struct name {
     struct sockaddr_un address;
@@ -26,17 +24,17 @@ static struct name make_name(const char *last)
     return name;
 }
 
-static struct name name_of_block(uint32_t block)
+static struct name name_of_block(const char *purpose, uint32_t block)
 {
-    char number[16];
+    char last[32];
 
-    snprintf(number, sizeof(number), "%u", block);
-    return make_name(number);
+    snprintf(last, sizeof(last), "%s/%u", purpose, block);
+    return make_name(last);
 }
 
 static int bind_name(struct name name)
 {
-    const int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    const int fd = ar_keep_fd(socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
     const int on = 1;
 
     if (fd < 0 || (setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) == 0 &&
@@ -54,9 +52,9 @@ int ar_handover_claim(const char *name)
     return bind_name(make_name(name));
 }
 
-int ar_handover_open(void)
+int ar_handover_open(const char *purpose)
 {
-    const int fd = bind_name(name_of_block(ar_published.block));
+    const int fd = bind_name(name_of_block(purpose, ar_published.block));
     const int room = 4 << 20; /* what a stopped process was sent counts against the sender */
 
     if (fd >= 0)
@@ -64,23 +62,33 @@ int ar_handover_open(void)
     return fd;
 }
 
-size_t ar_handover_send(int fd, const struct ar_inbound *packets, size_t count)
+static bool go_together(const struct ar_inbound *a, const struct ar_inbound *b)
 {
-    const uint32_t block = ar_number_block(ar_bth_dest_qpn(packets->data));
-    struct name owner = name_of_block(block);
-    struct ar_handover_label label = {.address = *packets->address, .block = ar_published.block};
+    return ar_same_route(a->address, b->address) &&
+           ar_number_block(ar_bth_dest_qpn(a->data)) == ar_number_block(ar_bth_dest_qpn(b->data));
+}
+
+int ar_handover_send(int fd, const struct ar_addressee *to, const struct ar_inbound *packets,
+                     size_t *count)
+{
+    struct name owner = name_of_block(to->purpose, to->block);
+    struct ar_handover_label label = {.block = ar_published.block};
     struct iovec parts[1 + AR_HANDOVER_PACKETS] = {{&label, sizeof(label)}};
 
-    for (size_t bytes = 0; label.count < ar_min(count, AR_HANDOVER_PACKETS);) {
+    if (to->note)
+        memcpy(label.note, to->note, to->note_bytes);
+    if (*count)
+        label.address = *packets->address;
+    for (size_t bytes = 0; label.count < ar_min(*count, AR_HANDOVER_PACKETS);) {
         const struct ar_inbound *packet = &packets[label.count];
 
         bytes += packet->length;
-        if (bytes > AR_HANDOVER_BYTES || !ar_same_route(packet->address, packets->address) ||
-            ar_number_block(ar_bth_dest_qpn(packet->data)) != block)
+        if (bytes > AR_HANDOVER_BYTES || !go_together(packet, packets))
             break;
         label.lengths[label.count++] = packet->length;
         parts[label.count] = (struct iovec){(void *)packet->data, packet->length};
     }
+    *count = label.count;
 
     const struct msghdr message = {
         .msg_name = &owner.address,
@@ -88,11 +96,7 @@ size_t ar_handover_send(int fd, const struct ar_inbound *packets, size_t count)
         .msg_iov = parts,
         .msg_iovlen = 1 + label.count,
     };
-    const bool sent = ar_sys_sendmsg(fd, &message, MSG_NOSIGNAL) >= 0;
-    if (packets->data[0] != AR_ROLL_CALL_OPCODE)
-        ar_counter_add(sent ? AR_COUNT_HANDED_OVER_PACKETS : AR_COUNT_MISDIRECTED_PACKETS,
-                       label.count);
-    return label.count;
+    return ar_sys_sendmsg(fd, &message, MSG_NOSIGNAL) < 0 ? errno : 0;
 }
 
 static bool unpack(struct ar_handover *handover, size_t bytes)
@@ -105,7 +109,8 @@ static bool unpack(struct ar_handover *handover, size_t bytes)
     for (uint32_t i = 0; i < label->count; i++) {
         const uint32_t length = label->lengths[i];
 
-        if (length < AR_BTH_BYTES || length % 4 || length > bytes - at)
+        if (length < AR_BTH_BYTES || length > AR_MAX_PACKET_BYTES || length % 4 ||
+            length > bytes - at)
             return false;
         handover->packets[i] = (struct ar_inbound){&label->address, handover->bytes + at, length};
         at += length;
@@ -134,9 +139,10 @@ bool ar_handover_receive(int fd, struct ar_handover *handover)
     if (length < 0)
         return false;
     memcpy(&sender, CMSG_DATA(&control.header), sizeof(sender));
-    if (control.header.cmsg_type != SCM_CREDENTIALS || sender.uid != getuid() ||
-        (size_t)length < sizeof(handover->label) ||
-        !unpack(handover, length - sizeof(handover->label)))
+    handover->is_sound = control.header.cmsg_type == SCM_CREDENTIALS && sender.uid == getuid() &&
+                         (size_t)length >= sizeof(handover->label) &&
+                         unpack(handover, length - sizeof(handover->label));
+    if (!handover->is_sound)
         handover->label.count = 0;
     return true;
 }

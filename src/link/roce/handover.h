@@ -1,4 +1,4 @@
-/* Passes packets that came to the wrong process on to the one that owns their QP. */
+/* Passes packets on to another process of this user and host, which its block of numbers names. */
 #pragma once
 
 #include "link/roce/carrier.h"
@@ -6,6 +6,7 @@
 enum {
     AR_HANDOVER_PACKETS = 64,
     AR_HANDOVER_BYTES = 64 * 1024,
+    AR_HANDOVER_NOTE_BYTES = 96,
 };
 
 /* Packets with one address. */
@@ -15,7 +16,9 @@ struct ar_handover {
         uint32_t block; /* of the process that passed them on */
         uint32_t count;
         uint16_t lengths[AR_HANDOVER_PACKETS];
+        uint8_t note[AR_HANDOVER_NOTE_BYTES];
     } label;
+    bool is_sound;
     uint8_t bytes[AR_HANDOVER_BYTES];
     struct ar_inbound packets[AR_HANDOVER_PACKETS];
 };
@@ -23,14 +26,23 @@ struct ar_handover {
 /* Binds a socket to a name that is unique on the host. -1 and errno if it is taken. */
 int ar_handover_claim(const char *name);
 
-/* The socket on which this process is handed its packets, or -1 and errno. */
-int ar_handover_open(void);
+/* The socket on which this process is handed packets for one purpose, or -1 and errno. */
+int ar_handover_open(const char *purpose);
+
+struct ar_addressee {
+    const char *purpose;
+    uint32_t block;
+    const void *note; /* goes with the packets; may be NULL */
+    size_t note_bytes;
+};
 
 /*
- * Passes on the first of the packets, and those after it with the same address and owner. Returns
- * how many that is. They are lost if nobody owns them, or the owner is far behind.
+ * Passes on the first of the packets, and those after it that fit and have the same address and
+ * owner, and sets `count` to their number. Returns 0, or an errno value if they are lost:
+ * ECONNREFUSED if no process has the block, or EAGAIN if that one is far behind.
  */
-size_t ar_handover_send(int fd, const struct ar_inbound *packets, size_t count);
+int ar_handover_send(int fd, const struct ar_addressee *to, const struct ar_inbound *packets,
+                     size_t *count);
 
 /* False if nothing is waiting. What is not sound arrives with a count of zero. */
 bool ar_handover_receive(int fd, struct ar_handover *handover);

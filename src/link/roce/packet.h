@@ -148,6 +148,11 @@ static inline uint32_t ar_bth_dest_qpn(const uint8_t *data)
     return (uint32_t)data[5] << 16 | (uint32_t)data[6] << 8 | data[7];
 }
 
+static inline uint32_t ar_bth_psn(const uint8_t *data)
+{
+    return ar_bth_dest_qpn(data + 4);
+}
+
 /* How many packets carry a message; an empty one takes one. */
 static inline uint32_t ar_packet_count(uint32_t length, uint32_t mtu)
 {

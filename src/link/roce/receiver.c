@@ -21,11 +21,13 @@ struct ar_carrier *_Atomic ar_roce_carrier;
 
 static struct receiver {
     _Alignas(AR_CACHE_LINE) _Atomic bool busy; /* one thread at a time keeps packets in order */
+    _Atomic uint32_t polls;
     uint32_t held_count;
     uint32_t held_acks[MAX_HELD_ACKS]; /* QP numbers */
 
     _Alignas(AR_CACHE_LINE) _Atomic bool polling;
     bool watched; /* this and the rest are the progress thread's */
+    uint32_t polls_seen;
     struct ar_watch watch;
     struct ar_task task;
 } receiver;
@@ -103,6 +105,7 @@ bool ar_receiver_poll(void)
     if (!carrier || !try_lock())
         return false;
 
+    ar_add_relaxed(&receiver.polls, 1);
     /* Only while `polling` is somebody sure to come back for an acknowledgement that is held. */
     const size_t count = receive(carrier, ar_load_relaxed(&receiver.polling));
     unlock();
@@ -158,8 +161,12 @@ static void follow_polling(struct ar_task *task)
         if (carrier->set_watched)
             carrier->set_watched(carrier, wanted);
     }
-    if (wanted && (!take_turn() || !receiver.watched))
-        ar_task_schedule(task, ar_now_ns() + 100 * AR_US);
+    /* A thread whose CQ is never empty polls all the time, and yet never comes here. */
+    const uint32_t polls = ar_load_relaxed(&receiver.polls);
+    const bool served = (!wanted && polls != receiver.polls_seen) || take_turn();
+    receiver.polls_seen = polls;
+    if (!served || !receiver.watched)
+        ar_task_schedule(task, (ar_now_ns() / AR_MS + 1) * AR_MS);
 }
 
 void ar_receiver_set_polling(bool polling)

@@ -173,8 +173,8 @@ static enum ar_send_result send_message(struct ar_transport *transport, const st
 }
 
 /* Asks for `psns` packets of the response, from packet `index` on. */
-static void send_fetch(struct ar_transport *transport, const struct ar_wqe *wqe, uint32_t index,
-                       uint32_t psns)
+static bool send_fetch(struct ar_transport *transport, const struct ar_wqe *wqe,
+                       const struct ar_buffer *buffer, uint32_t index, uint32_t psns)
 {
     const uint64_t offset = (uint64_t)index * transport->mtu;
     struct ar_packet packet = ar_transport_packet(
@@ -199,16 +199,18 @@ static void send_fetch(struct ar_transport *transport, const struct ar_wqe *wqe,
         break;
     case AR_WR_ATOMIC_WRITE:
         packet.dma_length = packet.payload_length = sizeof(uint64_t);
-        packet.payload = &wqe->atomic.compare_add;
         break;
     default:
         packet.dma_length = ar_min(wqe->length - offset, (uint64_t)psns * transport->mtu);
     }
+    if (!point_at_payload(transport, &packet, buffer, 0))
+        return false;
     ar_outbox_add(&transport->outbox, &packet);
+    return true;
 }
 
 static enum ar_send_result send_fetches(struct ar_transport *transport, const struct ar_wqe *wqe,
-                                        uint64_t now_ns)
+                                        const struct ar_buffer *buffer, uint64_t now_ns)
 {
     struct ar_requester *requester = &transport->requester;
     const uint64_t end_psn = ar_request_end_psn(transport, wqe);
@@ -222,7 +224,8 @@ static enum ar_send_result send_fetches(struct ar_transport *transport, const st
 
         if (ordinal - requester->finished_fetches >= depth || !window_admits(requester, psns))
             return AR_SEND_BLOCKED;
-        send_fetch(transport, wqe, index, psns);
+        if (!send_fetch(transport, wqe, buffer, index, psns))
+            return AR_SEND_FAULT;
         advance(transport, psns, true, now_ns);
     }
     return AR_SEND_IN_FLIGHT;
@@ -245,7 +248,7 @@ enum ar_send_result ar_requester_send(struct ar_transport *transport, struct ar_
         return send_unreliably(transport, wqe, buffer, now_ns);
     if ((int32_t)(transport->qp->sq.next - requester->numbered) >= 0)
         number_request(transport, wqe);
-    return ar_request_fetches(wqe) ? send_fetches(transport, wqe, now_ns)
+    return ar_request_fetches(wqe) ? send_fetches(transport, wqe, buffer, now_ns)
                                    : send_message(transport, wqe, buffer, now_ns);
 }
 

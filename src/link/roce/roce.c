@@ -15,6 +15,7 @@ static void forget(void)
 {
     ar_receiver_forget();
     ar_groups_forget();
+    ar_relay_forget();
 }
 
 static int start(void)
@@ -26,7 +27,7 @@ static int start(void)
         return 0;
     ar_fork_register(&hook);
 
-    const int error = ar_roce_open_carrier(&carrier);
+    const int error = ar_relay_start() ?: ar_roce_open_carrier(&carrier);
     if (error)
         return error;
     ar_receiver_start(carrier);

@@ -15,6 +15,8 @@
 #include "link/roce/steering.h"
 #include "link/roce/udp.h"
 
+#define PURPOSE "port"
+
 struct shared_port {
     struct ar_carrier carrier;
     struct ar_carrier *udp;
@@ -37,6 +39,19 @@ static bool is_ours(const struct ar_inbound *packet)
            qpn == AR_MULTICAST_QPN;
 }
 
+/* Returns how many of the packets it took. */
+static size_t hand_over(const struct shared_port *port, const struct ar_inbound *packets,
+                        size_t count)
+{
+    const struct ar_addressee owner = {.purpose = PURPOSE,
+                                       .block = ar_number_block(ar_bth_dest_qpn(packets->data))};
+    const int error = ar_handover_send(port->watch.fd, &owner, packets, &count);
+
+    if (packets->data[0] != AR_ROLL_CALL_OPCODE)
+        ar_counter_add(error ? AR_COUNT_MISDIRECTED_PACKETS : AR_COUNT_HANDED_OVER_PACKETS, count);
+    return count;
+}
+
 /* Keeps this process's packets, and disposes of the rest. `block` is whose socket they came to. */
 static size_t sort(struct shared_port *port, const struct ar_inbound *packets, size_t count,
                    uint32_t block)
@@ -45,7 +60,7 @@ static size_t sort(struct shared_port *port, const struct ar_inbound *packets, s
 
     for (size_t at = 0; at < count;) {
         if (!is_ours(&packets[at]))
-            at += ar_handover_send(port->watch.fd, packets + at, count - at);
+            at += hand_over(port, packets + at, count - at);
         else if (packets[at].data[0] == AR_ROLL_CALL_OPCODE)
             ar_steering_hear(&packets[at++], block);
         else
@@ -133,7 +148,7 @@ static int open_sockets(struct shared_port *port)
 {
     static const struct ar_udp_config config = {.shared = true, .dropped = count_drop};
 
-    port->watch = (struct ar_watch){ar_handover_open(), handed};
+    port->watch = (struct ar_watch){ar_handover_open(PURPOSE), handed};
     int error = port->watch.fd < 0 ? errno : 0;
     if (error)
         return ar_refuse(error, "cannot open the socket that shares UDP port %d: %s", AR_ROCE_PORT,

@@ -16,18 +16,29 @@ enum {
     QUICK_REPLIES_TO_HOLD = 16,
 };
 
+/* A QP's address can change in SQD. */
+static void follow_address(struct ar_transport *transport)
+{
+    struct ar_address *address = &transport->outbox.address;
+
+    if (transport->outbox.batch)
+        return;
+    *address = transport->qp->address;
+    /* Lets a congested router mark our packets instead of dropping them. */
+    if (!(address->traffic_class & IPTOS_ECN_MASK))
+        address->traffic_class |= IPTOS_ECN_ECT0;
+}
+
 void ar_transport_open(struct ar_transport *transport, struct ar_qp *qp, struct ar_carrier *carrier)
 {
     *transport = (struct ar_transport){
         .qp = qp,
         .mtu = qp->type == IBV_QPT_UD ? AR_MAX_PAYLOAD_BYTES : ar_mtu_bytes(qp->attr.path_mtu),
         .service = ar_service_of(qp->type),
-        .outbox = {.carrier = carrier, .address = qp->address},
+        .outbox.carrier = carrier,
         .responder.expected_psn = qp->attr.rq_psn & AR_PSN_MASK,
     };
-    /* Lets a congested router mark our packets instead of dropping them. */
-    if (!(qp->address.traffic_class & IPTOS_ECN_MASK))
-        transport->outbox.address.traffic_class |= IPTOS_ECN_ECT0;
+    follow_address(transport);
 }
 
 void ar_transport_close(struct ar_transport *transport)
@@ -43,6 +54,7 @@ enum ar_send_result ar_transport_send(struct ar_transport *transport, struct ar_
 {
     struct ar_wire_responder *responder = &transport->responder;
 
+    follow_address(transport);
     if (responder->received_ns && now_ns < responder->received_ns + QUICK_REPLY_NS) {
         responder->received_ns = 0;
         responder->quick_replies += responder->quick_replies < QUICK_REPLIES_TO_HOLD;
@@ -70,6 +82,10 @@ static void take_datagram(struct ar_transport *transport, const struct ar_packet
         .address = *address,
     };
 
+    if (packet->dest_qpn == AR_MULTICAST_QPN && packet->source_qpn == transport->qp->number &&
+        transport->qp->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB &&
+        ar_port_is_this_host(&address->sgid))
+        return;
     ar_responder_datagram(transport->qp, &datagram, packet->payload, packet->payload_length);
 }
 
@@ -87,8 +103,8 @@ static void notify_of_congestion(struct ar_transport *transport, uint64_t now_ns
     ar_outbox_add(&transport->outbox, &packet);
 }
 
-static bool is_for(const struct ar_transport *transport, const struct ar_packet *packet,
-                   const struct ar_address *address)
+bool ar_transport_accepts(const struct ar_transport *transport, const struct ar_packet *packet,
+                          const struct ar_address *address)
 {
     const struct ar_qp *qp = transport->qp;
     const bool is_notification = packet->opcode == AR_CONGESTION_NOTIFICATION;
@@ -117,7 +133,7 @@ void ar_transport_receive(struct ar_transport *transport, const struct ar_inboun
         ar_transport_count(transport, AR_COUNT_MALFORMED_PACKETS);
         return;
     }
-    if (!is_for(transport, &packet, inbound->address)) {
+    if (!ar_transport_accepts(transport, &packet, inbound->address)) {
         ar_transport_count(transport, AR_COUNT_MISDIRECTED_PACKETS);
         return;
     }
@@ -131,6 +147,7 @@ void ar_transport_receive(struct ar_transport *transport, const struct ar_inboun
         take_datagram(transport, &packet, inbound->address);
         return;
     }
+    follow_address(transport);
     if ((inbound->address->traffic_class & IPTOS_ECN_MASK) == IPTOS_ECN_CE)
         notify_of_congestion(transport, now_ns);
     if (packet.traits & AR_PACKET_RESPONSE)

@@ -53,7 +53,7 @@ struct ar_answer {
     uint32_t next; /* the next to go out */
     uint32_t msn;
     uint8_t wr_opcode;
-    uint32_t srq_number;
+    uint32_t pd_id;
     uint32_t rkey;
     uint32_t length;
     uint64_t value; /* a read's address, or what an atomic found */
@@ -117,6 +117,10 @@ bool ar_transport_settle(struct ar_transport *transport, bool may_hold, uint64_t
 /* When ar_transport_tick() is next due, or AR_NEVER. Any other call may change it. */
 uint64_t ar_transport_deadline(const struct ar_transport *transport);
 void ar_transport_tick(struct ar_transport *transport, uint64_t now_ns);
+
+/* Whether the QP takes packets of this service from this address, in its present state. */
+bool ar_transport_accepts(const struct ar_transport *transport, const struct ar_packet *packet,
+                          const struct ar_address *address);
 
 /* For the transport's own files. */
 

@@ -429,10 +429,10 @@ static bool configure(struct udp *udp)
 static int open_socket(struct udp *udp)
 {
     udp->family = AF_INET6;
-    udp->carrier.fd = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    udp->carrier.fd = ar_keep_fd(socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     if (udp->carrier.fd < 0 && errno == EAFNOSUPPORT) {
         udp->family = AF_INET;
-        udp->carrier.fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+        udp->carrier.fd = ar_keep_fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     }
 
     const union endpoint any = {
