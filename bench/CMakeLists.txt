@@ -7,3 +7,6 @@ target_link_libraries(bench_baseline PRIVATE bench_support)
 
 add_executable(bench_pool programs/pool.c)
 target_link_libraries(bench_pool PRIVATE bench_support anyrdma Threads::Threads)
+
+add_executable(bench_sockets programs/sockets.c)
+target_link_libraries(bench_sockets PRIVATE bench_support)

@@ -26,3 +26,4 @@ foreach(part arena blocks channel channel_receive channel_send channel_wait comm
   target_sources(channel_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/src/kit/${part}.c)
 endforeach()
 target_compile_options(channel_fuzzer PRIVATE -Wno-unused-parameter)
+anyrdma_add_fuzzer(transport wire_bed)

@@ -1,0 +1,110 @@
+#include "network.h"
+
+#include "link/roce/icrc.h"
+
+struct flight {
+    struct ar_list node;
+    uint64_t arrival_ns;
+    struct bed_end *to;
+    size_t length;
+    uint8_t bytes[];
+};
+
+struct network_totals network_totals;
+
+static struct ar_list flights = AR_LIST_INIT(flights); /* by arrival */
+static struct weather weather;
+static uint64_t random_state;
+/* IPv6, where the ICRC keeps all of its 32 bits: this network has no UDP checksum. */
+static const struct ar_address address;
+
+void network_reset(uint64_t seed)
+{
+    ar_list_for_each(struct flight, flight, &flights, node) {
+        free(flight);
+    }
+    ar_list_init(&flights);
+    random_state = seed;
+}
+
+/* SplitMix64. */
+uint32_t network_random(uint32_t below)
+{
+    uint64_t value = random_state += UINT64_C(0x9e3779b97f4a7c15);
+
+    value = (value ^ value >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    value = (value ^ value >> 27) * UINT64_C(0x94d049bb133111eb);
+    return (value ^ value >> 31) % below;
+}
+
+void network_set_weather(const struct weather *new_weather)
+{
+    weather = *new_weather;
+}
+
+static bool befalls(uint32_t chance)
+{
+    const bool harmed = network_random(1000) < chance;
+
+    network_totals.harmed += harmed;
+    return harmed;
+}
+
+static void launch(struct bed_end *to, const struct ar_frame *frame, uint64_t delay_ns)
+{
+    const struct ar_envelope envelope = {.address = &address};
+    struct flight *flight = malloc(sizeof(*flight) + ar_frame_length(frame) + AR_ICRC_BYTES);
+    struct ar_list *later = &flights;
+
+    BED_CHECK(flight);
+    flight->arrival_ns = bed_now_ns + weather.latency_ns + delay_ns;
+    flight->to = to;
+    flight->length = ar_icrc_seal(&envelope, frame, flight->bytes);
+    if (befalls(weather.corruption)) {
+        const uint32_t at = network_random(flight->length);
+        if (network_random(4))
+            flight->bytes[at] ^= 1 + network_random(255);
+        else
+            flight->length = at;
+    }
+    while (later->prev != &flights &&
+           ar_container_of(later->prev, struct flight, node)->arrival_ns > flight->arrival_ns)
+        later = later->prev;
+    ar_list_append(later, &flight->node);
+}
+
+/* Mostly a few packets' worth, and now and then longer than a time-out. */
+static uint64_t random_delay(void)
+{
+    return 1 + network_random(network_random(20) ? 3 * weather.latency_ns : 100 * AR_MS);
+}
+
+void network_send(struct bed_end *to, const struct ar_frame *frame)
+{
+    network_totals.packets++;
+    if (bed_now_ns >= weather.blackout_ns || befalls(weather.loss))
+        return;
+    launch(to, frame, befalls(weather.reordering) ? random_delay() : 0);
+    if (befalls(weather.duplication))
+        launch(to, frame, random_delay());
+}
+
+uint64_t network_deadline(void)
+{
+    return ar_list_empty(&flights) ? AR_NEVER
+                                   : ar_list_first(&flights, struct flight, node)->arrival_ns;
+}
+
+void network_deliver(void)
+{
+    while (network_deadline() <= bed_now_ns) {
+        struct flight *flight = ar_list_first(&flights, struct flight, node);
+        struct ar_envelope envelope = {.address = &address};
+
+        ar_list_remove(&flight->node);
+        if (ar_is_packet_length(flight->length) &&
+            ar_icrc_check(&envelope, flight->bytes, flight->length))
+            bed_receive(flight->to, flight->bytes, flight->length - AR_ICRC_BYTES);
+        free(flight);
+    }
+}

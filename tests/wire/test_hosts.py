@@ -1,0 +1,188 @@
+"""The link between network namespaces: options, addresses, loss, and sharing the port."""
+
+import os
+import re
+import signal
+import socket
+import time
+from pathlib import Path
+
+import harness
+import hosts
+import wired
+
+PINGPONGS = ("ibv_rc_pingpong", "ibv_uc_pingpong", "ibv_ud_pingpong", "ibv_srq_pingpong",
+             "ibv_xsrq_pingpong")
+
+
+class Hosts(wired.TestCase):
+    def pingpong(self, program, *arguments):
+        port = hosts.free_port()
+        command = [program, "-p", port, "-n", 50, "-c", *arguments]
+        return self.pair(command, [*command, self.server_host.address], port)
+
+    def describe(self, *options):
+        return self.call(harness.ANYRDMA, "run", *options, "--", "ibv_devinfo", "-v").stdout
+
+    def gids(self, *options):
+        return re.findall(r"GID\[ *\d+\]:\s+(\S+),", self.describe(*options))
+
+    def test_pingpongs_over_ipv4(self):
+        self.connect_hosts()
+        for program in PINGPONGS:
+            for end in self.pingpong(program, "-g", 0, *(["-s", 1000] if "ud" in program else [])):
+                self.assertGreater(end.counted["wire_requests"], 0)
+                self.assertEqual(end.counted["icrc_errors"] + end.counted["malformed_packets"], 0)
+
+    def test_pingpongs_over_ipv6(self):
+        near, far = self.connect_hosts()
+        if not Path("/proc/net/if_inet6").exists():
+            self.skipTest("this kernel has no IPv6")
+        for number, host in enumerate((near, far), 1):
+            for prefix in ("fd77::", "fe80::"):
+                host.call("ip", "address", "add", f"{prefix}{number}/64", "dev", host.interface,
+                          "nodad")
+        for address in ("fd77::1", "fe80::1"):
+            for program in PINGPONGS[:3]:
+                index = self.gids("--net").index(address)
+                _, client = self.pingpong(program, "-g", index, "-s", 1000)
+                self.assertIn(f"GID {address}", client.output)
+
+    def test_multicast_crosses_hosts(self):
+        near, far = self.connect_hosts()
+        group = ["mckey", "-m", "239.7.7.7", "-C", 5]
+        receivers = [self.start([*group, "-b", near.address], near) for _ in range(2)]
+        members = lambda: re.search(r"070707EF\s+2 ", Path("/proc/net/igmp").read_text())
+        receivers[0].wait_until(members)
+        self.finish(self.start([*group, "-b", far.address, "-s"], far))
+        for receiver in receivers:
+            self.assertEqual(self.finish(receiver).counted["received_messages"], 5)
+
+    def test_without_net_there_is_no_socket_and_an_explanation(self):
+        self.connect_hosts()
+        self.options = ()
+        port = hosts.free_port()
+        command = ["ibv_rc_pingpong", "-p", port, "-g", self.gids().index("::ffff:10.77.1.1")]
+        server = self.serve(command, port)
+        for table in Path("/proc/net").glob("udp*"):
+            self.assertEqual(table.read_text().splitlines()[1:], [])
+        self.start([*command, self.server_host.address], self.client_host)
+        server.wait_until(lambda: "--net" in server.output)
+
+    def test_a_taken_port_is_explained(self):
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as holder:
+            holder.bind(("127.0.0.1", 4791))
+            result = self.call(harness.ANYRDMA, "run", "--net", "ibv_rc_pingpong", status=1)
+        self.assertIn("UDP port 4791 is taken", result.stderr)
+
+    def test_an_interface_restricts_the_gids(self):
+        near, _ = self.connect_hosts()
+        self.assertEqual(self.gids("--net")[0], f"::ffff:{near.address}")
+        self.assertIn("::ffff:127.0.0.1", self.gids("--net"))
+        self.assertEqual(self.gids(f"--net={near.interface}"), [f"::ffff:{near.address}"])
+        result = self.call(harness.ANYRDMA, "run", "--net=absent0", "ibv_rc_pingpong", status=1)
+        self.assertIn("absent0", result.stderr)
+
+    def test_the_mtu_follows_the_interface(self):
+        near, _ = self.connect_hosts()
+        for mtu, expected in ((9000, 4096), (4200, 4096), (4100, 2048), (1500, 1024), (1000, 512)):
+            near.call("ip", "link", "set", near.interface, "mtu", mtu)
+            self.assertRegex(self.describe("--net"), rf"active_mtu:\s+{expected} ")
+        self.assertRegex(self.describe(), r"active_mtu:\s+4096 ")
+
+    def test_address_changes_raise_events(self):
+        near, _ = self.connect_hosts()
+        self.options = (f"--net={near.interface}",)
+        watcher = self.start(["stdbuf", "-oL", "ibv_asyncwatch"])
+        watcher.wait_until(lambda: "async event FD" in watcher.output)
+        near.call("ip", "address", "add", "10.77.9.1/24", "dev", near.interface)
+        watcher.wait_until(lambda: "IBV_EVENT_GID_CHANGE" in watcher.output)
+        near.call("ip", "link", "set", near.interface, "down")
+        watcher.wait_until(lambda: "IBV_EVENT_PORT_ERR" in watcher.output)
+        near.call("ip", "link", "set", near.interface, "up")
+        watcher.wait_until(lambda: "IBV_EVENT_PORT_ACTIVE" in watcher.output)
+
+    def lossy_stream(self, mtu, mebibytes, separately):
+        for host in self.connect_hosts(mtu):
+            self.filter_input(host, "numgen random mod 100 == 0 drop")
+            if separately:
+                host.call("ip", "link", "set", host.interface, "gso_max_segs", 1)
+        counted = wired.Stream(self, mebibytes).finish()
+        self.assertGreater(counted["received_bytes"], (mebibytes << 20) - 1)
+        self.assertGreater(counted["retransmitted_packets"], 0)
+        self.assertEqual(counted["icrc_errors"], 0)
+
+    def test_a_gibibyte_survives_real_loss(self):
+        self.lossy_stream(9000, 1024, separately=False)
+
+    def test_loss_of_single_packets_is_repaired(self):
+        self.lossy_stream(1500, 32, separately=True)
+
+    def test_congestion_marks_reach_the_sender(self):
+        near, _ = self.connect_hosts()
+        self.filter_input(near, "ip ecn ect0 ip ecn set ce")
+        stream = wired.Stream(self, 4)
+        stream.finish()
+        self.assertGreater(stream.sender.counted["received_cnps"], 0)
+
+    def test_processes_come_and_go_and_stop(self):
+        self.connect_hosts()
+        streams = [wired.Stream(self).await_progress() for _ in range(3)]
+        # The last socket takes the place of the first, so its packets go astray for a moment.
+        streams.pop(0).finish()
+        streams[1].await_progress()
+        streams.append(wired.Stream(self).await_progress())
+        for end in (streams[0].sender, streams[0].receiver):
+            os.kill(end.pid, signal.SIGSTOP)
+        wired.Stream(self, 8).finish()
+        for end in (streams[0].sender, streams[0].receiver):
+            os.kill(end.pid, signal.SIGKILL)
+        for stream in streams[1:]:
+            stream.await_progress().await_progress()
+        for stream in streams[1:]:
+            counted = stream.finish()
+            self.assertLess(counted["handed_over_packets"], counted["received_packets"])
+
+    def test_without_loopback_strays_are_handed_over(self):
+        for host in self.connect_hosts():
+            host.call("ip", "link", "set", "lo", "down")
+        streams = [wired.Stream(self).await_progress() for _ in range(2)]
+        for stream in streams:
+            stream.await_progress()
+        self.assertGreater(sum(stream.finish()["handed_over_packets"] for stream in streams), 0)
+
+    def test_bad_packets_are_counted_and_harmless(self):
+        try:
+            from scapy.contrib.roce import BTH
+            from scapy.layers.inet import IP, UDP
+        except ImportError:
+            self.skipTest("Scapy is not installed")
+        near, _ = self.connect_hosts()
+        stream = wired.Stream(self).await_progress()
+        qpn = int.from_bytes((stream.folder / "receiver").read_bytes()[16:20], "little")
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+            sender.bind((near.address, 0))
+
+            def packet(**fields):
+                whole = (IP(src=near.address, dst=near.address, id=7, flags="DF") /
+                         UDP(sport=sender.getsockname()[1], dport=4791) / BTH(**fields))
+                return bytes(whole)[28:]
+
+            stranger = packet(opcode=4, dqpn=qpn)
+            cases = {
+                "malformed_packets": [b"", stranger[:7], bytes(5000), packet(opcode=10, dqpn=qpn),
+                                      packet(opcode=4, dqpn=qpn, pkey=5), packet(opcode=4, dqpn=1)],
+                "icrc_errors": [stranger[:-1] + bytes([stranger[-1] ^ 1]), bytes(16)],
+                "misdirected_packets": [stranger, packet(opcode=4, dqpn=qpn ^ 1),
+                                        packet(opcode=4, dqpn=qpn ^ 0x800000)],
+            }
+            for payload in sum(cases.values(), []):
+                sender.sendto(payload, (near.address, 4791))
+                time.sleep(0.01)
+        stream.await_progress().await_progress().finish()
+        for name, payloads in cases.items():
+            self.assertEqual(stream.receiver.counted[name], len(payloads), name)
+
+
+if __name__ == "__main__":
+    wired.main()

@@ -1,0 +1,413 @@
+/* One QP against a peer that is played by hand: what it answers, and what it leaves alone. */
+#include <netinet/ip.h>
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include "bed.h"
+#include "core/verbs.h"
+
+#include <cmocka.h>
+
+enum {
+    MTU = 256,
+    BYTES = 1 << 20,
+    PEER_PSN = AR_PSN_MASK - 1,
+    OWN_PSN = 500,
+    MAX_SENT = 8192,
+};
+
+static struct bed_end end;
+static struct ar_packet sent[MAX_SENT];
+static size_t sent_count;
+static uint64_t counts_at_start[AR_COUNTER_COUNT];
+static uint8_t ones[AR_MAX_PAYLOAD_BYTES];
+
+static void record(struct bed_end *from, const struct ar_frame *frame)
+{
+    uint8_t bytes[AR_MAX_PACKET_BYTES];
+
+    (void)from;
+    ar_frame_flatten(frame, bytes);
+    assert_true(sent_count < MAX_SENT);
+    assert_int_equal(ar_packet_parse(bytes, ar_frame_length(frame), &sent[sent_count++]),
+                     AR_PARSED);
+}
+
+static void start_with(enum ibv_qp_type type, struct ibv_qp_attr attr)
+{
+    if (end.qp)
+        bed_close(&end);
+    memset(ones, 1, sizeof(ones));
+    attr.rq_psn = PEER_PSN;
+    attr.sq_psn = OWN_PSN;
+    bed_open(&end, type, BYTES, record);
+    bed_connect(&end, attr);
+    sent_count = 0;
+    for (size_t i = 0; i < AR_COUNTER_COUNT; i++)
+        counts_at_start[i] = ar_counter_read(i);
+}
+
+static void start(void)
+{
+    start_with(IBV_QPT_RC, bed_defaults());
+}
+
+static uint64_t counted(enum ar_counter counter)
+{
+    return ar_counter_read(counter) - counts_at_start[counter];
+}
+
+static void feed(struct ar_packet packet)
+{
+    uint8_t bytes[AR_MAX_PACKET_BYTES];
+    uint8_t head[AR_MAX_HEAD_BYTES];
+
+    packet.rkey = packet.rkey ?: end.mr->rkey;
+    packet.payload = ones;
+
+    const struct ar_frame frame = ar_packet_build(&packet, head);
+    ar_frame_flatten(&frame, bytes);
+    bed_receive(&end, bytes, ar_frame_length(&frame));
+}
+
+/* The packet arrives alone. Afterwards `sent` holds what it drew. */
+static void arrive(struct ar_packet packet)
+{
+    sent_count = 0;
+    feed(packet);
+    bed_settle(&end, false);
+}
+
+#define REQUEST(operation, index, ...) \
+    ((struct ar_packet){.opcode = (operation), .psn = PEER_PSN + (index), __VA_ARGS__})
+#define ANSWER(code, index) \
+    ((struct ar_packet){.opcode = AR_ACKNOWLEDGE, .psn = OWN_PSN + (index), .syndrome = (code)})
+#define SMALL_WRITE(index) REQUEST(AR_WRITE_ONLY, index, .dma_length = 4, .payload_length = 4)
+
+static void expect_answer(uint8_t syndrome, uint32_t index)
+{
+    assert_int_equal(sent_count, 1);
+    assert_int_equal(sent[0].opcode, AR_ACKNOWLEDGE);
+    assert_int_equal(sent[0].syndrome, syndrome);
+    assert_int_equal(sent[0].psn, (PEER_PSN + index) & AR_PSN_MASK);
+}
+
+static size_t bytes_written(void)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < BYTES; i++)
+        count += end.memory[i] != 0;
+    return count;
+}
+
+static void post(enum ibv_wr_opcode opcode, uint32_t length)
+{
+    struct ibv_sge sge = bed_sge(&end, 0, length);
+    struct ibv_send_wr wr = {
+        .sg_list = &sge, .num_sge = 1, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
+
+    assert_int_equal(bed_post_send(&end, &wr), 0);
+}
+
+/* -1 if nothing has completed. */
+static int completion(void)
+{
+    struct ibv_wc wc;
+
+    return ibv_poll_cq(end.send_cq, 1, &wc) == 1 ? (int)wc.status : -1;
+}
+
+/* Returns how long it was until the next deadline. */
+static uint64_t wait_for_timer(void)
+{
+    const uint64_t waited_ns = bed_deadline(&end) - bed_now_ns;
+
+    assert_true(bed_deadline(&end) != AR_NEVER);
+    sent_count = 0;
+    bed_now_ns += waited_ns;
+    bed_tick(&end);
+    return waited_ns;
+}
+
+#define TEST(name) static void name(void **state __attribute__((unused)))
+
+TEST(one_acknowledgement_covers_a_batch_across_the_wrap)
+{
+    start();
+    for (uint32_t i = 0; i < 5; i++)
+        feed(SMALL_WRITE(i));
+    bed_settle(&end, false);
+    expect_answer(AR_ACK_WITHOUT_CREDITS, 4);
+    assert_int_equal(sent[0].msn, 5);
+}
+
+TEST(a_gap_draws_one_nak_for_each_attempt)
+{
+    start();
+    arrive(SMALL_WRITE(1));
+    expect_answer(AR_NAK_SEQUENCE, 0);
+    arrive(SMALL_WRITE(2));
+    assert_int_equal(sent_count, 0);
+    arrive(SMALL_WRITE(1));
+    expect_answer(AR_NAK_SEQUENCE, 0);
+    assert_int_equal(bytes_written(), 0);
+    assert_int_equal(counted(AR_COUNT_OUT_OF_SEQUENCE_PACKETS), 3);
+}
+
+TEST(bad_requests_get_their_nak_and_touch_nothing)
+{
+    const struct {
+        struct ar_packet packet;
+        uint8_t nak;
+    } cases[] = {
+        {REQUEST(0x1f, 0), AR_NAK_INVALID_REQUEST},
+        {REQUEST(AR_WRITE_MIDDLE, 0, .payload_length = MTU), AR_NAK_INVALID_REQUEST},
+        {REQUEST(AR_SEND_LAST, 0, .payload_length = 1), AR_NAK_INVALID_REQUEST},
+        {REQUEST(AR_WRITE_ONLY, 0, .dma_length = 4, .payload_length = 8), AR_NAK_INVALID_REQUEST},
+        {REQUEST(AR_WRITE_ONLY, 0, .dma_length = 8, .payload_length = 4), AR_NAK_INVALID_REQUEST},
+        {REQUEST(AR_WRITE_ONLY, 0, .dma_length = 300, .payload_length = 300),
+         AR_NAK_INVALID_REQUEST},
+        {REQUEST(AR_WRITE_FIRST, 0, .dma_length = 999, .payload_length = 8),
+         AR_NAK_INVALID_REQUEST},
+        {REQUEST(AR_WRITE_FIRST, 0, .dma_length = 8, .payload_length = MTU),
+         AR_NAK_INVALID_REQUEST},
+        {REQUEST(AR_READ_REQUEST, 0, .dma_length = UINT32_MAX), AR_NAK_INVALID_REQUEST},
+        {REQUEST(AR_FETCH_ADD, 0, .address = 4, .swap_add = 1), AR_NAK_INVALID_REQUEST},
+        {REQUEST(AR_ATOMIC_WRITE, 0, .dma_length = 8, .payload_length = 4), AR_NAK_INVALID_REQUEST},
+        {REQUEST(AR_WRITE_ONLY, 0, .rkey = 1, .dma_length = 4, .payload_length = 4), AR_NAK_ACCESS},
+        {REQUEST(AR_WRITE_FIRST, 0, .address = BYTES - 300, .dma_length = 301,
+                 .payload_length = MTU),
+         AR_NAK_ACCESS},
+        {REQUEST(AR_WRITE_ONLY, 0, .address = UINT64_MAX - 1, .dma_length = 4, .payload_length = 4),
+         AR_NAK_ACCESS},
+        {REQUEST(AR_READ_REQUEST, 0, .address = 1, .dma_length = BYTES), AR_NAK_ACCESS},
+        {REQUEST(AR_FETCH_ADD, 0, .address = BYTES, .swap_add = 1), AR_NAK_ACCESS},
+    };
+
+    for (size_t i = 0; i < ar_countof(cases); i++) {
+        start();
+        arrive(cases[i].packet);
+        expect_answer(cases[i].nak, 0);
+        assert_null(end.transport.qp);
+        assert_int_equal(bytes_written(), 0);
+    }
+}
+
+TEST(a_write_cannot_outgrow_its_announced_length)
+{
+    start();
+    arrive(REQUEST(AR_WRITE_FIRST, 0, .dma_length = MTU + 1, .payload_length = MTU));
+    arrive(REQUEST(AR_WRITE_MIDDLE, 1, .payload_length = MTU));
+    expect_answer(AR_NAK_INVALID_REQUEST, 1);
+    assert_int_equal(bytes_written(), MTU);
+}
+
+TEST(strays_are_counted_and_ignored)
+{
+    start();
+    arrive(REQUEST(AR_SERVICE_UC | AR_WRITE_ONLY, 0, .dma_length = 4, .payload_length = 4));
+    end.from_peer.sgid.raw[15]++;
+    feed(SMALL_WRITE(0));
+    end.from_peer.sgid.raw[15]--;
+    bed_receive(&end, (const uint8_t *)"\x0a\0\xff\xff\0\0\0\0\0\xff\xff\xfe", AR_BTH_BYTES);
+    feed(ANSWER(AR_NAK_ACCESS, 0));
+    bed_settle(&end, false);
+    assert_int_equal(sent_count + bytes_written(), 0);
+    assert_int_equal(counted(AR_COUNT_MISDIRECTED_PACKETS), 2);
+    assert_int_equal(counted(AR_COUNT_MALFORMED_PACKETS), 1);
+    arrive(SMALL_WRITE(0));
+    expect_answer(AR_ACK_WITHOUT_CREDITS, 0);
+}
+
+TEST(a_repeated_atomic_gets_its_old_result)
+{
+    start();
+    for (uint32_t i = 0; i < 6; i++) {
+        arrive(REQUEST(AR_FETCH_ADD, i % 3, .swap_add = 5));
+        assert_int_equal(sent_count, 1);
+        assert_int_equal(sent[0].original, i % 3 * 5);
+    }
+    assert_int_equal(*(const uint64_t *)end.memory, 15);
+    assert_int_equal(counted(AR_COUNT_DUPLICATE_REQUESTS), 3);
+}
+
+TEST(a_long_read_is_answered_in_bursts_before_later_acknowledgements)
+{
+    size_t responses = 0;
+
+    start();
+    feed(REQUEST(AR_READ_REQUEST, 0, .dma_length = BYTES));
+    feed(SMALL_WRITE(BYTES / MTU));
+    bed_settle(&end, false);
+    for (; bed_deadline(&end) != AR_NEVER; wait_for_timer()) {
+        assert_in_range(sent_count, 1, BYTES / MTU / 4);
+        assert_int_equal(sent[sent_count - 1].opcode, AR_READ_RESPONSE_MIDDLE);
+        responses += sent_count;
+    }
+    assert_int_equal(responses + sent_count, BYTES / MTU + 1);
+    assert_int_equal(sent[sent_count - 2].opcode, AR_READ_RESPONSE_LAST);
+    assert_int_equal(sent[sent_count - 1].opcode, AR_ACKNOWLEDGE);
+}
+
+TEST(without_a_receive_the_nak_names_the_timer)
+{
+    start();
+    arrive(REQUEST(AR_SEND_ONLY, 0));
+    expect_answer(AR_SYNDROME_RNR | bed_defaults().min_rnr_timer, 0);
+    assert_int_equal(bed_post_receive(&end, 0, 0, 0), 0);
+    arrive(REQUEST(AR_SEND_ONLY, 0));
+    expect_answer(AR_ACK_WITHOUT_CREDITS, 0);
+}
+
+TEST(silence_uses_up_retry_cnt_one_timeout_at_a_time)
+{
+    struct ibv_qp_attr attr = bed_defaults();
+
+    attr.retry_cnt = 3;
+    start_with(IBV_QPT_RC, attr);
+    post(IBV_WR_SEND, 1);
+    for (int attempt = 0; attempt < 4; attempt++) {
+        assert_int_equal(completion(), -1);
+        assert_int_equal(sent_count, 1);
+        assert_int_equal(sent[0].psn, OWN_PSN);
+        assert_int_equal(wait_for_timer(), UINT64_C(4096) << attr.timeout);
+    }
+    assert_int_equal(completion(), IBV_WC_RETRY_EXC_ERR);
+
+    attr.timeout = 0;
+    start_with(IBV_QPT_RC, attr);
+    post(IBV_WR_SEND, 1);
+    assert_true(bed_deadline(&end) == AR_NEVER);
+}
+
+TEST(rnr_naks_use_up_rnr_retry_at_the_responders_pace)
+{
+    struct ibv_qp_attr attr = bed_defaults();
+
+    attr.rnr_retry = 2;
+    start_with(IBV_QPT_RC, attr);
+    post(IBV_WR_SEND, 1);
+    for (int retry = 0; retry < 2; retry++) {
+        arrive(ANSWER(AR_SYNDROME_RNR | 14, 0));
+        arrive(ANSWER(AR_SYNDROME_RNR | 14, 0));
+        assert_int_equal(sent_count, 0);
+        assert_int_equal(wait_for_timer(), 1280 * AR_US);
+        assert_int_equal(sent_count, 1);
+    }
+    arrive(ANSWER(AR_SYNDROME_RNR | 14, 0));
+    assert_int_equal(completion(), IBV_WC_RNR_RETRY_EXC_ERR);
+}
+
+TEST(a_lost_tail_is_probed_long_before_the_timeout)
+{
+    start();
+    post(IBV_WR_SEND, 1);
+    arrive(ANSWER(AR_ACK_WITHOUT_CREDITS, 0));
+    post(IBV_WR_SEND, 3 * MTU);
+    assert_true(wait_for_timer() < 10 * AR_MS);
+    assert_int_equal(sent_count, 1);
+    assert_int_equal(sent[0].psn, OWN_PSN + 3);
+}
+
+TEST(the_window_follows_acknowledgements_loss_and_congestion)
+{
+    start();
+    post(IBV_WR_RDMA_WRITE, BYTES);
+
+    const size_t initial = sent_count;
+    assert_in_range(initial, 4, BYTES / MTU / 8);
+    assert_true(sent[initial - 1].ack_request);
+    arrive(ANSWER(AR_ACK_WITHOUT_CREDITS, initial - 1));
+    assert_int_equal(sent_count, 2 * initial);
+    arrive(ANSWER(AR_NAK_SEQUENCE, initial));
+    assert_int_equal(sent[0].psn, OWN_PSN + initial);
+    assert_in_range(sent_count, initial, 2 * initial - 1);
+
+    arrive(ANSWER(AR_ACK_WITHOUT_CREDITS, 3 * initial - 1));
+    const size_t before = sent_count;
+    arrive((struct ar_packet){.opcode = AR_CONGESTION_NOTIFICATION});
+    arrive(ANSWER(AR_ACK_WITHOUT_CREDITS, 3 * initial + before - 1));
+    assert_in_range(sent_count, before / 2, before * 7 / 8);
+}
+
+TEST(a_congestion_mark_draws_a_notification)
+{
+    start();
+    end.from_peer.traffic_class = IPTOS_ECN_CE;
+    feed(SMALL_WRITE(0));
+    feed(SMALL_WRITE(1));
+    bed_settle(&end, false);
+    assert_int_equal(sent_count, 2);
+    assert_int_equal(sent[0].opcode, AR_CONGESTION_NOTIFICATION);
+    assert_int_equal(sent[0].dest_qpn, bed_defaults().dest_qp_num);
+}
+
+TEST(reads_keep_to_max_rd_atomic_and_refuse_a_wrong_response)
+{
+    struct ar_packet response = {
+        .opcode = AR_READ_RESPONSE_ONLY, .psn = OWN_PSN, .payload_length = 8};
+
+    start();
+    for (int i = 0; i < 9; i++)
+        post(IBV_WR_RDMA_READ, 8);
+    assert_int_equal(sent_count, bed_defaults().max_rd_atomic);
+    arrive(response);
+    assert_int_equal(sent_count, 1);
+    assert_int_equal(completion(), IBV_WC_SUCCESS);
+    response.psn++;
+    response.payload_length = 12;
+    arrive(response);
+    assert_int_equal(completion(), IBV_WC_BAD_RESP_ERR);
+    assert_int_equal(bytes_written(), 8);
+}
+
+TEST(only_a_program_that_keeps_replying_has_its_acknowledgement_held)
+{
+    bool held = false;
+    uint32_t rounds = 0;
+
+    start();
+    for (; !held; rounds++) {
+        assert_true(rounds < 100);
+        sent_count = 0;
+        feed(SMALL_WRITE(rounds));
+        held = bed_settle(&end, true);
+        assert_int_equal(sent_count, !held);
+        post(IBV_WR_SEND, 8);
+        assert_int_equal(sent_count, 2);
+    }
+    assert_true(rounds > 4);
+    assert_int_equal(sent[1].opcode, AR_ACKNOWLEDGE);
+
+    feed(SMALL_WRITE(rounds));
+    assert_true(bed_settle(&end, true));
+    sent_count = 0;
+    bed_settle(&end, false);
+    expect_answer(AR_ACK_WITHOUT_CREDITS, rounds);
+    feed(SMALL_WRITE(rounds + 1));
+    assert_false(bed_settle(&end, true));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(one_acknowledgement_covers_a_batch_across_the_wrap),
+        cmocka_unit_test(a_gap_draws_one_nak_for_each_attempt),
+        cmocka_unit_test(bad_requests_get_their_nak_and_touch_nothing),
+        cmocka_unit_test(a_write_cannot_outgrow_its_announced_length),
+        cmocka_unit_test(strays_are_counted_and_ignored),
+        cmocka_unit_test(a_repeated_atomic_gets_its_old_result),
+        cmocka_unit_test(a_long_read_is_answered_in_bursts_before_later_acknowledgements),
+        cmocka_unit_test(without_a_receive_the_nak_names_the_timer),
+        cmocka_unit_test(silence_uses_up_retry_cnt_one_timeout_at_a_time),
+        cmocka_unit_test(rnr_naks_use_up_rnr_retry_at_the_responders_pace),
+        cmocka_unit_test(a_lost_tail_is_probed_long_before_the_timeout),
+        cmocka_unit_test(the_window_follows_acknowledgements_loss_and_congestion),
+        cmocka_unit_test(a_congestion_mark_draws_a_notification),
+        cmocka_unit_test(reads_keep_to_max_rd_atomic_and_refuse_a_wrong_response),
+        cmocka_unit_test(only_a_program_that_keeps_replying_has_its_acknowledgement_held),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
