@@ -114,7 +114,7 @@ static int post_extended(const struct run *run, const struct ar_lane *lane)
 
     ibv_wr_start(qp);
     qp->wr_id = request->wr_id;
-    qp->wr_flags = request->send_flags & IBV_SEND_SIGNALED;
+    qp->wr_flags = request->send_flags; /* some providers want IBV_SEND_INLINE here too */
     if (request->opcode == IBV_WR_SEND)
         ibv_wr_send(qp);
     else if (request->opcode == IBV_WR_RDMA_WRITE)
