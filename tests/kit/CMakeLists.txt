@@ -13,3 +13,8 @@ target_link_libraries(kit-test PRIVATE ar_kit_spied cmocka ibverbs jansson Threa
 set_target_properties(kit-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 anyrdma_add_test(kit.protocol COMMAND kit-test protocol)
+foreach(group pool port scm channel flood faults)
+  anyrdma_add_test(kit.${group} COMMAND anyrdma_cli run -- $<TARGET_FILE:kit-test> ${group}
+                   TIMEOUT 300 LABELS threads)
+endforeach()
+anyrdma_add_python_tests(kit test_programs.py TIMEOUT 300)

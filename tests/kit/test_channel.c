@@ -1,6 +1,7 @@
 /* The channel, with both ends in one thread unless a peer has to die. */
 #include <endian.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -58,8 +59,10 @@ static void close_end(struct anyrdma_channel **channel, int timeout_ms, int stat
 
 static void close_ends(void)
 {
-    close_end(&near, PATIENCE_MS, 0);
-    close_end(&far, PATIENCE_MS, 0);
+    assert_gives(await_event(near, FLUSHED), FLUSHED);
+    assert_gives(await_event(far, FLUSHED), FLUSHED);
+    close_end(&near, 0, 0);
+    close_end(&far, 0, 0);
 }
 
 static int try_send(struct anyrdma_channel *channel, size_t length, uint64_t key, int timeout_ms)
@@ -416,6 +419,61 @@ static void thread_domains_are_used_where_they_exist(void **state)
         ibv_dealloc_td(td);
 }
 
+/* -1 on a device other than anyrdma's. */
+static long locks_in_device(void)
+{
+    char path[2 * IBV_SYSFS_PATH_MAX];
+    char text[32] = "";
+
+    snprintf(path, sizeof(path), "%s/ports/1/hw_counters/locked_entries",
+             anyrdma_port_context(port)->device->ibdev_path);
+
+    FILE *file = fopen(path, "r");
+
+    if (!file)
+        return -1;
+    assert_non_null(fgets(text, sizeof(text), file));
+    fclose(file);
+    return strtol(text, NULL, 10);
+}
+
+/* On a new pair of channels, since the device stops locking for any thread that it gets used to. */
+static long locks_for_ten_exchanges(uint32_t flags)
+{
+    connect_ends(OPTIONS(channel, .flags = flags), OPTIONS(channel, .flags = flags));
+
+    long before = 0;
+
+    for (uint64_t i = 0; i <= 10; i++) {
+        if (i == 1)
+            before = locks_in_device();
+        assert_ok(try_send(near, 8, i, 0));
+        expect_message(far, 8, i);
+        assert_ok(try_send(far, 500, i, 0));
+        expect_message(near, 500, i);
+    }
+
+    const long locks = locks_in_device() - before;
+
+    close_ends();
+    return locks;
+}
+
+static void the_device_takes_no_lock_under_a_thread_domain(void **state)
+{
+    int attempts = 1;
+
+    (void)state;
+    if (locks_in_device() < 0) {
+        print_message("this device does not count its locks\n");
+        return;
+    }
+    /* The device's own thread locks when it steps in, as it may on a busy machine. */
+    while (locks_for_ten_exchanges(ANYRDMA_CHANNEL_NO_LOCK) != 0)
+        assert_true(++attempts <= 200);
+    assert_true(locks_for_ten_exchanges(0) > 0);
+}
+
 /* A bare QP that greets with `hello`. Returns the status of accepting it as the channel `near`. */
 static int accept_bare_qp(struct anyrdma_scm *scm, const char *service, struct ibv_qp *qp,
                           const struct ar_flow_hello *hello, struct anyrdma_connection **connection)
@@ -504,6 +562,7 @@ int run_channel_tests(void)
         TEST(reports_a_killed_peer),
         TEST(the_descriptor_wakes_only_for_work),
         TEST(thread_domains_are_used_where_they_exist),
+        TEST(the_device_takes_no_lock_under_a_thread_domain),
         TEST(a_garbled_peer_ends_the_channel),
     };
 

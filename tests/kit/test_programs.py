@@ -104,18 +104,19 @@ class Programs(harness.TestCase):
                                                   "-s", 257, status=1).stderr)
 
     def test_perf_figures_fit_together(self):
-        for test, legs in (("send-lat", 2), ("read-lat", 1)):
+        def clocks_agree(test, legs):
             result = json.loads(self.call(ANYRDMA, "perf", test, "--no_lock", "--json",
-                                          "-D", 0.2).stdout)["results"][0]
-            latency = result["latency_ns"]
+                                          "-D", 0.1).stdout)["results"][0]
+            latency, messages = result["latency_ns"], result["messages"]
             ranks = [latency[name] for name in ("min", "p50", "p90", "p99", "p99_9", "max")]
             self.assertEqual(ranks, sorted(ranks))
-            self.assertEqual(sum(bin["count"] for bin in result["histogram"]), result["messages"])
-            self.assertAlmostEqual(result["bytes_per_second"] * result["seconds"] / result["messages"],
-                                   8, places=3)
-            # Two clocks timed the same run; the longer span also holds the thread's start and end.
-            share = latency["mean"] * legs * result["messages"] / 1e9 / result["seconds"]
-            self.assertTrue(0.55 < share < 1.01, share)
+            self.assertEqual(sum(bin["count"] for bin in result["histogram"]), messages)
+            self.assertAlmostEqual(result["bytes_per_second"] * result["seconds"] / messages, 8, 3)
+            return abs(latency["mean"] * legs * messages / 1e9 / result["seconds"] - 1) < 0.02
+
+        # The samples add up to the run's time, unless the thread lost its CPU outside of them.
+        for test, legs in (("send-lat", 2), ("read-lat", 1)):
+            self.assertTrue(any(clocks_agree(test, legs) for _ in range(20)), test)
 
     def test_perf_moves_what_it_reports(self):
         few, many = (self.counters("write-bw", "-s", 5000, count=count) for count in (100, 1100))
@@ -123,11 +124,15 @@ class Programs(harness.TestCase):
         self.assertAlmostEqual(many["sent_bytes"] - few["sent_bytes"], 1000 * 5000, delta=1000)
 
     def test_perf_takes_no_lock_under_no_lock(self):
+        def locks(test, *more):
+            return self.counters(*test.split(), "-s", 8, *more, count=100)["locked_entries"]
+
         for test in ("send-lat", "send-bw --srq", "write-bw", "read-lat", "channel-lat"):
             self.assertEqual(self.perf(*test.split(), "--no-lock")["lock_free"], "ON")
-            counters = self.counters(*test.split(), "-s", 8, "--no_lock", count=20000)
-            # Only setting up takes locks, and the device's own thread when it steps in.
-            self.assertLess(counters["locked_entries"], 1000, test)
+            self.assertGreater(locks(test), 100, test)
+            # Setting up takes a few, and so does the device's own thread whenever it steps in for
+            # a thread that lost its CPU. One on the data path would show in every attempt.
+            self.assertTrue(any(locks(test, "--no_lock") < 100 for _ in range(30)), test)
 
     def test_perf_prints_a_table(self):
         text = self.call(ANYRDMA, "perf", "send-lat", "-n", 50, "--no_lock").stdout
