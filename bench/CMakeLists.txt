@@ -10,3 +10,6 @@ target_link_libraries(bench_pool PRIVATE bench_support anyrdma Threads::Threads)
 
 add_executable(bench_sockets programs/sockets.c)
 target_link_libraries(bench_sockets PRIVATE bench_support)
+
+add_executable(bench_connect programs/connect.c)
+target_link_libraries(bench_connect PRIVATE bench_support rdmacm ibverbs)

@@ -1,11 +1,10 @@
 /* The program's moves in a connection: connect, accept, reject, notify and disconnect. */
 #include "base/log.h"
-#include "base/random.h"
 #include "cm/id.h"
 
 enum {
     MAX_RETRY_COUNT = 7,
-    NUMBER_MASK = 0xffffff, /* QP numbers and PSNs have 24 bits */
+    QPN_MASK = 0xffffff,
     PERMISSIVE_LID = 0xffff,
 };
 
@@ -29,9 +28,8 @@ static int put_private_data(struct ar_cm_message *message, size_t offset, const 
 static void put_parameters(struct ar_cm_message *message, const struct rdma_ucm_conn_param *given,
                            const struct rdma_ucm_ece *ece)
 {
-    message->qpn = given->qp_num & NUMBER_MASK;
+    message->qpn = given->qp_num & QPN_MASK;
     message->qkey = AR_CM_QKEY;
-    message->psn = (uint32_t)ar_random() & NUMBER_MASK;
     message->responder_resources = given->responder_resources;
     message->initiator_depth = given->initiator_depth;
     message->retry_count = (uint32_t)ar_min(given->retry_count, MAX_RETRY_COUNT);

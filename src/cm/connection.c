@@ -116,7 +116,6 @@ enum ibv_qp_type ar_cm_requested_qp_type(const struct ar_cm_message *request)
 static void offer_terms(struct ar_cm_terms *terms, const struct ar_cm_message *message)
 {
     terms->local_qpn = message->qpn;
-    terms->receive_psn = message->psn;
     terms->responder_resources = (uint8_t)message->responder_resources;
     terms->initiator_depth = (uint8_t)message->initiator_depth;
 }
@@ -146,6 +145,7 @@ struct ar_cm_step ar_cm_connection_request(struct ar_cm_connection *connection,
 
     struct ar_cm_message *message = compose(connection, request->type, request);
     message->guid = connection->local_guid;
+    message->psn = connection->receive_psn;
     message->local_response_timeout = RESPONSE_TIMEOUT;
     message->remote_response_timeout = RESPONSE_TIMEOUT;
     message->max_retries = MAX_RETRIES;
@@ -193,6 +193,7 @@ struct ar_cm_step ar_cm_connection_accept(struct ar_cm_connection *connection,
     struct ar_cm_message *message = compose(connection, AR_CM_REP, reply);
     offer_terms(&connection->terms, reply);
     message->guid = connection->local_guid;
+    message->psn = connection->receive_psn;
     message->ack_delay = ACK_DELAY;
     if (connection->terms.qp_type == IBV_QPT_XRC_RECV) {
         message->xrc_qpn = message->qpn;

@@ -45,7 +45,6 @@ struct ar_cm_terms {
     enum ibv_qp_type qp_type;
     uint32_t local_qpn;
     uint32_t remote_qpn;
-    uint32_t receive_psn;
     uint32_t send_psn;
     uint8_t responder_resources;
     uint8_t initiator_depth;
@@ -54,11 +53,12 @@ struct ar_cm_terms {
     uint8_t ack_timeout;
 };
 
-/* Zero-initialise it, and set the first three. */
+/* Zero-initialise it, and set the first four. */
 struct ar_cm_connection {
     uint32_t local_id;
     uint64_t local_guid;
-    bool lossless; /* messages always arrive, so silence means only that the peer is slow */
+    uint32_t receive_psn; /* fixed from the start: a passive QP gets it before the accept */
+    bool lossless;        /* messages always arrive, so silence means only that the peer is slow */
 
     enum ar_cm_state state;
     uint64_t deadline_ns; /* for ar_cm_connection_expire(); 0 for none */

@@ -184,7 +184,7 @@ int ar_cm_id_bind(struct ar_cm_id *id, const struct ar_cm_address *address)
         return ar_cm_id_refuse(id, "rdma_bind_addr");
     if (!wildcard && !ar_cm_address_is_local(&address->gid))
         return ar_refuse(EADDRNOTAVAIL, "rdma_bind_addr: %s is not an address of this host",
-                         ar_gid_text(&address->gid).text);
+                         ar_cm_address_text(address).text);
     id->source = *address;
     const int error =
         ar_cm_id_claim_port(id, id->options.reuse_address ? AR_CM_USE_SHARED : AR_CM_USE_EXCLUSIVE);

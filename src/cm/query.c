@@ -148,7 +148,7 @@ static void describe_rtr(const struct ar_cm_id *id, struct ib_uverbs_qp_attr *at
     ar_cm_route_describe(&id->route, &attr->ah_attr);
     attr->path_mtu = id->route.mtu;
     attr->dest_qp_num = terms->remote_qpn;
-    attr->rq_psn = terms->receive_psn;
+    attr->rq_psn = id->session->connection.receive_psn;
     if (id->qp_type == IBV_QPT_RC || id->qp_type == IBV_QPT_XRC_RECV) {
         attr->qp_attr_mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
         attr->max_dest_rd_atomic = terms->responder_resources;

@@ -26,7 +26,7 @@ static bool is_loopback(const union ibv_gid *address)
 
 bool ar_cm_address_is_local(const union ibv_gid *address)
 {
-    return is_loopback(address) || (!ar_cm_gid_is_any(address) && ar_port_is_this_host(address));
+    return ar_port_is_this_host(address);
 }
 
 union ibv_gid ar_cm_gid_for(const union ibv_gid *address)
@@ -82,11 +82,11 @@ static int choose_source(struct ar_cm_address *source, const struct ar_cm_addres
         const int error = ask_kernel_for_source(destination, &found);
 
         if (error && !multicast)
-            return ar_refuse(error, "rdma_cm: cannot reach %s: %s", ar_gid_text(target).text,
-                             strerror(error));
+            return ar_refuse(error, "rdma_cm: cannot reach %s: %s",
+                             ar_cm_address_text(destination).text, strerror(error));
     } else if (!multicast) {
-        return ar_refuse(ENODEV, "rdma_cm: %s is another host, and --net is missing",
-                         ar_gid_text(target).text);
+        return ar_refuse(ENODEV, "rdma_cm: %s is on another host, and --net is missing",
+                         ar_cm_address_text(destination).text);
     }
     if (unbound) {
         source->gid = found.gid;
@@ -112,12 +112,12 @@ int ar_cm_route_find(struct ar_cm_address *source, struct ar_cm_address *destina
 
     const bool local = ar_cm_address_is_local(&destination->gid);
     if (!local && !ar_gid_is_multicast(&destination->gid) && is_loopback(&source->gid))
-        return ar_refuse(ENETUNREACH, "rdma_cm: a loopback address cannot reach the host %s",
-                         ar_gid_text(&destination->gid).text);
+        return ar_refuse(ENETUNREACH, "rdma_cm: a loopback address cannot reach %s",
+                         ar_cm_address_text(destination).text);
     ar_cm_route_from(&source->gid, route);
     if (ar_port_find_gid(&route->address.sgid) < 0)
         return ar_refuse(ENODEV, "rdma_cm: the way to %s starts at %s, which is not a GID",
-                         ar_gid_text(&destination->gid).text, ar_gid_text(&source->gid).text);
+                         ar_cm_address_text(destination).text, ar_gid_text(&source->gid).text);
     route->address.dgid = ar_cm_gid_for(&destination->gid);
     route->address.flow_label = (uint32_t)ar_random() & FLOW_LABEL_MASK;
     if (wire && (!local || wire->takes_local_traffic))

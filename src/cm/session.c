@@ -13,6 +13,7 @@
 /* A communication id starts with its process's tag, so that any process can forward to it. */
 enum {
     SERIAL_BITS = 32 - AR_CM_TAG_BITS,
+    PSN_MASK = 0xffffff,
     MAX_SESSIONS = 1 << (SERIAL_BITS - 1),
 };
 
@@ -69,6 +70,7 @@ struct ar_cm_session *ar_cm_session_create(struct ar_cm_id *id, const struct ar_
         return NULL;
     session->connection.local_id = free_local_id();
     session->connection.local_guid = be64toh(ar_device_guid());
+    session->connection.receive_psn = (uint32_t)ar_random() & PSN_MASK;
     session->connection.lossless = !ar_cm_on_wire(&path->address);
     session->path = *path;
     session->id = id;

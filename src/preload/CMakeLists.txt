@@ -7,6 +7,7 @@ add_library(anyrdma_preload SHARED
   lookup_hooks.c
   madvise_hook.c
   open_hooks.c
+  rdma_cm.c
   recent_verbs.c
   start.c
   status_hooks.c
@@ -14,7 +15,7 @@ add_library(anyrdma_preload SHARED
   verbs.c
   vfs.c)
 set_target_properties(anyrdma_preload PROPERTIES OUTPUT_NAME anyrdma-preload)
-target_link_libraries(anyrdma_preload PRIVATE ar_core ar_roce ${CMAKE_DL_LIBS})
+target_link_libraries(anyrdma_preload PRIVATE ar_cm ar_core ar_roce ${CMAKE_DL_LIBS})
 if(TARGET ar_link_local)
   target_link_libraries(anyrdma_preload PRIVATE ar_link_local)
 endif()

@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "base/options.h"
+#include "cm/cm.h"
 #include "link/local/local.h"
 #include "link/roce/roce.h"
 
@@ -12,6 +13,7 @@ static void register_parts(void)
     ar_local_link_register();
     if (ar_options()->net)
         ar_roce_link_register(ar_options()->link == AR_LINK_WIRE);
+    ar_cm_register();
 }
 
 void ar_preload_start(void)

@@ -6,6 +6,7 @@
 
 #include "base/sys.h"
 #include "preload/hook.h"
+#include "preload/rdma_cm.h"
 #include "preload/vfs.h"
 
 /* Whether a real call failed on a path that is ours to answer for. */
@@ -17,7 +18,7 @@ static bool missed(long result, int folder_fd, const char *path, struct ar_vfs_e
 /* Whether a descriptor, whose real status has this mode and link count, stands for an entry. */
 static bool find_open(int fd, mode_t mode, nlink_t links, struct ar_vfs_entry *entry)
 {
-    return ar_vfs_find_open_folder(fd, mode, links, entry);
+    return ar_vfs_find_open_folder(fd, mode, links, entry) || ar_rdma_cm_find_open(fd, mode, entry);
 }
 
 static bool names_descriptor(const char *path)

@@ -12,6 +12,7 @@
 #include "core/port.h"
 #include "core/verbs.h"
 #include "preload/rate.h"
+#include "preload/rdma_cm.h"
 #include "preload/start.h"
 #include "preload/vfs.h"
 
@@ -277,6 +278,7 @@ static const struct ar_vfs_node device_files[] = {
 
 static const struct ar_vfs_node character_devices[] = {
     {AR_UVERBS_NAME, .open = open_uverbs, .device_number = uverbs_number},
+    {"rdma_cm", .open = ar_rdma_cm_open, .device_number = ar_rdma_cm_device_number},
     {},
 };
 
@@ -284,6 +286,7 @@ const struct ar_vfs_node ar_vfs_roots[] = {
     {"/sys/class/infiniband", FOLDER({AR_DEVICE_NAME, .children = device_files})},
     {"/sys/class/infiniband_verbs", FOLDER({"abi_version", .text = "6"},
                                            {AR_UVERBS_NAME, .children = uverbs_files})},
+    {"/sys/class/misc/rdma_cm", FOLDER({"abi_version", .text = "4"})},
     {"/dev/infiniband", .children = character_devices},
     {},
 };

@@ -10,8 +10,8 @@
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 
 static const struct ar_cm_message request = {
-    .type = AR_CM_REQ, .qpn = 0x11, .psn = 0x111, .ack_timeout = 17, .private_data = "hello"};
-static const struct ar_cm_message reply = {.qpn = 0x22, .psn = 0x222, .private_data = "welcome"};
+    .type = AR_CM_REQ, .qpn = 0x11, .ack_timeout = 17, .private_data = "hello"};
+static const struct ar_cm_message reply = {.qpn = 0x22, .private_data = "welcome"};
 static const struct ar_cm_message refusal = {.reason = AR_CM_REJECT_BY_PROGRAM,
                                              .private_data = "go away"};
 
@@ -21,8 +21,8 @@ static uint64_t now;
 
 static void reset(void)
 {
-    client = (struct ar_cm_connection){.local_id = 0xc11e, .local_guid = 1};
-    server = (struct ar_cm_connection){.local_id = 0x5e1f, .local_guid = 2};
+    client = (struct ar_cm_connection){.local_id = 0xc11e, .local_guid = 1, .receive_psn = 0x111};
+    server = (struct ar_cm_connection){.local_id = 0x5e1f, .local_guid = 2, .receive_psn = 0x222};
     now = AR_SECOND;
 }
 
@@ -89,8 +89,8 @@ TEST(connects_and_disconnects)
     up_to_established();
     assert_int_equal(client.terms.remote_qpn, reply.qpn);
     assert_int_equal(server.terms.remote_qpn, request.qpn);
-    assert_int_equal(client.terms.send_psn, reply.psn);
-    assert_int_equal(server.terms.send_psn, request.psn);
+    assert_int_equal(client.terms.send_psn, server.receive_psn);
+    assert_int_equal(server.terms.send_psn, client.receive_psn);
     assert_int_equal(client.deadline_ns + server.deadline_ns, 0);
 
     const struct ar_cm_message dreq = sent(ar_cm_connection_disconnect(&server, now), AR_CM_DREQ);

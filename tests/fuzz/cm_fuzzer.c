@@ -4,6 +4,7 @@
  */
 #include <string.h>
 
+#include "cm/address.h"
 #include "cm/connection.h"
 #include "fuzzer.h"
 
@@ -30,6 +31,18 @@ static uint8_t next_byte(struct script *script)
     return *script->data++;
 }
 
+static void check_addresses(const struct ar_cm_message *request)
+{
+    struct ar_cm_address source = {0};
+    struct ar_cm_address destination = {0};
+
+    if (!ar_cm_request_addresses(request, &source, &destination))
+        return;
+    FUZZ_CHECK(ar_cm_service_id(&destination) == request->service_id);
+    FUZZ_CHECK(source.family != AF_INET || ar_gid_is_ipv4(&source.gid));
+    FUZZ_CHECK(strlen(ar_cm_address_text(&source).text) > 0);
+}
+
 /* Encoding keeps whatever decoding found. */
 static void check_parser(const uint8_t *data, size_t size)
 {
@@ -40,6 +53,8 @@ static void check_parser(const uint8_t *data, size_t size)
 
     if (!ar_cm_message_decode(data, size, &first))
         return;
+    if (ar_cm_is_request(&first))
+        check_addresses(&first);
     ar_cm_message_encode(&first, mad);
     for (size_t i = 0; i < sizeof(mad); i++)
         FUZZ_CHECK((mad[i] & ~data[i]) == 0);

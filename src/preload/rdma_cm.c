@@ -1,0 +1,69 @@
+/* Stands in for the kernel's rdma_cm device, beneath the system's own librdmacm. */
+#include "preload/rdma_cm.h"
+
+#include <stdlib.h>
+#include <sys/sysmacros.h>
+
+#include "base/sys.h"
+#include "cm/cm.h"
+#include "preload/start.h"
+#include "preload/wrapper.h"
+
+enum {
+    MISC_MAJOR = 10,
+    DEFAULT_MINOR = 121,
+};
+
+static _Atomic bool ever_opened;
+
+static int start_and_open(int flags)
+{
+    ar_preload_start();
+    ever_opened = true;
+    return ar_cm_open(flags);
+}
+
+int ar_rdma_cm_open(int flags)
+{
+    return AR_UNCANCELLED(start_and_open(flags));
+}
+
+/* Where the kernel has the device too, librdmacm insists on the number that netlink tells it. */
+dev_t ar_rdma_cm_device_number(void)
+{
+    const int saved_errno = errno;
+    const int fd = ar_sys_open("/sys/class/misc/rdma_cm/dev", O_RDONLY);
+    dev_t number = makedev(MISC_MAJOR, DEFAULT_MINOR);
+    char text[32] = "";
+    char *rest;
+
+    if (fd >= 0 && ar_sys_read(fd, text, sizeof(text) - 1) > 0) {
+        const unsigned long major_number = strtoul(text, &rest, 10);
+
+        if (*rest == ':')
+            number = makedev(major_number, strtoul(rest + 1, NULL, 10));
+    }
+    ar_sys_close(fd);
+    errno = saved_errno;
+    return number;
+}
+
+bool ar_rdma_cm_find_open(int fd, mode_t mode, struct ar_vfs_entry *entry)
+{
+    return S_ISFIFO(mode) && ar_cm_just_opened(fd) &&
+           ar_vfs_find(AT_FDCWD, "/dev/infiniband/rdma_cm", 0, entry);
+}
+
+/* A channel is the read end of a pipe, so a command is a write that fails. Others cost nothing. */
+AR_HOOK(ssize_t, write, int fd, const void *data, size_t size)
+{
+    const int saved_errno = errno;
+    ssize_t result = AR_NEXT(write)(fd, data, size);
+
+    if (ar_likely(result >= 0) || errno != EBADF || !ever_opened)
+        return result;
+    result = ar_cm_write(fd, data, size);
+    if (result >= 0)
+        errno = saved_errno;
+    return result;
+}
