@@ -1,7 +1,6 @@
 #include "base/guard.h"
 
 #include <linux/membarrier.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +10,9 @@
 /* Clearing a bias costs as much as a few hundred locked entries. */
 enum {
     STREAK_FOR_BIAS = 512
+};
+enum {
+    SPINS_BEFORE_SLEEP = 256
 };
 
 static struct ar_guard_thread stranger;
@@ -22,14 +24,11 @@ static bool have_membarrier;
 
 void ar_backoff(uint32_t *round)
 {
-    const uint32_t step = (*round)++;
-
-    if (step < 64)
+    /* A yield could hand the core to some other busy thread for a whole time slice. */
+    if ((*round)++ < SPINS_BEFORE_SLEEP)
         ar_cpu_relax();
-    else if (step < 128)
-        sched_yield();
     else
-        ar_sys_sleep(50 * AR_US);
+        ar_sys_sleep(AR_US);
 }
 
 static void barrier_on_all_threads(void)

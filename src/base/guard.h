@@ -86,5 +86,5 @@ void ar_guard_synchronize(void);
 void ar_guard_become_helper(void);
 void ar_guard_park(bool parked);
 
-/* One step of a wait: spins at first, then yields, then sleeps. `round` starts at zero. */
+/* One step of a wait: spins at first, then sleeps. `round` starts at zero. */
 void ar_backoff(uint32_t *round);

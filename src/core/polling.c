@@ -16,6 +16,9 @@ enum {
 };
 
 #define TICK_NS AR_MS
+#define SLICE_NS (500 * AR_US)
+#define YIELD_PERIOD_NS (100 * AR_MS)
+#define BEARABLE_LOSS_NS (4 * AR_MS)
 
 AR_THREAD_LOCAL struct ar_idleness ar_idleness = {.yield_after = YIELD_AFTER_ALONE};
 
@@ -132,6 +135,29 @@ bool ar_serve_summoned(void)
     return true;
 }
 
+/*
+ * A thread that never yields keeps the core for its whole time slice, so yielding to one costs us
+ * milliseconds each time. We then stop yielding until the next period. All processes share these
+ * periods, or pollers that have stopped would keep each other from starting again.
+ */
+static void account_for_yield(struct ar_idleness *idleness, uint64_t start_ns, uint64_t took_ns)
+{
+    if (start_ns / YIELD_PERIOD_NS != idleness->period) {
+        idleness->period = start_ns / YIELD_PERIOD_NS;
+        idleness->lost_ns = 0;
+    }
+    if (took_ns > SLICE_NS)
+        idleness->lost_ns += took_ns;
+    else
+        idleness->lost_ns -= ar_min(idleness->lost_ns, took_ns > LONE_YIELD_NS ? SLICE_NS / 4 : 0);
+
+    /* Trust in being alone grows slowly, since the scheduler ignores some yields. */
+    if (took_ns > LONE_YIELD_NS && took_ns <= SLICE_NS)
+        idleness->yield_after = YIELD_AFTER_CROWDED;
+    else if (idleness->yield_after < YIELD_AFTER_ALONE)
+        idleness->yield_after += YIELD_AFTER_CROWDED;
+}
+
 /* With more pollers than cores, the peer that we wait for may be waiting for our core. */
 void ar_idle_step(void)
 {
@@ -139,13 +165,11 @@ void ar_idle_step(void)
 
     if (ar_serve_summoned() || idleness->empty_polls < idleness->yield_after)
         return;
-
-    const uint64_t before_ns = ar_now_ns();
-    sched_yield();
-    /* Trust in being alone grows slowly, since the scheduler ignores some yields. */
-    if (ar_now_ns() - before_ns > LONE_YIELD_NS)
-        idleness->yield_after = YIELD_AFTER_CROWDED;
-    else if (idleness->yield_after < YIELD_AFTER_ALONE)
-        idleness->yield_after += YIELD_AFTER_CROWDED;
     idleness->empty_polls = 0;
+
+    const uint64_t start_ns = ar_now_ns();
+    if (idleness->lost_ns > BEARABLE_LOSS_NS && start_ns / YIELD_PERIOD_NS == idleness->period)
+        return;
+    sched_yield();
+    account_for_yield(idleness, start_ns, ar_now_ns() - start_ns);
 }

@@ -62,6 +62,8 @@ static inline bool ar_poll_network(void)
 struct ar_idleness {
     uint32_t empty_polls; /* in a row */
     uint32_t yield_after;
+    uint64_t period;
+    uint64_t lost_ns; /* in that period, to threads that do not yield in turn */
 };
 
 extern AR_THREAD_LOCAL struct ar_idleness ar_idleness;

@@ -15,7 +15,7 @@
 #include "core/polling.h"
 
 /* After serving a passive process the thread lingers: a streaming peer then need not wake it. */
-#define LINGER_NS (20 * AR_US)
+#define LINGER_NS (4 * AR_US)
 
 static struct {
     _Atomic bool running;
@@ -196,6 +196,24 @@ static void tie_life_to_thread(void)
     syscall(SYS_set_robust_list, &head, sizeof(head));
 }
 
+/* From Linux 6.12 on, a thread with a short time slice preempts a busy one as it wakes. */
+static void ask_for_short_slices(void)
+{
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime_ns, deadline_ns, period_ns;
+    } attributes = {0};
+
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) == 0 &&
+        attributes.policy == SCHED_OTHER) {
+        attributes.runtime_ns = 100 * AR_US;
+        syscall(SYS_sched_setattr, 0, &attributes, 0);
+    }
+}
+
 static void *run(void *unused)
 {
     struct epoll_event events[32];
@@ -203,6 +221,7 @@ static void *run(void *unused)
 
     prctl(PR_SET_NAME, "anyrdma");
     prctl(PR_SET_TIMERSLACK, AR_US);
+    ask_for_short_slices();
     pthread_mutex_lock(&progress.working);
     tie_life_to_thread();
     ar_guard_become_helper();
@@ -216,8 +235,6 @@ static void *run(void *unused)
         run_due_tasks(now_ns);
         pthread_mutex_unlock(&progress.working);
         if (now_ns < linger_until_ns) {
-            if (!served)
-                sched_yield();
             count = wait_until(0, events, ar_countof(events));
         } else {
             count = sleep_for_events(events, ar_countof(events));

@@ -14,7 +14,7 @@
 /* A peer whose state we cannot see counts as stopped after this long. */
 #define UNSEEN_NS AR_SECOND
 enum {
-    ROUNDS_BEFORE_LOOKING = 128
+    ROUNDS_BEFORE_LOOKING = 260
 };
 
 struct scope {
