@@ -65,6 +65,17 @@ static void initialise(void)
     ar_fork_register(&hook);
 }
 
+/* A new thread's first allocation needs a mapping, so the first records come from a reserve. */
+static struct ar_guard_thread *new_record(void)
+{
+    static struct ar_guard_thread reserve[64];
+    static _Atomic size_t taken;
+    const size_t index = taken++;
+
+    return index < ar_countof(reserve) ? &reserve[index]
+                                       : aligned_alloc(AR_CACHE_LINE, sizeof(reserve[0]));
+}
+
 static struct ar_guard_thread *claim_record(void)
 {
     struct ar_guard_thread *record = NULL;
@@ -74,7 +85,7 @@ static struct ar_guard_thread *claim_record(void)
         for (record = threads; record; record = record->next)
             if (!atomic_exchange(&record->in_use, true))
                 return record;
-        record = aligned_alloc(AR_CACHE_LINE, sizeof(*record));
+        record = new_record();
     }
     memset(record, 0, sizeof(*record));
     record->in_use = true;

@@ -126,7 +126,7 @@ static bool swap_in(struct adoption *adoption)
     struct stat status;
     sigset_t signals;
 
-    adoption->fd = ar_memfd_create(AR_ADOPTED_NAME, FILE_BYTES);
+    adoption->fd = ar_keep_fd(ar_memfd_create(AR_ADOPTED_NAME, FILE_BYTES));
     if (adoption->fd < 0)
         return false;
     block_signals(&signals);

@@ -19,7 +19,7 @@ static uint32_t number_stride;
 
 static void *create_shared(const char *name, size_t size, int *fd)
 {
-    *fd = ar_memfd_create(name, size);
+    *fd = ar_keep_fd(ar_memfd_create(name, size));
     return *fd < 0 ? NULL : ar_memfd_map(*fd, size, true);
 }
 

@@ -56,7 +56,7 @@ static int acquire(struct ar_dm *dm, struct ibv_context *context)
     if ((allocated_bytes += dm->length) > ar_limits.dm_bytes)
         return ar_decline(ENOMEM, "ibv_alloc_dm: a process may have %" PRIu64 " bytes in all",
                           ar_limits.dm_bytes);
-    dm->fd = ar_memfd_create("anyrdma-device-memory", dm->length);
+    dm->fd = ar_keep_fd(ar_memfd_create("anyrdma-device-memory", dm->length));
     dm->memory = dm->fd < 0 ? NULL : ar_memfd_map(dm->fd, dm->length, true);
     return dm->memory ? ar_object_add(&dm->object, context, AR_KIND_DM) : errno;
 }

@@ -15,7 +15,7 @@ struct queued_event {
 
 int ar_event_queue_init(struct ar_event_queue *queue)
 {
-    queue->fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE);
+    queue->fd = ar_keep_fd(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE));
     if (queue->fd < 0)
         return errno;
     pthread_mutex_init(&queue->lock, NULL);

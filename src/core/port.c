@@ -223,7 +223,8 @@ int ar_port_start(void)
         return ar_refuse(ENODEV, "--net names the interface '%s', which does not exist",
                          chosen_interface());
     address_watch.ready = addresses_changed;
-    address_watch.fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
+    address_watch.fd =
+        ar_keep_fd(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
     if (address_watch.fd < 0 && (errno == EMFILE || errno == ENFILE))
         return errno;
     if (address_watch.fd >= 0 &&

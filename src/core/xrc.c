@@ -25,7 +25,7 @@ static int lock_file(struct ar_xrcd *xrcd, int fd, int flags)
         return ar_refuse(EBADF, "ibv_open_xrcd: %d is not an open descriptor", fd);
     xrcd->id = ((uint64_t)status.st_dev * 0x9e3779b97f4a7c15 + status.st_ino) << 1 | 1;
     snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-    xrcd->lock_fd = ar_sys_open(path, O_RDONLY | O_NONBLOCK);
+    xrcd->lock_fd = ar_keep_fd(ar_sys_open(path, O_RDONLY | O_NONBLOCK));
     if (xrcd->lock_fd < 0 || fcntl(xrcd->lock_fd, F_OFD_SETLK, &ours) ||
         fcntl(xrcd->lock_fd, F_OFD_GETLK, &others))
         return ar_refuse(errno, "ibv_open_xrcd: cannot read and lock the file: %m");
