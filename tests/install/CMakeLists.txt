@@ -1,0 +1,1 @@
+anyrdma_add_python_tests(install test_install.py TIMEOUT 600 LABELS uninstrumented)

@@ -1,0 +1,95 @@
+"""Each way to get anyrdma, tried outside the checkout and with the build folder out of reach."""
+
+import re
+import shutil
+
+import harness
+from harness import ANYRDMA, BUILD, SOURCE
+
+CONSUMER = SOURCE / "tests/install/consumer"
+
+# In a network of its own, so that perftest's usual port is free.
+USE = r"""
+set -e
+mount -t tmpfs none "$BUILD" && mount -t tmpfs none "$SOURCE" && ip link set lo up
+anyrdma run -- timeout 60 ib_write_bw -F -n 100 >/dev/null &
+until ss -ltn | grep -q :18515; do kill -0 $!; sleep 0.05; done
+anyrdma run -- ib_write_bw -F -n 100 127.0.0.1 | grep '^ 65536 '
+wait $!
+for command in $(anyrdma --help | sed -n 's/^  \([a-z]\+\).*/\1/p'); do
+    anyrdma "$command" --help >/dev/null 2>&1
+    man "anyrdma-$command" | grep -q "anyrdma $command"
+done
+flags="$(pkg-config --cflags --libs anyrdma) -Wl,-rpath,$(pkg-config --variable libdir anyrdma)"
+cc consumer/consumer.c -o by-pkg-config $flags
+anyrdma run -- ./by-pkg-config
+cmake -S consumer -B by-cmake -G Ninja && cmake --build by-cmake
+cd by-cmake && ctest --no-tests=error --output-on-failure
+"""
+
+
+class Install(harness.TestCase):
+    def use(self, prefix):
+        self.need_namespaces()
+        work = self.folder()
+        shutil.copytree(CONSUMER, work / "consumer")
+        result = self.call("unshare", "-Urmn", "sh", "-c", USE, cwd=work, env={
+            "BUILD": BUILD, "SOURCE": SOURCE, "PATH": f"{prefix}/bin:/usr/bin:/bin:/usr/sbin",
+            "PKG_CONFIG_PATH": prefix / "lib/pkgconfig", "MANPATH": prefix / "share/man"})
+        self.assertIn("made a pool on anyrdma0", result.stdout)
+
+    def package(self, generator, pattern):
+        folder = self.folder()
+        self.call("cpack", "-G", generator, "-B", folder, cwd=BUILD)
+        (file,) = folder.glob(pattern)
+        return file
+
+    def test_prefix_and_destdir(self):
+        stage = self.folder()
+        self.call("cmake", "--install", BUILD, "--prefix", "/opt/rdma", env={"DESTDIR": stage})
+        self.assertEqual([path.name for path in stage.iterdir()], ["opt"])
+        self.use(stage / "opt/rdma")
+
+    def test_deb(self):
+        package, root = self.package("DEB", "anyrdma_*.deb"), self.folder()
+        self.assertIn("libibverbs1", self.call("dpkg-deb", "--field", package, "Depends").stdout)
+        self.call("dpkg-deb", "--extract", package, root)
+        self.use(root / "usr")
+
+    def test_tarball(self):
+        root = self.folder()
+        self.call("tar", "-xf", self.package("TGZ", "*.tar.gz"), "-C", root, "--strip-components=1")
+        self.use(root)
+
+    def test_fetch_content(self):
+        head = self.call("git", "-C", SOURCE, "rev-parse", "HEAD", status=None)
+        if head.returncode:
+            self.skipTest("the source is not a git checkout")
+        build = self.folder()
+        self.call("cmake", "-S", CONSUMER, "-B", build, "-G", "Ninja", "-DCMAKE_BUILD_TYPE=Debug",
+                  f"-DREPOSITORY={SOURCE.as_uri()}", f"-DCOMMIT={head.stdout.strip()}")
+        self.call("cmake", "--build", build, "-j2", "--target", "consumer", "anyrdma_cli",
+                  timeout=500)
+        self.assertIn("out of 1\n", self.call("ctest", "--output-on-failure", cwd=build).stdout)
+
+    def test_kit_exports_only_versioned_public_names(self):
+        lines = self.call("nm", "-D", "--defined-only", BUILD / "lib/libanyrdma.so").stdout
+        names = [line.split()[2] for line in lines.splitlines() if line.split()[1] != "A"]
+        self.assertTrue(names)
+        self.assertEqual([n for n in names if not re.fullmatch(r"anyrdma_\w+@@?ANYRDMA_\S+", n)], [])
+
+    def test_completion(self):
+        def offered(*words):
+            script = """source "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1))
+                        _anyrdma "$1"; echo "${COMPREPLY[*]}" """
+            return self.call("bash", "-c", script, SOURCE / "packaging/completion.bash", ANYRDMA,
+                             *words).stdout.split()
+
+        self.assertEqual(offered("ru"), ["run"])
+        self.assertEqual(offered("run", "--zero"), ["--zerocopy"])
+        self.assertEqual(offered("run", "--zerocopy", "a"), ["auto", "always"])
+        self.assertEqual(offered("env", "--link-layer", "=", "i"), ["ib"])
+        self.assertEqual(offered("run", "--", "ls", "--zero"), [])
+
+
+harness.main()

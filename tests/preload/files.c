@@ -1,0 +1,175 @@
+/* The device's files in /sys and /dev, through each family of libc's calls. */
+#include <dirent.h>
+#include <dlfcn.h>
+#include <glob.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "harness/harness.h"
+
+#define DEVICE_PATH "/sys/class/infiniband/anyrdma0"
+#define PORT_PATH DEVICE_PATH "/ports/1"
+
+/* The first line of a file, or "" if it cannot be read. */
+AR_PRINTF(1, 2) static const char *line_of(const char *format, ...)
+{
+    static char line[256];
+    char path[PATH_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(path, sizeof(path), format, arguments);
+    va_end(arguments);
+    note("%s", path);
+
+    FILE *file = fopen(path, "re");
+    if (!file || !fgets(line, sizeof(line), file))
+        line[0] = '\0';
+    if (file)
+        fclose(file);
+    return line;
+}
+
+static void check_groups(const char *text, const void *data, size_t size)
+{
+    const uint8_t *bytes = data;
+
+    CHECK_EQ(strlen(text), size / 2 * 5);
+    for (size_t i = 0; i < size / 2; i++)
+        CHECK_EQ(strtoul(text + 5 * i, NULL, 16), bytes[2 * i] << 8 | bytes[2 * i + 1]);
+}
+
+SOLO(agree_with_the_queries)
+{
+    const bool ethernet = dev.port.link_layer == IBV_LINK_LAYER_ETHERNET;
+    struct ibv_gid_entry entry;
+
+    CHECK_OK(strcmp(dev.context->device->ibdev_path, DEVICE_PATH));
+    CHECK_OK(strcmp(line_of("%s/ibdev", dev.context->device->dev_path), "anyrdma0\n"));
+    check_groups(line_of(DEVICE_PATH "/node_guid"), &dev.limits.node_guid, sizeof(__be64));
+    CHECK_OK(strcmp(line_of(PORT_PATH "/state"), "4: ACTIVE\n"));
+    CHECK_OK(strcmp(line_of(PORT_PATH "/link_layer"), ethernet ? "Ethernet\n" : "InfiniBand\n"));
+    CHECK_EQ(strtoul(line_of(PORT_PATH "/lid"), NULL, 0), dev.port.lid);
+    for (int i = 0; i < dev.port.gid_tbl_len; i++) {
+        const bool used = ibv_query_gid_ex(dev.context, PORT, (uint32_t)i, &entry, 0) == 0;
+        const char *type = entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2\n" : "IB/RoCE v1\n";
+
+        check_groups(line_of(PORT_PATH "/gids/%d", i), used ? &entry.gid : &(union ibv_gid){0},
+                     sizeof(entry.gid));
+        CHECK_OK(strcmp(line_of(PORT_PATH "/gid_attrs/types/%d", i), used ? type : ""));
+        if (!used)
+            continue;
+        const char *interface = line_of(PORT_PATH "/gid_attrs/ndevs/%d", i);
+        CHECK(*line_of(DEVICE_PATH "/device/net/%.*s/dev_port", (int)strlen(interface) - 1,
+                       interface));
+    }
+}
+
+SOLO(count_traffic)
+{
+    struct end *end = NEW_END();
+
+    join_ends(end, end);
+    POST_RECV(end, 1, 4096, 400);
+    PERFORM(end, SEND, .length = 400);
+    EXPECT_MESSAGE(end, 1, 4096, 400, 0);
+    CHECK_OK(strcmp(line_of(PORT_PATH "/hw_counters/sent_bytes"), "400\n"));
+    CHECK_OK(strcmp(line_of(PORT_PATH "/counters/port_xmit_data"), "100\n"));
+    CHECK_OK(strcmp(line_of(PORT_PATH "/counters/port_rcv_packets"), "1\n"));
+}
+
+SOLO(have_a_status)
+{
+    int (*old_stat)(int, const char *, struct stat *) = dlsym(RTLD_DEFAULT, "__xstat");
+    char node[PATH_MAX];
+    struct statx extended;
+    struct stat status;
+
+    snprintf(node, sizeof(node), "/dev/infiniband/%s", dev.context->device->dev_name);
+    CHECK(stat(node, &status) == 0 && S_ISCHR(status.st_mode));
+    CHECK(statx(AT_FDCWD, node, 0, STATX_TYPE, &extended) == 0 && S_ISCHR(extended.stx_mode));
+    CHECK(old_stat(0, PORT_PATH, &status) == 0 && S_ISDIR(status.st_mode));
+    CHECK(lstat(PORT_PATH "/state", &status) == 0 && S_ISREG(status.st_mode));
+    CHECK_OK(access(node, R_OK | W_OK));
+    CHECK_OK(close(open(node, O_RDWR)));
+    CHECK_FAILS(eaccess(PORT_PATH "/state", W_OK), EACCES);
+    CHECK_FAILS(readlink(DEVICE_PATH, node, sizeof(node)), EINVAL);
+    CHECK(realpath("//sys/class//infiniband/./anyrdma0/ports/../ports/1/", node));
+    CHECK_OK(strcmp(node, PORT_PATH));
+}
+
+SOLO(fail_as_files_do)
+{
+    const char *volatile nowhere = (const char *)1;
+    char long_path[1024] = DEVICE_PATH "/";
+    struct stat status;
+
+    memset(strchr(long_path, '\0'), 'x', 900);
+    CHECK_EQ(stat(long_path, &status), -1);
+    CHECK_FAILS(open(PORT_PATH "/state", O_WRONLY), EACCES);
+    CHECK_FAILS(open(PORT_PATH "/state", O_RDONLY | O_DIRECTORY), ENOTDIR);
+    CHECK_FAILS(open(PORT_PATH, O_RDWR), EISDIR);
+    CHECK_FAILS(open(PORT_PATH "/stat", O_RDONLY), ENOENT);
+    CHECK_FAILS(open(PORT_PATH "/gids/00", O_RDONLY), ENOENT);
+    CHECK_FAILS(open(DEVICE_PATH "1/node_guid", O_RDONLY), ENOENT);
+    CHECK_REFUSED(fopen(PORT_PATH "/state", "w"), EACCES);
+    CHECK_FAILS(access(nowhere, F_OK), EFAULT);
+}
+
+SOLO(open_relative_to_a_folder)
+{
+    const int folder = dup(open(DEVICE_PATH, O_RDONLY | O_DIRECTORY));
+    const int file = openat(folder, "ports/1/state", O_RDONLY);
+    struct stat by_name = {0};
+    struct stat status = {0};
+    char text[4] = "";
+
+    CHECK(read(file, text, 3) == 3 && strcmp(text, "4: ") == 0);
+    CHECK_EQ(fcntl(file, F_GETFD), 0);
+    CHECK_EQ(fcntl(openat(folder, "fw_ver", O_RDONLY | O_CLOEXEC), F_GETFD), FD_CLOEXEC);
+    CHECK(fstat(folder, &status) == 0 && stat(DEVICE_PATH, &by_name) == 0);
+    CHECK(S_ISDIR(status.st_mode) && status.st_ino == by_name.st_ino);
+    CHECK_FAILS(fstatat(folder, "missing", &status, 0), ENOENT);
+    CHECK(fstatat(folder, "../../../../dev/null", &status, 0) == 0 && S_ISCHR(status.st_mode));
+    CHECK_FAILS(openat(file, "state", O_RDONLY), ENOTDIR);
+}
+
+static const char *next_name(DIR *folder)
+{
+    const struct dirent *entry = readdir(folder);
+
+    return entry ? entry->d_name : "";
+}
+
+SOLO(can_be_listed)
+{
+    const size_t descriptors = proc_entries("/proc/self/fd", NULL);
+    DIR *folder = opendir(PORT_PATH "/gid_attrs");
+    struct dirent **names = NULL;
+    glob_t found;
+
+    CHECK(folder);
+    CHECK(strcmp(next_name(folder), ".") == 0 && strcmp(next_name(folder), "..") == 0);
+    const long place = telldir(folder);
+    CHECK(strcmp(next_name(folder), "ndevs") == 0 && strcmp(next_name(folder), "types") == 0);
+    CHECK_OK(*next_name(folder));
+    seekdir(folder, place);
+    CHECK_OK(strcmp(next_name(folder), "ndevs"));
+    CHECK_OK(faccessat(dirfd(folder), "types/0", R_OK, 0));
+    CHECK_OK(closedir(folder));
+
+    const int count = scandir(PORT_PATH "/gids", &names, NULL, versionsort);
+    CHECK_EQ(count, dev.port.gid_tbl_len + 2);
+    for (int i = 0; i < count; i++) {
+        CHECK(i < 2 || strtol(names[i]->d_name, NULL, 10) == i - 2);
+        free(names[i]);
+    }
+    free(names);
+
+    CHECK_OK(glob("/sys/class/infiniband/any*/ports/*/l?d", 0, NULL, &found));
+    CHECK(found.gl_pathc == 1 && strcmp(found.gl_pathv[0], PORT_PATH "/lid") == 0);
+    globfree(&found);
+    CHECK_EQ(proc_entries("/proc/self/fd", NULL), descriptors);
+}
