@@ -296,3 +296,33 @@ void ar_adopt_undo_range(uintptr_t host, size_t length)
     undo_range(host, length);
     pthread_mutex_unlock(&lock);
 }
+
+struct discarding {
+    uintptr_t start;
+    uintptr_t end;
+    bool done_any;
+};
+
+static bool discard_piece(const struct ar_mapping *mapping, void *argument)
+{
+    struct discarding *range = argument;
+    const uintptr_t start = ar_max(mapping->start, range->start);
+    const uintptr_t end = ar_min(mapping->end, range->end);
+
+    if (start < end && !mapping->shared && strstr(mapping->name, AR_ADOPTED_NAME))
+        range->done_any |=
+            ar_sys_mmap((void *)start, end - start, mapping->protection,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED;
+    return mapping->end < range->end;
+}
+
+bool ar_adopt_discard(uintptr_t host, size_t length)
+{
+    struct discarding range = {host, ar_align_up(host + length, ar_page_size()), false};
+    const int error = errno;
+
+    if (host % ar_page_size() == 0)
+        ar_maps_walk(discard_piece, &range);
+    errno = error;
+    return range.done_any;
+}

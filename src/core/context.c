@@ -76,7 +76,7 @@ static const struct verbs_context operations = {
             .post_send = ar_post_send,
             .post_recv = ar_post_recv,
         },
-    .context.cmd_fd = -1,
+
     .context.mutex = PTHREAD_MUTEX_INITIALIZER,
     .context.abi_compat = __VERBS_ABI_IS_EXTENDED,
 };

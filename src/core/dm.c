@@ -21,6 +21,10 @@ static int check_copy(const struct ar_dm *dm, uint64_t offset, size_t length)
     if (!ar_range_within(offset, length, 0, dm->length))
         return ar_refuse(EFAULT, "%zu bytes at offset %" PRIu64 " are outside device memory of %zu",
                          length, offset, dm->length);
+    /* Adapters copy in words, and a program that works here should work there. */
+    if ((offset | length) % 4)
+        return ar_refuse(EINVAL, "a copy to or from device memory needs an offset and a length "
+                                 "that are multiples of 4");
     return 0;
 }
 

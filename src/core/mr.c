@@ -198,7 +198,7 @@ struct ibv_mr *ar_reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *ibv_dm, uint64_t o
         error = ar_refuse(EINVAL, "ibv_reg_dm_mr: the memory belongs to another context");
     else if ((access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_ON_DEMAND)) != IBV_ACCESS_ZERO_BASED)
         error = ar_refuse(EINVAL, "ibv_reg_dm_mr: the region must be zero-based, not on-demand");
-    else if (!length || !ar_range_within(offset, length, 0, dm->length))
+    else if (!ar_range_within(offset, length, 0, dm->length))
         error = ar_refuse(EINVAL,
                           "ibv_reg_dm_mr: %zu bytes at offset %" PRIu64
                           " are not within the %zu allocated",

@@ -106,6 +106,8 @@ static int renew_events(struct ar_context *context)
         context->events.fd = old_fd;
     }
     context->verbs.context.async_fd = context->events.fd;
+    /* No command goes through it, but programs take it for open. */
+    context->verbs.context.cmd_fd = context->events.fd;
     return error;
 }
 

@@ -1,6 +1,7 @@
 /* The verbs that list and open devices. Ours comes first, and the system's stay visible. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "preload/start.h"
 #include "preload/vfs.h"
@@ -56,6 +57,27 @@ AR_HOOK(struct ibv_device **, ibv_get_device_list, int *count)
     if (list)
         errno = saved_errno;
     return list;
+}
+
+/* Our device needs no preparation for fork, so only another device can make it matter. */
+AR_HOOK(enum ibv_fork_status, ibv_is_fork_initialized, void)
+{
+    int count = 0;
+
+    hook_ibv_free_device_list(hook_ibv_get_device_list(&count));
+    return count > 1 ? AR_REAL(ibv_is_fork_initialized)() : IBV_FORK_UNNEEDED;
+}
+
+/* A kernel's device has a character device as its cmd_fd, and ours has not. */
+AR_HOOK(struct ibv_context *, ibv_import_device, int cmd_fd)
+{
+    __auto_type real = AR_REAL(ibv_import_device);
+    struct stat status;
+
+    if (real && (fstat(cmd_fd, &status) || S_ISCHR(status.st_mode)))
+        return real(cmd_fd);
+    errno = ar_decline(EOPNOTSUPP, "ibv_import_device is not supported");
+    return NULL;
 }
 
 static void *unknown_verb(void)

@@ -18,5 +18,11 @@ AR_HOOK(int, madvise, void *address, size_t length, int advice)
         ar_adopt_undo_range((uintptr_t)address, length);
         errno = saved_errno;
     }
-    return AR_NEXT(madvise)(address, length, advice);
+    const int result = AR_NEXT(madvise)(address, length, advice);
+
+    /* Only anonymous memory takes this advice, and pages that were adopted may not be that now. */
+    if (result && advice == MADV_FREE && errno == EINVAL &&
+        ar_adopt_discard((uintptr_t)address, length))
+        return AR_NEXT(madvise)(address, length, advice);
+    return result;
 }

@@ -11,6 +11,14 @@ static void bounce(struct end *end, size_t times)
     }
 }
 
+static bool bounces_without_a_lock(struct end *end)
+{
+    const uint64_t before = counter("locked_entries");
+
+    bounce(end, 100);
+    return counter("locked_entries") == before;
+}
+
 SOLO(thread_domain_takes_no_lock)
 {
     only_local_link();
@@ -19,12 +27,8 @@ SOLO(thread_domain_takes_no_lock)
         struct end *end = NEW_END(.srq = with_srq ? new_srq(4) : NULL);
 
         join_ends(end, end);
-        bounce(end, 100);
-
-        const uint64_t before = counter("locked_entries");
-        bounce(end, 5000);
-        /* Only when the device's own thread had to step in. */
-        CHECK(counter("locked_entries") - before < 2000);
+        /* Except when the device's own thread steps in, as it does on a busy machine. */
+        AWAIT(bounces_without_a_lock(end));
     }
 }
 

@@ -98,7 +98,7 @@ SOLO(qp_of_the_largest_and_the_smallest_size)
 
 SOLO(qp_with_missing_or_unknown_parts)
 {
-    REFUSE_QP(comp_mask, IBV_QP_INIT_ATTR_PD | 1 << 20, EOPNOTSUPP);
+    REFUSE_QP(comp_mask, IBV_QP_INIT_ATTR_PD | 1 << 20, EINVAL);
     REFUSE_QP(send_cq, NULL, EINVAL);
     REFUSE_QP(recv_cq, NULL, EINVAL);
     REFUSE_QP(comp_mask, 0, EINVAL);
@@ -187,6 +187,7 @@ SOLO(what_a_software_device_lacks_is_not_supported)
     CHECK_REFUSED(ibv_create_counters(dev.context, &(struct ibv_counters_init_attr){0}),
                   EOPNOTSUPP);
     CHECK_REFUSED(ibv_reg_dmabuf_mr(dev.pd, 0, 8, 0, 0, 0), EOPNOTSUPP);
+    CHECK_REFUSED(ibv_import_device(dup(dev.context->cmd_fd)), EOPNOTSUPP);
     CHECK_REFUSED(ibv_import_pd(dev.context, dev.pd->handle), EOPNOTSUPP);
 }
 

@@ -69,10 +69,11 @@ PAIR(receives_use_the_pd_of_the_srq)
 {
     struct ibv_srq *srq = new_srq(1);
     struct buffer *buffer = new_buffer(KIB);
+    struct ibv_cq *cq = new_cq(1, NULL);
 
     if (target())
         dev.queue_pd = OWN(ibv_alloc_pd(dev.context));
-    struct end *end = CONNECT(.srq = srq, .buffer = buffer);
+    struct end *end = CONNECT(.srq = srq, .buffer = buffer, .send_cq = cq, .recv_cq = cq);
     if (initiator()) {
         PERFORM(end, SEND, .length = 100);
     } else {

@@ -61,6 +61,7 @@ static void use_window(struct end *end, size_t from)
     }
     MEET();
     VERIFY(end->buffer);
+    MEET();
 }
 
 static void expect_closed(struct end *end, struct request request)

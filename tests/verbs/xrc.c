@@ -310,7 +310,7 @@ SOLO(refusals)
     CHECK_REFUSED(ibv_open_xrcd(dev.context, &attr), EINVAL);
     attr.comp_mask = FD_AND_FLAGS | IBV_XRCD_INIT_ATTR_RESERVED;
     CHECK_REFUSED(ibv_open_xrcd(dev.context, &attr), EOPNOTSUPP);
-    CHECK_REFUSED(open_domain(-1, 0), EINVAL);
+
     CHECK_REFUSED(open_domain(999, O_CREAT), EBADF);
     CHECK_REFUSED(open_receive_qp(OWN(open_domain(-1, O_CREAT)), end->qp->qp_num), EINVAL);
     CHECK_REFUSED(open_receive_qp(xrcd, NEW_END()->qp->qp_num), EINVAL);

@@ -133,38 +133,46 @@ static int destroy(enum kind kind, void *object)
     return 0;
 }
 
-/* Takes the newest entry for `object` off the list, or if that is NULL, the newest of `kind`. */
-static struct owned *take(const void *object, enum kind kind)
+/* The newest entry for `object`, or if that is NULL, the newest of `kind`. */
+static struct owned *find(const void *object, enum kind kind)
 {
-    struct owned **place = &newest;
-
     pthread_mutex_lock(&owned_lock);
-    while (*place && (object ? (*place)->object != object : (*place)->kind != kind))
-        place = &(*place)->next;
-    struct owned *entry = *place;
-    if (entry)
-        *place = entry->next;
+    struct owned *entry = newest;
+    while (entry && (object ? entry->object != object : entry->kind != kind))
+        entry = entry->next;
     pthread_mutex_unlock(&owned_lock);
     return entry;
 }
 
+static int destroy_entry(struct owned *entry)
+{
+    const int error = destroy(entry->kind, entry->object);
+    struct owned **place = &newest;
+
+    if (error)
+        return error;
+    pthread_mutex_lock(&owned_lock);
+    while (*place != entry)
+        place = &(*place)->next;
+    *place = entry->next;
+    pthread_mutex_unlock(&owned_lock);
+    free(entry);
+    return 0;
+}
+
 int try_destroy(void *object)
 {
-    struct owned *entry = take(object, KIND_QP);
+    struct owned *entry = find(object, KIND_QP);
 
     CHECK(entry);
-    const int error = destroy(entry->kind, object);
-    if (error)
-        own(entry->kind, object, "");
-    free(entry);
-    return error;
+    return destroy_entry(entry);
 }
 
 void destroy_all(void)
 {
     for (enum kind kind = KIND_MW; kind <= KIND_MEMORY; kind++) {
-        for (struct owned *entry = NULL; (entry = take(NULL, kind)); free(entry)) {
-            const int error = destroy(kind, entry->object);
+        for (struct owned *entry = NULL; (entry = find(NULL, kind));) {
+            const int error = destroy_entry(entry);
 
             if (error)
                 fail("cannot destroy an object of kind %d: %s", kind, strerror(error));
