@@ -55,6 +55,8 @@ struct ar_link {
                                 const struct ar_buffer *buffer);
     /* Ends a run of `send` calls. */
     void (*flush)(struct ar_qp *qp);
+    /* Whether an unreliable request waits for first contact with its peer. That ends by itself. */
+    bool (*makes_contact)(const struct ar_qp *qp);
     /* A UD QP joins or leaves a multicast group. */
     int (*join)(struct ar_qp *qp, const union ibv_gid *group);
     void (*leave)(struct ar_qp *qp, const union ibv_gid *group);

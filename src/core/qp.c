@@ -283,6 +283,18 @@ int ar_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode opcode, uint
     return 0;
 }
 
+/* An adapter sends a datagram at once, and programs destroy the QP right after posting one. */
+static struct ar_engine *enter_after_first_contact(struct ar_qp *qp)
+{
+    for (uint32_t round = 0;; ar_backoff(&round)) {
+        struct ar_engine *engine = ar_engine_enter(&qp->member);
+
+        if (!qp->link_state[AR_LINK_LOCAL] || !ar_links[AR_LINK_LOCAL]->makes_contact(qp))
+            return engine;
+        ar_engine_leave(engine);
+    }
+}
+
 int ar_destroy_qp(struct ibv_qp *ibv)
 {
     struct ar_qp *qp = ar_to_qp(ibv);
@@ -295,7 +307,7 @@ int ar_destroy_qp(struct ibv_qp *ibv)
         return ar_result(
             ar_refuse(EBUSY, "QP %#x is still attached to a multicast group", qp->number));
 
-    struct ar_engine *engine = ar_engine_enter(&qp->member);
+    struct ar_engine *engine = enter_after_first_contact(qp);
     ar_qp_withdraw(qp);
     ar_engine_leave(engine);
     ar_event_queue_retire(&ar_to_context(ibv->context)->events, &qp->events, &ibv->mutex,

@@ -235,6 +235,9 @@ struct ibv_qp *ar_xrc_create_qp(struct ibv_context *context, struct ibv_qp_init_
     struct ibv_qp *handle = open_handle(xrcd, qp->number, init->qp_context);
     error = errno;
     ar_xrc_serve_call(&close);
+    /* The QP has no use for a PD, but librdmacm keeps its own there. */
+    if (handle && (init->comp_mask & IBV_QP_INIT_ATTR_PD))
+        handle->pd = init->pd;
     return handle ? handle : ar_fail(error);
 }
 

@@ -19,6 +19,5 @@ endforeach()
 
 set(run $<TARGET_FILE:anyrdma_cli> run)
 foreach(topic IN LISTS topics)
-  set(leaks ^many/ten_thousand*)
-  anyrdma_add_test(cm.${topic} COMMAND ${run} -- $<TARGET_FILE:cm-test> ${topic} ${leaks} TIMEOUT 400)
+  anyrdma_add_test(cm.${topic} COMMAND ${run} -- $<TARGET_FILE:cm-test> ${topic} TIMEOUT 400)
 endforeach()

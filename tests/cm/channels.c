@@ -198,6 +198,10 @@ static struct rdma_cm_id *endpoint(union location address, enum ibv_qp_type type
                                  .ai_qp_type = type};
     struct rdma_cm_id *id;
 
+    if (type == IBV_QPT_XRC_RECV)
+        init.cap = (struct ibv_qp_cap){0};
+    if (type == IBV_QPT_XRC_SEND)
+        init.cap.max_recv_wr = init.cap.max_recv_sge = 0;
     if (passive) {
         info.ai_flags = RAI_PASSIVE;
         info.ai_src_addr = &address.any;
@@ -248,6 +252,42 @@ PAIR(synchronous_ids)
 PAIR(synchronous_ids_with_uc)
 {
     connect_synchronously(IBV_QPT_UC);
+}
+
+PAIR(synchronous_ids_with_xrc)
+{
+    struct ibv_srq_init_attr srq = {.attr = {.max_wr = 1, .max_sge = 1}};
+    struct rdma_cm_id *id;
+    uint32_t number = 0;
+    uint64_t word = initiator() ? 0x1122334455667788 : 0;
+
+    only_anyrdma(); /* Soft-RoCE has no XRC */
+    if (initiator()) {
+        id = endpoint(host((uint16_t)exchange_number(0)), IBV_QPT_XRC_SEND, false);
+    } else {
+        struct rdma_cm_id *listener = endpoint(host(0), IBV_QPT_XRC_RECV, true);
+
+        CHECK_OK(rdma_listen(listener, 0));
+        exchange_number(port_of(listener));
+        CHECK_OK(rdma_get_request(listener, &id));
+        CHECK_OK(rdma_create_srq(id, NULL, &srq));
+        CHECK_OK(ibv_get_srq_num(id->srq, &number));
+    }
+
+    struct ibv_mr *mr = rdma_reg_msgs(id, &word, sizeof(word));
+    CHECK(mr);
+    CHECK_OK(initiator() ? rdma_connect(id, NULL) : rdma_accept(id, NULL));
+    if (target())
+        CHECK_OK(rdma_post_recv(id, NULL, &word, sizeof(word), mr));
+
+    struct ibv_sge sge = {(uintptr_t)&word, sizeof(word), mr->lkey};
+    struct ibv_send_wr send = {.sg_list = &sge, .num_sge = 1, .opcode = IBV_WR_SEND};
+    struct ibv_send_wr *bad;
+    send.qp_type.xrc.remote_srqn = (uint32_t)exchange_number(number);
+    if (initiator())
+        CHECK_OK(ibv_post_send(id->qp, &send, &bad));
+    CHECK_EQ(next_wc(initiator() ? id->send_cq : id->recv_cq).status, IBV_WC_SUCCESS);
+    CHECK_EQ(word, 0x1122334455667788);
 }
 
 static void use_rdma_cm_in_child(void *argument)

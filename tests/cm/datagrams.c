@@ -82,6 +82,26 @@ PAIR(a_lookup_over_ipv6)
     look_up_and_send(host6);
 }
 
+PAIR(a_first_datagram_survives_the_end_of_its_qp)
+{
+    struct rdma_cm_id *id = request(rendezvous(RDMA_PS_UDP));
+    static struct mailbox box;
+
+    only_anyrdma(); /* Soft-RoCE sends from a task of its own */
+    open_mailbox(id, &box);
+    if (target()) {
+        CHECK_OK(rdma_accept(id, NULL));
+        CHECK_EQ(next_wc(id->recv_cq).status, IBV_WC_SUCCESS);
+        return;
+    }
+
+    struct rdma_ud_param to = EXPECT(ESTABLISHED).event.param.ud;
+    struct ibv_ah *ah = ibv_create_ah(id->pd, &to.ah_attr);
+    CHECK(ah);
+    CHECK_OK(rdma_post_ud_send(id, NULL, box.bytes, MESSAGE_BYTES, box.mr, 0, ah, to.qp_num));
+    rdma_destroy_qp(id);
+}
+
 SOLO(a_lookup_finds_nobody)
 {
     struct rdma_cm_id *holder = new_id(RDMA_PS_UDP);

@@ -19,7 +19,7 @@ static struct footprint footprint(void)
         .descriptors = proc_entries("/proc/self/fd", NULL),
         .threads = proc_entries("/proc/self/task", NULL),
         .heap_bytes = heap.uordblks + heap.hblkhd,
-        .mapped_kib = proc_field("/proc/self/status", "VmSize", 10),
+        .mapped_kib = proc_field("/proc/self/status", "VmSize:", 10),
     };
 }
 
@@ -58,7 +58,7 @@ static union location server_address(void)
     return host((uint16_t)exchange_number(port));
 }
 
-/* A leak of one small allocation for each connection is ten times the slack. */
+/* The slack is for malloc's caches. The smallest leak in each connection is over twice as much. */
 static bool is_back_to(const struct footprint *before)
 {
     const struct footprint now = footprint();
@@ -72,14 +72,14 @@ static bool is_back_to(const struct footprint *before)
         return false;
 #endif
     return now.descriptors <= before->descriptors && now.threads <= before->threads &&
-           now.heap_bytes <= before->heap_bytes + 32 * KIB;
+           now.heap_bytes <= before->heap_bytes + 128 * KIB;
 }
 
 CASE(ten_thousand_in_a_row_leak_nothing, 2, 300)
 {
     const union location server = server_address();
 
-    connect_and_close(server, 20);
+    connect_and_close(server, 500);
 
     const struct footprint before = footprint();
     connect_and_close(server, 10000);

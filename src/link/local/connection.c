@@ -186,6 +186,13 @@ static enum ar_send_result await_greeting(struct ar_connection *connection)
     return AR_SEND_BLOCKED;
 }
 
+bool ar_connection_makes_contact(const struct ar_qp *qp)
+{
+    const struct ar_connection *connection = ar_connection_of(qp);
+
+    return !ar_qp_is_reliable(qp) && connection->paused && connection->greeting_since_ns;
+}
+
 static uint8_t standing_flags(const struct ar_qp *qp)
 {
     if (!ar_qp_is_reliable(qp))

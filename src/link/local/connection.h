@@ -41,6 +41,7 @@ static inline struct ar_connection *ar_connection_of(const struct ar_qp *qp)
 /* connection.c */
 int ar_connection_attach(struct ar_qp *qp);
 void ar_connection_detach(struct ar_qp *qp);
+bool ar_connection_makes_contact(const struct ar_qp *qp);
 /* IN_FLIGHT if the connection now has a channel to `target`; COMPLETE if it should drop. */
 enum ar_send_result ar_connection_route(struct ar_connection *connection, uint32_t target);
 /* Until the peer's head moves. An unreliable QP gives up after a while, and drops. */
