@@ -80,3 +80,12 @@ static inline void ar_full_fence(void)
     atomic_thread_fence(memory_order_seq_cst);
 #endif
 }
+
+static inline void ar_prefetch_for_writing(const void *address)
+{
+#if defined(__x86_64__)
+    __asm__("prefetchw %0" : : "m"(*(const char *)address)); /* the builtin needs a newer -march */
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}

@@ -71,6 +71,29 @@ AR_INLINE const struct ibv_sge *ar_buffer_resolve(struct ar_buffer *buffer,
     return NULL;
 }
 
+/*
+ * The short cut for one element in ordinary memory: its address, or NULL if it needs the full
+ * check. `hint` remembers the last record, which spares the arithmetic before the first load.
+ */
+AR_INLINE char *ar_resolve_simple(const struct ar_key_record **hint, struct ibv_sge sge,
+                                  uint32_t pd_id, uint32_t access)
+{
+    const uint32_t unusual = IBV_ACCESS_ON_DEMAND | AR_KEY_NULL | AR_KEY_WINDOW;
+    const struct ar_key_record *record = *hint;
+
+    if (ar_unlikely(!record || ar_load_acquire(&record->key) != sge.lkey)) {
+        *hint = record = ar_key_record(ar_published.directory, sge.lkey);
+        if (ar_load_acquire(&record->key) != sge.lkey)
+            return NULL;
+    }
+    const uint64_t iova = ar_load_relaxed(&record->iova);
+    if (ar_unlikely(!sge.lkey || ar_load_relaxed(&record->pd_id) != pd_id ||
+                    (ar_load_relaxed(&record->flags) & (access | unusual)) != access ||
+                    !ar_range_within(sge.addr, sge.length, iova, ar_load_relaxed(&record->length))))
+        return NULL;
+    return (char *)(uintptr_t)(ar_load_relaxed(&record->host) + (sge.addr - iova));
+}
+
 /* memcpy for a length that is usually tiny. */
 AR_INLINE void ar_copy(void *to, const void *from, size_t length)
 {
@@ -122,8 +145,13 @@ AR_INLINE bool ar_buffer_scatter(const struct ar_buffer *buffer, uint64_t offset
 
 AR_INLINE void ar_copy_sges(struct ibv_sge *to, const struct ibv_sge *from, uint32_t count)
 {
-    if (ar_likely(count == 1))
-        *to = *from;
-    else if (count)
+    /* By field: a wide load of what the program has just stored in pieces would stall. */
+    if (ar_likely(count == 1)) {
+        const volatile struct ibv_sge *only = from;
+        to->addr = only->addr;
+        to->length = only->length;
+        to->lkey = only->lkey;
+    } else if (count) {
         memcpy(to, from, count * sizeof(*to));
+    }
 }

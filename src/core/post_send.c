@@ -108,6 +108,14 @@ AR_INLINE int set_data(const struct ar_qp *qp, struct ar_wqe *wqe, const struct 
     return 0;
 }
 
+AR_INLINE void set_destination(struct ar_wqe *wqe, const struct ibv_send_wr *wr)
+{
+    wqe->imm = wr->imm_data;
+    wqe->target = wr->qp_type.xrc.remote_srqn;
+    wqe->remote_address = wr->wr.rdma.remote_addr;
+    wqe->rkey = wr->wr.rdma.rkey;
+}
+
 AR_INLINE int build(const struct ar_qp *qp, struct ar_wqe *wqe, const struct ibv_send_wr *wr,
                     enum ibv_mw_type window_type)
 {
@@ -117,10 +125,7 @@ AR_INLINE int build(const struct ar_qp *qp, struct ar_wqe *wqe, const struct ibv
 
     if (ar_unlikely(error))
         return error;
-    wqe->imm = wr->imm_data;
-    wqe->target = wr->qp_type.xrc.remote_srqn;
-    wqe->remote_address = wr->wr.rdma.remote_addr;
-    wqe->rkey = wr->wr.rdma.rkey;
+    set_destination(wqe, wr);
     if (ar_unlikely(ar_wqe_traits(wqe) & (AR_OP_ATOMIC | AR_OP_LOCAL))) {
         if (wqe->opcode == IBV_WR_LOCAL_INV)
             return 0;
@@ -142,8 +147,8 @@ AR_INLINE int build(const struct ar_qp *qp, struct ar_wqe *wqe, const struct ibv
     return error;
 }
 
-AR_INLINE int post(struct ar_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
-                   enum ibv_mw_type window_type)
+AR_NOINLINE static int post(struct ar_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr,
+                            enum ibv_mw_type window_type)
 {
     struct ar_engine *engine = ar_sq_enter(qp);
     int error = 0;
@@ -170,9 +175,54 @@ AR_INLINE int post(struct ar_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr 
     return ar_result(error);
 }
 
+/* A lone send, write or read of one buffer on a connected QP, with nothing to refuse in it. */
+AR_INLINE bool is_plain(const struct ar_qp *qp, const struct ibv_send_wr *wr)
+{
+    const uint32_t flags = IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
+
+    return wr && !wr->next && wr->num_sge == 1 && wr->opcode <= IBV_WR_RDMA_READ &&
+           (qp->opcodes >> wr->opcode & 1) && !(wr->send_flags & ~flags) && qp->type != IBV_QPT_UD;
+}
+
+/* The steps of post() with the branches left out that a plain request never takes. */
+AR_INLINE bool post_plain(struct ar_qp *qp, const struct ibv_send_wr *wr)
+{
+    struct ar_engine *engine = ar_engine_enter(&qp->member);
+
+    if (ar_unlikely(!engine))
+        return false;
+    const uint32_t opcode = wr->opcode;
+    const uint32_t length = wr->sg_list->length;
+    const bool is_inline = (wr->send_flags & IBV_SEND_INLINE) && opcode != IBV_WR_RDMA_READ;
+    const bool fits = qp->state == IBV_QPS_RTS && ar_sq_room(qp) &&
+                      !ar_load_acquire(&qp->batch.owner) &&
+                      (!is_inline || length <= qp->attr.cap.max_inline_data);
+
+    if (ar_likely(fits)) {
+        struct ar_wqe *wqe = ar_sq_at(&qp->sq, qp->sq.posted++);
+
+        ar_wqe_open(qp, wqe, opcode, wr->wr_id, wr->send_flags);
+        set_destination(wqe, wr);
+        wqe->length = length;
+        if (is_inline) {
+            wqe->flags |= IBV_SEND_INLINE;
+            if (length)
+                ar_copy(wqe->sges, (const void *)(uintptr_t)wr->sg_list->addr, length);
+        } else {
+            wqe->sge_count = 1;
+            ar_copy_sges(wqe->sges, wr->sg_list, 1);
+        }
+        ar_sq_transmit_newest(qp, wqe);
+    }
+    ar_engine_leave(engine);
+    return fits;
+}
+
 int ar_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-    return post(ar_to_qp(qp), wr, bad_wr, IBV_MW_TYPE_2);
+    return ar_likely(is_plain(ar_to_qp(qp), wr) && post_plain(ar_to_qp(qp), wr))
+               ? 0
+               : post(ar_to_qp(qp), wr, bad_wr, IBV_MW_TYPE_2);
 }
 
 int ar_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)

@@ -26,6 +26,16 @@ static inline uint32_t ar_sq_room(const struct ar_qp *qp)
     return qp->attr.cap.max_send_wr - (qp->sq.posted - qp->sq.retired);
 }
 
+AR_INLINE void ar_wqe_open(const struct ar_qp *qp, struct ar_wqe *wqe, uint32_t opcode,
+                           uint64_t wr_id, uint32_t flags)
+{
+    wqe->wr_id = wr_id;
+    wqe->opcode = (uint8_t)opcode;
+    wqe->flags = (uint8_t)((flags & ~(uint32_t)IBV_SEND_INLINE) | qp->forced_flags);
+    wqe->sge_count = 0;
+    wqe->length = 0;
+}
+
 AR_INLINE int ar_wqe_begin(const struct ar_qp *qp, struct ar_wqe *wqe, uint32_t allowed_opcodes,
                            uint32_t opcode, uint64_t wr_id, uint32_t flags)
 {
@@ -36,11 +46,7 @@ AR_INLINE int ar_wqe_begin(const struct ar_qp *qp, struct ar_wqe *wqe, uint32_t 
         return ar_post_refuse(qp, AR_POST_OPCODE, opcode);
     if (ar_unlikely(flags & ~known))
         return ar_post_refuse(qp, AR_POST_FLAGS, flags);
-    wqe->wr_id = wr_id;
-    wqe->opcode = (uint8_t)opcode;
-    wqe->flags = (uint8_t)((flags & ~(uint32_t)IBV_SEND_INLINE) | qp->forced_flags);
-    wqe->sge_count = 0;
-    wqe->length = 0;
+    ar_wqe_open(qp, wqe, opcode, wr_id, flags);
     return 0;
 }
 
@@ -82,6 +88,38 @@ int ar_wqe_set_datagram(const struct ar_qp *qp, struct ar_wqe *wqe, struct ibv_a
                         uint32_t qkey);
 int ar_wqe_set_bind(const struct ar_qp *qp, struct ar_wqe *wqe, const struct ibv_mw *mw,
                     uint32_t rkey, const struct ibv_mw_bind_info *info, enum ibv_mw_type type);
+
+/* Sends the one request that was just posted, if nothing stands in its way; else as usual. */
+AR_INLINE void ar_sq_transmit_newest(struct ar_qp *qp, struct ar_wqe *wqe)
+{
+    const struct ar_link *link = qp->link;
+    const uint8_t traits = ar_wqe_traits(wqe);
+    const uint32_t length = wqe->length;
+    struct ar_buffer buffer;
+    char *data = NULL;
+
+    if (ar_likely(link && qp->state == IBV_QPS_RTS && qp->sq.posted - qp->sq.next == 1 &&
+                  !(wqe->flags & IBV_SEND_FENCE) && length - 1 < qp->max_message)) {
+        if (wqe->flags & IBV_SEND_INLINE)
+            data = (char *)wqe->sges;
+        else if (ar_likely(wqe->sge_count == 1 && wqe->sges[0].length == length))
+            data = ar_resolve_simple(&qp->send_key_hint, wqe->sges[0], qp->pd_id,
+                                     traits & AR_OP_FETCHES ? IBV_ACCESS_LOCAL_WRITE : 0);
+    }
+    if (ar_unlikely(!data)) {
+        ar_sq_transmit(qp);
+        return;
+    }
+    ar_buffer_set(&buffer, (struct ar_span){data, length, 0});
+    const enum ar_send_result result = link->send(qp, wqe, &buffer);
+    qp->sq.next += result <= AR_SEND_IN_FLIGHT;
+    if (result == AR_SEND_COMPLETE)
+        ar_sq_complete(qp);
+    if (link->flush)
+        link->flush(qp);
+    if (ar_unlikely(result == AR_SEND_FAULT))
+        ar_sq_fault(qp, IBV_WC_LOC_PROT_ERR);
+}
 
 /* Enters the QP's engine once no other thread is between ibv_wr_start and ibv_wr_complete. */
 struct ar_engine *ar_sq_enter_after_batch(const struct ar_qp *qp, struct ar_engine *engine);

@@ -108,6 +108,8 @@ struct ar_qp {
     const struct ar_link *link;      /* of a connected QP, from RTR on */
     void *link_state[AR_LINK_COUNT]; /* set by `attach`, cleared by `detach` */
     uint8_t attached_links;
+    const struct ar_key_record *send_key_hint;
+    const struct ar_key_record *receive_key_hint;
     struct ar_cq *send_cq;
     struct ar_sq sq;
     struct ar_wr_batch batch;

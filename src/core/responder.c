@@ -157,6 +157,39 @@ enum ar_verdict ar_responder_deliver(struct ar_qp *qp, const struct ar_arrival *
     return AR_ACCEPTED;
 }
 
+AR_NOINLINE static enum ar_verdict take_in_steps(struct ar_qp *qp, const struct ar_arrival *arrival,
+                                                 const void *data, uint32_t length)
+{
+    enum ar_verdict verdict = ar_responder_begin(qp);
+
+    if (!verdict)
+        verdict = ar_responder_place(qp, data, length);
+    return verdict ? verdict : ar_responder_deliver(qp, arrival);
+}
+
+enum ar_verdict ar_responder_take_whole(struct ar_qp *qp, const struct ar_arrival *arrival,
+                                        const void *data, uint32_t length)
+{
+    struct ar_rq *rq = qp->rq;
+    const struct ar_receive *receive = ar_rq_at(rq, rq->taken);
+    char *place = NULL;
+
+    if (ar_likely(rq->taken != rq->posted && receive->sge_count == 1 &&
+                  length <= receive->sges[0].length && !qp->incoming.active &&
+                  arrival->opcode != IBV_WR_SEND_WITH_INV && !(qp->srq && qp->srq->limit)))
+        place = ar_resolve_simple(&qp->receive_key_hint, receive->sges[0], receive_pd(qp),
+                                  IBV_ACCESS_LOCAL_WRITE);
+    if (ar_unlikely(!place))
+        return take_in_steps(qp, arrival, data, length);
+    rq->taken++;
+    qp->incoming.wr_id = receive->wr_id;
+    qp->incoming.offset = length;
+    finish(qp, arrival, NULL, 0);
+    /* Nobody sees the completion before we leave the engine. */
+    ar_copy(place, data, length);
+    return AR_ACCEPTED;
+}
+
 static enum ar_verdict place_datagram(struct ar_qp *qp, const struct ar_datagram *datagram,
                                       bool with_grh, const void *data, uint32_t length)
 {

@@ -52,6 +52,10 @@ enum ar_verdict ar_responder_open(struct ar_qp *qp, uint32_t length, struct ar_b
 /* Ends the message with a completion. A send with invalidate can still be refused here. */
 enum ar_verdict ar_responder_deliver(struct ar_qp *qp, const struct ar_arrival *arrival);
 
+/* The three steps at once, for a send that arrives in one piece. */
+enum ar_verdict ar_responder_take_whole(struct ar_qp *qp, const struct ar_arrival *arrival,
+                                        const void *data, uint32_t length);
+
 /* The whole of a datagram, drops included: there is no NAK, and nothing to call afterwards. */
 void ar_responder_datagram(struct ar_qp *qp, const struct ar_datagram *datagram, const void *data,
                            uint32_t length);

@@ -213,6 +213,16 @@ AR_INLINE enum ar_send_result offer(struct ar_qp *qp, struct ar_wqe *wqe,
     return result;
 }
 
+void ar_sq_fault(struct ar_qp *qp, enum ibv_wc_status status)
+{
+    /* Completions come in order, so a faulty request waits for those before it. */
+    if (!ar_sq_is_caught_up(&qp->sq))
+        return;
+    if (status != IBV_WC_MW_BIND_ERR)
+        explain_buffer(qp, ar_sq_at(&qp->sq, qp->sq.next), status);
+    ar_sq_fail(qp, status);
+}
+
 void ar_sq_transmit(struct ar_qp *qp)
 {
     struct ar_sq *sq = &qp->sq;
@@ -231,10 +241,6 @@ void ar_sq_transmit(struct ar_qp *qp)
             complete(qp, wqe);
     }
     flush_link(used, qp);
-    /* Completions come in order, so a faulty request waits for those before it. */
-    if (ar_unlikely(status != IBV_WC_SUCCESS) && ar_sq_is_caught_up(sq)) {
-        if (status != IBV_WC_MW_BIND_ERR)
-            explain_buffer(qp, ar_sq_at(sq, sq->next), status);
-        ar_sq_fail(qp, status);
-    }
+    if (ar_unlikely(status != IBV_WC_SUCCESS))
+        ar_sq_fault(qp, status);
 }

@@ -45,6 +45,9 @@ static inline bool ar_sq_is_caught_up(const struct ar_sq *sq)
 /* Offers waiting requests to their link. Not from inside that link's `send` or `flush`. */
 void ar_sq_transmit(struct ar_qp *qp);
 
+/* The request at `next` is faulty. It fails now, or when ar_sq_transmit() comes to it again. */
+void ar_sq_fault(struct ar_qp *qp, enum ibv_wc_status status);
+
 /* The oldest request in flight succeeded. Call ar_sq_transmit() after a run of these. */
 void ar_sq_complete(struct ar_qp *qp);
 

@@ -71,7 +71,8 @@ static int complete(struct ibv_qp_ex *ex)
             error = ar_post_refuse(qp, AR_POST_STATE, 0);
         if (!error) {
             qp->sq.posted += qp->batch.count;
-            ar_sq_transmit(qp);
+            if (qp->batch.count)
+                ar_sq_transmit_newest(qp, qp->batch.current);
         }
         abort_batch(ex);
     }

@@ -30,6 +30,7 @@ static void unbind(struct ar_connection *connection)
     ar_list_remove(&connection->channel_node);
     ar_list_remove(&connection->waiting_node);
     connection->channel = NULL;
+    connection->precedent.view = NULL;
 }
 
 static uint64_t retry_budget_ns(const struct ar_qp *qp)

@@ -8,6 +8,16 @@
 #include "core/sq.h"
 #include "link/local/channel.h"
 
+/* The last mapped write or read, whose checks hold for the next while gate and version stay. */
+struct ar_precedent {
+    const struct ar_view *view; /* NULL if there is none */
+    const _Atomic uint64_t *gate;
+    uint64_t gate_word;
+    uint32_t key;
+    uint32_t version;
+    uint8_t opcode;
+};
+
 struct ar_connection {
     /* As requester. */
     struct ar_qp *qp;
@@ -23,6 +33,7 @@ struct ar_connection {
     uint64_t troubled_since_ns; /* 0 while the destination answers */
     uint64_t greeting_since_ns; /* 0 unless its process has yet to greet us */
     uint32_t member;            /* of a multicast group: the last that got the request */
+    struct ar_precedent precedent;
     struct ar_timer timer;
     struct ar_list channel_node;
     struct ar_list waiting_node;

@@ -82,19 +82,24 @@ AR_NOINLINE static bool copy_pieces(const struct access *access, char *remote, b
     return true;
 }
 
-AR_INLINE bool copy_mapped(const struct access *access, char *remote, bool writes)
+AR_INLINE void copy_simple(char *local, char *remote, uint32_t length, bool writes)
 {
-    char *local = access->buffer->spans[0].data;
+    if (writes)
+        ar_copy_ordered(remote, local, length);
+    else
+        ar_copy(local, remote, length);
+}
+
+static bool copy_mapped(const struct access *access, char *remote, bool writes)
+{
     bool copied = true;
 
     if (!enter(access, AR_WAY_MAPPED))
         return false;
-    if (ar_unlikely(!ar_buffer_is_simple(access->buffer)))
-        copied = copy_pieces(access, remote, writes);
-    else if (writes)
-        ar_copy_ordered(remote, local, access->wqe->length);
+    if (ar_buffer_is_simple(access->buffer))
+        copy_simple(access->buffer->spans[0].data, remote, access->wqe->length, writes);
     else
-        ar_copy(local, remote, access->wqe->length);
+        copied = copy_pieces(access, remote, writes);
     return leave(access) && copied;
 }
 
@@ -252,9 +257,42 @@ enum ar_direct ar_direct_access(struct ar_connection *connection, const struct a
             return AR_DIRECT_UNSUITED;
     } else if (ar_unlikely(!copy_mapped(&access, remote, traits & AR_OP_WRITES))) {
         return AR_DIRECT_UNSUITED;
+    } else if (!(traits & AR_OP_IMM)) {
+        connection->precedent = (struct ar_precedent){view,      &target->gate,       gate.word,
+                                                      wqe->rkey, view->grant.version, wqe->opcode};
     }
     ar_engine_count(ar_channel_engine(channel), AR_COUNT_MAPPED_REQUESTS, 1);
     return AR_DIRECT_DONE;
+}
+
+bool ar_direct_repeat(struct ar_connection *connection, const struct ar_wqe *wqe, char *local)
+{
+    const struct ar_precedent *last = &connection->precedent;
+    const struct ar_view *view = last->view;
+    const uint32_t length = wqe->length;
+
+    if (ar_unlikely(!view || last->opcode != wqe->opcode || last->key != wqe->rkey ||
+                    view->grant.key != wqe->rkey || view->grant.version != last->version ||
+                    !view->record || !length || !is_lane_clear(connection)))
+        return false;
+
+    const struct access access = {connection->channel,
+                                  wqe,
+                                  NULL,
+                                  view,
+                                  last->gate,
+                                  last->gate_word,
+                                  view->grant.host + (wqe->remote_address - view->grant.iova),
+                                  connection->target};
+    /* Mapped pages lie within their region, so this checks the bounds too. */
+    char *remote = mapped_address(view, access.host, length);
+    if (ar_unlikely(!remote || !enter(&access, AR_WAY_MAPPED)))
+        return false;
+    copy_simple(local, remote, length, wqe->opcode == IBV_WR_RDMA_WRITE);
+    if (ar_unlikely(!leave(&access)))
+        return false;
+    ar_engine_count(ar_channel_engine(access.channel), AR_COUNT_MAPPED_REQUESTS, 1);
+    return true;
 }
 
 bool ar_direct_pull(struct ar_channel *channel, uint32_t source_qpn,

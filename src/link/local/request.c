@@ -9,6 +9,7 @@ enum {
     MAPPED_PULL_BYTES = 4096,
     SYSTEM_CALL_PULL_BYTES = 1 << 20,
     PATIENCE_POLLS = 64,
+    WRITE_AHEAD_LINES = 8,
 };
 
 /* The record at the tail, with the fields that every request has. */
@@ -262,8 +263,8 @@ send_datagram(struct ar_connection *connection, struct ar_wqe *wqe, const struct
     return result;
 }
 
-enum ar_send_result ar_request_send(struct ar_qp *qp, struct ar_wqe *wqe,
-                                    const struct ar_buffer *buffer)
+AR_NOINLINE static enum ar_send_result send_anything(struct ar_qp *qp, struct ar_wqe *wqe,
+                                                     const struct ar_buffer *buffer)
 {
     struct ar_connection *connection = ar_connection_of(qp);
 
@@ -297,4 +298,37 @@ enum ar_send_result ar_request_send(struct ar_qp *qp, struct ar_wqe *wqe,
     default:
         return send_one_sided(connection, wqe, buffer);
     }
+}
+
+AR_NOINLINE static enum ar_send_result send_short(struct ar_connection *connection,
+                                                  struct ar_wqe *wqe, const char *data)
+{
+    struct ar_channel *channel = connection->channel;
+    const struct ar_producer *lane = &channel->requests_out;
+    const uint32_t length = wqe->length;
+
+    /* In a stream, take the lines ahead from the peer's cache before our stores wait for them. */
+    if (channel->end_flight - channel->first_flight > 1)
+        ar_prefetch_for_writing(ar_lane_at(lane->lane, lane->tail + WRITE_AHEAD_LINES));
+    ar_copy(ar_lane_reserve(lane)->body, data, length);
+    commit_record(connection, wqe, begin_record(connection, wqe, length, 0), length);
+    return finish(connection);
+}
+
+enum ar_send_result ar_request_send(struct ar_qp *qp, struct ar_wqe *wqe,
+                                    const struct ar_buffer *buffer)
+{
+    struct ar_connection *connection = ar_connection_of(qp);
+
+    if (ar_likely(connection->channel && !connection->paused && !connection->offset &&
+                  qp->type <= IBV_QPT_UC && ar_buffer_is_simple(buffer))) {
+        if (!(ar_wqe_traits(wqe) & AR_OP_SENDS))
+            return ar_direct_repeat(connection, wqe, buffer->spans[0].data)
+                       ? AR_SEND_COMPLETE
+                       : send_anything(qp, wqe, buffer);
+        if (ar_likely(wqe->length < MAPPED_PULL_BYTES &&
+                      ar_lane_has_room(&connection->channel->requests_out, wqe->length)))
+            return send_short(connection, wqe, buffer->spans[0].data);
+    }
+    return send_anything(qp, wqe, buffer);
 }

@@ -15,6 +15,10 @@ enum {
     CANNOT_PULL = AR_OPERATION_ERROR + 1
 };
 
+enum {
+    READ_AHEAD_LINES = 4
+};
+
 struct request {
     struct ar_channel *channel;
     const struct ar_record *record;
@@ -100,8 +104,18 @@ AR_INLINE int take_send(const struct request *request, struct ar_qp *qp,
                         struct ar_connection *connection)
 {
     const struct ar_header *header = &request->header;
-    int verdict = header->flags & AR_RECORD_FIRST ? (int)ar_responder_begin(qp) : AR_ACCEPTED;
+    const struct ar_arrival arrival = arrival_of(header, 0);
+    int verdict = AR_ACCEPTED;
 
+    if (ar_likely((header->flags & (AR_RECORD_FIRST | AR_RECORD_ELSEWHERE)) == AR_RECORD_FIRST &&
+                  header->length == header->remaining)) {
+        verdict = (int)ar_responder_take_whole(qp, &arrival, request->record->body, header->length);
+        connection->expected = 0;
+        connection->flowing |= !verdict;
+        return verdict;
+    }
+    if (header->flags & AR_RECORD_FIRST)
+        verdict = (int)ar_responder_begin(qp);
     if (ar_unlikely(verdict))
         return verdict;
     if (ar_unlikely(header->flags & AR_RECORD_ELSEWHERE)) {
@@ -114,7 +128,6 @@ AR_INLINE int take_send(const struct request *request, struct ar_qp *qp,
     if (ar_unlikely(verdict) || connection->expected)
         return verdict;
     connection->flowing = true;
-    const struct ar_arrival arrival = arrival_of(header, 0);
     return (int)ar_responder_deliver(qp, &arrival);
 }
 
@@ -296,6 +309,9 @@ bool ar_respond(struct ar_channel *channel, uint32_t budget)
             channel->broken = true;
             break;
         }
+        /* In a stream, fetch the lines ahead while this one is being handled. */
+        if (lane->head != start)
+            __builtin_prefetch(ar_lane_at(lane->lane, lane->head + READ_AHEAD_LINES));
         /* What a message acknowledges completes before that message does. */
         if (request.header.ack != ack) {
             ack = request.header.ack;
