@@ -23,6 +23,29 @@ static uint16_t checksum(const uint8_t *header)
     return (uint16_t) ~(sum + (sum >> 16));
 }
 
+static bool travels_over_ipv4(const struct ar_address *address)
+{
+    return !ar_port_is_infiniband() && ar_gid_is_ipv4(&address->dgid) &&
+           ar_gid_is_ipv4(&address->sgid);
+}
+
+/*
+ * A RoCEv2 packet has no service level, and its completion must say which IP header it had.
+ * Adapters put the one in place of the other, and programs read the GRH accordingly.
+ */
+uint8_t ar_completion_sl(const struct ar_address *address)
+{
+    enum {
+        PACKET_IPV6 = 1,
+        PACKET_IPV4 = 2,
+        PACKET_UDP = 8
+    };
+
+    if (ar_port_is_infiniband())
+        return address->sl;
+    return PACKET_UDP | (travels_over_ipv4(address) ? PACKET_IPV4 : PACKET_IPV6);
+}
+
 void ar_grh_build(uint8_t grh[AR_GRH_BYTES], const struct ar_address *address,
                   uint32_t payload_bytes)
 {
@@ -30,7 +53,7 @@ void ar_grh_build(uint8_t grh[AR_GRH_BYTES], const struct ar_address *address,
 
     if (!infiniband)
         payload_bytes += UDP_HEADER_BYTES;
-    if (infiniband || !ar_gid_is_ipv4(&address->dgid) || !ar_gid_is_ipv4(&address->sgid)) {
+    if (!travels_over_ipv4(address)) {
         const struct ibv_grh header = {
             .version_tclass_flow =
                 htonl(6U << 28 | (uint32_t)address->traffic_class << 20 | address->flow_label),

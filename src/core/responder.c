@@ -136,7 +136,7 @@ AR_INLINE void finish(struct ar_qp *qp, const struct ar_arrival *arrival,
         }
     }
     if (datagram) {
-        wc->sl = datagram->address.sl;
+        wc->sl = ar_completion_sl(&datagram->address);
         wc->slid = ar_port_is_infiniband() ? AR_LID : 0;
     }
     ar_engine_count(ar_qp_engine(qp), AR_COUNT_RECEIVED_MESSAGES, 1);

@@ -106,6 +106,9 @@ static void send_and_check_header(void)
     const struct ibv_wc wc = EXPECT_MESSAGE(end, 1, KIB, 100, 0);
     CHECK(wc.wc_flags & IBV_WC_GRH);
     CHECK_EQ(wc.src_qp, end->peer.qp_num);
+    /* On RoCE, adapters give the packet's type here: UDP, over IPv4 or IPv6. */
+    if (dev.is_anyrdma && dev.port.link_layer == IBV_LINK_LAYER_ETHERNET)
+        CHECK_EQ(wc.sl, is_ipv4(&dev.gid) ? 0xa : 0x9);
     if (is_ipv4(&dev.gid) && dev.port.link_layer == IBV_LINK_LAYER_ETHERNET)
         check_ipv4_header(end, end->buffer->bytes + KIB + 20);
     else
