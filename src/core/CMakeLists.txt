@@ -31,6 +31,8 @@ add_library(ar_core STATIC
   share.c
   sq.c
   srq.c
+  tag_list.c
+  tags.c
   wr_builders.c
   xrc.c)
 target_link_libraries(ar_core PUBLIC ar_base)

@@ -5,6 +5,7 @@
 #include "core/ah.h"
 #include "core/memory.h"
 #include "core/post_send.h"
+#include "core/tags.h"
 #include "core/verbs.h"
 #include "core/xrc.h"
 
@@ -58,6 +59,7 @@ static const struct verbs_context operations = {
     .query_device_ex = query_device_ex,
     .open_qp = ar_open_qp,
     .create_qp_ex = ar_create_qp_ex,
+    .post_srq_ops = ar_post_srq_ops,
     .get_srq_num = ar_get_srq_num,
     .create_srq_ex = ar_create_srq_ex,
     .open_xrcd = ar_open_xrcd,

@@ -11,15 +11,15 @@
 #include "core/verbs.h"
 
 enum {
-    TIMESTAMPS =
-        IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
-    KNOWN_FIELDS = IBV_WC_STANDARD_FLAGS | TIMESTAMPS,
+    EXTRA_FIELDS = IBV_WC_EX_WITH_TM_INFO | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
+                   IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
+    KNOWN_FIELDS = IBV_WC_STANDARD_FLAGS | EXTRA_FIELDS,
     KNOWN_FLAGS = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
 };
 
 void ar_cq_stamp(struct ar_cq *cq)
 {
-    cq->extras[cq->pushed & cq->mask].timestamp_ns = ar_now_ns();
+    cq->extras[cq->pushed & cq->mask] = (struct ar_cqe_extra){.timestamp_ns = ar_now_ns()};
 }
 
 /* Later, because the completion that overran is being made in the middle of some QP's work. */
@@ -163,7 +163,7 @@ static void initialise(struct ar_cq *cq, struct ibv_context *context,
 
 struct ibv_cq_ex *ar_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *init)
 {
-    const bool extras = init->wc_flags & TIMESTAMPS;
+    const bool extras = init->wc_flags & EXTRA_FIELDS;
     struct ar_queue_memory memory;
     int error = check_create(context, init);
 

@@ -14,6 +14,7 @@ struct ar_cqe {
 /* What only the extended interface reads, kept apart so that a CQE fills one cache line. */
 struct ar_cqe_extra {
     uint64_t timestamp_ns;
+    struct ibv_wc_tm_info tag_info;
 };
 
 struct ar_comp_channel {
@@ -28,6 +29,7 @@ enum ar_arming {
     AR_UNARMED,
     AR_ARMED_SOLICITED,
     AR_ARMED,
+    AR_DIVERTED, /* no program polls it: tags.c takes each entry at once */
 };
 
 struct ar_cq {

@@ -5,6 +5,7 @@
 #include "base/sys.h"
 #include "core/cq.h"
 #include "core/polling.h"
+#include "core/tags.h"
 #include "core/verbs.h"
 
 /* A sleep and its two wake-ups cost about as much as this spin. */
@@ -81,6 +82,10 @@ static void end_moderation(struct ar_timer *timer)
 
 void ar_cq_notify(struct ar_cq *cq, bool solicited)
 {
+    if (ar_unlikely(cq->arming == AR_DIVERTED)) {
+        ar_tags_take_completion(cq);
+        return;
+    }
     if (cq->arming == AR_ARMED_SOLICITED && !solicited)
         return;
     if (++cq->held_back >= cq->moderation.cq_count || !cq->moderation.cq_period)

@@ -140,6 +140,11 @@ static uint64_t read_wallclock(struct ibv_cq_ex *cq)
     return ar_clock_ns(CLOCK_REALTIME) - age_ns;
 }
 
+static void read_tm_info(struct ibv_cq_ex *cq, struct ibv_wc_tm_info *info)
+{
+    *info = from_ex(cq)->current_extra.tag_info;
+}
+
 void ar_cq_install_readers(struct ibv_cq_ex *cq)
 {
     cq->start_poll = start_poll;
@@ -155,6 +160,7 @@ void ar_cq_install_readers(struct ibv_cq_ex *cq)
     cq->read_slid = read_slid;
     cq->read_sl = read_sl;
     cq->read_dlid_path_bits = read_dlid_path_bits;
+    cq->read_tm_info = read_tm_info;
     cq->read_completion_ts = read_timestamp;
     cq->read_completion_wallclock_ns = read_wallclock;
 }

@@ -5,6 +5,7 @@
 
 #include "core/object.h"
 #include "core/port.h"
+#include "core/tags.h"
 #include "core/verbs.h"
 
 struct ar_limits ar_limits = {
@@ -129,6 +130,8 @@ void ar_device_describe(struct ibv_device_attr_ex *attr)
         .xrc_odp_caps = everything,
         .completion_timestamp_mask = UINT64_MAX,
         .hca_core_clock = 1000000, /* kHz: a timestamp counts nanoseconds */
+        .tm_caps = {AR_TAG_RENDEZVOUS_BYTES, AR_TAG_LIMIT, IBV_TM_CAP_RC, AR_TAG_OPS_LIMIT,
+                    AR_TAG_SGES},
         .cq_mod_caps = {UINT16_MAX, UINT16_MAX},
         .max_dm_size = ar_limits.dm_bytes,
         .phys_port_cnt_ex = 1,

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "core/post_send.h"
+#include "core/tags.h"
 #include "core/verbs.h"
 #include "core/xrc.h"
 
@@ -134,13 +135,17 @@ void ar_qp_withdraw(struct ar_qp *qp)
 
 static int create_queues(struct ar_qp *qp, struct ar_pd *pd, const struct ibv_qp_init_attr_ex *init)
 {
+    /* The send queue of a TM-SRQ's QP is the device's own. */
+    const struct ibv_qp_cap for_tags = {.max_send_wr = AR_TAG_QUEUE_DEPTH,
+                                        .max_send_sge = AR_TAG_SGES};
+    const struct ibv_qp_cap *wanted = qp->srq && qp->srq->tags ? &for_tags : &init->cap;
     struct ibv_qp_cap *cap = &qp->attr.cap;
-    const uint32_t slots = ar_ceil_pow2(init->cap.max_send_wr);
+    const uint32_t slots = ar_ceil_pow2(wanted->max_send_wr);
 
-    cap->max_send_wr = init->cap.max_send_wr ? (uint32_t)ar_min(slots, ar_limits.qp_wr) : 0;
-    cap->max_send_sge = (uint32_t)ar_max(init->cap.max_send_sge, 1);
+    cap->max_send_wr = wanted->max_send_wr ? (uint32_t)ar_min(slots, ar_limits.qp_wr) : 0;
+    cap->max_send_sge = (uint32_t)ar_max(wanted->max_send_sge, 1);
     cap->max_inline_data =
-        (uint32_t)ar_min(ar_max(init->cap.max_inline_data, MIN_INLINE), ar_limits.inline_bytes);
+        (uint32_t)ar_min(ar_max(wanted->max_inline_data, MIN_INLINE), ar_limits.inline_bytes);
     qp->sq.mask = slots - 1;
     qp->sq.stride = (uint32_t)ar_align_up(
         sizeof(struct ar_wqe) +
@@ -185,9 +190,9 @@ static void connect_parts(struct ar_qp *qp, const struct ibv_qp_init_attr_ex *in
 /* `change` is 1 or -1. */
 static void count_uses(const struct ar_qp *qp, int change)
 {
-    qp->send_cq->object.users += (uint32_t)change;
-    if (qp->recv_cq)
-        qp->recv_cq->object.users += (uint32_t)change;
+    ar_to_cq(qp->ibv.send_cq)->object.users += (uint32_t)change;
+    if (qp->ibv.recv_cq)
+        ar_to_cq(qp->ibv.recv_cq)->object.users += (uint32_t)change;
     if (qp->srq)
         qp->srq->object.users += (uint32_t)change;
     if (qp->type == IBV_QPT_UD)
@@ -202,13 +207,16 @@ static int join_engine(struct ar_qp *qp)
         ar_engine_merge(&qp->send_cq->member, &qp->srq->member);
 
     struct ar_engine *engine = ar_engine_enter(&qp->send_cq->member);
-    const int error = ar_qp_publish(qp, engine);
+    int error = qp->srq && qp->srq->tags ? ar_tags_join(qp) : 0;
+    if (!error)
+        error = ar_qp_publish(qp, engine);
     ar_engine_leave(engine);
     return error;
 }
 
 static void release(struct ar_qp *qp)
 {
+    ar_tags_leave(qp);
     ar_queue_memory_free(&qp->sq.memory);
     ar_queue_memory_free(&qp->own_rq.memory);
     ar_pd_remove_object(ar_to_pd(qp->ibv.pd), &qp->object);

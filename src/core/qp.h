@@ -126,7 +126,8 @@ struct ar_qp {
 
     struct ar_object object;
     struct ar_event_source events;
-    struct ar_list groups; /* multicast attachments */
+    struct ar_matcher *matcher; /* of a QP of a TM-SRQ */
+    struct ar_list groups;      /* multicast attachments */
     uint32_t create_flags;
     bool extended;
     uint32_t builder_opcodes; /* a bit for each that send_ops_flags asked for */

@@ -5,6 +5,7 @@
 #include "core/polling.h"
 #include "core/responder.h"
 #include "core/sq.h"
+#include "core/tags.h"
 #include "core/verbs.h"
 #include "core/xrc.h"
 
@@ -72,6 +73,8 @@ static void stop_traffic(struct ar_qp *qp, enum ibv_qp_state state)
     /* A receiver that copies straight from our buffers sees this, and discards the message. */
     if (!qp->is_stand_in)
         ar_own_record(qp->number)->resets++;
+    if (qp->matcher)
+        ar_tags_abandon(qp);
     detach_links(qp);
 }
 

@@ -9,6 +9,7 @@
 #include "core/events.h"
 #include "core/memory.h"
 #include "core/sq.h"
+#include "core/tags.h"
 
 void ar_responder_establish(struct ar_qp *qp)
 {
@@ -26,7 +27,7 @@ enum ar_verdict ar_responder_begin(struct ar_qp *qp)
     if (ar_unlikely(incoming->active))
         return AR_ACCEPTED;
     if (ar_unlikely(rq->taken == rq->posted))
-        return AR_NOT_READY;
+        return qp->matcher ? ar_tags_begin(qp) : AR_NOT_READY;
 
     /* Copied, since an SRQ's places are freed in any order. */
     const struct ar_receive *receive = ar_rq_at(rq, rq->taken++);
@@ -64,7 +65,7 @@ enum ar_verdict ar_responder_open(struct ar_qp *qp, uint32_t length, struct ar_b
 
     /* The SRQ of an XRC message can be destroyed between two of its parts. */
     if (ar_unlikely(!incoming->active))
-        return AR_INVALID_REQUEST;
+        return qp->matcher ? ar_tags_open(qp, length, buffer) : AR_INVALID_REQUEST;
     const struct ibv_sge *bad = ar_buffer_resolve(buffer, incoming->sges, incoming->sge_count,
                                                   receive_pd(qp), IBV_ACCESS_LOCAL_WRITE);
     if (ar_unlikely(bad))
@@ -147,7 +148,7 @@ AR_INLINE void finish(struct ar_qp *qp, const struct ar_arrival *arrival,
 enum ar_verdict ar_responder_deliver(struct ar_qp *qp, const struct ar_arrival *arrival)
 {
     if (ar_unlikely(!qp->incoming.active))
-        return AR_INVALID_REQUEST;
+        return qp->matcher ? ar_tags_deliver(qp, arrival) : AR_INVALID_REQUEST;
     if (ar_unlikely(arrival->opcode == IBV_WR_SEND_WITH_INV) &&
         !ar_mw_invalidate(qp, arrival->imm, true)) {
         qp->incoming.error = IBV_WC_LOC_ACCESS_ERR;

@@ -3,12 +3,13 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "core/tags.h"
 #include "core/verbs.h"
 #include "core/xrc.h"
 
-static bool is_xrc(const struct ibv_srq_init_attr_ex *init)
+static enum ibv_srq_type type_of(const struct ibv_srq_init_attr_ex *init)
 {
-    return (init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) && init->srq_type == IBV_SRQT_XRC;
+    return init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? init->srq_type : IBV_SRQT_BASIC;
 }
 
 static int check_depth(uint32_t depth)
@@ -21,23 +22,26 @@ static int check_depth(uint32_t depth)
 
 static int check_create(const struct ibv_context *context, const struct ibv_srq_init_attr_ex *init)
 {
-    const uint32_t xrc_needs = IBV_SRQ_INIT_ATTR_XRCD | IBV_SRQ_INIT_ATTR_CQ;
+    const enum ibv_srq_type type = type_of(init);
 
     if (init->comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED)
         return ar_decline(EINVAL, "ibv_create_srq_ex: unknown comp_mask %#x", init->comp_mask);
-    if ((init->comp_mask & IBV_SRQ_INIT_ATTR_TYPE) && init->srq_type > IBV_SRQT_XRC)
+    if (type > IBV_SRQT_TM)
         return ar_decline(EOPNOTSUPP, "ibv_create_srq_ex: type %d is not supported",
                           init->srq_type);
     if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd || init->pd->context != context)
         return ar_refuse(EINVAL, "cannot create an SRQ: it needs a PD of this context");
-    if (is_xrc(init)) {
-        if ((init->comp_mask & xrc_needs) != xrc_needs || !init->xrcd || !init->cq ||
-            init->xrcd->context != context || init->cq->context != context)
-            return ar_refuse(EINVAL, "an XRC SRQ needs an XRC domain and a CQ of this context");
-        if (ar_object_inherited(&ar_to_xrcd(init->xrcd)->object) ||
-            ar_object_inherited(&ar_to_cq(init->cq)->object))
-            return ar_refuse_inherited();
-    }
+    if (type != IBV_SRQT_BASIC &&
+        (!(init->comp_mask & IBV_SRQ_INIT_ATTR_CQ) || !init->cq || init->cq->context != context))
+        return ar_refuse(EINVAL, "an XRC SRQ or a TM-SRQ needs a CQ of this context");
+    if (type == IBV_SRQT_XRC && (!(init->comp_mask & IBV_SRQ_INIT_ATTR_XRCD) || !init->xrcd ||
+                                 init->xrcd->context != context))
+        return ar_refuse(EINVAL, "an XRC SRQ needs an XRC domain of this context");
+    if (type == IBV_SRQT_TM && !(init->comp_mask & IBV_SRQ_INIT_ATTR_TM))
+        return ar_refuse(EINVAL, "a TM-SRQ needs IBV_SRQ_INIT_ATTR_TM and tm_cap");
+    if ((type != IBV_SRQT_BASIC && ar_object_inherited(&ar_to_cq(init->cq)->object)) ||
+        (type == IBV_SRQT_XRC && ar_object_inherited(&ar_to_xrcd(init->xrcd)->object)))
+        return ar_refuse_inherited();
     if (init->attr.max_sge > ar_limits.sge)
         return ar_refuse(EINVAL, "an SRQ cannot have %u SGEs: the limit is %u", init->attr.max_sge,
                          ar_limits.sge);
@@ -66,6 +70,30 @@ static int join_domain(struct ar_srq *srq, struct ar_xrcd *xrcd, struct ar_cq *c
     return 0;
 }
 
+static int start_matching(struct ar_srq *srq, struct ar_cq *cq, const struct ibv_tm_cap *cap)
+{
+    const int error = ar_tags_create(srq, cap);
+
+    if (error)
+        return error;
+    srq->cq = cq;
+    cq->object.users++;
+
+    struct ar_engine *engine = ar_engine_enter(&cq->member);
+    ar_engine_add(engine, &srq->member);
+    ar_engine_leave(engine);
+    return 0;
+}
+
+static int join_engine(struct ar_srq *srq, const struct ibv_srq_init_attr_ex *init)
+{
+    if (type_of(init) == IBV_SRQT_XRC)
+        return join_domain(srq, ar_to_xrcd(init->xrcd), ar_to_cq(init->cq));
+    if (type_of(init) == IBV_SRQT_TM)
+        return start_matching(srq, ar_to_cq(init->cq), &init->tm_cap);
+    return ar_engine_create(&srq->member, ar_to_pd(init->pd)->parent.td);
+}
+
 struct ibv_srq *ar_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
 {
     int error = check_create(context, init);
@@ -89,8 +117,7 @@ struct ibv_srq *ar_create_srq_ex(struct ibv_context *context, struct ibv_srq_ini
     error = ar_rq_init(&srq->rq, pd, AR_KIND_SRQ, init->attr.max_wr,
                        (uint32_t)ar_max(init->attr.max_sge, 1));
     if (!error)
-        error = is_xrc(init) ? join_domain(srq, ar_to_xrcd(init->xrcd), ar_to_cq(init->cq))
-                             : ar_engine_create(&srq->member, pd->parent.td);
+        error = join_engine(srq, init);
     if (error)
         goto free_queue;
     init->attr.max_wr = srq->rq.capacity;
@@ -208,14 +235,17 @@ int ar_destroy_srq(struct ibv_srq *ibv)
         ar_cq_purge(srq->cq, 0, &srq->rq.retired);
         ar_number_release(srq->number);
     }
+    if (srq->tags)
+        ar_tags_purge(srq);
     ar_engine_remove(&srq->member);
     ar_engine_leave(engine);
     ar_event_queue_retire(&ar_to_context(ibv->context)->events, &srq->events, &ibv->mutex,
                           &ibv->cond, &ibv->events_completed);
-    if (srq->xrcd) {
+    if (srq->xrcd)
         srq->xrcd->object.users--;
+    if (srq->cq)
         srq->cq->object.users--;
-    }
+    free(srq->tags);
     ar_queue_memory_free(&srq->rq.memory);
     ar_pd_remove_object(ar_to_pd(ibv->pd), &srq->object);
     free(srq);

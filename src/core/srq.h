@@ -13,9 +13,11 @@ struct ar_srq {
     uint32_t limit; /* 0 while not armed */
     uint32_t pd_id;
 
+    struct ar_cq *cq;         /* of an XRC SRQ or a TM-SRQ */
+    struct ar_tag_list *tags; /* of a TM-SRQ */
+
     /* Of an XRC SRQ; otherwise zero. */
     uint32_t number;
-    struct ar_cq *cq;
     struct ar_xrcd *xrcd;
     struct ar_list responders; /* the receive QPs that used it last */
 
