@@ -1,8 +1,8 @@
 /* The kernel's command interface: checks a command's sizes, finds its id, and runs it. */
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/log.h"
+#include "base/sys.h"
 #include "cm/cm.h"
 #include "cm/id.h"
 #include "cm/lock.h"
@@ -373,15 +373,23 @@ static int run_command(uint64_t pipe_key, const struct command *command, struct 
 static int wait_for_event(int fd, uint64_t pipe_key, const struct command *command,
                           struct call *call)
 {
-    int error = WAIT_AGAIN;
+    const long flags = syscall(SYS_fcntl, fd, F_GETFL);
+    int error;
     char token;
 
-    while (error == WAIT_AGAIN) {
+    do {
         const ssize_t count = read(fd, &token, 1);
 
         error = count < 0 ? errno : count == 0 ? ENODEV : run_command(pipe_key, command, call);
-    }
-    return error;
+    } while (error == WAIT_AGAIN && ar_cm_pipe_key(fd) == pipe_key);
+    if (error != WAIT_AGAIN && error != EBADF)
+        return error;
+
+    /* Another thread closed the channel. In the kernel, a wait that has begun then goes on. */
+    if (flags >= 0 && (flags & O_NONBLOCK))
+        return EAGAIN;
+    pause();
+    return EINTR;
 }
 
 static int execute(int fd, uint64_t pipe_key, const void *data, size_t size)

@@ -384,14 +384,17 @@ static struct ar_cm_step receive_rep(struct ar_cm_connection *connection,
 static struct ar_cm_step receive_dreq(struct ar_cm_connection *connection,
                                       const struct ar_cm_message *message, uint64_t now_ns)
 {
+    const enum ar_cm_state state = connection->state;
+
     if (message->qpn != connection->terms.local_qpn)
         return nothing;
-    switch (connection->state) {
-    case AR_CM_REP_SENT:
+    switch (state) {
+    case AR_CM_REP_SENT: /* the RTU was lost or overtaken */
     case AR_CM_ESTABLISHED:
         connection->transaction = message->transaction;
         enter(connection, AR_CM_DREQ_RECEIVED, 0);
-        return report(AR_CM_DISCONNECTED);
+        return (struct ar_cm_step){.connected_first = state == AR_CM_REP_SENT,
+                                   .outcome = AR_CM_DISCONNECTED};
     case AR_CM_DREQ_SENT: /* the two crossed */
         connection->transaction = message->transaction;
         answer_disconnect(connection, now_ns);

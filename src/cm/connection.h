@@ -36,6 +36,7 @@ enum ar_cm_outcome {
 struct ar_cm_step {
     bool refused;                     /* the call does not fit the state, and changed nothing */
     const struct ar_cm_message *send; /* valid until the next call */
+    bool connected_first;             /* AR_CM_CONNECTED comes before the outcome */
     enum ar_cm_outcome outcome;
     uint32_t reason; /* of AR_CM_REJECTED */
 };

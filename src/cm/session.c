@@ -147,6 +147,8 @@ static void carry_out(struct ar_cm_session *session, struct ar_cm_step step,
     if (state == AR_CM_CLOSED)
         session->mourn_at_ns = 0;
     follow_deadline(session);
+    if (session->id && step.connected_first)
+        ar_cm_id_report(session->id, &(struct ar_cm_step){.outcome = AR_CM_CONNECTED}, NULL);
     if (session->id && step.outcome != AR_CM_NOTHING)
         ar_cm_id_report(session->id, &step, cause);
     else if (!session->id && state == AR_CM_CLOSED)

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/time.h>
 #include <unistd.h>
@@ -152,6 +153,60 @@ SOLO(threads_share_a_channel_and_can_be_cancelled)
     }
     start_resolving(channel());
     EXPECT(ADDR_RESOLVED);
+}
+
+static _Atomic pid_t waiter;
+
+static void *wait_once(void *from)
+{
+    struct rdma_cm_event *event;
+
+    waiter = gettid();
+    if (rdma_get_cm_event(from, &event) != 0)
+        return NULL;
+    rdma_ack_cm_event(event);
+    return event;
+}
+
+static bool sleeps(pid_t thread)
+{
+    char path[64];
+    char state = 0;
+
+    snprintf(path, sizeof(path), "/proc/self/task/%d/stat", thread);
+    FILE *file = fopen(path, "re");
+    CHECK(file && fscanf(file, "%*d %*s %c", &state) == 1);
+    fclose(file);
+    return state == 'S';
+}
+
+/* The waiter may be woken for an event that is gone, along with its channel, before it runs. */
+SOLO(a_wait_outlasts_its_channel)
+{
+    static struct rdma_event_channel copy;
+    union location address = host(7);
+    pthread_t thread;
+    void *result;
+
+    for (int round = 0; round < 30; round++) {
+        struct rdma_event_channel *doomed = rdma_create_event_channel();
+        struct rdma_cm_id *id;
+
+        CHECK(doomed);
+        CHECK_OK(rdma_create_id(doomed, &id, NULL, RDMA_PS_TCP));
+        copy = *doomed;
+        waiter = 0;
+        CHECK_OK(pthread_create(&thread, NULL, wait_once, &copy));
+        AWAIT(waiter && sleeps(waiter));
+        sleep_us(1000);
+        CHECK_OK(rdma_resolve_addr(id, NULL, &address.any, PATIENCE_MS));
+        destroy(id);
+        rdma_destroy_event_channel(doomed);
+        sleep_us(1000);
+        pthread_cancel(thread);
+        CHECK_OK(pthread_join(thread, &result));
+        CHECK(result);
+    }
 }
 
 SOLO(migration_takes_queued_events_along)

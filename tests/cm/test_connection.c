@@ -165,6 +165,18 @@ TEST(a_lost_rejection_is_sent_again)
     assert_int_equal(server.state, AR_CM_CLOSED);
 }
 
+TEST(a_disconnection_may_overtake_the_confirmation)
+{
+    up_to_reply();
+    const struct ar_cm_message late = sent(ar_cm_connection_confirm(&client), AR_CM_RTU);
+    const struct ar_cm_step step =
+        give(&server, sent(ar_cm_connection_disconnect(&client, now), AR_CM_DREQ));
+
+    assert_true(step.connected_first);
+    assert_int_equal(step.outcome, AR_CM_DISCONNECTED);
+    assert_nothing(give(&server, late));
+}
+
 TEST(disconnections_may_cross)
 {
     up_to_established();
@@ -367,6 +379,7 @@ int main(void)
         cmocka_unit_test(a_slow_program_gets_more_time),
         cmocka_unit_test(a_lost_reply_or_confirmation_is_sent_again),
         cmocka_unit_test(a_lost_rejection_is_sent_again),
+        cmocka_unit_test(a_disconnection_may_overtake_the_confirmation),
         cmocka_unit_test(disconnections_may_cross),
         cmocka_unit_test(an_unanswered_disconnection_still_ends),
         cmocka_unit_test(ignores_messages_of_other_connections),
