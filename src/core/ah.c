@@ -13,12 +13,15 @@ enum {
     IPV4_OFFSET = AR_GRH_BYTES - sizeof(struct iphdr),
 };
 
-static uint16_t checksum(const uint8_t *header)
+/* A one's complement sum comes out the same in either byte order. */
+static uint16_t checksum(const struct iphdr *header)
 {
+    uint16_t words[sizeof(*header) / 2];
     uint32_t sum = 0;
 
-    for (size_t i = 0; i < sizeof(struct iphdr); i += 2)
-        sum += (uint32_t)header[i] << 8 | header[i + 1];
+    memcpy(words, header, sizeof(words));
+    for (size_t i = 0; i < ar_countof(words); i++)
+        sum += words[i];
     sum = (sum & 0xffff) + (sum >> 16);
     return (uint16_t) ~(sum + (sum >> 16));
 }
@@ -77,7 +80,7 @@ void ar_grh_build(uint8_t grh[AR_GRH_BYTES], const struct ar_address *address,
     };
     memcpy(&header.saddr, &address->sgid.raw[12], 4);
     memcpy(&header.daddr, &address->dgid.raw[12], 4);
-    header.check = htons(checksum((const uint8_t *)&header));
+    header.check = checksum(&header);
     memset(grh, 0, IPV4_OFFSET);
     memcpy(grh + IPV4_OFFSET, &header, sizeof(header));
 }

@@ -57,7 +57,7 @@ static void release(struct ar_dm *dm)
 
 static int acquire(struct ar_dm *dm, struct ibv_context *context)
 {
-    if ((allocated_bytes += dm->length) > ar_limits.dm_bytes)
+    if (atomic_fetch_add(&allocated_bytes, dm->length) + dm->length > ar_limits.dm_bytes)
         return ar_decline(ENOMEM, "ibv_alloc_dm: a process may have %" PRIu64 " bytes in all",
                           ar_limits.dm_bytes);
     dm->fd = ar_keep_fd(ar_memfd_create("anyrdma-device-memory", dm->length));

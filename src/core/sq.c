@@ -203,10 +203,9 @@ AR_INLINE enum ar_send_result offer(struct ar_qp *qp, struct ar_wqe *wqe,
         return AR_SEND_COMPLETE;
 
     const struct ar_link *link = qp->link ? qp->link : ar_links[wqe->address.link];
-    if (link != *used) {
+    if (*used && *used != link)
         flush_link(*used, qp);
-        *used = link;
-    }
+    *used = link;
     const enum ar_send_result result = link->send(qp, wqe, &buffer);
     if (ar_unlikely(result == AR_SEND_FAULT))
         *status = IBV_WC_LOC_PROT_ERR;
