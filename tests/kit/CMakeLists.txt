@@ -15,6 +15,8 @@ set_target_properties(kit-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BIN
 anyrdma_add_test(kit.protocol COMMAND kit-test protocol)
 foreach(group pool port scm channel flood faults)
   anyrdma_add_test(kit.${group} COMMAND anyrdma_cli run -- $<TARGET_FILE:kit-test> ${group}
-                   TIMEOUT 300 LABELS threads)
+                   TIMEOUT 300)
 endforeach()
+set_tests_properties(kit.pool PROPERTIES LABELS threads)
 anyrdma_add_python_tests(kit test_programs.py TIMEOUT 300)
+anyrdma_add_python_tests(kit.wire test_wire.py TIMEOUT 300)
