@@ -41,6 +41,7 @@ void ar_keys_unlock(void)
 void ar_keys_forget(void)
 {
     pthread_mutex_init(&lock, NULL);
+    free(table.slots);
     memset(&table, 0, sizeof(table));
 }
 

@@ -6,10 +6,13 @@ target_link_libraries(host-test PRIVATE verbs_harness)
 set_target_properties(host-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 set(program $<TARGET_FILE:host-test>)
-foreach(topic descriptors interruptions lifetime)
+foreach(topic descriptors lifetime)
   anyrdma_add_test(host.${topic} COMMAND anyrdma_cli run -- ${program} ${topic})
 endforeach()
 
+# AddressSanitizer takes the frames that a cancelled thread leaves for an overflow.
+anyrdma_add_test(host.interruptions LABELS nosan
+  COMMAND anyrdma_cli run -- ${program} interruptions)
 # Sanitizers need /proc, threads and address space of their own.
 anyrdma_add_test(host.exhaustion LABELS nosan COMMAND anyrdma_cli run --log off -- ${program} exhaustion)
 # One test for each, so that a skip shows. Memory that is not shared would use process_vm.
