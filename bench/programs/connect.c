@@ -6,23 +6,41 @@
 #include <netinet/in.h>
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "bench.h"
 
 enum {
-    TIMEOUT_MS = 10000
+    TIMEOUT_MS = 10000,
+    MAX_SAMPLES = 1 << 18,
 };
 
 static struct sockaddr_in server = {.sin_family = AF_INET};
 static struct rdma_event_channel *channel;
-static uint64_t connecting_ns;
-static uint64_t connections;
+static uint64_t samples_ns[MAX_SAMPLES];
+static size_t sample_count;
 
 static void count_connection(uint64_t start_ns)
 {
-    connecting_ns += ar_now_ns() - start_ns;
-    connections++;
+    if (sample_count < MAX_SAMPLES)
+        samples_ns[sample_count++] = ar_now_ns() - start_ns;
+}
+
+static int compare(const void *a, const void *b)
+{
+    const uint64_t first = *(const uint64_t *)a;
+    const uint64_t second = *(const uint64_t *)b;
+
+    return (first > second) - (first < second);
+}
+
+static double median_us(void)
+{
+    const size_t middle = sample_count / 2;
+
+    qsort(samples_ns, sample_count, sizeof(*samples_ns), compare);
+    return (double)samples_ns[middle] / AR_US;
 }
 
 /* `serve` writes its port to the descriptor, and never returns. */
@@ -38,11 +56,9 @@ static void measure(void (*serve)(int report_fd), void (*connect_once)(void *))
         serve(ends[1]);
     close(ends[1]);
     BENCH_CHECK(read(ends[0], &server.sin_port, sizeof(server.sin_port)) > 0);
-    connect_once(NULL);
-    connecting_ns = connections = 0;
     bench_time_us(bench_duration_ns, connect_once, NULL);
     bench_kill(child);
-    printf("{\"latency_us\": %g}\n", (double)connecting_ns / (double)connections / AR_US);
+    printf("{\"latency_us\": %g}\n", median_us());
 }
 
 static void serve_tcp(int report_fd)

@@ -3,6 +3,7 @@
 
 #include "base/fork.h"
 #include "cm/id.h"
+#include "cm/knock.h"
 #include "cm/lock.h"
 #include "cm/peer.h"
 #include "core/object.h"
@@ -30,6 +31,7 @@ static void forget_parent(void)
     ar_cm_channels_forget();
     ar_cm_ids_forget();
     ar_cm_groups_forget();
+    ar_cm_knocks_forget();
     ar_cm_sessions_forget();
     ar_cm_registry_forget();
     ar_cm_peers_forget();

@@ -311,6 +311,20 @@ struct ar_cm_step ar_cm_connection_lose_peer(struct ar_cm_connection *connection
     return report(AR_CM_DISCONNECTED);
 }
 
+bool ar_cm_connection_is_ignored(const struct ar_cm_connection *connection)
+{
+    return connection->state == AR_CM_REQ_SENT && connection->retries_left <= MAX_RETRIES - 2 &&
+           connection->timeout_ns == duration_ns(RESPONSE_TIMEOUT, RESPONSE_TIMEOUT);
+}
+
+struct ar_cm_step ar_cm_connection_give_up(struct ar_cm_connection *connection)
+{
+    if (connection->state != AR_CM_REQ_SENT)
+        return refusal;
+    enter(connection, AR_CM_CLOSED, 0);
+    return report(AR_CM_UNANSWERED);
+}
+
 /* The peer repeated its REQ or REP, and the program has not answered yet. */
 static struct ar_cm_step ask_for_patience(struct ar_cm_connection *connection,
                                           enum ar_cm_subject subject)

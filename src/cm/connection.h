@@ -111,6 +111,12 @@ struct ar_cm_step ar_cm_connection_abandon(struct ar_cm_connection *connection, 
 /* The peer is dead: has the outcome that its abandoning the connection would have had. */
 struct ar_cm_step ar_cm_connection_lose_peer(struct ar_cm_connection *connection, uint64_t now_ns);
 
+/* Whether a request has been repeated, with no sign of life from the peer. */
+bool ar_cm_connection_is_ignored(const struct ar_cm_connection *connection);
+
+/* The peer is known to be out of reach: ends a request without waiting for its retries. */
+struct ar_cm_step ar_cm_connection_give_up(struct ar_cm_connection *connection);
+
 struct ar_cm_step ar_cm_connection_receive(struct ar_cm_connection *connection,
                                            const struct ar_cm_message *message, uint64_t now_ns);
 

@@ -45,6 +45,8 @@ static const char *rejection_text(const struct ar_cm_id *id, uint32_t reason)
 {
     if (id->session->connection.peer_gone)
         return "the peer's process ended";
+    if (id->session->network_error)
+        return "no process on that host runs with --net, or a firewall rejects UDP port 4791";
     if (id->foreign_listener)
         return "the listener belongs to another user";
     if (id->qp_type == IBV_QPT_UD)
@@ -110,11 +112,14 @@ void ar_cm_id_report(struct ar_cm_id *id, const struct ar_cm_step *step,
         type = lookup ? AR_CM_EVENT_UNREACHABLE : type;
         status = (int)step->reason;
         explain_failure(id, rejection_text(id, step->reason), status);
+    } else if (step->outcome == AR_CM_UNANSWERED && id->session->network_error) {
+        status = -id->session->network_error;
+        explain_failure(id, strerror(-status), status);
     } else if (step->outcome == AR_CM_UNANSWERED) {
         explain_failure(id,
                         id->session->connection.lossless
                             ? "the peer's program never answered"
-                            : "no answer; does the peer run with --net, and is UDP port 4791 open?",
+                            : "no answer; is UDP port 4791 open in both directions?",
                         status);
     }
 

@@ -8,7 +8,6 @@ enum {
     HOP_LIMIT = 64,
     FLOW_LABEL_MASK = 0xfffff,
     MULTICAST_LID = 0xc000,
-    ROCE_UDP_PORT = 4791,
 };
 
 static const union ibv_gid ipv4_loopback = {.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
@@ -57,7 +56,7 @@ static int ask_kernel_for_source(const struct ar_cm_address *destination,
     struct sockaddr_in6 name;
 
     target.family = ar_gid_is_ipv4(&target.gid) ? AF_INET : AF_INET6;
-    target.port = ROCE_UDP_PORT;
+    target.port = AR_CM_ROCE_PORT;
     socklen_t length = ar_cm_address_write(&target, &name, sizeof(name));
     const int fd = (int)syscall(SYS_socket, target.family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     const bool failed = fd < 0 || ar_sys_connect(fd, &name, length) != 0 ||

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "cm/id.h"
+#include "cm/knock.h"
 #include "cm/lock.h"
 #include "cm/peer.h"
 #include "core/progress.h"
@@ -140,6 +141,8 @@ static void carry_out(struct ar_cm_session *session, struct ar_cm_step step,
 
     if (step.send)
         ar_cm_transport_send(&session->path, step.send);
+    if (step.send && ar_cm_connection_is_ignored(&session->connection))
+        ar_cm_knock(&session->path.address);
     if (state != AR_CM_REQ_RECEIVED && state != AR_CM_REP_SENT)
         ar_cm_claim_release(&session->request_claim);
     if (state == AR_CM_CLOSED || state > AR_CM_ESTABLISHED)
@@ -209,6 +212,24 @@ void ar_cm_peer_lost(struct ar_cm_peer *peer)
         } else {
             carry_out(session, ar_cm_connection_lose_peer(&session->connection, now_ns), NULL);
         }
+    }
+}
+
+void ar_cm_host_failed(const struct ar_address *address, int error)
+{
+    ar_list_for_each(struct ar_cm_session, session, &sessions, node) {
+        struct ar_cm_connection *connection = &session->connection;
+        struct ar_cm_message answer;
+
+        if (!ar_cm_connection_is_ignored(connection) ||
+            !ar_gid_equal(&session->path.address.dgid, &address->dgid))
+            continue;
+        session->network_error = error;
+        ar_cm_answer_stray(&connection->sent, AR_CM_REJECT_NO_LISTENER, &answer);
+        if (error == ECONNREFUSED)
+            carry_out(session, ar_cm_connection_receive(connection, &answer, ar_now_ns()), &answer);
+        else
+            carry_out(session, ar_cm_connection_give_up(connection), NULL);
     }
 }
 

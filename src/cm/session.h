@@ -21,6 +21,7 @@ struct ar_cm_session {
     struct ar_cm_entry by_request;
     struct ar_cm_entry by_remote_qp;
     struct ar_cm_claim request_claim;
+    int network_error;    /* what ICMP said about the peer's host */
     uint64_t mourn_at_ns; /* when to act on the death of a peer whose MADs may still be coming */
 };
 

@@ -3,12 +3,12 @@
 
 pkg_check_modules(CM_TEST_RDMA REQUIRED IMPORTED_TARGET librdmacm libibverbs)
 
-set(topics binding channels connecting datagrams failing many)
+set(topics binding channels commands connecting datagrams failing many)
 list(TRANSFORM topics APPEND .c OUTPUT_VARIABLE sources)
 file(GLOB harness CONFIGURE_DEPENDS ../verbs/harness/*.c)
 add_executable(cm-test ${sources} support.c ${harness})
 target_include_directories(cm-test PRIVATE ../verbs)
-target_link_libraries(cm-test PRIVATE PkgConfig::CM_TEST_RDMA Threads::Threads)
+target_link_libraries(cm-test PRIVATE PkgConfig::CM_TEST_RDMA Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(cm-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 foreach(module connection message)

@@ -1,4 +1,5 @@
 /* Event channels as descriptors, synchronous ids, migration, threads and fork. */
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -60,19 +61,24 @@ SOLO(other_pipes_still_refuse_writes)
     CHECK_FAILS(write(-1, pattern(0), 64), EBADF);
 }
 
-SOLO(garbled_commands_are_refused)
+SOLO(a_program_raises_its_own_event)
 {
-    const struct {
-        uint32_t command;
-        uint16_t in;
-        uint16_t out;
-        uint32_t id;
-    } unknown = {999, 4, 0, 1}, cut_short = {10, 400, 0, 1}, no_such_id = {10, 4, 0, 0x7654321};
+    enum {
+        USER_EVENT = 18
+    };
+    int (*raise_event)(struct rdma_cm_id *, int, int, uint64_t) =
+        dlsym(RTLD_DEFAULT, "rdma_write_cm_event");
+    const uint64_t argument = 0x1122334455667788;
+    struct rdma_cm_event *event;
 
-    CHECK_FAILS(write(channel()->fd, &unknown, 3), EINVAL);
-    CHECK_FAILS(write(channel()->fd, &unknown, sizeof(unknown)), EINVAL);
-    CHECK_FAILS(write(channel()->fd, &cut_short, sizeof(cut_short)), EINVAL);
-    CHECK_FAILS(write(channel()->fd, &no_such_id, sizeof(no_such_id)), ENOENT);
+    if (!raise_event)
+        skip("this librdmacm has no rdma_write_cm_event");
+    CHECK_OK(raise_event(new_id(RDMA_PS_TCP), USER_EVENT, 5, argument));
+    CHECK_OK(rdma_get_cm_event(channel(), &event));
+    CHECK_EQ(event->event, USER_EVENT);
+    CHECK_EQ(event->status, 5);
+    CHECK_OK(memcmp(&event->param, &argument, sizeof(argument)));
+    rdma_ack_cm_event(event);
 }
 
 SOLO(destroying_an_id_withdraws_its_events)

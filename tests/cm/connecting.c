@@ -243,6 +243,33 @@ PAIR(options_reach_both_qps)
     CHECK(initiator() || dev.is_anyrdma ? attr.timeout == timeout : attr.timeout >= timeout);
 }
 
+PAIR(along_a_path_that_the_program_gives)
+{
+    struct ibv_path_data path = {.flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY,
+                                 .path = {.tclass = 0x20, .mtu = IBV_MTU_512}};
+    struct rdma_cm_id *id;
+
+    only_anyrdma(); /* the kernel wants a whole path, as a subnet administrator gives it */
+    if (initiator()) {
+        union location server = host((uint16_t)exchange_number(0));
+
+        id = new_id(RDMA_PS_TCP);
+        CHECK_OK(rdma_resolve_addr(id, NULL, &server.any, PATIENCE_MS));
+        EXPECT(ADDR_RESOLVED);
+        CHECK_FAILS(rdma_set_option(id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &path, sizeof(path)),
+                    EINVAL);
+        path.flags |= IBV_PATH_FLAG_BIDIRECTIONAL;
+        CHECK_OK(rdma_set_option(id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &path, sizeof(path)));
+        EXPECT(ROUTE_RESOLVED);
+    } else {
+        id = rendezvous(RDMA_PS_TCP);
+    }
+
+    const struct ibv_qp_attr attr = attributes_of(establish(id)->qp);
+    CHECK_EQ(attr.path_mtu, IBV_MTU_512);
+    CHECK_EQ(attr.ah_attr.grh.traffic_class, 0x20);
+}
+
 static void move_qp(struct rdma_cm_id *id, struct ibv_qp *qp, enum ibv_qp_state state)
 {
     struct ibv_qp_attr attr = {.qp_state = state};

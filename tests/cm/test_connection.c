@@ -112,8 +112,10 @@ TEST(repeats_a_request_and_then_gives_up)
     const struct ar_cm_message first = up_to_request(&request);
     const uint64_t start = now;
 
-    for (uint32_t retry = 0; retry < first.max_retries; retry++)
+    for (uint32_t retry = 0; retry < first.max_retries; retry++) {
+        assert_int_equal(ar_cm_connection_is_ignored(&client), retry >= 2);
         assert_string_equal(sent(wait_for_deadline(&client), AR_CM_REQ).private_data, "hello");
+    }
 
     const struct ar_cm_step step = wait_for_deadline(&client);
     assert_int_equal(step.outcome, AR_CM_UNANSWERED);
@@ -129,6 +131,9 @@ TEST(a_slow_program_gets_more_time)
 
     assert_nothing(give(&client, sent(give(&server, first), AR_CM_MRA)));
     assert_true(client.deadline_ns > now + 60 * AR_SECOND);
+    for (int retry = 0; retry < 3; retry++)
+        wait_for_deadline(&client);
+    assert_false(ar_cm_connection_is_ignored(&client));
 
     const struct ar_cm_message second = up_to_reply();
     assert_nothing(give(&server, sent(give(&client, second), AR_CM_MRA)));

@@ -1,15 +1,64 @@
 """rdma_cm between hosts, each a network namespace, and what it says when a connection fails."""
 
+import os
 import re
 import shutil
+import socket
+import struct
 import sys
+import zlib
 from contextlib import ExitStack
+from pathlib import Path
 
 import harness
 from harness import ANYRDMA, BUILD
 from hosts import Process, enter_private_network, finish_pair, two_hosts
 
 PORT = 7471
+CONNECT = ("from pyverbs.cmid import *; from pyverbs.qp import *;"
+           f"info = AddrInfo(dst='{{}}', dst_service='{PORT}', port_space=0x106);"
+           "id = CMID(creator=info, qp_init_attr=QPInitAttr(cap=QPCap(1, 1, 1, 1))); id.connect()")
+REQ, MRA, REJ, REP, RTU, DREQ, DREP = range(0x10, 0x17)
+
+
+class Stranger:
+    """A host's QP 1, played by hand."""
+
+    def __init__(self, address, server):
+        self.address, self.server = socket.inet_aton(address), socket.inet_aton(server)
+        self.socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+        self.socket.setsockopt(socket.IPPROTO_IP, 10, 2)  # IP_PMTUDISC_DO, so that the IP id is 0
+        self.socket.bind((address, 4791))
+        self.socket.settimeout(30)
+
+    def send(self, kind, body):
+        mad = struct.pack("!4B12xH6x", 1, 7, 2, 3, kind) + body.ljust(232, b"\0")
+        packet = bytes.fromhex("6400ffff 00000001 00000000 80010000 00000001") + mad
+        masked = (b"\xff" * 8 + bytes.fromhex("45ff 0134 0000 4000 ff11 ffff") + self.address +
+                  self.server + bytes.fromhex("12b7 12b7 0120 ffff") + packet[:4] + b"\xff" + packet[5:])
+        self.socket.sendto(packet + struct.pack("<I", zlib.crc32(masked)),
+                           (socket.inet_ntoa(self.server), 4791))
+
+    def request(self, own_id, qpn, claims=None):
+        header = struct.pack("!BBH12x4s12x4s", 0, 0x40, 1234, claims or self.address, self.server)
+        fields = struct.pack("!I4xQ16xII", own_id, 0x1060000 + PORT, qpn << 8 | 1, 1)
+        rest = bytes.fromhex("000000a0 000001a7 ffff37f0").ljust(100, b"\0")
+        self.send(REQ, fields + rest + header)
+
+    def expect(self, kind, own_id):
+        """The body of the next such message, passing over repeats of others."""
+        while True:
+            mad = self.socket.recv(2048)[20:]
+            if mad[16:18] == struct.pack("!H", kind) and mad[28:32] == struct.pack("!I", own_id):
+                return mad[24:]
+
+    def connect(self, own_id, qpn):
+        """Returns both ids as a message of ours starts with them, and the server's QP number."""
+        self.request(own_id, qpn)
+        reply = self.expect(REP, own_id)
+        ids = reply[4:8] + reply[:4]
+        self.send(RTU, ids)
+        return ids, reply[12:15]
 
 
 class Network(harness.TestCase):
@@ -34,6 +83,11 @@ class Network(harness.TestCase):
         return self.start(self.near, "rping", "-c", "-V", "-a", address or self.far.address,
                           "-p", port, *arguments, **options)
 
+    def python(self, program, **options):
+        if self.call(sys.executable, "-c", "import pyverbs", status=None).returncode:
+            self.skipTest("pyverbs is missing")
+        return self.start(self.near, sys.executable, "-c", program, **options)
+
     def failure(self, client):
         """The one line in which a client that fails explains why."""
         client.wait_until(lambda: client.status is not None)
@@ -53,6 +107,12 @@ class Network(harness.TestCase):
         for host, address in ((self.near, "fd77::1/64"), (self.far, "fd77::2/64")):
             host.call("ip", "address", "add", address, "dev", host.interface, "nodad")
         finish_pair(self.server("-C", 3, address="::"), self.client("-C", 3, address="fd77::2"))
+
+    def test_link_local_ipv6(self):
+        for host, address in ((self.near, "fe80::1/64"), (self.far, "fe80::2/64")):
+            host.call("ip", "address", "add", address, "dev", host.interface, "nodad")
+        finish_pair(self.server("-C", 3, address="::"),
+                    self.client("-C", 3, address=f"fe80::2%{self.near.interface}"))
 
     def test_processes_share_a_host(self):
         ports = range(PORT, PORT + 8)
@@ -75,13 +135,8 @@ class Network(harness.TestCase):
 
     def test_a_process_that_exits_disconnects(self):
         server = self.server("-C", 1000000)
-        program = ("from pyverbs.cmid import *; from pyverbs.qp import *; import ctypes;"
-                   f"info = AddrInfo(dst='{self.far.address}', dst_service='{PORT}', port_space=262);"
-                   "id = CMID(creator=info, qp_init_attr=QPInitAttr(cap=QPCap(1, 1, 1, 1)));"
-                   "id.connect(); ctypes.CDLL(None).exit(0)")
-        if self.call(sys.executable, "-c", "import pyverbs", status=None).returncode:
-            self.skipTest("pyverbs is missing")
-        self.start(self.near, sys.executable, "-c", program).finish()
+        leave = "; import ctypes; ctypes.CDLL(None).exit(0)"
+        self.python(CONNECT.format(self.far.address) + leave).finish()
         server.wait_until(lambda: "DISCONNECT EVENT" in server.output)
 
     def test_nobody_listens(self):
@@ -93,6 +148,56 @@ class Network(harness.TestCase):
     def test_a_loopback_listener_stays_private(self):
         self.server(address="127.0.0.1")
         self.assertIn("nobody listens", self.failure(self.client()))
+
+    def test_nothing_runs_on_the_host(self):
+        self.assertIn("no process on that host runs with --net", self.failure(self.client()))
+
+    def test_the_host_is_absent(self):
+        self.assertIn("No route to host (status -113)",
+                      self.failure(self.client(address="10.77.1.9")))
+
+    def test_the_listener_is_another_users(self):
+        if os.geteuid() != 0 or "4294967295" not in Path("/proc/self/uid_map").read_text():
+            self.skipTest("only root can become another user")
+        self.server(host=self.near, options=())
+        # The library is loaded before the user changes, so it may be in a private folder.
+        program = ("import os, pyverbs.cmid; os.setuid(65534);"
+                   + CONNECT.format(self.near.address))
+        self.assertIn("belongs to another user", self.failure(self.python(program, options=())))
+
+    def stranger(self, address):
+        stranger = Stranger(address, self.far.address)
+        self.addCleanup(stranger.socket.close)
+        return stranger
+
+    def test_duplicates_and_strays_are_answered(self):
+        server = self.server("-P")
+        stranger = self.stranger(self.near.address)
+        stranger.request(1, qpn=50)
+        reply = stranger.expect(REP, 1)
+        stranger.request(1, qpn=50)
+        server.wait_until(lambda: server.output.count("received REQ") == 2)
+        self.assertEqual(stranger.expect(REP, 1)[:-4], reply[:-4])
+        self.assertEqual(len(set(re.findall(r"sent REP (\w+)", server.output))), 1)
+        stranger.send(DREQ, struct.pack("!II", 2, 0x12345678))
+        stranger.expect(DREP, 2)
+        stranger.send(REP, struct.pack("!II", 3, 0x12345678))
+        self.assertEqual(stranger.expect(REJ, 3)[10:12], struct.pack("!H", 6))
+
+    def test_a_host_cannot_speak_for_another(self):
+        self.near.call("ip", "address", "add", "10.77.1.3/24", "dev", self.near.interface)
+        server = self.server("-P")
+        honest, liar = self.stranger(self.near.address), self.stranger("10.77.1.3")
+        ids, qpn = honest.connect(1, qpn=50)
+        liar.request(2, qpn=51, claims=honest.address)
+        self.assertEqual(liar.expect(REJ, 2)[10:12], struct.pack("!H", 12))
+        liar.send(DREQ, ids + qpn)
+        liar.expect(DREP, 1)
+        # The connection still stands, so a second one from its QP shows it to be stale.
+        self.assertNotIn("DISCONNECT EVENT", server.output)
+        honest.request(3, qpn=50)
+        self.assertEqual(honest.expect(REJ, 3)[10:12], struct.pack("!H", 10))
+        self.assertEqual(honest.expect(DREQ, 1)[8:11], (50).to_bytes(3, "big"))
 
     def test_net_is_missing(self):
         self.assertIn("--net is missing", self.failure(self.client(options=())))
