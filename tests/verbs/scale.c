@@ -54,6 +54,43 @@ PAIR(thousands_of_qps_share_the_means_of_one)
     CHECK(!dev.is_anyrdma || SANITIZED || resident_kib() < before_kib + 16 * count);
 }
 
+/* The first round fills what lies between the processes, and the second waits behind it. */
+PAIR(backlogs_of_many_qps_complete_once_each)
+{
+    enum {
+        COUNT = 64,
+        FIRST = 64,
+        TOTAL = 192
+    };
+    struct buffer *buffer = new_buffer(64 * KIB);
+    struct ibv_cq *cq = new_cq(COUNT * TOTAL, NULL);
+    struct end *ends[COUNT];
+    uint64_t completed[COUNT] = {0};
+
+    only_local_link();
+    for (size_t i = 0; i < COUNT; i++)
+        ends[i] = CONNECT(.depth = TOTAL, .buffer = buffer, .send_cq = cq, .recv_cq = cq);
+    CHECK_ALIVE(CONNECT(.buffer = buffer, .send_cq = new_cq(DEPTH, NULL), .recv_cq = cq));
+    for (size_t i = 0; target() && i < COUNT * TOTAL; i++)
+        POST_RECV(ends[i / TOTAL], i, 0, 0);
+    MEET();
+    if (initiator()) {
+        stop_peer();
+        for (size_t i = 0; i < COUNT * FIRST; i++)
+            POST(ends[i / FIRST], SEND, .id = i / FIRST * TOTAL + i % FIRST);
+        for (size_t i = 0; i < COUNT * TOTAL; i++)
+            if (i % TOTAL >= FIRST)
+                POST(ends[i / TOTAL], SEND, .id = i);
+        continue_peer();
+    }
+    for (size_t i = 0; i < COUNT * TOTAL; i++) {
+        const struct ibv_wc wc = NEXT_WC(cq);
+
+        CHECK(wc.status == IBV_WC_SUCCESS && wc.wr_id < COUNT * TOTAL);
+        CHECK_EQ(wc.wr_id % TOTAL, completed[wc.wr_id / TOTAL]++);
+    }
+}
+
 PAIR(many_cqs_that_nobody_polls)
 {
     enum {

@@ -16,6 +16,15 @@ uint32_t ar_flight_bytes(const struct ar_channel *channel)
     return qp ? ar_sq_at(&qp->sq, qp->sq.completed)->length : 0;
 }
 
+/* Room in the lane stands for room among the flights, and later ones have not been retired yet. */
+AR_NOINLINE static void transmit_amid_flights(struct ar_channel *channel, struct ar_flight flight,
+                                              uint32_t head)
+{
+    channel->requests_out.head = flight.end;
+    ar_sq_transmit(flight.qp);
+    ar_lane_release(&channel->requests_out, head);
+}
+
 AR_INLINE bool acknowledge(struct ar_channel *channel, uint32_t head)
 {
     if (!ar_lane_release(&channel->requests_out, head))
@@ -37,7 +46,7 @@ AR_INLINE bool acknowledge(struct ar_channel *channel, uint32_t head)
         /* A fence, a local operation or a faulty request may have waited for this. */
         if (ar_unlikely(flight.qp->sq.next != flight.qp->sq.posted) &&
             ar_sq_is_caught_up(&flight.qp->sq))
-            ar_sq_transmit(flight.qp);
+            transmit_amid_flights(channel, flight, head);
     }
     return true;
 }
