@@ -7,6 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/placement.h"
+
 #define FIELD(member) offsetof(struct ar_options, member)
 
 static const char *const choice_words[] = {"auto", "off", "always", NULL};
@@ -57,6 +59,24 @@ const struct ar_option ar_option_table[] = {
         .choices = link_words,
         .initial = "auto",
         .help = "wire sends RoCEv2 packets even to peers on this host, and implies --net.",
+    },
+    {
+        .name = "proxy",
+        .kind = AR_OPTION_PATH,
+        .field = FIELD(proxy),
+        .placeholder = "SOCKET",
+        .help = "Send all traffic through the 'anyrdma proxy' that listens on SOCKET. The program "
+                "then needs no network, and has the addresses of the proxy's host.",
+    },
+    {
+        .name = "affinity",
+        .kind = AR_OPTION_TEXT,
+        .field = FIELD(affinity),
+        .placeholder = AR_AFFINITY_FORMS,
+        .initial = "off",
+        .is_valid = ar_affinity_is_valid,
+        .help = "Where the device's own thread runs: anywhere, on one CPU near the interface, on "
+                "all of those, or on one of a list such as 0-3,8-11.",
     },
     {
         .name = "log",
@@ -146,6 +166,8 @@ bool ar_option_parse(const struct ar_option *option, const char *value, struct a
     case AR_OPTION_NUMBER:
         return parse_number(value, field);
     default:
+        if (option->is_valid && !option->is_valid(value))
+            return false;
         if (*value)
             *(const char **)field = value;
         return *value;

@@ -33,6 +33,8 @@ struct ar_options {
     enum ar_link_layer link_layer;
     const char *net; /* NULL, AR_ALL_INTERFACES, or the name of one; `link` can imply it */
     enum ar_link_choice link;
+    const char *proxy;    /* NULL, or the socket of the proxy that stands for the host */
+    const char *affinity; /* of the progress thread: see base/placement.h */
     enum ar_log_level log_level;
     const char *counters_file; /* NULL, or where to append the device's counts at exit */
 };
@@ -61,6 +63,7 @@ struct ar_option {
     const char *implied;        /* if set, --NAME alone means this and a value needs --NAME=VALUE */
     const char *initial;        /* the value when none is given, or NULL */
     const char *help;
+    bool (*is_valid)(const char *text); /* may be NULL */
 };
 
 extern const struct ar_option ar_option_table[];

@@ -36,6 +36,7 @@ static int run_with_device(int argc, char **argv)
 static const struct command commands[] = {
     {"run", ar_cli_run, "Run a program with the RDMA device anyrdma0"},
     {"env", ar_cli_env, "Print the settings of 'run' for a shell to eval"},
+    {"proxy", NULL, "Give RDMA to programs that have no network"},
     {"perf", run_with_device, "Measure latency and bandwidth on any verbs device"},
 };
 

@@ -1,5 +1,5 @@
 # The part with no I/O and no clock, which the unit tests and the fuzzer use alone.
-add_library(ar_cm_protocol STATIC address.c connection.c message.c)
+add_library(ar_cm_protocol STATIC address.c connection.c message.c position.c)
 target_link_libraries(ar_cm_protocol PUBLIC ar_base)
 
 if(NOT TARGET ar_core)

@@ -62,6 +62,14 @@ int ar_cm_open(int flags)
     return fd;
 }
 
+void ar_cm_lose_device(void)
+{
+    ar_cm_lock();
+    ar_cm_sessions_lose_device();
+    ar_cm_listeners_lose_device();
+    ar_cm_unlock();
+}
+
 /* A kernel disconnects for a process that ends. Peers on other hosts have only us to tell them. */
 __attribute__((destructor)) static void say_farewell(void)
 {

@@ -10,6 +10,9 @@
 /* Once, before the device starts. */
 void ar_cm_register(void);
 
+/* The device has failed for good: connections end, and listeners are told of its removal. */
+void ar_cm_lose_device(void);
+
 /* Opens an event channel. Returns its descriptor, or -1 and errno. */
 int ar_cm_open(int flags);
 

@@ -113,6 +113,18 @@ static int raise_event(struct ar_cm_id *id, enum ar_cm_event_type type, int stat
     return 0;
 }
 
+void ar_cm_listeners_lose_device(void)
+{
+    for (size_t i = 0; i < ar_countof(by_handle.buckets); i++) {
+        for (struct ar_cm_entry *entry = by_handle.buckets[i]; entry; entry = entry->next) {
+            struct ar_cm_id *id = ar_container_of(entry, struct ar_cm_id, by_handle);
+
+            if (id->state == AR_CM_ID_LISTENING)
+                raise_event(id, AR_CM_EVENT_DEVICE_REMOVAL, 0);
+        }
+    }
+}
+
 int ar_cm_id_refuse(const struct ar_cm_id *id, const char *call)
 {
     static const char *const id_states[] = {

@@ -68,6 +68,7 @@ struct ar_cm_id *ar_cm_id_find(const struct ar_cm_channel *channel, uint32_t han
 /* Gives the id to a channel, along with any events that it has on another. */
 void ar_cm_id_move(struct ar_cm_id *id, struct ar_cm_channel *channel);
 void ar_cm_id_destroy(struct ar_cm_id *id);
+void ar_cm_listeners_lose_device(void);
 void ar_cm_ids_forget(void);
 /* An event of the id that is not queued yet, or NULL with an explanation. */
 struct ar_cm_event *ar_cm_event_create(struct ar_cm_id *id, enum ar_cm_event_type type, int status);

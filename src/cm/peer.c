@@ -10,6 +10,8 @@
 #include "base/sys.h"
 #include "cm/lock.h"
 #include "cm/registry.h"
+#include "core/directory.h"
+#include "core/gateway.h"
 #include "core/progress.h"
 
 enum {
@@ -197,6 +199,10 @@ struct ar_cm_peer *ar_cm_peer_reach(uint32_t tag)
 
     if (reached[tag])
         return reached[tag];
+    if (ar_gateway) {
+        errno = ECONNREFUSED;
+        return NULL;
+    }
     const int fd = open_socket();
     if (fd < 0)
         return NULL;
@@ -258,6 +264,9 @@ int ar_cm_peers_start(void)
     uint32_t tag = AR_CM_NOBODY;
     int error;
 
+    /* A gateway carries every message, and tells of every death. */
+    if (ar_gateway)
+        own_tag = ar_published.block;
     if (own_tag)
         return 0;
     door.fd = open_socket();

@@ -4,19 +4,8 @@
  */
 #pragma once
 
-#include "cm/address.h"
+#include "cm/position.h"
 #include "cm/table.h"
-
-enum {
-    AR_CM_TAG_BITS = 12,
-    AR_CM_NOBODY = 0, /* no process has this tag */
-};
-
-enum ar_cm_use {
-    AR_CM_USE_LISTENING,
-    AR_CM_USE_EXCLUSIVE,
-    AR_CM_USE_SHARED, /* with others that share it */
-};
 
 /* Zero-initialise it. */
 struct ar_cm_claim {

@@ -1,8 +1,10 @@
 #include "cm/route.h"
 
+#include <errno.h>
+
 #include "base/log.h"
 #include "base/random.h"
-#include "base/sys.h"
+#include "core/gateway.h"
 
 enum {
     HOP_LIMIT = 64,
@@ -48,22 +50,16 @@ void ar_cm_route_from(const union ibv_gid *source, struct ar_cm_route *route)
         route->address.ifindex = entry.ifindex;
 }
 
-/* Connecting a datagram socket makes the kernel pick a route and a source, and sends nothing. */
-static int ask_kernel_for_source(const struct ar_cm_address *destination,
-                                 struct ar_cm_address *found)
+static int ask_host_for_source(const struct ar_cm_address *destination, struct ar_cm_address *found)
 {
-    struct ar_cm_address target = *destination;
-    struct sockaddr_in6 name;
+    struct ar_gid source;
+    const int error = (ar_gateway ? ar_gateway->find_source : ar_survey_find_source)(
+        &destination->gid, destination->scope, &source);
 
-    target.family = ar_gid_is_ipv4(&target.gid) ? AF_INET : AF_INET6;
-    target.port = AR_CM_ROCE_PORT;
-    socklen_t length = ar_cm_address_write(&target, &name, sizeof(name));
-    const int fd = (int)syscall(SYS_socket, target.family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    const bool failed = fd < 0 || ar_sys_connect(fd, &name, length) != 0 ||
-                        syscall(SYS_getsockname, fd, &name, &length) != 0;
-    const int error = failed ? errno : ar_cm_address_read(&name, length, target.space, found);
-
-    ar_sys_close(fd);
+    if (!error) {
+        found->gid = source.gid;
+        found->scope = source.ifindex;
+    }
     return error;
 }
 
@@ -78,7 +74,7 @@ static int choose_source(struct ar_cm_address *source, const struct ar_cm_addres
         found.gid = ar_cm_gid_for(target);
         found.scope = destination->scope;
     } else if (ar_links[AR_LINK_ROCE] && (unbound || !multicast)) {
-        const int error = ask_kernel_for_source(destination, &found);
+        const int error = ask_host_for_source(destination, &found);
 
         if (error && !multicast)
             return ar_refuse(error, "rdma_cm: cannot reach %s: %s",

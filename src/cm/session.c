@@ -319,6 +319,12 @@ void ar_cm_sessions_abandon_wire(void)
             carry_out(session, ar_cm_connection_abandon(&session->connection, ar_now_ns()), NULL);
 }
 
+void ar_cm_sessions_lose_device(void)
+{
+    ar_list_for_each(struct ar_cm_session, session, &sessions, node)
+        carry_out(session, ar_cm_connection_lose_peer(&session->connection, ar_now_ns()), NULL);
+}
+
 void ar_cm_sessions_forget(void)
 {
     ar_list_for_each(struct ar_cm_session, session, &sessions, node)

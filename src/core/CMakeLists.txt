@@ -31,6 +31,7 @@ add_library(ar_core STATIC
   share.c
   sq.c
   srq.c
+  survey.c
   tag_list.c
   tags.c
   wr_builders.c

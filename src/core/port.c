@@ -1,28 +1,18 @@
 #include "core/port.h"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
-#include <linux/rtnetlink.h>
 #include <sys/epoll.h>
-#include <sys/ioctl.h>
 
 #include "base/fork.h"
 #include "base/options.h"
 #include "base/sys.h"
 #include "core/counters.h"
 #include "core/events.h"
+#include "core/gateway.h"
 #include "core/link.h"
 #include "core/progress.h"
 
-/* New GIDs take free slots in this order, so index 0 is the one most likely to reach others. */
-enum gid_rank {
-    RANK_IPV4,
-    RANK_IPV6,
-    RANK_LINK_LOCAL,
-    RANK_LOOPBACK_IPV4,
-    RANK_LOOPBACK,
-    RANKS
-};
+const struct ar_gateway *ar_gateway;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ar_gid table[AR_GID_SLOTS]; /* a slot is empty while its ifindex is 0 */
@@ -30,8 +20,6 @@ static bool loaded;
 static enum ibv_mtu active_mtu;
 static bool is_down;
 static struct ar_watch address_watch = {.fd = -1};
-
-static const union ibv_gid loopback_gid = {.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
 
 bool ar_port_is_infiniband(void)
 {
@@ -54,51 +42,6 @@ static const char *chosen_interface(void)
     return name && strcmp(name, AR_ALL_INTERFACES) != 0 ? name : NULL;
 }
 
-/* The rank of an interface's address, or RANKS if it makes no GID. */
-static enum gid_rank describe_address(const struct ifaddrs *address, struct ar_gid *entry)
-{
-    const bool loopback = address->ifa_flags & IFF_LOOPBACK;
-
-    if (!address->ifa_addr || !(address->ifa_flags & IFF_UP))
-        return RANKS;
-    memset(entry, 0, sizeof(*entry));
-    entry->gid = loopback_gid;
-    /* An IPv4 address may carry a label, as in "eth0:1". */
-    memcpy(entry->interface, address->ifa_name,
-           ar_min(strcspn(address->ifa_name, ":"), IF_NAMESIZE - 1));
-    if (chosen_interface() && strcmp(entry->interface, chosen_interface()) != 0)
-        return RANKS;
-    if (address->ifa_addr->sa_family == AF_INET) {
-        memcpy(&entry->gid.raw[12], &((const struct sockaddr_in *)address->ifa_addr)->sin_addr, 4);
-        return loopback ? RANK_LOOPBACK_IPV4 : RANK_IPV4;
-    }
-    if (address->ifa_addr->sa_family != AF_INET6)
-        return RANKS;
-    const struct in6_addr *ipv6 = &((const struct sockaddr_in6 *)address->ifa_addr)->sin6_addr;
-    memcpy(entry->gid.raw, ipv6, sizeof(*ipv6));
-    if (loopback)
-        return RANK_LOOPBACK;
-    return IN6_IS_ADDR_LINKLOCAL(ipv6) ? RANK_LINK_LOCAL : RANK_IPV6;
-}
-
-static uint32_t list_addresses(const struct ifaddrs *addresses, struct ar_gid *found)
-{
-    uint32_t count = 0;
-
-    for (enum gid_rank rank = 0; rank < RANKS; rank++) {
-        for (const struct ifaddrs *at = addresses; at && count < AR_GID_SLOTS; at = at->ifa_next) {
-            if (describe_address(at, &found[count]) != rank)
-                continue;
-            found[count].ifindex = if_nametoindex(found[count].interface);
-            count += found[count].ifindex != 0;
-        }
-    }
-    /* Even with every interface down, the processes of one host can talk. */
-    if (!count && !chosen_interface())
-        found[count++] = (struct ar_gid){loopback_gid, 1, "lo"};
-    return count;
-}
-
 static struct ar_gid *find_entry(struct ar_gid *entries, uint32_t count, const struct ar_gid *entry)
 {
     for (uint32_t i = 0; i < count; i++)
@@ -107,50 +50,22 @@ static struct ar_gid *find_entry(struct ar_gid *entries, uint32_t count, const s
     return NULL;
 }
 
-/* Lowers the MTU until a packet, with the longest headers over IPv6, fits the interface. */
-static void fit_interface(int fd, const char *name)
-{
-    enum {
-        MOST_HEADER_BYTES = 88
-    };
-    struct ifreq request = {0};
-
-    memcpy(request.ifr_name, name, strnlen(name, IF_NAMESIZE - 1));
-    if (syscall(SYS_ioctl, fd, SIOCGIFMTU, &request))
-        return;
-    while (active_mtu > IBV_MTU_256 &&
-           ar_mtu_bytes(active_mtu) + MOST_HEADER_BYTES > (uint32_t)request.ifr_mtu)
-        active_mtu--;
-}
-
-static void follow_interfaces(const struct ifaddrs *addresses, const struct ar_gid *found,
-                              uint32_t count)
-{
-    const int fd = ar_options()->net ? socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
-
-    active_mtu = IBV_MTU_4096;
-    for (uint32_t i = 0; fd >= 0 && i < count; i++)
-        fit_interface(fd, found[i].interface);
-    ar_sys_close(fd);
-
-    is_down = chosen_interface();
-    for (const struct ifaddrs *at = addresses; at && is_down; at = at->ifa_next)
-        is_down = !(at->ifa_flags & IFF_RUNNING) || strcmp(at->ifa_name, chosen_interface()) != 0;
-}
-
 /* A GID keeps its index for as long as it exists. Returns whether the table changed. */
 static bool reload_table(void)
 {
     static const struct ar_gid empty;
-    struct ar_gid found[AR_GID_SLOTS];
-    struct ifaddrs *addresses = NULL;
+    struct ar_survey survey = {.mtu = IBV_MTU_4096};
+    const int error =
+        ar_gateway ? ar_gateway->survey(&survey) : ar_survey_take(chosen_interface(), &survey);
+    struct ar_gid *found = survey.gids;
+    const uint32_t count = survey.count;
     bool changed = false;
 
-    if (getifaddrs(&addresses) && loaded)
+    is_down |= error && ar_gateway;
+    if (error && loaded)
         return false;
-    const uint32_t count = list_addresses(addresses, found);
-    follow_interfaces(addresses, found, count);
-    freeifaddrs(addresses);
+    active_mtu = ar_options()->net || ar_gateway ? survey.mtu : IBV_MTU_4096;
+    is_down = survey.is_down || (error && ar_gateway);
     loaded = true;
 
     for (struct ar_gid *entry = table; entry < table + AR_GID_SLOTS; entry++) {
@@ -187,7 +102,7 @@ static void lock_table(void)
         reload_table();
 }
 
-static void refresh(void)
+void ar_port_refresh(void)
 {
     lock_table();
     const bool was_down = is_down;
@@ -202,35 +117,26 @@ static void refresh(void)
 
 static void addresses_changed(struct ar_watch *watch, uint32_t events)
 {
-    char message[4096];
-
     (void)events;
-    while (ar_sys_read(watch->fd, message, sizeof(message)) > 0)
-        continue;
-    refresh();
+    ar_survey_acknowledge(watch->fd);
+    ar_port_refresh();
 }
 
 /* Where netlink is forbidden, the table simply stays as it is. */
 int ar_port_start(void)
 {
-    const struct sockaddr_nl groups = {.nl_family = AF_NETLINK,
-                                       .nl_groups =
-                                           RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
-
-    if (address_watch.fd >= 0)
+    if (address_watch.fd >= 0 || ar_gateway)
         return 0;
     if (chosen_interface() && !if_nametoindex(chosen_interface()))
         return ar_refuse(ENODEV, "--net names the interface '%s', which does not exist",
                          chosen_interface());
     address_watch.ready = addresses_changed;
-    address_watch.fd =
-        ar_keep_fd(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
+    address_watch.fd = ar_survey_watch();
     if (address_watch.fd < 0 && (errno == EMFILE || errno == ENFILE))
         return errno;
-    if (address_watch.fd >= 0 &&
-        bind(address_watch.fd, (const struct sockaddr *)&groups, sizeof(groups)) == 0)
+    if (address_watch.fd >= 0)
         ar_progress_watch(&address_watch, EPOLLIN);
-    refresh();
+    ar_port_refresh();
     return 0;
 }
 

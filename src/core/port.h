@@ -39,6 +39,9 @@ int ar_address_resolve(const struct ibv_ah_attr *attr, struct ar_address *addres
 /* Follows address changes from now on, and raises events for them. */
 int ar_port_start(void);
 
+/* Looks at the host again, and raises events for what has changed. */
+void ar_port_refresh(void);
+
 static inline bool ar_gid_is_ipv4(const union ibv_gid *gid)
 {
     static const uint8_t prefix[12] = {[10] = 0xff, [11] = 0xff};

@@ -11,8 +11,11 @@
 #include "base/fork.h"
 #include "base/kept.h"
 #include "base/log.h"
+#include "base/options.h"
+#include "base/placement.h"
 #include "base/sys.h"
 #include "core/polling.h"
+#include "core/port.h"
 
 /* After serving a passive process the thread lingers: a streaming peer then need not wake it. */
 #define LINGER_NS (4 * AR_US)
@@ -258,6 +261,22 @@ static void acknowledge_wake(struct ar_watch *watch, uint32_t events)
     ar_sys_read(watch->fd, &count, sizeof(count));
 }
 
+/* Processes of one host start from different CPUs, or all their threads would take the same. */
+static void place_thread(pthread_t thread)
+{
+    struct ar_affinity affinity;
+    struct ar_topology topology;
+    struct ar_place place;
+    struct ar_gid first = {0};
+
+    if (!ar_affinity_parse(ar_options()->affinity, &affinity) || affinity.mode == AR_AFFINITY_OFF)
+        return;
+    ar_port_gid(0, &first);
+    ar_topology_read(first.interface, &topology);
+    if (ar_placement_plan(&affinity, &topology, (uint32_t)getpid(), &place, 1))
+        ar_place_thread(thread, "progress", &place);
+}
+
 static int create_thread(void)
 {
     sigset_t all;
@@ -268,8 +287,10 @@ static int create_thread(void)
     pthread_sigmask(SIG_SETMASK, &all, &before);
     const int error = pthread_create(&thread, NULL, run, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (!error)
+    if (!error) {
+        place_thread(thread);
         pthread_detach(thread);
+    }
     return error;
 }
 

@@ -6,12 +6,15 @@
 #include "cm/cm.h"
 #include "link/local/local.h"
 #include "link/roce/roce.h"
+#include "proxy/client/client.h"
 
 /* Nothing runs when the library is loaded: most programs that inherit it never use RDMA. */
 static void register_parts(void)
 {
     ar_local_link_register();
-    if (ar_options()->net)
+    if (ar_options()->proxy)
+        ar_proxy_client_register();
+    else if (ar_options()->net)
         ar_roce_link_register(ar_options()->link == AR_LINK_WIRE);
     ar_cm_register();
 }

@@ -10,6 +10,7 @@
 #include "base/options.h"
 #include "base/random.h"
 #include "base/sys.h"
+#include "core/gateway.h"
 #include "link/local/channel.h"
 #include "link/local/direct.h"
 #include "link/local/socket.h"
@@ -319,6 +320,11 @@ static int claim_block(void)
 
     for (uint32_t i = 0; i < usable; i++) {
         ar_published.block = 1 + (first + i) % usable;
+
+        const int error = ar_gateway ? ar_gateway->take_block(&ar_published.block) : 0;
+        if (error)
+            return error;
+
         const int socket = ar_socket_bind(name_of(ar_published.block).text);
         if (socket >= 0) {
             listener = (struct ar_watch){ar_keep_fd(socket), accept_peer};

@@ -6,8 +6,6 @@
 #include "link/roce/packet.h"
 #include "link/roce/receiver.h"
 
-#define MANAGEMENT_QKEY 0x80010000U
-
 static ar_management_handler *_Atomic current_handler;
 
 void ar_management_set_handler(ar_management_handler *handler)
@@ -19,15 +17,7 @@ int ar_management_send(const struct ar_address *address, const uint8_t mad[AR_MA
 {
     static _Atomic uint32_t psn;
     struct ar_carrier *carrier = ar_roce_carrier;
-    const struct ar_packet packet = {
-        .opcode = AR_SERVICE_UD | AR_SEND_ONLY,
-        .dest_qpn = AR_MANAGEMENT_QPN,
-        .psn = psn++,
-        .qkey = MANAGEMENT_QKEY,
-        .source_qpn = AR_MANAGEMENT_QPN,
-        .payload = mad,
-        .payload_length = AR_MAD_BYTES,
-    };
+    const struct ar_packet packet = ar_management_packet(mad, psn++);
     uint8_t head[AR_MAX_HEAD_BYTES];
 
     if (!carrier)
@@ -48,7 +38,7 @@ void ar_management_receive(const struct ar_inbound *inbound)
     struct ar_gid entry;
 
     if (ar_packet_parse(inbound->data, inbound->length, &packet) != AR_PARSED ||
-        packet.opcode != (AR_SERVICE_UD | AR_SEND_ONLY) || packet.qkey != MANAGEMENT_QKEY ||
+        packet.opcode != (AR_SERVICE_UD | AR_SEND_ONLY) || packet.qkey != AR_MANAGEMENT_QKEY ||
         packet.payload_length != AR_MAD_BYTES) {
         ar_counter_add(AR_COUNT_MALFORMED_PACKETS, 1);
     } else if (!handler || index < 0 || !ar_port_gid(index, &entry)) {

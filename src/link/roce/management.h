@@ -1,11 +1,26 @@
 /* Management datagrams (MADs) between the QP 1 of this host and that of another. */
 #pragma once
 
-#include "core/port.h"
+#include "link/roce/packet.h"
+
+#define AR_MANAGEMENT_QKEY 0x80010000U
 
 enum {
     AR_MAD_BYTES = 256,
 };
+
+static inline struct ar_packet ar_management_packet(const uint8_t mad[AR_MAD_BYTES], uint32_t psn)
+{
+    return (struct ar_packet){
+        .opcode = AR_SERVICE_UD | AR_SEND_ONLY,
+        .dest_qpn = AR_MANAGEMENT_QPN,
+        .psn = psn,
+        .qkey = AR_MANAGEMENT_QKEY,
+        .source_qpn = AR_MANAGEMENT_QPN,
+        .payload = mad,
+        .payload_length = AR_MAD_BYTES,
+    };
+}
 
 /*
  * `address` is as the sender saw it: sgid is the sender's and dgid is ours. `ifindex` is that of

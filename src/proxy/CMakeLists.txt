@@ -1,0 +1,22 @@
+add_library(ar_proxy_protocol STATIC call.c ring.c)
+target_link_libraries(ar_proxy_protocol PUBLIC ar_link_local)
+
+add_library(ar_proxy_client STATIC client/carrier.c client/client.c client/session.c)
+target_link_libraries(ar_proxy_client PUBLIC ar_proxy_protocol ar_cm ar_roce)
+
+# The part with no thread and no listening socket, which the fuzzers use alone.
+add_library(ar_proxy_rules STATIC
+  daemon/clients.c daemon/config.c daemon/config_file.c daemon/connections.c daemon/devices.c
+  daemon/groups.c daemon/manager.c daemon/ports.c daemon/requests.c daemon/router.c)
+target_link_libraries(ar_proxy_rules PUBLIC ar_proxy_protocol ar_cm_protocol ar_packets ar_core inih)
+include(CheckSymbolExists)
+set(CMAKE_REQUIRED_LIBRARIES inih)
+check_symbol_exists(ini_max_line ini.h AR_INIH_HAS_VARIABLES)
+if(AR_INIH_HAS_VARIABLES)
+  target_compile_definitions(ar_proxy_rules PRIVATE AR_INIH_HAS_VARIABLES)
+endif()
+
+anyrdma_add_command(proxy
+  daemon/door.c daemon/main.c daemon/operations.c daemon/status.c daemon/threads.c)
+target_link_libraries(anyrdma_proxy PRIVATE ar_proxy_rules ar_cli jansson)
+add_dependencies(anyrdma_cli anyrdma_proxy)

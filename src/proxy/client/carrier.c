@@ -1,0 +1,177 @@
+#include "proxy/client/carrier.h"
+
+#include <errno.h>
+#include <sched.h>
+
+#include "base/sys.h"
+#include "core/counters.h"
+#include "core/progress.h"
+#include "link/roce/roce.h"
+#include "proxy/client/session.h"
+
+#define YIELD_NS (200 * AR_US)
+#define ROOM_WAIT_NS (200 * AR_MS)
+
+enum {
+    RECEIVE_BATCH = 64,
+};
+
+static struct rings_carrier {
+    struct ar_carrier carrier;
+
+    _Alignas(AR_CACHE_LINE) pthread_mutex_t sending;
+    struct ar_ring outbound;
+    bool is_stalled; /* a wait for room was in vain, and no packet has fitted since */
+
+    _Alignas(AR_CACHE_LINE) struct ar_ring inbound;
+    _Atomic bool is_watched;
+    bool holds_packets;
+    uint32_t surveys;
+    struct ar_task resume;
+    struct ar_task resurvey;
+    struct ar_ring_record records[RECEIVE_BATCH];
+    struct ar_inbound packets[RECEIVE_BATCH];
+} own;
+
+static bool put_patiently(const struct ar_address *address, const struct ar_frame *frame)
+{
+    if (own.is_stalled)
+        return false;
+    ar_ring_publish(&own.outbound, ar_proxy_session.bell);
+
+    const int saved_errno = errno;
+    const uint64_t start_ns = ar_now_ns();
+    while (!own.is_stalled && !ar_ring_put(&own.outbound, address, frame)) {
+        const uint64_t waited_ns = ar_now_ns() - start_ns;
+
+        if (waited_ns < YIELD_NS)
+            sched_yield();
+        else
+            ar_sys_sleep(YIELD_NS);
+        own.is_stalled = waited_ns > ROOM_WAIT_NS || ar_proxy_session.is_lost;
+    }
+    errno = saved_errno;
+    return !own.is_stalled;
+}
+
+static void rings_send(struct ar_carrier *carrier, const struct ar_address *address,
+                       const struct ar_frame *frames, size_t count)
+{
+    size_t sent = 0;
+
+    (void)carrier;
+    pthread_mutex_lock(&own.sending);
+    for (; sent < count; sent++) {
+        if (!ar_ring_put(&own.outbound, address, &frames[sent]) &&
+            !put_patiently(address, &frames[sent]))
+            break;
+        own.is_stalled = false;
+    }
+    ar_ring_publish(&own.outbound, ar_proxy_session.bell);
+    pthread_mutex_unlock(&own.sending);
+    if (sent < count)
+        ar_counter_add(AR_COUNT_UNSENT_PACKETS, count - sent);
+}
+
+static size_t take_batch(void)
+{
+    size_t count = 0;
+
+    for (; count < RECEIVE_BATCH; count++) {
+        struct ar_ring_record *record = &own.records[count];
+        const uint8_t *data;
+
+        if (ar_ring_take(&own.inbound, record, &data) != AR_RING_PACKET)
+            break;
+        own.packets[count] = (struct ar_inbound){&record->address, data, record->length};
+    }
+    return count;
+}
+
+/* The bell is silenced only when the ring is empty, so that a stream rings it once. */
+static size_t rings_receive(struct ar_carrier *carrier, const struct ar_inbound **packets)
+{
+    const bool is_watched = ar_load_relaxed(&own.is_watched);
+
+    if (own.holds_packets)
+        ar_ring_release(&own.inbound);
+
+    size_t count = take_batch();
+    if (!count && is_watched) {
+        ar_bell_silence(carrier->fd);
+        ar_ring_ask_for_bell(&own.inbound);
+        count = take_batch();
+    }
+    if (count == RECEIVE_BATCH && is_watched && ar_load_relaxed(&own.inbound.state->wants_bell))
+        ar_task_schedule(&own.resume, 0);
+
+    const uint32_t surveys = ar_load_relaxed(&ar_proxy_session.rings->surveys);
+    if (ar_unlikely(surveys != own.surveys)) {
+        own.surveys = surveys;
+        ar_task_schedule(&own.resurvey, 0);
+    }
+    own.holds_packets = count;
+    *packets = own.packets;
+    return count;
+}
+
+static void rings_set_watched(struct ar_carrier *carrier, bool watched)
+{
+    (void)carrier;
+    own.is_watched = watched;
+    if (watched)
+        ar_ring_ask_for_bell(&own.inbound);
+    else
+        own.inbound.state->wants_bell = 0;
+}
+
+static int rings_subscribe(struct ar_carrier *carrier, const union ibv_gid *group, uint32_t ifindex,
+                           bool member)
+{
+    const struct ar_proxy_request request = {
+        .verb = member ? AR_PROXY_JOIN : AR_PROXY_LEAVE, .gid = *group, .ifindex = ifindex};
+    struct ar_proxy_reply reply;
+
+    (void)carrier;
+    return ar_proxy_call(request, &reply);
+}
+
+/* The descriptors and the memory are the session's. */
+static void rings_close(struct ar_carrier *carrier)
+{
+    carrier->fd = -1;
+}
+
+static void resume(struct ar_task *task)
+{
+    ar_roce_receive();
+    /* Another thread may have been receiving, and have left some. */
+    if (own.is_watched && own.inbound.state->wants_bell &&
+        own.inbound.state->written != own.inbound.state->released)
+        ar_task_schedule(task, 0);
+}
+
+static void resurvey(struct ar_task *task)
+{
+    (void)task;
+    ar_port_refresh();
+}
+
+int ar_proxy_carrier_open(struct ar_carrier **carrier)
+{
+    own = (struct rings_carrier){
+        .carrier = {.fd = ar_proxy_session.bell,
+                    .send = rings_send,
+                    .receive = rings_receive,
+                    .subscribe = rings_subscribe,
+                    .close = rings_close,
+                    .set_watched = rings_set_watched},
+        .sending = PTHREAD_MUTEX_INITIALIZER,
+        .resume.run = resume,
+        .resurvey.run = resurvey,
+    };
+    ar_rings_attach(ar_proxy_session.rings, ar_proxy_session.ring_bytes, &own.outbound,
+                    &own.inbound);
+    *carrier = &own.carrier;
+    return 0;
+}

@@ -1,0 +1,7 @@
+/* The carrier that is the session's pair of rings. */
+#pragma once
+
+#include "link/roce/carrier.h"
+
+/* The session is open. Returns 0 or an explained errno value. */
+int ar_proxy_carrier_open(struct ar_carrier **carrier);

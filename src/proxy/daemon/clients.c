@@ -1,0 +1,158 @@
+/* A client's life: its admission, its block of QP numbers, its rings, and its end. */
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/memfd.h"
+#include "base/random.h"
+#include "base/sys.h"
+#include "proxy/daemon/proxy.h"
+
+#ifndef SO_NETNS_COOKIE
+#define SO_NETNS_COOKIE 71
+#endif
+
+void ar_proxy_init(struct ar_proxy *proxy, const struct ar_proxy_config *config)
+{
+    memset(proxy, 0, sizeof(*proxy));
+    proxy->config = *config;
+    proxy->owner = geteuid();
+    proxy->secret = ar_random();
+    proxy->ring_node = -1;
+    proxy->open_wire = ar_udp_open;
+    proxy->survey = ar_survey_take;
+    proxy->find_source = ar_survey_find_source;
+    ar_list_init(&proxy->devices);
+    ar_list_init(&proxy->clients);
+    ar_list_init(&proxy->unpublished);
+    ar_list_init(&proxy->mads);
+}
+
+int ar_proxy_refuse(struct ar_proxy_reply *reply, int error, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(reply->reason, sizeof(reply->reason), format, arguments);
+    va_end(arguments);
+    return error;
+}
+
+struct ar_proxy_client *ar_proxy_client_create(int socket)
+{
+    struct ar_proxy_client *client = calloc(1, sizeof(*client));
+    socklen_t size = sizeof(client->credentials);
+
+    if (!client) {
+        ar_sys_close(socket);
+        return NULL;
+    }
+    client->socket = socket;
+    client->bell = -1;
+    client->credentials.uid = (uid_t)-1;
+    getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &client->credentials, &size);
+    /* An accepted Unix socket belongs to the namespace of the one that connected. */
+    size = sizeof(client->network);
+    getsockopt(socket, SOL_SOCKET, SO_NETNS_COOKIE, &client->network, &size);
+    ar_list_init(&client->node);
+    ar_list_init(&client->unpublished);
+    ar_list_init(&client->connections);
+    ar_list_init(&client->ports);
+    ar_list_init(&client->memberships);
+    ar_list_init(&client->sessions);
+    return client;
+}
+
+/* The first and the last block hold the special QP numbers. */
+static uint32_t free_block(const struct ar_proxy *proxy)
+{
+    uint32_t block;
+
+    do
+        block = 1 + (uint32_t)(ar_random() % (AR_BLOCK_COUNT - 2));
+    while (proxy->by_block[block]);
+    return block;
+}
+
+/* The bell is no eventfd, which a client could make block. */
+static int make_rings(const struct ar_proxy *proxy, struct ar_proxy_client *client, int *fds)
+{
+    const uint32_t ring_bytes = (uint32_t)proxy->config.ring_size;
+    const size_t size = ar_rings_size(ring_bytes);
+    int bells[2];
+
+    if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, bells))
+        return errno;
+    client->bell = bells[0];
+    fds[AR_PROXY_FD_BELL] = bells[1];
+    fds[AR_PROXY_FD_FILE] = ar_memfd_create("anyrdma-rings", size);
+    if (fds[AR_PROXY_FD_FILE] < 0 ||
+        !(client->rings = ar_memfd_map(fds[AR_PROXY_FD_FILE], size, true)))
+        return errno;
+    if (proxy->ring_node >= 0 && !ar_memory_prefer_node(client->rings, size, proxy->ring_node))
+        ar_log(AR_LOG_WARNING, "cannot put rings on node %d: %m", proxy->ring_node);
+    ar_rings_attach(client->rings, ring_bytes, &client->outbound, &client->inbound);
+    ar_ring_ask_for_bell(&client->outbound);
+    return 0;
+}
+
+static int check_limits(const struct ar_proxy *proxy, struct ar_proxy_reply *reply)
+{
+    const struct ar_proxy_config *config = &proxy->config;
+
+    if (proxy->client_count >= config->max_clients)
+        return ar_proxy_refuse(reply, EUSERS, "it has %u clients, which is its max-clients",
+                               proxy->client_count);
+    if ((proxy->client_count + 1) * 2 * config->ring_size > config->max_memory)
+        return ar_proxy_refuse(reply, ENOMEM, "the rings of its %u clients fill its max-memory",
+                               proxy->client_count);
+    return 0;
+}
+
+int ar_proxy_admit(struct ar_proxy *proxy, struct ar_proxy_client *client, const char *interface,
+                   struct ar_proxy_reply *reply, int *fds)
+{
+    int error = check_limits(proxy, reply);
+
+    if (!error)
+        error = ar_proxy_device_open(proxy, interface, &client->device, reply);
+    if (!error && (error = make_rings(proxy, client, fds)))
+        ar_proxy_refuse(reply, error, "it cannot make the rings: %s", strerror(error));
+    if (error)
+        return error;
+
+    client->block = reply->block = free_block(proxy);
+    reply->ring_bytes = client->outbound.size;
+    reply->max_qps = (uint32_t)proxy->config.max_qps;
+    proxy->by_block[client->block] = client;
+    proxy->client_count++;
+    proxy->admitted_clients++;
+    ar_list_remove(&client->node);
+    ar_list_append(&proxy->clients, &client->node);
+    ar_log(AR_LOG_DEBUG, "process %d of user %u is a client", client->credentials.pid,
+           client->credentials.uid);
+    return 0;
+}
+
+void ar_proxy_client_destroy(struct ar_proxy *proxy, struct ar_proxy_client *client)
+{
+    if (client->block) {
+        ar_proxy_drain(proxy, client);
+        ar_proxy_port_release_all(client);
+        ar_proxy_sessions_end(proxy, client);
+        ar_proxy_disconnect_all(client);
+        ar_proxy_group_leave_all(proxy, client);
+        proxy->by_block[client->block] = NULL;
+        proxy->client_count--;
+        ar_log(AR_LOG_DEBUG, "process %d has gone", client->credentials.pid);
+    }
+    if (client->device)
+        ar_proxy_device_release(proxy, client->device);
+    if (client->rings)
+        munmap(client->rings, ar_rings_size(client->outbound.size));
+    ar_list_remove(&client->node);
+    ar_sys_close(client->socket);
+    ar_sys_close(client->bell);
+    free(client);
+}

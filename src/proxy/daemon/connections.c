@@ -1,0 +1,101 @@
+/*
+ * Which QP each client's QPs are connected to. A packet of a connection names only its
+ * destination, so this is how the proxy knows whether its sender may send it.
+ */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "proxy/daemon/proxy.h"
+
+struct connection {
+    struct ar_list node;
+    struct ar_cm_entry by_qpn;
+    struct ar_cm_entry by_remote;
+    struct ar_proxy_client *client;
+    union ibv_gid remote_gid;
+    uint32_t remote_qpn;
+};
+
+static uint64_t qpn_key(const struct ar_proxy *proxy, uint32_t qpn)
+{
+    return qpn ^ proxy->secret;
+}
+
+static struct connection *find_connection(struct ar_proxy *proxy, uint32_t qpn)
+{
+    struct ar_cm_entry *entry = ar_cm_table_find(&proxy->connections_by_qpn, qpn_key(proxy, qpn));
+
+    return entry ? ar_container_of(entry, struct connection, by_qpn) : NULL;
+}
+
+static void free_connection(struct connection *connection)
+{
+    connection->client->connection_count--;
+    ar_list_remove(&connection->node);
+    ar_cm_table_remove(&connection->by_qpn);
+    ar_cm_table_remove(&connection->by_remote);
+    free(connection);
+}
+
+/* On this host the QP's own word decides. On another, the first to connect keeps the QP. */
+struct ar_proxy_client *ar_proxy_peer_of(struct ar_proxy *proxy, const union ibv_gid *gid,
+                                         uint32_t qpn)
+{
+    const struct connection *found = NULL;
+
+    if (ar_proxy_is_local(proxy, gid)) {
+        found = find_connection(proxy, qpn);
+        return found && ar_proxy_is_local(proxy, &found->remote_gid)
+                   ? ar_proxy_owner(proxy, found->remote_qpn)
+                   : NULL;
+    }
+    for (struct ar_cm_entry *entry =
+             ar_cm_table_find(&proxy->connections_by_remote, ar_proxy_key(proxy, gid, qpn));
+         entry; entry = ar_cm_table_next(entry)) {
+        const struct connection *older = ar_container_of(entry, struct connection, by_remote);
+
+        if (older->remote_qpn == qpn && ar_gid_equal(&older->remote_gid, gid))
+            found = older;
+    }
+    return found ? found->client : NULL;
+}
+
+int ar_proxy_connect(struct ar_proxy *proxy, struct ar_proxy_client *client,
+                     const struct ar_proxy_request *request, struct ar_proxy_reply *reply)
+{
+    if (request->qpn >> AR_BLOCK_BITS != client->block || find_connection(proxy, request->qpn))
+        return ar_proxy_refuse(reply, EINVAL, "QP %#x is not this client's to connect",
+                               request->qpn);
+    if (client->connection_count >= proxy->config.max_qps)
+        return ar_proxy_refuse(reply, ENOMEM, "this client has %u QPs, which is its max-qps",
+                               client->connection_count);
+
+    struct connection *connection = malloc(sizeof(*connection));
+    if (!connection)
+        return ar_proxy_refuse(reply, ENOMEM, "it is out of memory");
+    *connection = (struct connection){
+        .client = client, .remote_gid = request->gid, .remote_qpn = request->remote_qpn};
+    client->connection_count++;
+    ar_list_append(&client->connections, &connection->node);
+    ar_cm_table_add(&proxy->connections_by_qpn, &connection->by_qpn, qpn_key(proxy, request->qpn));
+    ar_cm_table_add(&proxy->connections_by_remote, &connection->by_remote,
+                    ar_proxy_key(proxy, &request->gid, request->remote_qpn));
+    return 0;
+}
+
+void ar_proxy_disconnect(struct ar_proxy *proxy, struct ar_proxy_client *client, uint32_t qpn)
+{
+    struct connection *connection = find_connection(proxy, qpn);
+
+    if (!connection || connection->client != client)
+        return;
+    /* Its last acknowledgement may still be in the ring. */
+    ar_proxy_drain(proxy, client);
+    free_connection(connection);
+}
+
+void ar_proxy_disconnect_all(struct ar_proxy_client *client)
+{
+    ar_list_for_each(struct connection, connection, &client->connections, node)
+        free_connection(connection);
+}

@@ -1,0 +1,126 @@
+/* Devices open with their first client and close with their last. All share the one UDP port. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "proxy/daemon/proxy.h"
+
+_Atomic uint64_t ar_proxy_wire_drops[AR_UDP_UNSENT + 1];
+
+static void count_drop(enum ar_udp_drop reason, uint64_t count)
+{
+    ar_proxy_wire_drops[reason] += count;
+}
+
+static int take_survey(const struct ar_proxy *proxy, const char *name, struct ar_survey *survey)
+{
+    return proxy->survey(strcmp(name, AR_ALL_INTERFACES) == 0 ? NULL : name, survey);
+}
+
+int ar_proxy_device_survey(const struct ar_proxy *proxy, const char *name, struct ar_survey *survey,
+                           struct ar_proxy_reply *reply)
+{
+    const int error = take_survey(proxy, name, survey);
+
+    if (error)
+        return ar_proxy_refuse(reply, error, "it cannot list the host's addresses: %s",
+                               strerror(error));
+    if (!survey->count && !if_nametoindex(name))
+        return ar_proxy_refuse(reply, ENODEV, "its host has no interface '%s'", name);
+    return 0;
+}
+
+static int open_wire(struct ar_proxy *proxy, struct ar_proxy_reply *reply)
+{
+    static const struct ar_udp_config config = {.dropped = count_drop};
+    const int error = proxy->wire ? 0 : proxy->open_wire(&config, &proxy->wire);
+
+    if (error)
+        ar_proxy_refuse(reply, error, "it cannot open UDP port %d: %s", AR_ROCE_PORT,
+                        error == EADDRINUSE ? "another program on its host holds that"
+                                            : strerror(error));
+    return error;
+}
+
+int ar_proxy_device_open(struct ar_proxy *proxy, const char *name, struct ar_proxy_device **device,
+                         struct ar_proxy_reply *reply)
+{
+    ar_list_for_each(struct ar_proxy_device, open, &proxy->devices, node) {
+        if (strcmp(open->name, name) == 0) {
+            open->users++;
+            *device = open;
+            return 0;
+        }
+    }
+
+    struct ar_proxy_device *made = calloc(1, sizeof(*made));
+    if (!made)
+        return ar_proxy_refuse(reply, ENOMEM, "it is out of memory");
+
+    int error = ar_proxy_device_survey(proxy, name, &made->survey, reply);
+    if (error || (error = open_wire(proxy, reply))) {
+        free(made);
+        return error;
+    }
+    snprintf(made->name, sizeof(made->name), "%s", name);
+    made->users = 1;
+    ar_list_append(&proxy->devices, &made->node);
+    ar_log(AR_LOG_INFO, "opened the device '%s', port %d", name, AR_PORT);
+    *device = made;
+    return 0;
+}
+
+void ar_proxy_device_release(struct ar_proxy *proxy, struct ar_proxy_device *device)
+{
+    if (--device->users)
+        return;
+    ar_log(AR_LOG_INFO, "released the device '%s', port %d", device->name, AR_PORT);
+    ar_list_remove(&device->node);
+    free(device);
+    if (ar_list_empty(&proxy->devices)) {
+        proxy->wire->close(proxy->wire);
+        proxy->wire = NULL;
+    }
+}
+
+void ar_proxy_devices_refresh(struct ar_proxy *proxy)
+{
+    ar_list_for_each(struct ar_proxy_device, device, &proxy->devices, node) {
+        struct ar_survey survey;
+
+        if (take_survey(proxy, device->name, &survey))
+            continue;
+        device->survey = survey;
+    }
+    ar_list_for_each(struct ar_proxy_client, client, &proxy->clients, node) {
+        client->rings->surveys++;
+        ar_ring_publish(&client->inbound, client->bell);
+    }
+}
+
+const struct ar_gid *ar_proxy_device_find(const struct ar_proxy_device *device,
+                                          const union ibv_gid *gid)
+{
+    const struct ar_survey *survey = &device->survey;
+
+    for (const struct ar_gid *entry = survey->gids; entry < survey->gids + survey->count; entry++)
+        if (ar_gid_equal(&entry->gid, gid))
+            return entry;
+    return NULL;
+}
+
+bool ar_proxy_device_has_interface(const struct ar_proxy_device *device, uint32_t ifindex)
+{
+    for (uint32_t i = 0; i < device->survey.count; i++)
+        if (device->survey.gids[i].ifindex == ifindex)
+            return true;
+    return false;
+}
+
+bool ar_proxy_is_local(const struct ar_proxy *proxy, const union ibv_gid *gid)
+{
+    ar_list_for_each(const struct ar_proxy_device, device, &proxy->devices, node)
+        if (ar_proxy_device_find(device, gid))
+            return true;
+    return ar_gid_is_ipv4(gid) && gid->raw[12] == 127;
+}

@@ -1,0 +1,171 @@
+/* The operations thread: it accepts connections, answers requests and follows the host. */
+#include <errno.h>
+#include <signal.h>
+#include <sys/epoll.h>
+
+#include "base/sys.h"
+#include "link/local/socket.h"
+#include "proxy/daemon/daemon.h"
+
+enum {
+    /* Connections that have asked for nothing yet. Past this, the oldest is closed. */
+    MAX_STRANGERS = 1024,
+};
+
+struct operations {
+    struct ar_proxy_daemon *daemon;
+    int epoll_fd;
+    int address_watch;
+    struct ar_list strangers;
+    uint32_t stranger_count;
+};
+
+static bool watch(const struct operations *operations, int fd, void *owner)
+{
+    struct epoll_event event = {.events = EPOLLIN, .data.ptr = owner};
+
+    return epoll_ctl(operations->epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0;
+}
+
+static void hang_up(struct operations *operations, struct ar_proxy_client *client)
+{
+    operations->stranger_count -= !client->block;
+    ar_proxy_lock(operations->daemon);
+    ar_proxy_client_destroy(&operations->daemon->proxy, client);
+    ar_proxy_unlock(operations->daemon);
+}
+
+static void accept_stranger(struct operations *operations)
+{
+    const int socket = accept4(operations->daemon->door, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+    if (socket < 0 && errno != EAGAIN && errno != ECONNABORTED) {
+        ar_log(AR_LOG_WARNING, "a client has to wait: %m");
+        ar_sys_sleep(10 * AR_MS);
+    }
+
+    struct ar_proxy_client *client = socket < 0 ? NULL : ar_proxy_client_create(socket);
+    if (!client)
+        return;
+    ar_list_append(&operations->strangers, &client->node);
+    operations->stranger_count++;
+    if (!watch(operations, socket, client))
+        hang_up(operations, client);
+    else if (operations->stranger_count > MAX_STRANGERS)
+        hang_up(operations, ar_list_first(&operations->strangers, struct ar_proxy_client, node));
+}
+
+/* Before the first client's rings are made, so that they too are on the interface's node. */
+static void anticipate_device(struct ar_proxy_daemon *daemon,
+                              const struct ar_proxy_request *request)
+{
+    const char *offered = daemon->proxy.config.interface;
+    char name[IF_NAMESIZE];
+
+    snprintf(name, sizeof(name), "%.*s", IF_NAMESIZE - 1, request->interface);
+    ar_proxy_follow_device(
+        daemon, strcmp(offered, AR_ALL_INTERFACES) == 0 && if_nametoindex(name) ? name : offered);
+}
+
+/* What a granted request needs of the threads. Returns 0 or an errno value. */
+static int complete(struct ar_proxy_daemon *daemon, const struct ar_proxy_client *client,
+                    enum ar_proxy_verb verb, int *fds)
+{
+    if (verb == AR_PROXY_STATUS)
+        return (fds[AR_PROXY_FD_FILE] = ar_proxy_status_file(daemon)) < 0 ? ENOMEM : 0;
+    if (verb == AR_PROXY_STOP)
+        kill(getpid(), SIGTERM);
+    if (verb != AR_PROXY_OPEN)
+        return 0;
+
+    const int error = ar_proxy_watch(daemon, daemon->proxy.wire->fd, false);
+    return error ? error : ar_proxy_watch(daemon, client->bell, true);
+}
+
+/* One request, so that each client gets its turn. One that reads no replies is dropped. */
+static void serve(struct operations *operations, struct ar_proxy_client *client)
+{
+    struct ar_proxy_daemon *daemon = operations->daemon;
+    struct ar_proxy_request request = {0};
+    struct ar_proxy_reply reply;
+    int fds[AR_MAX_ATTACHED] = {-1, -1};
+    const ssize_t size = recv(client->socket, &request, sizeof(request), MSG_TRUNC);
+    const bool was_stranger = !client->block;
+
+    /* A reset is reported before the requests that are still queued. */
+    if (size < 0 && (errno == EAGAIN || errno == ECONNRESET))
+        return;
+    if (size > 0 && request.verb == AR_PROXY_OPEN && !daemon->proxy.client_count)
+        anticipate_device(daemon, &request);
+
+    ar_proxy_lock(daemon);
+    const ssize_t reply_size =
+        size > 0 ? ar_proxy_answer(&daemon->proxy, client, &request, size, &reply, fds) : -1;
+    if (reply_size > 0 && !reply.error)
+        reply.error = complete(daemon, client, request.verb, fds);
+    ar_proxy_unlock(daemon);
+    operations->stranger_count -= was_stranger && client->block;
+
+    const bool goes_on =
+        reply_size == 0 ||
+        (reply_size > 0 && ar_socket_send(client->socket, &reply, reply_size, fds) &&
+         !(was_stranger && reply.error));
+    for (size_t i = 0; i < AR_MAX_ATTACHED; i++)
+        ar_sys_close(fds[i]);
+    if (!goes_on)
+        hang_up(operations, client);
+}
+
+static void follow_addresses(const struct operations *operations)
+{
+    struct ar_proxy_daemon *daemon = operations->daemon;
+    struct ar_proxy *proxy = &daemon->proxy;
+
+    ar_survey_acknowledge(operations->address_watch);
+    ar_proxy_lock(daemon);
+    ar_proxy_devices_refresh(proxy);
+    ar_proxy_unlock(daemon);
+    if (proxy->client_count)
+        ar_proxy_follow_device(daemon,
+                               ar_list_first(&proxy->devices, struct ar_proxy_device, node)->name);
+}
+
+/* Only this thread adds and removes clients and devices, so it may read their lists unlocked. */
+void ar_proxy_operate(struct ar_proxy_daemon *daemon)
+{
+    struct ar_proxy_thread *self = &daemon->threads[AR_PROXY_OPERATIONS];
+    struct operations operations = {
+        .daemon = daemon,
+        .epoll_fd = self->epoll_fd,
+        .address_watch = ar_survey_watch(),
+        .strangers = AR_LIST_INIT(operations.strangers),
+    };
+    uint64_t until_ns = 0;
+
+    if (!watch(&operations, operations.address_watch, &operations.address_watch))
+        ar_log(AR_LOG_WARNING, "cannot follow changes of the host's addresses");
+    if (!watch(&operations, daemon->door, &daemon->door))
+        kill(getpid(), ar_refuse(SIGTERM, "cannot wait for clients: %m"));
+    while (!daemon->is_stopping) {
+        struct epoll_event event; /* one at a time, since serving it may free another's client */
+        const bool sleeps = until_ns && !ar_proxy_spin(daemon, &until_ns);
+
+        self->sleeps += sleeps;
+        if (epoll_wait(self->epoll_fd, &event, 1, sleeps ? -1 : 0) < 1 || !event.data.ptr) {
+            ar_proxy_spin(daemon, &until_ns);
+            continue;
+        }
+        until_ns = 0;
+        if (event.data.ptr == &daemon->door)
+            accept_stranger(&operations);
+        else if (event.data.ptr == &operations.address_watch)
+            follow_addresses(&operations);
+        else
+            serve(&operations, event.data.ptr);
+    }
+    /* The lock file and the socket are gone by now, and `--stop` waits for this hang-up. */
+    ar_list_for_each(struct ar_proxy_client, client, &daemon->proxy.clients, node)
+        hang_up(&operations, client);
+    ar_list_for_each(struct ar_proxy_client, client, &operations.strangers, node)
+        hang_up(&operations, client);
+}

@@ -1,0 +1,107 @@
+/* Who may ask for what on the control socket. */
+#include <errno.h>
+#include <stdio.h>
+
+#include "proxy/daemon/proxy.h"
+
+static int check_user(const struct ar_proxy *proxy, uid_t user, enum ar_proxy_verb verb,
+                      struct ar_proxy_reply *reply)
+{
+    const struct ar_proxy_users *users = &proxy->config.users;
+
+    if (user == proxy->owner)
+        return 0;
+    if (verb == AR_PROXY_STATUS || verb == AR_PROXY_STOP)
+        return user == 0 ? 0 : ar_proxy_refuse(reply, EPERM, "that is for its owner and root");
+    for (size_t i = 0; i < users->count; i++)
+        if (users->ids[i] == user)
+            return 0;
+    return users->count ? ar_proxy_refuse(reply, EACCES, "user %u is not among its users", user)
+                        : 0;
+}
+
+static int serve_stranger(struct ar_proxy *proxy, struct ar_proxy_client *client,
+                          const struct ar_proxy_request *request, struct ar_proxy_reply *reply,
+                          int *fds)
+{
+    const char *offered = proxy->config.interface;
+    const int error = check_user(proxy, client->credentials.uid, request->verb, reply);
+    char name[IF_NAMESIZE];
+
+    if (error || request->verb == AR_PROXY_STATUS || request->verb == AR_PROXY_STOP)
+        return error;
+    if (request->port != AR_PORT || !memchr(request->interface, 0, sizeof(request->interface)))
+        return ar_proxy_refuse(reply, ENODEV, "it has no device of that name and port");
+    snprintf(name, sizeof(name), "%s", *request->interface ? request->interface : offered);
+    if (strcmp(offered, AR_ALL_INTERFACES) != 0 && strcmp(offered, name) != 0)
+        return ar_proxy_refuse(reply, ENODEV, "it serves the interface %s alone", offered);
+    if (request->verb == AR_PROXY_SURVEY)
+        return ar_proxy_device_survey(proxy, name, &reply->survey, reply);
+    return ar_proxy_admit(proxy, client, name, reply, fds);
+}
+
+static int find_source(const struct ar_proxy *proxy, const struct ar_proxy_request *request,
+                       struct ar_proxy_reply *reply)
+{
+    struct ar_gid source;
+    const int error = proxy->find_source(&request->gid, request->ifindex, &source);
+
+    reply->gid = source.gid;
+    reply->ifindex = source.ifindex;
+    return error;
+}
+
+static int serve_client(struct ar_proxy *proxy, struct ar_proxy_client *client,
+                        const struct ar_proxy_request *request, struct ar_proxy_reply *reply)
+{
+    switch (request->verb) {
+    case AR_PROXY_SURVEY:
+        reply->survey = client->device->survey;
+        return 0;
+    case AR_PROXY_CONNECT:
+        return ar_proxy_connect(proxy, client, request, reply);
+    case AR_PROXY_DISCONNECT:
+        ar_proxy_disconnect(proxy, client, request->qpn);
+        return 0;
+    case AR_PROXY_JOIN:
+        return ar_proxy_group_join(proxy, client, &request->gid, request->ifindex, reply);
+    case AR_PROXY_LEAVE:
+        ar_proxy_group_leave(proxy, client, &request->gid, request->ifindex);
+        return 0;
+    case AR_PROXY_FIND_SOURCE:
+        return find_source(proxy, request, reply);
+    case AR_PROXY_CLAIM_PORT:
+        return ar_proxy_port_claim(proxy, client, request->position, request->alone, reply);
+    case AR_PROXY_RELEASE_PORT:
+        ar_proxy_port_release(proxy, client, request->position);
+        return 0;
+    default:
+        return ar_proxy_refuse(reply, EPROTO, "a client cannot make request %u", request->verb);
+    }
+}
+
+ssize_t ar_proxy_answer(struct ar_proxy *proxy, struct ar_proxy_client *client,
+                        const struct ar_proxy_request *request, size_t size,
+                        struct ar_proxy_reply *reply, int *fds)
+{
+    const ssize_t brief = offsetof(struct ar_proxy_reply, survey);
+
+    *reply = (struct ar_proxy_reply){.version = AR_PROXY_VERSION};
+    if (size >= sizeof(request->version) && request->version != AR_PROXY_VERSION) {
+        reply->error = ar_proxy_refuse(reply, EPROTO, "it speaks another protocol");
+        return brief;
+    }
+    if (size != sizeof(*request) || (!client->block && request->verb > AR_PROXY_STOP))
+        return -1;
+    if (client->block) {
+        reply->error = serve_client(proxy, client, request, reply);
+    } else {
+        reply->error = serve_stranger(proxy, client, request, reply, fds);
+        proxy->refused_clients += reply->error && request->verb == AR_PROXY_OPEN;
+    }
+    if (*reply->reason)
+        ar_log(AR_LOG_WARNING, "refused process %d: %s", client->credentials.pid, reply->reason);
+    if (request->verb == AR_PROXY_DISCONNECT)
+        return 0;
+    return request->verb == AR_PROXY_SURVEY ? (ssize_t)sizeof(*reply) : brief;
+}

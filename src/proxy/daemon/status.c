@@ -1,0 +1,154 @@
+/* `--status`: the proxy writes JSON, and the command prints it as that or as text. */
+#include <jansson.h>
+#include <stdlib.h>
+
+#include "base/sys.h"
+#include "proxy/daemon/daemon.h"
+
+static json_t *describe_counters(const struct ar_proxy_account *account)
+{
+    static const char *const names[] = {
+#define X(id, name) name,
+        AR_PROXY_COUNTERS(X)
+#undef X
+    };
+    json_t *counters = json_object();
+
+    for (size_t i = 0; i < ar_countof(names); i++)
+        json_object_set_new(counters, names[i], json_integer((json_int_t)account->counters[i]));
+    return counters;
+}
+
+/* An interface's name need not be UTF-8. */
+static json_t *text_of(const char *text)
+{
+    json_t *string = json_string(text);
+
+    return string ? string : json_string("?");
+}
+
+static json_t *describe_thread(const struct ar_proxy_daemon *daemon, enum ar_proxy_role role)
+{
+    const struct ar_proxy_thread *thread = &daemon->threads[role];
+    const struct ar_place *place = &daemon->plan.places[role];
+    cpu_set_t cpus = place->cpus;
+    clockid_t clock = CLOCK_THREAD_CPUTIME_ID;
+
+    pthread_getaffinity_np(thread->handle, sizeof(cpus), &cpus);
+    pthread_getcpuclockid(thread->handle, &clock);
+    return json_pack("{ss si ss si sI sI so}", "name", ar_proxy_role_names[role], "tid", thread->id,
+                     "cpus", ar_cpus_text(&cpus).text, "node", place->node, "cpu_time_us",
+                     (json_int_t)(ar_clock_ns(clock) / AR_US), "sleeps", (json_int_t)thread->sleeps,
+                     "reason", text_of(place->reason));
+}
+
+static json_t *describe_device(const struct ar_proxy_device *device)
+{
+    json_t *gids = json_array();
+
+    for (uint32_t i = 0; i < device->survey.count; i++)
+        json_array_append_new(gids, json_string(ar_gid_text(&device->survey.gids[i].gid).text));
+    return json_pack("{so si si si so}", "name", text_of(device->name), "port", AR_PORT, "clients",
+                     device->users, "mtu", ar_mtu_bytes(device->survey.mtu), "gids", gids);
+}
+
+static json_t *describe_client(const struct ar_proxy_client *client)
+{
+    return json_pack("{si sI so si si si si si so}", "pid", client->credentials.pid, "uid",
+                     (json_int_t)client->credentials.uid, "device", text_of(client->device->name),
+                     "first_qpn", client->block << AR_BLOCK_BITS, "connected_qps",
+                     client->connection_count, "ports", client->port_count, "cm_connections",
+                     client->session_count, "groups", client->membership_count, "counters",
+                     describe_counters(&client->account));
+}
+
+static json_t *describe_wire(const struct ar_proxy *proxy)
+{
+    static const char *const names[] = {
+        [AR_UDP_MALFORMED] = "malformed_packets",
+        [AR_UDP_BAD_ICRC] = "icrc_errors",
+        [AR_UDP_UNSENT] = "unsent_packets",
+    };
+    json_t *counters = describe_counters(&proxy->wire_account);
+
+    for (size_t i = 0; i < ar_countof(names); i++)
+        json_object_set_new(counters, names[i], json_integer((json_int_t)ar_proxy_wire_drops[i]));
+    return counters;
+}
+
+int ar_proxy_status_file(struct ar_proxy_daemon *daemon)
+{
+    const struct ar_proxy *proxy = &daemon->proxy;
+    json_t *threads = json_array();
+    json_t *devices = json_array();
+    json_t *clients = json_array();
+
+    for (enum ar_proxy_role role = 0; role < AR_PROXY_ROLES; role++)
+        json_array_append_new(threads, describe_thread(daemon, role));
+    ar_list_for_each(const struct ar_proxy_device, device, &proxy->devices, node)
+        json_array_append_new(devices, describe_device(device));
+    ar_list_for_each(const struct ar_proxy_client, client, &proxy->clients, node)
+        json_array_append_new(clients, describe_client(client));
+
+    json_t *status = json_pack(
+        "{ss si sI sI sI sI so so so so}", "version", ANYRDMA_VERSION, "pid", getpid(),
+        "ring_bytes", (json_int_t)proxy->config.ring_size * 2 * proxy->client_count,
+        "admitted_clients", (json_int_t)proxy->admitted_clients, "refused_clients",
+        (json_int_t)proxy->refused_clients, "evicted_clients", (json_int_t)proxy->evicted_clients,
+        "wire", describe_wire(proxy), "threads", threads, "devices", devices, "clients", clients);
+    char *text = json_dumps(status, JSON_COMPACT);
+    int fd = text ? memfd_create("anyrdma-status", MFD_CLOEXEC) : -1;
+
+    if (fd >= 0 && pwrite(fd, text, strlen(text), 0) != (ssize_t)strlen(text)) {
+        ar_sys_close(fd);
+        fd = -1;
+    }
+    free(text);
+    json_decref(status);
+    return fd;
+}
+
+/* Each field on a line of its own, and those of an object or a list further in. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static void print_fields(json_t *object, int indent)
+{
+    const char *name;
+    json_t *value;
+    json_t *item;
+    size_t index;
+
+    json_object_foreach(object, name, value)
+    {
+        printf("%*s%s:", indent, "", name);
+        if (json_is_integer(value))
+            printf(" %" JSON_INTEGER_FORMAT, json_integer_value(value));
+        else if (json_is_string(value))
+            printf(" %s", json_string_value(value));
+        else if (json_is_array(value) && !json_array_size(value))
+            printf(" none");
+        json_array_foreach(value, index, item) if (json_is_string(item))
+            printf(" %s", json_string_value(item));
+        putchar('\n');
+        print_fields(value, indent + 2);
+        json_array_foreach(value, index, item)
+        {
+            if (index && json_is_object(item))
+                putchar('\n');
+            print_fields(item, indent + 2);
+        }
+    }
+}
+
+bool ar_proxy_status_print(int fd, bool as_json)
+{
+    json_t *status = json_loadfd(fd, 0, NULL);
+
+    if (status && as_json) {
+        json_dumpf(status, stdout, JSON_INDENT(2));
+        putchar('\n');
+    } else {
+        print_fields(status, 0);
+    }
+    json_decref(status);
+    return status;
+}

@@ -1,0 +1,59 @@
+/*
+ * What a client and the proxy say to each other. Requests and replies are single messages on a
+ * Unix packet socket. Packets travel in two rings, in shared memory that the proxy makes.
+ */
+#pragma once
+
+#include "core/gateway.h"
+
+enum {
+    /* Changes with any layout in this file or in ring.h. Both messages always start with it. */
+    AR_PROXY_VERSION = 1,
+    AR_PROXY_REASON_BYTES = 200,
+};
+
+enum ar_proxy_verb {
+    AR_PROXY_SURVEY,       /* interface: the host's addresses */
+    AR_PROXY_OPEN,         /* interface, port: become a client; brings the rings and the bell */
+    AR_PROXY_STATUS,       /* brings a file of JSON */
+    AR_PROXY_STOP,         /* the reply is followed by a hang-up once the proxy has ended */
+    AR_PROXY_CONNECT,      /* qpn, gid, remote_qpn; this and the rest are for clients only */
+    AR_PROXY_DISCONNECT,   /* qpn; has no reply */
+    AR_PROXY_JOIN,         /* gid, ifindex */
+    AR_PROXY_LEAVE,        /* gid, ifindex */
+    AR_PROXY_FIND_SOURCE,  /* gid, ifindex */
+    AR_PROXY_CLAIM_PORT,   /* position, alone */
+    AR_PROXY_RELEASE_PORT, /* position */
+    AR_PROXY_VERBS,
+};
+
+struct ar_proxy_request {
+    uint32_t version;
+    uint32_t verb;
+    uint32_t qpn;
+    uint32_t remote_qpn;
+    uint32_t ifindex;
+    uint16_t port;
+    uint16_t alone;
+    uint64_t position;
+    union ibv_gid gid;
+    char interface[IF_NAMESIZE]; /* empty for the proxy's own choice */
+};
+
+struct ar_proxy_reply {
+    uint32_t version;
+    int32_t error;
+    char reason[AR_PROXY_REASON_BYTES]; /* empty if the error needs no explanation */
+    uint32_t block;
+    uint32_t ring_bytes;
+    uint32_t max_qps;
+    uint32_t ifindex;
+    union ibv_gid gid;
+    struct ar_survey survey; /* sent only in reply to SURVEY */
+};
+
+/* The descriptors that come with a reply. */
+enum {
+    AR_PROXY_FD_FILE,
+    AR_PROXY_FD_BELL, /* a datagram socket, on which each side wakes the other */
+};

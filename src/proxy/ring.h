@@ -1,0 +1,86 @@
+/*
+ * A ring of packets from one writer to one reader, in different processes. Each side keeps its own
+ * position and the ring's size in private, and checks whatever it reads from the other.
+ */
+#pragma once
+
+#include "link/roce/packet.h"
+
+struct ar_ring_state {
+    _Alignas(AR_CACHE_LINE) _Atomic uint32_t written; /* in bytes, and wrapping */
+    _Alignas(AR_CACHE_LINE) _Atomic uint32_t released;
+    _Alignas(AR_CACHE_LINE) _Atomic uint32_t wants_bell; /* the reader may be asleep */
+};
+
+/* The start of the shared memory. The outbound ring follows it, and then the inbound one. */
+struct ar_rings {
+    struct ar_ring_state outbound; /* from the client */
+    struct ar_ring_state inbound;
+    _Alignas(AR_CACHE_LINE) _Atomic uint32_t surveys; /* changes with the host's addresses */
+};
+
+/* Starts a cache line, and is followed by its packet. */
+struct ar_ring_record {
+    struct ar_address address;
+    uint32_t length; /* of the packet, or AR_RING_WRAP */
+};
+
+enum {
+    AR_RING_WRAP = 1, /* the next record is at the ring's start */
+};
+
+/* One side's view. */
+struct ar_ring {
+    struct ar_ring_state *state;
+    uint8_t *bytes;
+    uint32_t size; /* a power of two */
+    uint32_t position;
+    uint32_t limit; /* the other side's position when last seen */
+};
+
+enum ar_ring_result {
+    AR_RING_PACKET,
+    AR_RING_EMPTY,
+    AR_RING_BROKEN,
+};
+
+static inline size_t ar_rings_size(uint32_t ring_bytes)
+{
+    return sizeof(struct ar_rings) + 2 * (size_t)ring_bytes;
+}
+
+void ar_rings_attach(struct ar_rings *rings, uint32_t ring_bytes, struct ar_ring *outbound,
+                     struct ar_ring *inbound);
+
+/* False if there is no room. The reader sees nothing before ar_ring_publish(). */
+bool ar_ring_put(struct ar_ring *ring, const struct ar_address *address,
+                 const struct ar_frame *frame);
+
+/* Wakes the reader through the socket `bell`, if it has asked for that. */
+void ar_ring_publish(struct ar_ring *ring, int bell);
+
+/* Copies the record. `*packet` stays in the ring, where the writer could still change it. */
+enum ar_ring_result ar_ring_take(struct ar_ring *ring, struct ar_ring_record *record,
+                                 const uint8_t **packet);
+
+/* Gives the writer the room of all that was taken. */
+static inline void ar_ring_release(struct ar_ring *ring)
+{
+    ar_store_release(&ring->state->released, ring->position);
+}
+
+static inline bool ar_ring_has_more(const struct ar_ring *ring)
+{
+    return ar_load_relaxed(&ring->state->written) != ring->position;
+}
+
+/* Pairs with ar_ring_publish(): the writer rings, or the reader's next look finds the packet. */
+static inline void ar_ring_ask_for_bell(struct ar_ring *ring)
+{
+    ar_store_relaxed(&ring->state->wants_bell, 1);
+    ar_full_fence();
+}
+
+/* Neither waits, nor changes errno. */
+void ar_bell_ring(int bell);
+void ar_bell_silence(int bell);
