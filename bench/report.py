@@ -51,14 +51,16 @@ def score(results: Json) -> str:
     return f"Targets: {met.count(True)} met, {met.count(False)} missed{unknown}."
 
 
+def aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    return [("  " + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows]
+
+
 def as_text(results: Json) -> str:
     lines = []
     for title, rows in tables(results):
-        widths = [max(map(len, column)) for column in zip(HEADINGS, *rows)]
-        lines += ["", title]
-        lines += [("  " + "  ".join(map(str.ljust, row, widths))).rstrip()
-                  for row in (HEADINGS, *rows)]
-    return "\n".join([*lines, "", score(results)])
+        lines += ["", title, *aligned([HEADINGS, *rows])]
+    return "\n".join([*lines, "", score(results)]).replace("`", "'")
 
 
 def as_markdown(results: Json) -> str:

@@ -1,11 +1,30 @@
 """What a program gets whose memory cannot be mapped by its peer, such as one with threads."""
 
-from model import BANDWIDTH, KIB, LATENCY, MIB, RATE, Row, at_least, at_most, size_text
-from tools import NO_ZEROCOPY, RING_ONLY, own, perftest, ucx
+import json
+
+from model import (BANDWIDTH, KIB, LATENCY, MIB, RATE, ROUND_TRIP, Figures, Row, Run, at_least,
+                   at_most, size_text)
+from rig import Rig
+from tools import NO_ZEROCOPY, RING_ONLY, figures_of, own, perftest, ucx
 
 TITLE = "One host, `--zerocopy off`"
 ORDER = 20
 VERBS = ("send", "write", "read")
+
+
+def to_polling_target(verb: str) -> Run:
+    """perftest's targets never poll, so this takes `anyrdma perf`."""
+
+    def call(rig: Rig) -> Figures:
+        target = [] if verb == "send" else ["--target", "polling"]
+        output = rig.start([*rig.device(*NO_ZEROCOPY), rig.anyrdma, "perf", f"{verb}-lat", "-s", 8,
+                            "-D", rig.seconds, "--cpu", ",".join(map(str, rig.cpus)),
+                            "--memory", "private", *target, "--json"]).finish()
+        mean_ns = json.loads(output)["results"][0]["latency_ns"]["mean"]
+        return figures_of(mean_ns / 1000, 8, 2 if verb in ("send", "write") else 1)
+
+    return Run(f"anyrdma {verb}", ("polling target",), call)
+
 
 ROWS = [
     Row("send_lat", "Send latency, 8 B", LATENCY, perftest("ib_send_lat", 8, NO_ZEROCOPY),
@@ -14,6 +33,11 @@ ROWS = [
         ucx("tag_bw", 8), at_least(2)),
     Row("write_lat", "Write latency, 8 B, passive target", LATENCY,
         perftest("ib_write_lat", 8, NO_ZEROCOPY), ucx("ucp_put_lat", 8)),
+    Row("write_lat_polling", "Write latency, 8 B, polling target", LATENCY,
+        to_polling_target("write"), to_polling_target("send"), at_most(1.2)),
+    *(Row(f"{verb}_lat_polling", f"{verb.title()} round trip, 8 B, polling target", ROUND_TRIP,
+          to_polling_target(verb), to_polling_target("send"), at_most(1.2))
+      for verb in ("read", "atomic")),
     *(Row(f"{verb}_bw_{size // KIB}k", f"{verb.title()} bandwidth, {size_text(size)}", BANDWIDTH,
           perftest(f"ib_{verb}_bw", size, NO_ZEROCOPY), ucx("tag_bw", size), at_least(1.0))
       for size in (64 * KIB, MIB) for verb in VERBS),

@@ -1,0 +1,102 @@
+#!/usr/bin/env python3
+"""Counts instructions and system calls for each message, and holds them to budget.json."""
+
+import argparse
+import json
+import math
+import platform
+import re
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from report import aligned
+from rig import SOURCE, ProgramError, Rig, Unavailable, two_cpus
+
+BUDGET = SOURCE / "bench/budget.json"
+STEPS = ("post_receive", "post_send", "poll_receive", "poll_send")
+CASES = [("send", 8), ("send", 4096), ("write", 8), ("read", 8), ("atomic", 8)]
+HEADROOM = 1.15  # for other versions of the compiler and libc
+Counts = dict[str, float]
+
+
+def batches(output: str) -> dict[int, int]:
+    """The size of each batch that had no empty poll, by its number. The first only warms up."""
+    found = re.findall(r"^batch of (\d+) with (\d+) empty", output, re.MULTILINE)
+    clean = {number: int(size) for number, (size, empty) in enumerate(found)
+             if number and empty == "0"}
+    if not clean:
+        raise ProgramError(f"every batch had an empty poll:\n{output}")
+    return clean
+
+
+def inclusive_cost(profile: str, step: str) -> int:
+    """The line after a call gives the instructions spent in it."""
+    return sum(map(int, re.findall(rf"^cfn=counted_{step}\b.*\ncalls=.*\n\S+ (\d+)", profile,
+                                   re.MULTILINE)))
+
+
+def count(rig: Rig, folder: Path, *arguments: object) -> Counts:
+    """Medians over the batches, as the progress thread may cut in on a busy machine."""
+    program = [rig.program("bench_lock_step"), *arguments]
+    output = rig.start([*rig.device(), rig.program("valgrind"), "--tool=callgrind",
+                        "--compress-strings=no", "--toggle-collect=counted_*",
+                        f"--callgrind-out-file={folder}/profile", *program]).finish()
+    profiles = [((folder / f"profile.{number + 1}").read_text(), size)
+                for number, size in batches(output).items()]
+    counts: Counts = {step: round(statistics.median(inclusive_cost(profile, step) / size
+                                                    for profile, size in profiles))
+                      for step in STEPS}
+    if not counts["post_send"]:
+        raise ProgramError("callgrind saw no counted_post_send; was the program stripped?")
+    counts["instructions"] = sum(counts.values())
+
+    output = rig.start([*rig.device(), rig.program("strace"), "-o", folder / "trace",
+                        *program]).finish()
+    traces = re.split(r'^write\(1, "batch.*\n', (folder / "trace").read_text(), flags=re.MULTILINE)
+    counts["system_calls"] = statistics.median(traces[number].count("\n") / size
+                                               for number, size in batches(output).items())
+    return counts
+
+
+def problems(results: dict[str, Counts], budget: dict[str, int] | None) -> list[str]:
+    found = [f"{name} makes {counts['system_calls']:.3g} system calls for each message"
+             for name, counts in results.items() if counts["system_calls"] >= 0.01]
+    if budget is not None:
+        found += [f"{name} takes {counts['instructions']} instructions, and may take {budget[name]}"
+                  for name, counts in results.items() if counts["instructions"] > budget[name]]
+    return found
+
+
+def main() -> str | None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=SOURCE / "build", help="the build folder")
+    parser.add_argument("--set-budget", action="store_true",
+                        help="make today's counts, with some headroom, this architecture's budget")
+    arguments = parser.parse_args()
+    rig = Rig(arguments.build.resolve(), two_cpus(), 0, False)
+    with tempfile.TemporaryDirectory() as folder:
+        results = {f"{verb} {size} B, {locks}": count(rig, Path(folder), verb, size, locks)
+                   for verb, size in CASES for locks in ("locks", "no-locks")}
+
+    budgets, machine = json.loads(BUDGET.read_text()), platform.machine()
+    if arguments.set_budget:
+        budgets[machine] = {name: math.ceil(counts["instructions"] * HEADROOM)
+                            for name, counts in results.items()}
+        BUDGET.write_text(json.dumps(budgets, indent=2) + "\n")
+    budget = budgets.get(machine)
+
+    columns = [*STEPS, "instructions", "system_calls"]
+    print("\n".join(aligned([["Message", *columns, "budget"]] + [
+        [name, *(f"{counts[column]:g}" for column in columns), str((budget or {}).get(name, "none"))]
+        for name, counts in results.items()])))
+    (rig.build / "bench/counts.json").write_text(json.dumps(results, indent=1) + "\n")
+    return "\n".join(problems(results, budget)) or None
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except (ProgramError, Unavailable) as error:
+        sys.exit(str(error))
