@@ -18,6 +18,7 @@ system_python := $(firstword $(wildcard /usr/bin/python3) python3) -B
 .PHONY: all configure demo test test-asan test-tsan bench bench-docs format lint clean
 .PHONY: test-clang test-aarch64 test-minimal-root coverage record-interface install package
 .PHONY: fuzz
+.PHONY: test-apps bench-counts
 
 all: configure
 	@cmake --build $(BUILD) --parallel $(JOBS)
@@ -36,6 +37,11 @@ test:
 	@$(need) build demo package test
 	@$(MAKE) all
 	@$(call run_tests,$(BUILD)) -LE long
+
+test-apps:
+	@$(need) build demo test
+	@$(MAKE) all
+	@$(call run_tests,$(BUILD)) -L apps
 
 test-asan:
 	@$(need) build demo package test
@@ -58,9 +64,14 @@ fuzz:
 
 # ROWS=REGEX picks rows by name; BENCH_FLAGS=--quick gives rough figures fast.
 bench:
-	@$(need) build demo bench
+	@$(need) build demo bench counts
 	@$(MAKE) all
 	@$(system_python) bench/run.py --build $(BUILD) $(BENCH_FLAGS) '$(ROWS)'
+
+bench-counts:
+	@$(need) build counts
+	@$(MAKE) all
+	@$(system_python) bench/counts.py --build $(BUILD) $(BENCH_FLAGS)
 
 bench-docs:
 	@$(system_python) bench/report.py $(BUILD)/bench/results.json

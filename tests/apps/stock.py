@@ -1,0 +1,152 @@
+"""Runs other people's programs on the device: without root, in a private network, with counters.
+
+PROGRAMS_PREFIX names another installation, such as conda-forge's, whose programs and libraries
+then come before the system's.
+"""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import harness
+import hosts
+
+NOBODY = 65534
+PREFIX = os.environ.get("PROGRAMS_PREFIX")
+PATH = (f"{PREFIX}/bin:" if PREFIX else "") + os.environ["PATH"]
+PATIENCE = float(os.environ.get("PATIENCE", 200))  # seconds; spinning crawls on a busy machine
+
+
+def without_privilege():
+    """What to put before a command. Root of a small user namespace has nobody else to become."""
+    drop = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]
+    if os.geteuid() != 0:
+        return drop
+    maps = [line.split() for line in Path("/proc/self/uid_map").read_text().splitlines()]
+    if any(int(first) <= NOBODY < int(first) + int(count) for first, _, count in maps):
+        return [*drop, f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+    return [*drop, "--bounding-set=-all"]
+
+
+class Program(hosts.Process):
+    counters_file = None
+
+    @property
+    def processes(self):
+        """The counters of each process that opened the device and has exited."""
+        lines = self.counters_file.read_text().splitlines()
+        return [Counter(json.loads(line)["counters"]) for line in lines]
+
+    @property
+    def counted(self):
+        return sum(self.processes, Counter())
+
+    def listens_for_rdma(self, port):
+        """Needs `--log info`."""
+        return bool(re.search(rf"rdma_cm: listening on \S*:{port}\b", self.output))
+
+
+class TestCase(harness.TestCase):
+    private_network = False
+    options = ()  # for `anyrdma run`
+    own_faults = ()  # how the explanations begin that the program deserves
+    server_host = client_host = hosts.LOOPBACK
+
+    def setUp(self):
+        # The checkout may lie where the unprivileged user cannot read, so the build is copied.
+        self.home = self.folder()
+        self.home.chmod(0o777)
+        for name in ("bin/anyrdma", "lib/libanyrdma-preload.so"):
+            self.install(name)
+
+    def install(self, name):
+        if not (harness.BUILD / name).exists():
+            self.skipTest(f"{name} was not built")
+        copy = self.home / name
+        copy.parent.mkdir(exist_ok=True)
+        shutil.copy(harness.BUILD / name, copy)
+        for path in (copy, copy.parent):
+            path.chmod(0o755)
+        return copy
+
+    def write(self, name, data):
+        path = self.home / name
+        path.write_bytes(data)
+        path.chmod(0o755)
+        return path
+
+    def need_private_network(self):
+        if not self.private_network:
+            self.skipTest("this user may not make a network namespace")
+
+    def two_hosts(self):
+        self.need_private_network()
+        network = hosts.two_hosts()
+        self.addCleanup(network.__exit__, None, None, None)
+        return network.__enter__()
+
+    def use_interface(self):
+        """For programs that shun loopback. Both ends still run on one host."""
+        self.server_host = self.client_host = self.two_hosts()[0]
+
+    def start(self, command, host=hosts.LOOPBACK, env=None):
+        if not shutil.which(command[0], path=PATH):
+            self.skipTest(f"{command[0]} is not installed")
+        descriptor, counters = tempfile.mkstemp(dir=self.home)
+        os.fchmod(descriptor, 0o666)
+        os.close(descriptor)
+        if "--reuid" in " ".join(without_privilege()):
+            os.chown(counters, NOBODY, NOBODY)
+        libraries = {"LD_LIBRARY_PATH": f"{PREFIX}/lib"} if PREFIX else {}
+        program = Program(
+            [*host.enter, *without_privilege(), self.home / "bin/anyrdma", "run", *self.options,
+             "--counters-file", counters, "--", *command],
+            harness.environment(HOME=self.home, TMPDIR=self.home, PATH=PATH, **libraries,
+                                **(env or {})), self.home)
+        program.counters_file = Path(counters)
+        self.addCleanup(program.stop)
+        return program
+
+    def serve(self, command, port, rdma_cm=False, env=None):
+        talkative = {"ANYRDMA_LOG": "info"} if rdma_cm else {}
+        server = self.start(command, self.server_host, {**talkative, **(env or {})})
+        listens = server.listens_for_rdma if rdma_cm else server.listens
+        server.wait_until(lambda: listens(port))
+        return server
+
+    def finish(self, program):
+        program.finish(PATIENCE)
+        self.assert_untroubled(program)
+        return program
+
+    def pair(self, server_command, client_command, port, rdma_cm=False, env=None):
+        """Runs both to a successful end, and returns them."""
+        server = self.serve(server_command, port, rdma_cm, env)
+        client = self.start(client_command, self.client_host, env)
+        hosts.finish_pair(server, client, PATIENCE)
+        for program in [client] if rdma_cm else [client, server]:
+            self.assert_untroubled(program)
+        return server, client
+
+    def assert_untroubled(self, program):
+        """A program that is used correctly must provoke no explanation."""
+        lines = re.findall(r"anyrdma\[\d+\]: (.*)", program.output)
+        self.assertEqual([line for line in lines if not line.startswith(self.own_faults)], [],
+                         program.command)
+
+    def assert_counted(self, program, **least):
+        """The traffic went through the device, and not by some other transport."""
+        for name, amount in least.items():
+            self.assertGreaterEqual(program.counted[name], amount,
+                                    f"{name} of {program.command}\n{program.output}")
+        if self.server_host != self.client_host and "sent_bytes" in least:
+            self.assertGreater(program.counted["wire_requests"], 0)
+
+
+def main():
+    TestCase.private_network = hosts.enter_private_network()
+    harness.main()

@@ -1,0 +1,63 @@
+"""The programs of ibverbs-utils."""
+
+import itertools
+
+import hosts
+import stock
+
+
+class Ibverbs(stock.TestCase):
+    def pingpong(self, kind, *arguments, count=100):
+        port = hosts.free_port()
+        command = [f"ibv_{kind}_pingpong", "-p", port, "-n", count, *arguments]
+        server, client = self.pair(command, [*command, "127.0.0.1"], port)
+        for end in (server, client):
+            self.assertNotIn("invalid data", end.output)
+            self.assert_counted(end, received_messages=count)
+        return client
+
+    def every_way(self, kind):
+        for choice in itertools.product(([], ["-g", 0]), ([], ["-e"]), ([], ["-c"])):
+            self.pingpong(kind, *itertools.chain(*choice))
+
+    def test_devices(self):
+        self.assertRegex(self.finish(self.start(["ibv_devices"])).output, r"anyrdma0\s+[0-9a-f]{16}")
+
+    def test_devinfo(self):
+        output = self.finish(self.start(["ibv_devinfo", "-v"])).output
+        for pattern in (r"hca_id:\s+anyrdma0", r"state:\s+PORT_ACTIVE", r"link_layer:\s+Ethernet",
+                        r"GID\[ *\d+\]:\s+::ffff:127.0.0.1, RoCE v2"):
+            self.assertRegex(output, pattern)
+        self.assertNotRegex(output, "(?i)invalid|unknown")
+
+    def test_asyncwatch(self):
+        watcher = self.start(["ibv_asyncwatch"])
+        watcher.wait_until(lambda: "anyrdma0: async event FD" in watcher.output)
+        self.use_interface()
+        watcher.wait_until(lambda: "IBV_EVENT_GID_CHANGE" in watcher.output)
+
+    def test_rc_pingpong(self):
+        self.every_way("rc")
+
+    def test_uc_pingpong(self):
+        self.every_way("uc")
+
+    def test_ud_pingpong(self):
+        self.every_way("ud")
+
+    def test_srq_pingpong(self):
+        self.every_way("srq")
+
+    def test_xsrq_pingpong(self):
+        self.pingpong("xsrq", "-g", 0)
+        self.pingpong("xsrq", "-g", 0, "-e")
+        self.pingpong("xsrq")
+
+    def test_rc_pingpong_features(self):
+        for arguments in (["-o", "-c"], ["-O", "-c"], ["-o", "-P", "-c"], ["-j", "-c"], ["-N", "-c"]):
+            self.pingpong("rc", *arguments)
+        self.assertIn("Max receive completion clock cycles", self.pingpong("rc", "-t").output)
+
+
+if __name__ == "__main__":
+    stock.main()
