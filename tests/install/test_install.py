@@ -11,9 +11,12 @@ CONSUMER = SOURCE / "tests/install/consumer"
 # In a network of its own, so that perftest's usual port is free.
 USE = r"""
 set -e
-mount -t tmpfs none "$BUILD" && mount -t tmpfs none "$SOURCE" && ip link set lo up
+await_port() { until ss -ltn | grep -q ":$1"; do kill -0 $!; sleep 0.05; done; }
+mount -t tmpfs none "$BUILD"
+mount -t tmpfs none "$SOURCE"
+ip link set lo up
 anyrdma run -- timeout 60 ib_write_bw -F -n 100 >/dev/null &
-until ss -ltn | grep -q :18515; do kill -0 $!; sleep 0.05; done
+await_port 18515
 anyrdma run -- ib_write_bw -F -n 100 127.0.0.1 | grep '^ 65536 '
 wait $!
 for command in $(anyrdma --help | sed -n 's/^  \([a-z]\+\).*/\1/p'); do
@@ -21,9 +24,13 @@ for command in $(anyrdma --help | sed -n 's/^  \([a-z]\+\).*/\1/p'); do
     man "anyrdma-$command" | grep -q "anyrdma $command"
 done
 flags="$(pkg-config --cflags --libs anyrdma) -Wl,-rpath,$(pkg-config --variable libdir anyrdma)"
-cc consumer/consumer.c -o by-pkg-config $flags
-anyrdma run -- ./by-pkg-config
-cmake -S consumer -B by-cmake -G Ninja && cmake --build by-cmake
+for end in server client; do cc "$EXAMPLES/echo_$end.c" -o $end $flags; done
+anyrdma run -- timeout 60 ./server 7000 127.0.0.1 >/dev/null 2>&1 &
+trap "kill $!" EXIT
+await_port 7000
+echo there and back | anyrdma run -- ./client 127.0.0.1 7000
+cmake -S consumer -B by-cmake -G Ninja
+cmake --build by-cmake
 cd by-cmake && ctest --no-tests=error --output-on-failure
 """
 
@@ -35,8 +42,9 @@ class Install(harness.TestCase):
         shutil.copytree(CONSUMER, work / "consumer")
         result = self.call("unshare", "-Urmn", "sh", "-c", USE, cwd=work, env={
             "BUILD": BUILD, "SOURCE": SOURCE, "PATH": f"{prefix}/bin:/usr/bin:/bin:/usr/sbin",
-            "PKG_CONFIG_PATH": prefix / "lib/pkgconfig", "MANPATH": prefix / "share/man"})
-        self.assertIn("made a pool on anyrdma0", result.stdout)
+            "PKG_CONFIG_PATH": prefix / "lib/pkgconfig", "MANPATH": prefix / "share/man",
+            "EXAMPLES": prefix / "share/doc/anyrdma/examples"})
+        self.assertIn("\nthere and back\n", result.stdout)
 
     def package(self, generator, pattern):
         folder = self.folder()

@@ -1,0 +1,1 @@
+anyrdma_add_python_tests(interface test_interface.py LABELS uninstrumented)

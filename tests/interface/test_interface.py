@@ -1,0 +1,121 @@
+"""Every line of interface.txt must stay true. `make record-interface` adds what is new to it."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
+
+import harness
+from harness import ANYRDMA, BUILD, SOURCE
+
+RECORD = Path(__file__).with_name("interface.txt")
+
+
+def attribute(entry, name, default=None):
+    value = entry.attributes[name].value if name in entry.attributes else default
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def type_of(entry):
+    """The type that a DWARF entry refers to, with qualifiers and pointers after the name."""
+    if "DW_AT_type" not in entry.attributes:
+        return "void"
+    kind = entry.get_DIE_from_attribute("DW_AT_type")
+    if kind.tag == "DW_TAG_array_type":
+        bounds = (attribute(part, "DW_AT_upper_bound", -1) + 1 for part in kind.iter_children())
+        return type_of(kind) + "".join(f"[{bound}]" for bound in bounds)
+    if kind.tag == "DW_TAG_subroutine_type":
+        return f"{type_of(kind)}({', '.join(map(type_of, kind.iter_children()))})"
+    suffix = {"DW_TAG_pointer_type": " *", "DW_TAG_const_type": " const"}.get(kind.tag)
+    return type_of(kind) + suffix if suffix else attribute(kind, "DW_AT_name", "anonymous")
+
+
+def layouts(unit):
+    for entry in unit.get_top_DIE().iter_children():
+        name = attribute(entry, "DW_AT_name", "")
+        if entry.tag == "DW_TAG_typedef" and name.startswith("anyrdma_"):
+            yield f"type {name} {type_of(entry)}"
+        for part in entry.iter_children():
+            part_name = attribute(part, "DW_AT_name", "")
+            if part.tag == "DW_TAG_enumerator" and part_name.startswith("ANYRDMA_"):
+                yield f"constant {part_name} {attribute(part, 'DW_AT_const_value')}"
+            elif part.tag == "DW_TAG_member" and name.startswith("anyrdma_"):
+                offset = attribute(part, "DW_AT_data_member_location", 0)
+                yield f"field {name}.{part_name} at {offset}: {type_of(part)}"
+
+
+class Interface(harness.TestCase):
+    def headers(self):
+        folder = self.folder()
+        gcc = ("gcc", f"-I{SOURCE}/include", "-xc", SOURCE / "include/anyrdma/anyrdma.h")
+        self.call(*gcc, "-c", "-g", "-fno-eliminate-unused-debug-types", "-aux-info", "prototypes",
+                  "-o", "headers.o", cwd=folder)
+        for prototype in re.findall(r"extern (.*\banyrdma_\w+ \(.*);",
+                                    (folder / "prototypes").read_text()):
+            yield f"function {prototype}"
+        for name, value in re.findall(r"#define (ANYRDMA_\w+) (.+)",
+                                      self.call(*gcc, "-E", "-dM").stdout):
+            if not re.match("ANYRDMA_(API|VERSION)", name):
+                yield f"constant {name} {value}"
+        with open(folder / "headers.o", "rb") as file:
+            for unit in ELFFile(file).get_dwarf_info().iter_CUs():
+                yield from layouts(unit)
+
+    def symbols(self):
+        for library in ("libanyrdma.so", "libanyrdma-preload.so"):
+            listing = self.call("nm", "-D", "--defined-only", BUILD / "lib" / library).stdout
+            for name in re.findall(r" T (_?(?:anyrdma|ibv)_\S+)", listing):
+                yield f"symbol {library} {name.replace('@@', '@')}"
+
+    def commands(self):
+        for command in re.findall(r"^  ([a-z]+) ", self.call(ANYRDMA, "--help").stdout, re.M):
+            text = self.call(ANYRDMA, command, "--help").stdout
+            yield f"command {command}"
+            for option, value in re.findall(r"^ +(?:-\w, )?(--[-a-z0-9]+)(?:[ =](\S+))?", text, re.M):
+                yield f"option {command} {option}"
+                if re.fullmatch(r"[-a-z0-9]+(\|[-a-z0-9]+)+", value):
+                    yield from (f"option {command} {option} {word}" for word in value.split("|"))
+            yield from (f"variable {name}" for name in re.findall(r"Variable: (\w+)", text))
+
+    def json_fields(self, source, value, path=""):
+        if isinstance(value, dict):
+            for key, item in value.items():
+                yield from self.json_fields(source, item, f"{path}.{key}")
+        elif isinstance(value, list):
+            for item in value:
+                yield from self.json_fields(source, item, f"{path}[]")
+        else:
+            yield f"json {source} {path}"
+
+    def outputs(self):
+        path = self.folder() / "counters"
+        self.call(ANYRDMA, "run", "--counters-file", path, "ibv_devinfo")
+        yield from self.json_fields("--counters-file", json.loads(path.read_text()))
+        for test in ("send-lat", "send-bw"):
+            result = self.call(ANYRDMA, "perf", test, "-n", 100, "--warmup", 0, "--json")
+            yield from self.json_fields(f"perf {test}", json.loads(result.stdout))
+
+    def current(self):
+        return {*self.headers(), *self.symbols(), *self.commands(), *self.outputs()}
+
+    def test_nothing_is_removed_or_changed(self):
+        recorded = set(RECORD.read_text().splitlines())
+        self.assertTrue(recorded)
+        self.assertEqual(sorted(recorded - self.current()), [])
+
+    def test_every_variable_is_documented(self):
+        text = (SOURCE / "docs/options.md").read_text()
+        names = [line.split()[1] for line in self.commands() if line.startswith("variable ")]
+        self.assertTrue(names)
+        self.assertEqual([name for name in names if f"`{name}`" not in text], [])
+
+
+if sys.argv[1:] == ["--record"]:
+    case = Interface()
+    lines = case.current() | set(RECORD.read_text().splitlines())
+    RECORD.write_text("".join(f"{line}\n" for line in sorted(lines)))
+    case.doCleanups()
+else:
+    harness.main()
