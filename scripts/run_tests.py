@@ -4,6 +4,7 @@
 Usage: run_tests.py BUILD [CTEST_ARGUMENT...]
 """
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,8 +17,10 @@ def was_skipped(case: ElementTree.Element) -> bool:
     return mark is not None and mark.get("message", "").startswith("SKIP_")
 
 
-def last_line(case: ElementTree.Element) -> str:
-    lines = case.findtext("system-out", "").strip().splitlines()
+def skip_reason(case: ElementTree.Element) -> str:
+    """The last line of the output, apart from a suite's own counts."""
+    output = case.findtext("system-out", "").strip().splitlines()
+    lines = [line for line in output if not re.match(r"\d+ passed, ", line)]
     return lines[-1] if lines else "no reason given"
 
 
@@ -32,7 +35,7 @@ def main(build: Path, arguments: list[str]) -> int:
     skipped = [case for case in cases if was_skipped(case)]
     failed = len(cases) - passed - len(skipped)
     for case in skipped:
-        print(f"skipped {case.get('name')}: {last_line(case)}")
+        print(f"skipped {case.get('name')}: {skip_reason(case)}")
     print(f"{passed} passed, {failed} failed, {len(skipped)} skipped")
     return 1 if status or failed or not passed else 0
 
