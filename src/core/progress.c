@@ -26,6 +26,8 @@ static struct {
     struct ar_watch wake;
     pthread_mutex_t working; /* held by the thread except while it waits */
     _Atomic uint32_t pausers;
+    _Atomic uint32_t
+        watch_changes; /* publishes a watch to the thread in a way that sanitizers see */
     pthread_mutex_t task_lock;
     struct ar_list tasks;
     uint64_t sleeps_until_ns; /* 0 while the thread will look at the tasks before it sleeps */
@@ -86,6 +88,7 @@ int ar_progress_watch(struct ar_watch *watch, uint32_t epoll_events)
 {
     struct epoll_event event = {.events = epoll_events, .data.ptr = watch};
 
+    progress.watch_changes++;
     if (epoll_ctl(progress.epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) == 0 ||
         (errno == EEXIST && epoll_ctl(progress.epoll_fd, EPOLL_CTL_MOD, watch->fd, &event) == 0))
         return 0;
@@ -245,6 +248,7 @@ static void *run(void *unused)
         for (uint32_t round = 0; progress.pausers;)
             ar_backoff(&round);
         pthread_mutex_lock(&progress.working);
+        (void)ar_load_acquire(&progress.watch_changes);
         for (int i = 0; i < count; i++) {
             struct ar_watch *watch = events[i].data.ptr;
             watch->ready(watch, events[i].events);

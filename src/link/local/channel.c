@@ -72,11 +72,26 @@ static struct ar_channel *open_channel(struct ar_engine *engine, struct ar_peer 
     return channel;
 }
 
+static bool send_offer(const struct ar_channel *channel, uint32_t number, int fd)
+{
+    struct ar_message offer = {
+        .type = AR_MESSAGE_OFFER,
+        .offer = {number, channel->remote_engine, ar_channel_engine(channel)->id}};
+
+    if (channel->peer->is_self) {
+        offer.offer.address = (uintptr_t)channel->memory;
+        channel->memory->has_two_users = true;
+        fd = -1;
+    }
+    if (ar_peer_send(channel->peer, &offer, fd))
+        return true;
+    channel->memory->has_two_users = false;
+    return false;
+}
+
 static struct ar_channel *offer_channel(struct ar_engine *engine, struct ar_peer *peer,
                                         uint32_t number, uint32_t remote_engine)
 {
-    struct ar_message offer = {.type = AR_MESSAGE_OFFER,
-                               .offer = {number, remote_engine, engine->id}};
     const int fd = ar_memfd_create("anyrdma-channel", sizeof(struct ar_channel_memory));
     struct ar_channel_memory *memory = fd < 0 ? NULL : ar_memfd_map(fd, sizeof(*memory), true);
     struct ar_channel *channel =
@@ -86,7 +101,7 @@ static struct ar_channel *offer_channel(struct ar_engine *engine, struct ar_peer
         ar_explain("cannot make shared memory for traffic with process %d: %m", peer->pid);
         if (memory)
             munmap(memory, sizeof(*memory));
-    } else if (!ar_peer_send(peer, &offer, fd) || peer->hung_up) {
+    } else if (!send_offer(channel, number, fd) || peer->hung_up) {
         /* A hang-up that came before the channel was registered has missed it. */
         ar_channel_close(channel);
         channel = NULL;
@@ -97,7 +112,8 @@ static struct ar_channel *offer_channel(struct ar_engine *engine, struct ar_peer
 
 bool ar_channel_accept(struct ar_peer *peer, const struct ar_message *offer, int fd)
 {
-    struct ar_channel_memory *memory = ar_memfd_map(fd, sizeof(*memory), true);
+    struct ar_channel_memory *memory = peer->is_self ? (void *)(uintptr_t)offer->offer.address
+                                                     : ar_memfd_map(fd, sizeof(*memory), true);
 
     if (!memory) {
         ar_explain("cannot map shared memory for traffic with process %d: %s", peer->pid,
@@ -117,7 +133,7 @@ bool ar_channel_accept(struct ar_peer *peer, const struct ar_message *offer, int
     } else {
         memory->sides[1].closed = true;
         ar_channel_ring(&(struct ar_channel){.peer = peer, .theirs = &memory->sides[0]}, false);
-        munmap(memory, sizeof(*memory));
+        ar_channel_memory_release(memory, peer);
     }
     if (engine)
         ar_engine_leave(engine);

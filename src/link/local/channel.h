@@ -35,6 +35,8 @@ enum {
 };
 
 struct ar_channel_memory {
+    /* Within one process both ends use one mapping, which ThreadSanitizer can follow. */
+    _Atomic bool has_two_users;
     struct ar_side sides[2];
     struct ar_lane requests[2];
     struct ar_lane responses[2];
@@ -138,6 +140,7 @@ void ar_registry_remove(struct ar_channel *channel);
 struct ar_channel *ar_registry_find(uint64_t after,
                                     bool (*matches)(const struct ar_channel *, const void *),
                                     const void *argument);
+void ar_channel_memory_release(struct ar_channel_memory *memory, const struct ar_peer *peer);
 void ar_channel_release(struct ar_channel *channel);
 /* NULL if the channel has been closed. */
 struct ar_engine *ar_channel_enter(const struct ar_channel *channel);

@@ -74,9 +74,9 @@ static void dispose(struct ar_task *task)
     ar_list_remove(&peer->node);
     ar_sys_close(peer->watch.fd);
     pthread_mutex_unlock(&lock);
-    if (peer->directory)
+    if (peer->directory && !peer->is_self)
         munmap((void *)peer->directory, sizeof(*peer->directory));
-    if (peer->doorbell)
+    if (peer->doorbell && !peer->is_self)
         munmap(peer->doorbell, sizeof(*peer->doorbell));
     free(peer);
 }
@@ -130,15 +130,21 @@ static bool take_hello(struct ar_peer *peer, const struct ar_message *hello, con
     if (peer->directory || block >= AR_BLOCK_COUNT ||
         (peer->connected_by_us && block != peer->block))
         return false;
-    peer->directory = ar_memfd_map(fds[0], sizeof(*peer->directory), false);
-    peer->doorbell = peer->directory ? ar_memfd_map(fds[1], sizeof(*peer->doorbell), true) : NULL;
+    peer->is_self = peer->pid == getpid() && block == ar_published.block;
+    if (peer->is_self) {
+        peer->directory = ar_published.directory;
+        peer->doorbell = ar_published.doorbell;
+    } else {
+        peer->directory = ar_memfd_map(fds[0], sizeof(*peer->directory), false);
+        peer->doorbell =
+            peer->directory ? ar_memfd_map(fds[1], sizeof(*peer->doorbell), true) : NULL;
+    }
     if (!peer->doorbell) {
         ar_explain("cannot map the shared memory of process %d: %s", peer->pid,
                    fds[1] < 0 ? "this process is out of descriptors" : strerror(errno));
         return false;
     }
     peer->instance = peer->directory->instance;
-    peer->is_self = peer->instance == ar_published.directory->instance;
     peer->needs_fence = !peer->directory->fences_peers || !ar_published.directory->fences_peers;
     peer->process_vm = can_use_process_vm(peer, hello->hello.instance_address);
     if (!peer->connected_by_us && !say_hello(peer))

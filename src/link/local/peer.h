@@ -35,6 +35,7 @@ struct ar_message {
             uint32_t number;
             uint32_t your_engine;
             uint32_t my_engine;
+            uint64_t address; /* of the channel's memory in the sender */
         } offer;
         struct {
             uint64_t channel; /* the asker's serial number for it */

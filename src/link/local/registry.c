@@ -57,11 +57,17 @@ struct ar_channel *ar_registry_find(uint64_t after,
     return found;
 }
 
+void ar_channel_memory_release(struct ar_channel_memory *memory, const struct ar_peer *peer)
+{
+    if (!peer->is_self || !atomic_exchange(&memory->has_two_users, false))
+        munmap(memory, sizeof(*memory));
+}
+
 void ar_channel_release(struct ar_channel *channel)
 {
     if (--channel->references)
         return;
-    munmap(channel->memory, sizeof(*channel->memory));
+    ar_channel_memory_release(channel->memory, channel->peer);
     ar_peer_release(channel->peer);
     free(channel);
 }
