@@ -21,6 +21,7 @@ enum {
 /* The timer walks every session that has a deadline, so it does not run more often than this. */
 #define TIMER_GRAIN_NS (10 * AR_MS)
 #define MOURNING_DELAY_NS (100 * AR_MS)
+#define SEEKING_NS (300 * AR_MS)
 
 static void run_timer(struct ar_task *task);
 
@@ -110,6 +111,8 @@ static uint64_t next_deadline(const struct ar_cm_session *session)
 {
     const uint64_t deadline_ns = session->connection.deadline_ns;
 
+    if (session->seek_at_ns)
+        return session->seek_at_ns;
     return ar_min(deadline_ns ? deadline_ns : AR_NEVER,
                   session->mourn_at_ns ? session->mourn_at_ns : AR_NEVER);
 }
@@ -149,6 +152,8 @@ static void carry_out(struct ar_cm_session *session, struct ar_cm_step step,
         ar_cm_table_remove(&session->by_remote_qp);
     if (state == AR_CM_CLOSED)
         session->mourn_at_ns = 0;
+    if (state != AR_CM_REQ_SENT)
+        session->seek_at_ns = 0;
     follow_deadline(session);
     if (session->id && step.connected_first)
         ar_cm_id_report(session->id, &(struct ar_cm_step){.outcome = AR_CM_CONNECTED}, NULL);
@@ -172,6 +177,41 @@ void ar_cm_session_abandon(struct ar_cm_session *session)
     carry_out(session, ar_cm_connection_abandon(&session->connection, ar_now_ns()), NULL);
 }
 
+/*
+ * With an adapter, resolving a route and sending a request take long enough that a server which
+ * listens at the same moment wins the race. Programs rely on that, so a rejection for want of a
+ * listener counts only once it has held for a while.
+ */
+static bool keeps_seeking(struct ar_cm_session *session, const struct ar_cm_message *message)
+{
+    if (message->type != AR_CM_REJ || message->reason != AR_CM_REJECT_NO_LISTENER ||
+        session->connection.state != AR_CM_REQ_SENT || !session->id)
+        return false;
+    const uint64_t now_ns = ar_now_ns();
+    if (!session->seek_until_ns)
+        session->seek_until_ns = now_ns + SEEKING_NS;
+    if (now_ns >= session->seek_until_ns)
+        return false;
+    session->seek_at_ns = now_ns + TIMER_GRAIN_NS;
+    follow_deadline(session);
+    return true;
+}
+
+static void seek_listener(struct ar_cm_session *session)
+{
+    const struct ar_cm_message *request = &session->connection.sent;
+    struct ar_cm_message answer;
+
+    session->seek_at_ns = 0;
+    session->path.peer = NULL;
+    if (session->id && !ar_cm_path_to_listener(&session->path, &session->id->destination)) {
+        carry_out(session, (struct ar_cm_step){.send = request}, NULL);
+    } else {
+        ar_cm_answer_stray(request, AR_CM_REJECT_NO_LISTENER, &answer);
+        ar_cm_message_arrived(&session->path, &answer);
+    }
+}
+
 static void run_timer(struct ar_task *task)
 {
     struct ar_list due = AR_LIST_INIT(due);
@@ -184,7 +224,9 @@ static void run_timer(struct ar_task *task)
     ar_list_splice(&due, &timed);
     ar_list_for_each(struct ar_cm_session, session, &due, timer_node) {
         ar_list_remove(&session->timer_node);
-        if (session->mourn_at_ns && now_ns >= session->mourn_at_ns) {
+        if (session->seek_at_ns) {
+            seek_listener(session);
+        } else if (session->mourn_at_ns && now_ns >= session->mourn_at_ns) {
             session->mourn_at_ns = 0;
             carry_out(session, ar_cm_connection_lose_peer(&session->connection, now_ns), NULL);
         } else {
@@ -299,8 +341,9 @@ void ar_cm_message_arrived(const struct ar_cm_path *path, const struct ar_cm_mes
     struct ar_cm_message answer;
 
     if (session) {
-        carry_out(session, ar_cm_connection_receive(&session->connection, message, ar_now_ns()),
-                  message);
+        if (!keeps_seeking(session, message))
+            carry_out(session, ar_cm_connection_receive(&session->connection, message, ar_now_ns()),
+                      message);
         return;
     }
     if (ar_cm_transport_forward(path, message, find_owner(path, message)))

@@ -23,6 +23,9 @@ struct ar_cm_session {
     struct ar_cm_claim request_claim;
     int network_error;    /* what ICMP said about the peer's host */
     uint64_t mourn_at_ns; /* when to act on the death of a peer whose MADs may still be coming */
+    /* A request that has found no listener is made again, for a while. */
+    uint64_t seek_at_ns;
+    uint64_t seek_until_ns;
 };
 
 /* NULL if there is no room. */

@@ -64,10 +64,10 @@ class Perftest(drivers.TestCase):
     def test_inline_and_lists(self):
         self.each(["ib_send_bw", "ib_write_bw"], "-s", 200, "-I", 200, "-l", 8)
 
-    def pending_rdma_cm(self):
+    def test_rdma_cm(self):
         self.each(ALL, "-R", "-n", 200)
 
-    def pending_rdma_cm_ud(self):
+    def test_rdma_cm_ud(self):
         self.each(only("send"), "-R", "-c", "UD")
 
     def test_infiniband(self):

@@ -23,6 +23,17 @@ SOLO(nobody_listens)
     CHECK_FAILS(rdma_connect(id, NULL), EINVAL);
 }
 
+SOLO(a_request_finds_a_listener_that_is_a_moment_late)
+{
+    struct rdma_cm_id *listener = new_id(RDMA_PS_TCP);
+
+    only_anyrdma();
+    CHECK_OK(bind_to(listener, host(0)));
+    CHECK_OK(rdma_connect(route_to(RDMA_PS_TCP, host(port_of(listener))), without_qp()));
+    CHECK_OK(rdma_listen(listener, 1));
+    CHECK(EXPECT(CONNECT_REQUEST).event.listen_id == listener);
+}
+
 SOLO(the_listener_has_another_address)
 {
     const uint16_t port = port_of(listen_at(RDMA_PS_TCP, host6(0), 1));
