@@ -17,8 +17,8 @@ system_python := $(firstword $(wildcard /usr/bin/python3) python3) -B
 
 .PHONY: all configure demo test test-asan test-tsan bench bench-docs format lint clean
 .PHONY: test-clang test-aarch64 test-minimal-root coverage record-interface install package
-.PHONY: fuzz
 .PHONY: test-apps bench-counts
+.PHONY: fuzz test-interop
 
 all: configure
 	@cmake --build $(BUILD) --parallel $(JOBS)
@@ -61,6 +61,13 @@ fuzz:
 		CMAKE_FLAGS='-DCMAKE_C_COMPILER=clang -DANYRDMA_SANITIZE=fuzzer-no-link,address,undefined'
 	@cmake --build $(BUILD)-fuzz --parallel $(JOBS) --target fuzzers
 	@scripts/fuzz.sh $(BUILD)-fuzz $(FUZZ_SECONDS) '$(TESTS)'
+
+# Against Linux Soft-RoCE, in a QEMU guest.
+test-interop:
+	@$(need) build demo test interop
+	@$(MAKE) all
+	@ANYRDMA=$(abspath $(BUILD))/bin/anyrdma $(system_python) tests/support/guest.py prepare
+	@$(call run_tests,$(BUILD)) -L interop
 
 # ROWS=REGEX picks rows by name; BENCH_FLAGS=--quick gives rough figures fast.
 bench:

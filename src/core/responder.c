@@ -311,6 +311,12 @@ AR_COLD static enum ar_verdict refuse_misaligned(const struct ar_qp *qp, uint64_
     return AR_INVALID_REQUEST;
 }
 
+enum ar_verdict ar_responder_open_read(const struct ar_qp *qp, uint32_t rkey, uint64_t address,
+                                       uint32_t length, struct ar_buffer *buffer)
+{
+    return check_access(qp, rkey, IBV_ACCESS_REMOTE_READ, address, length, buffer);
+}
+
 enum ar_verdict ar_responder_atomic(struct ar_qp *qp, uint8_t opcode, uint32_t rkey,
                                     uint64_t address, uint64_t compare_add, uint64_t swap,
                                     uint64_t *original)

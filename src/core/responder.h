@@ -69,6 +69,10 @@ enum ar_verdict ar_responder_write(struct ar_qp *qp, uint32_t rkey, uint64_t add
 enum ar_verdict ar_responder_read(struct ar_qp *qp, uint32_t rkey, uint64_t address,
                                   uint32_t remaining, void *data, uint32_t length);
 
+/* For a link that copies by itself: the checks of a read of `length` bytes, which is not 0. */
+enum ar_verdict ar_responder_open_read(const struct ar_qp *qp, uint32_t rkey, uint64_t address,
+                                       uint32_t length, struct ar_buffer *buffer);
+
 /* Either atomic, or an atomic write of `compare_add`. `original` is in host order. */
 enum ar_verdict ar_responder_atomic(struct ar_qp *qp, uint8_t opcode, uint32_t rkey,
                                     uint64_t address, uint64_t compare_add, uint64_t swap,

@@ -7,6 +7,7 @@ Usage: guest.py prepare             downloads Debian's kernel into the build fol
 The guest's CPU is emulated, so it needs no KVM and says nothing about speed.
 """
 
+import base64
 import lzma
 import platform
 import re
@@ -54,7 +55,7 @@ wait
 
 SERVE = """#!/busybox sh
 read -r command
-chroot /root /usr/bin/timeout 200 /bin/sh -c "exec $command" </dev/null 2>&1
+chroot /root /usr/bin/timeout 200 /bin/sh -c "exec $(echo "$command" | base64 -d)" </dev/null 2>&1
 printf '%03d' $?
 """
 
@@ -153,7 +154,7 @@ def soft_roce() -> Iterator[tuple[Host, Host]]:
 
 def call(command: list[str]) -> int:
     with socket.create_connection((GUEST.address, COMMAND_PORT)) as connection:
-        connection.sendall(shlex.join(command).encode() + b"\n")
+        connection.sendall(base64.b64encode(shlex.join(command).encode()) + b"\n")
         answer = connection.makefile("rb").read()
     sys.stdout.buffer.write(answer[:-3])
     return int(answer[-3:])

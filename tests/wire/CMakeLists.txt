@@ -16,3 +16,7 @@ anyrdma_add_test(wire.simulation_long COMMAND wire_simulate 1000 10000 TIMEOUT 9
 
 add_executable(wire_stream stream.c)
 target_link_libraries(wire_stream PRIVATE ibverbs)
+
+anyrdma_add_python_tests(wire.hosts test_hosts.py TIMEOUT 600 LABELS nosan)
+anyrdma_add_python_tests(wire.dissect test_dissect.py TIMEOUT 600 LABELS nosan)
+anyrdma_add_python_tests(wire.interop test_interop.py TIMEOUT 1200 LABELS interop long nosan)

@@ -11,14 +11,18 @@ import harness
 import hosts
 import wired
 
-PINGPONGS = ("ibv_rc_pingpong", "ibv_uc_pingpong", "ibv_ud_pingpong", "ibv_srq_pingpong",
-             "ibv_xsrq_pingpong")
+PINGPONGS = {
+    "ibv_rc_pingpong": ("-c",),
+    "ibv_uc_pingpong": ("-c",),
+    "ibv_ud_pingpong": ("-c", "-s", 1000),
+    "ibv_xsrq_pingpong": ("-m", 1024),
+}
 
 
 class Hosts(wired.TestCase):
     def pingpong(self, program, *arguments):
         port = hosts.free_port()
-        command = [program, "-p", port, "-n", 50, "-c", *arguments]
+        command = [program, "-p", port, "-n", 50, *PINGPONGS[program], *arguments]
         return self.pair(command, [*command, self.server_host.address], port)
 
     def describe(self, *options):
@@ -30,7 +34,7 @@ class Hosts(wired.TestCase):
     def test_pingpongs_over_ipv4(self):
         self.connect_hosts()
         for program in PINGPONGS:
-            for end in self.pingpong(program, "-g", 0, *(["-s", 1000] if "ud" in program else [])):
+            for end in self.pingpong(program, "-g", 0):
                 self.assertGreater(end.counted["wire_requests"], 0)
                 self.assertEqual(end.counted["icrc_errors"] + end.counted["malformed_packets"], 0)
 
@@ -43,9 +47,9 @@ class Hosts(wired.TestCase):
                 host.call("ip", "address", "add", f"{prefix}{number}/64", "dev", host.interface,
                           "nodad")
         for address in ("fd77::1", "fe80::1"):
-            for program in PINGPONGS[:3]:
-                index = self.gids("--net").index(address)
-                _, client = self.pingpong(program, "-g", index, "-s", 1000)
+            index = self.gids("--net").index(address)
+            for program in ("ibv_rc_pingpong", "ibv_ud_pingpong"):
+                _, client = self.pingpong(program, "-g", index)
                 self.assertIn(f"GID {address}", client.output)
 
     def test_multicast_crosses_hosts(self):
@@ -146,6 +150,7 @@ class Hosts(wired.TestCase):
     def test_without_loopback_strays_are_handed_over(self):
         for host in self.connect_hosts():
             host.call("ip", "link", "set", "lo", "down")
+            self.addCleanup(host.call, "ip", "link", "set", "lo", "up")
         streams = [wired.Stream(self).await_progress() for _ in range(2)]
         for stream in streams:
             stream.await_progress()

@@ -19,6 +19,7 @@ enum {
 static struct bed_end end;
 static struct ar_packet sent[MAX_SENT];
 static size_t sent_count;
+static bool peer_asks; /* for acknowledgements */
 static uint64_t counts_at_start[AR_COUNTER_COUNT];
 static uint8_t ones[AR_MAX_PAYLOAD_BYTES];
 
@@ -38,6 +39,7 @@ static void start_with(enum ibv_qp_type type, struct ibv_qp_attr attr)
     if (end.qp)
         bed_close(&end);
     memset(ones, 1, sizeof(ones));
+    peer_asks = true;
     attr.rq_psn = PEER_PSN;
     attr.sq_psn = OWN_PSN;
     bed_open(&end, type, BYTES, record);
@@ -64,6 +66,7 @@ static void feed(struct ar_packet packet)
 
     packet.rkey = packet.rkey ?: end.mr->rkey;
     packet.payload = ones;
+    packet.ack_request = peer_asks;
 
     const struct ar_frame frame = ar_packet_build(&packet, head);
     ar_frame_flatten(&frame, bytes);
@@ -140,6 +143,18 @@ TEST(one_acknowledgement_covers_a_batch_across_the_wrap)
     bed_settle(&end, false);
     expect_answer(AR_ACK_WITHOUT_CREDITS, 4);
     assert_int_equal(sent[0].msn, 5);
+}
+
+TEST(what_asked_for_no_acknowledgement_gets_one_as_the_qp_ends)
+{
+    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_RESET};
+
+    start();
+    peer_asks = false;
+    arrive(SMALL_WRITE(0));
+    assert_int_equal(sent_count, 0);
+    assert_int_equal(ar_modify_qp(end.qp, &attr, IBV_QP_STATE), 0);
+    expect_answer(AR_ACK_WITHOUT_CREDITS, 0);
 }
 
 TEST(a_gap_draws_one_nak_for_each_attempt)
@@ -393,6 +408,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_acknowledgement_covers_a_batch_across_the_wrap),
+        cmocka_unit_test(what_asked_for_no_acknowledgement_gets_one_as_the_qp_ends),
         cmocka_unit_test(a_gap_draws_one_nak_for_each_attempt),
         cmocka_unit_test(bad_requests_get_their_nak_and_touch_nothing),
         cmocka_unit_test(a_write_cannot_outgrow_its_announced_length),

@@ -8,6 +8,7 @@
 
 enum {
     BURST_PACKETS = 256,
+    UNCOPIED_BYTES = 16 * 1024,
 };
 
 static struct ar_answer *answer_at(const struct ar_wire_responder *responder, uint64_t index)
@@ -80,31 +81,55 @@ static void send_response(struct ar_transport *transport, struct ar_answer *answ
     answer->next++;
 }
 
+/* Small responses are copied, so that several leave together yet none shows a later write. */
+static enum ar_verdict fetch_bytes(struct ar_transport *transport, const struct ar_answer *answer,
+                                   uint32_t length, uint32_t packets, const uint8_t **data)
+{
+    struct ar_qp *qp = transport->qp;
+    const uint32_t offset = answer->next * transport->mtu;
+    const uint64_t address = answer->value + offset;
+    const uint32_t remaining = answer->length - offset;
+
+    if (length >= UNCOPIED_BYTES) {
+        struct ar_buffer buffer;
+        const enum ar_verdict verdict =
+            ar_responder_open_read(qp, answer->rkey, address, remaining, &buffer);
+
+        *data = verdict ? NULL : (const uint8_t *)buffer.spans[0].data;
+        if (verdict || ar_buffer_is_simple(&buffer))
+            return verdict;
+    }
+
+    uint8_t *staged = ar_outbox_stage(&transport->outbox, length, packets);
+    *data = staged;
+    return staged ? ar_responder_read(qp, answer->rkey, address, remaining, staged, length)
+                  : AR_OPERATION_ERROR;
+}
+
 /* Sends the next packets of a read's response. The key is checked anew each time. */
 static enum ar_verdict send_read(struct ar_transport *transport, struct ar_answer *answer)
 {
     const uint32_t mtu = transport->mtu;
     const uint32_t packets =
         ar_min(answer->end - answer->next, ar_min(AR_OUTBOX_STAGING_BYTES / mtu, AR_CARRIER_BATCH));
-    const uint32_t offset = answer->next * mtu;
-    const uint32_t length = ar_min(answer->length - offset, (uint64_t)packets * mtu);
-    uint8_t *data = ar_outbox_stage(&transport->outbox, length, packets);
-    struct ar_qp *qp = transport->qp;
-    const uint32_t pd_id = qp->pd_id;
+    const uint32_t length = ar_min(answer->length - answer->next * mtu, (uint64_t)packets * mtu);
+    const uint32_t pd_id = transport->qp->pd_id;
+    const uint8_t *data;
 
-    if (!data)
-        return AR_OPERATION_ERROR;
     /* An XRC QP's domain is that of the latest request's SRQ, which may be another by now. */
-    qp->pd_id = answer->pd_id;
-    const enum ar_verdict verdict = ar_responder_read(qp, answer->rkey, answer->value + offset,
-                                                      answer->length - offset, data, length);
-    qp->pd_id = pd_id;
-    for (uint32_t i = 0; verdict == AR_ACCEPTED && i < packets; i++)
+    transport->qp->pd_id = answer->pd_id;
+    const enum ar_verdict verdict = fetch_bytes(transport, answer, length, packets, &data);
+    transport->qp->pd_id = pd_id;
+    if (verdict != AR_ACCEPTED)
+        return verdict;
+    for (uint32_t i = 0; i < packets; i++)
         send_response(transport, answer,
                       ar_read_response_operation(answer->next == answer->from,
                                                  answer->next + 1 == answer->end),
                       data + (size_t)i * mtu, ar_min(length - i * mtu, mtu));
-    return verdict;
+    if (length >= UNCOPIED_BYTES)
+        ar_outbox_flush(&transport->outbox);
+    return AR_ACCEPTED;
 }
 
 bool ar_answers_send(struct ar_transport *transport)
@@ -144,6 +169,7 @@ static void send_syndrome(struct ar_transport *transport, uint32_t psn, uint8_t 
     packet.msn = transport->responder.msn;
     ar_outbox_add(&transport->outbox, &packet);
     transport->responder.owed = 0;
+    transport->responder.is_ahead = false;
 }
 
 void ar_answers_acknowledge(struct ar_transport *transport)

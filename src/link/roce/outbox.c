@@ -63,6 +63,14 @@ void *ar_outbox_stage(struct ar_outbox *outbox, uint32_t bytes, uint32_t packets
     return batch->staging + batch->staged - bytes;
 }
 
+void ar_outbox_ask_for_ack(struct ar_outbox *outbox)
+{
+    struct ar_batch *batch = outbox->batch;
+
+    if (batch && batch->count)
+        ar_bth_ask_for_ack(batch->heads[batch->count - 1]);
+}
+
 void ar_outbox_flush(struct ar_outbox *outbox)
 {
     if (!outbox->batch)

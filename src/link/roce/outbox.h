@@ -23,4 +23,7 @@ void ar_outbox_add(struct ar_outbox *outbox, const struct ar_packet *packet);
 /* Room for the payloads of the next `packets` packets. NULL if memory has run out. */
 void *ar_outbox_stage(struct ar_outbox *outbox, uint32_t bytes, uint32_t packets);
 
+/* Sets the AckReq bit of the packet that was added last. */
+void ar_outbox_ask_for_ack(struct ar_outbox *outbox);
+
 void ar_outbox_flush(struct ar_outbox *outbox);

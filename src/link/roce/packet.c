@@ -278,6 +278,11 @@ static uint8_t *build_extensions(uint8_t *at, uint32_t traits, const struct ar_p
     return at;
 }
 
+void ar_bth_ask_for_ack(uint8_t *bth)
+{
+    bth[8] |= BTH_ACK_REQUEST;
+}
+
 struct ar_frame ar_packet_build(const struct ar_packet *packet, uint8_t head[AR_MAX_HEAD_BYTES])
 {
     const uint32_t traits = ar_packet_traits(packet->opcode);

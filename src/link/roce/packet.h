@@ -133,6 +133,8 @@ enum ar_parse_result ar_packet_parse(const uint8_t *data, size_t length, struct 
 /* Writes the headers to `head`. */
 struct ar_frame ar_packet_build(const struct ar_packet *packet, uint8_t head[AR_MAX_HEAD_BYTES]);
 
+void ar_bth_ask_for_ack(uint8_t *bth);
+
 enum ar_service ar_service_of(enum ibv_qp_type type);
 
 /* The operation of one packet of a request, whose `wr_opcode` is an enum ibv_wr_opcode. */

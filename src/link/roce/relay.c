@@ -112,6 +112,7 @@ static void give_up_turn(struct ar_transport *transport, struct ar_relay *relay,
     if (!transport->qp)
         return;
     ar_transport_flush(transport);
+    transport->responder.is_ahead = false;
     relay->identity = relay->identity ?: ar_random() | 1;
     relay->epoch += !transport->qp->is_stand_in;
     relay->borrower = borrower;

@@ -126,11 +126,12 @@ static void advance(struct ar_transport *transport, uint32_t psns, bool ack_requ
     if (requester->acked_psn == requester->unsent_psn)
         requester->waiting_ns = now_ns;
     requester->activity_ns = now_ns;
+    requester->must_ask = !ack_request;
     if (ack_request)
         requester->asked_psn = requester->send_psn;
     if (requester->send_psn < requester->unsent_psn) {
         ar_transport_count(transport, AR_COUNT_RETRANSMITTED_PACKETS);
-    } else if (ack_request && !requester->timed_psn) {
+    } else if (!requester->timed_psn) {
         requester->timed_psn = requester->send_psn;
         requester->timed_ns = now_ns;
     }
@@ -150,21 +151,24 @@ static bool window_admits(struct ar_requester *requester, uint32_t psns)
     return false;
 }
 
+/* Each acknowledgement costs both ends a system call, so a run of packets asks for few. */
 static enum ar_send_result send_message(struct ar_transport *transport, const struct ar_wqe *wqe,
                                         const struct ar_buffer *buffer, uint64_t now_ns)
 {
     struct ar_requester *requester = &transport->requester;
     const uint64_t end_psn = ar_request_end_psn(transport, wqe);
-    const uint32_t window = requester->window.packets;
+    const uint32_t quarter = requester->window.packets / 4;
 
+    /* Waiting for room keeps a message, or a good part of it, in one batch. */
+    if (requester->send_psn < end_psn &&
+        !window_admits(requester, ar_min(end_psn - requester->send_psn, quarter)))
+        return AR_SEND_BLOCKED;
     while (requester->send_psn < end_psn) {
         if (!window_admits(requester, 1))
             return AR_SEND_BLOCKED;
 
         const uint64_t psn = requester->send_psn;
-        const bool ack_request = psn + 1 == end_psn || psn + 1 - requester->acked_psn >= window ||
-                                 psn - requester->asked_psn >= window / 4 ||
-                                 psn + 1 == requester->probe_end_psn;
+        const bool ack_request = psn - requester->asked_psn >= quarter;
         if (!send_data(transport, wqe, buffer, psn - ar_request_first_psn(wqe), ack_request))
             return AR_SEND_FAULT;
         advance(transport, 1, ack_request, now_ns);
@@ -250,6 +254,17 @@ enum ar_send_result ar_requester_send(struct ar_transport *transport, struct ar_
         number_request(transport, wqe);
     return ar_request_fetches(wqe) ? send_fetches(transport, wqe, buffer, now_ns)
                                    : send_message(transport, wqe, buffer, now_ns);
+}
+
+void ar_requester_end_run(struct ar_transport *transport)
+{
+    struct ar_requester *requester = &transport->requester;
+
+    if (!requester->must_ask)
+        return;
+    requester->must_ask = false;
+    requester->asked_psn = requester->send_psn - 1;
+    ar_outbox_ask_for_ack(&transport->outbox);
 }
 
 void ar_requester_slow_down(struct ar_transport *transport, uint64_t now_ns)

@@ -6,6 +6,7 @@
 
 enum ar_send_result ar_requester_send(struct ar_transport *transport, struct ar_wqe *wqe,
                                       const struct ar_buffer *buffer, uint64_t now_ns);
+void ar_requester_end_run(struct ar_transport *transport);
 void ar_requester_take_response(struct ar_transport *transport, const struct ar_packet *packet,
                                 uint64_t now_ns);
 void ar_requester_slow_down(struct ar_transport *transport, uint64_t now_ns);

@@ -218,7 +218,8 @@ static void take_expected(struct ar_transport *transport, const struct ar_packet
     if (!transport->qp)
         return;
     if (verdict == AR_ACCEPTED) {
-        const bool wanted = responder->owed || packet->ack_request || !responder->message;
+        responder->is_ahead = !(packet->traits & AR_PACKET_FETCH);
+        const bool wanted = responder->owed || packet->ack_request;
         responder->owed =
             wanted && !(packet->traits & AR_PACKET_FETCH) ? AR_ACK_WITHOUT_CREDITS : 0;
     } else if (verdict == AR_NOT_READY) {

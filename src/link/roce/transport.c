@@ -43,6 +43,9 @@ void ar_transport_open(struct ar_transport *transport, struct ar_qp *qp, struct 
 
 void ar_transport_close(struct ar_transport *transport)
 {
+    /* The program may have seen messages that did not ask for an acknowledgement. */
+    if (transport->responder.is_ahead && !transport->responder.owed)
+        transport->responder.owed = AR_ACK_WITHOUT_CREDITS;
     ar_transport_flush(transport);
     free(transport->responder.answers);
     transport->responder.answers = NULL;
@@ -64,6 +67,7 @@ enum ar_send_result ar_transport_send(struct ar_transport *transport, struct ar_
 
 void ar_transport_flush(struct ar_transport *transport)
 {
+    ar_requester_end_run(transport);
     /* Last, where a carrier can make it the short tail of a run of packets. */
     ar_answers_acknowledge(transport);
     ar_outbox_flush(&transport->outbox);

@@ -27,6 +27,7 @@ struct ar_requester {
     uint64_t finished_fetches;
     struct ar_window window;
     uint32_t newly_acked; /* packets that the window has yet to hear of */
+    bool must_ask;        /* the newest packet in the outbox asks for no acknowledgement */
     bool wants_to_send;   /* the send queue needs another look */
 
     uint64_t resume_ns;   /* nothing goes out before then; 0 if not paused */
@@ -70,6 +71,7 @@ struct ar_wire_responder {
     uint64_t address;
 
     uint8_t owed;         /* the syndrome to send next, or 0 */
+    bool is_ahead;        /* of what it has acknowledged */
     bool resynchronising; /* a NAK was given for expected_psn */
     uint32_t stray_psn;   /* the last that came too early since then */
 
