@@ -15,9 +15,11 @@ sys.path.append(str(SOURCE / "tests/support"))
 import open_mpi
 from hosts import (LOOPBACK, Host, Process, ProgramError, Words, enter_private_network,
                    finish_pair, free_port, two_hosts)
+from proxies import Proxy
 
-__all__ = ["LOOPBACK", "SOURCE", "Host", "Process", "ProgramError", "Rig", "Unavailable", "Words",
-           "enter_private_network", "free_port", "last_json", "open_mpi", "two_cpus", "two_hosts"]
+__all__ = ["LOOPBACK", "SOURCE", "Host", "Process", "ProgramError", "Proxy", "Rig",
+           "Unavailable", "Words", "enter_private_network", "free_port", "last_json",
+           "open_mpi", "two_cpus", "two_hosts"]
 
 
 class Unavailable(Exception):

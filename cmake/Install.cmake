@@ -29,6 +29,8 @@ install(FILES packaging/completion.bash RENAME anyrdma
 install(FILES LICENSE RENAME copyright TYPE DOC)
 install(FILES README.md SECURITY.md TYPE DOC OPTIONAL)
 install(DIRECTORY docs examples TYPE DOC)
+install(FILES packaging/anyrdma-proxy.service packaging/proxy.conf
+        DESTINATION ${CMAKE_INSTALL_DOCDIR}/examples)
 
 # The man pages come from the help of the command itself, which a cross build cannot run.
 if(NOT CMAKE_CROSSCOMPILING)
@@ -55,6 +57,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
   set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS_POLICY ">=")
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS libhwloc15) # loaded with dlopen
   set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libibverbs-dev, perftest")
   include(CPack)
 endif()

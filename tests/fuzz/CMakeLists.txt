@@ -27,3 +27,6 @@ foreach(part arena blocks channel channel_receive channel_send channel_wait comm
 endforeach()
 target_compile_options(channel_fuzzer PRIVATE -Wno-unused-parameter)
 anyrdma_add_fuzzer(transport wire_bed)
+
+anyrdma_add_fuzzer(proxy proxy_bed)
+anyrdma_add_fuzzer(proxy_config ar_proxy_rules)

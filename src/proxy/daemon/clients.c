@@ -27,6 +27,7 @@ void ar_proxy_init(struct ar_proxy *proxy, const struct ar_proxy_config *config)
     ar_list_init(&proxy->clients);
     ar_list_init(&proxy->unpublished);
     ar_list_init(&proxy->mads);
+    ar_list_init(&proxy->early_requests);
 }
 
 int ar_proxy_refuse(struct ar_proxy_reply *reply, int error, const char *format, ...)

@@ -95,6 +95,8 @@ struct ar_proxy {
     struct ar_proxy_client *by_block[AR_BLOCK_COUNT];
 
     struct ar_list mads; /* for the connection manager */
+    struct ar_list early_requests;
+    uint32_t early_count;
     struct ar_cm_table connections_by_qpn;
     struct ar_cm_table connections_by_remote;
     struct ar_cm_table ports;
@@ -209,6 +211,8 @@ void ar_proxy_transmit(struct ar_proxy *proxy, const struct ar_address *address,
 void ar_proxy_mad_queue(struct ar_proxy *proxy, struct ar_proxy_client *sender,
                         const struct ar_address *address, const uint8_t mad[AR_MAD_BYTES]);
 /* Routes some of the queued MADs. Returns how many. */
-size_t ar_proxy_manage(struct ar_proxy *proxy);
+size_t ar_proxy_manage(struct ar_proxy *proxy, uint64_t now_ns);
+/* Delivers or rejects requests that had no listener. Returns when to call again, or AR_NEVER. */
+uint64_t ar_proxy_retry_requests(struct ar_proxy *proxy, uint64_t now_ns);
 /* Routes the client's queued MADs, and tells the peers of its connections that it has gone. */
 void ar_proxy_sessions_end(struct ar_proxy *proxy, struct ar_proxy_client *client);

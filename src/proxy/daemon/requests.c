@@ -71,7 +71,9 @@ static int serve_client(struct ar_proxy *proxy, struct ar_proxy_client *client,
     case AR_PROXY_FIND_SOURCE:
         return find_source(proxy, request, reply);
     case AR_PROXY_CLAIM_PORT:
-        return ar_proxy_port_claim(proxy, client, request->position, request->alone, reply);
+        reply->error = ar_proxy_port_claim(proxy, client, request->position, request->alone, reply);
+        ar_proxy_retry_requests(proxy, 0);
+        return reply->error;
     case AR_PROXY_RELEASE_PORT:
         ar_proxy_port_release(proxy, client, request->position);
         return 0;

@@ -159,17 +159,26 @@ static void manage_connections(struct ar_proxy_daemon *daemon)
 {
     struct ar_proxy_thread *self = &daemon->threads[AR_PROXY_MANAGER];
     uint64_t until_ns = 0;
+    uint64_t retry_ns = AR_NEVER;
+    struct epoll_event event;
     eventfd_t wakes;
 
     while (!daemon->is_stopping) {
-        if (daemon->has_mads) {
+        const uint64_t now_ns = ar_now_ns();
+
+        if (daemon->has_mads || now_ns >= retry_ns) {
             ar_proxy_lock(daemon);
-            ar_proxy_manage(&daemon->proxy);
+            ar_proxy_manage(&daemon->proxy, now_ns);
+            retry_ns = ar_proxy_retry_requests(&daemon->proxy, now_ns);
             ar_proxy_unlock(daemon);
             until_ns = 0;
         } else if (!ar_proxy_spin(daemon, &until_ns)) {
+            const int timeout_ms =
+                retry_ns == AR_NEVER ? -1 : (int)((retry_ns - now_ns) / AR_MS + 1);
+
             self->sleeps++;
-            eventfd_read(self->wake_fd, &wakes);
+            if (epoll_wait(self->epoll_fd, &event, 1, timeout_ms) > 0)
+                eventfd_read(self->wake_fd, &wakes);
         }
     }
 }

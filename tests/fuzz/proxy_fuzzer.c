@@ -1,0 +1,201 @@
+/*
+ * One client sends any request, writes any packet and overwrites its shared memory, and the wire
+ * brings anything. Another client's connection and port must stay its own, and nothing may leak.
+ */
+#include "../proxy/bed.h"
+#include "base/sys.h"
+#include "fuzzer.h"
+
+enum {
+    GUARDED_QPN = 0x123456,
+};
+
+struct input {
+    const uint8_t *data;
+    size_t size;
+};
+
+static struct guest wild, tame;
+
+static void take(struct input *input, void *to, size_t size)
+{
+    const size_t found = ar_min(size, input->size);
+
+    memset(to, 0, size);
+    memcpy(to, input->data, found);
+    input->data += found;
+    input->size -= found;
+}
+
+static uint32_t take_number(struct input *input, size_t bytes)
+{
+    uint32_t number = 0;
+
+    take(input, &number, bytes);
+    return number;
+}
+
+/* Blocks are random, so the input picks among the values that matter. */
+static uint32_t take_qpn(struct input *input)
+{
+    const uint32_t qpns[] = {wild.qpn, wild.qpn + 1, tame.qpn, GUARDED_QPN, 0, 1, 77, 0xffffff};
+
+    return qpns[take_number(input, 1) % ar_countof(qpns)];
+}
+
+static uint32_t take_id(struct input *input)
+{
+    const uint32_t ids[] = {0, wild.id, wild.id + 1, tame.id, 5, UINT32_MAX};
+
+    return ids[take_number(input, 1) % ar_countof(ids)];
+}
+
+static union ibv_gid take_gid(struct input *input)
+{
+    const union ibv_gid gids[] = {here, there, {.raw = {[10] = 0xff, 0xff, 239}}, {.raw = {0xff}}};
+
+    return gids[take_number(input, 1) % ar_countof(gids)];
+}
+
+static struct ar_address take_address(struct input *input)
+{
+    const union ibv_gid from = take_gid(input);
+    const union ibv_gid to = take_gid(input);
+
+    return bed_address(&from, &to);
+}
+
+static struct ar_packet take_packet(struct input *input)
+{
+    static uint8_t payload[AR_MAX_PAYLOAD_BYTES];
+    struct ar_packet packet = {.opcode = (uint8_t)take_number(input, 1), .payload = payload};
+
+    if (!ar_packet_traits(packet.opcode)) {
+        struct ar_cm_message message = {.type = AR_CM_REQ + packet.opcode % 9};
+
+        message.local_id = take_id(input);
+        message.remote_id = take_id(input);
+        message.qpn = take_qpn(input);
+        message.service_id = RDMA_PS_TCP << 16 | take_number(input, 1) % 4;
+        ar_cm_message_encode(&message, payload);
+        return ar_management_packet(payload, 0);
+    }
+    packet.dest_qpn = take_qpn(input);
+    packet.source_qpn = take_qpn(input);
+    packet.payload_length = take_number(input, 2) % (AR_MAX_PAYLOAD_BYTES + 1);
+    return packet;
+}
+
+static uint64_t listening_on(uint16_t port)
+{
+    const struct ar_cm_address any = {.family = AF_INET, .space = RDMA_PS_TCP, .port = port};
+
+    return ar_cm_position(&any, true, AR_CM_USE_LISTENING, AR_CM_NOBODY);
+}
+
+static void ask(struct input *input)
+{
+    struct ar_proxy_request request = {.verb = take_number(input, 1) % (AR_PROXY_VERBS + 1)};
+
+    request.qpn = take_qpn(input);
+    request.remote_qpn = take_qpn(input);
+    request.gid = take_gid(input);
+    request.ifindex = BED_IFINDEX;
+    request.position = listening_on(take_number(input, 1) % 4);
+    request.position ^= (uint64_t)take_number(input, 2) << 26;
+    bed_ask(&wild, request);
+}
+
+/* The first message of a connection, as raw bytes. */
+static void knock(struct input *input)
+{
+    struct ar_proxy_client *stranger = ar_proxy_client_create(-1);
+    const size_t size = take_number(input, 1) % (sizeof(struct ar_proxy_request) + 2);
+    struct ar_proxy_request request;
+    struct ar_proxy_reply reply;
+    int fds[] = {-1, -1};
+
+    take(input, &request, sizeof(request));
+    ar_proxy_answer(&bed, stranger, &request, size, &reply, fds);
+    FUZZ_CHECK(!stranger->block || (request.verb == AR_PROXY_OPEN && !reply.error));
+    ar_proxy_client_destroy(&bed, stranger);
+    ar_sys_close(fds[0]);
+    ar_sys_close(fds[1]);
+}
+
+static void arrive(struct input *input)
+{
+    const struct ar_address address = take_address(input);
+    const struct ar_packet packet = take_packet(input);
+    uint8_t head[AR_MAX_HEAD_BYTES];
+    uint8_t bytes[AR_MAX_PACKET_BYTES];
+    const struct ar_frame frame = ar_packet_build(&packet, head);
+
+    ar_frame_flatten(&frame, bytes);
+    bed_arrive(address, bytes, ar_frame_length(&frame));
+}
+
+static void step(struct input *input)
+{
+    struct ar_address address;
+
+    switch (take_number(input, 1) % 7) {
+    case 0:
+        ask(input);
+        break;
+    case 1:
+        knock(input);
+        break;
+    case 2:
+        arrive(input);
+        break;
+    case 3:
+        take(input, (uint8_t *)wild.rings + take_number(input, 2), 4);
+        break;
+    case 4:
+        wild.rings->outbound.written += take_number(input, 1) * AR_CACHE_LINE;
+        bed_settle();
+        break;
+    default:
+        address = take_address(input);
+        bed_send(&wild, address, take_packet(input));
+    }
+}
+
+/* The tame client sends nothing. */
+static void inspect_sent(void)
+{
+    struct ar_packet packet;
+
+    FUZZ_CHECK(ar_packet_parse(wire.packet, wire.length, &packet) == AR_PARSED);
+    FUZZ_CHECK(ar_gid_equal(&wire.address.sgid, &here));
+    if (packet.traits & AR_HAS_DETH)
+        FUZZ_CHECK(packet.dest_qpn == AR_MANAGEMENT_QPN ||
+                   ar_proxy_owner(&bed, packet.source_qpn) != tame.client);
+    else
+        FUZZ_CHECK(packet.dest_qpn != GUARDED_QPN || !ar_gid_equal(&wire.address.dgid, &there));
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const struct ar_cm_address port = {.space = RDMA_PS_TCP, .port = 1, .gid = here};
+    struct input input = {data, size};
+
+    bed_start();
+    FUZZ_CHECK(!bed_join(&tame, 1001, "") && !bed_join(&wild, 1002, ""));
+    FUZZ_CHECK(!bed_ask(&tame, (struct ar_proxy_request){.verb = AR_PROXY_CONNECT,
+                                                         .qpn = tame.qpn,
+                                                         .gid = there,
+                                                         .remote_qpn = GUARDED_QPN}));
+    FUZZ_CHECK(!bed_ask(&tame, (struct ar_proxy_request){.verb = AR_PROXY_CLAIM_PORT,
+                                                         .position = listening_on(1)}));
+    wire.inspect = inspect_sent;
+    while (input.size)
+        step(&input);
+    FUZZ_CHECK(ar_proxy_peer_of(&bed, &there, GUARDED_QPN) == tame.client);
+    FUZZ_CHECK(ar_proxy_listener(&bed, &port) == tame.client && !tame.client->is_broken);
+    bed_leave(&wild);
+    bed_leave(&tame);
+    FUZZ_CHECK(!wire.is_open && !wire.groups && ar_list_empty(&bed.mads) && !bed.early_count);
+    return 0;
+}

@@ -1,0 +1,26 @@
+add_library(proxy_bed STATIC bed.c)
+target_link_libraries(proxy_bed PUBLIC ar_proxy_rules)
+
+add_executable(test_proxy_rules test_rules.c)
+target_link_libraries(test_proxy_rules PRIVATE proxy_bed cmocka)
+anyrdma_add_test(proxy.rules COMMAND test_proxy_rules)
+
+add_executable(proxy_scribbler scribbler.c)
+target_link_libraries(proxy_scribbler PRIVATE ar_proxy_protocol ar_packets)
+add_executable(proxy_bereaved bereaved.c)
+target_link_libraries(proxy_bereaved PRIVATE rdmacm ibverbs)
+
+anyrdma_add_python_tests(proxy.config test_config.py)
+anyrdma_add_python_tests(proxy.placement test_placement.py LABELS nosan)
+anyrdma_add_python_tests(proxy.daemon test_daemon.py LABELS nosan)
+anyrdma_add_python_tests(proxy.clients test_clients.py LABELS nosan TIMEOUT 600)
+anyrdma_add_python_tests(proxy.interop test_interop.py LABELS nosan long TIMEOUT 900)
+
+# The suites of the verbs and of rdma_cm, run with no network.
+set(through ${ANYRDMA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/through.py env VERBS_TEST_WAY=wire
+    VERBS_TEST_ADDRESS=10.77.1.1 $<TARGET_FILE:anyrdma_cli> run --)
+anyrdma_add_test(verbs.proxy TIMEOUT 900
+  COMMAND ${through} $<TARGET_FILE:verbs-test> transfer datagrams passive fork xrc)
+anyrdma_add_test(verbs.long.proxy TIMEOUT 1800 LABELS long
+  COMMAND ${through} $<TARGET_FILE:verbs-test>)
+anyrdma_add_test(cm.proxy TIMEOUT 900 COMMAND ${through} $<TARGET_FILE:cm-test> ^many)

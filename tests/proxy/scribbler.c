@@ -1,0 +1,68 @@
+/*
+ * Usage: scribbler SOCKET
+ *
+ * A client with a stray pointer. It fills its ring with datagrams while it overwrites its shared
+ * memory at random, and comes back whenever the proxy drops it. It prints a line each time.
+ */
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/memfd.h"
+#include "base/sys.h"
+#include "proxy/call.h"
+#include "proxy/ring.h"
+
+static void scribble(int socket, const int *fds, const struct ar_proxy_reply *welcome)
+{
+    static const uint8_t payload[1024];
+    const size_t size = ar_rings_size(welcome->ring_bytes);
+    const struct ar_packet packet = {.opcode = AR_SERVICE_UD | AR_SEND_ONLY,
+                                     .source_qpn = welcome->block << AR_BLOCK_BITS,
+                                     .dest_qpn = welcome->block << AR_BLOCK_BITS,
+                                     .payload = payload,
+                                     .payload_length = sizeof(payload)};
+    const union ibv_gid loopback = {.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
+    const struct ar_address address = {.sgid = loopback, .dgid = loopback, .ifindex = 1};
+    uint8_t head[AR_MAX_HEAD_BYTES];
+    const struct ar_frame frame = ar_packet_build(&packet, head);
+    uint8_t *memory = ar_memfd_map(fds[AR_PROXY_FD_FILE], size, true);
+    struct pollfd hang_up = {.fd = socket, .events = POLLIN};
+    struct ar_ring outbound;
+    struct ar_ring inbound;
+
+    if (!memory)
+        exit(EXIT_FAILURE);
+    ar_rings_attach((struct ar_rings *)memory, welcome->ring_bytes, &outbound, &inbound);
+    while (poll(&hang_up, 1, 1) == 0) {
+        while (ar_ring_put(&outbound, &address, &frame))
+            continue;
+        ar_ring_publish(&outbound, fds[AR_PROXY_FD_BELL]);
+        for (int i = 0; i < 100; i++)
+            memory[(size_t)lrand48() % (i ? size : sizeof(struct ar_rings))] = (uint8_t)lrand48();
+        ar_bell_ring(fds[AR_PROXY_FD_BELL]);
+    }
+    munmap(memory, size);
+}
+
+int main(int argc, char **argv)
+{
+    const struct ar_proxy_request request = {.verb = AR_PROXY_OPEN, .port = AR_PORT};
+
+    srand48(1);
+    while (argc == 2) {
+        const int socket = ar_proxy_dial(argv[1]);
+        struct ar_proxy_reply welcome;
+        int fds[AR_MAX_ATTACHED];
+
+        if (socket < 0 || !ar_proxy_exchange(socket, request, &welcome, fds) ||
+            ar_proxy_verdict(&welcome))
+            break;
+        scribble(socket, fds, &welcome);
+        dprintf(STDOUT_FILENO, "dropped\n");
+        ar_sys_close(socket);
+        ar_sys_close(fds[AR_PROXY_FD_FILE]);
+        ar_sys_close(fds[AR_PROXY_FD_BELL]);
+    }
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,26 @@
+"""Usage: through.py COMMAND...
+
+Runs a command with no network, and with a new proxy named in its environment. The proxy's host has
+the address 10.77.1.1."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import harness
+from hosts import enter_private_network, two_hosts
+from proxies import NO_NETWORK, Proxy
+
+if not enter_private_network():
+    print("this user may not make a network namespace")
+    sys.exit(77)
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+with two_hosts(9000):
+    with Proxy(harness.ANYRDMA, "--max-ports", 65536) as proxy:
+        status = subprocess.call([*NO_NETWORK, *sys.argv[1:]],
+                                 env={**os.environ, "ANYRDMA_PROXY": str(proxy.socket)})
+        served = proxy.report()["admitted_clients"]
+if proxy.status or not served:
+    raise proxy.error(f"served {served} clients, and ended with status {proxy.status}")
+sys.exit(status)
