@@ -7,6 +7,8 @@ import open_mpi
 import stock
 
 UCX_VERBS = {"UCX_TLS": "rc_verbs,ud_verbs"}
+if stock.PREFIX:
+    UCX_VERBS["UCX_FENCE_MODE"] = "weak"  # docs/programs.md says why
 
 
 def complaints(output):
