@@ -89,7 +89,8 @@ def main() -> str | None:
 
     columns = [*STEPS, "instructions", "system_calls"]
     print("\n".join(aligned([["Message", *columns, "budget"]] + [
-        [name, *(f"{counts[column]:g}" for column in columns), str((budget or {}).get(name, "none"))]
+        [name, *(f"{counts[column]:g}" for column in columns),
+         str(budget[name]) if budget else "none"]
         for name, counts in results.items()])))
     (rig.build / "bench/counts.json").write_text(json.dumps(results, indent=1) + "\n")
     return "\n".join(problems(results, budget)) or None

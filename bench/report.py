@@ -33,10 +33,11 @@ def figure(side: Json, unit: str) -> str:
 
 def cells(row: Json) -> list[str]:
     peer, target, ratio = row.get("peer"), row.get("target"), row.get("ratio")
+    bound_unit = "×" if peer else row["unit"]
     return [row["title"], figure(row["ours"], row["unit"]),
             peer["label"] if peer else "", figure(peer, row["unit"]) if peer else "",
             "" if ratio is None else f"{ratio:.2f}",
-            f"{target['sign']} {target['bound']:g} {'×' if peer else row['unit']}" if target else "",
+            f"{target['sign']} {target['bound']:g} {bound_unit}" if target else "",
             {True: "met", False: "MISSED", None: ""}[target["met"]] if target else ""]
 
 

@@ -125,9 +125,16 @@ def merged(old: list[dict[str, Any]], new: list[dict[str, Any]], kind: str) -> l
     return [by_name[item.name] for _, item in named(kind) if item.name in by_name]
 
 
+def pattern(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"'{text}' is no regular expression: {error}") from None
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="", type=re.compile,
+    parser.add_argument("pattern", nargs="?", default="", type=pattern,
                         help="a regular expression that picks rows and plots by name")
     parser.add_argument("--list", action="store_true", help="print the names and stop")
     parser.add_argument("--quick", action="store_true", help="one short run each: rough figures")

@@ -92,7 +92,7 @@ def ucx(test: str, size: int, transports: str = "sm,self", network: Network = ON
             with network.hosts(rig) as hosts:
                 _, output = rig.pair(command, [*command, hosts[0].address, *test_words, "-f", "-v"],
                                      port, hosts, {"UCX_TLS": transports})
-            line = numbers_in(output, "[0-9]+,")
+            line = numbers_in(output, " *[0-9]+,")
             # A ping-pong's rate counts both of its messages.
             time = 1e6 / line[7]
             return figures_of(time, size, legs), time * legs * count / 1e6

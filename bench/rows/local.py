@@ -1,6 +1,7 @@
 """Stock perftest on one host with default settings, beside UCX's shared memory."""
 
-from model import BANDWIDTH, KIB, LATENCY, MIB, RATE, Figures, Row, Run, at_least, at_most, size_text
+from model import (BANDWIDTH, KIB, LATENCY, MIB, RATE, Figures, Row, Run, at_least, at_most,
+                   size_text)
 from rig import Rig, free_port
 from tools import figures_of, numbers_in, own, perftest, ucx
 

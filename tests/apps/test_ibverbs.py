@@ -21,7 +21,8 @@ class Ibverbs(stock.TestCase):
             self.pingpong(kind, *itertools.chain(*choice))
 
     def test_devices(self):
-        self.assertRegex(self.finish(self.start(["ibv_devices"])).output, r"anyrdma0\s+[0-9a-f]{16}")
+        output = self.finish(self.start(["ibv_devices"])).output
+        self.assertRegex(output, r"anyrdma0\s+[0-9a-f]{16}")
 
     def test_devinfo(self):
         output = self.finish(self.start(["ibv_devinfo", "-v"])).output
@@ -54,8 +55,8 @@ class Ibverbs(stock.TestCase):
         self.pingpong("xsrq")
 
     def test_rc_pingpong_features(self):
-        for arguments in (["-o", "-c"], ["-O", "-c"], ["-o", "-P", "-c"], ["-j", "-c"], ["-N", "-c"]):
-            self.pingpong("rc", *arguments)
+        for arguments in (["-o"], ["-O"], ["-o", "-P"], ["-j"], ["-N"]):
+            self.pingpong("rc", "-c", *arguments)
         self.assertIn("Max receive completion clock cycles", self.pingpong("rc", "-t").output)
 
 

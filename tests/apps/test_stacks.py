@@ -92,7 +92,8 @@ class Ucx(drivers.TestCase):
             self.check(test, size)
 
     def test_ucx_long(self):
-        for test in ("tag_lat", "tag_sync_lat", "ucp_put_lat", "ucp_get", "stream_lat", "ucp_am_lat"):
+        for test in ("tag_lat", "tag_sync_lat", "ucp_put_lat", "ucp_get", "stream_lat",
+                     "ucp_am_lat"):
             for size in (8, 5000, 300_000):
                 self.check(test, size)
         for test in ("ucp_add", "ucp_fadd", "ucp_swap", "ucp_cswap"):

@@ -38,8 +38,8 @@ class TwoHosts(drivers.TestCase):
     def test_mpi(self):
         near, far = self.server_host, self.client_host
         job = self.start_mpi_check(
-            *open_mpi.UCX, "--host", f"{near.address}:2,{far.address}:2", "--leave-session-attached",
-            "--mca", "plm_rsh_agent", self.write("agent", AGENT))
+            *open_mpi.UCX, "--host", f"{near.address}:2,{far.address}:2",
+            "--leave-session-attached", "--mca", "plm_rsh_agent", self.write("agent", AGENT))
         command = self.home / "remote-command"
         job.wait_until(command.exists)
         # Both hosts have the same name, so Open MPI's files would collide.

@@ -12,8 +12,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 Words = Sequence[object]
+_Process = TypeVar("_Process", bound="Process")
 _PRIVATE = "PRIVATE_NETWORK"
 _OWN_SYSFS = "mount -t sysfs sysfs /sys 2>/dev/null"  # some containers forbid it
 
@@ -29,7 +31,7 @@ def enter_private_network() -> bool:
     if os.environ.get(_PRIVATE) == os.readlink("/proc/self/ns/net"):
         return True
     os.environ["PATH"] += ":/usr/sbin:/sbin"
-    for user in ([], ["--user", "--map-current-user", "--keep-caps"]):
+    for user in ((), ("--user", "--map-current-user", "--keep-caps")):
         unshare = ["unshare", *user, "--net", "--mount"]
         trial = [*unshare, "ip", "link", "set", "lo", "up"]
         if subprocess.run(trial, capture_output=True, check=False).returncode == 0:
@@ -106,7 +108,7 @@ class Process:
                                        stdout=self._log, stderr=self._log, start_new_session=True)
         self.pid = self._child.pid
 
-    def __enter__(self) -> "Process":
+    def __enter__(self: _Process) -> _Process:
         return self
 
     def __exit__(self, *_: object) -> None:
