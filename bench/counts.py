@@ -6,7 +6,6 @@ import json
 import math
 import platform
 import re
-import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -38,16 +37,16 @@ def inclusive_cost(profile: str, step: str) -> int:
 
 
 def count(rig: Rig, folder: Path, *arguments: object) -> Counts:
-    """Medians over the batches, as the progress thread may cut in on a busy machine."""
+    """Of the cheapest batch: on a busy machine, the progress thread disturbs the others."""
     program = [rig.program("bench_lock_step"), *arguments]
     output = rig.start([*rig.device(), rig.program("valgrind"), "--tool=callgrind",
                         "--compress-strings=no", "--toggle-collect=counted_*",
                         f"--callgrind-out-file={folder}/profile", *program]).finish()
-    profiles = [((folder / f"profile.{number + 1}").read_text(), size)
-                for number, size in batches(output).items()]
-    counts: Counts = {step: round(statistics.median(inclusive_cost(profile, step) / size
-                                                    for profile, size in profiles))
-                      for step in STEPS}
+    each_batch: list[Counts] = []
+    for number, size in batches(output).items():
+        profile = (folder / f"profile.{number + 1}").read_text()
+        each_batch.append({step: round(inclusive_cost(profile, step) / size) for step in STEPS})
+    counts = min(each_batch, key=lambda batch: sum(batch.values()))
     if not counts["post_send"]:
         raise ProgramError("callgrind saw no counted_post_send; was the program stripped?")
     counts["instructions"] = sum(counts.values())
@@ -55,8 +54,8 @@ def count(rig: Rig, folder: Path, *arguments: object) -> Counts:
     output = rig.start([*rig.device(), rig.program("strace"), "-o", folder / "trace",
                         *program]).finish()
     traces = re.split(r'^write\(1, "batch.*\n', (folder / "trace").read_text(), flags=re.MULTILINE)
-    counts["system_calls"] = statistics.median(traces[number].count("\n") / size
-                                               for number, size in batches(output).items())
+    counts["system_calls"] = min(traces[number].count("\n") / size
+                                 for number, size in batches(output).items())
     return counts
 
 

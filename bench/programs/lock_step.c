@@ -15,8 +15,9 @@
 enum {
     MEMORY_BYTES = 64 * 1024,
     DEPTH = 16,
-    BATCHES = 21,
+    BATCHES = 31,
     MESSAGES = 256, /* in a batch */
+    WARM_UP_MESSAGES = 512,
 };
 
 static const struct {
@@ -105,6 +106,10 @@ static void run_batches(enum ibv_wr_opcode opcode, uint32_t bytes)
     struct ibv_recv_wr receive = {.sg_list = &to, .num_sge = 1};
 
     for (int batch = 0; batch < BATCHES; batch++) {
+        /* The pause between batches lets the progress thread in, and ends the steady state. */
+        for (int i = 0; i < WARM_UP_MESSAGES; i++)
+            move_message(&send, &receive);
+        CALLGRIND_ZERO_STATS;
         empty_polls = 0;
         for (int i = 0; i < MESSAGES; i++)
             move_message(&send, &receive);

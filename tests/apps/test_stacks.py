@@ -132,10 +132,10 @@ class Dapl(stock.TestCase):
     def test_dapl_scm(self):
         self.dtest("libdaploscm", "anyrdma0 1")
 
-    def test_dapl_cma(self):
+    def test_dapl_cma_long(self):
         self.dtest("libdaplofa", "lo 0")
 
-    def test_dapl_ucm(self):
+    def test_dapl_ucm_long(self):
         self.options = ("--link-layer", "ib")
         self.dtest("libdaploucm", "anyrdma0 1")
 

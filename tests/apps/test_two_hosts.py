@@ -35,7 +35,7 @@ class TwoHosts(drivers.TestCase):
                            ("ucp_fadd", 8)):
             self.assert_counted(self.ucx_perftest(test, size), sent_bytes=200 * size)
 
-    def test_mpi(self):
+    def test_mpi_long(self):
         near, far = self.server_host, self.client_host
         job = self.start_mpi_check(
             *open_mpi.UCX, "--host", f"{near.address}:2,{far.address}:2",
