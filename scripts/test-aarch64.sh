@@ -30,5 +30,6 @@ emulate() {
     qemu-aarch64 -L "$AARCH64_ROOT" -E "LD_PRELOAD=$build/lib/libanyrdma-preload.so" "$@"
 }
 emulate "$build/tests/preload/opener" libibverbs.so.1 "$build/tests/preload/libplugin.so"
-emulate "$build/tests/preload/preload-test"
+# QEMU has a thread of its own, so private memory is never shared.
+emulate "$build/tests/preload/preload-test" '^wrappers/discarded*'
 emulate "$build/tests/verbs-test" "$@"
