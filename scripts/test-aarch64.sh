@@ -32,4 +32,7 @@ emulate() {
 emulate "$build/tests/preload/opener" libibverbs.so.1 "$build/tests/preload/libplugin.so"
 # QEMU has a thread of its own, so private memory is never shared.
 emulate "$build/tests/preload/preload-test" '^wrappers/discarded*'
-emulate "$build/tests/verbs-test" "$@"
+# QEMU crashes when a forked child starts a thread, ignores madvise, and lacks preadv2 and seccomp.
+emulate "$build/tests/verbs-test" "$@" ^fork ^sandbox ^paging '^*/destroying_*_withdraws_*' \
+    '^process/threads_of*' '^regions/memory_that_is_not*' '^regions/refused_rereg*' \
+    ^huge ^capacity ^scale ^soak

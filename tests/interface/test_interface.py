@@ -12,6 +12,18 @@ from harness import ANYRDMA, BUILD, SOURCE
 
 RECORD = Path(__file__).with_name("interface.txt")
 
+# Saves what the servers report, with one client that has a QP, in a network of their own.
+SERVERS = r"""
+set -e
+ip link set lo up
+timeout 60 "$0" proxy --socket socket & proxy=$!
+trap 'kill $proxy $client' EXIT
+until "$0" proxy --socket socket --status >/dev/null; do kill -0 $proxy; sleep 0.05; done
+timeout 60 "$0" run --proxy socket -- ibv_rc_pingpong -d anyrdma0 -g 0 & client=$!
+until ss -ltn | grep -q :18515; do kill -0 $client; sleep 0.05; done
+"$0" proxy --socket socket --status --json >proxy.json
+"""
+
 
 def attribute(entry, name, default=None):
     value = entry.attributes[name].value if name in entry.attributes else default
@@ -97,13 +109,32 @@ class Interface(harness.TestCase):
             result = self.call(ANYRDMA, "perf", test, "-n", 100, "--warmup", 0, "--json")
             yield from self.json_fields(f"perf {test}", json.loads(result.stdout))
 
+    def config_keys(self):
+        text = self.call(ANYRDMA, "proxy", "--socket", "unused", "--check").stdout
+        yield from (f"config proxy {key}" for key in re.findall(r"^([-a-z]+) =", text, re.M))
+
+    def reports(self):
+        self.need_namespaces()
+        folder = self.folder()
+        self.call("unshare", "-Urn", "sh", "-c", SERVERS, ANYRDMA, cwd=folder)
+        for file in folder.glob("*.json"):
+            yield from self.json_fields(f"report {file.stem}", json.loads(file.read_text()))
+
     def current(self):
-        return {*self.headers(), *self.symbols(), *self.commands(), *self.outputs()}
+        return {*self.headers(), *self.symbols(), *self.commands(), *self.config_keys(),
+                *self.outputs()}
+
+    def check(self, current, of_reports):
+        recorded = {line for line in RECORD.read_text().splitlines()
+                    if line.startswith("json report ") == of_reports}
+        self.assertTrue(recorded)
+        self.assertEqual(sorted(recorded - current), [])
 
     def test_nothing_is_removed_or_changed(self):
-        recorded = set(RECORD.read_text().splitlines())
-        self.assertTrue(recorded)
-        self.assertEqual(sorted(recorded - self.current()), [])
+        self.check(self.current(), of_reports=False)
+
+    def test_reports_keep_their_fields(self):
+        self.check(set(self.reports()), of_reports=True)
 
     def test_every_variable_is_documented(self):
         text = (SOURCE / "docs/options.md").read_text()
@@ -114,7 +145,7 @@ class Interface(harness.TestCase):
 
 if sys.argv[1:] == ["--record"]:
     case = Interface()
-    lines = case.current() | set(RECORD.read_text().splitlines())
+    lines = {*case.current(), *case.reports()} | set(RECORD.read_text().splitlines())
     RECORD.write_text("".join(f"{line}\n" for line in sorted(lines)))
     case.doCleanups()
 else:
