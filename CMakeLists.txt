@@ -14,6 +14,7 @@ add_subdirectory(examples)
 
 add_subdirectory(src/link/roce)
 add_subdirectory(src/cm)
+add_subdirectory(src/probe)
 add_subdirectory(src/proxy)
 
 # Last, since it links the folders above.

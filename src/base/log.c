@@ -33,7 +33,26 @@ static void write_line(const char *text)
     for (int i = 0; i < length - 1; i++)
         if ((unsigned char)line[i] < ' ' || line[i] == 0x7f)
             line[i] = '?';
-    ar_sys_write(STDERR_FILENO, line, (size_t)length);
+
+    /* Opened for each line, which leaves the program no descriptor to trip over. */
+    const char *path = ar_options()->log_file;
+    const int fd = path ? ar_sys_open(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK) : -1;
+    ar_sys_write(fd < 0 ? STDERR_FILENO : fd, line, (size_t)length);
+    ar_sys_close(fd);
+}
+
+void ar_log_insist(const char *format, ...)
+{
+    const int saved_errno = errno;
+    char text[LINE_BYTES];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    if (ar_options()->log_level != AR_LOG_OFF)
+        write_line(text);
+    errno = saved_errno;
 }
 
 void ar_log(enum ar_log_level level, const char *format, ...)

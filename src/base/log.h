@@ -14,6 +14,9 @@ enum ar_log_level {
 /* Writes "anyrdma[PID]: TEXT" if `--log` asks for this level. Bursts are cut short. */
 AR_PRINTF(2, 3) AR_COLD void ar_log(enum ar_log_level level, const char *format, ...);
 
+/* For the few lines that a burst must not hide. Only `--log off` does. */
+AR_PRINTF(1, 2) AR_COLD void ar_log_insist(const char *format, ...);
+
 #define ar_explain(...) ar_log(AR_LOG_ERROR, __VA_ARGS__)
 
 /* Explains why a call is refused, and has the value `error`. */

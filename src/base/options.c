@@ -14,6 +14,7 @@
 static const char *const choice_words[] = {"auto", "off", "always", NULL};
 static const char *const link_layer_words[] = {"ethernet", "ib", NULL};
 static const char *const link_words[] = {"auto", "wire", NULL};
+static const char *const strict_words[] = {"off", "warn", "fail", NULL};
 static const char *const log_words[] = {"off", "error", "warning", "info", "debug", NULL};
 
 const struct ar_option ar_option_table[] = {
@@ -85,6 +86,54 @@ const struct ar_option ar_option_table[] = {
         .choices = log_words,
         .initial = "warning",
         .help = "How much the device explains.",
+    },
+    {
+        .name = "log-file",
+        .kind = AR_OPTION_PATH,
+        .field = FIELD(log_file),
+        .placeholder = "FILE",
+        .help = "Append the explanations to FILE instead of standard error.",
+    },
+    {
+        .name = "strict",
+        .kind = AR_OPTION_CHOICE,
+        .field = FIELD(strict),
+        .choices = strict_words,
+        .implied = "fail",
+        .initial = "off",
+        .help = "Report what works here by luck and fails on an adapter. With fail, which --strict "
+                "alone means, a finding turns exit status 0 into 86.",
+    },
+    {
+        .name = "strict-skip",
+        .kind = AR_OPTION_LIST,
+        .field = FIELD(strict_skip),
+        .placeholder = "CHECK",
+        .help = "Leave out a strict check: gid, psn, mtu, read-depth, buffer, unmapped, cq-size, "
+                "threads or leak.",
+    },
+    {
+        .name = "fault",
+        .kind = AR_OPTION_LIST,
+        .field = FIELD(fault),
+        .placeholder = "SPEC",
+        .help = "Make something fail, as in reg_mr:nth=3:errno=ENOMEM or "
+                "send:nth=100:status=RETRY_EXC_ERR. 'anyrdma inject --help' lists the faults.",
+    },
+    {
+        .name = "profile",
+        .kind = AR_OPTION_TEXT,
+        .field = FIELD(profile),
+        .placeholder = "NAME|FILE",
+        .help = "Report and enforce the limits of another adapter: connectx-3, connectx-5, e810, "
+                "qedr, or a file with the output of 'ibv_devinfo -v'.",
+    },
+    {
+        .name = "capture",
+        .kind = AR_OPTION_PATH,
+        .field = FIELD(capture),
+        .placeholder = "FILE",
+        .help = "Append the traffic, also that within this host, to a pcap file as RoCEv2 packets.",
     },
     {
         .name = "counters-file",

@@ -27,6 +27,12 @@ enum ar_link_choice {
 /* As the value of `net`: every interface. No interface can have this name. */
 #define AR_ALL_INTERFACES "all"
 
+enum ar_strictness {
+    AR_STRICT_OFF,
+    AR_STRICT_WARN,
+    AR_STRICT_FAIL,
+};
+
 struct ar_options {
     enum ar_choice zerocopy;   /* peers map registered memory */
     enum ar_choice process_vm; /* peers reach it with process_vm_readv and process_vm_writev */
@@ -37,6 +43,12 @@ struct ar_options {
     const char *affinity; /* of the progress thread: see base/placement.h */
     enum ar_log_level log_level;
     const char *counters_file; /* NULL, or where to append the device's counts at exit */
+    const char *log_file;
+    enum ar_strictness strict;
+    const char *strict_skip;
+    const char *fault;
+    const char *profile;
+    const char *capture;
 };
 
 /* The options in force, read from the environment at the first call. */

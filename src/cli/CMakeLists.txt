@@ -1,5 +1,5 @@
 # For the command and its subcommands: messages, and where the installed files are.
-add_library(ar_cli STATIC cli.c environment.c)
+add_library(ar_cli STATIC cli.c environment.c processes.c)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH bin_to_libexec ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBEXECDIR})
 target_compile_definitions(ar_cli PRIVATE AR_BIN_TO_LIB="${bin_to_lib}"
@@ -8,6 +8,14 @@ if(ANYRDMA_SANITIZER_RUNTIME)
   target_compile_definitions(ar_cli PRIVATE AR_SANITIZER_RUNTIME="${ANYRDMA_SANITIZER_RUNTIME}")
 endif()
 
-add_executable(anyrdma_cli arguments.c main.c run.c)
+add_executable(anyrdma_cli arguments.c inject.c main.c run.c vet.c)
 set_target_properties(anyrdma_cli PROPERTIES OUTPUT_NAME anyrdma)
-target_link_libraries(anyrdma_cli PRIVATE ar_cli ar_base)
+target_link_libraries(anyrdma_cli PRIVATE ar_cli ar_probe_options ar_base)
+
+foreach(name stat top)
+  anyrdma_add_command(${name} ${name}.c survey.c)
+  target_link_libraries(anyrdma_${name} PRIVATE ar_cli jansson)
+endforeach()
+
+anyrdma_add_command(doctor doctor.c doctor_device.c doctor_host.c doctor_program.c)
+target_link_libraries(anyrdma_doctor PRIVATE ar_cli ar_base ibverbs)

@@ -35,6 +35,14 @@ char *ar_cli_format(const char *format, ...)
     return text;
 }
 
+bool ar_cli_wants_help(int argc, char **argv)
+{
+    for (int i = 1; i < argc; i++)
+        if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0)
+            return true;
+    return false;
+}
+
 static char *own_path(void)
 {
     char *path = realpath("/proc/self/exe", NULL);

@@ -13,6 +13,9 @@ enum ar_exit_status {
 /* Subcommands. argv[0] is the subcommand's name, and the result is the exit status. */
 int ar_cli_run(int argc, char **argv);
 int ar_cli_env(int argc, char **argv);
+int ar_cli_inject(int argc, char **argv);
+
+bool ar_cli_wants_help(int argc, char **argv);
 
 /* Prints "anyrdma: TEXT" and exits. */
 AR_PRINTF(2, 3) _Noreturn void ar_cli_fail(int status, const char *format, ...);

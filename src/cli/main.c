@@ -38,6 +38,10 @@ static const struct command commands[] = {
     {"env", ar_cli_env, "Print the settings of 'run' for a shell to eval"},
     {"proxy", NULL, "Give RDMA to programs that have no network"},
     {"perf", run_with_device, "Measure latency and bandwidth on any verbs device"},
+    {"stat", NULL, "Show the processes that use the device, and their QPs"},
+    {"top", NULL, "Show the same live, with rates"},
+    {"inject", ar_cli_inject, "Give a running process a fault"},
+    {"doctor", run_with_device, "Test the device, and say what limits this machine"},
 };
 
 static void print_usage(FILE *out)

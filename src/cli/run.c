@@ -5,6 +5,7 @@
 #include "cli/arguments.h"
 #include "cli/cli.h"
 #include "cli/environment.h"
+#include "cli/vet.h"
 
 int ar_cli_run(int argc, char **argv)
 {
@@ -17,6 +18,7 @@ int ar_cli_run(int argc, char **argv)
 
     if (first == argc)
         ar_cli_fail(AR_EXIT_USAGE, "no program given; try 'anyrdma run -- ibv_devinfo'");
+    ar_vet_options();
     ar_environment_preload();
     execvp(argv[first], argv + first);
     ar_cli_fail(errno == ENOENT || errno == ENOTDIR ? AR_EXIT_NOT_FOUND : AR_EXIT_CANNOT_RUN,
@@ -34,6 +36,7 @@ int ar_cli_env(int argc, char **argv)
 
     if (first < argc)
         ar_cli_fail(AR_EXIT_USAGE, "'env' takes no program; use 'anyrdma run -- %s'", argv[first]);
+    ar_vet_options();
     ar_environment_preload();
     ar_environment_print();
     return ar_cli_finish_output();

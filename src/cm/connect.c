@@ -116,12 +116,19 @@ int ar_cm_id_connect(struct ar_cm_id *id, const struct rdma_ucm_connect *command
 
     struct ar_cm_connection *connection = &id->session->connection;
     const struct ar_cm_step step = ar_cm_connection_request(connection, &request, ar_now_ns());
-    if (!error)
+    const struct ar_cm_fate fate = ar_cm_judge(false);
+    if (fate.silence_ns) {
+        connection->retries_left = 0;
+        connection->deadline_ns = ar_now_ns() + fate.silence_ns;
+        return ar_cm_session_apply(id->session, (struct ar_cm_step){0});
+    }
+    if (!error && !fate.rejected)
         return ar_cm_session_apply(id->session, step);
 
     /* No process can answer for this host, so we do. */
     struct ar_cm_message answer;
-    ar_cm_answer_stray(step.send, AR_CM_REJECT_NO_LISTENER, &answer);
+    ar_cm_answer_stray(step.send, error ? AR_CM_REJECT_NO_LISTENER : AR_CM_REJECT_BY_PROGRAM,
+                       &answer);
     ar_cm_message_arrived(&path, &answer);
     return 0;
 }

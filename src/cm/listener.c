@@ -175,8 +175,12 @@ void ar_cm_request_arrived(const struct ar_cm_path *path, const struct ar_cm_mes
     struct ar_cm_id *listener = ar_container_of(claim, struct ar_cm_id, claim);
     if (ar_cm_on_wire(&path->address) && listener->overflow_count >= MAX_WIRE_OVERFLOW)
         return;
+    const struct ar_cm_fate fate = ar_cm_judge(true);
+    if (fate.silence_ns)
+        return;
     choose_route(&arrival);
-    const enum ar_cm_reject_reason reason = vet(&arrival, listener);
+    const enum ar_cm_reject_reason reason =
+        fate.rejected ? AR_CM_REJECT_BY_PROGRAM : vet(&arrival, listener);
     if (reason || !admit(&arrival, listener))
         ar_cm_request_refuse(path, request, reason ? reason : AR_CM_REJECT_NO_RESOURCES);
 }

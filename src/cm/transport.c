@@ -8,6 +8,8 @@
 
 _Static_assert((int)AR_MAD_BYTES == (int)AR_CM_MAD_BYTES, "a message is one MAD");
 
+struct ar_cm_hooks ar_cm_hooks;
+
 /* The same address, as its other end sees it. */
 static struct ar_address reversed(const struct ar_address *address)
 {
@@ -101,6 +103,8 @@ void ar_cm_transport_send(const struct ar_cm_path *path, const struct ar_cm_mess
 
     trace("sent", path, message);
     ar_cm_message_encode(message, frame.mad);
+    if (ar_cm_hooks.sent_locally && !ar_cm_on_wire(&path->address))
+        ar_cm_hooks.sent_locally(&path->address, frame.mad);
     if (ar_cm_on_wire(&path->address))
         ar_management_send(&path->address, frame.mad);
     else if (path->peer)

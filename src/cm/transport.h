@@ -12,6 +12,23 @@ struct ar_cm_path {
     bool forwarded; /* of an arriving message: by another process, so it goes no further */
 };
 
+/* What a fault does to a request for a connection. */
+struct ar_cm_fate {
+    bool rejected;
+    uint64_t silence_ns; /* if not 0 it is lost, and its sender gives up after this long */
+};
+
+/* The probe's. Either may be NULL. */
+extern struct ar_cm_hooks {
+    struct ar_cm_fate (*judge)(bool arriving);
+    void (*sent_locally)(const struct ar_address *address, const uint8_t *mad);
+} ar_cm_hooks;
+
+static inline struct ar_cm_fate ar_cm_judge(bool arriving)
+{
+    return ar_cm_hooks.judge ? ar_cm_hooks.judge(arriving) : (struct ar_cm_fate){0};
+}
+
 /* Before the device starts, and without the lock. */
 void ar_cm_transport_register(void);
 

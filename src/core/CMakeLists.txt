@@ -2,6 +2,7 @@ add_library(ar_core STATIC
   adopt.c
   ah.c
   buffer.c
+  busy.c
   context.c
   counters.c
   cq.c

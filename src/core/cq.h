@@ -65,6 +65,13 @@ struct ar_cq {
     struct ar_queue_memory memory;
     struct ar_event_source async_events;
     struct ar_event_source completion_events;
+
+    struct {
+        int (*start_poll)(struct ibv_cq_ex *cq, struct ibv_poll_cq_attr *attr);
+        int (*next_poll)(struct ibv_cq_ex *cq);
+        _Atomic int64_t slack;
+        struct ar_visit visit;
+    } probe;
 };
 
 static inline struct ar_cq *ar_to_cq(struct ibv_cq *cq)

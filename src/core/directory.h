@@ -29,6 +29,16 @@ struct ar_number_record {
     _Atomic uint8_t rnr_timer;
 };
 
+/* What a QP expects of its peer. The local link needs none of it, but --strict compares it. */
+union ar_terms {
+    uint64_t word;
+    struct {
+        uint32_t rq_psn;
+        uint16_t path_mtu; /* enum ibv_mtu */
+        uint16_t max_dest_rd_atomic;
+    };
+};
+
 /* Flags of a key beyond the IBV_ACCESS_* ones. */
 enum {
     AR_KEY_WINDOW = 1 << 24,
@@ -62,6 +72,7 @@ struct ar_directory {
     uint32_t key_offset;
     _Alignas(AR_CACHE_LINE) struct ar_number_record numbers[AR_BLOCK_NUMBERS];
     struct ar_key_record keys[AR_KEY_SLOTS];
+    _Atomic uint64_t terms[AR_BLOCK_NUMBERS];
 };
 
 /* What this process shares with its peers. Valid once the device has started. */

@@ -157,6 +157,8 @@ int ar_engine_create(struct ar_member *member, bool single_threaded)
     ar_engine_enter_any(engine);
     engine->serial = engine->serial % UINT16_MAX + 1;
     engine->id = engine->serial * AR_ENGINE_SLOTS + engine->slot;
+    for (enum ar_counter counter = 0; counter < AR_COUNTER_COUNT; counter++)
+        engine->inherited[counter] = ar_load_relaxed(&engine->counters[counter]);
     set_policy(engine, single_threaded);
     ar_engine_add(engine, member);
     ar_engine_leave(engine);

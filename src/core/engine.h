@@ -38,6 +38,7 @@ struct ar_engine {
     struct ar_task tick_task;
     uint32_t polls_at_tick; /* the progress thread's */
     struct ar_engine *next_free;
+    uint64_t inherited[AR_COUNTER_COUNT]; /* what `counters` held when it was last reused */
 };
 
 /* An object's membership of an engine. */

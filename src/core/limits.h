@@ -41,6 +41,9 @@ struct ar_limits {
     uint32_t qp_wr;
     uint32_t srq_wr;
     uint32_t sge;
+    uint32_t srq_sge;
+    uint32_t max_mtu_bytes;
+    uint32_t active_mtu_bytes;
     uint32_t inline_bytes;
     uint32_t cqe;
     uint32_t rd_atomic;

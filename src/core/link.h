@@ -81,5 +81,8 @@ struct ar_link {
     int (*call_owner)(uint32_t qpn, void *call, size_t size);
 };
 
-/* Filled in before the device is first opened. A link that is off is NULL. */
+/*
+ * Filled in before the device is first opened. A link that is off is NULL. The
+ * probe swaps entries, so the tables must be writable, and nothing may call around them.
+ */
 extern const struct ar_link *ar_links[AR_LINK_COUNT];

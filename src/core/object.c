@@ -32,9 +32,21 @@ static const char *const kind_names[AR_KIND_COUNT] = {
     [AR_KIND_TD] = "thread domain",
 };
 
+const char *ar_kind_name(enum ar_kind kind)
+{
+    return kind_names[kind];
+}
+
 void ar_device_lock(void)
 {
     pthread_mutex_lock(&device_lock);
+}
+
+bool ar_device_try_lock(void)
+{
+    const struct timespec limit = ar_to_timespec(ar_clock_ns(CLOCK_REALTIME) + AR_SECOND);
+
+    return pthread_mutex_timedlock(&device_lock, &limit) == 0;
 }
 
 void ar_device_unlock(void)
@@ -161,11 +173,8 @@ int ar_object_add(struct ar_object *object, struct ibv_context *context, enum ar
 
 int ar_object_remove(struct ar_object *object)
 {
-    const uint32_t users = object->users;
-
-    if (users)
-        return ar_refuse(EBUSY, "cannot destroy this %s: other objects still use it (%u)",
-                         kind_names[object->kind], users);
+    if (object->users)
+        return ar_refuse_busy(object);
     ar_device_lock();
     ar_list_remove(&object->node);
     object_counts[object->kind]--;

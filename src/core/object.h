@@ -28,11 +28,14 @@ static inline struct ar_context *ar_to_context(struct ibv_context *context)
     return ar_container_of(context, struct ar_context, verbs.context);
 }
 
+const char *ar_kind_name(enum ar_kind kind);
+
 /* Starts the device in this process, unless it runs already. Returns 0 or an errno value. */
 int ar_device_start(void);
 
 /* Guards the lists of contexts and objects. Never held while entering an engine. */
 void ar_device_lock(void);
+bool ar_device_try_lock(void);
 void ar_device_unlock(void);
 extern struct ar_list ar_contexts;
 
@@ -47,6 +50,9 @@ int ar_object_add(struct ar_object *object, struct ibv_context *context, enum ar
 
 /* Takes the object off its context's list, or refuses with EBUSY while it has users. */
 int ar_object_remove(struct ar_object *object);
+
+/* busy.c: explains which objects use this one, and returns EBUSY. */
+int ar_refuse_busy(const struct ar_object *object);
 
 /* An object from before a fork belongs to the parent: destroying it does nothing, the rest fail. */
 static inline bool ar_object_inherited(const struct ar_object *object)

@@ -3,9 +3,16 @@
 
 #include "core/object.h"
 
+/* For the probe: the call that a thread is making on objects that allow only one. */
+struct ar_visit {
+    const char *_Atomic call;
+    _Atomic bool reported;
+};
+
 struct ar_td {
     struct ibv_td ibv;
     struct ar_object object;
+    struct ar_visit visit;
 };
 
 struct ar_pd {

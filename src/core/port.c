@@ -14,6 +14,8 @@
 
 const struct ar_gateway *ar_gateway;
 
+_Atomic bool ar_port_unplugged;
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ar_gid table[AR_GID_SLOTS]; /* a slot is empty while its ifindex is 0 */
 static bool loaded;
@@ -178,13 +180,13 @@ void ar_port_describe(struct ibv_port_attr *attr)
 
     lock_table();
     const enum ibv_mtu mtu = active_mtu;
-    const bool down = is_down;
+    const bool down = is_down || ar_port_unplugged;
     pthread_mutex_unlock(&lock);
 
     *attr = (struct ibv_port_attr){
         .state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
-        .max_mtu = IBV_MTU_4096,
-        .active_mtu = mtu,
+        .max_mtu = ar_mtu_of(ar_limits.max_mtu_bytes),
+        .active_mtu = (enum ibv_mtu)ar_min(mtu, ar_mtu_of(ar_limits.active_mtu_bytes)),
         .gid_tbl_len = AR_GID_SLOTS,
         .port_cap_flags = IBV_PORT_CM_SUP | (infiniband ? 0 : IBV_PORT_IP_BASED_GIDS),
         .max_msg_sz = ar_limits.message_bytes,

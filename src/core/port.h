@@ -26,6 +26,9 @@ struct ar_address {
     bool is_global;
 };
 
+/* Set by a fault: the port is down, and passes nothing even within this host. */
+extern _Atomic bool ar_port_unplugged;
+
 /* These work without an open device. ar_port_gid() is false for an empty slot. */
 bool ar_port_gid(uint32_t index, struct ar_gid *entry);
 int ar_port_find_gid(const union ibv_gid *gid); /* its index, or -1 */
@@ -62,6 +65,12 @@ static inline bool ar_gid_equal(const union ibv_gid *a, const union ibv_gid *b)
 static inline uint32_t ar_mtu_bytes(enum ibv_mtu mtu)
 {
     return 128U << mtu;
+}
+
+/* `bytes` is a power of two. */
+static inline enum ibv_mtu ar_mtu_of(uint32_t bytes)
+{
+    return (enum ibv_mtu)__builtin_ctz(bytes / 128);
 }
 
 /* For messages: ar_gid_text(&gid).text lasts to the end of the statement. */

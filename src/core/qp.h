@@ -141,6 +141,10 @@ struct ar_qp {
     struct ar_list srq_node; /* among the responders of `srq` */
     uint8_t refusal;         /* of a stand-in in ERR: the verdict that its QP must hear of */
     bool is_stand_in;        /* acts for a receive QP of another process, on an SRQ of this one */
+
+    /* The probe's. */
+    struct ar_probed_qp *probed;
+    int (*unprobed_wr_complete)(struct ibv_qp_ex *qp);
 };
 
 static inline struct ar_qp *ar_to_qp(struct ibv_qp *qp)

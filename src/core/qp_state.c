@@ -15,11 +15,15 @@ enum {
 
 void ar_qp_publish_gate(const struct ar_qp *qp)
 {
+    const union ar_terms terms = {.rq_psn = qp->attr.rq_psn,
+                                  .path_mtu = qp->attr.path_mtu,
+                                  .max_dest_rd_atomic = qp->attr.max_dest_rd_atomic};
     union ar_gate gate = {0};
 
     if (qp->is_stand_in)
         return;
-    if (ar_qp_receives(qp)) {
+    if (ar_qp_receives(qp) && !ar_port_unplugged) {
+        ar_published.directory->terms[ar_number_slot(qp->number)] = terms.word;
         gate.pd_id = qp->pd_id;
         gate.dest_qpn = qp->attr.dest_qp_num & AR_MULTICAST_QPN;
         gate.type = qp->type & 0xf;

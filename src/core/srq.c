@@ -42,9 +42,9 @@ static int check_create(const struct ibv_context *context, const struct ibv_srq_
     if ((type != IBV_SRQT_BASIC && ar_object_inherited(&ar_to_cq(init->cq)->object)) ||
         (type == IBV_SRQT_XRC && ar_object_inherited(&ar_to_xrcd(init->xrcd)->object)))
         return ar_refuse_inherited();
-    if (init->attr.max_sge > ar_limits.sge)
+    if (init->attr.max_sge > ar_limits.srq_sge)
         return ar_refuse(EINVAL, "an SRQ cannot have %u SGEs: the limit is %u", init->attr.max_sge,
-                         ar_limits.sge);
+                         ar_limits.srq_sge);
     return check_depth(init->attr.max_wr);
 }
 

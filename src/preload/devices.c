@@ -93,7 +93,7 @@ static void *unknown_verb(void)
 static struct ibv_context *open_device(struct ibv_device *device)
 {
     static void *(*const refusals[])(void) = {[0 ... 511] = unknown_verb};
-    struct ibv_context *context = ar_open_device(device);
+    struct ibv_context *context = ar_probed_open_device(device);
 
     if (context)
         ar_container_of(context, struct verbs_context, context)->priv = (void *)refusals;

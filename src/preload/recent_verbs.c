@@ -118,15 +118,16 @@ static struct ibv_mr *register_region(struct ibv_pd *pd, const struct region_att
 
     if (error)
         return AR_FAIL(struct ibv_mr *, error);
-    return ar_reg_mr_iova2(pd, attr->addr, attr->length,
-                           attr->mask & REGION_IOVA ? attr->iova : (uintptr_t)attr->addr,
-                           (unsigned int)attr->access);
+    return ar_probed_reg_mr_iova2(pd, attr->addr, attr->length,
+                                  attr->mask & REGION_IOVA ? attr->iova : (uintptr_t)attr->addr,
+                                  (unsigned int)attr->access);
 }
 
 static int query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
 {
     struct ibv_port_attr attr;
-    const int error = ar_query_port(context, (uint8_t)ar_min(port, UINT8_MAX), &attr, sizeof(attr));
+    const int error =
+        ar_probed_query_port(context, (uint8_t)ar_min(port, UINT8_MAX), &attr, sizeof(attr));
 
     if (!error)
         *speed = ar_rate_of(&attr).tenths_of_gbps;

@@ -6,6 +6,7 @@
 #include "cm/cm.h"
 #include "link/local/local.h"
 #include "link/roce/roce.h"
+#include "probe/probe.h"
 #include "proxy/client/client.h"
 
 /* Nothing runs when the library is loaded: most programs that inherit it never use RDMA. */
@@ -17,6 +18,7 @@ static void register_parts(void)
     else if (ar_options()->net)
         ar_roce_link_register(ar_options()->link == AR_LINK_WIRE);
     ar_cm_register();
+    ar_probe_register();
 }
 
 void ar_preload_start(void)

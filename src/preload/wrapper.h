@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "core/verbs.h"
 #include "preload/hook.h"
+#include "probe/calls.h"
 
 /* The system's own function, or NULL if its libibverbs is not loaded or has none. */
 void *ar_wrapper_find_real(const char *name);
@@ -51,6 +52,11 @@ static inline bool ar_is_ours(const struct ibv_context *context)
 /* The usual case: the core's ar_foo takes the arguments of ibv_foo. */
 #define AR_CORE_VERB(type, name, parameters, arguments, context) \
     AR_VERB(type, ibv_##name, parameters, arguments, ar_is_ours(context), ar_##name arguments)
+
+/* The same for a verb that reaches the core through the probe. */
+#define AR_PROBED_VERB(type, name, parameters, arguments, context)        \
+    AR_VERB(type, ibv_##name, parameters, arguments, ar_is_ours(context), \
+            ar_probed_##name arguments)
 
 /* A verb for a feature that the device lacks. */
 #define AR_REFUSED_VERB(type, name, parameters, arguments, context)          \

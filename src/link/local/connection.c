@@ -59,7 +59,7 @@ static const char *describe_absence(const struct ar_qp *qp)
     if (!exists)
         return "its process has no such QP";
     if (!gate.word)
-        return "it is in RESET, INIT or ERR";
+        return "it is in RESET, INIT or ERR, or its port is down";
     return gate.dest_qpn != qp->number ? "it is connected to another QP" : "it is of another type";
 }
 

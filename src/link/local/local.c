@@ -5,7 +5,7 @@
 
 void ar_local_link_register(void)
 {
-    static const struct ar_link link = {
+    static struct ar_link link = {
         .start = ar_peers_start,
         .attach = ar_connection_attach,
         .detach = ar_connection_detach,

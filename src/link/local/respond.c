@@ -198,7 +198,8 @@ AR_NOINLINE static bool take_datagram(const struct request *request, struct ar_q
     struct ar_datagram datagram = {
         .arrival = arrival_of(header, 0), .source_qpn = header->source_qpn, .qkey = header->detail};
 
-    if (header->length < sizeof(datagram.address) || !(qp->opcodes >> header->opcode & 1))
+    if (header->length < sizeof(datagram.address) || !(qp->opcodes >> header->opcode & 1) ||
+        ar_load_relaxed(&ar_port_unplugged))
         return true;
     ar_record_read_body(request->record, &datagram.address, sizeof(datagram.address));
     datagram.address.is_global = request->record->body[offsetof(struct ar_address, is_global)] != 0;
@@ -229,7 +230,7 @@ AR_INLINE bool is_in_sequence(const struct request *request, struct ar_connectio
                connection->expected == header->remaining;
     if (ar_unlikely((header->flags & (AR_RECORD_RESUME | AR_RECORD_RELIABLE)) !=
                     AR_RECORD_RELIABLE))
-        connection->inbound = request->channel->serial;
+        connection->inbound = ar_load_relaxed(&ar_port_unplugged) ? 0 : request->channel->serial;
     return connection->inbound == request->channel->serial;
 }
 
@@ -282,7 +283,8 @@ AR_INLINE bool take_request(const struct request *request)
     if (qp->type == IBV_QPT_UD)
         return take_datagram(request, qp, connection);
     if (ar_unlikely(!is_in_sequence(request, connection))) {
-        send_nak(request, AR_RESPONSE_OUT_OF_SEQUENCE, 0, 0);
+        send_nak(request, ar_port_unplugged ? AR_RESPONSE_ABSENT : AR_RESPONSE_OUT_OF_SEQUENCE, 0,
+                 0);
         return true;
     }
     ar_responder_greet(qp);

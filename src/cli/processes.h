@@ -1,0 +1,31 @@
+/* Finding the processes that have the device open, and asking them things (probe/control.h). */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/compiler.h"
+
+struct ar_process {
+    pid_t pid;
+    char socket_name[64];
+};
+
+/* Those in this network namespace, in order of pid. The array is to be freed. */
+size_t ar_processes_find(struct ar_process **processes);
+
+/* Exits unless the word is a process id. */
+pid_t ar_process_parse_id(const char *word);
+
+struct ar_process_reply {
+    int error; /* ESRCH if it is gone, EACCES if another user's, ETIMEDOUT, or EPROTO if it refused
+                */
+    int fd;    /* -1 unless one was attached */
+    bool was_read; /* the process took the request, whether or not it lived to answer */
+    char text[1024];
+};
+
+/* `pid` becomes the number that the process has in this PID namespace, if it has one. */
+struct ar_process_reply ar_process_ask(struct ar_process *process, const char *request);
+
+/* The process with this id. Exits if it does not have the device open. */
+struct ar_process ar_process_get(pid_t pid);

@@ -1,0 +1,8 @@
+# What the command needs to check an option before the program starts.
+add_library(ar_probe_options STATIC fault_spec.c pcap.c profile.c)
+target_link_libraries(ar_probe_options PUBLIC ar_base)
+
+add_library(ar_probe STATIC
+  calls.c capture.c connections.c control.c data_path.c faults.c findings.c imitate.c links.c
+  outage.c packets.c probe.c requests.c snapshot.c strict.c strict_requests.c)
+target_link_libraries(ar_probe PUBLIC ar_probe_options ar_cm ar_roce ar_link_local ar_core)

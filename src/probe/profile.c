@@ -1,0 +1,272 @@
+/*
+ * Pasted output loses its layout and gains prefixes, so the reader looks for "KEY: VALUE" wherever
+ * it stands. Of several devices or ports, the least of each figure counts.
+ */
+#include "probe/profile.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/sys.h"
+
+#define DIGITS "0123456789"
+#define WORD_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_" DIGITS
+
+enum {
+    MAX_FILE_BYTES = 1 << 20
+};
+
+/* What owners of these adapters have published of their `ibv_devinfo -v`. */
+static const struct {
+    const char *name;
+    const char *text;
+} shipped[] = {
+    /* Part 4099, firmware 2.33.5100: https://github.com/claudebarthels/infinity/issues/5 */
+    {"connectx-3", "max_qp: 131000 max_qp_wr: 16351 device_cap_flags: 0x057e9c66 max_sge: 32 "
+                   "max_cq: 65408 max_cqe: 4194303 max_mr: 524032 max_pd: 32764 max_qp_rd_atom: 16 "
+                   "max_qp_init_rd_atom: 128 atomic_cap: ATOMIC_HCA max_srq: 65472 "
+                   "max_srq_wr: 16383 max_srq_sge: 31 general_odp_caps:"},
+    /* Part 4119, firmware 16.23.1020: https://github.com/open-mpi/ompi/pull/6137 */
+    {"connectx-5", "max_qp: 262144 max_qp_wr: 32768 device_cap_flags: 0xe5721c36 max_sge: 30 "
+                   "max_cqe: 4194303 max_qp_rd_atom: 16 max_qp_init_rd_atom: 16 "
+                   "atomic_cap: ATOMIC_HCA"},
+    /* Intel's, firmware 1.74: https://github.com/deepseek-ai/3FS/issues/192 */
+    {"e810", "max_mr_size: 0x200000000000 max_qp: 4092 max_qp_wr: 8127 "
+             "device_cap_flags: 0x01221000 max_sge: 6 max_cq: 8189 max_cqe: 1048574 "
+             "max_mr: 4194301 max_pd: 262141 max_qp_rd_atom: 8 max_qp_init_rd_atom: 8 "
+             "atomic_cap: ATOMIC_NONE max_ah: 131072 max_srq: 0 general_odp_caps:"},
+    /* QLogic's part 32880, firmware 8.37.7.0: https://github.com/openucx/ucx/issues/5148 */
+    {"qedr", "max_mr_size: 0x10000000000 max_qp: 8568 max_qp_wr: 32767 "
+             "device_cap_flags: 0x00209080 max_sge: 4 max_cq: 17136 max_cqe: 8388480 "
+             "max_mr: 131070 max_pd: 65536 max_qp_rd_atom: 32 max_qp_init_rd_atom: 32"},
+};
+
+enum form {
+    COUNT,
+    POSITIVE,
+    FLAGS,
+    MTU,
+    ATOMICS,
+    PAGING,
+};
+
+#define KEY(name) #name, offsetof(struct ar_profile, name)
+static const struct key {
+    const char *name;
+    size_t field;
+    enum form form;
+} keys[] = {
+    {KEY(max_mr_size), POSITIVE},
+    {KEY(max_qp), POSITIVE},
+    {KEY(max_qp_wr), POSITIVE},
+    {KEY(device_cap_flags), FLAGS},
+    {KEY(max_sge), POSITIVE},
+    {KEY(max_cq), POSITIVE},
+    {KEY(max_cqe), POSITIVE},
+    {KEY(max_mr), POSITIVE},
+    {KEY(max_pd), POSITIVE},
+    {KEY(max_qp_rd_atom), COUNT},
+    {KEY(max_qp_init_rd_atom), COUNT},
+    {KEY(atomic_cap), ATOMICS},
+    {KEY(max_mw), COUNT},
+    {KEY(max_ah), COUNT},
+    {KEY(max_srq), COUNT},
+    {KEY(max_srq_wr), COUNT},
+    {KEY(max_srq_sge), COUNT},
+    {KEY(general_odp_caps), PAGING},
+    {KEY(num_comp_vectors), POSITIVE},
+    {KEY(max_mtu), MTU},
+    {KEY(active_mtu), MTU},
+    {KEY(max_msg_sz), POSITIVE},
+    {KEY(max_inline_data), COUNT},
+    {KEY(max_locked_memory), COUNT},
+};
+#undef KEY
+
+AR_PRINTF(2, 3) static bool complain(struct ar_profile_problem *problem, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(problem->text, sizeof(problem->text), format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+static const char *shipped_text(const char *name)
+{
+    for (size_t i = 0; i < ar_countof(shipped); i++)
+        if (strcmp(shipped[i].name, name) == 0)
+            return shipped[i].text;
+    return NULL;
+}
+
+bool ar_profile_is_shipped(const char *name)
+{
+    return shipped_text(name);
+}
+
+/* All that matters is ASCII, which UTF-16 only pads with zeros. The rest becomes space. */
+static void make_plain(char *text, size_t size)
+{
+    char *to = text;
+
+    for (const char *at = text; at < text + size; at++) {
+        if (*at == '\033') /* a terminal's colours */
+            at += strspn(at + 1, "[;" DIGITS) + 1;
+        else if (*at == '\r')
+            *to++ = at[1] == '\n' || (!at[1] && at[2] == '\n') ? ' ' : '\n';
+        else if (*at == '\\' && at[1] && strchr("nrt", at[1])) /* quoted in a log */
+            *to++ = ' ', at++;
+        else if (*at)
+            *to++ = *at == '\n' || (*at > ' ' && *at < 0x7f) ? *at : ' ';
+    }
+    *to = '\0';
+}
+
+static bool starts_with(const char *text, const char *start)
+{
+    return strncasecmp(text, start, strlen(start)) == 0;
+}
+
+static bool read_number(const char *text, uint64_t *value)
+{
+    char *end;
+
+    errno = 0;
+    *value = strtoull(text, &end, starts_with(text, "0x") ? 16 : 10);
+    /* Neither "1,024", "1 024", "1.5" nor "64k" may pass for its first digits. */
+    return strspn(text, DIGITS) && !errno && !strspn(end, WORD_LETTERS) &&
+           !(*end && strchr(",.'", *end) && strspn(end + 1, DIGITS)) &&
+           !(*end == ' ' && strspn(end + 1, DIGITS) == 3 && strchr(" \n", end[4]));
+}
+
+/* Returns NULL, or what was expected. */
+static const char *read_value(enum form form, const char *text, uint64_t *value)
+{
+    static const char *const atomics[] = {"ATOMIC_NONE", "ATOMIC_HCA", "ATOMIC_GLOB"};
+
+    switch (form) {
+    case PAGING:
+        /* The flags follow on lines of their own, whatever prefix those have been given. */
+        *value = strcasestr(text, "ODP_SUPPORT") &&
+                 (!strcasestr(text, "rc_odp_caps") ||
+                  strcasestr(text, "ODP_SUPPORT") < strcasestr(text, "rc_odp_caps"));
+        return NULL;
+    case ATOMICS:
+        for (*value = 0; *value < ar_countof(atomics); ++*value)
+            if (starts_with(text, atomics[*value]))
+                return NULL;
+        return "ATOMIC_NONE, ATOMIC_HCA or ATOMIC_GLOB";
+    case MTU:
+        return read_number(text, value) && *value >= 256 && *value <= 4096 &&
+                       !(*value & (*value - 1))
+                   ? NULL
+                   : "256, 512, 1024, 2048 or 4096";
+    case POSITIVE:
+        return read_number(text, value) && *value ? NULL : "a whole number from 1";
+    default:
+        return read_number(text, value) ? NULL : "a whole number";
+    }
+}
+
+static const struct key *find_key(const char *word, size_t length)
+{
+    for (const struct key *key = keys; key < keys + ar_countof(keys); key++)
+        if (strlen(key->name) == length && starts_with(word, key->name))
+            return key;
+    return NULL;
+}
+
+static bool take(const struct key *key, const char *text, size_t line, struct ar_profile *profile,
+                 struct ar_profile_problem *problem)
+{
+    uint64_t *field = (uint64_t *)((char *)profile + key->field);
+    uint64_t value;
+
+    text += strspn(text, " \n\"'*`|");
+    const char *expected = read_value(key->form, text, &value);
+    if (expected)
+        return complain(problem, "line %zu: invalid value '%.*s' for %s; expected %s", line,
+                        (int)ar_min(strcspn(text, "\n"), 30), text, key->name, expected);
+    *field = key->form == FLAGS ? *field & value : ar_min(*field, value);
+    return true;
+}
+
+static bool parse(const char *text, struct ar_profile *profile, struct ar_profile_problem *problem)
+{
+    /* Real output has many keys that do not matter. Elsewhere, an unknown one is a slip. */
+    const bool is_output = strcasestr(text, "hca_id") || strcasestr(text, "max_pkeys") ||
+                           strcasestr(text, "page_size_cap");
+    bool found = false;
+    bool in_tag_matching = false;
+    size_t line = 1;
+
+    memset(profile, 0xff, sizeof(*profile));
+    for (const char *at = text; *at;) {
+        const size_t length = strspn(at, WORD_LETTERS);
+        const char *colon = length ? at + length + strspn(at + length, " \"'*`") : "";
+        const struct key *key = find_key(at, length);
+
+        if (*at == '#' && !is_output) {
+            at += strcspn(at, "\n");
+            continue;
+        }
+        /* The section on tag matching has a max_sge of its own, right after max_ops. */
+        if (key && in_tag_matching) {
+            in_tag_matching = false;
+            key = strcmp(key->name, "max_sge") == 0 ? NULL : key;
+        }
+        in_tag_matching |= starts_with(at, "max_ops");
+        if (key && *colon != ':' && *colon != '=' && (!is_output || strspn(colon, DIGITS)))
+            return complain(problem, "line %zu: expected ':' after %s", line, key->name);
+        if (*colon == ':' || *colon == '=') {
+            if (!key && !is_output)
+                return complain(problem, "line %zu: unknown key '%.*s'", line,
+                                (int)ar_min(length, 60), at);
+            if (key && !take(key, colon + 1, line, profile, problem))
+                return false;
+            found |= key != NULL;
+        }
+        line += *at == '\n';
+        at += length ? length : 1;
+    }
+    if (!found || (is_output && profile->max_sge == AR_PROFILE_UNSET))
+        return complain(problem, "it gives no limits; save the output of 'ibv_devinfo -v'");
+    return true;
+}
+
+static bool read_file(const char *path, char *text, struct ar_profile_problem *problem)
+{
+    const int fd = ar_sys_open(path, O_RDONLY | O_NONBLOCK);
+    const ssize_t size = fd < 0 ? -1 : syscall(SYS_pread64, fd, text, MAX_FILE_BYTES + 1L, 0L);
+    const int error = errno;
+
+    ar_sys_close(fd);
+    if (size < 0) {
+        complain(problem, "%s; expected a file, or one of", strerror(error));
+        for (size_t i = 0; i < ar_countof(shipped); i++)
+            snprintf(strchr(problem->text, '\0'), 20, " %s", shipped[i].name);
+        return false;
+    }
+    if (size > MAX_FILE_BYTES)
+        return complain(problem, "it has more than %d bytes", MAX_FILE_BYTES);
+    make_plain(text, (size_t)size);
+    return true;
+}
+
+bool ar_profile_load(const char *source, struct ar_profile *profile,
+                     struct ar_profile_problem *problem)
+{
+    if (shipped_text(source))
+        return parse(shipped_text(source), profile, problem);
+
+    char *text = calloc(1, MAX_FILE_BYTES + 4);
+    const bool loaded = text ? read_file(source, text, problem) && parse(text, profile, problem)
+                             : complain(problem, "out of memory");
+    free(text);
+    return loaded;
+}

@@ -1,0 +1,238 @@
+#include "probe/requests.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "probe/faults.h"
+#include "probe/links.h"
+#include "probe/outage.h"
+
+#define LOOK_AGAIN_NS (200 * AR_US)
+#define OVERTAKING_NS (10 * AR_MS)
+/* Between the tries of a QP whose time-out is infinite. */
+#define PATIENT_RETRY_NS (10 * AR_MS)
+
+struct ar_overtaken {
+    struct ar_wqe *wqe;
+    bool is_duplicate;
+    char data[];
+};
+
+static void wake_at(struct ar_probed_qp *probed, uint64_t deadline_ns)
+{
+    ar_timer_set(ar_qp_engine(probed->qp), &probed->faults.timer, deadline_ns);
+}
+
+static void free_overtaken(struct ar_request_faults *faults)
+{
+    if (faults->overtaken)
+        free(faults->overtaken->wqe);
+    free(faults->overtaken);
+    faults->overtaken = NULL;
+}
+
+static void send_overtaken(struct ar_probed_qp *probed)
+{
+    struct ar_overtaken *overtaken = probed->faults.overtaken;
+    struct ar_buffer buffer;
+
+    if (!overtaken)
+        return;
+    ar_buffer_set(&buffer, (struct ar_span){overtaken->data, overtaken->wqe->length, 0});
+    if (ar_links_pass(probed, AR_LINK_LOCAL, overtaken->wqe, &buffer) == AR_SEND_BLOCKED)
+        wake_at(probed, ar_now_ns() + OVERTAKING_NS);
+    else
+        free_overtaken(&probed->faults);
+}
+
+static bool hold_back(struct ar_probed_qp *probed, const struct ar_wqe *wqe,
+                      const struct ar_buffer *buffer, bool is_duplicate)
+{
+    struct ar_overtaken *overtaken = malloc(sizeof(*overtaken) + wqe->length);
+
+    if (!overtaken)
+        return false;
+    probed->faults.overtaken = overtaken;
+    overtaken->wqe = malloc(sizeof(*wqe));
+    if (!overtaken->wqe ||
+        (wqe->length && !ar_buffer_gather(buffer, 0, overtaken->data, wqe->length))) {
+        free_overtaken(&probed->faults);
+        return false;
+    }
+    *overtaken->wqe = *wqe;
+    overtaken->is_duplicate = is_duplicate;
+    wake_at(probed, ar_now_ns() + OVERTAKING_NS);
+    return true;
+}
+
+/* Completions come in order, so the doomed request waits for those before it. */
+static void fire(struct ar_timer *timer)
+{
+    struct ar_probed_qp *probed = ar_container_of(timer, struct ar_probed_qp, faults.timer);
+    struct ar_request_faults *faults = &probed->faults;
+    struct ar_qp *qp = probed->qp;
+
+    send_overtaken(probed);
+    if (faults->doomed && (int32_t)(qp->sq.completed - faults->doomed_index) > 0)
+        faults->doomed = false; /* it was flushed */
+    if (!faults->doomed) {
+        ar_sq_transmit(qp);
+    } else if (qp->sq.completed != faults->doomed_index) {
+        wake_at(probed, ar_now_ns() + LOOK_AGAIN_NS);
+        ar_sq_transmit(qp);
+    } else if (faults->doomed_status == IBV_WC_SUCCESS) {
+        ar_outage_fail_qp(qp);
+    } else {
+        faults->doomed = false;
+        ar_sq_fail(qp, faults->doomed_status);
+    }
+}
+
+void ar_request_faults_init(struct ar_request_faults *faults, const struct ar_qp *qp)
+{
+    ar_list_init(&faults->timer.node);
+    faults->timer.fire = fire;
+    faults->delayed_end = qp->sq.next;
+}
+
+void ar_request_faults_end(struct ar_request_faults *faults)
+{
+    ar_timer_cancel(&faults->timer);
+    free_overtaken(faults);
+}
+
+void ar_request_faults_doom(struct ar_probed_qp *probed, enum ibv_wc_status status)
+{
+    probed->faults.doomed = true;
+    probed->faults.doomed_index = probed->qp->sq.next;
+    probed->faults.doomed_status = status;
+}
+
+static enum ar_fault_kind kind_of(const struct ar_wqe *wqe)
+{
+    const uint8_t traits = ar_wqe_traits(wqe);
+
+    if (traits & AR_OP_SENDS)
+        return AR_FAULT_SEND;
+    if (traits & AR_OP_ATOMIC)
+        return AR_FAULT_ATOMIC;
+    return traits & AR_OP_READS ? AR_FAULT_READ : AR_FAULT_WRITE;
+}
+
+static void fail_request(struct ar_probed_qp *probed, struct ar_wqe *wqe, enum ibv_wc_status status)
+{
+    const struct ar_qp *qp = probed->qp;
+
+    ar_log(AR_LOG_WARNING, "fault: QP %#x: request %#" PRIx64 " (%s) fails with %s", qp->number,
+           wqe->wr_id, ar_opcodes[wqe->opcode].name, ar_fault_status_name(status));
+    /* A key that is really wrong gives the responder its share: an event and the error state. */
+    if (status == IBV_WC_REM_ACCESS_ERR && ar_qp_is_reliable(qp) && wqe->length &&
+        !(ar_wqe_traits(wqe) & AR_OP_SENDS))
+        wqe->rkey = 0;
+    else
+        ar_request_faults_doom(probed, status);
+}
+
+void ar_request_faults_judge(struct ar_probed_qp *probed, struct ar_wqe *wqe)
+{
+    struct ar_request_faults *faults = &probed->faults;
+    const struct ar_qp *qp = probed->qp;
+    struct ar_fault_spec spec;
+
+    faults->untried = true;
+    faults->losses = 0;
+    if (ar_fault_strikes(AR_FAULT_DELAY, qp->number, &spec) &&
+        (int32_t)(qp->sq.next - faults->delayed_end) >= 0) {
+        faults->release_ns = ar_now_ns() + spec.time_ns;
+        faults->delayed_end = qp->sq.posted;
+    }
+    /* Both count the request, whichever strikes. */
+    if (ar_fault_strikes(AR_FAULT_REQUEST, qp->number, &spec) |
+        ar_fault_strikes(kind_of(wqe), qp->number, &spec))
+        fail_request(probed, wqe, (enum ibv_wc_status)spec.status);
+    if (ar_fault_strikes(AR_FAULT_QP_FATAL, qp->number, &spec))
+        ar_request_faults_doom(probed, IBV_WC_SUCCESS);
+    if (ar_fault_strikes(AR_FAULT_PORT_DOWN, 0, &spec))
+        ar_outage_begin(&spec);
+    if (ar_fault_strikes(AR_FAULT_PORT_UP, 0, &spec))
+        ar_outage_begin(&spec);
+    if (ar_fault_strikes(AR_FAULT_DEVICE_FATAL, 0, &spec))
+        ar_outage_begin(&spec);
+}
+
+static enum ar_send_result lose(struct ar_probed_qp *probed)
+{
+    struct ar_request_faults *faults = &probed->faults;
+    const struct ar_qp *qp = probed->qp;
+
+    if (!ar_qp_is_reliable(qp)) {
+        ar_engine_count(ar_qp_engine(qp), AR_COUNT_DROPPED_MESSAGES, 1);
+        return AR_SEND_COMPLETE;
+    }
+    ar_engine_count(ar_qp_engine(qp), AR_COUNT_ACK_TIMEOUTS, 1);
+    if (qp->attr.timeout && faults->losses++ == qp->attr.retry_cnt) {
+        ar_explain("QP %#x at %s: retries exceeded: QP %#x at %s does not answer: %s", qp->number,
+                   ar_gid_text(&qp->address.sgid).text, qp->attr.dest_qp_num,
+                   ar_gid_text(&qp->address.dgid).text,
+                   ar_port_unplugged ? "our port is down" : "a fault dropped every try");
+        ar_request_faults_doom(probed, IBV_WC_RETRY_EXC_ERR);
+    } else {
+        ar_engine_count(ar_qp_engine(qp), AR_COUNT_RETRANSMITTED_PACKETS, 1);
+    }
+    faults->release_ns =
+        ar_now_ns() + (qp->attr.timeout ? ar_ack_timeout_ns(qp->attr.timeout) : PATIENT_RETRY_NS);
+    wake_at(probed, faults->release_ns);
+    return AR_SEND_BLOCKED;
+}
+
+/* A connected QP's sequence numbers hide a duplicate, and only UC loses what was overtaken. */
+static enum ar_send_result try_locally(struct ar_probed_qp *probed, struct ar_wqe *wqe,
+                                       const struct ar_buffer *buffer)
+{
+    const struct ar_qp *qp = probed->qp;
+    struct ar_fault_spec spec;
+
+    if (ar_port_unplugged || ar_fault_strikes(AR_FAULT_DROP, 0, &spec))
+        return lose(probed);
+    probed->faults.untried = false;
+
+    const bool reordered = ar_fault_strikes(AR_FAULT_REORDER, 0, &spec);
+    const bool duplicated = ar_fault_strikes(AR_FAULT_DUPLICATE, 0, &spec);
+    if (reordered && qp->type == IBV_QPT_UC)
+        return lose(probed);
+    if (qp->type == IBV_QPT_UD && (reordered || duplicated) && !probed->faults.overtaken &&
+        hold_back(probed, wqe, buffer, duplicated) && !duplicated)
+        return AR_SEND_COMPLETE;
+    return ar_links_pass(probed, AR_LINK_LOCAL, wqe, buffer);
+}
+
+enum ar_send_result ar_request_faults_send(struct ar_probed_qp *probed, enum ar_link_id link,
+                                           struct ar_wqe *wqe, const struct ar_buffer *buffer)
+{
+    struct ar_request_faults *faults = &probed->faults;
+    const uint32_t index = probed->qp->sq.next;
+    const bool overtakes = faults->overtaken;
+
+    if (ar_outage_is_fatal())
+        return AR_SEND_BLOCKED; /* until it is flushed */
+    if (faults->release_ns && ar_now_ns() < faults->release_ns) {
+        wake_at(probed, faults->release_ns);
+        return AR_SEND_BLOCKED;
+    }
+    faults->release_ns = 0;
+    if (faults->doomed && faults->doomed_index == index) {
+        wake_at(probed, 0);
+        return AR_SEND_BLOCKED;
+    }
+
+    const bool is_first_try =
+        link == AR_LINK_LOCAL && faults->untried && index + 1 == probed->unseen;
+    const enum ar_send_result result =
+        is_first_try ? try_locally(probed, wqe, buffer) : ar_links_pass(probed, link, wqe, buffer);
+    if (result == AR_SEND_COMPLETE && faults->overtaken &&
+        (overtakes || faults->overtaken->is_duplicate))
+        send_overtaken(probed);
+    return result;
+}

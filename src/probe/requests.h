@@ -1,0 +1,33 @@
+/*
+ * Faults that strike send requests. The local link has no packets, so there a request counts as
+ * one, and its loss has the effect that it would have on a wire. All inside the QP's engine.
+ */
+#pragma once
+
+#include "core/sq.h"
+
+struct ar_probed_qp;
+struct ar_overtaken;
+
+struct ar_request_faults {
+    struct ar_timer timer;
+    uint64_t release_ns;  /* nothing leaves before this */
+    uint32_t delayed_end; /* the requests before this one have waited already */
+    uint32_t losses;      /* of the newest request */
+    bool untried;         /* the newest request has not got through yet */
+    bool doomed;
+    uint32_t doomed_index;
+    enum ibv_wc_status doomed_status; /* IBV_WC_SUCCESS: the QP itself is to fail */
+    struct ar_overtaken *overtaken;   /* a copy of a datagram, to follow the next one */
+};
+
+void ar_request_faults_init(struct ar_request_faults *faults, const struct ar_qp *qp);
+void ar_request_faults_end(struct ar_request_faults *faults);
+
+/* Once for each request, which is the one at sq.next. */
+void ar_request_faults_judge(struct ar_probed_qp *probed, struct ar_wqe *wqe);
+void ar_request_faults_doom(struct ar_probed_qp *probed, enum ibv_wc_status status);
+
+/* In place of the link's `send`. */
+enum ar_send_result ar_request_faults_send(struct ar_probed_qp *probed, enum ar_link_id link,
+                                           struct ar_wqe *wqe, const struct ar_buffer *buffer);

@@ -1,0 +1,87 @@
+/* What `anyrdma stat` shows of a process, as JSON. The names are public. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/sys.h"
+#include "probe/control.h"
+#include "probe/walk.h"
+
+struct snapshot {
+    FILE *out;
+    const char *comma;
+};
+
+static const char *type_name(enum ibv_qp_type type)
+{
+    static const char *const names[] = {[IBV_QPT_RC] = "RC",
+                                        [IBV_QPT_UC] = "UC",
+                                        [IBV_QPT_UD] = "UD",
+                                        [IBV_QPT_XRC_SEND] = "XRC_SEND",
+                                        [IBV_QPT_XRC_RECV] = "XRC_RECV"};
+
+    return names[type];
+}
+
+/* The counters of an engine, so they cover all the QPs that are joined by their CQs. */
+static void write_shared_counters(FILE *out, const struct ar_engine *engine)
+{
+    static const enum ar_counter shown[] = {
+        AR_COUNT_MAPPED_REQUESTS,   AR_COUNT_PROCESS_VM_REQUESTS, AR_COUNT_RING_REQUESTS,
+        AR_COUNT_WIRE_REQUESTS,     AR_COUNT_RNR_RETRIES,         AR_COUNT_RETRANSMITTED_PACKETS,
+        AR_COUNT_ERROR_COMPLETIONS,
+    };
+
+    for (size_t i = 0; i < ar_countof(shown); i++)
+        fprintf(out, "%s\"%s\":%" PRIu64, i ? "," : "", ar_counter_name(shown[i]),
+                ar_load_relaxed(&engine->counters[shown[i]]) - engine->inherited[shown[i]]);
+}
+
+static void write_qp(struct ar_qp *qp, void *argument)
+{
+    struct snapshot *snapshot = argument;
+    FILE *out = snapshot->out;
+
+    fprintf(out, "%s{\"number\":%u,\"type\":\"%s\",\"state\":\"%s\",\"peer\":", snapshot->comma,
+            qp->number, type_name(qp->type), ar_qp_state_name(qp->state));
+    if (qp->attr.dest_qp_num && qp->type != IBV_QPT_UD)
+        fprintf(out, "{\"number\":%u,\"gid\":\"%s\",\"link\":\"%s\"}", qp->attr.dest_qp_num,
+                ar_gid_text(&qp->address.dgid).text,
+                qp->address.link == AR_LINK_LOCAL ? "local" : "wire");
+    else
+        fputs("null", out);
+    fprintf(out, ",\"send_queue\":{\"used\":%u,\"size\":%u,\"completed\":%u}",
+            qp->sq.posted - qp->sq.retired, qp->attr.cap.max_send_wr, qp->sq.completed);
+    fprintf(out, ",\"receive_queue\":{\"used\":%u,\"size\":%u,\"completed\":%u,\"shared\":%s}",
+            qp->rq ? qp->rq->posted - qp->rq->taken : 0, qp->rq ? qp->rq->capacity : 0,
+            qp->rq ? qp->rq->taken : 0, qp->srq ? "true" : "false");
+    fputs(",\"cq_counters\":{", out);
+    write_shared_counters(out, ar_qp_engine(qp));
+    fputs("}}", out);
+    snapshot->comma = ",";
+}
+
+int ar_snapshot_take(void)
+{
+    char *text = NULL;
+    size_t size = 0;
+    struct snapshot snapshot = {open_memstream(&text, &size), ""};
+
+    if (!snapshot.out)
+        return -1;
+    fputs("{\"counters\":{", snapshot.out);
+    for (enum ar_counter counter = 0; counter < AR_COUNTER_COUNT; counter++)
+        fprintf(snapshot.out, "%s\"%s\":%" PRIu64, counter ? "," : "", ar_counter_name(counter),
+                ar_counter_read(counter));
+    fputs("},\"qps\":[", snapshot.out);
+    ar_walk_all_qps(write_qp, &snapshot);
+    fputs("]}", snapshot.out);
+
+    int fd = fclose(snapshot.out) ? -1 : memfd_create("anyrdma-stat", MFD_CLOEXEC);
+    if (fd >= 0 && syscall(SYS_pwrite64, fd, text, size, 0L) != (long)size) {
+        ar_sys_close(fd);
+        fd = -1;
+    }
+    free(text);
+    return fd;
+}

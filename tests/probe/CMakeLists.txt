@@ -1,0 +1,10 @@
+add_library(probe_pair STATIC pair.c)
+target_link_libraries(probe_pair PUBLIC ibverbs Threads::Threads)
+foreach(name mistakes script)
+  add_executable(probe_${name} ${name}.c)
+  target_link_libraries(probe_${name} PRIVATE probe_pair)
+endforeach()
+
+foreach(name explanations strict faults profiles capture commands)
+  anyrdma_add_python_tests(probe.${name} test_${name}.py LABELS nosan)
+endforeach()

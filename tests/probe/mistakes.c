@@ -1,0 +1,275 @@
+/* Small programs, each with one mistake for the device to explain or for --strict to find. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+#include "pair.h"
+
+static void send_and_wait(const struct pair *pair, enum ibv_wr_opcode opcode, uint32_t length)
+{
+    NEED(!pair_post(pair, opcode, length, 7));
+    printf("status %d\n", pair_wait(pair, 0).status);
+}
+
+static void write_with(struct pair *pair, uint32_t lkey, uint32_t rkey, uint64_t offset)
+{
+    struct ibv_sge sge;
+    struct ibv_send_wr wr = pair_request(pair, IBV_WR_RDMA_WRITE, &sge, 100);
+    struct ibv_send_wr *bad;
+
+    sge.lkey = lkey;
+    wr.wr.rdma.rkey = rkey;
+    wr.wr.rdma.remote_addr = (uintptr_t)pair->buffer + offset;
+    printf("rkey %#x\nbuffer %p\n", rkey, (void *)pair->buffer);
+    NEED(!ibv_post_send(pair->qp[0], &wr, &bad));
+    printf("status %d\n", pair_wait(pair, 0).status);
+}
+
+static void none(struct pair *pair)
+{
+    pair_open(pair);
+    for (int round = 0; round < 100; round++) {
+        pair->buffer[0]++;
+        pair_receive(pair, 64, 0);
+        NEED(!pair_post(pair, IBV_WR_SEND, 64, 0) && !pair_wait(pair, 0).status);
+        NEED(!pair_wait(pair, 1).status);
+        NEED(!pair_post(pair, IBV_WR_RDMA_READ, 64, 0) && !pair_wait(pair, 0).status);
+    }
+    /* Flushes, and probing for a limit, deserve no word. */
+    pair_receive(pair, 64, 0);
+    NEED(!ibv_modify_qp(pair->qp[1], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+    NEED(pair_wait(pair, 1).status == IBV_WC_WR_FLUSH_ERR);
+    NEED(!ibv_create_qp(pair->pd, &(struct ibv_qp_init_attr){.send_cq = pair->cq[0],
+                                                             .recv_cq = pair->cq[0],
+                                                             .cap.max_inline_data = 1 << 20,
+                                                             .qp_type = IBV_QPT_RC}));
+}
+
+static void lkey(struct pair *pair)
+{
+    pair_open(pair);
+    write_with(pair, 0xbad00, pair->mr->rkey, 0);
+}
+
+static void range(struct pair *pair)
+{
+    pair_open(pair);
+    write_with(pair, pair->mr->lkey, pair->mr->rkey, BUFFER_BYTES - 50);
+}
+
+static void transition(struct pair *pair)
+{
+    pair_open(pair);
+    NEED(!ibv_modify_qp(pair->qp[0], &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET},
+                        IBV_QP_STATE));
+    pair->attr[0].qp_state = IBV_QPS_INIT;
+    for (int i = 0; i < 200; i++)
+        NEED(
+            ibv_modify_qp(pair->qp[0], pair->attr, IBV_QP_STATE | IBV_QP_PORT | IBV_QP_PKEY_INDEX));
+}
+
+static void unreachable(struct pair *pair)
+{
+    pair->attr[0].timeout = 10;
+    pair_open(pair);
+    printf("from %#x\nto %#x\n", pair->qp[0]->qp_num, pair->qp[1]->qp_num);
+    NEED(!ibv_modify_qp(pair->qp[1], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+    send_and_wait(pair, IBV_WR_SEND, 8);
+}
+
+static void short_receive(struct pair *pair)
+{
+    pair_open(pair);
+    pair_receive(pair, 10, 3);
+    send_and_wait(pair, IBV_WR_SEND, 200);
+}
+
+static void no_receive(struct pair *pair)
+{
+    pair->attr[0].rnr_retry = 1;
+    pair_open(pair);
+    send_and_wait(pair, IBV_WR_SEND, 8);
+}
+
+static void busy(struct pair *pair)
+{
+    pair_open(pair);
+    printf("qp %#x\nlkey %#x\n", pair->qp[0]->qp_num, pair->mr->lkey);
+    NEED(ibv_destroy_cq(pair->cq[0]) && ibv_dealloc_pd(pair->pd));
+}
+
+static void gid(struct pair *pair)
+{
+    pair->attr[0].ah_attr.is_global = 0;
+    pair_open(pair);
+}
+
+static void psn(struct pair *pair)
+{
+    pair->attr[0].sq_psn = 6;
+    pair_open(pair);
+    send_and_wait(pair, IBV_WR_RDMA_WRITE, 8);
+}
+
+static void mtu(struct pair *pair)
+{
+    pair->attr[1].path_mtu = IBV_MTU_512;
+    pair_open(pair);
+    send_and_wait(pair, IBV_WR_RDMA_WRITE, 8);
+}
+
+static void read_depth(struct pair *pair)
+{
+    pair->attr[0].max_rd_atomic = 8;
+    pair_open(pair);
+    send_and_wait(pair, IBV_WR_RDMA_READ, 8);
+}
+
+static void buffer(struct pair *pair)
+{
+    pair_open(pair);
+    NEED(!pair_post(pair, IBV_WR_RDMA_WRITE, 100, 0x2a));
+    pair->buffer[99]++;
+    pair_wait(pair, 0);
+}
+
+static void unmapped(struct pair *pair)
+{
+    pair_open(pair);
+    munmap(pair->buffer, BUFFER_BYTES);
+}
+
+static void unmapped_send(struct pair *pair)
+{
+    unmapped(pair);
+    send_and_wait(pair, IBV_WR_SEND, 8);
+}
+
+static void cq_size(struct pair *pair)
+{
+    pair->cq_size = 7;
+    pair_open(pair);
+    for (int i = 0; i < 8; i++)
+        pair_receive(pair, 8, 0);
+}
+
+/* The first thread is held inside ibv_post_send by a fault on the page of its inline data. */
+static struct pair *shared;
+static atomic_bool is_held, may_go;
+
+static void hold(int number)
+{
+    (void)number;
+    is_held = true;
+    while (!may_go)
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    mprotect(shared->buffer, BUFFER_BYTES, PROT_READ | PROT_WRITE);
+}
+
+static void *intrude(void *argument)
+{
+    while (!is_held)
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+    pair_receive(shared, 8, 0);
+    may_go = true;
+    return argument;
+}
+
+static void threads(struct pair *pair)
+{
+    struct ibv_sge sge;
+    struct ibv_send_wr *bad;
+    pthread_t thread;
+
+    shared = pair;
+    pair->thread_domain = true;
+    pair_open(pair);
+    struct ibv_send_wr wr = pair_request(pair, IBV_WR_SEND, &sge, 8);
+    wr.send_flags |= IBV_SEND_INLINE;
+    NEED(!sigaction(SIGSEGV, &(struct sigaction){.sa_handler = hold}, NULL));
+    NEED(!mprotect(pair->buffer, BUFFER_BYTES, PROT_NONE));
+    NEED(!pthread_create(&thread, NULL, intrude, NULL));
+    NEED(!ibv_post_send(pair->qp[0], &wr, &bad));
+    pthread_join(thread, NULL);
+}
+
+static void leak(struct pair *pair)
+{
+    pair_open(pair);
+    puts("buffered output");
+    exit(EXIT_SUCCESS);
+}
+
+static void leak_and_fail(struct pair *pair)
+{
+    gid(pair);
+    exit(3);
+}
+
+static void close_shared(void)
+{
+    pair_close(shared);
+}
+
+/* Registered before the device is first used, so it runs after whatever that registers. */
+static void late_cleanup(struct pair *pair)
+{
+    shared = pair;
+    pair_open(pair);
+    exit(EXIT_SUCCESS);
+}
+
+/* No mistake, though it looks like one to Valgrind: a system call fills fresh heap memory. */
+static void filled_by_peer(struct pair *pair)
+{
+    char *fresh = malloc(100);
+    struct ibv_sge sge;
+    struct ibv_send_wr *bad;
+
+    pair_open(pair);
+    send_and_wait(pair, IBV_WR_RDMA_WRITE, 8); /* the first goes through the ring */
+    struct ibv_mr *mr = ibv_reg_mr(pair->pd, fresh, 100, ALL_ACCESS);
+    struct ibv_send_wr wr = pair_request(pair, IBV_WR_RDMA_WRITE, &sge, 100);
+    pair->buffer[50] = 'x';
+    wr.wr.rdma.remote_addr = (uintptr_t)fresh;
+    wr.wr.rdma.rkey = mr->rkey;
+    NEED(!ibv_post_send(pair->qp[0], &wr, &bad) && !pair_wait(pair, 0).status);
+    NEED(memchr(fresh, 'x', 100) == fresh + 50 && !ibv_dereg_mr(mr));
+    free(fresh);
+}
+
+#define NAMED(name) #name, name
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void (*make)(struct pair *pair);
+    } mistakes[] = {
+        {NAMED(none)},          {NAMED(lkey)},         {NAMED(range)},
+        {NAMED(transition)},    {NAMED(unreachable)},  {NAMED(short_receive)},
+        {NAMED(no_receive)},    {NAMED(busy)},         {NAMED(gid)},
+        {NAMED(psn)},           {NAMED(mtu)},          {NAMED(read_depth)},
+        {NAMED(buffer)},        {NAMED(unmapped)},     {NAMED(unmapped_send)},
+        {NAMED(cq_size)},       {NAMED(threads)},      {NAMED(leak)},
+        {NAMED(leak_and_fail)}, {NAMED(late_cleanup)}, {NAMED(filled_by_peer)},
+    };
+    static struct pair pair;
+
+    for (size_t i = 0; argc == 2 && i < sizeof(mistakes) / sizeof(*mistakes); i++) {
+        if (strcmp(mistakes[i].name, argv[1]) != 0)
+            continue;
+        if (mistakes[i].make == late_cleanup)
+            atexit(close_shared);
+        pair_plan(&pair, IBV_QPT_RC);
+        mistakes[i].make(&pair);
+        pair_close(&pair);
+        return EXIT_SUCCESS;
+    }
+    return 2;
+}

@@ -1,0 +1,144 @@
+#include "pair.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+void need(bool holds, const char *text)
+{
+    if (holds)
+        return;
+    printf("failed: %s: %s\n", text, strerror(errno));
+    exit(EXIT_FAILURE);
+}
+
+void pair_plan(struct pair *pair, enum ibv_qp_type type)
+{
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    struct ibv_qp_attr attr = {
+        .path_mtu = IBV_MTU_1024,
+        .qkey = QKEY,
+        .rq_psn = 5,
+        .sq_psn = 5,
+        .qp_access_flags = ALL_ACCESS,
+        .ah_attr = {.grh.hop_limit = 1, .is_global = 1, .port_num = 1},
+        .max_rd_atomic = 2,
+        .max_dest_rd_atomic = 2,
+        .min_rnr_timer = 1,
+        .port_num = 1,
+        .timeout = 16,
+        .retry_cnt = 7,
+        .rnr_retry = 7,
+    };
+
+    *pair = (struct pair){.type = type, .cq_size = 255, .context = ibv_open_device(devices[0])};
+    ibv_free_device_list(devices);
+    NEED(pair->context && !ibv_query_gid(pair->context, 1, 0, &attr.ah_attr.grh.dgid));
+    pair->attr[0] = pair->attr[1] = attr;
+}
+
+static void connect_side(struct pair *pair, int side)
+{
+    const int path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+    const int masks[][IBV_QPS_RTS + 1] = {
+        [IBV_QPT_RC] = {0, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+                        path | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+                        IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                            IBV_QP_MAX_QP_RD_ATOMIC},
+        [IBV_QPT_UD] = {0, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY, 0, IBV_QP_SQ_PSN},
+    };
+    struct ibv_qp_attr *attr = &pair->attr[side];
+
+    attr->dest_qp_num = pair->qp[!side]->qp_num;
+    for (attr->qp_state = IBV_QPS_INIT; attr->qp_state <= IBV_QPS_RTS; attr->qp_state++)
+        NEED(
+            !ibv_modify_qp(pair->qp[side], attr, IBV_QP_STATE | masks[pair->type][attr->qp_state]));
+}
+
+void pair_open(struct pair *pair)
+{
+    NEED((pair->pd = pair->plain_pd = ibv_alloc_pd(pair->context)));
+    if (pair->thread_domain) {
+        NEED((pair->td = ibv_alloc_td(pair->context, &(struct ibv_td_init_attr){0})));
+        struct ibv_parent_domain_init_attr parent = {.pd = pair->plain_pd, .td = pair->td};
+        NEED((pair->pd = ibv_alloc_parent_domain(pair->context, &parent)));
+    }
+    pair->buffer =
+        mmap(NULL, BUFFER_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    NEED((pair->mr = ibv_reg_mr(pair->pd, pair->buffer, BUFFER_BYTES, ALL_ACCESS)));
+    for (int side = 0; side < 2; side++) {
+        NEED((pair->cq[side] = ibv_create_cq(pair->context, pair->cq_size, NULL, NULL, 0)));
+        struct ibv_qp_init_attr init = {.send_cq = pair->cq[side],
+                                        .recv_cq = pair->cq[side],
+                                        .cap = {64, 128, 1, 1, 0},
+                                        .qp_type = pair->type};
+        NEED((pair->qp[side] = ibv_create_qp(pair->pd, &init)));
+    }
+    connect_side(pair, 0);
+    connect_side(pair, 1);
+    if (pair->type == IBV_QPT_UD)
+        NEED((pair->ah = ibv_create_ah(pair->pd, &pair->attr[0].ah_attr)));
+}
+
+void pair_close(struct pair *pair)
+{
+    for (int side = 0; side < 2; side++)
+        NEED(!ibv_destroy_qp(pair->qp[side]) && !ibv_destroy_cq(pair->cq[side]));
+    NEED(!pair->ah || !ibv_destroy_ah(pair->ah));
+    NEED(!ibv_dereg_mr(pair->mr));
+    NEED(!pair->td || (!ibv_dealloc_pd(pair->pd) && !ibv_dealloc_td(pair->td)));
+    NEED(!ibv_dealloc_pd(pair->plain_pd) && !ibv_close_device(pair->context));
+}
+
+struct ibv_send_wr pair_request(const struct pair *pair, enum ibv_wr_opcode opcode,
+                                struct ibv_sge *sge, uint32_t length)
+{
+    struct ibv_send_wr wr = {.sg_list = sge,
+                             .num_sge = 1,
+                             .opcode = opcode,
+                             .send_flags = IBV_SEND_SIGNALED,
+                             .wr.rdma = {(uintptr_t)pair->buffer + INBOX, pair->mr->rkey}};
+
+    *sge = (struct ibv_sge){(uintptr_t)pair->buffer, length, pair->mr->lkey};
+    if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+        wr.wr.atomic.compare_add = 1;
+        wr.wr.atomic.rkey = pair->mr->rkey;
+    } else if (pair->ah) {
+        wr.wr.ud.ah = pair->ah;
+        wr.wr.ud.remote_qpn = pair->qp[1]->qp_num;
+        wr.wr.ud.remote_qkey = QKEY;
+    }
+    return wr;
+}
+
+int pair_post(const struct pair *pair, enum ibv_wr_opcode opcode, uint32_t length, uint64_t wr_id)
+{
+    struct ibv_sge sge;
+    struct ibv_send_wr wr = pair_request(pair, opcode, &sge, length);
+    struct ibv_send_wr *bad;
+
+    wr.wr_id = wr_id;
+    return ibv_post_send(pair->qp[0], &wr, &bad);
+}
+
+void pair_receive(const struct pair *pair, uint32_t length, uint64_t wr_id)
+{
+    struct ibv_sge sge = {(uintptr_t)pair->buffer + INBOX + wr_id * length, length, pair->mr->lkey};
+    struct ibv_recv_wr wr = {.wr_id = wr_id, .sg_list = &sge, .num_sge = 1};
+    struct ibv_recv_wr *bad;
+
+    NEED(!ibv_post_recv(pair->qp[1], &wr, &bad));
+}
+
+struct ibv_wc pair_wait(const struct pair *pair, int side)
+{
+    struct ibv_wc wc;
+    int taken;
+
+    while (!(taken = ibv_poll_cq(pair->cq[side], 1, &wc)))
+        continue;
+    NEED(taken == 1);
+    return wc;
+}

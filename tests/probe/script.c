@@ -1,0 +1,157 @@
+/* Takes the steps that its arguments name on a pair of QPs, and prints what it sees. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "pair.h"
+
+enum {
+    MESSAGE_BYTES = 64,
+    GRH_BYTES = 40,
+};
+
+static struct pair pair;
+
+/* Prints the statuses. */
+static void burst(enum ibv_wr_opcode opcode, int count, uint32_t length)
+{
+    for (int i = 0; i < count; i++) {
+        if (opcode == IBV_WR_SEND)
+            pair_receive(&pair, length, 0);
+        NEED(!pair_post(&pair, opcode, length, (uint64_t)i));
+    }
+    for (int i = 0; i < count; i++) {
+        const struct ibv_wc wc = pair_wait(&pair, 0);
+
+        NEED(wc.wr_id == (uint64_t)i);
+        printf(" %d", wc.status);
+    }
+}
+
+/* Sends the numbers from 1, and prints those that arrive until the last one has. */
+static void datagrams(int count)
+{
+    for (int i = 0; i < 2 * count; i++)
+        pair_receive(&pair, MESSAGE_BYTES, (uint64_t)i);
+    for (int i = 1; i <= count; i++) {
+        pair.buffer[0] = (char)i;
+        NEED(!pair_post(&pair, IBV_WR_SEND, 1, 0) && !pair_wait(&pair, 0).status);
+    }
+    for (int number = 0; number != count; printf(" %d", number))
+        number = (unsigned char)
+                     pair.buffer[INBOX + pair_wait(&pair, 1).wr_id * MESSAGE_BYTES + GRH_BYTES];
+}
+
+static void events(int count)
+{
+    struct ibv_async_event event;
+
+    for (int i = 0; i < count; i++) {
+        NEED(!ibv_get_async_event(pair.context, &event));
+        printf(" %d", event.event_type);
+        ibv_ack_async_event(&event);
+    }
+}
+
+static void states(void)
+{
+    struct ibv_qp_init_attr init;
+    struct ibv_qp_attr attr;
+
+    for (int side = 0; side < 2; side++) {
+        NEED(!ibv_query_qp(pair.qp[side], &attr, IBV_QP_STATE, &init));
+        printf(" %d", attr.qp_state);
+    }
+}
+
+/* Prints the errno value of each registration, which is 0 for one that works. */
+static void regions(int count, unsigned int access)
+{
+    for (int i = 0; i < count; i++) {
+        struct ibv_mr *mr = ibv_reg_mr(pair.pd, pair.buffer, BUFFER_BYTES, access);
+
+        printf(" %d", mr ? 0 : errno);
+        NEED(!mr || !ibv_dereg_mr(mr));
+    }
+}
+
+static void try_qp(struct ibv_qp_cap cap)
+{
+    struct ibv_qp_init_attr init = {
+        .send_cq = pair.cq[0], .recv_cq = pair.cq[0], .cap = cap, .qp_type = IBV_QPT_RC};
+    struct ibv_qp *qp = ibv_create_qp(pair.pd, &init);
+
+    printf(" %d", qp ? 0 : errno);
+    NEED(!qp || !ibv_destroy_qp(qp));
+}
+
+static void timed_write(void)
+{
+    struct timespec times[2];
+
+    clock_gettime(CLOCK_MONOTONIC, &times[0]);
+    burst(IBV_WR_RDMA_WRITE, 1, 8);
+    clock_gettime(CLOCK_MONOTONIC, &times[1]);
+    printf(" %ld", (times[1].tv_sec - times[0].tv_sec) * 1000 +
+                       (times[1].tv_nsec - times[0].tv_nsec) / 1000000);
+}
+
+static void step(const char *name, int number)
+{
+    struct ibv_port_attr port;
+
+    if (!strcmp(name, "sends"))
+        burst(IBV_WR_SEND, number, MESSAGE_BYTES);
+    else if (!strcmp(name, "writes"))
+        burst(IBV_WR_RDMA_WRITE, number, 2500);
+    else if (!strcmp(name, "reads"))
+        burst(IBV_WR_RDMA_READ, number, 2500);
+    else if (!strcmp(name, "atomics"))
+        burst(IBV_WR_ATOMIC_FETCH_AND_ADD, number, 8);
+    else if (!strcmp(name, "try_atomic"))
+        printf(" %d", pair_post(&pair, IBV_WR_ATOMIC_FETCH_AND_ADD, 8, 0));
+    else if (!strcmp(name, "datagrams"))
+        datagrams(number);
+    else if (!strcmp(name, "events"))
+        events(number);
+    else if (!strcmp(name, "states"))
+        states();
+    else if (!strcmp(name, "regions"))
+        regions(number, IBV_ACCESS_LOCAL_WRITE);
+    else if (!strcmp(name, "paged_regions"))
+        regions(number, IBV_ACCESS_ON_DEMAND);
+    else if (!strcmp(name, "sges"))
+        try_qp((struct ibv_qp_cap){.max_send_sge = (uint32_t)number});
+    else if (!strcmp(name, "depth"))
+        try_qp((struct ibv_qp_cap){.max_send_wr = (uint32_t)number});
+    else if (!strcmp(name, "inline"))
+        try_qp((struct ibv_qp_cap){.max_inline_data = (uint32_t)number});
+    else if (!strcmp(name, "port"))
+        printf(" %d", ibv_query_port(pair.context, 1, &port) ? -1 : (int)port.state);
+    else if (!strcmp(name, "timed_write"))
+        timed_write();
+    else
+        NEED(!strcmp(name, "crash") && !fflush(stdout) && !raise(SIGKILL));
+}
+
+/* Each step is NAME or NAME=NUMBER, and prints one line. */
+int main(int argc, char **argv)
+{
+    pair_plan(&pair, argc > 1 && strstr(argv[1], "datagrams") ? IBV_QPT_UD : IBV_QPT_RC);
+    if (getenv("TIMEOUT"))
+        pair.attr[0].timeout = (uint8_t)strtol(getenv("TIMEOUT"), NULL, 10);
+    pair_open(&pair);
+    for (int i = 1; i < argc; i++) {
+        char *number = argv[i];
+        const char *name = strsep(&number, "=");
+
+        step(name, number ? (int)strtol(number, NULL, 10) : 1);
+        putchar('\n');
+        fflush(stdout);
+    }
+    pair_close(&pair);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,61 @@
+"""--strict finds each mistake, and nothing in correct programs."""
+
+import re
+
+import hosts
+import probing
+from probing import LINKS, MISTAKES
+
+STRICT = ["--strict"]
+
+
+class Strict(probing.TestCase):
+    def finds(self, mistake, check, text, options=()):
+        result = self.run_with([*STRICT, *options], MISTAKES, mistake, status=86)
+        self.assertEqual(set(re.findall(r"strict: ([a-z-]+):", result.stderr)), {check})
+        self.assertRegex(result.stderr, text)
+        return result
+
+    def test_terms_of_a_connection(self):
+        self.finds("psn", "psn", "sq_psn 0x6, .* rq_psn 0x5")
+        self.finds("mtu", "mtu", "path_mtu 1024, .* 512")
+        self.finds("read_depth", "read-depth", "max_rd_atomic 8, .* max_dest_rd_atomic 2")
+
+    def test_address_without_gid(self):
+        self.finds("gid", "gid", "ibv_modify_qp: the address has no GID")
+        self.run_with([*STRICT, "--link-layer", "ib"], MISTAKES, "gid")
+
+    def test_memory_and_queues(self):
+        for link in LINKS:
+            self.finds("buffer", "buffer", "100 bytes at 0x.* request 0x2a", link)
+            self.finds("unmapped", "unmapped", "65536 bytes .* before ibv_dereg_mr", link)
+            self.assertEqual(self.finds("unmapped_send", "unmapped", "request 0x7", link).stdout,
+                             "status 4\n")
+            self.finds("cq_size", "cq-size", "7 entries is owed 8", link)
+
+    def test_two_threads(self):
+        self.finds("threads", "threads", "thread domain, in ibv_post_send and in ibv_post_recv")
+
+    def test_leaks_and_exit_status(self):
+        result = self.finds("leak", "leak", "2 QPs, 1 memory region, 2 CQs, 1 PD")
+        self.assertEqual(result.stdout, "buffered output\n")
+        self.assertIn("1 finding", self.run_with(["--strict=warn"], MISTAKES, "leak").stderr)
+        self.assertNotIn("leak", self.run_with(STRICT, MISTAKES, "leak_and_fail", status=3).stderr)
+        for options, mistake in (([], "leak"), (STRICT, "late_cleanup"), (STRICT, "none"),
+                                 ([*STRICT, "--strict-skip", "mtu,leak"], "leak")):
+            self.assertEqual(self.run_with(options, MISTAKES, mistake).stderr, "")
+        self.assertIn("'leek'", self.run_with(["--strict-skip", "gid,leek"], "true", status=2).stderr)
+
+    def test_stock_pingpongs_are_clean(self):
+        for program, *more in (("rc",), ("rc", "-e"), ("rc", "-N"), ("uc",), ("ud",), ("srq",)):
+            pair = self.start_pair(STRICT, STRICT, f"ibv_{program}_pingpong", "-g0", "-n200", *more)
+            self.assertNotIn("strict", "".join(hosts.finish_pair(*pair)))
+
+    def test_stock_rping_is_clean(self):
+        for link in LINKS:
+            pair = self.start_rping(STRICT + link, STRICT + link, "-C", 50, "-V")
+            self.assertNotIn("strict", "".join(hosts.finish_pair(*pair)))
+
+
+if __name__ == "__main__":
+    probing.main()
