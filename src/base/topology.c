@@ -89,7 +89,7 @@ static void read_cpus(hwloc_topology_t machine, struct ar_topology *topology)
             !hw.bitmap_isset(hw.topology_get_allowed_cpuset(machine), cpu->os_index))
             continue;
         CPU_SET(cpu->os_index, &topology->allowed);
-        if (cpu->parent == core && core->type == HWLOC_OBJ_CORE)
+        if (core && cpu->parent == core && core->type == HWLOC_OBJ_CORE)
             CPU_SET(cpu->os_index, &topology->siblings);
         core = cpu->parent;
         if (has_nodes)

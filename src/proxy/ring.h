@@ -74,6 +74,18 @@ static inline bool ar_ring_has_more(const struct ar_ring *ring)
     return ar_load_relaxed(&ring->state->written) != ring->position;
 }
 
+/* The position after all that is written so far; never more than one ring ahead. */
+static inline uint32_t ar_ring_end(const struct ar_ring *ring)
+{
+    return ring->position +
+           (uint32_t)ar_min(ar_load_relaxed(&ring->state->written) - ring->position, ring->size);
+}
+
+static inline bool ar_ring_has_passed(const struct ar_ring *ring, uint32_t position)
+{
+    return (int32_t)(ring->position - position) >= 0;
+}
+
 /* Pairs with ar_ring_publish(): the writer rings, or the reader's next look finds the packet. */
 static inline void ar_ring_ask_for_bell(struct ar_ring *ring)
 {

@@ -14,7 +14,7 @@ anyrdma_add_python_tests(proxy.config test_config.py)
 anyrdma_add_python_tests(proxy.placement test_placement.py LABELS nosan)
 anyrdma_add_python_tests(proxy.daemon test_daemon.py LABELS nosan)
 anyrdma_add_python_tests(proxy.clients test_clients.py LABELS nosan TIMEOUT 600)
-anyrdma_add_python_tests(proxy.interop test_interop.py LABELS nosan long TIMEOUT 900)
+anyrdma_add_python_tests(proxy.interop test_interop.py LABELS nosan long interop TIMEOUT 900)
 
 # The suites of the verbs and of rdma_cm, run with no network.
 set(through ${ANYRDMA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/through.py env VERBS_TEST_WAY=wire

@@ -38,6 +38,11 @@ class Clients(proxied.TestCase):
                 said = proxied.unless_early(self.pair, partial(perftest, program, 1), *ends)
                 self.assertRegex(said[1], r"(?m)^ *(65536|8) +50 ")
 
+    def test_a_stream_through_the_smallest_rings(self):
+        proxy, folder = self.proxy("--ring-size", "64K"), self.folder()
+        finish_pair(*(self.start(proxy.client(), BUILD / "bin/wire_stream", role, folder, 4)
+                      for role in ("receive", "send")), PATIENCE)
+
     def test_a_request_for_nobody_is_rejected(self):
         address, serving, calling = self.ends()[1]
         self.serve(serving, *rping(1, address, True))

@@ -26,7 +26,8 @@ class Config(harness.TestCase):
             self.assertIn(f"{line}\n", expected)
         changes = [("\n", "\r\n"), ("\n", "\r"), ("[", "\ufeff["), ("\n", " \t\n\n  "), (" = ", "="),
                    (" = ", ": "), ("\n", " # why\n"), ("\n", "\t; why\n; more\n"), ("[proxy]", ""),
-                   ("[proxy]", "[ Proxy ]"), ("ring-size", "RING_SIZE"), ("debug", "Debug"),
+                   ("[proxy]", "[ Proxy ]"), (" ", "\u00a0"),
+                   ("ring-size", "RING_SIZE"), ("debug", "Debug"),
                    ("off", "OFF"), ("yes\n", "on"), ("yes", "1"), ("yes", "True"), ("65536", "64K"),
                    ("65536", "64 KiB"), ("65536", "64kb"), ("0, 7", "root 7,"),
                    ("/run/a b.sock", '"/run/a b.sock"'), ("[", f"#{'-' * 500}\n[")]

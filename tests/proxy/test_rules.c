@@ -128,6 +128,25 @@ TEST(only_the_connected_client_sends_to_a_far_qp)
     assert_int_equal(ASK(&second, CONNECT, .qpn = first.qpn, .gid = there), EINVAL);
 }
 
+TEST(packets_from_before_a_disconnection_still_go)
+{
+    uint8_t head[AR_MAX_HEAD_BYTES];
+    const struct ar_packet packet = send_to(FAR_QPN);
+    const struct ar_frame frame = ar_packet_build(&packet, head);
+    const struct ar_address address = bed_address(&here, &there);
+
+    ASK(&first, CONNECT, .qpn = first.qpn, .gid = there, .remote_qpn = FAR_QPN);
+    for (int i = 0; i < 100; i++)
+        assert_true(ar_ring_put(&first.outbound, &address, &frame));
+    ar_ring_publish(&first.outbound, first.bell);
+    ASK(&first, DISCONNECT, .qpn = first.qpn);
+    assert_int_equal(ASK(&first, CONNECT, .qpn = first.qpn, .gid = there, .remote_qpn = 9), 0);
+    assert_int_equal(wire.sent, 0);
+    bed_settle();
+    assert_int_equal(wire.sent, 100);
+    assert_false(reaches_wire(&first, packet));
+}
+
 TEST(a_clients_qp_hears_only_its_peer)
 {
     ASK(&third, CONNECT, .qpn = third.qpn, .gid = here, .remote_qpn = first.qpn);
@@ -272,6 +291,7 @@ int main(void)
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
     const struct CMUnitTest tests[] = {
         CASE(only_the_connected_client_sends_to_a_far_qp),
+        CASE(packets_from_before_a_disconnection_still_go),
         CASE(a_clients_qp_hears_only_its_peer),
         CASE(a_datagram_names_its_true_source),
         CASE(a_packet_goes_to_its_owner_alone),

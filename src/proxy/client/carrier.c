@@ -102,7 +102,8 @@ static size_t rings_receive(struct ar_carrier *carrier, const struct ar_inbound 
         ar_ring_ask_for_bell(&own.inbound);
         count = take_batch();
     }
-    if (count == RECEIVE_BATCH && is_watched && ar_load_relaxed(&own.inbound.state->wants_bell))
+    /* No bell may come for these, and their room is given back only by another call. */
+    if (count && is_watched && ar_load_relaxed(&own.inbound.state->wants_bell))
         ar_task_schedule(&own.resume, 0);
 
     const uint32_t surveys = ar_load_relaxed(&ar_proxy_session.rings->surveys);

@@ -59,6 +59,8 @@ struct ar_proxy_client *ar_proxy_client_create(int socket)
     ar_list_init(&client->node);
     ar_list_init(&client->unpublished);
     ar_list_init(&client->connections);
+    ar_list_init(&client->closing);
+    ar_list_init(&client->leaving);
     ar_list_init(&client->ports);
     ar_list_init(&client->memberships);
     ar_list_init(&client->sessions);
@@ -139,7 +141,6 @@ int ar_proxy_admit(struct ar_proxy *proxy, struct ar_proxy_client *client, const
 void ar_proxy_client_destroy(struct ar_proxy *proxy, struct ar_proxy_client *client)
 {
     if (client->block) {
-        ar_proxy_drain(proxy, client);
         ar_proxy_port_release_all(client);
         ar_proxy_sessions_end(proxy, client);
         ar_proxy_disconnect_all(client);
@@ -153,6 +154,7 @@ void ar_proxy_client_destroy(struct ar_proxy *proxy, struct ar_proxy_client *cli
     if (client->rings)
         munmap(client->rings, ar_rings_size(client->outbound.size));
     ar_list_remove(&client->node);
+    ar_list_remove(&client->leaving);
     ar_sys_close(client->socket);
     ar_sys_close(client->bell);
     free(client);

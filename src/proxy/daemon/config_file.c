@@ -45,6 +45,15 @@ static void cut_comment(char *line)
     }
 }
 
+/* No-break spaces come with text that was copied from a web page. */
+static void mend_spaces(char *line)
+{
+    for (char *space; (space = strstr(line, "\xc2\xa0"));) {
+        *space = ' ';
+        memmove(space + 1, space + 2, strlen(space + 2) + 1);
+    }
+}
+
 /* Ends lines at LF, CRLF or CR. Indentation goes, which inih would take for a continuation. */
 static char *read_line(char *line, int room, void *stream)
 {
@@ -66,6 +75,7 @@ static char *read_line(char *line, int room, void *stream)
     if (letter == '\r' && (letter = getc(reading->file)) != '\n')
         ungetc(letter, reading->file);
     line[length] = 0;
+    mend_spaces(line);
 
     const char *start = line + (strncmp(line, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0);
     start += strspn(start, BLANKS);

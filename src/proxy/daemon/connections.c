@@ -14,6 +14,7 @@ struct connection {
     struct ar_proxy_client *client;
     union ibv_gid remote_gid;
     uint32_t remote_qpn;
+    uint32_t end; /* once it is closing: the position in the ring after its last packet */
 };
 
 static uint64_t qpn_key(const struct ar_proxy *proxy, uint32_t qpn)
@@ -30,7 +31,10 @@ static struct connection *find_connection(struct ar_proxy *proxy, uint32_t qpn)
 
 static void free_connection(struct connection *connection)
 {
-    connection->client->connection_count--;
+    if (connection->by_qpn.link)
+        connection->client->connection_count--;
+    else
+        connection->client->closing_count--;
     ar_list_remove(&connection->node);
     ar_cm_table_remove(&connection->by_qpn);
     ar_cm_table_remove(&connection->by_remote);
@@ -90,12 +94,31 @@ void ar_proxy_disconnect(struct ar_proxy *proxy, struct ar_proxy_client *client,
     if (!connection || connection->client != client)
         return;
     /* Its last acknowledgement may still be in the ring. */
-    ar_proxy_drain(proxy, client);
-    free_connection(connection);
+    connection->end = ar_ring_end(&client->outbound);
+    if (connection->end == client->outbound.position ||
+        client->closing_count >= proxy->config.max_qps) {
+        free_connection(connection);
+        return;
+    }
+    client->connection_count--;
+    client->closing_count++;
+    ar_cm_table_remove(&connection->by_qpn);
+    ar_list_remove(&connection->node);
+    ar_list_append(&client->closing, &connection->node);
+}
+
+void ar_proxy_disconnect_finished(struct ar_proxy_client *client)
+{
+    ar_list_for_each(struct connection, connection, &client->closing, node) {
+        if (!ar_ring_has_passed(&client->outbound, connection->end))
+            return;
+        free_connection(connection);
+    }
 }
 
 void ar_proxy_disconnect_all(struct ar_proxy_client *client)
 {
+    ar_list_splice(&client->connections, &client->closing);
     ar_list_for_each(struct connection, connection, &client->connections, node)
         free_connection(connection);
 }

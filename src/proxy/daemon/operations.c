@@ -18,6 +18,7 @@ struct operations {
     int address_watch;
     struct ar_list strangers;
     uint32_t stranger_count;
+    struct ar_list leaving;
 };
 
 static bool watch(const struct operations *operations, int fd, void *owner)
@@ -33,6 +34,33 @@ static void hang_up(struct operations *operations, struct ar_proxy_client *clien
     ar_proxy_lock(operations->daemon);
     ar_proxy_client_destroy(&operations->daemon->proxy, client);
     ar_proxy_unlock(operations->daemon);
+}
+
+/* Its last packets go out in their turn, so that a full ring holds up nobody. */
+static void see_off(struct operations *operations, struct ar_proxy_client *client)
+{
+    if (!client->block) {
+        hang_up(operations, client);
+        return;
+    }
+    epoll_ctl(operations->epoll_fd, EPOLL_CTL_DEL, client->socket, NULL);
+    ar_list_append(&operations->leaving, &client->leaving);
+    ar_proxy_lock(operations->daemon);
+    client->last_position = ar_ring_end(&client->outbound);
+    ar_proxy_port_release_all(client);
+    ar_proxy_unlock(operations->daemon);
+}
+
+static void serve_leaving(struct operations *operations)
+{
+    struct ar_proxy *proxy = &operations->daemon->proxy;
+
+    ar_list_for_each(struct ar_proxy_client, client, &operations->leaving, leaving) {
+        ar_proxy_lock(operations->daemon);
+        if (ar_proxy_drain(proxy, client, client->last_position))
+            ar_proxy_client_destroy(proxy, client);
+        ar_proxy_unlock(operations->daemon);
+    }
 }
 
 static void accept_stranger(struct operations *operations)
@@ -113,7 +141,7 @@ static void serve(struct operations *operations, struct ar_proxy_client *client)
     for (size_t i = 0; i < AR_MAX_ATTACHED; i++)
         ar_sys_close(fds[i]);
     if (!goes_on)
-        hang_up(operations, client);
+        see_off(operations, client);
 }
 
 static void follow_addresses(const struct operations *operations)
@@ -139,6 +167,7 @@ void ar_proxy_operate(struct ar_proxy_daemon *daemon)
         .epoll_fd = self->epoll_fd,
         .address_watch = ar_survey_watch(),
         .strangers = AR_LIST_INIT(operations.strangers),
+        .leaving = AR_LIST_INIT(operations.leaving),
     };
     uint64_t until_ns = 0;
 
@@ -148,7 +177,11 @@ void ar_proxy_operate(struct ar_proxy_daemon *daemon)
         kill(getpid(), ar_refuse(SIGTERM, "cannot wait for clients: %m"));
     while (!daemon->is_stopping) {
         struct epoll_event event; /* one at a time, since serving it may free another's client */
-        const bool sleeps = until_ns && !ar_proxy_spin(daemon, &until_ns);
+
+        serve_leaving(&operations);
+
+        const bool sleeps =
+            ar_list_empty(&operations.leaving) && until_ns && !ar_proxy_spin(daemon, &until_ns);
 
         self->sleeps += sleeps;
         if (epoll_wait(self->epoll_fd, &event, 1, sleeps ? -1 : 0) < 1 || !event.data.ptr) {

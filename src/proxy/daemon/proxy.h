@@ -61,13 +61,17 @@ struct ar_proxy_client {
     struct ar_ring inbound;
     struct ar_list unpublished; /* on the proxy's list while `inbound` holds unseen packets */
     bool is_broken;
+    struct ar_list leaving; /* it has hung up, and its ring is being read up to `last_position` */
+    uint32_t last_position;
     struct ar_proxy_account account;
 
     struct ar_list connections;
+    struct ar_list closing; /* connections that may still have packets in the ring */
     struct ar_list ports;
     struct ar_list memberships;
     struct ar_list sessions; /* oldest first */
     uint32_t connection_count;
+    uint32_t closing_count;
     uint32_t port_count;
     uint32_t membership_count;
     uint32_t session_count;
@@ -140,7 +144,7 @@ struct ar_proxy_client *ar_proxy_client_create(int socket);
 /* `fds` are for the client; the caller closes them. */
 int ar_proxy_admit(struct ar_proxy *proxy, struct ar_proxy_client *client, const char *interface,
                    struct ar_proxy_reply *reply, int *fds);
-/* Sends what it has left in its ring, ends its connections, and frees it. */
+/* Ends its connections, and frees it. */
 void ar_proxy_client_destroy(struct ar_proxy *proxy, struct ar_proxy_client *client);
 
 /* requests.c */
@@ -170,6 +174,7 @@ extern _Atomic uint64_t ar_proxy_wire_drops[AR_UDP_UNSENT + 1];
 int ar_proxy_connect(struct ar_proxy *proxy, struct ar_proxy_client *client,
                      const struct ar_proxy_request *request, struct ar_proxy_reply *reply);
 void ar_proxy_disconnect(struct ar_proxy *proxy, struct ar_proxy_client *client, uint32_t qpn);
+void ar_proxy_disconnect_finished(struct ar_proxy_client *client);
 void ar_proxy_disconnect_all(struct ar_proxy_client *client);
 /* The client whose QP is connected to this one, or NULL. */
 struct ar_proxy_client *ar_proxy_peer_of(struct ar_proxy *proxy, const union ibv_gid *gid,
@@ -197,8 +202,8 @@ bool ar_proxy_group_deliver(struct ar_proxy *proxy, const struct ar_address *add
 /* router.c */
 /* Gives each client and the wire one turn. Returns how many packets there were. */
 size_t ar_proxy_route(struct ar_proxy *proxy);
-/* Sends all that the client has put in its ring so far. */
-void ar_proxy_drain(struct ar_proxy *proxy, struct ar_proxy_client *client);
+/* Gives the client one turn. True once its ring is read up to `end`, or as far as it can be. */
+bool ar_proxy_drain(struct ar_proxy *proxy, struct ar_proxy_client *client, uint32_t end);
 /* Deliveries are seen after ar_proxy_publish(). */
 void ar_proxy_deliver(struct ar_proxy *proxy, struct ar_proxy_client *client,
                       const struct ar_address *address, const struct ar_frame *frame);

@@ -183,7 +183,9 @@ static size_t serve_client(struct ar_proxy *proxy, struct ar_proxy_client *clien
         return 0;
     turn.proxy = proxy;
     turn.client = client;
-    turn.has_route = false;
+    turn.has_route = turn.may_use_route = turn.is_local = false;
+    turn.known_qpn = UINT32_MAX;
+    turn.peer = NULL;
     turn.batch.count = 0;
     for (; count < AR_CARRIER_BATCH; count++) {
         struct ar_ring_record record;
@@ -198,19 +200,14 @@ static size_t serve_client(struct ar_proxy *proxy, struct ar_proxy_client *clien
     }
     flush(&turn);
     ar_ring_release(&client->outbound);
+    ar_proxy_disconnect_finished(client);
     ar_proxy_publish(proxy);
     return count;
 }
 
-/* Bounded, since the client may go on writing. */
-void ar_proxy_drain(struct ar_proxy *proxy, struct ar_proxy_client *client)
+bool ar_proxy_drain(struct ar_proxy *proxy, struct ar_proxy_client *client, uint32_t end)
 {
-    const uint32_t start = client->outbound.position;
-    const uint32_t backlog =
-        ar_min(ar_load_relaxed(&client->outbound.state->written) - start, client->outbound.size);
-
-    while (client->outbound.position - start < backlog && serve_client(proxy, client))
-        continue;
+    return !serve_client(proxy, client) || ar_ring_has_passed(&client->outbound, end);
 }
 
 static bool route_inbound(struct ar_proxy *proxy, const struct ar_inbound *inbound)
