@@ -128,6 +128,13 @@ SOLO(a_signal_ends_the_wait)
     CHECK_OK(setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL));
 }
 
+/* librdmacm loses an allocation when a thread is cancelled while it waits. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void)
+{
+    return "leak:rdma_get_cm_event";
+}
+
 static _Atomic uint32_t events_taken;
 
 static void *take_events(void *from)
