@@ -97,11 +97,17 @@ uint64_t network_deadline(void)
 
 void network_deliver(void)
 {
-    while (network_deadline() <= bed_now_ns) {
-        struct flight *flight = ar_list_first(&flights, struct flight, node);
+    struct ar_list landed = AR_LIST_INIT(landed);
+
+    ar_list_for_each(struct flight, flight, &flights, node) {
+        if (flight->arrival_ns > bed_now_ns)
+            break;
+        ar_list_remove(&flight->node);
+        ar_list_append(&landed, &flight->node);
+    }
+    ar_list_for_each(struct flight, flight, &landed, node) {
         struct ar_envelope envelope = {.address = &address};
 
-        ar_list_remove(&flight->node);
         if (ar_is_packet_length(flight->length) &&
             ar_icrc_check(&envelope, flight->bytes, flight->length))
             bed_receive(flight->to, flight->bytes, flight->length - AR_ICRC_BYTES);
