@@ -74,9 +74,10 @@ static struct ar_channel *open_channel(struct ar_engine *engine, struct ar_peer 
 
 static bool send_offer(const struct ar_channel *channel, uint32_t number, int fd)
 {
-    struct ar_message offer = {
-        .type = AR_MESSAGE_OFFER,
-        .offer = {number, channel->remote_engine, ar_channel_engine(channel)->id}};
+    struct ar_message offer = {.type = AR_MESSAGE_OFFER,
+                               .offer = {.number = number,
+                                         .your_engine = channel->remote_engine,
+                                         .my_engine = ar_channel_engine(channel)->id}};
 
     if (channel->peer->is_self) {
         offer.offer.address = (uintptr_t)channel->memory;

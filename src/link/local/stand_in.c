@@ -83,7 +83,10 @@ struct ar_qp *ar_stand_in_find(struct ar_engine *engine, uint32_t number)
 void ar_stand_in_report(const struct ar_qp *qp, enum ar_verdict verdict)
 {
     struct ar_message message = {.type = AR_MESSAGE_CALL,
-                                 .call = {qp->xrcd_id, AR_XRC_FAIL, qp->number, (int32_t)verdict}};
+                                 .call = {.xrcd_id = qp->xrcd_id,
+                                          .operation = AR_XRC_FAIL,
+                                          .qpn = qp->number,
+                                          .argument = (int32_t)verdict}};
     struct ar_peer *owner = ar_peer_find(ar_number_block(qp->number));
 
     if (owner) {

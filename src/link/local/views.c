@@ -71,7 +71,9 @@ void ar_view_want_pages(struct ar_channel *channel, struct ar_view *view)
     struct ar_views *views = channel->views;
     const struct ar_view wanted = *view;
     struct ar_message question = {.type = AR_MESSAGE_ASK,
-                                  .pages = {channel->serial, view->grant.key, view->grant.version}};
+                                  .pages = {.channel = channel->serial,
+                                            .key = view->grant.key,
+                                            .version = view->grant.version}};
 
     if (!(view->grant.flags & AR_KEY_MAPPABLE) || view->uses >= USES_BEFORE_ASKING ||
         (++view->uses < USES_BEFORE_ASKING && !(view->grant.flags & AR_KEY_ADOPTED)) ||
