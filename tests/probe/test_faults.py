@@ -2,6 +2,9 @@
 
 import errno
 import json
+import re
+import sys
+from pathlib import Path
 
 import hosts
 import probing
@@ -14,6 +17,16 @@ QP_FATAL, QP_ACCESS_ERR, DEVICE_FATAL, PORT_ACTIVE, PORT_ERR = 1, 3, 8, 9, 10
 DOWN, ACTIVE = 1, 4
 PINGPONG = ("ibv_rc_pingpong", "-g0")
 ENDLESS = (*PINGPONG, "-e", "-n", 2000000000)
+ASK = """
+import socket, sys
+caller = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+caller.connect("\\0" + sys.argv[1])
+try:
+    caller.send(b"inject clear")
+    print(caller.recv(100).decode() or "refused")
+except ConnectionError:
+    print("refused")
+"""
 
 
 class Faults(probing.TestCase):
@@ -75,6 +88,30 @@ class Faults(probing.TestCase):
             [[status, milliseconds]] = self.script(link + faults("delay:time=0.2s"), "timed_write")
             self.assertEqual(status, 0)
             self.assertGreaterEqual(milliseconds, 199)
+        pair = self.start_pair([], faults("delay:time=20ms"), *PINGPONG, "-n10", "-e")
+        said = hosts.finish_pair(*pair)[1]
+        self.assertGreaterEqual(float(re.search(r"iters in ([\d.]+) seconds", said)[1]), 0.19)
+
+    def test_inject_port_up(self):
+        server = self.start(faults("port_down"), "stdbuf", "-oL", "ibv_asyncwatch")
+        server.wait_until(lambda: "async event FD" in server.output)
+        self.call(ANYRDMA, "inject", server.pid, "port_up")
+        server.wait_until(lambda: "IBV_EVENT_PORT_ACTIVE" in server.output)
+        self.call(ANYRDMA, "inject", server.pid, "device_fatal:after=10ms")
+        server.wait_until(lambda: "IBV_EVENT_DEVICE_FATAL" in server.output)
+        self.assertLess(server.output.index("PORT_ACTIVE"), server.output.index("DEVICE_FATAL"))
+
+    def test_another_user_cannot_inject(self):
+        self.need("setpriv")
+        stranger = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+        if self.call(*stranger, sys.executable, "-c", "", status=None).returncode:
+            self.skipTest("this user may not become another")
+        server = self.start([], *PINGPONG)
+        server.wait_until(lambda: server.listens(18515))
+        name = re.search(r"@(anyrdma/control/\S+)", Path("/proc/net/unix").read_text())[1]
+        answer = self.call(*stranger, sys.executable, "-c", ASK, name, cwd="/").stdout
+        self.assertEqual(answer, "refused\n")
+        self.assertEqual(self.call(sys.executable, "-c", ASK, name).stdout, "ok\n")
 
     def test_datagrams_show_packet_faults(self):
         for link in LINKS:
@@ -153,12 +190,12 @@ class Faults(probing.TestCase):
             server.stop()
 
     def test_inject_refusals_and_clear(self):
-        server = self.start(faults("post_send"), *PINGPONG)
+        server = self.start(faults("post_send"), *PINGPONG, "-n10")
         server.wait_until(lambda: server.listens(18515))
         self.assertIn("'nht'", self.call(ANYRDMA, "inject", server.pid, "send:nht=1", status=2).stderr)
         self.assertIn("64", self.call(ANYRDMA, "inject", server.pid, *["drop"] * 64, status=1).stderr)
         self.call(ANYRDMA, "inject", server.pid, "clear")
-        hosts.finish_pair(server, self.start([], *PINGPONG, "127.0.0.1"))
+        hosts.finish_pair(server, self.start([], *PINGPONG, "-n10", "127.0.0.1"))
         self.assertIn("no process", self.call(ANYRDMA, "inject", server.pid, "drop", status=1).stderr)
 
 

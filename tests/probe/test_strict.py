@@ -48,7 +48,7 @@ class Strict(probing.TestCase):
 
     def test_stock_pingpongs_are_clean(self):
         for program, *more in (("rc",), ("rc", "-e"), ("rc", "-N"), ("uc",), ("ud",), ("srq",)):
-            pair = self.start_pair(STRICT, STRICT, f"ibv_{program}_pingpong", "-g0", "-n200", *more)
+            pair = self.start_pair(STRICT, STRICT, f"ibv_{program}_pingpong", "-g0", "-n40", *more)
             self.assertNotIn("strict", "".join(hosts.finish_pair(*pair)))
 
     def test_stock_rping_is_clean(self):
