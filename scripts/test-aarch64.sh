@@ -33,6 +33,7 @@ emulate "$build/tests/preload/opener" libibverbs.so.1 "$build/tests/preload/libp
 # QEMU has a thread of its own, so private memory is never shared.
 emulate "$build/tests/preload/preload-test" '^wrappers/discarded*'
 # QEMU crashes when a forked child starts a thread, ignores madvise, and lacks preadv2 and seccomp.
+# It is too slow for the large cases, and for the short time-outs of the XRC ones.
 emulate "$build/tests/verbs-test" "$@" ^fork ^sandbox ^paging '^*/destroying_*_withdraws_*' \
     '^process/threads_of*' '^regions/memory_that_is_not*' '^regions/refused_rereg*' \
-    ^huge ^capacity ^scale ^soak
+    ^huge ^capacity ^scale ^soak ^xrc
