@@ -75,7 +75,9 @@ static void print_size(const void *field, FILE *out)
 
     for (; value && value % KIB == 0 && units[unit]; unit++)
         value /= KIB;
-    fprintf(out, "%" PRIu64 "%.*s", value, unit > 0, unit ? &units[unit - 1] : "");
+    fprintf(out, "%" PRIu64, value);
+    if (unit)
+        fputc(units[unit - 1], out);
 }
 
 static bool parse_text(const struct ar_proxy_setting *setting, const char *text, void *field)
