@@ -10,6 +10,7 @@
 /* The order in which locks nest, outermost first. `prepare` runs in this order. */
 enum ar_fork_rank {
     AR_FORK_PRELOAD,
+    AR_FORK_PROGRESS,
     AR_FORK_PROBE,
     AR_FORK_CM,
     AR_FORK_DEVICE,

@@ -22,6 +22,7 @@
 
 static struct {
     _Atomic bool running;
+    _Atomic bool begun; /* the thread has left the start-up code of libc and of any sanitizer */
     int epoll_fd;
     struct ar_watch wake;
     pthread_mutex_t working; /* held by the thread except while it waits */
@@ -52,6 +53,7 @@ void ar_progress_forget(void)
 {
     close_descriptors();
     progress.running = false;
+    progress.begun = false;
     progress.pausers = 0;
     progress.sleeps_until_ns = 0;
     progress.sleep_epoch = 0;
@@ -228,8 +230,9 @@ static void *run(void *unused)
     prctl(PR_SET_NAME, "anyrdma");
     prctl(PR_SET_TIMERSLACK, AR_US);
     ask_for_short_slices();
-    pthread_mutex_lock(&progress.working);
     tie_life_to_thread();
+    progress.begun = true;
+    pthread_mutex_lock(&progress.working);
     ar_guard_become_helper();
     for (;;) {
         const bool served = ar_serve_summoned();
@@ -283,19 +286,24 @@ static void place_thread(pthread_t thread)
 
 static int create_thread(void)
 {
+    /* Not every allocator survives a fork beside a busy thread, and the program has no such. */
+    static struct ar_fork_hook hook = {.rank = AR_FORK_PROGRESS, .lock = &progress.working};
     sigset_t all;
     sigset_t before;
     pthread_t thread;
 
+    ar_fork_register(&hook);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     const int error = pthread_create(&thread, NULL, run, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (!error) {
-        place_thread(thread);
-        pthread_detach(thread);
-    }
-    return error;
+    if (error)
+        return error;
+    place_thread(thread);
+    pthread_detach(thread);
+    for (uint32_t round = 0; !progress.begun;)
+        ar_backoff(&round);
+    return 0;
 }
 
 int ar_progress_start(void)
