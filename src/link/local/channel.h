@@ -97,6 +97,7 @@ enum {
 struct ar_switchboard {
     uint32_t watched_count;
     uint32_t next_bit;
+    uint64_t deferred_bits; /* of channels to watch once the engine counts as polled */
     struct ar_channel *watched[AR_MAX_WATCHED];
     struct ar_channel *recent[AR_ROUTE_CACHE]; /* by block of QP numbers */
     struct ar_list channels[AR_BELL_BITS];

@@ -14,6 +14,7 @@ enum {
     IDLE_POLLS = 1 << 15, /* after which a channel is no longer worth watching */
     POLL_BUDGET_LINES = 64,
     CLOCK_POLLS = 128,
+    OWN_POLL_WEIGHT = 32,
     MAX_PASSIVE_SPAN = 1 << 16,
 };
 
@@ -68,6 +69,9 @@ void ar_channel_watch(struct ar_channel *channel)
     const struct ar_engine *engine = ar_channel_engine(channel);
     struct ar_switchboard *board = ar_switchboard_of(engine);
 
+    /* Only a watched channel notices that the peer has stopped polling. */
+    if (!engine->polling && channel->first_flight != channel->end_flight)
+        board->deferred_bits |= UINT64_C(1) << channel->bit;
     if (!engine->polling || board->watched_count == AR_MAX_WATCHED)
         return;
     board->watched[board->watched_count++] = channel;
@@ -148,13 +152,16 @@ AR_COLD static void consider_nudge(struct ar_channel *channel)
 /* Reading the peer's head moves a cache line, which a prompt reply makes unnecessary. */
 AR_INLINE bool look_at_head(struct ar_channel *channel, bool thorough)
 {
+    /* The other end may be this very thread's, and an interpreter's polls are far apart. */
+    const uint32_t weight = channel->peer->is_self ? OWN_POLL_WEIGHT : 1;
+
     if (!thorough && channel->patience) {
-        channel->patience--;
+        channel->patience -= (uint32_t)ar_min(weight, channel->patience);
         return false;
     }
     if (ar_requester_catch_up(channel, ar_load_acquire(&channel->theirs->request_head)))
         return true;
-    if (!thorough && ++channel->waited_polls % CLOCK_POLLS == 0)
+    if (!thorough && (channel->waited_polls += weight) % CLOCK_POLLS == 0)
         consider_nudge(channel);
     return false;
 }
@@ -218,11 +225,23 @@ AR_NOINLINE static bool answer_bell(struct ar_engine *engine)
     return worked;
 }
 
+AR_COLD static void watch_deferred(struct ar_switchboard *board)
+{
+    for (uint64_t bits = board->deferred_bits; bits; bits &= bits - 1)
+        ar_list_for_each(struct ar_channel, channel, &board->channels[__builtin_ctzll(bits)],
+                         bit_node)
+            if (!channel->watched && awaits_head(channel))
+                ar_channel_watch(channel);
+    board->deferred_bits = 0;
+}
+
 bool ar_switchboard_serve(struct ar_engine *engine)
 {
-    const struct ar_switchboard *board = ar_switchboard_of(engine);
+    struct ar_switchboard *board = ar_switchboard_of(engine);
     bool worked = false;
 
+    if (ar_unlikely(board->deferred_bits) && engine->polling)
+        watch_deferred(board);
     for (uint32_t i = board->watched_count; i--;) {
         struct ar_channel *channel = board->watched[i];
 
