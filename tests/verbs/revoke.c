@@ -174,6 +174,27 @@ PAIR(send_that_waits_is_forgotten_by_a_reset)
     EXPECT_EMPTY(end->send_cq);
 }
 
+PAIR(send_that_a_stopped_peer_has_not_seen_stays_out_of_the_next_connection)
+{
+    struct end *end = CONNECT();
+
+    only_local_link();
+    CHECK_ALIVE(end);
+    POST_RECV(end, 1, 0, 100);
+    MEET();
+    if (target()) {
+        EXPECT_MESSAGE(end, 1, 0, 20, 0);
+        return;
+    }
+    stop_peer();
+    POST(end, SEND, .id = 1, .length = 10);
+    CHECK_OK(set_state(end, IBV_QPS_RESET));
+    advance(end, IBV_QPS_RTS);
+    POST(end, SEND, .id = 2, .length = 20);
+    continue_peer();
+    EXPECT_WC(end->send_cq, 2, SUCCESS);
+}
+
 PAIR(access_flags_can_be_withdrawn_in_rts)
 {
     struct end *end = CONNECT();

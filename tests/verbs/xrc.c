@@ -176,6 +176,24 @@ GROUP(one_qp_feeds_srqs_of_two_processes, 3)
         use_srq_of(&trio, 2 - i % 2);
 }
 
+GROUP(stopped_owner_of_the_receive_qp_causes_no_error, 3)
+{
+    only_local_link();
+    const struct trio trio = form_trio();
+
+    if (rank == 2) {
+        aim(new_receiver(trio.xrcd));
+    } else if (initiator()) {
+        aim(trio.connection);
+        talk_to(1);
+        stop_peer();
+        POST(trio.connection, RDMA_WRITE, .id = 1);
+        sleep_us(30000);
+        continue_peer();
+        EXPECT_WC(trio.connection->send_cq, 1, SUCCESS);
+    }
+}
+
 GROUP(requests_for_two_processes_stay_in_order, 3)
 {
     const struct trio trio = form_trio();

@@ -83,6 +83,29 @@ static void resume(struct ar_timer *timer)
     ar_sq_transmit(qp);
 }
 
+static void void_requests(const struct ar_producer *requests, uint32_t qpn)
+{
+    for (uint32_t at = requests->head; ar_position_before(at, requests->tail);) {
+        struct ar_header *header = &ar_lane_at(requests->lane, at)->header;
+
+        if (header->source_qpn == qpn && (header->flags & AR_RECORD_RELIABLE))
+            header->dest_qpn = AR_MULTICAST_QPN; /* which no QP has */
+        at += ar_record_lines(header->length);
+    }
+}
+
+/* On a network, PSNs keep what was sent before a reset out of the next connection. */
+static void void_earlier_requests(const struct ar_qp *qp)
+{
+    const struct ar_switchboard *board = qp->number && ar_own_record(qp->number)->resets
+                                             ? ar_switchboard_of(ar_qp_engine(qp))
+                                             : NULL;
+
+    for (uint32_t bit = 0; board && bit < AR_BELL_BITS; bit++)
+        ar_list_for_each(struct ar_channel, channel, &board->channels[bit], bit_node)
+            void_requests(&channel->requests_out, qp->number);
+}
+
 int ar_connection_attach(struct ar_qp *qp)
 {
     struct ar_connection *connection = ar_allocate_object(sizeof(*connection));
@@ -95,6 +118,7 @@ int ar_connection_attach(struct ar_qp *qp)
     ar_list_init(&connection->channel_node);
     ar_list_init(&connection->waiting_node);
     qp->link_state[AR_LINK_LOCAL] = connection;
+    void_earlier_requests(qp);
 
     /* The greeting takes a while, so start it before the first request. */
     struct ar_peer *peer = ar_peer_find(ar_number_block(qp->attr.dest_qp_num));

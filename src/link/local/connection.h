@@ -77,6 +77,7 @@ bool ar_respond(struct ar_channel *channel, uint32_t budget);
 
 /* stand_in.c: an XRC request goes to its SRQ's process, where a stand-in plays the receive QP. */
 struct ar_qp *ar_stand_in_find(struct ar_engine *engine, uint32_t number);
+bool ar_stand_in_awaits_owner(uint32_t number);
 void ar_stand_in_report(const struct ar_qp *qp, enum ar_verdict verdict);
 /* Frees them if `into` is NULL. */
 void ar_stand_ins_move(struct ar_list *stand_ins, struct ar_engine *into);

@@ -277,7 +277,11 @@ AR_INLINE bool take_request(const struct request *request)
     struct ar_connection *connection = qp ? ar_connection_of(qp) : NULL;
     if (ar_unlikely(!connection || qp->type != responder_type(header->flags) ||
                     (qp->type != IBV_QPT_UD && qp->attr.dest_qp_num != header->source_qpn))) {
-        send_nak(request, AR_RESPONSE_ABSENT, 0, 0);
+        /* A QP whose process has yet to greet us is slow, not absent: ask for the request again. */
+        const bool early =
+            !qp && (header->flags & AR_RECORD_XRC) && ar_stand_in_awaits_owner(header->dest_qpn);
+
+        send_nak(request, early ? AR_RESPONSE_OUT_OF_SEQUENCE : AR_RESPONSE_ABSENT, 0, 0);
         return true;
     }
     if (qp->type == IBV_QPT_UD)

@@ -80,6 +80,16 @@ struct ar_qp *ar_stand_in_find(struct ar_engine *engine, uint32_t number)
     return follow(stand_in) ? stand_in->qp : NULL;
 }
 
+bool ar_stand_in_awaits_owner(uint32_t number)
+{
+    struct ar_peer *owner = ar_peer_find(ar_number_block(number));
+    const bool awaits = owner && !owner->ready;
+
+    if (owner)
+        ar_peer_release(owner);
+    return awaits;
+}
+
 void ar_stand_in_report(const struct ar_qp *qp, enum ar_verdict verdict)
 {
     struct ar_message message = {.type = AR_MESSAGE_CALL,
