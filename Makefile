@@ -18,7 +18,7 @@ system_python := $(firstword $(wildcard /usr/bin/python3) python3) -B
 .PHONY: all configure demo test test-asan test-tsan bench bench-docs format lint clean
 .PHONY: test-clang test-aarch64 test-minimal-root coverage record-interface install package
 .PHONY: test-apps bench-counts
-.PHONY: fuzz test-interop
+.PHONY: test-verbs conformance soak fuzz test-interop
 
 all: configure
 	@cmake --build $(BUILD) --parallel $(JOBS)
@@ -52,6 +52,25 @@ test-tsan:
 	@$(need) build demo package test
 	@$(MAKE) all BUILD=$(BUILD)-tsan CMAKE_FLAGS=-DANYRDMA_SANITIZE=thread
 	@$(call run_tests,$(BUILD)-tsan) -L threads -LE 'long|nosan|uninstrumented'
+
+# Every case of tests/verbs in every way, with the limits and the largest messages.
+test-verbs:
+	@$(need) build test
+	@$(MAKE) all
+	@$(call run_tests,$(BUILD)) -R '^verbs\.long\.'
+
+conformance:
+	@$(need) build test
+	@$(MAKE) all
+	@ANYRDMA=$(abspath $(BUILD))/bin/anyrdma PYTHONPATH=tests/support \
+		$(system_python) tests/conformance/run.py
+
+# The links are soaked side by side, each for this long.
+SOAK_SECONDS ?= 1800
+soak:
+	@$(need) build test
+	@$(MAKE) all
+	@VERBS_TEST_SECONDS=$(SOAK_SECONDS) $(call run_tests,$(BUILD)) -R '^verbs\.soak\.' --verbose
 
 # Each fuzzer that TESTS picks runs for this long.
 FUZZ_SECONDS ?= 60

@@ -24,7 +24,7 @@ SUITE = Path("usr/share/doc/rdma-core/tests")
 VENDORS = ("test_mlx5", "test_efa")
 # What must pass of the suite of rdma-core 44. Other versions have other tests.
 COUNTED_TESTS = 171
-LEAST_PASSES = 130
+LEAST_PASSES = 144
 
 
 def give_up(reason):
