@@ -115,14 +115,16 @@ static void make_plain(char *text, size_t size)
     char *to = text;
 
     for (const char *at = text; at < text + size; at++) {
-        if (*at == '\033') /* a terminal's colours */
+        if (*at == '\033') { /* a terminal's colours */
             at += strspn(at + 1, "[;" DIGITS) + 1;
-        else if (*at == '\r')
+        } else if (*at == '\r') {
             *to++ = at[1] == '\n' || (!at[1] && at[2] == '\n') ? ' ' : '\n';
-        else if (*at == '\\' && at[1] && strchr("nrt", at[1])) /* quoted in a log */
-            *to++ = ' ', at++;
-        else if (*at)
+        } else if (*at == '\\' && at[1] && strchr("nrt", at[1])) { /* quoted in a log */
+            *to++ = ' ';
+            at++;
+        } else if (*at) {
             *to++ = *at == '\n' || (*at > ' ' && *at < 0x7f) ? *at : ' ';
+        }
     }
     *to = '\0';
 }

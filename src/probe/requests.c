@@ -149,8 +149,8 @@ void ar_request_faults_judge(struct ar_probed_qp *probed, struct ar_wqe *wqe)
         faults->delayed_end = qp->sq.posted;
     }
     /* Both count the request, whichever strikes. */
-    if (ar_fault_strikes(AR_FAULT_REQUEST, qp->number, &spec) |
-        ar_fault_strikes(kind_of(wqe), qp->number, &spec))
+    const bool struck = ar_fault_strikes(AR_FAULT_REQUEST, qp->number, &spec);
+    if (ar_fault_strikes(kind_of(wqe), qp->number, &spec) || struck)
         fail_request(probed, wqe, (enum ibv_wc_status)spec.status);
     if (ar_fault_strikes(AR_FAULT_QP_FATAL, qp->number, &spec))
         ar_request_faults_doom(probed, IBV_WC_SUCCESS);

@@ -54,7 +54,7 @@ void ar_strict_posted(struct ar_qp *qp, struct ar_cq *cq, uint32_t count)
     struct debt debt = {.cq = cq};
 
     if (!ar_strict_wants(AR_CHECK_CQ_SIZE) || !cq || cq->ignore_overrun ||
-        (cq->probe.slack -= count) >= 0)
+        atomic_fetch_sub(&cq->probe.slack, count) >= count)
         return;
     struct ar_engine *engine = ar_engine_enter(&qp->member);
     if (!engine)
