@@ -325,6 +325,18 @@ TEST(a_lost_tail_is_probed_long_before_the_timeout)
     assert_int_equal(sent[0].psn, OWN_PSN + 3);
 }
 
+TEST(a_probe_asks_for_all_that_a_read_lacks)
+{
+    start();
+    post(IBV_WR_RDMA_READ, 4 * MTU);
+    arrive((struct ar_packet){
+        .opcode = AR_READ_RESPONSE_FIRST, .psn = OWN_PSN, .payload_length = MTU});
+    assert_true(wait_for_timer() < 10 * AR_MS);
+    assert_int_equal(sent_count, 1);
+    assert_int_equal(sent[0].psn, OWN_PSN + 1);
+    assert_int_equal(sent[0].dma_length, 3 * MTU);
+}
+
 TEST(the_window_follows_acknowledgements_loss_and_congestion)
 {
     start();
@@ -419,6 +431,7 @@ int main(void)
         cmocka_unit_test(silence_uses_up_retry_cnt_one_timeout_at_a_time),
         cmocka_unit_test(rnr_naks_use_up_rnr_retry_at_the_responders_pace),
         cmocka_unit_test(a_lost_tail_is_probed_long_before_the_timeout),
+        cmocka_unit_test(a_probe_asks_for_all_that_a_read_lacks),
         cmocka_unit_test(the_window_follows_acknowledgements_loss_and_congestion),
         cmocka_unit_test(a_congestion_mark_draws_a_notification),
         cmocka_unit_test(reads_keep_to_max_rd_atomic_and_refuse_a_wrong_response),

@@ -291,7 +291,10 @@ void ar_requester_tick(struct ar_transport *transport, uint64_t now_ns)
     } else {
         requester->probes++;
         requester->activity_ns = now_ns;
-        requester->probe_end_psn = requester->send_psn;
-        resend_from(transport, requester->send_psn - 1);
+        /* Soft-RoCE, once asked for the end of a read, ignores requests for what comes before. */
+        const bool fetching = requester->finished_fetches != requester->numbered_fetches;
+        const uint64_t psn = fetching ? requester->acked_psn : requester->send_psn - 1;
+        requester->probe_end_psn = psn + 1;
+        resend_from(transport, psn);
     }
 }
