@@ -1,5 +1,7 @@
 """Programs with no network against Linux Soft-RoCE, through the proxy, as client and as server."""
 
+from functools import partial
+
 import guest
 import proxied
 from hosts import Process, finish_pair, free_port
@@ -14,8 +16,9 @@ class Interop(proxied.TestCase):
         host, far = self.stack.enter_context(guest.soft_roce())
         far.call("/bin/busybox", "ping", "-c", 1, host.address)
         proxy = self.proxy()
-        commands = [rping, *(lambda *end, verb=verb: perftest(f"ib_{verb}_bw", *end)
-                             for verb in ("send", "write", "read"))]
+        # With -R, each side offers its own device's most reads at once, and Soft-RoCE's is higher.
+        commands = [rping, partial(perftest, "ib_send_bw"), partial(perftest, "ib_write_bw"),
+                    lambda *end: [*perftest("ib_read_bw", *end), "-o", 16]]
         for command in commands:
             port = free_port()
             server = self.serve(proxy.client(), *command(port, host.address, True))

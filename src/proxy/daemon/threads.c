@@ -11,6 +11,8 @@
 
 /* In an epoll event of the data thread, beside the descriptor. */
 #define IS_BELL (UINT64_C(1) << 32)
+#define SLICE_NS AR_MS
+#define CROWDED_FACTOR 50
 
 const char *const ar_proxy_role_names[AR_PROXY_ROLES] = {"data", "cm", "operations"};
 
@@ -99,14 +101,20 @@ int ar_proxy_watch(struct ar_proxy_daemon *daemon, int fd, bool is_bell)
 
 bool ar_proxy_spin(const struct ar_proxy_daemon *daemon, uint64_t *until_ns)
 {
+    static _Thread_local uint64_t crowded_until_ns;
     const uint64_t now_ns = ar_now_ns();
 
     if (!*until_ns)
         *until_ns = now_ns + daemon->proxy.config.spin_us * AR_US;
-    if (now_ns >= *until_ns)
+    if (now_ns >= *until_ns || now_ns < crowded_until_ns)
         return false;
     /* The client that we wait for may be waiting for this CPU. */
     sched_yield();
+
+    /* Some other thread kept it for a whole slice. A sleeper would have been woken sooner. */
+    const uint64_t lost_ns = ar_now_ns() - now_ns;
+    if (lost_ns > SLICE_NS)
+        crowded_until_ns = now_ns + ar_min(lost_ns * CROWDED_FACTOR, AR_SECOND);
     return true;
 }
 
