@@ -168,9 +168,9 @@ int try_destroy(void *object)
     return destroy_entry(entry);
 }
 
-void destroy_all(void)
+void destroy_all(enum kind last)
 {
-    for (enum kind kind = KIND_MW; kind <= KIND_MEMORY; kind++) {
+    for (enum kind kind = KIND_MW; kind <= last; kind++) {
         for (struct owned *entry = NULL; (entry = find(NULL, kind));) {
             const int error = destroy_entry(entry);
 

@@ -70,7 +70,8 @@ enum kind {
 #define DESTROY(object) CHECK_OK(try_destroy(object))
 void *own(enum kind kind, void *object, const char *text);
 int try_destroy(void *object);
-void destroy_all(void);
+/* Destroys every object of the kinds up to `last`. */
+void destroy_all(enum kind last);
 
 uint64_t counter(const char *name);
 /* The counter of the way that VERBS_TEST_WAY names, or NULL. */

@@ -40,9 +40,11 @@ static _Noreturn void play(const struct test_case *test, const char *name, int n
     test->body();
     meet_survivors();
     note("after the end of the case");
+    /* First, since ThreadSanitizer cannot see that a peer's writes ended before the meeting. */
+    destroy_all(KIND_QP);
     verify_all_buffers();
     check_no_other_way();
-    destroy_all();
+    destroy_all(KIND_MEMORY);
     exit(EXIT_SUCCESS);
 }
 
