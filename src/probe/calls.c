@@ -14,10 +14,10 @@
 #endif
 
 /* A verb that only faults concern. `failure` is its result when one strikes. */
-#define PLAIN(type, name, kind, failure, parameters, arguments)                \
-    type ar_probed_##name parameters                                           \
-    {                                                                          \
-        return ar_fault_call(AR_FAULT_##kind) ? failure : ar_##name arguments; \
+#define PLAIN(type, name, kind, failure, parameters, arguments)                  \
+    type ar_probed_##name parameters                                             \
+    {                                                                            \
+        return ar_fault_call(AR_FAULT_##kind) ? (failure) : ar_##name arguments; \
     }
 
 /* clang-format off */

@@ -172,7 +172,7 @@ static void write_response(struct ar_capture_qp *capture, const struct ar_qp *qp
     const bool accepted = syndrome == AR_ACK_WITHOUT_CREDITS;
     const uint8_t traits = accepted ? ar_wqe_traits(wqe) : 0;
     struct ar_address back = qp->address;
-    struct ar_buffer buffer;
+    struct ar_buffer buffer = {0};
     struct ar_packet packet = {.opcode = ar_service_of(qp->type) | AR_ACKNOWLEDGE,
                                .dest_qpn = qp->number,
                                .psn = capture->response_psn,

@@ -224,23 +224,27 @@ static void late_cleanup(struct pair *pair)
     exit(EXIT_SUCCESS);
 }
 
-/* No mistake, though it looks like one to Valgrind: a system call fills fresh heap memory. */
-static void filled_by_peer(struct pair *pair)
+/* As a program does that waits for a peer's write. Valgrind would never see that write. */
+static void search_fresh_memory(struct pair *pair, unsigned int access)
 {
     char *fresh = malloc(100);
-    struct ibv_sge sge;
-    struct ibv_send_wr *bad;
 
     pair_open(pair);
-    send_and_wait(pair, IBV_WR_RDMA_WRITE, 8); /* the first goes through the ring */
-    struct ibv_mr *mr = ibv_reg_mr(pair->pd, fresh, 100, ALL_ACCESS);
-    struct ibv_send_wr wr = pair_request(pair, IBV_WR_RDMA_WRITE, &sge, 100);
-    pair->buffer[50] = 'x';
-    wr.wr.rdma.remote_addr = (uintptr_t)fresh;
-    wr.wr.rdma.rkey = mr->rkey;
-    NEED(!ibv_post_send(pair->qp[0], &wr, &bad) && !pair_wait(pair, 0).status);
-    NEED(memchr(fresh, 'x', 100) == fresh + 50 && !ibv_dereg_mr(mr));
+    struct ibv_mr *mr = ibv_reg_mr(pair->pd, fresh, 100, access);
+    NEED(mr);
+    puts(memchr(mr->addr, 'x', 100) ? "found" : "not yet");
+    NEED(!ibv_dereg_mr(mr));
     free(fresh);
+}
+
+static void open_to_peer(struct pair *pair)
+{
+    search_fresh_memory(pair, ALL_ACCESS);
+}
+
+static void uninitialised(struct pair *pair)
+{
+    search_fresh_memory(pair, IBV_ACCESS_LOCAL_WRITE);
 }
 
 #define NAMED(name) #name, name
@@ -257,7 +261,8 @@ int main(int argc, char **argv)
         {NAMED(psn)},           {NAMED(mtu)},          {NAMED(read_depth)},
         {NAMED(buffer)},        {NAMED(unmapped)},     {NAMED(unmapped_send)},
         {NAMED(cq_size)},       {NAMED(threads)},      {NAMED(leak)},
-        {NAMED(leak_and_fail)}, {NAMED(late_cleanup)}, {NAMED(filled_by_peer)},
+        {NAMED(leak_and_fail)}, {NAMED(late_cleanup)}, {NAMED(open_to_peer)},
+        {NAMED(uninitialised)},
     };
     static struct pair pair;
 

@@ -71,8 +71,9 @@ class Commands(probing.TestCase):
 
     def test_valgrind_takes_written_memory_as_initialised(self):
         self.need("valgrind")
-        self.run_with(["--process-vm", "always"], "valgrind", "-q", "--error-exitcode=9",
-                      probing.MISTAKES, "filled_by_peer")
+        valgrind = ("valgrind", "-q", "--error-exitcode=9", probing.MISTAKES)
+        self.run_with([], *valgrind, "open_to_peer")
+        self.assertIn("uninitialised", self.run_with([], *valgrind, "uninitialised", status=9).stderr)
 
 
 if __name__ == "__main__":
