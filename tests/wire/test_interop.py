@@ -82,6 +82,15 @@ class Interop(wired.TestCase):
             self.over_tcp("ib_atomic_bw", "-x", "-F", "-u", 18, "-o", 16, "-n", 200, "-A", atomic)
         self.check_that_no_icrc_failed()
 
+    def test_reads_recover_from_loss(self):
+        self.filter_input(self.host, "numgen random mod 100 == 0 drop")
+        command = ["ib_read_bw", "-F", "-u", 18, "-o", 4, "-n", 30, "-s", 300000, "-p", 20000]
+        server = self.enter(hosts.Process([*self.guest.enter, *command, "-x", GUEST_GIDS["ipv4"]]))
+        server.wait_until(lambda: ":20000" in self.in_guest("ss -ltn"), wired.PATIENCE)
+        client = self.start([*command, "-x", OWN_GIDS["ipv4"], self.guest.address])
+        hosts.finish_pair(server, client, wired.PATIENCE)
+        self.assertGreater(client.counted["retransmitted_packets"], 0)
+
     def test_rping(self):
         self.in_guest(f"/bin/busybox ping -c 1 {self.host.address}")
         self.both_ways(lambda _, port, server, serves: [
