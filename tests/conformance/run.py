@@ -88,6 +88,8 @@ def main(arguments):
         # An interface with an address, whatever this machine has.
         if hosts.enter_private_network():
             stack.enter_context(hosts.two_hosts())
+        elif os.environ.get("ANYRDMA_LINK") == "wire":
+            give_up("packets need a private network, which this user may not make")
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "tests"
         unpack(suite, folder)
         return subprocess.call([harness.ANYRDMA, "run", "--", sys.executable, __file__,
