@@ -34,8 +34,8 @@ class Perftest(drivers.TestCase):
         self.each(["ib_send_lat", "ib_write_lat", "ib_read_lat"], "-a", "-n", 5)
 
     def test_all_sizes_long(self):
-        for program in only("send", "write", "read"):
-            self.perftest(program, "-a")
+        """Fewer rounds than the default, each of which can cost ib_write_lat a time slice."""
+        self.each(only("send", "write", "read"), "-a", "-n", 100)
 
     def test_bidirectional(self):
         self.each(BANDWIDTH, "-b")
