@@ -184,8 +184,12 @@ void ar_cm_session_abandon(struct ar_cm_session *session)
  */
 static bool keeps_seeking(struct ar_cm_session *session, const struct ar_cm_message *message)
 {
-    if (message->type != AR_CM_REJ || message->reason != AR_CM_REJECT_NO_LISTENER ||
-        session->connection.state != AR_CM_REQ_SENT || !session->id)
+    const bool no_listener =
+        message->type == AR_CM_SIDR_REP
+            ? message->reason == AR_CM_SIDR_NO_LISTENER
+            : message->type == AR_CM_REJ && message->reason == AR_CM_REJECT_NO_LISTENER;
+
+    if (!no_listener || session->connection.state != AR_CM_REQ_SENT || !session->id)
         return false;
     const uint64_t now_ns = ar_now_ns();
     if (!session->seek_until_ns)

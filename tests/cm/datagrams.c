@@ -102,6 +102,17 @@ PAIR(a_first_datagram_survives_the_end_of_its_qp)
     rdma_destroy_qp(id);
 }
 
+SOLO(a_lookup_finds_a_listener_that_is_a_moment_late)
+{
+    struct rdma_cm_id *listener = new_id(RDMA_PS_UDP);
+
+    only_anyrdma();
+    CHECK_OK(bind_to(listener, host(0)));
+    CHECK_OK(rdma_connect(route_to(RDMA_PS_UDP, host(port_of(listener))), without_qp()));
+    CHECK_OK(rdma_listen(listener, 1));
+    CHECK(EXPECT(CONNECT_REQUEST).event.listen_id == listener);
+}
+
 SOLO(a_lookup_finds_nobody)
 {
     struct rdma_cm_id *holder = new_id(RDMA_PS_UDP);
