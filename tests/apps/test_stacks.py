@@ -44,9 +44,9 @@ class Fio(stock.TestCase):
         port = hosts.free_port()
         # A job in a process of its own would leave by _exit(), and write no counters.
         job = ["fio", "--thread", "--name=job", "--ioengine=rdma", f"--port={port}",
-               "--bs=64k", "--size=16m"]
+               "--bs=64k", "--size=4m"]
         _, client = self.pair(
-            [*job, "--rw=read", "--iodepth=16"],
+            [*job, "--rw=read", "--iodepth=64"],  # a receive for each send, as rnr_retry is 0
             [*job, "--rw=write", "--iodepth=1", "--hostname=127.0.0.1", f"--verb={verb}"],
             port, rdma_cm=True)
         self.assertIn("err= 0", client.output)
@@ -54,7 +54,7 @@ class Fio(stock.TestCase):
 
     def test_fio(self):
         for verb in ("write", "read", "send"):
-            self.assert_counted(self.fio(verb), sent_bytes=16 << 20)
+            self.assert_counted(self.fio(verb), sent_bytes=4 << 20)
 
 
 class Libfabric(stock.TestCase):
