@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -79,9 +80,13 @@ void be_patient(uint64_t start_ns, const char *goal)
 void sleep_us(uint64_t microseconds)
 {
     struct timespec left = ar_to_timespec(microseconds * AR_US);
+    int state;
 
+    /* Some cases check that the verbs are no cancellation points, and wait for completions here. */
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
     while (nanosleep(&left, &left) && errno == EINTR)
         continue;
+    pthread_setcancelstate(state, NULL);
 }
 
 static const char *variable(const char *name)
