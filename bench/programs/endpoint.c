@@ -41,8 +41,10 @@ struct bench_end bench_end_over(struct ibv_pd *pd, void *memory, size_t bytes)
 
 struct bench_address bench_create_qp(struct bench_end *end, uint32_t depth)
 {
-    struct ibv_qp_init_attr init = {
-        .send_cq = end->cq, .recv_cq = end->cq, .cap = {depth, depth, 1, 1}, .qp_type = IBV_QPT_RC};
+    struct ibv_qp_init_attr init = {.send_cq = end->cq,
+                                    .recv_cq = end->cq,
+                                    .cap = {depth, depth, 1, 1, 0},
+                                    .qp_type = IBV_QPT_RC};
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_INIT, .port_num = PORT, .qp_access_flags = BENCH_ACCESS};
 

@@ -90,13 +90,13 @@ void ar_cm_id_report(struct ar_cm_id *id, const struct ar_cm_step *step,
         bool has_parameters;
     } events[] = {
         [AR_CM_ACCEPTED] = {AR_CM_EVENT_CONNECT_RESPONSE, 0, true},
-        [AR_CM_CONNECTED] = {AR_CM_EVENT_ESTABLISHED},
+        [AR_CM_CONNECTED] = {AR_CM_EVENT_ESTABLISHED, 0, false},
         [AR_CM_RESOLVED] = {AR_CM_EVENT_ESTABLISHED, 0, true},
         [AR_CM_REJECTED] = {AR_CM_EVENT_REJECTED, 0, true},
-        [AR_CM_UNANSWERED] = {AR_CM_EVENT_UNREACHABLE, -ETIMEDOUT},
-        [AR_CM_DISCONNECTED] = {AR_CM_EVENT_DISCONNECTED},
-        [AR_CM_DISCONNECT_UNANSWERED] = {AR_CM_EVENT_DISCONNECTED, -ETIMEDOUT},
-        [AR_CM_TIME_WAIT_OVER] = {AR_CM_EVENT_TIMEWAIT_EXIT},
+        [AR_CM_UNANSWERED] = {AR_CM_EVENT_UNREACHABLE, -ETIMEDOUT, false},
+        [AR_CM_DISCONNECTED] = {AR_CM_EVENT_DISCONNECTED, 0, false},
+        [AR_CM_DISCONNECT_UNANSWERED] = {AR_CM_EVENT_DISCONNECTED, -ETIMEDOUT, false},
+        [AR_CM_TIME_WAIT_OVER] = {AR_CM_EVENT_TIMEWAIT_EXIT, 0, false},
     };
     const bool lookup = id->qp_type == IBV_QPT_UD;
     /* A death arrives as the refusal that the peer's kernel would have sent. */
