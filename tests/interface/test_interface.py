@@ -22,6 +22,7 @@ until "$0" proxy --socket socket --status >/dev/null; do kill -0 $proxy; sleep 0
 timeout 60 "$0" run --proxy socket -- ibv_rc_pingpong -d anyrdma0 -g 0 & client=$!
 until ss -ltn | grep -q :18515; do kill -0 $client; sleep 0.05; done
 "$0" proxy --socket socket --status --json >proxy.json
+"$0" stat --json >stat.json
 """
 
 
