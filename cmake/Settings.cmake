@@ -33,7 +33,7 @@ if(ANYRDMA_SANITIZE)
 endif()
 
 if(ANYRDMA_COVERAGE)
-  add_compile_options(--coverage -fprofile-update=atomic)
+  add_compile_options(-fprofile-arcs -ftest-coverage -fprofile-update=atomic)
   add_link_options(--coverage)
 endif()
 

@@ -31,7 +31,7 @@ target_compile_options(anyrdma_preload PRIVATE -U_FORTIFY_SOURCE)
 
 # These run while a sanitizer starts up, and rely on tail calls.
 set_source_files_properties(hook.c lookup_hooks.c PROPERTIES COMPILE_OPTIONS
-  "-O2;-foptimize-sibling-calls;-fno-builtin;-fno-sanitize=all;-fno-profile-arcs")
+  "-O2;-foptimize-sibling-calls;-fno-builtin;-fno-sanitize=all;-fno-profile-arcs;-fno-test-coverage")
 
 add_dependencies(anyrdma_cli anyrdma_preload)
 install(TARGETS anyrdma_preload)
