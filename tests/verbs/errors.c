@@ -293,6 +293,37 @@ PAIR(uc_send_error_leads_to_sqe)
     recover_from_sqe(IBV_QPT_UC);
 }
 
+PAIR(uc_send_that_fails_half_way_leaves_nothing_behind)
+{
+    only_local_link();
+    struct end *end = CONNECT(.type = IBV_QPT_UC, .size = MIB);
+
+    if (target()) {
+        POST_RECV(end, 1, 0, MIB);
+        POST_RECV(end, 2, 0, MIB);
+        MEET();
+        EXPECT_MESSAGE(end, 1, 0, 8, 0);
+        MEET();
+        MEET();
+        CHECK_EQ(EXPECT_WC(end->recv_cq, 2, SUCCESS).byte_len, 30);
+        accept_bytes(end->buffer, 0, MIB);
+        return;
+    }
+    struct ibv_mr *mr = OWN(ibv_reg_mr(dev.pd, end->buffer->bytes, MIB, 0));
+
+    MEET();
+    PERFORM(end, SEND, .length = 8);
+    MEET();
+    stop_peer();
+    POST(end, SEND, .id = 1, .length = MIB, .lkey = mr->lkey);
+    DESTROY(mr);
+    continue_peer();
+    EXPECT_WC(end->send_cq, 1, LOC_PROT_ERR);
+    CHECK_OK(set_state(end, IBV_QPS_RTS));
+    PERFORM(end, SEND, .length = 30);
+    MEET();
+}
+
 PAIR(ud_send_error_leads_to_sqe)
 {
     recover_from_sqe(IBV_QPT_UD);

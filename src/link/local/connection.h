@@ -33,6 +33,7 @@ struct ar_connection {
     uint64_t troubled_since_ns; /* 0 while the destination answers */
     uint64_t greeting_since_ns; /* 0 unless its process has yet to greet us */
     uint32_t member;            /* of a multicast group: the last that got the request */
+    uint32_t under_way;         /* the request that `offset` and `member` are about */
     struct ar_precedent precedent;
     struct ar_timer timer;
     struct ar_list channel_node;

@@ -270,6 +270,12 @@ AR_NOINLINE static enum ar_send_result send_anything(struct ar_qp *qp, struct ar
 
     if (ar_unlikely(connection->paused))
         return AR_SEND_BLOCKED;
+    /* An unreliable QP outlives a request that fails half-way, as when its key is closed. */
+    if (connection->under_way != qp->sq.next) {
+        connection->under_way = qp->sq.next;
+        connection->offset = 0;
+        connection->member = 0;
+    }
     if (ar_unlikely(!connection->channel || qp->type > IBV_QPT_UC)) {
         if (qp->type == IBV_QPT_UD)
             return send_datagram(connection, wqe, buffer);
