@@ -240,13 +240,13 @@ enum ar_send_result ar_connection_route(struct ar_connection *connection, uint32
         return AR_SEND_BLOCKED;
     if (route == AR_ROUTE_PENDING)
         return await_greeting(connection);
+    connection->greeting_since_ns = 0;
     if (route == AR_ROUTE_ABSENT) {
         if (!ar_qp_is_reliable(qp))
             return AR_SEND_COMPLETE;
         ar_connection_retry_absent(connection);
         return AR_SEND_BLOCKED;
     }
-    connection->greeting_since_ns = 0;
     connection->target = target;
     if (channel != connection->channel) {
         unbind(connection);
