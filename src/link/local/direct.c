@@ -94,6 +94,9 @@ static bool copy_mapped(const struct access *access, char *remote, bool writes)
 {
     bool copied = true;
 
+    /* A read must not pass the QP's earlier write. One that repeats a read has none before it. */
+    if (!writes)
+        ar_full_fence();
     if (!enter(access, AR_WAY_MAPPED))
         return false;
     if (ar_buffer_is_simple(access->buffer))
