@@ -176,10 +176,9 @@ static int wait_until(uint64_t deadline_ns, struct epoll_event *events, int capa
     return count;
 }
 
-static int sleep_for_events(struct epoll_event *events, int capacity)
+static int sleep_for_events(uint64_t deadline_ns, struct epoll_event *events, int capacity)
 {
     struct ar_doorbell *doorbell = ar_published.doorbell;
-    const uint64_t deadline_ns = announce_deadline();
 
     /* Pairs with ar_doorbell_summon(): a peer sees us asleep, or we see its bit. */
     doorbell->sleep_epoch = ++progress.sleep_epoch;
@@ -242,11 +241,14 @@ static void *run(void *unused)
         if (served)
             linger_until_ns = now_ns + LINGER_NS;
         run_due_tasks(now_ns);
+        /* Tasks are on the heap, whose pages whoever pauses us may be replacing. */
+        const bool lingers = now_ns < linger_until_ns;
+        const uint64_t deadline_ns = lingers ? 0 : announce_deadline();
         pthread_mutex_unlock(&progress.working);
-        if (now_ns < linger_until_ns) {
+        if (lingers) {
             count = wait_until(0, events, ar_countof(events));
         } else {
-            count = sleep_for_events(events, ar_countof(events));
+            count = sleep_for_events(deadline_ns, events, ar_countof(events));
         }
         for (uint32_t round = 0; progress.pausers;)
             ar_backoff(&round);
