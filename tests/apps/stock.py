@@ -23,7 +23,8 @@ PATIENCE = float(os.environ.get("PATIENCE", 200))  # seconds; spinning crawls on
 
 def without_privilege():
     """What to put before a command. Root of a small user namespace has nobody else to become."""
-    drop = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all"]
+    # The signal ends the program even if the test is killed.
+    drop = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all", "--pdeathsig=KILL"]
     if os.geteuid() != 0:
         return drop
     maps = [line.split() for line in Path("/proc/self/uid_map").read_text().splitlines()]
