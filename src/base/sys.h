@@ -22,6 +22,12 @@ static inline int ar_sys_open(const char *path, int flags)
 static inline void ar_sys_close(int fd)
 {
     ar_kept_forget(fd);
+#ifdef __SANITIZE_THREAD__
+    /* It would take the next use of the number for a race with the last. */
+    extern void __sanitizer_syscall_pre_impl_close(long fd);
+    if (fd >= 0)
+        __sanitizer_syscall_pre_impl_close(fd);
+#endif
     if (fd >= 0)
         syscall(SYS_close, fd);
 }
