@@ -224,6 +224,7 @@ void ar_channels_close_peer(const struct ar_peer *peer)
 
         if (engine) {
             /* What the peer sent or acknowledged before it ended still counts. */
+            channel->severed = !channel->theirs->closed && !ar_peer_has_died(peer);
             channel->theirs->closed = true;
             ar_channel_drain(channel);
             ar_engine_leave(engine);

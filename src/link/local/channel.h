@@ -67,6 +67,7 @@ struct ar_channel {
     bool goes_direct;
     bool starved;
     bool broken;  /* the peer wrote nonsense */
+    bool severed; /* we lost touch with a live peer, which may still be handling our requests */
     bool stalled; /* the peer has stopped taking datagrams */
 
     uint32_t remote_engine;

@@ -60,7 +60,9 @@ static const char *describe_absence(const struct ar_qp *qp)
         return "its process has no such QP";
     if (!gate.word)
         return "it is in RESET, INIT or ERR, or its port is down";
-    return gate.dest_qpn != qp->number ? "it is connected to another QP" : "it is of another type";
+    if (gate.dest_qpn != qp->number)
+        return "it is connected to another QP";
+    return "it is of another type, or the link to its process broke";
 }
 
 static void resume(struct ar_timer *timer)
@@ -190,11 +192,19 @@ void ar_connection_retry_absent(struct ar_connection *connection)
 void ar_connection_lose_channel(struct ar_connection *connection)
 {
     const struct ar_qp *qp = connection->qp;
+    const struct ar_channel *channel = connection->channel;
+    const bool in_flight = !ar_sq_is_caught_up(&qp->sq) || connection->offset;
 
-    if (qp->sq.completed != qp->sq.posted && ar_qp_is_reliable(qp))
+    if (in_flight && ar_qp_is_reliable(qp) &&
+        (channel->broken || (channel->severed && channel->theirs->bell))) {
+        /* Nobody knows what has taken effect, and nothing may do so twice. */
+        connection->giving_up = true;
         ar_connection_retry(connection, 1);
-    else if (qp->sq.completed != qp->sq.posted)
+    } else if (qp->sq.completed != qp->sq.posted && ar_qp_is_reliable(qp)) {
+        ar_connection_retry_absent(connection);
+    } else if (qp->sq.completed != qp->sq.posted) {
         pause_for(connection, 1);
+    }
     unbind(connection);
 }
 

@@ -52,6 +52,7 @@ AR_INLINE bool enter(const struct access *access, enum ar_way way)
                   !(way == AR_WAY_SYSTEM_CALL && channel->peer->directory->frozen)))
         return true;
     ar_store_release(&channel->mine->busy, 0);
+    channel->mine->overtaken = false;
     return false;
 }
 

@@ -23,6 +23,7 @@ enum {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ar_list peers = AR_LIST_INIT(peers);
 static struct ar_peer *block_owners[AR_BLOCK_COUNT];
+static uint64_t shunned_until_ns[AR_BLOCK_COUNT]; /* after its owner refused our greeting */
 static struct ar_watch listener = {.fd = -1};
 static struct ar_task relisten;
 
@@ -91,6 +92,9 @@ static void hang_up(struct ar_peer *peer)
 {
     pthread_mutex_lock(&lock);
     peer->hung_up = true;
+    /* Meanwhile it counts as absent, so that a QP runs out of retries. */
+    if (peer->connected_by_us && !peer->ready)
+        shunned_until_ns[peer->block] = ar_now_ns() + 20 * AR_MS;
     if (block_owners[peer->block] == peer)
         block_owners[peer->block] = NULL;
     pthread_mutex_unlock(&lock);
@@ -251,9 +255,10 @@ struct ar_peer *ar_peer_find(uint32_t block)
 {
     pthread_mutex_lock(&lock);
     if (block && (!block_owners[block] || ar_peer_is_gone(block_owners[block]))) {
-        const int socket = ar_socket_connect(name_of(block).text, false);
+        const bool shunned = ar_now_ns() < shunned_until_ns[block];
+        const int socket = shunned ? -1 : ar_socket_connect(name_of(block).text, false);
 
-        if (socket < 0 && errno != ECONNREFUSED)
+        if (socket < 0 && !shunned && errno != ECONNREFUSED)
             ar_explain("cannot connect to a peer on this host: %m");
         block_owners[block] = socket < 0 ? NULL : add_peer(socket, block);
     }
