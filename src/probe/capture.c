@@ -139,7 +139,7 @@ void ar_capture_request(struct ar_capture_qp *capture, const struct ar_qp *qp,
     const bool datagram = qp->type == IBV_QPT_UD;
     const struct ar_address *address = datagram ? &wqe->address : &qp->address;
     struct ar_packet packet = {
-        .opcode = ar_service_of(qp->type) | ar_request_operation(wqe->opcode, true, true),
+        .opcode = ar_service_of(qp->type) + ar_request_operation(wqe->opcode, true, true),
         .ack_request = true,
         .dest_qpn = datagram ? wqe->target : qp->attr.dest_qp_num,
         .psn = capture->request_psn,

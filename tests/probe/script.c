@@ -140,9 +140,11 @@ static void step(const char *name, int number)
 /* Each step is NAME or NAME=NUMBER, and prints one line. */
 int main(int argc, char **argv)
 {
+    const char *timeout = getenv("TIMEOUT");
+
     pair_plan(&pair, argc > 1 && strstr(argv[1], "datagrams") ? IBV_QPT_UD : IBV_QPT_RC);
-    if (getenv("TIMEOUT"))
-        pair.attr[0].timeout = (uint8_t)strtol(getenv("TIMEOUT"), NULL, 10);
+    if (timeout)
+        pair.attr[0].timeout = (uint8_t)strtol(timeout, NULL, 10);
     pair_open(&pair);
     for (int i = 1; i < argc; i++) {
         char *number = argv[i];

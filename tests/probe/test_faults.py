@@ -127,7 +127,11 @@ class Faults(probing.TestCase):
             counters = self.folder() / "counters"
             options = [*link, "--counters-file", counters,
                        *faults("drop:every=41", "duplicate:chance=5%", "reorder:chance=5%")]
-            hosts.finish_pair(*self.start_pair(link, options, *PINGPONG, "-n100", "-e", "-c"))
+            server, client = self.start_pair(link, options, *PINGPONG, "-n100", "-e", "-c")
+            # The server fails if the last acknowledgement is lost, since the client is then gone.
+            self.assertIn("100 iters", client.finish())
+            server.stop()
+            self.assertNotIn("invalid data", server.output)
             self.assertGreater(json.loads(counters.read_text())["counters"]["retransmitted_packets"], 0)
             self.assertEqual(self.script(link + faults("drop"), "sends=2", env={"TIMEOUT": 10}),
                              [[RETRY_EXC, FLUSH]])
