@@ -1,11 +1,32 @@
 /* `anyrdma run` and `anyrdma env`: two ways to hand a program the same settings. */
 #include <errno.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cli/arguments.h"
 #include "cli/cli.h"
 #include "cli/environment.h"
 #include "cli/vet.h"
+
+/* execvp also gives EACCES for a missing program, if a folder in PATH may not be searched. */
+static int start_error(const char *program)
+{
+    const char *search_path = getenv("PATH");
+
+    if (errno != EACCES || strchr(program, '/') || !search_path)
+        return errno;
+    char *folders = ar_cli_format("%s", search_path);
+    bool exists = false;
+    for (char *rest = folders, *folder; !exists && (folder = strsep(&rest, ":"));) {
+        char *path = ar_cli_format("%s/%s", *folder ? folder : ".", program);
+
+        exists = access(path, F_OK) == 0;
+        free(path);
+    }
+    free(folders);
+    return exists ? EACCES : ENOENT;
+}
 
 int ar_cli_run(int argc, char **argv)
 {
@@ -21,6 +42,7 @@ int ar_cli_run(int argc, char **argv)
     ar_vet_options();
     ar_environment_preload();
     execvp(argv[first], argv + first);
+    errno = start_error(argv[first]);
     ar_cli_fail(errno == ENOENT || errno == ENOTDIR ? AR_EXIT_NOT_FOUND : AR_EXIT_CANNOT_RUN,
                 "cannot run '%s': %m", argv[first]);
 }

@@ -53,6 +53,11 @@ class Command(harness.TestCase):
     def test_programs_that_cannot_run(self):
         self.assertIn("'no-such-program'", self.with_device("no-such-program", status=127).stderr)
         self.assertIn("Permission denied", self.with_device(self.folder(), status=126).stderr)
+        folder = self.folder()
+        (folder / "text").touch()
+        (folder / "closed").mkdir(mode=0)
+        self.with_device("text", status=126, env={"PATH": f"{folder}/closed:{folder}"})
+        self.with_device("none", status=127, env={"PATH": f"{folder}/closed:{folder}"})
 
     def test_becomes_the_program(self):
         self.with_device("sh", "-c", "exit 42", status=42)
