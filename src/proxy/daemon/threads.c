@@ -11,8 +11,8 @@
 
 /* In an epoll event of the data thread, beside the descriptor. */
 #define IS_BELL (UINT64_C(1) << 32)
-#define SLICE_NS AR_MS
-#define CROWDED_FACTOR 50
+#define LONE_YIELD_NS (5 * AR_US)
+#define CROWDED_FACTOR 1000
 
 const char *const ar_proxy_role_names[AR_PROXY_ROLES] = {"data", "cm", "operations"};
 
@@ -111,9 +111,9 @@ bool ar_proxy_spin(const struct ar_proxy_daemon *daemon, uint64_t *until_ns)
     /* The client that we wait for may be waiting for this CPU. */
     sched_yield();
 
-    /* Some other thread kept it for a whole slice. A sleeper would have been woken sooner. */
+    /* Another thread wants it, and may keep it for a whole slice. A sleeper is woken sooner. */
     const uint64_t lost_ns = ar_now_ns() - now_ns;
-    if (lost_ns > SLICE_NS)
+    if (lost_ns > LONE_YIELD_NS)
         crowded_until_ns = now_ns + ar_min(lost_ns * CROWDED_FACTOR, AR_SECOND);
     return true;
 }
