@@ -12,7 +12,8 @@ enum {
     STREAK_FOR_BIAS = 512
 };
 enum {
-    SPINS_BEFORE_SLEEP = 256
+    SPINS_BEFORE_SLEEP = 256,
+    COURTESY_SLEEPS = 2,
 };
 
 static struct ar_guard_thread stranger;
@@ -121,13 +122,17 @@ void ar_guard_lock_second(struct ar_guard *guard)
 {
     uint32_t round = 0;
 
-    /* A newcomer queues behind waiters, or a thread that polls in a loop would starve them. */
-    if (ar_load_relaxed(&guard->waiters) || !try_lock(guard)) {
+    /* A waiter goes first, or a thread that posts in a loop would starve one that has to sleep. */
+    for (const uint32_t turn = ar_load_relaxed(&guard->turns);
+         ar_load_relaxed(&guard->waiters) && ar_load_relaxed(&guard->turns) == turn &&
+         round < SPINS_BEFORE_SLEEP + COURTESY_SLEEPS;)
+        ar_backoff(&round);
+    if (!try_lock(guard)) {
         guard->waiters++;
-        do
+        for (round = 0; !try_lock(guard);)
             ar_backoff(&round);
-        while (!try_lock(guard));
         guard->waiters--;
+        guard->turns++;
     }
 
     const struct ar_guard_thread *favoured = ar_load_relaxed(&guard->favoured);

@@ -30,6 +30,7 @@ struct ar_guard {
     struct ar_guard_thread *_Atomic favoured;
     _Atomic bool locked;
     _Atomic uint32_t waiters;
+    _Atomic uint32_t turns; /* counts the waiters that got the lock */
     const struct ar_guard_thread *last_holder;
     uint32_t streak;        /* entries in a row by last_holder */
     uint32_t streak_needed; /* to gain the bias */
