@@ -24,6 +24,12 @@
 #define ar_store_relaxed(object, value) atomic_store_explicit(object, value, memory_order_relaxed)
 #define ar_store_release(object, value) atomic_store_explicit(object, value, memory_order_release)
 
+/*
+ * Reads a field by itself. A compiler may load two neighbours at once; if they were just stored
+ * one by one, that load waits for every earlier store, and so for lines from another core.
+ */
+#define ar_load_narrow(field) (*(const volatile __typeof__(field) *)&(field))
+
 /* Adds to a value that one thread writes and others only read. */
 #define ar_add_relaxed(object, amount) ar_store_relaxed(object, ar_load_relaxed(object) + (amount))
 

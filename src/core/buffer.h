@@ -145,12 +145,10 @@ AR_INLINE bool ar_buffer_scatter(const struct ar_buffer *buffer, uint64_t offset
 
 AR_INLINE void ar_copy_sges(struct ibv_sge *to, const struct ibv_sge *from, uint32_t count)
 {
-    /* By field: a wide load of what the program has just stored in pieces would stall. */
     if (ar_likely(count == 1)) {
-        const volatile struct ibv_sge *only = from;
-        to->addr = only->addr;
-        to->length = only->length;
-        to->lkey = only->lkey;
+        to->addr = ar_load_narrow(from->addr);
+        to->length = ar_load_narrow(from->length);
+        to->lkey = ar_load_narrow(from->lkey);
     } else if (count) {
         memcpy(to, from, count * sizeof(*to));
     }

@@ -28,8 +28,8 @@ AR_INLINE struct ar_record *begin_record(struct ar_connection *connection, const
         .source_qpn = connection->qp->number,
         .ack = channel->requests_in.head,
         .remaining = wqe->length - connection->offset,
-        .imm = wqe->imm,
-        .detail = wqe->target,
+        .imm = ar_load_narrow(wqe->imm),
+        .detail = ar_load_narrow(wqe->target),
     };
     return record;
 }
