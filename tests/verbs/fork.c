@@ -204,6 +204,9 @@ SOLO(fork_while_another_thread_is_inside_the_device)
 {
     pthread_t thread = 0;
 
+#ifdef __SANITIZE_ADDRESS__
+    skip("AddressSanitizer's allocator can stay locked in a child, if another thread allocates");
+#endif
     only_anyrdma();
     struct end *end = NEW_END();
     join_ends(end, end);
