@@ -8,9 +8,9 @@
 #include "core/tags.h"
 #include "core/verbs.h"
 
-/* A sleep and its two wake-ups cost about as much as this spin. */
-#define SPIN_NS (40 * AR_US)
-#define SHORT_WAIT_NS (3 * SPIN_NS)
+/* Long enough for a peer that sleeps to wake up and answer, or neither would ever stay awake. */
+#define SPIN_NS (120 * AR_US)
+#define SHORT_WAIT_NS (2 * SPIN_NS)
 enum {
     MAX_SPUN_CQS = 8
 };
