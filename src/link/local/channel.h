@@ -34,6 +34,11 @@ enum {
     AR_BELL_WATCHED = 1 << 29, /* a polling thread looks at the lanes, so do not ring */
 };
 
+static inline uint32_t ar_bell_slot(uint32_t bell)
+{
+    return bell / AR_BELL_BITS % AR_ENGINE_SLOTS;
+}
+
 struct ar_channel_memory {
     /* Within one process both ends use one mapping, which ThreadSanitizer can follow. */
     _Atomic bool has_two_users;

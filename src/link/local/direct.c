@@ -163,7 +163,11 @@ static bool copy_by_system_call(const struct access *access, bool writes)
 
 static bool target_polls(const struct ar_channel *channel)
 {
-    return (ar_load_relaxed(&channel->theirs->bell) & AR_BELL_WATCHED) && !channel->passive_for;
+    const uint32_t bell = ar_load_relaxed(&channel->theirs->bell);
+
+    return !channel->passive_for &&
+           ((bell & AR_BELL_WATCHED) ||
+            ar_load_relaxed(&channel->peer->doorbell->bells[ar_bell_slot(bell)].polling));
 }
 
 /* A direct access must not overtake a request of the same QP that is still in the lane. */
@@ -188,8 +192,13 @@ AR_NOINLINE static enum ar_direct access_unmapped(const struct access *access,
         (access->buffer->special & AR_KEY_NULL))
         return AR_DIRECT_UNSUITED;
     if (access->wqe->length <= SMALL_BYTES && ar_options()->process_vm != AR_ALWAYS) {
-        if ((traits & AR_OP_IMM) || target_polls(channel))
+        if (traits & AR_OP_IMM)
             return AR_DIRECT_UNSUITED;
+        if (target_polls(channel)) {
+            /* Each request that it takes by itself shortens the next spell of distrust. */
+            channel->passive_span -= channel->passive_span / 8;
+            return AR_DIRECT_UNSUITED;
+        }
         channel->passive_for -= channel->passive_for != 0;
     }
     if (!is_lane_clear(connection))

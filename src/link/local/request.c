@@ -5,9 +5,8 @@
 #include "link/local/direct.h"
 
 enum {
-    /* From these sizes on, one copy by the receiver beats two through the lane. */
+    /* From this size on, one mapped copy by the receiver beats two through the lane. */
     MAPPED_PULL_BYTES = 4096,
-    SYSTEM_CALL_PULL_BYTES = 1 << 20,
     PATIENCE_POLLS = 64,
     WRITE_AHEAD_LINES = 8,
 };
@@ -173,9 +172,8 @@ static bool receiver_should_pull(struct ar_connection *connection, const struct 
         channel->by_value--;
         return false;
     }
-    const enum ar_choice system_calls = ar_options()->process_vm;
-    if (channel->theirs->pulls && system_calls != AR_OFF &&
-        (wqe->length >= SYSTEM_CALL_PULL_BYTES || system_calls == AR_ALWAYS))
+    /* The lane's two copies run on two cores, and are faster than the kernel's one. */
+    if (channel->theirs->pulls && ar_options()->process_vm == AR_ALWAYS)
         return true;
     if (channel->peer->is_self)
         return ar_options()->zerocopy != AR_OFF;

@@ -30,11 +30,6 @@ void ar_fence_peers(void)
     ar_full_fence();
 }
 
-static uint32_t bell_slot(uint32_t bell)
-{
-    return bell / AR_BELL_BITS % AR_ENGINE_SLOTS;
-}
-
 void ar_channel_publish_bell(const struct ar_channel *channel)
 {
     channel->mine->bell = AR_BELL_VALID | (channel->watched ? AR_BELL_WATCHED : 0) |
@@ -48,7 +43,7 @@ void ar_channel_ring(const struct ar_channel *channel, bool only_if_starved)
     const uint32_t bell = channel->theirs->bell;
 
     if (bell && (!only_if_starved || channel->theirs->starved))
-        ar_peer_wake(channel->peer, ar_doorbell_ring(channel->peer->doorbell, bell_slot(bell),
+        ar_peer_wake(channel->peer, ar_doorbell_ring(channel->peer->doorbell, ar_bell_slot(bell),
                                                      bell % AR_BELL_BITS));
 }
 
@@ -145,7 +140,7 @@ AR_COLD static void consider_nudge(struct ar_channel *channel)
         channel->nudge_at_ns = AR_NEVER;
         channel->passive_span = (uint32_t)ar_min(channel->passive_span * 4 + 16, MAX_PASSIVE_SPAN);
         channel->passive_for = channel->passive_span;
-        ar_peer_wake(channel->peer, ar_doorbell_summon(doorbell, bell_slot(bell)));
+        ar_peer_wake(channel->peer, ar_doorbell_summon(doorbell, ar_bell_slot(bell)));
     }
 }
 
