@@ -7,7 +7,7 @@
 enum {
     /* From this size on, one mapped copy by the receiver beats two through the lane. */
     MAPPED_PULL_BYTES = 4096,
-    PATIENCE_POLLS = 64,
+    PATIENCE_POLLS = 256,
     WRITE_AHEAD_LINES = 8,
 };
 
