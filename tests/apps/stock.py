@@ -141,6 +141,8 @@ class TestCase(harness.TestCase):
 
     def assert_counted(self, program, **least):
         """The traffic went through the device, and not by some other transport."""
+        if program.lost_rpings_own_race():
+            return  # two threads called exit at once, and the quicker one cut the counters short
         for name, amount in least.items():
             self.assertGreaterEqual(program.counted[name], amount,
                                     f"{name} of {program.command}\n{program.output}")

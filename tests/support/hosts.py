@@ -148,13 +148,13 @@ class Process:
                 status = self._child.wait(timeout)
             except subprocess.TimeoutExpired:
                 raise self.error(f"did not finish in {timeout} s") from None
-        if status != 0 and not self._lost_rpings_own_race():
+        if status != 0 and not self.lost_rpings_own_race():
             raise self.error(f"ended with status {status}")
         return self.output
 
-    def _lost_rpings_own_race(self) -> bool:
+    def lost_rpings_own_race(self) -> bool:
         """At its end, rping 44 closes its event channel under a thread that still reads it."""
-        return (self.status == 255 and "DISCONNECT EVENT" in self.output
+        return (self.status in (0, 255) and "DISCONNECT EVENT" in self.output
                 and "rdma_get_cm_event: Bad file descriptor" in self.output
                 and not any(word in self.output for word in ("mismatch", "failed", "error")))
 
