@@ -2,11 +2,16 @@
 #include "cm/cm.h"
 
 #include "base/fork.h"
+#include "base/sys.h"
 #include "cm/id.h"
 #include "cm/knock.h"
 #include "cm/lock.h"
 #include "cm/peer.h"
 #include "core/object.h"
+
+enum {
+    FAREWELL_NAPS = 128,
+};
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic bool used; /* also by a process that only forwards the MADs of others */
@@ -70,15 +75,30 @@ void ar_cm_lose_device(void)
     ar_cm_unlock();
 }
 
-/* A kernel disconnects for a process that ends. Peers on other hosts have only us to tell them. */
+/* exit() may have been called by a signal handler that interrupted the lock's holder. */
+static bool lock_at_exit(void)
+{
+    const struct timespec limit = ar_to_timespec(ar_clock_ns(CLOCK_REALTIME) + 100 * AR_MS);
+
+    return pthread_mutex_timedlock(&mutex, &limit) == 0;
+}
+
+/*
+ * A kernel disconnects for a process that ends, and repeats its request until the peer answers.
+ * Peers on other hosts have only us to tell them, so we stay a moment, and repeat it quickly.
+ */
 __attribute__((destructor)) static void say_farewell(void)
 {
-    if (!used)
-        return;
-    /* exit() may have been called by a signal handler that interrupted the lock's holder. */
-    const struct timespec limit = ar_to_timespec(ar_clock_ns(CLOCK_REALTIME) + 100 * AR_MS);
-    if (pthread_mutex_timedlock(&mutex, &limit) != 0)
+    if (!used || !lock_at_exit())
         return;
     ar_cm_sessions_abandon_wire();
+    for (uint32_t naps = 1; naps <= FAREWELL_NAPS; naps++) {
+        if (!ar_cm_sessions_are_disconnecting(naps > 1 && naps == ar_ceil_pow2(naps)))
+            break;
+        ar_cm_unlock();
+        ar_sys_sleep(AR_MS);
+        if (!lock_at_exit())
+            return;
+    }
     ar_cm_unlock();
 }

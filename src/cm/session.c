@@ -366,6 +366,22 @@ void ar_cm_sessions_abandon_wire(void)
             carry_out(session, ar_cm_connection_abandon(&session->connection, ar_now_ns()), NULL);
 }
 
+bool ar_cm_sessions_are_disconnecting(bool ask_again)
+{
+    bool any = false;
+
+    ar_list_for_each(struct ar_cm_session, session, &timed, timer_node) {
+        const struct ar_cm_connection *connection = &session->connection;
+
+        if (connection->state != AR_CM_DREQ_SENT || connection->lossless || connection->peer_gone)
+            continue;
+        any = true;
+        if (ask_again)
+            ar_cm_transport_send(&session->path, &connection->sent);
+    }
+    return any;
+}
+
 void ar_cm_sessions_lose_device(void)
 {
     ar_list_for_each(struct ar_cm_session, session, &sessions, node)

@@ -44,5 +44,9 @@ void ar_cm_request_refuse(const struct ar_cm_path *path, const struct ar_cm_mess
                           enum ar_cm_reject_reason reason);
 
 void ar_cm_sessions_abandon_wire(void);
+
+/* Whether any request to disconnect is unanswered on the wire. */
+bool ar_cm_sessions_are_disconnecting(bool ask_again);
+
 void ar_cm_sessions_lose_device(void);
 void ar_cm_sessions_forget(void);

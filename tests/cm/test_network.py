@@ -139,6 +139,17 @@ class Network(harness.TestCase):
         self.python(CONNECT.format(self.far.address) + leave).finish()
         server.wait_until(lambda: "DISCONNECT EVENT" in server.output)
 
+    def test_a_process_that_exits_repeats_a_lost_disconnection(self):
+        if not shutil.which("nft"):
+            self.skipTest("nft is missing")
+        # Bits 352 to 367 are the MAD's attribute, and 0x15 is a DREQ. The first three are lost.
+        self.far.call("nft", "add table ip t; add chain ip t c { type filter hook input priority 0; };"
+                      "add rule ip t c udp dport 4791 @th,104,24 1 @th,352,16 0x15 "
+                      "numgen inc mod 1000 < 3 drop")
+        server = self.server("-C", 3)
+        self.assertGreater(self.client("-C", 3).finish().count("sent DREQ"), 3)
+        self.assertIn("received DREQ", server.finish())
+
     def test_nobody_listens(self):
         self.server(port=PORT + 1)
         self.assertEqual(self.failure(self.client()),
