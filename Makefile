@@ -1,4 +1,4 @@
-# The everyday commands. CMake does the building; CONTRIBUTING.md describes each target.
+# The everyday commands, described in CONTRIBUTING.md and docs/testing.md. CMake does the building.
 
 BUILD ?= build
 JOBS ?= $(shell nproc)

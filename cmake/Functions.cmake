@@ -14,7 +14,7 @@ endfunction()
 
 # anyrdma_add_test(NAME COMMAND WORD... [TIMEOUT SECONDS] [LABELS LABEL...]) registers a test.
 # It finds the command in $ANYRDMA, and skips by printing why and exiting with status 77.
-# CONTRIBUTING.md lists the labels.
+# docs/testing.md lists the labels.
 function(anyrdma_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 test "" TIMEOUT "COMMAND;LABELS")
   if(NOT test_TIMEOUT)
