@@ -14,6 +14,7 @@ enum {
 enum {
     SPINS_BEFORE_SLEEP = 256,
     COURTESY_SLEEPS = 2,
+    SLEEP_DOUBLINGS = 6,
 };
 
 static struct ar_guard_thread stranger;
@@ -25,11 +26,16 @@ static bool have_membarrier;
 
 void ar_backoff(uint32_t *round)
 {
-    /* A yield could hand the core to some other busy thread for a whole time slice. */
-    if ((*round)++ < SPINS_BEFORE_SLEEP)
+    const uint32_t past = (*round)++;
+
+    /*
+     * A yield could hand the core to some other busy thread for a whole time slice. Sleeps grow,
+     * since in a virtual machine a short one can be over before the thread has left its core.
+     */
+    if (past < SPINS_BEFORE_SLEEP)
         ar_cpu_relax();
     else
-        ar_sys_sleep(AR_US);
+        ar_sys_sleep(2 * AR_US << ar_min(past - SPINS_BEFORE_SLEEP, SLEEP_DOUBLINGS));
 }
 
 static void barrier_on_all_threads(void)

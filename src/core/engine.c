@@ -80,20 +80,19 @@ struct ar_engine *ar_engine_enter_number(uint32_t number)
 
 static void wake_by(struct ar_engine *engine, uint64_t deadline_ns)
 {
-    if (deadline_ns < engine->wake_ns) {
-        engine->wake_ns = deadline_ns;
+    if (deadline_ns >= ar_load_relaxed(&engine->wake_ns))
+        return;
+    ar_store_relaxed(&engine->wake_ns, deadline_ns);
+    if (!engine->polling)
         ar_task_schedule(&engine->timer_task, deadline_ns);
-    }
 }
 
-static void run_timers(struct ar_task *task)
+void ar_engine_fire_timers(struct ar_engine *engine)
 {
-    struct ar_engine *engine = ar_container_of(task, struct ar_engine, timer_task);
     struct ar_list waiting = AR_LIST_INIT(waiting);
-
-    ar_engine_enter_any(engine);
     const uint64_t now_ns = ar_now_ns();
-    engine->wake_ns = AR_NEVER;
+
+    ar_store_relaxed(&engine->wake_ns, AR_NEVER);
     /* Taken one at a time, since a timer may cancel or move another. */
     ar_list_splice(&waiting, &engine->timers);
     while (!ar_list_empty(&waiting)) {
@@ -105,6 +104,14 @@ static void run_timers(struct ar_task *task)
         else
             ar_timer_set(engine, timer, timer->deadline_ns);
     }
+}
+
+static void run_timers(struct ar_task *task)
+{
+    struct ar_engine *engine = ar_container_of(task, struct ar_engine, timer_task);
+
+    ar_engine_enter_any(engine);
+    ar_engine_fire_timers(engine);
     ar_engine_leave(engine);
 }
 

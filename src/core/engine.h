@@ -33,7 +33,7 @@ struct ar_engine {
     uint32_t member_count;
     struct ar_list members;
     struct ar_list timers;
-    uint64_t wake_ns; /* no timer is due before this */
+    _Atomic uint64_t wake_ns; /* no timer is due before this */
     struct ar_task timer_task;
     struct ar_task tick_task;
     uint32_t polls_at_tick; /* the progress thread's */
@@ -105,6 +105,9 @@ void ar_engine_enter_any(struct ar_engine *engine);
 
 /* Sets or moves a timer. Moving it later is cheap. */
 void ar_timer_set(struct ar_engine *engine, struct ar_timer *timer, uint64_t deadline_ns);
+
+/* From inside. While the engine is polled, the polling thread calls this, and no task does. */
+void ar_engine_fire_timers(struct ar_engine *engine);
 
 static inline void ar_timer_cancel(struct ar_timer *timer)
 {

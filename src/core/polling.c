@@ -59,6 +59,12 @@ void ar_polling_start(struct ar_engine *engine)
     schedule_tick(engine);
 }
 
+void ar_polling_check_timers(struct ar_engine *engine)
+{
+    if (ar_now_ns() >= ar_load_relaxed(&engine->wake_ns))
+        ar_engine_fire_timers(engine);
+}
+
 void ar_polling_consider(struct ar_engine *engine)
 {
     const bool may_sleep_unseen = engine->armed_cqs && !engine->waits_in_get_event;
@@ -74,6 +80,8 @@ void ar_polling_stop(struct ar_engine *engine)
     if (!engine->polling)
         return;
     set_polling(engine, false);
+    if (ar_load_relaxed(&engine->wake_ns) != AR_NEVER)
+        ar_task_schedule(&engine->timer_task, ar_load_relaxed(&engine->wake_ns));
     for (enum ar_link_id link = 0; link < AR_LINK_COUNT; link++)
         if (engine->link_state[link] && ar_links[link]->unwatch)
             ar_links[link]->unwatch(engine);
@@ -95,6 +103,9 @@ void ar_polling_tick(struct ar_task *task)
 
     if (polls != engine->polls_at_tick && ar_load_relaxed(&engine->bell->polling)) {
         engine->polls_at_tick = polls;
+        /* The polls are too far apart to keep time by. */
+        if (ar_load_relaxed(&engine->wake_ns) < ar_now_ns() - TICK_NS / 2)
+            ar_task_schedule(&engine->timer_task, 0);
         schedule_tick(engine);
         return;
     }

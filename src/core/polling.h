@@ -1,14 +1,20 @@
 /*
- * Who serves an engine. While a program polls it, peers need not wake anybody, and the progress
- * thread only looks once a millisecond whether the polls go on. When they stop, or a CQ is armed,
- * peers ring the doorbell and the progress thread serves.
+ * Who serves an engine. While a program polls it, peers need not wake anybody, the polls fire its
+ * timers, and the progress thread only looks once a millisecond whether they go on. When they
+ * stop, or a CQ is armed, peers ring the doorbell and the progress thread serves.
  */
 #pragma once
 
+#include "base/clock.h"
 #include "core/engine.h"
+
+enum {
+    AR_POLLS_PER_CLOCK = 16,
+};
 
 /* Inside the engine. */
 
+void ar_polling_check_timers(struct ar_engine *engine);
 void ar_polling_consider(struct ar_engine *engine);
 void ar_polling_start(struct ar_engine *engine);
 /* Whatever has arrived meanwhile is left to the progress thread. */
@@ -38,6 +44,9 @@ static inline bool ar_engine_poll(struct ar_engine *engine)
     ar_add_relaxed(&engine->polls, 1);
     if (ar_unlikely(!engine->polling))
         ar_polling_consider(engine);
+    else if (ar_unlikely(ar_load_relaxed(&engine->polls) % AR_POLLS_PER_CLOCK == 0) &&
+             ar_load_relaxed(&engine->wake_ns) != AR_NEVER)
+        ar_polling_check_timers(engine);
     return ar_engine_serve(engine);
 }
 
