@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/resource.h>
 
 #include "base/clock.h"
 
@@ -11,8 +12,9 @@ enum {
     POLLS_BEFORE_TRUST_ARMED = 10000,
     YIELD_AFTER_ALONE = 512,
     YIELD_AFTER_CROWDED = 8,
-    /* A yield that takes longer than this has let another thread run. */
+    /* A yield that takes less than this has let no other thread run. */
     LONE_YIELD_NS = 1200,
+    SLOW_YIELDS_PER_CHECK = 16,
 };
 
 #define TICK_NS AR_MS
@@ -146,6 +148,24 @@ bool ar_serve_summoned(void)
     return true;
 }
 
+/* On some machines every system call is slow, so now and then the kernel's count has the say. */
+static bool let_another_run(struct ar_idleness *idleness, uint64_t now_ns, uint64_t took_ns)
+{
+    struct rusage usage;
+
+    if (took_ns <= LONE_YIELD_NS)
+        return false;
+    if (++idleness->slow_yields % SLOW_YIELDS_PER_CHECK == 0 && !getrusage(RUSAGE_THREAD, &usage)) {
+        /* The progress thread's ticks preempt us too. */
+        const int64_t switches = usage.ru_nivcsw - (int64_t)(now_ns / TICK_NS);
+
+        idleness->slow_alone = took_ns <= SLICE_NS &&
+                               switches - idleness->switches < SLOW_YIELDS_PER_CHECK / 2;
+        idleness->switches = switches;
+    }
+    return !idleness->slow_alone;
+}
+
 /*
  * A thread that never yields keeps the core for its whole time slice, so yielding to one costs us
  * milliseconds each time. We then stop yielding until the next period. All processes share these
@@ -153,6 +173,8 @@ bool ar_serve_summoned(void)
  */
 static void account_for_yield(struct ar_idleness *idleness, uint64_t start_ns, uint64_t took_ns)
 {
+    const bool switched = let_another_run(idleness, start_ns, took_ns);
+
     if (start_ns / YIELD_PERIOD_NS != idleness->period) {
         idleness->period = start_ns / YIELD_PERIOD_NS;
         idleness->lost_ns = 0;
@@ -160,10 +182,10 @@ static void account_for_yield(struct ar_idleness *idleness, uint64_t start_ns, u
     if (took_ns > SLICE_NS)
         idleness->lost_ns += took_ns;
     else
-        idleness->lost_ns -= ar_min(idleness->lost_ns, took_ns > LONE_YIELD_NS ? SLICE_NS / 4 : 0);
+        idleness->lost_ns -= ar_min(idleness->lost_ns, switched ? SLICE_NS / 4 : 0);
 
     /* Trust in being alone grows slowly, since the scheduler ignores some yields. */
-    if (took_ns > LONE_YIELD_NS && took_ns <= SLICE_NS)
+    if (switched && took_ns <= SLICE_NS)
         idleness->yield_after = YIELD_AFTER_CROWDED;
     else if (idleness->yield_after < YIELD_AFTER_ALONE)
         idleness->yield_after += YIELD_AFTER_CROWDED;

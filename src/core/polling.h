@@ -73,6 +73,9 @@ struct ar_idleness {
     uint32_t yield_after;
     uint64_t period;
     uint64_t lost_ns; /* in that period, to threads that do not yield in turn */
+    uint32_t slow_yields;
+    bool slow_alone;  /* the last of them were slow although no other thread ran */
+    int64_t switches; /* the kernel's count when that was judged */
 };
 
 extern AR_THREAD_LOCAL struct ar_idleness ar_idleness;
