@@ -1,6 +1,8 @@
 /* What plain sockets do between two hosts: the floors that the RoCE link is compared with. */
 #include <arpa/inet.h>
 #include <errno.h>
+#include <netinet/udp.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,6 +11,8 @@
 enum {
     PING_BYTES = 8,
     STREAM_BYTES = 64 * 1024,
+    ROCE_PING_BYTES = 24,
+    ROCE_ACK_BYTES = 20,
 };
 
 struct link {
@@ -92,6 +96,96 @@ static void run_udp_client(char **arguments)
     BENCH_CHECK(send(link.fd, link.buffer, 0, 0) == 0);
 }
 
+/* The system calls that RoCE needs, with no protocol behind them. */
+struct roce_link {
+    int fd;
+    struct sockaddr_in peer;
+    struct in_pktinfo source;
+    char bytes[ROCE_PING_BYTES + ROCE_ACK_BYTES];
+    _Alignas(struct cmsghdr) char control[128];
+};
+
+/* Unconnected, or the IP identification, which the ICRC covers, could not be known. */
+static struct roce_link roce_beside(int stream)
+{
+    static const int options[][3] = {
+        {IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO},
+        {IPPROTO_IP, IP_PKTINFO, 1},
+        {IPPROTO_IP, IP_RECVTOS, 1},
+        {IPPROTO_IP, IP_RECVTTL, 1},
+        {IPPROTO_UDP, UDP_GRO, 1},
+        {IPPROTO_UDP, UDP_SEGMENT, ROCE_PING_BYTES},
+    };
+    struct roce_link link = {.fd = socket(AF_INET, SOCK_DGRAM, 0)};
+    struct sockaddr_in address = {0};
+    socklen_t length = sizeof(address);
+
+    for (size_t i = 0; i < sizeof(options) / sizeof(*options); i++)
+        BENCH_CHECK(
+            !setsockopt(link.fd, options[i][0], options[i][1], &options[i][2], sizeof(int)));
+    BENCH_CHECK(getsockname(stream, (void *)&address, &length) == 0);
+    BENCH_CHECK(bind(link.fd, (void *)&address, length) == 0);
+    BENCH_CHECK(getpeername(stream, (void *)&link.peer, &length) == 0);
+    BENCH_CHECK(write(stream, "", 1) == 1 && read(stream, link.bytes, 1) == 1);
+    link.source.ipi_spec_dst = address.sin_addr;
+    return link;
+}
+
+/* A message, and the acknowledgement of the last one as a second packet. */
+static void roce_send(struct roce_link *link, size_t length)
+{
+    struct iovec vector = {link->bytes, length};
+    const struct msghdr message = {&link->peer,
+                                   sizeof(link->peer),
+                                   &vector,
+                                   1,
+                                   link->control,
+                                   CMSG_SPACE(sizeof(link->source)),
+                                   0};
+    struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+
+    *header = (struct cmsghdr){CMSG_LEN(sizeof(link->source)), IPPROTO_IP, IP_PKTINFO};
+    memcpy(CMSG_DATA(header), &link->source, sizeof(link->source));
+    BENCH_CHECK(sendmsg(link->fd, &message, 0) == (ssize_t)length);
+}
+
+static ssize_t roce_spin(struct roce_link *link)
+{
+    struct sockaddr_in sender;
+    struct iovec vector = {link->bytes, sizeof(link->bytes)};
+    struct msghdr message = {&sender,       sizeof(sender),        &vector, 1,
+                             link->control, sizeof(link->control), 0};
+    ssize_t length;
+
+    while ((length = recvmsg(link->fd, &message, MSG_DONTWAIT)) < 0)
+        BENCH_CHECK(errno == EAGAIN);
+    return length;
+}
+
+static void roce_ping(void *argument)
+{
+    struct roce_link *link = argument;
+
+    roce_send(link, sizeof(link->bytes));
+    BENCH_CHECK(roce_spin(link) == sizeof(link->bytes));
+}
+
+static void run_roce_server(char **arguments)
+{
+    struct roce_link link = roce_beside(accept_client(arguments));
+
+    while (roce_spin(&link) > 0)
+        roce_send(&link, sizeof(link.bytes));
+}
+
+static void run_roce_client(char **arguments)
+{
+    struct roce_link link = roce_beside(connect_to_server(arguments));
+
+    bench_print_message(bench_time_us(bench_duration_ns, roce_ping, &link) / 2, PING_BYTES);
+    roce_send(&link, 0);
+}
+
 static void pour(void *argument)
 {
     const struct link *link = argument;
@@ -122,6 +216,8 @@ int main(int argc, char **argv)
     static const struct bench_mode modes[] = {
         {"udp-server", 2, run_udp_server},
         {"udp-client", 2, run_udp_client},
+        {"roce-server", 2, run_roce_server},
+        {"roce-client", 2, run_roce_client},
         {"tcp-server", 2, run_tcp_server},
         {"tcp-client", 2, run_tcp_client},
         {0},

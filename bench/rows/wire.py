@@ -57,6 +57,8 @@ TCP = sockets("one TCP stream", "tcp", JUMBO)
 ROWS = [
     Row("send_lat", "Send latency, 8 B", LATENCY, SEND,
         sockets("busy-polled UDP", "udp", JUMBO), at_most(1.2)),
+    Row("send_lat_floor", "Send latency, 8 B", LATENCY, SEND,
+        sockets("RoCE's system calls alone", "roce", JUMBO)),
     Row("send_lat_ucx", "Send latency, 8 B", LATENCY, SEND, ucx("tag_lat", 8, "tcp", JUMBO)),
     Row("write_bw", "Write bandwidth, 64 KiB, MTU 9000", BANDWIDTH, WRITE, TCP, at_least(1.0)),
     Row("write_bw_ucx", "Write bandwidth, 64 KiB, MTU 9000", BANDWIDTH, WRITE,

@@ -159,8 +159,8 @@ static bool let_another_run(struct ar_idleness *idleness, uint64_t now_ns, uint6
         /* The progress thread's ticks preempt us too. */
         const int64_t switches = usage.ru_nivcsw - (int64_t)(now_ns / TICK_NS);
 
-        idleness->slow_alone = took_ns <= SLICE_NS &&
-                               switches - idleness->switches < SLOW_YIELDS_PER_CHECK / 2;
+        idleness->slow_alone =
+            took_ns <= SLICE_NS && switches - idleness->switches < SLOW_YIELDS_PER_CHECK / 2;
         idleness->switches = switches;
     }
     return !idleness->slow_alone;
