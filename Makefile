@@ -11,7 +11,7 @@ FILES ?=
 MAKEFLAGS += --no-print-directory
 need := scripts/install-packages.sh
 configure = CMAKE_GENERATOR=Ninja cmake -S . -B $(1) --log-level=WARNING $(CMAKE_FLAGS)
-run_tests = python3 scripts/run_tests.py $(1) --parallel $(JOBS) -R '$(TESTS)'
+run_tests = python3 scripts/run_tests.py $(1) --parallel $(or $(2),$(JOBS)) -R '$(TESTS)'
 # The distribution's own, which sees the distribution's modules.
 system_python := $(firstword $(wildcard /usr/bin/python3) python3) -B
 
@@ -65,12 +65,12 @@ conformance:
 	@ANYRDMA=$(abspath $(BUILD))/bin/anyrdma PYTHONPATH=tests/support \
 		$(system_python) tests/conformance/run.py
 
-# The links are soaked side by side, each for this long.
+# The soaks run side by side, each for this long.
 SOAK_SECONDS ?= 1800
 soak:
 	@$(need) build test
 	@$(MAKE) all
-	@VERBS_TEST_SECONDS=$(SOAK_SECONDS) $(call run_tests,$(BUILD)) -R '^verbs\.soak\.' --verbose
+	@VERBS_TEST_SECONDS=$(SOAK_SECONDS) $(call run_tests,$(BUILD),6) -L soak --verbose
 
 # Each fuzzer that TESTS picks runs for this long.
 FUZZ_SECONDS ?= 60

@@ -5,7 +5,7 @@ pkg_check_modules(CM_TEST_RDMA REQUIRED IMPORTED_TARGET librdmacm libibverbs)
 
 set(topics binding channels commands connecting datagrams failing many)
 list(TRANSFORM topics APPEND .c OUTPUT_VARIABLE sources)
-add_executable(cm-test ${sources} support.c)
+add_executable(cm-test ${sources} soak.c support.c)
 target_link_libraries(cm-test PRIVATE verbs_harness PkgConfig::CM_TEST_RDMA ${CMAKE_DL_LIBS})
 set_target_properties(cm-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 

@@ -116,20 +116,28 @@ bool has_event(const struct rdma_event_channel *from, int wait_ms)
     return poll(&readable, 1, wait_ms) == 1;
 }
 
-struct seen expect_on(struct rdma_event_channel *from, enum rdma_cm_event_type type, int status)
+struct seen take_event(struct rdma_event_channel *from)
 {
     struct rdma_cm_event *event;
     struct seen seen = {0};
 
+    if (rdma_get_cm_event(from, &event))
+        fail("could not get an event");
+    seen.event = *event;
+    if (event->event != RDMA_CM_EVENT_MULTICAST_JOIN && event->param.conn.private_data)
+        memcpy(seen.data, event->param.conn.private_data, event->param.conn.private_data_len);
+    rdma_ack_cm_event(event);
+    return seen;
+}
+
+struct seen expect_on(struct rdma_event_channel *from, enum rdma_cm_event_type type, int status)
+{
+    struct seen seen;
+
     do {
         if (!has_event(from, PATIENCE_MS))
             fail("waited in vain for %s", rdma_event_str(type));
-        if (rdma_get_cm_event(from, &event))
-            fail("could not get an event");
-        seen.event = *event;
-        if (event->event != RDMA_CM_EVENT_MULTICAST_JOIN && event->param.conn.private_data)
-            memcpy(seen.data, event->param.conn.private_data, event->param.conn.private_data_len);
-        rdma_ack_cm_event(event);
+        seen = take_event(from);
     } while (seen.event.event == RDMA_CM_EVENT_TIMEWAIT_EXIT && seen.event.event != type);
     if (seen.event.event != type || seen.event.status != status)
         fail("got %s with status %d, not %s with %d", rdma_event_str(seen.event.event),
@@ -154,7 +162,7 @@ void check_private_data(const struct seen *seen, unsigned salt, size_t size, siz
         CHECK_EQ(seen->data[i], 0);
 }
 
-void add_qp(struct rdma_cm_id *id)
+int try_add_qp(struct rdma_cm_id *id)
 {
     struct ibv_qp_init_attr init = {
         .cap = {.max_send_wr = 4, .max_recv_wr = 4, .max_send_sge = 1, .max_recv_sge = 1},
@@ -162,7 +170,12 @@ void add_qp(struct rdma_cm_id *id)
         .sq_sig_all = 1,
     };
 
-    CHECK_OK(rdma_create_qp(id, NULL, &init));
+    return rdma_create_qp(id, NULL, &init);
+}
+
+void add_qp(struct rdma_cm_id *id)
+{
+    CHECK_OK(try_add_qp(id));
 }
 
 struct ibv_qp_attr attributes_of(struct ibv_qp *qp)

@@ -56,6 +56,8 @@ struct rdma_cm_id *route_to(enum rdma_port_space space, union location address);
 void destroy(struct rdma_cm_id *id);
 
 bool has_event(const struct rdma_event_channel *from, int wait_ms);
+/* Blocks until there is one. */
+struct seen take_event(struct rdma_event_channel *from);
 /* The next event, passing over the end of a time-wait unless that is what is expected. */
 struct seen expect_on(struct rdma_event_channel *from, enum rdma_cm_event_type type, int status);
 #define EXPECT_STATUS(type, status) AT(expect_on(channel(), RDMA_CM_EVENT_##type, status))
@@ -66,6 +68,7 @@ const uint8_t *pattern(unsigned salt);
 void check_private_data(const struct seen *seen, unsigned salt, size_t size, size_t full_size);
 
 /* Gives the id a QP of its type, with CQs of its own. */
+int try_add_qp(struct rdma_cm_id *id);
 void add_qp(struct rdma_cm_id *id);
 struct ibv_qp_attr attributes_of(struct ibv_qp *qp);
 /* Both ends call it: a message goes each way, and is checked. */

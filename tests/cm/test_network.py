@@ -99,7 +99,7 @@ class Network(harness.TestCase):
 
     def test_every_case_on_the_wire(self):
         self.near.call("ip", "address", "add", "fd77::1/64", "dev", self.near.interface, "nodad")
-        self.call(ANYRDMA, "run", "--link", "wire", "--", BUILD / "tests/cm-test", "^many",
+        self.call(ANYRDMA, "run", "--link", "wire", "--", BUILD / "tests/cm-test", "^many", "^soak",
                   env={"VERBS_TEST_WAY": "wire", "VERBS_TEST_ADDRESS": self.near.address,
                        "VERBS_TEST_ADDRESS6": "fd77::1"})
 

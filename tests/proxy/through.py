@@ -1,7 +1,6 @@
 """Usage: through.py COMMAND...
 
-Runs a command with no network, and with a new proxy named in its environment. The proxy's host has
-the address 10.77.1.1."""
+Runs a suite of cases with no network, and with a new proxy named in its environment."""
 
 import os
 import signal
@@ -16,10 +15,11 @@ if not enter_private_network():
     print("this user may not make a network namespace")
     sys.exit(77)
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-with two_hosts(9000):
+with two_hosts(9000) as (near, _):
     with Proxy(harness.ANYRDMA, "--max-ports", 65536) as proxy:
-        status = subprocess.call([*NO_NETWORK, *sys.argv[1:]],
-                                 env={**os.environ, "ANYRDMA_PROXY": str(proxy.socket)})
+        os.environ.update(ANYRDMA_PROXY=str(proxy.socket), VERBS_TEST_PROXY_PID=str(proxy.pid),
+                          VERBS_TEST_WAY="wire", VERBS_TEST_ADDRESS=near.address)
+        status = subprocess.call([*NO_NETWORK, *sys.argv[1:]])
         served = proxy.report()["admitted_clients"]
 if proxy.status or not served:
     raise proxy.error(f"served {served} clients, and ended with status {proxy.status}")

@@ -24,7 +24,7 @@ set_target_properties(verbs-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_B
 function(verbs_variant name)
   cmake_parse_arguments(PARSE_ARGV 1 variant "" "" "OPTIONS;SET;THROUGH;LABELS;CASES")
   list(TRANSFORM variant_SET PREPEND VERBS_TEST_)
-  # Each case has a time limit of its own, and `make soak` chooses how long it takes.
+  # Each case has a time limit of its own.
   anyrdma_add_test(verbs.${name} TIMEOUT 604800 LABELS ${variant_LABELS}
     COMMAND ${variant_THROUGH} env ${variant_SET} $<TARGET_FILE:anyrdma_cli> run ${variant_OPTIONS}
             -- $<TARGET_FILE:verbs-test> ${variant_CASES})
@@ -34,7 +34,7 @@ set(mapped OPTIONS --zerocopy always --process-vm off SET WAY=mapped)
 set(process_vm OPTIONS --zerocopy off --process-vm always SET WAY=process_vm)
 set(ring OPTIONS --zerocopy off --process-vm off SET WAY=ring)
 set(wire OPTIONS --link wire SET WAY=wire
-    THROUGH ${ANYRDMA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/private_network.py)
+    THROUGH ${ANYRDMA_PYTHON} ${PROJECT_SOURCE_DIR}/tests/support/private_network.py)
 
 # The topics whose outcome depends on how bytes travel, and those that wait for a dead peer.
 set(data atomics errors fork model order passive paging regions tags transfer windows)
@@ -51,7 +51,6 @@ verbs_variant(unlocked SET API=unlocked CASES order passive channels srq windows
 verbs_variant(wire ${wire} CASES ${data} datagrams srq states)
 verbs_variant(threads LABELS threads CASES threads)
 verbs_variant(threads_mapped ${mapped} SET API=extended LABELS threads CASES threads)
-verbs_variant(soak CASES soak)
 
 # `make test-verbs` runs every case in every way.
 verbs_variant(long.default LABELS long CASES huge capacity)
@@ -61,7 +60,3 @@ verbs_variant(long.ring ${ring} LABELS long CASES *)
 verbs_variant(long.infiniband OPTIONS --link-layer ib SET API=extended LABELS long CASES * ^huge)
 verbs_variant(long.unlocked SET API=unlocked LABELS long CASES * ^huge)
 verbs_variant(long.wire ${wire} LABELS long CASES *)
-
-# `make soak`
-verbs_variant(soak.local LABELS long CASES soak)
-verbs_variant(soak.wire ${wire} LABELS long CASES soak)

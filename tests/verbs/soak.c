@@ -1,12 +1,7 @@
-/*
- * Workers connect to each other, move checked data, register memory and fork, while a supervisor
- * stops, kills and replaces them at random. Worker 0 is never killed, and must not grow.
- */
-#include <sys/wait.h>
-
+/* Workers connect to each other, move checked data, register memory and fork, and are killed. */
 #include "harness/harness.h"
+#include "harness/supervisor.h"
 
-#define WORKERS 4
 #define SLOT (128 * KIB)
 #define RECEIVES 2
 
@@ -26,14 +21,6 @@ struct offer {
     struct address address;
 };
 
-static struct {
-    _Atomic uint32_t life[WORKERS]; /* changes before the worker is killed */
-    struct offer offers[WORKERS][WORKERS];
-    _Atomic uint64_t operations[WORKERS];
-    _Atomic uint64_t descriptors;
-    _Atomic uint64_t resident_kib;
-} * stage;
-
 struct contact {
     struct end *end;
     uint32_t life;
@@ -41,9 +28,7 @@ struct contact {
     bool connected;
 };
 
-static int me;
-static uint32_t my_life;
-static uint64_t dice;
+static struct offer (*offers)[WORKERS];
 static struct contact contacts[WORKERS];
 static struct ibv_cq *send_cq;
 static struct ibv_cq *recv_cq;
@@ -63,21 +48,32 @@ static void free_buffer(struct buffer *buffer)
     DESTROY(buffer);
 }
 
-static void renew(int other, uint32_t life)
+static void forget(int other)
 {
     struct contact *contact = &contacts[other];
-    struct offer *offer = &stage->offers[me][other];
 
+    offers[me][other].lives = 0;
     if (contact->end) {
         DESTROY(contact->end->qp);
         free_buffer(contact->end->buffer);
         DESTROY(contact->end);
     }
-    *contact = (struct contact){.life = life};
+    *contact = (struct contact){0};
+}
+
+static void renew(int other, uint32_t life)
+{
+    struct contact *contact = &contacts[other];
+    struct offer *offer = &offers[me][other];
+
+    forget(other);
+    contact->life = life;
+    /* Off the local link, a short time-out would take a stopped peer for a dead one. */
     contact->end =
-        NEW_END(.size = BUFFER_SIZE, .send_cq = send_cq, .recv_cq = recv_cq, .impatient = true);
+        NEW_END(.size = BUFFER_SIZE, .send_cq = send_cq, .recv_cq = recv_cq, .impatient = dev.is_local);
+    /* QP numbers are used again, and packets for their last owner must not fit. */
+    contact->end->self.psn = draw(&dice) & 0xffffff;
     store_word(contact->end->buffer, COUNTER, 0);
-    offer->lives = 0;
     offer->address = contact->end->self;
     offer->lives = pair_of(my_life, life);
 }
@@ -85,8 +81,8 @@ static void renew(int other, uint32_t life)
 /* Takes the connection a step further, and returns whether it can be used. */
 static bool tend(int other)
 {
-    const uint32_t life = stage->life[other];
-    const struct offer *theirs = &stage->offers[other][me];
+    const uint32_t life = life_of(other);
+    const struct offer *theirs = &offers[other][me];
     struct contact *contact = &contacts[other];
 
     if (contact->life != life)
@@ -99,14 +95,14 @@ static bool tend(int other)
         for (size_t i = 0; i < RECEIVES; i++)
             POST_RECV(contact->end, (size_t)other * RECEIVES + i, INBOX + i * SLOT, SLOT);
         contact->connected = true;
-        stage->offers[me][other].ready = pair_of(my_life, life);
+        offers[me][other].ready = pair_of(my_life, life);
     }
     return contact->connected && theirs->ready == pair_of(life, my_life);
 }
 
 static bool has_died(int other)
 {
-    return stage->life[other] != contacts[other].life;
+    return is_cut_off(other, contacts[other].life);
 }
 
 static void take_messages(void)
@@ -118,8 +114,11 @@ static void take_messages(void)
         const size_t offset = INBOX + wc.wr_id % RECEIVES * SLOT;
         struct end *end = contacts[other].end;
 
-        if (wc.qp_num != end->qp->qp_num || wc.status != IBV_WC_SUCCESS) {
-            CHECK(wc.qp_num != end->qp->qp_num || has_died(other));
+        if (!end || wc.qp_num != end->qp->qp_num)
+            continue;
+        if (wc.status != IBV_WC_SUCCESS) {
+            if (!has_died(other))
+                FAIL("a receive from a live peer ended in \"%s\"", ibv_wc_status_str(wc.status));
             continue;
         }
         CHECK_PATTERN(end->buffer->bytes + offset, wc.byte_len, wc.imm_data, 0);
@@ -130,14 +129,22 @@ static void take_messages(void)
 /* Only the death of the peer excuses a failure. */
 static bool succeeds(int other, const struct request *request)
 {
+    /* Retries take seconds off the local link, so most requests to the dead are flushed. */
+    bool flushes = !dev.is_local && (!setting("SECONDS", 0) || draw_below(&dice, 64));
     struct ibv_wc wc;
 
     CHECK_OK(post(contacts[other].end, request));
-    UNTIL(poll_one(send_cq, &wc))
+    UNTIL(poll_one(send_cq, &wc)) {
         take_messages();
+        if (flushes && has_died(other)) {
+            CHECK_OK(set_state(contacts[other].end, IBV_QPS_ERR));
+            flushes = false;
+        }
+    }
     if (wc.status != IBV_WC_SUCCESS && !has_died(other))
         FAIL("a request to a live peer ended in \"%s\"", ibv_wc_status_str(wc.status));
-    stage->operations[me]++;
+    if (wc.status == IBV_WC_SUCCESS)
+        count_work();
     return wc.status == IBV_WC_SUCCESS;
 }
 
@@ -181,100 +188,33 @@ static void operate(int other)
         CHECK_EQ(load_word(buffer, OUTBOX), contact->count++);
 }
 
-static void work(void *argument)
+static void start(void)
 {
-    (void)argument;
-    my_life = stage->life[me];
-    dice = test_seed() + pair_of(my_life, (uint32_t)me);
     open_device();
     send_cq = new_cq(DEPTH, NULL);
     recv_cq = new_cq(DEPTH, NULL);
-    for (uint64_t round = 0;; round++) {
-        const int other = (me + 1 + (int)draw_below(&dice, WORKERS - 1)) % WORKERS;
-
-        if (tend(other))
-            operate(other);
-        else
-            sleep_us(100);
-        take_messages();
-        if (me == 0 && round % 100 == 0) {
-            stage->descriptors = proc_entries("/proc/self/fd", NULL);
-            stage->resident_kib = proc_field("/proc/self/status", "VmRSS:", 10);
-        }
-    }
 }
 
-static pid_t workers[WORKERS];
-
-static void end_worker(int number)
+static void step(int other)
 {
-    int status = 0;
-
-    stage->life[number]++;
-    CHECK_OK(kill(workers[number], SIGKILL));
-    CHECK_EQ(waitpid(workers[number], &status, 0), workers[number]);
-    CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+    if (tend(other))
+        operate(other);
+    else
+        sleep_us(100);
+    take_messages();
 }
 
-static void disturb(void)
+static void rest(void)
 {
-    const int victim = (int)draw_below(&dice, WORKERS);
-
-    sleep_us(draw_below(&dice, 20000));
-    if (victim && draw_below(&dice, 2)) {
-        end_worker(victim);
-        me = victim;
-        workers[victim] = start_child(work, NULL);
-    } else {
-        CHECK_OK(kill(workers[victim], SIGSTOP));
-        sleep_us(draw_below(&dice, 20000));
-        CHECK_OK(kill(workers[victim], SIGCONT));
-    }
-}
-
-static void expect_progress(uint64_t operations)
-{
-    for (int i = 0; i < WORKERS; i++) {
-        const uint64_t goal = stage->operations[i] + operations;
-
-        UNTIL(stage->operations[i] >= goal)
-            CHECK_EQ(waitpid(-1, NULL, WNOHANG), 0);
-    }
+    take_messages();
+    for (int i = 0; i < WORKERS; i++)
+        forget(i);
 }
 
 SOLO(workers_are_stopped_and_killed)
 {
-    const uint64_t end_ns = ar_now_ns() + setting("SECONDS", 0) * AR_SECOND;
-    uint64_t total = 0;
-    uint64_t kills = 0;
+    static const struct job job = {start, step, rest, "requests", 300};
 
-    stage = mmap(NULL, sizeof(*stage), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    CHECK(stage != MAP_FAILED);
-    dice = test_seed();
-    for (me = 0; me < WORKERS; me++) {
-        stage->life[me] = 1;
-        workers[me] = start_child(work, NULL);
-    }
-    expect_progress(300);
-
-    const uint64_t descriptors = stage->descriptors;
-    const uint64_t resident_kib = stage->resident_kib;
-    do {
-        for (int i = 0; i < 16; i++)
-            disturb();
-        expect_progress(300);
-        CHECK(stage->descriptors <= descriptors + 4 * WORKERS);
-        CHECK(SANITIZED || stage->resident_kib <= resident_kib + 16 * KIB);
-    } while (ar_now_ns() < end_ns);
-    for (int i = 0; i < WORKERS; i++) {
-        total += stage->operations[i];
-        kills += stage->life[i] - 1;
-    }
-    for (int i = 0; i < WORKERS; i++)
-        stage->life[i]++;
-    for (int i = 0; i < WORKERS; i++)
-        end_worker(i);
-    printf("  %ju requests, %ju kills; descriptors from %ju to %ju, memory from %ju to %ju KiB\n",
-           (uintmax_t)total, (uintmax_t)kills, (uintmax_t)descriptors,
-           (uintmax_t)stage->descriptors, (uintmax_t)resident_kib, (uintmax_t)stage->resident_kib);
+    offers = common_memory(WORKERS * sizeof(*offers));
+    supervise_workers(&job);
 }

@@ -1,0 +1,15 @@
+# The topic `soak` of both suites, in each way. It is short, unless `make soak` gives it a length.
+
+set(alone ${ANYRDMA_PYTHON} ${PROJECT_SOURCE_DIR}/tests/support/private_network.py)
+set(run $<TARGET_FILE:anyrdma_cli> run)
+set(local ${alone} ${run})
+set(wire ${alone} env VERBS_TEST_WAY=wire ${run} --link wire)
+set(proxy ${ANYRDMA_PYTHON} ${PROJECT_SOURCE_DIR}/tests/proxy/through.py ${run})
+
+foreach(suite verbs cm)
+  foreach(way local wire proxy)
+    # The library would explain each of the many deaths.
+    anyrdma_add_test(${suite}.soak.${way} TIMEOUT 604800 LABELS soak
+      COMMAND ${${way}} --log off -- $<TARGET_FILE:${suite}-test> soak)
+  endforeach()
+endforeach()
