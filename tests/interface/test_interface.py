@@ -12,16 +12,23 @@ from harness import ANYRDMA, BUILD, SOURCE
 
 RECORD = Path(__file__).with_name("interface.txt")
 
-# Saves what the servers report, with one client that has a QP, in a network of their own.
+# Saves what is reported of a proxy, a QP without a peer, a connected pair and a stopped process.
 SERVERS = r"""
 set -e
 ip link set lo up
 timeout 60 "$0" proxy --socket socket & proxy=$!
-trap 'kill $proxy $client' EXIT
+trap 'kill $proxy $client $pair; kill -KILL $stopped' EXIT
 until "$0" proxy --socket socket --status >/dev/null; do kill -0 $proxy; sleep 0.05; done
 timeout 60 "$0" run --proxy socket -- ibv_rc_pingpong -d anyrdma0 -g 0 & client=$!
 until ss -ltn | grep -q :18515; do kill -0 $client; sleep 0.05; done
 "$0" proxy --socket socket --status --json >proxy.json
+pingpong="run -- ibv_rc_pingpong -d anyrdma0 -g 0 -e -n 1000000000"
+timeout 60 "$0" $pingpong -p 18516 & pair=$!
+"$0" $pingpong -p 18517 & stopped=$!
+until [ "$(ss -ltn | grep -c :1851[67])" -ge 2 ]; do kill -0 $pair $stopped; sleep 0.05; done
+timeout 60 "$0" $pingpong -p 18516 127.0.0.1 & pair="$pair $!"
+until "$0" stat | grep -q RTS; do kill -0 $pair; sleep 0.05; done
+kill -STOP $stopped
 "$0" stat --json >stat.json
 """
 
@@ -106,9 +113,16 @@ class Interface(harness.TestCase):
         path = self.folder() / "counters"
         self.call(ANYRDMA, "run", "--counters-file", path, "ibv_devinfo")
         yield from self.json_fields("--counters-file", json.loads(path.read_text()))
-        for test in ("send-lat", "send-bw"):
-            result = self.call(ANYRDMA, "perf", test, "-n", 100, "--warmup", 0, "--json")
-            yield from self.json_fields(f"perf {test}", json.loads(result.stdout))
+        # The tests of the verbs are recorded under the name of the first, and all have its fields.
+        for family in (("send", "write", "read", "atomic"), ("channel",)):
+            for kind in ("lat", "bw"):
+                yield from set.intersection(*(
+                    set(self.json_fields(f"perf {family[0]}-{kind}", self.perf(f"{name}-{kind}")))
+                    for name in family))
+
+    def perf(self, test):
+        result = self.call(ANYRDMA, "perf", test, "-n", 20, "--warmup", 0, "--json")
+        return json.loads(result.stdout)
 
     def config_keys(self):
         text = self.call(ANYRDMA, "proxy", "--socket", "unused", "--check").stdout
