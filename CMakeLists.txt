@@ -18,9 +18,7 @@ add_subdirectory(src/probe)
 add_subdirectory(src/proxy)
 
 # Last, since it links the folders above.
-if(TARGET ar_core)
-  add_subdirectory(src/preload)
-endif()
+add_subdirectory(src/preload)
 
 include(cmake/Install.cmake)
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <unistd.h>
 
 void ar_cli_fail(int status, const char *format, ...)
 {
@@ -83,6 +84,25 @@ char *ar_cli_find_library(const char *name)
 char *ar_cli_find_program(const char *name)
 {
     return find_file("../libexec/anyrdma", AR_BIN_TO_LIBEXEC "/anyrdma", name);
+}
+
+char *ar_cli_search_path(const char *name, int mode)
+{
+    const char *folders = getenv("PATH");
+
+    if (strchr(name, '/'))
+        return ar_cli_format("%s", name);
+    for (const char *at = folders ? folders : "/bin:/usr/bin";; at++) {
+        const int length = (int)strcspn(at, ":");
+        char *path = ar_cli_format("%.*s%s%s", length, at, length ? "/" : "", name);
+
+        if (access(path, mode) == 0)
+            return path;
+        free(path);
+        at += length;
+        if (!*at)
+            return NULL;
+    }
 }
 
 int ar_cli_finish_output(void)

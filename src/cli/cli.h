@@ -27,5 +27,8 @@ AR_PRINTF(1, 2) char *ar_cli_format(const char *format, ...);
 char *ar_cli_find_library(const char *name);
 char *ar_cli_find_program(const char *name);
 
+/* Where execvp() would look: the first path, to be freed, that access() allows. Or NULL. */
+char *ar_cli_search_path(const char *name, int mode);
+
 /* The exit status after printing: a failure if the output could not be written. */
 int ar_cli_finish_output(void);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "cli/doctor.h"
+#include "cli/qp_steps.h"
 
 enum {
     PART_BYTES = 1 << 16,
@@ -60,13 +61,6 @@ static struct ibv_qp *create_qp(struct ibv_context *context, struct ibv_mr **mr)
 
 static bool connect_qp(struct ibv_qp *qp, const struct card *peer)
 {
-    static const int masks[] = {
-        [IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-        [IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-        [IBV_QPS_RTS] = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_SQ_PSN |
-                        IBV_QP_MAX_QP_RD_ATOMIC,
-    };
     struct ibv_qp_attr attr = {
         .path_mtu = IBV_MTU_1024,
         .dest_qp_num = peer->qpn,
@@ -81,10 +75,7 @@ static bool connect_qp(struct ibv_qp *qp, const struct card *peer)
         .rnr_retry = 7,
     };
 
-    for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
-        if (ibv_modify_qp(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]))
-            return false;
-    return true;
+    return ar_qp_step_to_rts(qp, attr) == 0;
 }
 
 static bool post(struct ibv_qp *qp, const struct ibv_mr *mr, const struct card *peer,

@@ -12,26 +12,6 @@
 #include "cli/cli.h"
 #include "cli/doctor.h"
 
-/* As execvp() would. NULL if there is none. */
-static char *find_program(const char *name)
-{
-    const char *folders = getenv("PATH");
-
-    if (strchr(name, '/'))
-        return ar_cli_format("%s", name);
-    for (const char *at = folders ? folders : "/bin:/usr/bin";; at++) {
-        const int length = (int)strcspn(at, ":");
-        char *path = ar_cli_format("%.*s%s%s", length, at, length ? "/" : "", name);
-
-        if (access(path, X_OK) == 0)
-            return path;
-        free(path);
-        at += length;
-        if (!*at)
-            return NULL;
-    }
-}
-
 static bool has_interpreter(int fd, const Elf64_Ehdr *header)
 {
     Elf64_Phdr segment;
@@ -88,7 +68,7 @@ static void examine_file(const char *path, int fd, const struct stat *status)
 
 void ar_doctor_examine_program(const char *name)
 {
-    char *path = find_program(name);
+    char *path = ar_cli_search_path(name, X_OK);
     const int fd = path ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
     struct stat status;
 

@@ -1,7 +1,6 @@
 /* `anyrdma run` and `anyrdma env`: two ways to hand a program the same settings. */
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "cli/arguments.h"
@@ -12,20 +11,12 @@
 /* execvp also gives EACCES for a missing program, if a folder in PATH may not be searched. */
 static int start_error(const char *program)
 {
-    const char *search_path = getenv("PATH");
-
-    if (errno != EACCES || strchr(program, '/') || !search_path)
+    if (errno != EACCES)
         return errno;
-    char *folders = ar_cli_format("%s", search_path);
-    bool exists = false;
-    for (char *rest = folders, *folder; !exists && (folder = strsep(&rest, ":"));) {
-        char *path = ar_cli_format("%s/%s", *folder ? folder : ".", program);
-
-        exists = access(path, F_OK) == 0;
-        free(path);
-    }
-    free(folders);
-    return exists ? EACCES : ENOENT;
+    char *path = ar_cli_search_path(program, F_OK);
+    const int error = path ? EACCES : ENOENT;
+    free(path);
+    return error;
 }
 
 int ar_cli_run(int argc, char **argv)

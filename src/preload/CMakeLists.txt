@@ -15,10 +15,8 @@ add_library(anyrdma_preload SHARED
   verbs.c
   vfs.c)
 set_target_properties(anyrdma_preload PROPERTIES OUTPUT_NAME anyrdma-preload)
-target_link_libraries(anyrdma_preload PRIVATE ar_probe ar_proxy_client ar_cm ar_core ar_roce ${CMAKE_DL_LIBS})
-if(TARGET ar_link_local)
-  target_link_libraries(anyrdma_preload PRIVATE ar_link_local)
-endif()
+target_link_libraries(anyrdma_preload PRIVATE ar_probe ar_proxy_client ar_cm ar_core ar_roce ar_link_local
+  ${CMAKE_DL_LIBS})
 
 # Threads and fork handlers outlive any dlclose. Nothing but the hooks is exported.
 target_link_options(anyrdma_preload PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)

@@ -6,6 +6,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "cli/qp_steps.h"
+
 void need(bool holds, const char *text)
 {
     if (holds)
@@ -41,20 +43,8 @@ void pair_plan(struct pair *pair, enum ibv_qp_type type)
 
 static void connect_side(struct pair *pair, int side)
 {
-    const int path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-    const int masks[][IBV_QPS_RTS + 1] = {
-        [IBV_QPT_RC] = {0, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-                        path | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-                        IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-                            IBV_QP_MAX_QP_RD_ATOMIC},
-        [IBV_QPT_UD] = {0, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY, 0, IBV_QP_SQ_PSN},
-    };
-    struct ibv_qp_attr *attr = &pair->attr[side];
-
-    attr->dest_qp_num = pair->qp[!side]->qp_num;
-    for (attr->qp_state = IBV_QPS_INIT; attr->qp_state <= IBV_QPS_RTS; attr->qp_state++)
-        NEED(
-            !ibv_modify_qp(pair->qp[side], attr, IBV_QP_STATE | masks[pair->type][attr->qp_state]));
+    pair->attr[side].dest_qp_num = pair->qp[!side]->qp_num;
+    NEED(!ar_qp_step_to_rts(pair->qp[side], pair->attr[side]));
 }
 
 void pair_open(struct pair *pair)

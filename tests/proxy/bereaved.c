@@ -6,31 +6,21 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cli/qp_steps.h"
+
 #define CHECK(condition) ((condition) ? (void)0 : (puts("failed: " #condition), exit(1)))
 
 static void start_work(struct ibv_qp *qp)
 {
     /* With no time-out, nothing but the loss of the proxy ends the send. */
-    struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
-                               .port_num = 1,
-                               .path_mtu = IBV_MTU_1024,
-                               .dest_qp_num = 2,
-                               .ah_attr.port_num = 1};
+    struct ibv_qp_attr attr = {
+        .port_num = 1, .path_mtu = IBV_MTU_1024, .dest_qp_num = 2, .ah_attr.port_num = 1};
     struct ibv_send_wr send = {.opcode = IBV_WR_SEND, .send_flags = IBV_SEND_SIGNALED};
     struct ibv_recv_wr receive = {0};
     struct ibv_send_wr *bad_send;
     struct ibv_recv_wr *bad_receive;
 
-    CHECK(!ibv_modify_qp(qp, &attr,
-                         IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
-    attr.qp_state = IBV_QPS_RTR;
-    CHECK(!ibv_modify_qp(qp, &attr,
-                         IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-                             IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
-    attr.qp_state = IBV_QPS_RTS;
-    CHECK(!ibv_modify_qp(qp, &attr,
-                         IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-                             IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC));
+    CHECK(!ar_qp_step_to_rts(qp, attr));
     CHECK(!ibv_post_recv(qp, &receive, &bad_receive) && !ibv_post_send(qp, &send, &bad_send));
 }
 

@@ -69,8 +69,8 @@ static void renew(int other, uint32_t life)
     forget(other);
     contact->life = life;
     /* Off the local link, a short time-out would take a stopped peer for a dead one. */
-    contact->end =
-        NEW_END(.size = BUFFER_SIZE, .send_cq = send_cq, .recv_cq = recv_cq, .impatient = dev.is_local);
+    contact->end = NEW_END(.size = BUFFER_SIZE, .send_cq = send_cq, .recv_cq = recv_cq,
+                           .impatient = dev.is_local);
     /* QP numbers are used again, and packets for their last owner must not fit. */
     contact->end->self.psn = draw(&dice) & 0xffffff;
     store_word(contact->end->buffer, COUNTER, 0);

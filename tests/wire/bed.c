@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "base/sys.h"
+#include "cli/qp_steps.h"
 #include "core/verbs.h"
 #include "link/local/local.h"
 
@@ -146,32 +147,17 @@ struct ibv_qp_attr bed_defaults(void)
     };
 }
 
-static void move(struct bed_end *end, struct ibv_qp_attr *attr, enum ibv_qp_state state, int mask)
-{
-    attr->qp_state = state;
-    BED_CHECK(ar_modify_qp(end->qp, attr, IBV_QP_STATE | mask) == 0);
-}
-
 void bed_connect(struct bed_end *end, struct ibv_qp_attr attr)
 {
     const enum ibv_qp_type type = end->qp->qp_type;
-    const bool reliable = type != IBV_QPT_UD && type != IBV_QPT_UC;
-    const int path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-    const int responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-    const int requester =
-        IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+    const enum ibv_qp_state last = type == IBV_QPT_XRC_RECV ? IBV_QPS_RTR : IBV_QPS_RTS;
 
     connecting = end;
     attr.port_num = attr.ah_attr.port_num = AR_PORT;
     attr.qkey = BED_QKEY;
     attr.qp_access_flags = BED_REMOTE_ACCESS;
-    move(end, &attr, IBV_QPS_INIT,
-         IBV_QP_PORT | IBV_QP_PKEY_INDEX |
-             (type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
-    move(end, &attr, IBV_QPS_RTR,
-         (type == IBV_QPT_UD ? 0 : path) | (reliable && type != IBV_QPT_XRC_SEND ? responder : 0));
-    if (type != IBV_QPT_XRC_RECV)
-        move(end, &attr, IBV_QPS_RTS, IBV_QP_SQ_PSN | (reliable ? requester : 0));
+    for (attr.qp_state = IBV_QPS_INIT; attr.qp_state <= last; attr.qp_state++)
+        BED_CHECK(ar_modify_qp(end->qp, &attr, ar_qp_step_mask(type, attr.qp_state)) == 0);
 }
 
 void bed_close(struct bed_end *end)

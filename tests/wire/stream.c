@@ -11,6 +11,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "cli/qp_steps.h"
+
 #define CHECK(condition) ((condition) ? (void)0 : fail(#condition, __LINE__))
 
 enum {
@@ -82,7 +84,6 @@ static void await(const char *name, struct card *card)
 static void connect_qp(enum ibv_mtu mtu)
 {
     struct ibv_qp_attr attr = {
-        .qp_state = IBV_QPS_INIT,
         .port_num = 1,
         .qp_access_flags = ACCESS,
         .path_mtu = mtu,
@@ -96,16 +97,7 @@ static void connect_qp(enum ibv_mtu mtu)
         .rnr_retry = 7,
     };
 
-    CHECK(!ibv_modify_qp(qp, &attr,
-                         IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS));
-    attr.qp_state = IBV_QPS_RTR;
-    CHECK(!ibv_modify_qp(qp, &attr,
-                         IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-                             IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER));
-    attr.qp_state = IBV_QPS_RTS;
-    CHECK(!ibv_modify_qp(qp, &attr,
-                         IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-                             IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC));
+    CHECK(!ar_qp_step_to_rts(qp, attr));
 }
 
 static void meet(const char *own_name, const char *peer_name)

@@ -1,5 +1,6 @@
 #include "end.h"
 
+#include "cli/qp_steps.h"
 #include "harness.h"
 
 struct ibv_cq *new_cq(uint32_t depth, struct ibv_comp_channel *channel)
@@ -119,29 +120,6 @@ struct ibv_ah_attr path_to(const struct address *address)
     return path;
 }
 
-static int required_mask(enum ibv_qp_type type, enum ibv_qp_state state)
-{
-    const int path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-    const int responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-    const int requester = IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
-
-    if (state == IBV_QPS_INIT)
-        return IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-               (type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
-    switch (type) {
-    case IBV_QPT_UD:
-        return state == IBV_QPS_RTR ? 0 : IBV_QP_SQ_PSN;
-    case IBV_QPT_UC:
-        return state == IBV_QPS_RTR ? path : IBV_QP_SQ_PSN;
-    case IBV_QPT_XRC_SEND:
-        return state == IBV_QPS_RTR ? path : IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | requester;
-    case IBV_QPT_XRC_RECV:
-        return state == IBV_QPS_RTR ? path | responder : IBV_QP_SQ_PSN | IBV_QP_TIMEOUT;
-    default:
-        return state == IBV_QPS_RTR ? path | responder : IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | requester;
-    }
-}
-
 int transition(const struct end *end, enum ibv_qp_state state, struct ibv_qp_attr *attr)
 {
     /* Off the local link, a peer that waits for a core looks like one that does not answer. */
@@ -164,7 +142,7 @@ int transition(const struct end *end, enum ibv_qp_state state, struct ibv_qp_att
         .retry_cnt = 6, /* Soft-RoCE takes 7 for no limit */
         .rnr_retry = end->options.one_rnr_retry ? 1 : 7,
     };
-    return IBV_QP_STATE | required_mask(end->options.type, state);
+    return ar_qp_step_mask(end->options.type, state);
 }
 
 void advance(struct end *end, enum ibv_qp_state state)
