@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/sys.h"
+#include "base/versions.h"
 #include "cm/lock.h"
 #include "cm/registry.h"
 #include "core/directory.h"
@@ -15,7 +16,6 @@
 #include "core/progress.h"
 
 enum {
-    FRAME_VERSION = 1,
     TAG_COUNT = 1 << AR_CM_TAG_BITS,
     SOCKET_TYPE = SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC,
     FRAMES_PER_TURN = 16,
@@ -83,7 +83,7 @@ static bool try_send(const struct ar_cm_peer *peer, const struct ar_cm_frame *fr
 
 void ar_cm_peer_send(struct ar_cm_peer *peer, struct ar_cm_frame *frame)
 {
-    frame->version = FRAME_VERSION;
+    frame->version = ar_versions.cm;
     if ((!peer->unsent_count && try_send(peer, frame)) ||
         peer->unsent_count >= (frame->forwarded ? MAX_UNSENT_FORWARDED : MAX_UNSENT))
         return;
@@ -148,10 +148,15 @@ static bool receive_frames(struct ar_cm_peer *peer)
     for (long i = 0; i < count; i++) {
         if (headers[i].msg_len == 0)
             return false;
-        if (headers[i].msg_len != sizeof(frames[i]) || frames[i].version != FRAME_VERSION) {
-            ar_explain("rdma_cm: dropped a process that uses another version of anyrdma");
+        if (headers[i].msg_len >= sizeof(frames[i].version) &&
+            frames[i].version != ar_versions.cm) {
+            ar_explain("rdma_cm: the peer " AR_OTHER_RELEASE, frames[i].version, ar_versions.cm);
+            try_send(peer,
+                     &(struct ar_cm_frame){.version = ar_versions.cm}); /* so it can tell too */
             return false;
         }
+        if (headers[i].msg_len != sizeof(frames[i]))
+            return false;
         ar_cm_peer_delivered(peer, &frames[i]);
     }
     return true;

@@ -73,7 +73,7 @@ bool ar_proxy_exchange(int socket, struct ar_proxy_request request, struct ar_pr
     int none[AR_MAX_ATTACHED] = {-1, -1};
     ssize_t size;
 
-    request.version = AR_PROXY_VERSION;
+    request.version = ar_versions.proxy;
     while (!ar_socket_send(socket, &request, sizeof(request), none))
         if (!should_retry(start_ns))
             return explain_silence();
@@ -86,11 +86,9 @@ bool ar_proxy_exchange(int socket, struct ar_proxy_request request, struct ar_pr
     } while (size < 0 && should_retry(start_ns));
     if (size <= 0)
         return explain_silence();
-    if (reply->version != AR_PROXY_VERSION)
-        ar_explain("the proxy speaks protocol %u, and this release of anyrdma speaks %u: use one "
-                   "release for both",
-                   reply->version, AR_PROXY_VERSION);
-    return reply->version == AR_PROXY_VERSION;
+    if (reply->version != ar_versions.proxy)
+        ar_explain("the proxy " AR_OTHER_RELEASE, reply->version, ar_versions.proxy);
+    return reply->version == ar_versions.proxy;
 }
 
 int ar_proxy_verdict(const struct ar_proxy_reply *reply)

@@ -4,11 +4,10 @@
  */
 #pragma once
 
+#include "base/versions.h"
 #include "core/gateway.h"
 
 enum {
-    /* Changes with any layout in this file or in ring.h. Both messages always start with it. */
-    AR_PROXY_VERSION = 1,
     AR_PROXY_REASON_BYTES = 200,
 };
 

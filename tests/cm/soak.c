@@ -1,4 +1,5 @@
-/* Workers connect, read checked data and hang up, over and over, while they are killed at random. */
+/* Workers connect, read checked data and hang up, over and over, while they are killed at random.
+ */
 #include "harness/supervisor.h"
 #include "support.h"
 

@@ -96,7 +96,7 @@ void bed_start(void)
 
 static int exchange(struct guest *guest, struct ar_proxy_request request, int *fds)
 {
-    request.version = AR_PROXY_VERSION;
+    request.version = ar_versions.proxy;
     if (ar_proxy_answer(&bed, guest->client, &request, sizeof(request), &last_reply, fds) < 0)
         return -1;
     return last_reply.error;

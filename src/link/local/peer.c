@@ -10,15 +10,11 @@
 #include "base/options.h"
 #include "base/random.h"
 #include "base/sys.h"
+#include "base/versions.h"
 #include "core/gateway.h"
 #include "link/local/channel.h"
 #include "link/local/direct.h"
 #include "link/local/socket.h"
-
-/* Changes with any layout that two processes share: messages, directory, doorbell or channel. */
-enum {
-    PROTOCOL_VERSION = 1
-};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ar_list peers = AR_LIST_INIT(peers);
@@ -46,7 +42,7 @@ static bool send_message(int socket, struct ar_message *message, const int *fds)
     const size_t size =
         message->type == AR_MESSAGE_WAKE ? offsetof(struct ar_message, hello) : sizeof(*message);
 
-    message->version = PROTOCOL_VERSION;
+    message->version = ar_versions.local;
     return ar_socket_send(socket, message, size, fds);
 }
 
@@ -164,13 +160,17 @@ static bool take_hello(struct ar_peer *peer, const struct ar_message *hello, con
     return true;
 }
 
+static bool has_our_version(const struct ar_message *message, pid_t pid)
+{
+    if (message->version != ar_versions.local)
+        ar_explain("process %d " AR_OTHER_RELEASE, pid, message->version, ar_versions.local);
+    return message->version == ar_versions.local;
+}
+
 /* False if the connection cannot go on. */
 static bool handle_message(struct ar_peer *peer, struct ar_message *message, const int *fds)
 {
-    if (message->version != PROTOCOL_VERSION) {
-        ar_explain("process %d runs a release of anyrdma with protocol %u, and this one has %u: "
-                   "use one release for both",
-                   peer->pid, message->version, PROTOCOL_VERSION);
+    if (!has_our_version(message, peer->pid)) {
         ar_peer_send(peer, &(struct ar_message){.type = AR_MESSAGE_WAKE}, -1);
         return false;
     }
@@ -285,7 +285,8 @@ int ar_peer_call(uint32_t qpn, void *call, size_t size)
             received = ar_socket_receive(socket, &message, sizeof(message), fds);
         while (received < 0 && errno == EINTR);
     ar_sys_close(socket);
-    if (received != sizeof(message) || message.type != AR_MESSAGE_REPLY)
+    if (received <= 0 || !has_our_version(&message, pid) || received != sizeof(message) ||
+        message.type != AR_MESSAGE_REPLY)
         return EINVAL;
     memcpy(call, &message.call, size);
     return 0;

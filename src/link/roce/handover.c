@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <sys/un.h>
 
+#include "base/log.h"
 #include "base/sys.h"
+#include "base/versions.h"
 #include "core/directory.h"
 #include "link/roce/packet.h"
 
@@ -20,7 +22,7 @@ static struct name make_name(const char *last)
 
     name.length = offsetof(struct sockaddr_un, sun_path) + 1 +
                   snprintf(name.address.sun_path + 1, sizeof(name.address.sun_path) - 1,
-                           "anyrdma/wire1/%s", last);
+                           "anyrdma/wire/%s", last);
     return name;
 }
 
@@ -72,7 +74,7 @@ int ar_handover_send(int fd, const struct ar_addressee *to, const struct ar_inbo
                      size_t *count)
 {
     struct name owner = name_of_block(to->purpose, to->block);
-    struct ar_handover_label label = {.block = ar_published.block};
+    struct ar_handover_label label = {.version = ar_versions.handover, .block = ar_published.block};
     struct iovec parts[1 + AR_HANDOVER_PACKETS] = {{&label, sizeof(label)}};
 
     if (to->note)
@@ -118,6 +120,16 @@ static bool unpack(struct ar_handover *handover, size_t bytes)
     return true;
 }
 
+static bool has_our_version(const struct ar_handover_label *label, pid_t pid)
+{
+    static _Atomic pid_t reported = -1;
+
+    if (label->version != ar_versions.handover && atomic_exchange(&reported, pid) != pid)
+        ar_explain("packets will be lost: process %d, which shares UDP port %d, " AR_OTHER_RELEASE,
+                   pid, AR_ROCE_PORT, label->version, ar_versions.handover);
+    return label->version == ar_versions.handover;
+}
+
 bool ar_handover_receive(int fd, struct ar_handover *handover)
 {
     struct iovec parts[] = {{&handover->label, sizeof(handover->label)},
@@ -140,6 +152,8 @@ bool ar_handover_receive(int fd, struct ar_handover *handover)
         return false;
     memcpy(&sender, CMSG_DATA(&control.header), sizeof(sender));
     handover->is_sound = control.header.cmsg_type == SCM_CREDENTIALS && sender.uid == getuid() &&
+                         (size_t)length >= sizeof(handover->label.version) &&
+                         has_our_version(&handover->label, sender.pid) &&
                          (size_t)length >= sizeof(handover->label) &&
                          unpack(handover, length - sizeof(handover->label));
     if (!handover->is_sound)

@@ -12,6 +12,7 @@ enum {
 /* Packets with one address. */
 struct ar_handover {
     struct ar_handover_label {
+        uint32_t version;
         struct ar_address address;
         uint32_t block; /* of the process that passed them on */
         uint32_t count;

@@ -88,9 +88,11 @@ ssize_t ar_proxy_answer(struct ar_proxy *proxy, struct ar_proxy_client *client,
 {
     const ssize_t brief = offsetof(struct ar_proxy_reply, survey);
 
-    *reply = (struct ar_proxy_reply){.version = AR_PROXY_VERSION};
-    if (size >= sizeof(request->version) && request->version != AR_PROXY_VERSION) {
-        reply->error = ar_proxy_refuse(reply, EPROTO, "it speaks another protocol");
+    *reply = (struct ar_proxy_reply){.version = ar_versions.proxy};
+    if (size >= sizeof(request->version) && request->version != ar_versions.proxy) {
+        ar_log(AR_LOG_WARNING, "refused process %d: it " AR_OTHER_RELEASE, client->credentials.pid,
+               request->version, ar_versions.proxy);
+        reply->error = EPROTO;
         return brief;
     }
     if (size != sizeof(*request) || (!client->block && request->verb > AR_PROXY_STOP))
