@@ -172,12 +172,15 @@ enum ar_verdict ar_responder_take_whole(struct ar_qp *qp, const struct ar_arriva
                                         const void *data, uint32_t length)
 {
     struct ar_rq *rq = qp->rq;
-    const struct ar_receive *receive = ar_rq_at(rq, rq->taken);
     char *place = NULL;
 
-    if (ar_likely(rq->taken != rq->posted && receive->sge_count == 1 &&
-                  length <= receive->sges[0].length && !qp->incoming.active &&
-                  arrival->opcode != IBV_WR_SEND_WITH_INV && !(qp->srq && qp->srq->limit)))
+    /* A QP that matches tags has a queue with no entries at all. */
+    if (ar_unlikely(rq->taken == rq->posted))
+        return take_in_steps(qp, arrival, data, length);
+    const struct ar_receive *receive = ar_rq_at(rq, rq->taken);
+    if (ar_likely(receive->sge_count == 1 && length <= receive->sges[0].length &&
+                  !qp->incoming.active && arrival->opcode != IBV_WR_SEND_WITH_INV &&
+                  !(qp->srq && qp->srq->limit)))
         place = ar_resolve_simple(&qp->receive_key_hint, receive->sges[0], receive_pd(qp),
                                   IBV_ACCESS_LOCAL_WRITE);
     if (ar_unlikely(!place))
