@@ -124,6 +124,11 @@ static bool read_positive(const char *text, uint64_t *value)
     return read_number(text, value) && *value;
 }
 
+static bool read_qpn(const char *text, uint64_t *value)
+{
+    return read_positive(text, value) && *value < 1 << 24;
+}
+
 /* A decimal fraction and a unit. Not strtod(), which follows the host program's locale. */
 static bool read_quantity(const struct word *units, const char *text, uint64_t *value)
 {
@@ -178,7 +183,7 @@ static const struct setting {
     {"seed", WHEN, FIELD(seed), read_number, "a number", NULL},
     {"count", WHEN, FIELD(count), read_positive, "a number from 1", NULL},
     {"after", WHEN, FIELD(after_ns), read_time, "a time above 0, in ns, us, ms or s", NULL},
-    {"qp", QP, FIELD(qpn), read_positive, "a QP number", NULL},
+    {"qp", QP, FIELD(qpn), read_qpn, "a QP number, from 1 to 0xffffff", NULL},
     {"errno", ERRNO, FIELD(error), read_errno, "a number, or one of", errors},
     {"status", STATUS, FIELD(status), read_status, "one of", statuses},
     {"time", TIME, FIELD(time_ns), read_time, "a time above 0, in ns, us, ms or s", NULL},
