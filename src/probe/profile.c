@@ -109,20 +109,31 @@ bool ar_profile_is_shipped(const char *name)
     return shipped_text(name);
 }
 
-/* All that matters is ASCII, which UTF-16 only pads with zeros. The rest becomes space. */
-static void make_plain(char *text, size_t size)
+/* The last byte of a terminal's escape sequence, such as ESC [ 1 m or ESC ( B. */
+static const char *end_of_escape(const char *at)
+{
+    const char least_final = at[1] == '[' ? '@' : '0';
+
+    at += at[1] == '[';
+    while (at[1] >= ' ' && at[1] < least_final)
+        at++;
+    return at + (at[1] >= least_final && at[1] <= '~');
+}
+
+/* All that matters is ASCII. The rest becomes space. */
+static void make_plain(char *text)
 {
     char *to = text;
 
-    for (const char *at = text; at < text + size; at++) {
-        if (*at == '\033') { /* a terminal's colours */
-            at += strspn(at + 1, "[;" DIGITS) + 1;
+    for (const char *at = text; *at; at++) {
+        if (*at == '\033') {
+            at = end_of_escape(at);
         } else if (*at == '\r') {
-            *to++ = at[1] == '\n' || (!at[1] && at[2] == '\n') ? ' ' : '\n';
+            *to++ = at[1] == '\n' ? ' ' : '\n';
         } else if (*at == '\\' && at[1] && strchr("nrt", at[1])) { /* quoted in a log */
             *to++ = ' ';
             at++;
-        } else if (*at) {
+        } else {
             *to++ = *at == '\n' || (*at > ' ' && *at < 0x7f) ? *at : ' ';
         }
     }
@@ -134,16 +145,37 @@ static bool starts_with(const char *text, const char *start)
     return strncasecmp(text, start, strlen(start)) == 0;
 }
 
+static bool starts_with_unit(const char *text)
+{
+    static const char *const endings[] = {"", "b", "ib", "bytes"};
+
+    if (!*text || !strchr("kmgtKMGT", *text))
+        return false;
+    const size_t length = strspn(++text, WORD_LETTERS);
+    for (size_t i = 0; i < ar_countof(endings); i++)
+        if (strlen(endings[i]) == length && starts_with(text, endings[i]))
+            return text[length] != ':';
+    return false;
+}
+
+/* None of "1,024", "1 024", "1.5", "64k", "64 KB" and "1 << 20" may pass for its first digits. */
+static bool number_goes_on(const char *end)
+{
+    const char *next = end + strspn(end, " ");
+    const char *operand = next + strspn(next, "*<^+");
+
+    return strspn(end, WORD_LETTERS) || (*end && strchr(",.'", *end) && strspn(end + 1, DIGITS)) ||
+           (strspn(next, DIGITS) == 3 && strchr(" \n", next[3])) || starts_with_unit(next) ||
+           (operand > next && strspn(operand + strspn(operand, " "), DIGITS));
+}
+
 static bool read_number(const char *text, uint64_t *value)
 {
     char *end;
 
     errno = 0;
     *value = strtoull(text, &end, starts_with(text, "0x") ? 16 : 10);
-    /* Neither "1,024", "1 024", "1.5" nor "64k" may pass for its first digits. */
-    return strspn(text, DIGITS) && !errno && !strspn(end, WORD_LETTERS) &&
-           !(*end && strchr(",.'", *end) && strspn(end + 1, DIGITS)) &&
-           !(*end == ' ' && strspn(end + 1, DIGITS) == 3 && strchr(" \n", end[4]));
+    return strspn(text, DIGITS) && !errno && !number_goes_on(end);
 }
 
 /* Returns NULL, or what was expected. */
@@ -169,9 +201,9 @@ static const char *read_value(enum form form, const char *text, uint64_t *value)
                    ? NULL
                    : "256, 512, 1024, 2048 or 4096";
     case POSITIVE:
-        return read_number(text, value) && *value ? NULL : "a whole number from 1";
+        return read_number(text, value) && *value ? NULL : "a whole number from 1, in digits alone";
     default:
-        return read_number(text, value) ? NULL : "a whole number";
+        return read_number(text, value) ? NULL : "a whole number, in digits alone";
     }
 }
 
@@ -241,10 +273,30 @@ static bool parse(const char *text, struct ar_profile *profile, struct ar_profil
     return true;
 }
 
-static bool read_file(const char *path, char *text, struct ar_profile_problem *problem)
+bool ar_profile_read(const char *bytes, size_t size, struct ar_profile *profile,
+                     struct ar_profile_problem *problem)
+{
+    char *text = calloc(1, size + 1);
+    size_t length = 0;
+
+    if (!text)
+        return complain(problem, "out of memory");
+    /* UTF-16 only pads ASCII with zeros. */
+    for (size_t i = 0; i < size; i++)
+        if (bytes[i])
+            text[length++] = bytes[i];
+    make_plain(text);
+
+    const bool valid = parse(text, profile, problem);
+    free(text);
+    return valid;
+}
+
+static bool read_file(const char *path, char *bytes, struct ar_profile *profile,
+                      struct ar_profile_problem *problem)
 {
     const int fd = ar_sys_open(path, O_RDONLY | O_NONBLOCK);
-    const ssize_t size = fd < 0 ? -1 : syscall(SYS_pread64, fd, text, MAX_FILE_BYTES + 1L, 0L);
+    const ssize_t size = fd < 0 ? -1 : syscall(SYS_pread64, fd, bytes, MAX_FILE_BYTES + 1L, 0L);
     const int error = errno;
 
     ar_sys_close(fd);
@@ -256,8 +308,7 @@ static bool read_file(const char *path, char *text, struct ar_profile_problem *p
     }
     if (size > MAX_FILE_BYTES)
         return complain(problem, "it has more than %d bytes", MAX_FILE_BYTES);
-    make_plain(text, (size_t)size);
-    return true;
+    return ar_profile_read(bytes, (size_t)size, profile, problem);
 }
 
 bool ar_profile_load(const char *source, struct ar_profile *profile,
@@ -266,9 +317,9 @@ bool ar_profile_load(const char *source, struct ar_profile *profile,
     if (shipped_text(source))
         return parse(shipped_text(source), profile, problem);
 
-    char *text = calloc(1, MAX_FILE_BYTES + 4);
-    const bool loaded = text ? read_file(source, text, problem) && parse(text, profile, problem)
-                             : complain(problem, "out of memory");
-    free(text);
+    char *bytes = malloc(MAX_FILE_BYTES + 1);
+    const bool loaded =
+        bytes ? read_file(source, bytes, profile, problem) : complain(problem, "out of memory");
+    free(bytes);
     return loaded;
 }

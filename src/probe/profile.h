@@ -39,6 +39,10 @@ struct ar_profile_problem {
 
 bool ar_profile_is_shipped(const char *name);
 
+/* Takes the contents of a file. */
+bool ar_profile_read(const char *bytes, size_t size, struct ar_profile *profile,
+                     struct ar_profile_problem *problem);
+
 /* `source` is the name of a shipped profile, or a path. */
 bool ar_profile_load(const char *source, struct ar_profile *profile,
                      struct ar_profile_problem *problem);

@@ -54,6 +54,8 @@ class Profiles(probing.TestCase):
             "mail": "Hello, here it is:\n" + re.sub("(?m)^", "> ", saved),
             "parallel shell": re.sub("(?m)^", "node7: ", saved),
             "terminal": "me@host:~# ibv_devinfo -v\n" + re.sub(r"(\w+):", "\033[1m\\1\033[0m:", saved),
+            "colours by tput": re.sub(r"(\w+):", "\033[1m\\1\033(B\033[m\033[?25h:", saved),
+            "colours on windows": re.sub(r"(\w+):", "\033[1m\\1\033[0m:", saved).encode("utf-16"),
             "with a larger device": self.describe([]) + saved,
         }
         for name, content in forms.items():
@@ -64,6 +66,8 @@ class Profiles(probing.TestCase):
         for content, text in (("max_qp: 5\nmax_sge: many", "line 2: invalid value 'many' for max_sge"),
                               ("\n\nmax_sgee: 3", "line 3: unknown key 'max_sgee'"),
                               ("max_qp_wr: 16,384", "line 1"), ("max_mtu: 1500", "line 1"),
+                              ("max_qp_wr: 16\u00a0384", "line 1"), ("max_cqe: 1 << 20", "line 1"),
+                              ("max_locked_memory: 64 MiB", "in digits alone"),
                               ("max_sge 4", "line 1"), ("", "no limits"), (brief, "ibv_devinfo -v")):
             self.assertIn(text, self.run_with(self.profile(content), "true", status=2).stderr)
         self.assertIn("connectx-5", self.run_with(["--profile", "cx5"], "true", status=2).stderr)
