@@ -12,13 +12,14 @@ for fuzzer in "$build"/fuzzers/*_fuzzer; do
     inputs=("$corpus")
     [[ ! -d tests/fuzz/seeds/$name ]] || inputs+=("tests/fuzz/seeds/$name")
     mkdir -p "$corpus"
-    if ! ANYRDMA_LOG=off "$fuzzer" -max_total_time="$seconds" -timeout=20 \
+    # Several inputs are scripts, which by default would take minutes to grow past a few steps.
+    if ! ANYRDMA_LOG=off "$fuzzer" -max_total_time="$seconds" -timeout=20 -len_control=5 \
         -artifact_prefix="$corpus-" "${inputs[@]}" >"$corpus.log" 2>&1; then
         tail -n 60 "$corpus.log"
         echo "fuzz: $name failed" >&2
         exit 1
     fi
-    echo "$name: $(tail -n 1 "$corpus.log")"
+    echo "$name: $(tail -n 1 "$corpus.log"), $(grep -ao 'cov: [0-9]*' "$corpus.log" | tail -n 1)"
     ran=$((ran + 1))
 done
 if ((ran == 0)); then

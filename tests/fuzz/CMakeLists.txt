@@ -30,3 +30,9 @@ anyrdma_add_fuzzer(transport wire_bed)
 
 anyrdma_add_fuzzer(proxy proxy_bed)
 anyrdma_add_fuzzer(proxy_config ar_proxy_rules)
+
+anyrdma_add_fuzzer(local ar_link_local)
+target_sources(local_fuzzer PRIVATE fake_peer.c local_program.c)
+
+anyrdma_add_fuzzer(options ar_probe_options)
+anyrdma_add_fuzzer(profile ar_probe_options)

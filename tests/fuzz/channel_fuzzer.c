@@ -2,7 +2,6 @@
  * A whole channel against a peer that sends anything. The input is the peer's hello, and then a
  * script of arrivals, completions and calls. This file stands in for the device and the manager.
  */
-#include <endian.h>
 #include <string.h>
 
 #include "fuzzer.h"
@@ -12,10 +11,7 @@
 #define MAX_MESSAGE 50000
 #define MAX_QUEUED 128
 
-static struct script {
-    const uint8_t *bytes;
-    size_t size;
-} script;
+static struct fuzz_input script;
 
 /* Completions that have not happened yet, or have not been polled. */
 struct queue {
@@ -159,7 +155,7 @@ const void *anyrdma_connection_private_data(const struct anyrdma_connection *con
                                             size_t *length)
 {
     *length = script.size;
-    return script.bytes;
+    return script.data;
 }
 
 int anyrdma_connection_status(const struct anyrdma_connection *connection)
@@ -186,24 +182,6 @@ int anyrdma_connection_disconnect(struct anyrdma_connection *connection, const v
 void anyrdma_connection_destroy(struct anyrdma_connection *connection) {}
 /* clang-format on */
 
-static size_t take_bytes(void *to, size_t wanted)
-{
-    const size_t count = ar_min(wanted, script.size);
-
-    memcpy(to, script.bytes, count);
-    script.bytes += count;
-    script.size -= count;
-    return count;
-}
-
-static uint32_t take_number(size_t size)
-{
-    uint32_t number = 0;
-
-    take_bytes(&number, size);
-    return le32toh(number);
-}
-
 static void arrive(bool has_header)
 {
     if (!world.receives.count)
@@ -214,8 +192,9 @@ static void arrive(bool has_header)
 
     completion.opcode = IBV_WC_RECV;
     completion.wc_flags = has_header ? IBV_WC_WITH_IMM : 0;
-    take_bytes(&completion.imm_data, sizeof(completion.imm_data));
-    completion.byte_len = take_bytes(buffer->data, take_number(1) % (BUFFER_SIZE + 1));
+    fuzz_take_bytes(&script, &completion.imm_data, sizeof(completion.imm_data));
+    completion.byte_len =
+        fuzz_take_bytes(&script, buffer->data, fuzz_take(&script, 1) % (BUFFER_SIZE + 1));
     push(&world.completions, completion, MAX_QUEUED);
 }
 
@@ -233,7 +212,7 @@ static void complete_sends(size_t count, enum ibv_wc_status status)
 static void take_step(struct anyrdma_channel *channel)
 {
     static uint8_t bytes[UINT16_MAX];
-    const uint32_t step = take_number(1);
+    const uint32_t step = fuzz_take(&script, 1);
     const void *data;
     size_t length;
 
@@ -252,7 +231,7 @@ static void take_step(struct anyrdma_channel *channel)
         }
         break;
     case 4:
-        anyrdma_channel_send(channel, bytes, take_number(step & 8 ? 2 : 1), 0);
+        anyrdma_channel_send(channel, bytes, fuzz_take(&script, step & 8 ? 2 : 1), 0);
         break;
     case 5:
         anyrdma_channel_send_registered(channel, bytes, step, 0, 0);
@@ -282,9 +261,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct anyrdma_channel *channel;
 
     memset(&world, 0, sizeof(world));
-    script = (struct script){data, size};
+    script = (struct fuzz_input){data, size};
     if (anyrdma_channel_connect(NULL, NULL, NULL, &options, &channel) == 0) {
-        take_bytes((uint8_t[AR_FLOW_HELLO_SIZE]){0}, AR_FLOW_HELLO_SIZE);
+        fuzz_take_bytes(&script, (uint8_t[AR_FLOW_HELLO_SIZE]){0}, AR_FLOW_HELLO_SIZE);
         while (script.size)
             take_step(channel);
         anyrdma_channel_close(channel, 0);

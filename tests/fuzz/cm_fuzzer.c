@@ -18,17 +18,13 @@ struct end {
 };
 
 struct script {
-    const uint8_t *data;
-    size_t size;
+    struct fuzz_input input;
     uint64_t now_ns;
 };
 
 static uint8_t next_byte(struct script *script)
 {
-    if (!script->size)
-        return 0;
-    script->size--;
-    return *script->data++;
+    return (uint8_t)fuzz_take(&script->input, 1);
 }
 
 static void check_addresses(const struct ar_cm_message *request)
@@ -164,7 +160,7 @@ static void check_ending(struct script *script, struct end *end)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct script script = {data, size, AR_SECOND};
+    struct script script = {{data, size}, AR_SECOND};
     const uint8_t setup = next_byte(&script);
     const struct ar_cm_message request = {.type = setup % 4 ? AR_CM_REQ : AR_CM_SIDR_REQ};
     struct end ends[2] = {
@@ -175,7 +171,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_parser(data, size);
     take_step(&ends[0], ar_cm_connection_request(&ends[0].connection, &request, script.now_ns),
               script.now_ns);
-    while (script.size) {
+    while (script.input.size) {
         const uint8_t move = next_byte(&script);
         struct end *end = &ends[move & 1];
         const struct end *peer = &ends[!(move & 1)];

@@ -10,54 +10,31 @@ enum {
     GUARDED_QPN = 0x123456,
 };
 
-struct input {
-    const uint8_t *data;
-    size_t size;
-};
-
 static struct guest wild, tame;
 
-static void take(struct input *input, void *to, size_t size)
-{
-    const size_t found = ar_min(size, input->size);
-
-    memset(to, 0, size);
-    memcpy(to, input->data, found);
-    input->data += found;
-    input->size -= found;
-}
-
-static uint32_t take_number(struct input *input, size_t bytes)
-{
-    uint32_t number = 0;
-
-    take(input, &number, bytes);
-    return number;
-}
-
 /* Blocks are random, so the input picks among the values that matter. */
-static uint32_t take_qpn(struct input *input)
+static uint32_t take_qpn(struct fuzz_input *input)
 {
     const uint32_t qpns[] = {wild.qpn, wild.qpn + 1, tame.qpn, GUARDED_QPN, 0, 1, 77, 0xffffff};
 
-    return qpns[take_number(input, 1) % ar_countof(qpns)];
+    return FUZZ_PICK(input, qpns);
 }
 
-static uint32_t take_id(struct input *input)
+static uint32_t take_id(struct fuzz_input *input)
 {
     const uint32_t ids[] = {0, wild.id, wild.id + 1, tame.id, 5, UINT32_MAX};
 
-    return ids[take_number(input, 1) % ar_countof(ids)];
+    return FUZZ_PICK(input, ids);
 }
 
-static union ibv_gid take_gid(struct input *input)
+static union ibv_gid take_gid(struct fuzz_input *input)
 {
     const union ibv_gid gids[] = {here, there, {.raw = {[10] = 0xff, 0xff, 239}}, {.raw = {0xff}}};
 
-    return gids[take_number(input, 1) % ar_countof(gids)];
+    return FUZZ_PICK(input, gids);
 }
 
-static struct ar_address take_address(struct input *input)
+static struct ar_address take_address(struct fuzz_input *input)
 {
     const union ibv_gid from = take_gid(input);
     const union ibv_gid to = take_gid(input);
@@ -65,10 +42,10 @@ static struct ar_address take_address(struct input *input)
     return bed_address(&from, &to);
 }
 
-static struct ar_packet take_packet(struct input *input)
+static struct ar_packet take_packet(struct fuzz_input *input)
 {
     static uint8_t payload[AR_MAX_PAYLOAD_BYTES];
-    struct ar_packet packet = {.opcode = (uint8_t)take_number(input, 1), .payload = payload};
+    struct ar_packet packet = {.opcode = (uint8_t)fuzz_take(input, 1), .payload = payload};
 
     if (!ar_packet_traits(packet.opcode)) {
         struct ar_cm_message message = {.type = AR_CM_REQ + packet.opcode % 9};
@@ -76,13 +53,13 @@ static struct ar_packet take_packet(struct input *input)
         message.local_id = take_id(input);
         message.remote_id = take_id(input);
         message.qpn = take_qpn(input);
-        message.service_id = RDMA_PS_TCP << 16 | take_number(input, 1) % 4;
+        message.service_id = RDMA_PS_TCP << 16 | fuzz_take(input, 1) % 4;
         ar_cm_message_encode(&message, payload);
         return ar_management_packet(payload, 0);
     }
     packet.dest_qpn = take_qpn(input);
     packet.source_qpn = take_qpn(input);
-    packet.payload_length = take_number(input, 2) % (AR_MAX_PAYLOAD_BYTES + 1);
+    packet.payload_length = fuzz_take(input, 2) % (AR_MAX_PAYLOAD_BYTES + 1);
     return packet;
 }
 
@@ -93,29 +70,29 @@ static uint64_t listening_on(uint16_t port)
     return ar_cm_position(&any, true, AR_CM_USE_LISTENING, AR_CM_NOBODY);
 }
 
-static void ask(struct input *input)
+static void ask(struct fuzz_input *input)
 {
-    struct ar_proxy_request request = {.verb = take_number(input, 1) % (AR_PROXY_VERBS + 1)};
+    struct ar_proxy_request request = {.verb = fuzz_take(input, 1) % (AR_PROXY_VERBS + 1)};
 
     request.qpn = take_qpn(input);
     request.remote_qpn = take_qpn(input);
     request.gid = take_gid(input);
     request.ifindex = BED_IFINDEX;
-    request.position = listening_on(take_number(input, 1) % 4);
-    request.position ^= (uint64_t)take_number(input, 2) << 26;
+    request.position = listening_on(fuzz_take(input, 1) % 4);
+    request.position ^= (uint64_t)fuzz_take(input, 2) << 26;
     bed_ask(&wild, request);
 }
 
 /* The first message of a connection, as raw bytes. */
-static void knock(struct input *input)
+static void knock(struct fuzz_input *input)
 {
     struct ar_proxy_client *stranger = ar_proxy_client_create(-1);
-    const size_t size = take_number(input, 1) % (sizeof(struct ar_proxy_request) + 2);
-    struct ar_proxy_request request;
+    const size_t size = fuzz_take(input, 1) % (sizeof(struct ar_proxy_request) + 2);
+    struct ar_proxy_request request = {0};
     struct ar_proxy_reply reply;
     int fds[] = {-1, -1};
 
-    take(input, &request, sizeof(request));
+    fuzz_take_bytes(input, &request, sizeof(request));
     ar_proxy_answer(&bed, stranger, &request, size, &reply, fds);
     FUZZ_CHECK(!stranger->block || (request.verb == AR_PROXY_OPEN && !reply.error));
     ar_proxy_client_destroy(&bed, stranger);
@@ -123,7 +100,7 @@ static void knock(struct input *input)
     ar_sys_close(fds[1]);
 }
 
-static void arrive(struct input *input)
+static void arrive(struct fuzz_input *input)
 {
     const struct ar_address address = take_address(input);
     const struct ar_packet packet = take_packet(input);
@@ -135,11 +112,11 @@ static void arrive(struct input *input)
     bed_arrive(address, bytes, ar_frame_length(&frame));
 }
 
-static void step(struct input *input)
+static void step(struct fuzz_input *input)
 {
     struct ar_address address;
 
-    switch (take_number(input, 1) % 7) {
+    switch (fuzz_take(input, 1) % 7) {
     case 0:
         ask(input);
         break;
@@ -150,10 +127,10 @@ static void step(struct input *input)
         arrive(input);
         break;
     case 3:
-        take(input, (uint8_t *)wild.rings + take_number(input, 2), 4);
+        fuzz_take_bytes(input, (uint8_t *)wild.rings + fuzz_take(input, 2), 4);
         break;
     case 4:
-        wild.rings->outbound.written += take_number(input, 1) * AR_CACHE_LINE;
+        wild.rings->outbound.written += fuzz_take(input, 1) * AR_CACHE_LINE;
         bed_settle();
         break;
     default:
@@ -179,7 +156,7 @@ static void inspect_sent(void)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const struct ar_cm_address port = {.space = RDMA_PS_TCP, .port = 1, .gid = here};
-    struct input input = {data, size};
+    struct fuzz_input input = {data, size};
 
     bed_start();
     FUZZ_CHECK(!bed_join(&tame, 1001, "") && !bed_join(&wild, 1002, ""));

@@ -12,23 +12,9 @@ enum {
     MTU = 256,
 };
 
-struct input {
-    const uint8_t *at;
-    size_t left;
-};
-
 static struct bed_end end;
 static struct ibv_mr *readable;
 static struct ibv_mr *writable;
-
-static uint32_t take(struct input *input, size_t bytes)
-{
-    uint32_t value = 0;
-
-    for (; bytes && input->left; bytes--, input->left--)
-        value = value << 8 | *input->at++;
-    return value;
-}
 
 static void check_sent(struct bed_end *from, const struct ar_frame *frame)
 {
@@ -42,20 +28,20 @@ static void check_sent(struct bed_end *from, const struct ar_frame *frame)
 }
 
 /* Mostly small, or near a multiple of the MTU, and sometimes huge. */
-static uint32_t take_size(struct input *input)
+static uint32_t take_size(struct fuzz_input *input)
 {
-    const uint32_t byte = take(input, 1);
+    const uint32_t byte = fuzz_take(input, 1);
 
-    return byte == 255 ? take(input, 4) : byte / 16 * MTU + byte % 16;
+    return byte == 255 ? fuzz_take(input, 4) : byte / 16 * MTU + byte % 16;
 }
 
 /* Random bytes would seldom get past the sequence number and the key, so these are made likely. */
-static void receive_plausible(struct input *input)
+static void receive_plausible(struct fuzz_input *input)
 {
     static const uint8_t ones[AR_MAX_PAYLOAD_BYTES] = {1, 1, 1, 1, 1, 1, 1, 1};
-    const uint32_t choices = take(input, 1);
+    const uint32_t choices = fuzz_take(input, 1);
     struct ar_packet packet = {
-        .opcode = end.transport.service | (take(input, 1) & AR_OPERATION_MASK),
+        .opcode = end.transport.service | (fuzz_take(input, 1) & AR_OPERATION_MASK),
         .ack_request = choices & 1,
         .rkey = (choices & 2 ? readable : writable)->rkey,
         .srq_number = end.srq_number,
@@ -69,9 +55,9 @@ static void receive_plausible(struct input *input)
 
     packet.psn = traits & AR_PACKET_RESPONSE ? end.transport.requester.acked_psn
                                              : end.transport.responder.expected_psn;
-    packet.psn += choices & 4 ? (int8_t)take(input, 1) : 0;
+    packet.psn += choices & 4 ? (int8_t)fuzz_take(input, 1) : 0;
     packet.imm = packet.rkey;
-    packet.syndrome = packet.flush_placement = take(input, 1);
+    packet.syndrome = packet.flush_placement = fuzz_take(input, 1);
     packet.address = (int32_t)take_size(input) + (int64_t)HALF_BYTES / 2;
     packet.dma_length = take_size(input);
     if (traits & AR_HAS_PAYLOAD)
@@ -83,31 +69,31 @@ static void receive_plausible(struct input *input)
     bed_receive(&end, bytes, ar_frame_length(&frame));
 }
 
-static void receive_raw(struct input *input)
+static void receive_raw(struct fuzz_input *input)
 {
-    const size_t wanted = take(input, 1);
-    const size_t length = ar_min(wanted, input->left);
+    const size_t wanted = fuzz_take(input, 1);
+    const size_t length = ar_min(wanted, input->size);
 
-    bed_receive(&end, input->at, length);
-    input->at += length;
-    input->left -= length;
+    bed_receive(&end, input->data, length);
+    input->data += length;
+    input->size -= length;
 }
 
-static void post(struct input *input, bool receive)
+static void post(struct fuzz_input *input, bool receive)
 {
     struct ibv_sge sge = bed_sge(&end, HALF_BYTES, take_size(input) % HALF_BYTES);
     struct ibv_send_wr wr = {.sg_list = &sge, .num_sge = 1};
 
-    wr.opcode = take(input, 1) % (IBV_WR_ATOMIC_FETCH_AND_ADD + 1);
+    wr.opcode = fuzz_take(input, 1) % (IBV_WR_ATOMIC_FETCH_AND_ADD + 1);
     if (receive && end.qp->qp_type != IBV_QPT_XRC_SEND)
         bed_post_receive(&end, 0, sge.addr, sge.length);
     else if (end.qp->qp_type != IBV_QPT_XRC_RECV && end.qp->qp_type != IBV_QPT_UD)
         bed_post_send(&end, &wr);
 }
 
-static void step(struct input *input)
+static void step(struct fuzz_input *input)
 {
-    const uint32_t action = take(input, 1) % 8;
+    const uint32_t action = fuzz_take(input, 1) % 8;
 
     if (action < 2) {
         post(input, action);
@@ -129,15 +115,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const enum ibv_qp_type types[] = {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_XRC_SEND,
                                              IBV_QPT_XRC_RECV};
     static const uint8_t zeros[HALF_BYTES];
-    struct input input = {data, size};
+    struct fuzz_input input = {data, size};
 
-    bed_open(&end, types[take(&input, 1) % ar_countof(types)], 2 * HALF_BYTES, check_sent);
+    bed_open(&end, FUZZ_PICK(&input, types), 2 * HALF_BYTES, check_sent);
     readable = ar_reg_mr_iova2(bed_pd, end.memory, HALF_BYTES, 0, IBV_ACCESS_REMOTE_READ);
     writable = ar_reg_mr_iova2(bed_pd, end.memory + HALF_BYTES, HALF_BYTES, HALF_BYTES,
                                IBV_ACCESS_LOCAL_WRITE | BED_REMOTE_ACCESS);
     FUZZ_CHECK(readable && writable);
     bed_connect(&end, bed_defaults());
-    while (input.left && end.transport.qp)
+    while (input.size && end.transport.qp)
         step(&input);
     FUZZ_CHECK(memcmp(end.memory, zeros, HALF_BYTES) == 0);
     FUZZ_CHECK(ar_dereg_mr(readable) == 0 && ar_dereg_mr(writable) == 0);

@@ -1,0 +1,117 @@
+#include "fake_peer.h"
+
+#include <sys/stat.h>
+
+#include "base/clock.h"
+#include "base/memfd.h"
+#include "base/sys.h"
+#include "fuzzer.h"
+#include "link/local/channel.h"
+
+enum {
+    REGION_HOST = 1 << 20,
+};
+
+struct fake_peer fake = {.now_ns = AR_SECOND};
+
+int clock_gettime(clockid_t clock, struct timespec *time)
+{
+    if (clock != CLOCK_MONOTONIC)
+        return (int)syscall(SYS_clock_gettime, clock, time);
+    *time = ar_to_timespec(fake.now_ns);
+    return 0;
+}
+
+static void *map_zeros(size_t size)
+{
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    FUZZ_CHECK(memory != MAP_FAILED);
+    return memory;
+}
+
+int ar_peers_start(void)
+{
+    struct ar_directory *directory = map_zeros(sizeof(*directory));
+
+    ar_published.block = FAKE_OWN_BLOCK;
+    /* Or each input would interrupt the host's other users of the device. */
+    ar_published.directory->fences_peers = false;
+    directory->key_inverse = 1;
+    fake.peer = (struct ar_peer){.directory = directory,
+                                 .doorbell = map_zeros(sizeof(struct ar_doorbell)),
+                                 .instance = 1,
+                                 .block = FAKE_BLOCK,
+                                 .needs_fence = true,
+                                 .ready = true};
+    fake.numbers = directory->numbers;
+    fake.key = &directory->keys[ar_key_slot(directory, FAKE_KEY)];
+    fake.region_fd = ar_memfd_create("region", FAKE_REGION_BYTES);
+    FUZZ_CHECK(fake.region_fd >= 0);
+    return 0;
+}
+
+void fake_peer_start(void)
+{
+    fake.peer.hung_up = false;
+    fake.question = (struct ar_message){0};
+    for (uint32_t i = 0; i < FAKE_NUMBERS; i++)
+        fake.numbers[i] =
+            (struct ar_number_record){.number = FAKE_FIRST_QPN + i, .engine_id = FAKE_ENGINE};
+    *fake.key = (struct ar_key_record){
+        .key = FAKE_KEY,
+        .flags = AR_KEY_MAPPABLE | AR_KEY_ADOPTED | IBV_ACCESS_LOCAL_WRITE |
+                 IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
+        .length = FAKE_REGION_BYTES,
+        .host = REGION_HOST,
+    };
+}
+
+void fake_peer_hang_up(void)
+{
+    fake.peer.hung_up = true;
+    ar_channels_close_peer(&fake.peer);
+}
+
+struct ar_peer *ar_peer_find(uint32_t block)
+{
+    if (block != FAKE_BLOCK || fake.peer.hung_up)
+        return NULL;
+    fake.peer.references++;
+    return &fake.peer;
+}
+
+void ar_peer_release(struct ar_peer *peer)
+{
+    FUZZ_CHECK(peer->references-- > 0);
+}
+
+/* A question for pages is kept with its honest answer filled in. */
+bool ar_peer_send(const struct ar_peer *peer, struct ar_message *message, int fd)
+{
+    struct stat status;
+
+    (void)fd;
+    if (message->type == AR_MESSAGE_ASK) {
+        FUZZ_CHECK(fstat(fake.region_fd, &status) == 0);
+        fake.question = *message;
+        fake.question.pages.inode = status.st_ino;
+        fake.question.pages.host = REGION_HOST;
+        fake.question.pages.length = FAKE_REGION_BYTES;
+    }
+    return !peer->hung_up;
+}
+
+void ar_peer_wake(struct ar_peer *peer, uint32_t sleep_epoch)
+{
+    (void)peer;
+    (void)sleep_epoch;
+}
+
+int ar_peer_call(uint32_t qpn, void *call, size_t size)
+{
+    (void)qpn;
+    (void)call;
+    (void)size;
+    return EINVAL;
+}

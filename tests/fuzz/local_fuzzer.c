@@ -1,0 +1,340 @@
+/*
+ * The local link against a peer that writes anything to the memory that they share: records in the
+ * lanes, the channel's header, and the peer's own directory. Meanwhile the program posts and polls.
+ */
+#include "base/clock.h"
+#include "base/memfd.h"
+#include "base/sys.h"
+#include "fake_peer.h"
+#include "fuzzer.h"
+#include "link/local/connection.h"
+#include "link/local/direct.h"
+#include "local_program.h"
+
+enum {
+    MAX_CHANNELS = 3,
+};
+
+static bool is_any(const struct ar_channel *channel, const void *unused)
+{
+    (void)channel;
+    (void)unused;
+    return true;
+}
+
+/* With no other thread at work, a channel lasts until the next call into the device. */
+static size_t list_channels(struct ar_channel *channels[MAX_CHANNELS])
+{
+    size_t count = 0;
+
+    for (uint64_t after = 0;
+         count < MAX_CHANNELS && (channels[count] = ar_registry_find(after, is_any, NULL));) {
+        after = channels[count]->serial;
+        ar_channel_release(channels[count++]);
+    }
+    return count;
+}
+
+/* Mostly small, or near a multiple of a page, and sometimes anything. */
+static uint32_t take_size(struct fuzz_input *input)
+{
+    const uint32_t byte = fuzz_take(input, 1);
+
+    if (byte == 255)
+        return fuzz_take(input, 4);
+    return byte < 128 ? byte : (byte - 120) / 8 * 4096 + byte % 8 * 8 - 32;
+}
+
+/* A position in our requests: their end, near that of one in flight, or anything. */
+static uint32_t take_position(struct fuzz_input *input, const struct ar_channel *channel)
+{
+    const uint32_t byte = fuzz_take(input, 1);
+    const uint32_t flights = channel->end_flight - channel->first_flight;
+
+    if (byte >= 254)
+        return byte == 254 ? channel->requests_out.tail : fuzz_take(input, 4);
+    if (byte < 128 || !flights)
+        return channel->requests_out.head + byte % 16 - byte / 64;
+    return channel->flights[(channel->first_flight + byte / 4 % flights) % AR_LANE_LINES].end -
+           byte % 4;
+}
+
+/* Numbers and keys are random, so the input picks among the values that matter. */
+static uint32_t take_number(struct fuzz_input *input)
+{
+    const uint32_t numbers[] = {program.qps[0]->qp_num, program.qps[1]->qp_num,
+                                program.srq_number,     FAKE_FIRST_QPN + PROGRAM_QPS,
+                                PROGRAM_QKEY,           0,
+                                AR_MULTICAST_QPN,       UINT32_MAX};
+
+    return FUZZ_PICK(input, numbers);
+}
+
+static uint32_t take_key(struct fuzz_input *input)
+{
+    const uint32_t keys[] = {program.writable->rkey, program.readable->rkey, FAKE_KEY,
+                             program.writable->rkey + 1, 0};
+
+    return FUZZ_PICK(input, keys);
+}
+
+static void ring(const struct ar_channel *channel)
+{
+    ar_doorbell_ring(ar_published.doorbell, program_engine()->slot, channel->bit);
+}
+
+/* Puts a record behind those that wait, whether or not there is room. */
+static void append(struct ar_consumer lane, const struct ar_header *header, const void *body,
+                   size_t size)
+{
+    for (uint32_t start = lane.head; lane.head - start < AR_LANE_LINES && ar_lane_peek(&lane);)
+        lane.head += ar_record_lines(ar_lane_peek(&lane)->header.length);
+
+    struct ar_record *record = ar_lane_at(lane.lane, lane.head);
+    record->header = *header;
+    memcpy(record->body, body, size);
+    record->stamp = lane.head + 1;
+}
+
+static uint8_t fitting_flags(enum ibv_qp_type type)
+{
+    const uint8_t first = AR_RECORD_FIRST | AR_RECORD_RESUME;
+
+    if (type == IBV_QPT_UC || type == IBV_QPT_UD)
+        return first | (type == IBV_QPT_UD ? AR_RECORD_DATAGRAM : 0);
+    return first | AR_RECORD_RELIABLE | (type == IBV_QPT_RC ? 0 : AR_RECORD_XRC);
+}
+
+/* Zeros in the input make a valid request, from which the other values stray. */
+static void write_request(struct fuzz_input *input, const struct ar_channel *channel)
+{
+    const uint32_t choices = fuzz_take(input, 1);
+    const struct ibv_qp *qp = program.qps[choices & 1];
+    struct ar_header header = {
+        .opcode = fuzz_take(input, 1) % (AR_WR_OPCODE_COUNT + 1),
+        .flags = fitting_flags(qp->qp_type),
+        .dest_qpn = qp->qp_num,
+        .source_qpn = FAKE_FIRST_QPN + (choices & 1),
+        .ack = channel->requests_out.head,
+        .detail = qp->qp_type == IBV_QPT_UD ? PROGRAM_QKEY : program.srq_number,
+    };
+    const uint32_t prefix = header.opcode <= IBV_WR_RDMA_WRITE_WITH_IMM ? 16 : 0;
+    union {
+        struct ar_reference reference;
+        uint8_t bytes[64];
+    } body = {.bytes = {0}};
+
+    header.remaining = body.reference.extra = take_size(input);
+    header.length = prefix + (choices & 2 ? take_size(input) : header.remaining);
+    header.imm = body.reference.key = take_key(input);
+    body.reference.address = (uint64_t)PROGRAM_REGION_BYTES - take_size(input);
+    if (choices & 4)
+        header.flags ^= fuzz_take(input, 1);
+    if (choices & 8)
+        header.ack = take_position(input, channel);
+    if (choices & 16)
+        header.dest_qpn = take_number(input);
+    if (choices & 32)
+        header.detail = take_number(input);
+    if (choices & 64)
+        body.reference.extra = take_size(input);
+    if (choices & 128)
+        fuzz_take_bytes(input, body.bytes, fuzz_take(input, 1) % sizeof(body));
+    append(channel->requests_in, &header, &body, sizeof(body));
+}
+
+static void write_response(struct fuzz_input *input, const struct ar_channel *channel)
+{
+    struct ar_header header = {.opcode = fuzz_take(input, 1) % 6};
+
+    header.dest_qpn = take_number(input);
+    header.ack = take_position(input, channel);
+    header.remaining = take_size(input);
+    header.length = take_size(input);
+    header.detail = take_size(input);
+    append(channel->responses_in, &header, "", 0);
+}
+
+/* Changes one byte of an object. */
+static void scribble(struct fuzz_input *input, void *object, size_t size)
+{
+    uint8_t *byte = (uint8_t *)object + fuzz_take(input, 2) % size;
+
+    *byte ^= fuzz_take(input, 1);
+}
+
+static void scribble_on_channel(struct fuzz_input *input, const struct ar_channel *channel)
+{
+    const struct ar_producer *own = &channel->requests_out;
+    void *const records[] = {ar_lane_at(own->lane, own->head), ar_lane_at(own->lane, own->tail + 1),
+                             ar_lane_at(channel->requests_in.lane, channel->requests_in.head),
+                             ar_lane_at(channel->responses_in.lane, channel->responses_in.head)};
+
+    if (fuzz_take(input, 1) % 2)
+        scribble(input, FUZZ_PICK(input, records), AR_CACHE_LINE);
+    else
+        scribble(input, channel->memory, offsetof(struct ar_channel_memory, requests));
+    /* A peer that claims to be copying is waited for while it lives, which is as it must be. */
+    channel->theirs->busy = 0;
+}
+
+static void write_to_channel(struct fuzz_input *input, uint32_t action, struct ar_channel *channel)
+{
+    switch (action) {
+    case 0:
+        write_response(input, channel);
+        break;
+    case 1:
+        channel->theirs->request_head = take_position(input, channel);
+        break;
+    case 2:
+        channel->theirs->response_head = channel->responses_out.tail - take_size(input);
+        break;
+    case 3:
+        scribble_on_channel(input, channel);
+        break;
+    case 4:
+        channel->theirs->bell = AR_BELL_VALID | fuzz_take(input, 1) << 24;
+        break;
+    default:
+        write_request(input, channel);
+    }
+    ring(channel);
+}
+
+/* As if it had been in use for long: near the end of the lanes, or of the positions. */
+static void age(struct ar_channel *channel, uint32_t position)
+{
+    channel->requests_in.head = channel->responses_in.head = position;
+    channel->theirs->request_head = channel->theirs->response_head = position;
+    channel->requests_out.head = channel->requests_out.tail = position;
+    channel->responses_out.head = channel->responses_out.tail = position;
+}
+
+static void offer_channel(struct fuzz_input *input)
+{
+    const struct ar_message offer = {
+        .offer = {.your_engine = program_engine()->id, .my_engine = FAKE_ENGINE}};
+    const int fd = ar_memfd_create("channel", sizeof(struct ar_channel_memory));
+    const uint32_t lap = fuzz_take(input, 1) % 2 * AR_LANE_LINES;
+    struct ar_channel *channels[MAX_CHANNELS];
+    const size_t count = list_channels(channels);
+
+    if (count < MAX_CHANNELS) {
+        FUZZ_CHECK(ar_channel_accept(&fake.peer, &offer, fd));
+        FUZZ_CHECK(list_channels(channels) == count + 1);
+        age(channels[count], lap - 2 - fuzz_take(input, 1));
+    }
+    ar_sys_close(fd);
+}
+
+static void change_directory(struct fuzz_input *input)
+{
+    const uint32_t choice = fuzz_take(input, 1);
+    struct ar_number_record *record = &fake.numbers[choice / 4 % FAKE_NUMBERS];
+    const struct ibv_qp *qp = program.qps[choice / 4 % PROGRAM_QPS];
+    union ar_gate gate = {.dest_qpn = qp->qp_num, .type = qp->qp_type, .access = 7, .direct = 1};
+
+    if (choice % 4 == 0) {
+        scribble(input, fake.key, sizeof(*fake.key));
+    } else if (choice % 4 == 1) {
+        scribble(input, record, sizeof(*record));
+    } else if (choice % 4 == 2) {
+        record->gate = gate.word;
+    } else {
+        /* An XRC receive QP of the peer's, for which the program's SRQ needs a stand-in. */
+        gate.type = IBV_QPT_XRC_RECV;
+        gate.dest_qpn = FAKE_FIRST_QPN;
+        fake.numbers[PROGRAM_QPS].gate = gate.word;
+        fake.numbers[PROGRAM_QPS].xrcd_id = ar_own_record(program.srq_number)->xrcd_id;
+    }
+}
+
+static void grant_pages(struct fuzz_input *input)
+{
+    struct ar_message answer = fake.question;
+
+    scribble(input, &answer.pages, sizeof(answer.pages));
+    ar_direct_take_pages(&fake.peer, &answer, fake.region_fd);
+}
+
+static void post_send(struct fuzz_input *input, size_t qp)
+{
+    const uint32_t choice = fuzz_take(input, 1);
+    const uint32_t length = take_size(input);
+    const uint64_t address = (uint64_t)FAKE_REGION_BYTES - length;
+    struct ibv_send_wr wr = {.opcode = choice % 8 % (IBV_WR_ATOMIC_FETCH_AND_ADD + 1),
+                             .send_flags = choice & 8 ? IBV_SEND_FENCE : 0,
+                             .wr.rdma = {address, FAKE_KEY}};
+
+    if (wr.opcode >= IBV_WR_ATOMIC_CMP_AND_SWP)
+        wr.wr.atomic.rkey = FAKE_KEY;
+    for (uint32_t copies = choice < 240 ? 1 : choice - 239; copies; copies--)
+        program_post_send(qp, wr, length);
+}
+
+static void step(struct fuzz_input *input)
+{
+    const uint32_t byte = fuzz_take(input, 1);
+    const uint32_t which = byte / 16;
+    struct ar_channel *channels[MAX_CHANNELS];
+    const size_t count = list_channels(channels);
+
+    for (size_t i = 0; i < count; i++) {
+        const struct ar_channel *channel = channels[i];
+
+        FUZZ_CHECK(channel->requests_out.tail - channel->requests_out.head < AR_LANE_LINES);
+        FUZZ_CHECK(channel->responses_out.tail - channel->responses_out.head < AR_LANE_LINES);
+        FUZZ_CHECK(channel->end_flight - channel->first_flight <= AR_LANE_LINES);
+    }
+    switch (byte % 16) {
+    case 8:
+    case 9:
+        post_send(input, which % PROGRAM_QPS);
+        break;
+    case 10:
+        if (which & 2)
+            program_add_tag(which / 4, take_size(input));
+        program_post_receive(which % PROGRAM_QPS, take_size(input));
+        break;
+    case 11:
+        /* Enough polls make the device watch its channels. */
+        for (uint32_t polls = which < 12 ? 1 : 1U << (which - 9); polls; polls--)
+            program_poll();
+        break;
+    case 12:
+        program_wait(AR_US << which * 3 / 2);
+        break;
+    case 13:
+        change_directory(input);
+        break;
+    case 14:
+        grant_pages(input);
+        break;
+    case 15:
+        if (which < 12)
+            program_reconnect(which % PROGRAM_QPS);
+        else
+            offer_channel(input);
+        break;
+    default:
+        if (count)
+            write_to_channel(input, byte % 16, channels[which % count]);
+        else
+            offer_channel(input);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct fuzz_input input = {data, size};
+    const uint32_t setup = fuzz_take(&input, 1);
+
+    program_open(setup % 8 % PROGRAM_KINDS, setup / 8 % 8);
+    while (input.size)
+        step(&input);
+    fake_peer_hang_up();
+    program_close();
+    FUZZ_CHECK(fake.peer.references == 0);
+    return 0;
+}
