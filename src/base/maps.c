@@ -70,7 +70,8 @@ bool ar_maps_walk(bool (*visit)(const struct ar_mapping *mapping, void *argument
 {
     struct maps_walk walk = {visit, argument};
 
-    return ar_lines_walk("/proc/self/maps", parse_mapping, &walk);
+    /* /proc/self shows no memory and no descriptors once the main thread has ended. */
+    return ar_lines_walk("/proc/thread-self/maps", parse_mapping, &walk);
 }
 
 struct coverage {

@@ -136,8 +136,9 @@ static int exchange(int fd, const char *request, struct ar_process_reply *reply)
                              .msg_control = attached.bytes,
                              .msg_controllen = sizeof(attached.bytes)};
 
+    /* With a time-out set, being stopped and continued interrupts a call (signal(7)). */
     if (send(fd, request, strlen(request), MSG_NOSIGNAL) < 0 ||
-        recvmsg(fd, &message, MSG_CMSG_CLOEXEC) < 0)
+        TEMP_FAILURE_RETRY(recvmsg(fd, &message, MSG_CMSG_CLOEXEC)) < 0)
         return errno;
     reply->was_read = true; /* or the connection would have been reset */
     if (message.msg_controllen && attached.header.cmsg_type == SCM_RIGHTS)

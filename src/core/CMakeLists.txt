@@ -15,6 +15,7 @@ add_library(ar_core STATIC
   event_queue.c
   events.c
   keys.c
+  last_thread.c
   mr.c
   multicast.c
   mw.c

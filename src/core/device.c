@@ -68,7 +68,7 @@ __be64 ar_device_guid(void)
         struct stat namespace = {0};
 
         gethostname(host, sizeof(host) - 1);
-        stat("/proc/self/ns/net", &namespace);
+        stat("/proc/thread-self/ns/net", &namespace);
         uint64_t hash = 0xcbf29ce484222325 ^ namespace.st_ino;
         for (const char *letter = host; *letter; letter++)
             hash = (hash ^ (uint8_t)*letter) * 0x100000001b3;

@@ -56,8 +56,11 @@ static int check_region(const struct ar_grant *grant)
 
     if (error)
         return error;
-    if (on_demand && !grant->host && !grant->iova && grant->length == SIZE_MAX)
+    if (on_demand && !grant->host && !grant->iova && grant->length == SIZE_MAX) {
+        if (grant->flags & IBV_ACCESS_HUGETLB)
+            return ar_refuse(EINVAL, "an implicit region cannot have IBV_ACCESS_HUGETLB");
         return 0; /* implicit: the whole address space */
+    }
     if (grant->length > ar_limits.mr_bytes ||
         !ar_range_within(grant->host, grant->length, 0, UINT64_MAX - page) ||
         grant->length > UINT64_MAX - grant->iova || (!grant->length && grant->host % page == 0))

@@ -14,6 +14,7 @@
 #include "base/options.h"
 #include "base/placement.h"
 #include "base/sys.h"
+#include "core/last_thread.h"
 #include "core/polling.h"
 #include "core/port.h"
 
@@ -325,5 +326,6 @@ int ar_progress_start(void)
         return ar_refuse(error, "cannot start the device's thread: %s", strerror(error));
     }
     progress.running = true;
+    ar_last_thread_watch();
     return 0;
 }

@@ -34,21 +34,21 @@ static bool find_mapping(const struct ar_mapping *mapping, void *argument)
 
 static bool is_the_file(int fd, const struct search *search)
 {
-    char link[32];
+    char link[48];
     char target[PATH_MAX];
     struct stat status;
 
     if (fstat(fd, &status) || !S_ISREG(status.st_mode) || status.st_ino != search->share->inode)
         return false;
     /* Inodes repeat across file systems, and overlays hide the device number: compare names. */
-    snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+    snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", fd);
     const ssize_t length = readlink(link, target, sizeof(target));
     return length == (ssize_t)strlen(search->path) && !memcmp(target, search->path, (size_t)length);
 }
 
 static int find_open_descriptor(const struct search *search)
 {
-    DIR *descriptors = opendir("/proc/self/fd");
+    DIR *descriptors = opendir("/proc/thread-self/fd");
     int found = -1;
 
     if (!descriptors)

@@ -19,12 +19,12 @@ static int lock_file(struct ar_xrcd *xrcd, int fd, int flags)
     struct flock others = {.l_type = F_WRLCK, .l_start = LOCK_OFFSET, .l_len = 1};
     const struct flock ours = {.l_type = F_RDLCK, .l_start = LOCK_OFFSET, .l_len = 1};
     struct stat status;
-    char path[32];
+    char path[48];
 
     if (fstat(fd, &status))
         return ar_refuse(EBADF, "ibv_open_xrcd: %d is not an open descriptor", fd);
     xrcd->id = ((uint64_t)status.st_dev * 0x9e3779b97f4a7c15 + status.st_ino) << 1 | 1;
-    snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+    snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
     xrcd->lock_fd = ar_keep_fd(ar_sys_open(path, O_RDONLY | O_NONBLOCK));
     if (xrcd->lock_fd < 0 || fcntl(xrcd->lock_fd, F_OFD_SETLK, &ours) ||
         fcntl(xrcd->lock_fd, F_OFD_GETLK, &others))

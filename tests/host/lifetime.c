@@ -106,3 +106,46 @@ SOLO(daemonise_after_use)
     CHECK_EQ(read(report[0], answers, 1), 1);
     CHECK_EQ(read(report[0], answers + 1, 1), 0);
 }
+
+static void *work_after_main_thread(void *main_thread)
+{
+    char line[256] = "";
+
+    CHECK_OK(pthread_join(*(pthread_t *)main_thread, NULL));
+    /* The join returns a moment before the kernel has taken the thread's files away. */
+    AWAIT(readlink("/proc/self/exe", line, sizeof(line)) < 0);
+    move_data();
+    return NULL;
+}
+
+static void say_goodbye(void)
+{
+    raise_flag(2);
+}
+
+static void end_main_thread(void)
+{
+    static pthread_t main_thread;
+    pthread_t thread;
+
+    main_thread = pthread_self();
+    move_data();
+    CHECK_OK(atexit(say_goodbye));
+    CHECK_OK(pthread_create(&thread, NULL, work_after_main_thread, &main_thread));
+    CHECK_OK(pthread_detach(thread));
+    pthread_exit(NULL);
+}
+
+/* pthread_exit(3): the process lives on, and exits with status 0 when its last thread ends. */
+PAIR(the_main_thread_ends_first)
+{
+    if (SANITIZED)
+        skip("a sanitizer's own thread would be the last");
+    if (target()) {
+        in_fresh_process(nothing, end_main_thread);
+        return;
+    }
+    move_data();
+    move_data();
+    AWAIT(peer_flag() == 2);
+}

@@ -1,12 +1,18 @@
 """anyrdma stat, top and doctor, and programs under Valgrind."""
 
+import fcntl
 import json
 import os
 import signal
 import socket
+import struct
+import subprocess
+import termios
+import time
 
 import probing
 from harness import ANYRDMA
+from hosts import Process
 
 
 class Commands(probing.TestCase):
@@ -44,6 +50,33 @@ class Commands(probing.TestCase):
         self.assertIn("does not answer", self.survey()[0]["error"])
         os.kill(server.pid, signal.SIGCONT)
         self.assertIn("qps", self.survey()[0])
+
+    def test_stat_goes_on_after_it_was_suspended(self):
+        server = self.start([], "ibv_rc_pingpong")
+        server.wait_until(lambda: server.listens(18515))
+        os.kill(server.pid, signal.SIGSTOP)
+        os.waitid(os.P_PID, server.pid, os.WSTOPPED)
+        with Process([ANYRDMA, "stat", server.pid]) as stat:
+            for _ in range(20):
+                for number in (signal.SIGSTOP, signal.SIGCONT):
+                    time.sleep(0.01)
+                    os.kill(stat.pid, number)
+            os.kill(server.pid, signal.SIGCONT)
+            self.assertRegex(stat.finish(), "INIT|does not answer")
+
+    def test_top_fits_its_terminal(self):
+        server = self.start([], "ibv_rc_pingpong")
+        server.wait_until(lambda: server.listens(18515))
+        screen, terminal = os.openpty()
+        self.addCleanup(os.close, screen)
+        fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 4, 40, 0, 0))
+        subprocess.run([ANYRDMA, "top", "--count=1", "--interval=0.01"], stdout=terminal, check=True,
+                       timeout=100)
+        os.close(terminal)
+        shown = ""
+        while not shown.endswith("\033[J"):
+            shown += os.read(screen, 4096).decode()
+        self.assertRegex(shown, rf"^\033\[H(?={server.pid} )(.{{39}}\033\[K\r\n){{3}}\033\[J$")
 
     def test_bad_arguments(self):
         for words in (["stat", "--jsn"], ["stat", "x"], ["top", "--count"], ["top", "--interval", "0"],

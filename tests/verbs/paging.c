@@ -55,6 +55,12 @@ PAIR(explicit_region_follows_new_pages)
     use_every_operation(false);
 }
 
+SOLO(an_implicit_region_cannot_promise_huge_pages)
+{
+    NEED(dev.attr.odp_caps.general_caps & IBV_ODP_SUPPORT_IMPLICIT, "on-demand paging");
+    CHECK_REFUSED(ibv_reg_mr(dev.pd, NULL, SIZE_MAX, ON_DEMAND | IBV_ACCESS_HUGETLB), EINVAL);
+}
+
 PAIR(implicit_region_follows_new_pages)
 {
     use_every_operation(true);
