@@ -1,5 +1,4 @@
 /* Bandwidth at every size from 1 B to 8 MiB, to find cliffs. Each figure's key is its size. */
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -10,7 +9,7 @@
 enum {
     LARGEST = 8 << 20,
     SIZES = 46, /* each power of two, and halfway to the next */
-    TRIES = 4,
+    PASSES = 8,
     WINDOW = 64,
     RECEIVES = 8 * WINDOW,
     BATCH = 16,
@@ -54,24 +53,30 @@ static void copy_batch(void *argument)
     }
 }
 
+static uint32_t size_at(uint32_t index)
+{
+    return index == 0 ? 1 : (index % 2 ? 2U : 3U) << (index - 1) / 2;
+}
+
+/* A slow spell of the machine would pass for a cliff, so each size keeps its best of all passes. */
 static void sweep(struct stream *stream, void (*step)(void *))
 {
-    for (uint32_t i = 0; i < SIZES; i++) {
-        stream->bytes = i == 0 ? 1 : (i % 2 ? 2U : 3U) << (i - 1) / 2;
+    double best[SIZES] = {0};
+
+    for (uint32_t turn = 0; turn < PASSES * SIZES; turn++) {
+        const uint32_t i = turn % SIZES;
+
+        stream->bytes = size_at(i);
         stream->batch = stream->bytes < 256 * 1024 ? BATCH : 1;
 
-        double batch_us = INFINITY;
+        const double batch_us = bench_time_us(2 * bench_duration_ns / SIZES / PASSES, step, stream);
+        const double gb_per_s = (double)stream->bytes * stream->batch / batch_us / 1000;
 
-        /* One disturbance among so many short measurements would pass for a cliff. */
-        for (int try = 0; try < TRIES; try++) {
-            double this_us = bench_time_us(bench_duration_ns / SIZES / TRIES, step, stream);
-
-            batch_us = this_us < batch_us ? this_us : batch_us;
-        }
         await_batches(stream, 0);
-        printf("%s\"%u\": %g", i ? ", " : "{", stream->bytes,
-               (double)stream->bytes * stream->batch / batch_us / 1000);
+        best[i] = gb_per_s > best[i] ? gb_per_s : best[i];
     }
+    for (uint32_t i = 0; i < SIZES; i++)
+        printf("%s\"%u\": %g", i ? ", " : "{", size_at(i), best[i]);
     printf("}\n");
 }
 

@@ -116,6 +116,13 @@ AR_INLINE void set_destination(struct ar_wqe *wqe, const struct ibv_send_wr *wr)
     wqe->rkey = wr->wr.rdma.rkey;
 }
 
+AR_INLINE void set_operands(struct ar_wqe *wqe, const struct ibv_send_wr *wr)
+{
+    wqe->rkey = wr->wr.atomic.rkey;
+    wqe->atomic.compare_add = wr->wr.atomic.compare_add;
+    wqe->atomic.swap = wr->wr.atomic.swap;
+}
+
 AR_INLINE int build(const struct ar_qp *qp, struct ar_wqe *wqe, const struct ibv_send_wr *wr,
                     enum ibv_mw_type window_type)
 {
@@ -132,9 +139,7 @@ AR_INLINE int build(const struct ar_qp *qp, struct ar_wqe *wqe, const struct ibv
         if (wqe->opcode == IBV_WR_BIND_MW)
             return ar_wqe_set_bind(qp, wqe, wr->bind_mw.mw, wr->bind_mw.rkey,
                                    &wr->bind_mw.bind_info, window_type);
-        wqe->rkey = wr->wr.atomic.rkey;
-        wqe->atomic.compare_add = wr->wr.atomic.compare_add;
-        wqe->atomic.swap = wr->wr.atomic.swap;
+        set_operands(wqe, wr);
     } else if (qp->type == IBV_QPT_UD) {
         error =
             ar_wqe_set_datagram(qp, wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn, wr->wr.ud.remote_qkey);
@@ -175,12 +180,12 @@ AR_NOINLINE static int post(struct ar_qp *qp, struct ibv_send_wr *wr, struct ibv
     return ar_result(error);
 }
 
-/* A lone send, write or read of one buffer on a connected QP, with nothing to refuse in it. */
+/* A lone send, write, read or atomic of one buffer on a connected QP, with nothing to refuse in it. */
 AR_INLINE bool is_plain(const struct ar_qp *qp, const struct ibv_send_wr *wr)
 {
     const uint32_t flags = IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
 
-    return wr && !wr->next && wr->num_sge == 1 && wr->opcode <= IBV_WR_RDMA_READ &&
+    return wr && !wr->next && wr->num_sge == 1 && wr->opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD &&
            (qp->opcodes >> wr->opcode & 1) && !(wr->send_flags & ~flags) && qp->type != IBV_QPT_UD;
 }
 
@@ -193,7 +198,7 @@ AR_INLINE bool post_plain(struct ar_qp *qp, const struct ibv_send_wr *wr)
         return false;
     const uint32_t opcode = wr->opcode;
     const uint32_t length = wr->sg_list->length;
-    const bool is_inline = (wr->send_flags & IBV_SEND_INLINE) && opcode != IBV_WR_RDMA_READ;
+    const bool is_inline = (wr->send_flags & IBV_SEND_INLINE) && opcode < IBV_WR_RDMA_READ;
     const bool fits = qp->state == IBV_QPS_RTS && ar_sq_room(qp) &&
                       !ar_load_acquire(&qp->batch.owner) &&
                       (!is_inline || length <= qp->attr.cap.max_inline_data);
@@ -204,6 +209,10 @@ AR_INLINE bool post_plain(struct ar_qp *qp, const struct ibv_send_wr *wr)
         ar_wqe_open(qp, wqe, opcode, wr->wr_id, wr->send_flags);
         set_destination(wqe, wr);
         wqe->length = length;
+        if (opcode > IBV_WR_RDMA_READ) {
+            set_operands(wqe, wr);
+            wqe->length = sizeof(uint64_t);
+        }
         if (is_inline) {
             wqe->flags |= IBV_SEND_INLINE;
             if (length)

@@ -8,7 +8,7 @@
 #include "core/sq.h"
 #include "link/local/channel.h"
 
-/* The last mapped write or read, whose checks hold for the next while gate and version stay. */
+/* The last mapped request, whose checks hold for the next while gate and version stay. */
 struct ar_precedent {
     const struct ar_view *view; /* NULL if there is none */
     const _Atomic uint64_t *gate;

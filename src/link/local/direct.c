@@ -4,9 +4,10 @@
 #include "base/sys.h"
 #include "link/local/connection.h"
 
-/* Up to this size, a target that polls takes a request sooner than a system call would. */
 enum {
-    SMALL_BYTES = 4096
+    SMALL_BYTES = 4096, /* at most one packet on a network */
+    /* What fits the lane at once, a target that polls takes sooner than a system call would. */
+    POLLED_BYTES = AR_LANE_LINES * AR_CACHE_LINE / 2,
 };
 
 struct access {
@@ -107,22 +108,23 @@ static bool copy_mapped(const struct access *access, char *remote, bool writes)
     return leave(access) && copied;
 }
 
-static bool apply_mapped(const struct access *access, char *remote)
+AR_INLINE bool apply_mapped(const struct access *access, char *remote, uint64_t *original)
 {
     const struct ar_wqe *wqe = access->wqe;
     /* An owner that takes its pages back leaves this in the word of a stopped atomic. */
     const uint64_t poison = access->channel->peer->instance;
 
+    if ((access->host | wqe->remote_address) % sizeof(*original))
+        return false;
     ar_store_relaxed(&access->channel->mine->atomic_host, access->host);
     if (!enter(access, AR_WAY_MAPPED_ATOMIC))
         return false;
-    const uint64_t original =
-        ar_atomic_apply(wqe->opcode, remote, wqe->atomic.compare_add, wqe->atomic.swap);
-    if (!leave(access) && original == poison) {
+    *original = ar_atomic_apply(wqe->opcode, remote, wqe->atomic.compare_add, wqe->atomic.swap);
+    if (!leave(access) && *original == poison) {
         atomic_store((_Atomic uint64_t *)remote, poison);
         return false;
     }
-    return ar_buffer_scatter(access->buffer, 0, &original, sizeof(original));
+    return true;
 }
 
 static bool call_kernel(struct ar_peer *peer, const struct ar_buffer *buffer, uint32_t length,
@@ -191,9 +193,7 @@ AR_NOINLINE static enum ar_direct access_unmapped(const struct access *access,
     if (!channel->peer->process_vm || (traits & AR_OP_ATOMIC) ||
         (access->buffer->special & AR_KEY_NULL))
         return AR_DIRECT_UNSUITED;
-    if (access->wqe->length <= SMALL_BYTES && ar_options()->process_vm != AR_ALWAYS) {
-        if (traits & AR_OP_IMM)
-            return AR_DIRECT_UNSUITED;
+    if (access->wqe->length <= POLLED_BYTES && ar_options()->process_vm != AR_ALWAYS) {
         if (target_polls(channel)) {
             /* Each request that it takes by itself shortens the next spell of distrust. */
             channel->passive_span -= channel->passive_span / 8;
@@ -265,12 +265,15 @@ enum ar_direct ar_direct_access(struct ar_connection *connection, const struct a
                    ? AR_DIRECT_UNSUITED
                    : AR_DIRECT_LATER;
     if (traits & AR_OP_ATOMIC) {
-        if ((access.host | wqe->remote_address) % 8 || buffer->special ||
-            !apply_mapped(&access, remote))
+        uint64_t original;
+
+        if (buffer->special || !apply_mapped(&access, remote, &original))
             return AR_DIRECT_UNSUITED;
+        ar_buffer_scatter(buffer, 0, &original, sizeof(original));
     } else if (ar_unlikely(!copy_mapped(&access, remote, traits & AR_OP_WRITES))) {
         return AR_DIRECT_UNSUITED;
-    } else if (!(traits & AR_OP_IMM)) {
+    }
+    if (!(traits & AR_OP_IMM)) {
         connection->precedent = (struct ar_precedent){view,      &target->gate,       gate.word,
                                                       wqe->rkey, view->grant.version, wqe->opcode};
     }
@@ -299,11 +302,21 @@ bool ar_direct_repeat(struct ar_connection *connection, const struct ar_wqe *wqe
                                   connection->target};
     /* Mapped pages lie within their region, so this checks the bounds too. */
     char *remote = mapped_address(view, access.host, length);
-    if (ar_unlikely(!remote || !enter(&access, AR_WAY_MAPPED)))
+    if (ar_unlikely(!remote))
         return false;
-    copy_simple(local, remote, length, wqe->opcode == IBV_WR_RDMA_WRITE);
-    if (ar_unlikely(!leave(&access)))
-        return false;
+    if (wqe->opcode > IBV_WR_RDMA_READ) {
+        uint64_t original;
+
+        if (ar_unlikely(!apply_mapped(&access, remote, &original)))
+            return false;
+        memcpy(local, &original, sizeof(original));
+    } else {
+        if (ar_unlikely(!enter(&access, AR_WAY_MAPPED)))
+            return false;
+        copy_simple(local, remote, length, wqe->opcode == IBV_WR_RDMA_WRITE);
+        if (ar_unlikely(!leave(&access)))
+            return false;
+    }
     ar_engine_count(ar_channel_engine(access.channel), AR_COUNT_MAPPED_REQUESTS, 1);
     return true;
 }
