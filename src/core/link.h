@@ -53,6 +53,11 @@ struct ar_link {
     /* Sends the request at qp->sq.next, whose local memory is `buffer`. */
     enum ar_send_result (*send)(struct ar_qp *qp, struct ar_wqe *wqe,
                                 const struct ar_buffer *buffer);
+    /*
+     * A short cut past the queue, which is empty: carries out a write, a read or an atomic at once,
+     * or returns false. `wqe` has no gather list, and `local` is the request's memory.
+     */
+    bool (*at_once)(struct ar_qp *qp, const struct ar_wqe *wqe, char *local);
     /* Ends a run of `send` calls. */
     void (*flush)(struct ar_qp *qp);
     /* Whether an unreliable request waits for first contact with its peer. That ends by itself. */

@@ -180,58 +180,98 @@ AR_NOINLINE static int post(struct ar_qp *qp, struct ibv_send_wr *wr, struct ibv
     return ar_result(error);
 }
 
-/* A lone send, write, read or atomic of one buffer on a connected QP, with nothing to refuse in it. */
-AR_INLINE bool is_plain(const struct ar_qp *qp, const struct ibv_send_wr *wr)
+/* A lone request for one buffer, with nothing unusual in its flags. */
+AR_INLINE bool is_plain(const struct ibv_send_wr *wr)
 {
     const uint32_t flags = IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
 
-    return wr && !wr->next && wr->num_sge == 1 && wr->opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD &&
-           (qp->opcodes >> wr->opcode & 1) && !(wr->send_flags & ~flags) && qp->type != IBV_QPT_UD;
+    return wr && !wr->next && wr->num_sge == 1 && !(wr->send_flags & ~flags);
 }
 
-/* The steps of post() with the branches left out that a plain request never takes. */
-AR_INLINE bool post_plain(struct ar_qp *qp, const struct ibv_send_wr *wr)
+AR_INLINE void describe(const struct ar_qp *qp, struct ar_wqe *wqe, const struct ibv_send_wr *wr,
+                        uint32_t opcode, uint32_t length)
 {
-    struct ar_engine *engine = ar_engine_enter(&qp->member);
+    ar_wqe_open(qp, wqe, opcode, wr->wr_id, wr->send_flags);
+    set_destination(wqe, wr);
+    wqe->length = length;
+    if (opcode > IBV_WR_RDMA_READ)
+        set_operands(wqe, wr);
+}
+
+AR_INLINE bool complete_at_once(struct ar_qp *qp, const struct ibv_send_wr *wr, uint32_t opcode,
+                                uint32_t length, char *data)
+{
+    const typeof(qp->link->at_once) at_once = __atomic_load_n(&qp->link->at_once, __ATOMIC_RELAXED);
+    struct ar_wqe wqe;
+
+    describe(qp, &wqe, wr, opcode, length);
+    if (!at_once || !ar_sq_is_caught_up(&qp->sq) || !at_once(qp, &wqe, data))
+        return false;
+    qp->sq.next = ++qp->sq.posted;
+    ar_sq_complete_as(qp, &wqe);
+    return true;
+}
+
+AR_INLINE void queue_and_send(struct ar_qp *qp, const struct ibv_send_wr *wr, uint32_t opcode,
+                              uint32_t length, char *data, bool is_inline)
+{
+    struct ar_wqe *wqe = ar_sq_at(&qp->sq, qp->sq.posted++);
+
+    describe(qp, wqe, wr, opcode, length);
+    if (is_inline) {
+        wqe->flags |= IBV_SEND_INLINE;
+        ar_copy(wqe->sges, data, length);
+        data = (char *)wqe->sges;
+    } else {
+        wqe->sge_count = 1;
+        ar_copy_sges(wqe->sges, wr->sg_list, 1);
+    }
+    ar_sq_transmit_last(qp, wqe, data);
+}
+
+/* The steps of post() for a plain request that can leave at once. False if it has done nothing. */
+AR_INLINE bool post_plain(struct ar_qp *qp, const struct ibv_send_wr *wr, uint32_t opcode)
+{
+    struct ar_engine *engine = qp->opcodes >> opcode & 1 ? ar_engine_enter(&qp->member) : NULL;
 
     if (ar_unlikely(!engine))
         return false;
-    const uint32_t opcode = wr->opcode;
+    const bool fetches = opcode >= IBV_WR_RDMA_READ;
+    const bool is_inline = !fetches && (wr->send_flags & IBV_SEND_INLINE);
     const uint32_t length = wr->sg_list->length;
-    const bool is_inline = (wr->send_flags & IBV_SEND_INLINE) && opcode < IBV_WR_RDMA_READ;
-    const bool fits = qp->state == IBV_QPS_RTS && ar_sq_room(qp) &&
-                      !ar_load_acquire(&qp->batch.owner) &&
-                      (!is_inline || length <= qp->attr.cap.max_inline_data);
+    char *data = NULL;
 
-    if (ar_likely(fits)) {
-        struct ar_wqe *wqe = ar_sq_at(&qp->sq, qp->sq.posted++);
-
-        ar_wqe_open(qp, wqe, opcode, wr->wr_id, wr->send_flags);
-        set_destination(wqe, wr);
-        wqe->length = length;
-        if (opcode > IBV_WR_RDMA_READ) {
-            set_operands(wqe, wr);
-            wqe->length = sizeof(uint64_t);
-        }
-        if (is_inline) {
-            wqe->flags |= IBV_SEND_INLINE;
-            if (length)
-                ar_copy(wqe->sges, (const void *)(uintptr_t)wr->sg_list->addr, length);
-        } else {
-            wqe->sge_count = 1;
-            ar_copy_sges(wqe->sges, wr->sg_list, 1);
-        }
-        ar_sq_transmit_newest(qp, wqe);
+    if (ar_likely(qp->state == IBV_QPS_RTS && qp->link && qp->sq.next == qp->sq.posted &&
+                  ar_sq_room(qp) && !ar_load_acquire(&qp->batch.owner) &&
+                  (opcode <= IBV_WR_RDMA_READ ? length - 1 < qp->max_message : length == 8))) {
+        if (!is_inline)
+            data = ar_resolve_simple(&qp->send_key_hint, *wr->sg_list, qp->pd_id,
+                                     fetches ? IBV_ACCESS_LOCAL_WRITE : 0);
+        else if (ar_likely(length <= qp->attr.cap.max_inline_data))
+            data = (char *)(uintptr_t)wr->sg_list->addr;
     }
+    if (ar_likely(data) && !((fetches || opcode == IBV_WR_RDMA_WRITE) &&
+                             complete_at_once(qp, wr, opcode, length, data)))
+        queue_and_send(qp, wr, opcode, length, data, is_inline);
     ar_engine_leave(engine);
-    return fits;
+    return data;
 }
 
-int ar_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+/* The commonest opcodes get their own copy of the short path, without the others' branches. */
+int ar_post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
-    return ar_likely(is_plain(ar_to_qp(qp), wr) && post_plain(ar_to_qp(qp), wr))
-               ? 0
-               : post(ar_to_qp(qp), wr, bad_wr, IBV_MW_TYPE_2);
+    struct ar_qp *qp = ar_to_qp(ibv);
+    bool posted = false;
+
+    if (ar_likely(is_plain(wr))) {
+        if (wr->opcode == IBV_WR_SEND)
+            posted = post_plain(qp, wr, IBV_WR_SEND);
+        else if (wr->opcode == IBV_WR_RDMA_WRITE)
+            posted = post_plain(qp, wr, IBV_WR_RDMA_WRITE);
+        else if ((uint32_t)wr->opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD)
+            posted = post_plain(qp, wr, wr->opcode);
+    }
+    return ar_likely(posted) ? 0 : post(qp, wr, bad_wr, IBV_MW_TYPE_2);
 }
 
 int ar_bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)

@@ -89,36 +89,42 @@ int ar_wqe_set_datagram(const struct ar_qp *qp, struct ar_wqe *wqe, struct ibv_a
 int ar_wqe_set_bind(const struct ar_qp *qp, struct ar_wqe *wqe, const struct ibv_mw *mw,
                     uint32_t rkey, const struct ibv_mw_bind_info *info, enum ibv_mw_type type);
 
-/* Sends the one request that was just posted, if nothing stands in its way; else as usual. */
-AR_INLINE void ar_sq_transmit_newest(struct ar_qp *qp, struct ar_wqe *wqe)
+/* Sends the request at sq.next, which is the last one, and whose memory is known to be `data`. */
+AR_INLINE void ar_sq_transmit_last(struct ar_qp *qp, struct ar_wqe *wqe, char *data)
 {
     const struct ar_link *link = qp->link;
-    const uint8_t traits = ar_wqe_traits(wqe);
-    const uint32_t length = wqe->length;
     struct ar_buffer buffer;
-    char *data = NULL;
 
-    if (ar_likely(link && qp->state == IBV_QPS_RTS && qp->sq.posted - qp->sq.next == 1 &&
-                  !(wqe->flags & IBV_SEND_FENCE) && length - 1 < qp->max_message)) {
-        if (wqe->flags & IBV_SEND_INLINE)
-            data = (char *)wqe->sges;
-        else if (ar_likely(wqe->sge_count == 1 && wqe->sges[0].length == length))
-            data = ar_resolve_simple(&qp->send_key_hint, wqe->sges[0], qp->pd_id,
-                                     traits & AR_OP_FETCHES ? IBV_ACCESS_LOCAL_WRITE : 0);
-    }
-    if (ar_unlikely(!data)) {
-        ar_sq_transmit(qp);
-        return;
-    }
-    ar_buffer_set(&buffer, (struct ar_span){data, length, 0});
+    ar_buffer_set(&buffer, (struct ar_span){data, wqe->length, 0});
     const enum ar_send_result result = link->send(qp, wqe, &buffer);
     qp->sq.next += result <= AR_SEND_IN_FLIGHT;
     if (result == AR_SEND_COMPLETE)
-        ar_sq_complete(qp);
+        ar_sq_complete_as(qp, wqe);
     if (link->flush)
         link->flush(qp);
     if (ar_unlikely(result == AR_SEND_FAULT))
         ar_sq_fault(qp, IBV_WC_LOC_PROT_ERR);
+}
+
+/* Sends the one request that was just posted, if nothing stands in its way; else as usual. */
+AR_INLINE void ar_sq_transmit_newest(struct ar_qp *qp, struct ar_wqe *wqe)
+{
+    const uint32_t length = wqe->length;
+    char *data = NULL;
+
+    if (ar_likely(qp->link && qp->state == IBV_QPS_RTS && qp->sq.posted - qp->sq.next == 1 &&
+                  !(wqe->flags & IBV_SEND_FENCE) && length - 1 < qp->max_message)) {
+        if (wqe->flags & IBV_SEND_INLINE)
+            data = (char *)wqe->sges;
+        else if (ar_likely(wqe->sge_count == 1 && wqe->sges[0].length == length))
+            data =
+                ar_resolve_simple(&qp->send_key_hint, wqe->sges[0], qp->pd_id,
+                                  ar_wqe_traits(wqe) & AR_OP_FETCHES ? IBV_ACCESS_LOCAL_WRITE : 0);
+    }
+    if (ar_likely(data))
+        ar_sq_transmit_last(qp, wqe, data);
+    else
+        ar_sq_transmit(qp);
 }
 
 /* Enters the QP's engine once no other thread is between ibv_wr_start and ibv_wr_complete. */

@@ -39,25 +39,7 @@ const struct ar_opcode ar_opcodes[AR_WR_OPCODE_COUNT] = {
     [AR_WR_ATOMIC_WRITE] = {"atomic write", 0, AR_WC_ATOMIC_WRITE, RELIABLE, WITH_ATOMIC_WRITE},
 };
 
-/* The entry also frees the places of the unsignalled requests before it. */
-AR_INLINE void report(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status status)
-{
-    struct ar_cqe *entry = ar_cq_reserve(qp->send_cq);
-
-    if (ar_unlikely(!entry))
-        return;
-    entry->wc = (struct ibv_wc){.wr_id = wqe->wr_id,
-                                .status = status,
-                                .opcode = ar_opcodes[wqe->opcode].wc_opcode,
-                                .byte_len = wqe->length,
-                                .qp_num = qp->number};
-    entry->retired = &qp->sq.retired;
-    entry->slots = qp->sq.completed - qp->sq.reported;
-    qp->sq.reported = qp->sq.completed;
-    ar_cq_commit(qp->send_cq, status != IBV_WC_SUCCESS);
-}
-
-AR_COLD static void check_drained(struct ar_qp *qp)
+void ar_sq_check_drained(struct ar_qp *qp)
 {
     if (qp->sq.completed != qp->sq.drain_end)
         return;
@@ -66,37 +48,19 @@ AR_COLD static void check_drained(struct ar_qp *qp)
         ar_raise_qp_event(qp, IBV_EVENT_SQ_DRAINED);
 }
 
-AR_INLINE void complete(struct ar_qp *qp, const struct ar_wqe *wqe)
-{
-    struct ar_engine *engine = ar_qp_engine(qp);
-
-    qp->sq.completed++;
-    ar_engine_count(engine, AR_COUNT_SENT_REQUESTS, 1);
-    ar_engine_count(engine, AR_COUNT_SENT_BYTES, wqe->length);
-    if (wqe->flags & IBV_SEND_SIGNALED)
-        report(qp, wqe, IBV_WC_SUCCESS);
-    if (ar_unlikely(qp->sq.draining))
-        check_drained(qp);
-}
-
-void ar_sq_complete(struct ar_qp *qp)
-{
-    complete(qp, ar_sq_at(&qp->sq, qp->sq.completed));
-}
-
 void ar_sq_flush(struct ar_qp *qp)
 {
     struct ar_sq *sq = &qp->sq;
 
     while (sq->completed != sq->posted)
-        report(qp, ar_sq_at(sq, sq->completed++), IBV_WC_WR_FLUSH_ERR);
+        ar_sq_report(qp, ar_sq_at(sq, sq->completed++), IBV_WC_WR_FLUSH_ERR);
     sq->next = sq->posted;
 }
 
 void ar_sq_fail(struct ar_qp *qp, enum ibv_wc_status status)
 {
     ar_engine_count(ar_qp_engine(qp), AR_COUNT_ERROR_COMPLETIONS, 1);
-    report(qp, ar_sq_at(&qp->sq, qp->sq.completed++), status);
+    ar_sq_report(qp, ar_sq_at(&qp->sq, qp->sq.completed++), status);
     if (ar_qp_is_reliable(qp)) {
         ar_qp_enter_error(qp);
         return;
@@ -177,7 +141,7 @@ AR_COLD static uint32_t unusual_end(struct ar_qp *qp)
     if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_SQE)
         ar_sq_flush(qp);
     if (qp->sq.draining)
-        check_drained(qp);
+        ar_sq_check_drained(qp);
     return qp->state == IBV_QPS_SQD ? qp->sq.drain_end : qp->sq.next;
 }
 
@@ -237,7 +201,7 @@ void ar_sq_transmit(struct ar_qp *qp)
             break;
         sq->next++;
         if (result == AR_SEND_COMPLETE)
-            complete(qp, wqe);
+            ar_sq_complete_as(qp, wqe);
     }
     flush_link(used, qp);
     if (ar_unlikely(status != IBV_WC_SUCCESS))

@@ -48,8 +48,45 @@ void ar_sq_transmit(struct ar_qp *qp);
 /* The request at `next` is faulty. It fails now, or when ar_sq_transmit() comes to it again. */
 void ar_sq_fault(struct ar_qp *qp, enum ibv_wc_status status);
 
+/* The entry also frees the places of the unsignalled requests before it. */
+AR_INLINE void ar_sq_report(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status status)
+{
+    struct ar_cqe *entry = ar_cq_reserve(qp->send_cq);
+
+    if (ar_unlikely(!entry))
+        return;
+    entry->wc = (struct ibv_wc){.wr_id = wqe->wr_id,
+                                .status = status,
+                                .opcode = ar_opcodes[wqe->opcode].wc_opcode,
+                                .byte_len = wqe->length,
+                                .qp_num = qp->number};
+    entry->retired = &qp->sq.retired;
+    entry->slots = qp->sq.completed - qp->sq.reported;
+    qp->sq.reported = qp->sq.completed;
+    ar_cq_commit(qp->send_cq, status != IBV_WC_SUCCESS);
+}
+
+AR_COLD void ar_sq_check_drained(struct ar_qp *qp);
+
+/* As below, where `wqe` describes the request, and need not be in the queue. */
+AR_INLINE void ar_sq_complete_as(struct ar_qp *qp, const struct ar_wqe *wqe)
+{
+    struct ar_engine *engine = ar_qp_engine(qp);
+
+    qp->sq.completed++;
+    ar_engine_count(engine, AR_COUNT_SENT_REQUESTS, 1);
+    ar_engine_count(engine, AR_COUNT_SENT_BYTES, wqe->length);
+    if (wqe->flags & IBV_SEND_SIGNALED)
+        ar_sq_report(qp, wqe, IBV_WC_SUCCESS);
+    if (ar_unlikely(qp->sq.draining))
+        ar_sq_check_drained(qp);
+}
+
 /* The oldest request in flight succeeded. Call ar_sq_transmit() after a run of these. */
-void ar_sq_complete(struct ar_qp *qp);
+AR_INLINE void ar_sq_complete(struct ar_qp *qp)
+{
+    ar_sq_complete_as(qp, ar_sq_at(&qp->sq, qp->sq.completed));
+}
 
 /*
  * The oldest incomplete request failed, sent or not; the caller explains why. The QP goes to ERR,

@@ -110,6 +110,8 @@ void ar_links_register(void)
 void ar_links_intercept(void)
 {
     for (enum ar_link_id link = 0; link < AR_LINK_COUNT; link++)
-        if (ar_links[link] && ar_links[link]->send != send_request)
+        if (ar_links[link] && ar_links[link]->send != send_request) {
+            ar_probe_swap(ar_links_edit(link)->at_once, NULL);
             ar_probe_swap(ar_links_edit(link)->send, send_request);
+        }
 }

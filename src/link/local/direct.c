@@ -281,15 +281,17 @@ enum ar_direct ar_direct_access(struct ar_connection *connection, const struct a
     return AR_DIRECT_DONE;
 }
 
-bool ar_direct_repeat(struct ar_connection *connection, const struct ar_wqe *wqe, char *local)
+bool ar_direct_repeat(struct ar_qp *qp, const struct ar_wqe *wqe, char *local)
 {
+    const struct ar_connection *connection = ar_connection_of(qp);
     const struct ar_precedent *last = &connection->precedent;
     const struct ar_view *view = last->view;
     const uint32_t length = wqe->length;
 
     if (ar_unlikely(!view || last->opcode != wqe->opcode || last->key != wqe->rkey ||
                     view->grant.key != wqe->rkey || view->grant.version != last->version ||
-                    !view->record || !length || !is_lane_clear(connection)))
+                    !view->record || !length || connection->paused || connection->offset ||
+                    !is_lane_clear(connection)))
         return false;
 
     const struct access access = {connection->channel,

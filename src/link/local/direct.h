@@ -68,7 +68,7 @@ struct ar_views {
 enum ar_direct ar_direct_access(struct ar_connection *connection, const struct ar_wqe *wqe,
                                 const struct ar_buffer *buffer);
 /* The same for a request like the last one. False if it needs the full checks. */
-bool ar_direct_repeat(struct ar_connection *connection, const struct ar_wqe *wqe, char *local);
+bool ar_direct_repeat(struct ar_qp *qp, const struct ar_wqe *wqe, char *local);
 /* Copies a send's data out of the sender's memory. False if it has to come through the lane. */
 bool ar_direct_pull(struct ar_channel *channel, uint32_t source_qpn,
                     const struct ar_reference *source, const struct ar_buffer *buffer,

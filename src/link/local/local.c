@@ -10,6 +10,7 @@ void ar_local_link_register(void)
         .attach = ar_connection_attach,
         .detach = ar_connection_detach,
         .send = ar_request_send,
+        .at_once = ar_direct_repeat,
         .makes_contact = ar_connection_makes_contact,
         .join = ar_group_join,
         .leave = ar_group_leave,

@@ -327,7 +327,7 @@ enum ar_send_result ar_request_send(struct ar_qp *qp, struct ar_wqe *wqe,
     if (ar_likely(connection->channel && !connection->paused && !connection->offset &&
                   qp->type <= IBV_QPT_UC && ar_buffer_is_simple(buffer))) {
         if (!(ar_wqe_traits(wqe) & AR_OP_SENDS))
-            return ar_direct_repeat(connection, wqe, buffer->spans[0].data)
+            return ar_direct_repeat(qp, wqe, buffer->spans[0].data)
                        ? AR_SEND_COMPLETE
                        : send_anything(qp, wqe, buffer);
         if (ar_likely(wqe->length < MAPPED_PULL_BYTES &&

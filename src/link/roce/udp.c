@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <netinet/in.h>
+#include <netinet/ip.h>
 #include <netinet/udp.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -29,6 +30,7 @@ enum {
     MAX_RECEIVED_SEGMENTS = AR_UDP_MAX_RECEIVED / RECEIVE_DATAGRAMS,
     CONTROL_BYTES = 192,
     FLOW_LABEL_MASK = 0xfffff,
+    USUAL_TRAFFIC_CLASS = IPTOS_ECN_ECT0,
 };
 
 union endpoint {
@@ -103,7 +105,8 @@ static void describe_route(struct msghdr *message, const struct ar_address *addr
         struct in_pktinfo source = {.ipi_ifindex = is_multicast ? (int)address->ifindex : 0};
         memcpy(&source.ipi_spec_dst, address->sgid.raw + 12, 4);
         add_control(message, IPPROTO_IP, IP_PKTINFO, &source, sizeof(source));
-        add_control(message, IPPROTO_IP, IP_TOS, &traffic_class, sizeof(int));
+        if (traffic_class != USUAL_TRAFFIC_CLASS)
+            add_control(message, IPPROTO_IP, IP_TOS, &traffic_class, sizeof(int));
         if (hop_limit)
             add_control(message, IPPROTO_IP, IP_TTL, &hop_limit, sizeof(int));
         return;
@@ -198,14 +201,31 @@ static void report_unsent(struct udp *udp, const struct ar_address *address, int
            error == EMSGSIZE ? "the QP's path MTU is too large for the route" : strerror(error));
 }
 
+/* For one datagram, the older system calls are the quicker. */
+static long send_datagrams(int fd, struct mmsghdr *messages, uint32_t count)
+{
+    if (count > 1)
+        return syscall(SYS_sendmmsg, fd, messages, count, MSG_DONTWAIT);
+    return syscall(SYS_sendmsg, fd, &messages->msg_hdr, MSG_DONTWAIT) < 0 ? -1 : 1;
+}
+
+static long receive_datagrams(int fd, struct mmsghdr *messages, uint32_t count)
+{
+    if (count > 1)
+        return syscall(SYS_recvmmsg, fd, messages, count, MSG_DONTWAIT, NULL);
+
+    const long length = syscall(SYS_recvmsg, fd, &messages->msg_hdr, MSG_DONTWAIT);
+    messages->msg_len = (unsigned)length;
+    return length < 0 ? -1 : 1;
+}
+
 /* Returns how many frames it is done with: fewer than all if they must be packed anew. */
 static size_t send_parcel(struct udp *udp, struct parcel *parcel, const struct ar_address *address)
 {
     size_t done = 0;
 
     for (uint32_t at = 0; at < parcel->count;) {
-        long sent = syscall(SYS_sendmmsg, udp->carrier.fd, parcel->messages + at,
-                            parcel->count - at, MSG_DONTWAIT);
+        long sent = send_datagrams(udp->carrier.fd, parcel->messages + at, parcel->count - at);
         const int error = errno;
 
         if (sent < 0 && error == EAGAIN && wait_for_room(udp))
@@ -349,8 +369,7 @@ static size_t udp_receive(struct ar_carrier *carrier, const struct ar_inbound **
 {
     struct udp *udp = to_udp(carrier);
     const int saved_errno = errno;
-    const long datagrams =
-        syscall(SYS_recvmmsg, carrier->fd, udp->messages, udp->expected, MSG_DONTWAIT, NULL);
+    const long datagrams = receive_datagrams(carrier->fd, udp->messages, udp->expected);
     size_t count = 0;
 
     /* After a pause, the first packet should not wait while the kernel looks for a second. */
@@ -392,6 +411,7 @@ static const struct socket_option {
     {SOL_SOCKET, SO_RCVBUF, SOCKET_BUFFER_BYTES, false},
     {SOL_SOCKET, SO_SNDBUF, SOCKET_BUFFER_BYTES, false},
     {IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO, true},
+    {IPPROTO_IP, IP_TOS, USUAL_TRAFFIC_CLASS, true},
     {IPPROTO_IP, IP_RECVTOS, 1, true},
     {IPPROTO_IP, IP_RECVTTL, 1, true},
     {IPPROTO_IP, IP_MULTICAST_ALL, 0, false},
