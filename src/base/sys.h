@@ -58,11 +58,6 @@ static inline void *ar_sys_mmap(void *address, size_t length, int protection, in
     return (void *)syscall(SYS_mmap, address, length, protection, flags, fd, offset);
 }
 
-static inline void ar_sys_munmap(const void *address, size_t length)
-{
-    syscall(SYS_munmap, address, length);
-}
-
 static inline int ar_sys_madvise(uintptr_t address, size_t length, int advice)
 {
     return (int)syscall(SYS_madvise, address, length, advice);

@@ -13,7 +13,7 @@ set_target_properties(anyrdma_cli PROPERTIES OUTPUT_NAME anyrdma)
 target_link_libraries(anyrdma_cli PRIVATE ar_cli ar_probe_options ar_base)
 
 foreach(name stat top)
-  anyrdma_add_command(${name} ${name}.c survey.c)
+  anyrdma_add_command(${name} ${name}.c survey.c survey_table.c)
   target_link_libraries(anyrdma_${name} PRIVATE ar_cli jansson)
 endforeach()
 

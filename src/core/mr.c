@@ -1,3 +1,4 @@
+/* Memory regions: registering, changing and prefetching them. */
 #include <inttypes.h>
 #include <stdlib.h>
 

@@ -151,14 +151,6 @@ static int run(struct anyrdma_scm *scm, int timeout_ms)
     return 0;
 }
 
-int ar_scm_run(struct anyrdma_scm *scm)
-{
-    const int status = run(scm, 0);
-
-    ar_scm_set_timer(scm);
-    return status;
-}
-
 /* A connection's events happen in the order of their numbers. Returns 0 if none waits. */
 static int take_event(struct anyrdma_scm *scm, uint32_t wanted, struct anyrdma_connection **taken)
 {

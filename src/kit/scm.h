@@ -66,9 +66,6 @@ int ar_scm_watch(struct anyrdma_scm *scm, int fd);
 int ar_scm_control(const struct anyrdma_scm *scm, int operation, int fd, uint32_t events,
                    void *owner);
 
-/* Handles what is ready, without waiting. Events stay queued. */
-int ar_scm_run(struct anyrdma_scm *scm);
-
 /* Every public call that changes states or events ends with this. */
 void ar_scm_set_timer(struct anyrdma_scm *scm);
 
