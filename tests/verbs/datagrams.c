@@ -57,6 +57,27 @@ PAIR(qkey_can_change_in_rts)
     }
 }
 
+PAIR(datagrams_are_read_at_once_while_the_peer_is_stopped)
+{
+    only_anyrdma();
+    struct end *end = connect_ud();
+
+    POST_RECV(end, 2, 2 * KIB, KIB);
+    MEET();
+    if (initiator()) {
+        stop_peer();
+        POST(end, SEND, .id = 1, .length = 500);
+        POST(end, SEND, .id = 2, .local = 500, .length = 600);
+        store_bytes(end->buffer, 0, 1100, end->buffer->seed + 1, 0);
+        continue_peer();
+        EXPECT_WC(end->send_cq, 1, SUCCESS);
+        EXPECT_WC(end->send_cq, 2, SUCCESS);
+    } else {
+        EXPECT_MESSAGE(end, 1, KIB, 500, 0);
+        EXPECT_MESSAGE(end, 2, 2 * KIB, 600, 500);
+    }
+}
+
 #define HOPS 64 /* what Linux puts in place of a RoCE address handle's own limit */
 /* Transport headers, 100 bytes of data and the ICRC. */
 #define PACKET_BYTES (12 + 8 + 100 + 4)

@@ -1,6 +1,7 @@
 add_library(ar_link_local STATIC
   channel.c
   connection.c
+  copies.c
   direct.c
   groups.c
   local.c

@@ -119,6 +119,7 @@ int ar_connection_attach(struct ar_qp *qp)
     ar_list_init(&connection->timer.node);
     ar_list_init(&connection->channel_node);
     ar_list_init(&connection->waiting_node);
+    ar_list_init(&connection->copies);
     qp->link_state[AR_LINK_LOCAL] = connection;
     void_earlier_requests(qp);
 
@@ -137,6 +138,7 @@ void ar_connection_detach(struct ar_qp *qp)
         forget_flights(connection);
     unbind(connection);
     ar_timer_cancel(&connection->timer);
+    ar_copies_free(connection);
     free(connection);
     if (qp->established && (qp->type == IBV_QPT_RC || qp->type == IBV_QPT_UC))
         ar_revoke_qp(qp->number);

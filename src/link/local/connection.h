@@ -38,6 +38,7 @@ struct ar_connection {
     struct ar_timer timer;
     struct ar_list channel_node;
     struct ar_list waiting_node;
+    struct ar_list copies; /* of datagrams that had to wait for first contact */
 
     /* As responder. */
     uint64_t inbound;  /* serial of the channel whose requests are in sequence, or 0 */
@@ -63,6 +64,13 @@ void ar_connection_retry(struct ar_connection *connection, uint64_t delay_ns);
 /* As above, for as long as the QP's timeout and retry_cnt allow. */
 void ar_connection_retry_absent(struct ar_connection *connection);
 void ar_connection_lose_channel(struct ar_connection *connection);
+
+/* copies.c */
+/* Copies the data of every request that waits to be sent. */
+void ar_copies_take(struct ar_connection *connection);
+/* The copy of the request at sq.next, or NULL. Frees those of earlier requests. */
+char *ar_copies_find(struct ar_connection *connection);
+void ar_copies_free(struct ar_connection *connection);
 
 /* request.c */
 enum ar_send_result ar_request_send(struct ar_qp *qp, struct ar_wqe *wqe,

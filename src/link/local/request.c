@@ -240,8 +240,8 @@ static enum ar_send_result send_datagram_to(struct ar_connection *connection, st
     return finish(connection);
 }
 
-AR_NOINLINE static enum ar_send_result
-send_datagram(struct ar_connection *connection, struct ar_wqe *wqe, const struct ar_buffer *buffer)
+static enum ar_send_result send_to_all(struct ar_connection *connection, struct ar_wqe *wqe,
+                                       const struct ar_buffer *buffer)
 {
     const struct ar_qp *qp = connection->qp;
     enum ar_send_result result = AR_SEND_COMPLETE;
@@ -261,23 +261,39 @@ send_datagram(struct ar_connection *connection, struct ar_wqe *wqe, const struct
     return result;
 }
 
+AR_NOINLINE static enum ar_send_result
+send_datagram(struct ar_connection *connection, struct ar_wqe *wqe, const struct ar_buffer *buffer)
+{
+    char *copy =
+        ar_unlikely(!ar_list_empty(&connection->copies)) ? ar_copies_find(connection) : NULL;
+    struct ar_buffer copied;
+
+    if (copy)
+        ar_buffer_set(&copied, (struct ar_span){copy, wqe->length, 0});
+    const enum ar_send_result result = connection->paused
+                                           ? AR_SEND_BLOCKED
+                                           : send_to_all(connection, wqe, copy ? &copied : buffer);
+    if (ar_unlikely(result == AR_SEND_BLOCKED) && ar_connection_makes_contact(connection->qp))
+        ar_copies_take(connection);
+    return result;
+}
+
 AR_NOINLINE static enum ar_send_result send_anything(struct ar_qp *qp, struct ar_wqe *wqe,
                                                      const struct ar_buffer *buffer)
 {
     struct ar_connection *connection = ar_connection_of(qp);
 
-    if (ar_unlikely(connection->paused))
-        return AR_SEND_BLOCKED;
     /* An unreliable QP outlives a request that fails half-way, as when its key is closed. */
     if (connection->under_way != qp->sq.next) {
         connection->under_way = qp->sq.next;
         connection->offset = 0;
         connection->member = 0;
     }
+    if (qp->type == IBV_QPT_UD)
+        return send_datagram(connection, wqe, buffer);
+    if (ar_unlikely(connection->paused))
+        return AR_SEND_BLOCKED;
     if (ar_unlikely(!connection->channel || qp->type > IBV_QPT_UC)) {
-        if (qp->type == IBV_QPT_UD)
-            return send_datagram(connection, wqe, buffer);
-
         const uint32_t target = qp->type == IBV_QPT_XRC_SEND ? wqe->target : qp->attr.dest_qp_num;
         if (!connection->channel || connection->target != target) {
             const enum ar_send_result routed = ar_connection_route(connection, target);
