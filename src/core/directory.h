@@ -6,6 +6,9 @@
 
 #include "core/doorbell.h"
 
+/* Another process can write any byte, and a bool that is neither 0 nor 1 is undefined. */
+typedef uint8_t ar_shared_flag;
+
 /* What a QP accepts, as one word so that one load sees all of it. Zero accepts nothing. */
 union ar_gate {
     uint64_t word;
@@ -25,7 +28,7 @@ struct ar_number_record {
     _Atomic uint64_t gate;
     _Atomic uint64_t xrcd_id;
     _Atomic uint32_t resets; /* changes when the QP abandons its requests */
-    _Atomic bool is_srq;
+    _Atomic ar_shared_flag is_srq;
     _Atomic uint8_t rnr_timer;
 };
 
@@ -64,7 +67,7 @@ struct ar_directory {
     /* Above zero, peers must not use system calls on our memory: pages are being swapped. */
     _Atomic uint32_t frozen;
     /* Whether this process can make its peers pass a barrier, which spares them their fences. */
-    bool fences_peers;
+    ar_shared_flag fences_peers;
     uint64_t instance; /* random: tells this process from an earlier owner of its block */
     /* A key's upper 24 bits are (slot * multiplier + offset), which makes keys hard to guess. */
     uint32_t key_multiplier;

@@ -17,15 +17,15 @@ struct ar_side {
     _Atomic uint32_t response_head;
 
     _Alignas(2 * AR_CACHE_LINE) _Atomic uint32_t bell; /* 0 until this side has the channel */
-    _Atomic bool starved;                              /* it waits for room in a lane */
-    _Atomic bool closed;
-    _Atomic bool pulls;       /* it can take a send's data with a system call */
-    _Atomic bool goes_direct; /* it has reached, or is about to reach, the other's memory */
+    _Atomic ar_shared_flag starved;                    /* it waits for room in a lane */
+    _Atomic ar_shared_flag closed;
+    _Atomic ar_shared_flag pulls;       /* it can take a send's data with a system call */
+    _Atomic ar_shared_flag goes_direct; /* it has reached, or will reach, the other's memory */
 
     /* A direct access in progress: see direct.h. */
     _Alignas(2 * AR_CACHE_LINE) _Atomic uint64_t busy;
     _Atomic uint64_t atomic_host;
-    _Atomic bool overtaken; /* set by the other side */
+    _Atomic ar_shared_flag overtaken; /* set by the other side */
     struct iovec remote[2];
 };
 
@@ -41,7 +41,7 @@ static inline uint32_t ar_bell_slot(uint32_t bell)
 
 struct ar_channel_memory {
     /* Within one process both ends use one mapping, which ThreadSanitizer can follow. */
-    _Atomic bool has_two_users;
+    _Atomic ar_shared_flag has_two_users;
     struct ar_side sides[2];
     struct ar_lane requests[2];
     struct ar_lane responses[2];
