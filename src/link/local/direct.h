@@ -57,6 +57,7 @@ struct ar_views {
     struct ar_peer_mapping {
         uint32_t key;
         uint32_t version;
+        bool writable;
         struct ar_pages pages; /* none while the question is open, or if it was refused */
     } mappings[AR_MAPPINGS];
     uint32_t mapping_count;

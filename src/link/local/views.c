@@ -57,7 +57,10 @@ struct ar_view *ar_view_refresh(struct ar_channel *channel, uint32_t key)
     struct ar_view *view = &channel->views->by_key[(key >> 8) % AR_VIEWS];
     *view = (struct ar_view){.grant = grant, .record = ar_key_record(peer->directory, key)};
     if (mapping) {
-        view->pages = mapping->pages;
+        /* Only a corrupt record lets us write what it had us map read-only. */
+        if (mapping->writable ||
+            !(grant.flags & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)))
+            view->pages = mapping->pages;
         view->uses = USES_BEFORE_ASKING;
     } else if (peer->is_self && !(grant.flags & IBV_ACCESS_ON_DEMAND) &&
                ar_options()->zerocopy != AR_OFF) {
@@ -153,6 +156,7 @@ static void map_pages(struct ar_channel *channel, const struct ar_message *answe
     if (local == MAP_FAILED)
         return;
     ar_sys_madvise((uintptr_t)local, answer->pages.length, MADV_DONTFORK);
+    mapping->writable = protection & PROT_WRITE;
     mapping->pages = (struct ar_pages){local, answer->pages.host, answer->pages.length};
     channel->views->by_key[(mapping->key >> 8) % AR_VIEWS].record = NULL;
 }
