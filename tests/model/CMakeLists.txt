@@ -1,0 +1,1 @@
+anyrdma_add_python_tests(model test_models.py LABELS uninstrumented)
