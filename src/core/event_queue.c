@@ -1,5 +1,6 @@
 #include "core/event_queue.h"
 
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/uio.h>
@@ -21,6 +22,7 @@ int ar_event_queue_init(struct ar_event_queue *queue)
     pthread_mutex_init(&queue->lock, NULL);
     ar_list_init(&queue->events);
     queue->length = 0;
+    queue->readers = 0;
     return 0;
 }
 
@@ -60,10 +62,13 @@ int ar_event_queue_take(struct ar_event_queue *queue, struct ibv_async_event *ev
     while (!queued) {
         uint64_t one;
 
-        if (read(queue->fd, &one, sizeof(one)) < 0)
-            return -1;
         pthread_mutex_lock(&queue->lock);
-        if (!ar_list_empty(&queue->events)) {
+        queue->readers++;
+        pthread_mutex_unlock(&queue->lock);
+        const bool has_count = read(queue->fd, &one, sizeof(one)) >= 0;
+        pthread_mutex_lock(&queue->lock);
+        queue->readers--;
+        if (has_count && !ar_list_empty(&queue->events)) {
             queued = ar_list_first(&queue->events, struct queued_event, node);
             ar_list_remove(&queued->node);
             queue->length--;
@@ -71,27 +76,40 @@ int ar_event_queue_take(struct ar_event_queue *queue, struct ibv_async_event *ev
                 queued->source->delivered++;
         }
         pthread_mutex_unlock(&queue->lock);
+        if (!has_count)
+            return -1;
     }
     *event = queued->event;
     free(queued);
     return 0;
 }
 
+/* With the lock. A reader may hold this count already, so never wait for it. */
+static void withdraw_count(const struct ar_event_queue *queue)
+{
+    uint64_t one;
+    const struct iovec count = {&one, sizeof(one)};
+    struct pollfd descriptor = {.fd = queue->fd, .events = POLLIN};
+    struct timespec no_time = {0};
+
+    if (syscall(SYS_preadv2, queue->fd, &count, 1L, -1L, -1L, RWF_NOWAIT) >= 0 || errno == EAGAIN)
+        return;
+    /* Older kernels and some sandboxes refuse that. A reader will take the count itself. */
+    if (!queue->readers && syscall(SYS_ppoll, &descriptor, 1L, &no_time, NULL, 0L) > 0)
+        ar_sys_read(queue->fd, &one, sizeof(one));
+}
+
 void ar_event_queue_retire(struct ar_event_queue *queue, const struct ar_event_source *source,
                            pthread_mutex_t *mutex, pthread_cond_t *condition,
                            const uint32_t *acknowledged)
 {
-    uint64_t one;
-    const struct iovec count = {&one, sizeof(one)};
-
     pthread_mutex_lock(&queue->lock);
     ar_list_for_each(struct queued_event, queued, &queue->events, node) {
         if (queued->source == source) {
             ar_list_remove(&queued->node);
             free(queued);
             queue->length--;
-            /* A reader may hold this count already, so never wait for it. */
-            preadv2(queue->fd, &count, 1, -1, RWF_NOWAIT);
+            withdraw_count(queue);
         }
     }
     const uint32_t delivered = source->delivered;

@@ -16,7 +16,8 @@ struct ar_event_queue {
     pthread_mutex_t lock;
     struct ar_list events;
     _Atomic uint32_t length;
-    bool closing; /* with its context: nobody will acknowledge anything any more */
+    uint32_t readers; /* threads that may be about to read `fd` */
+    bool closing;     /* with its context: nobody will acknowledge anything any more */
 };
 
 int ar_event_queue_init(struct ar_event_queue *queue);

@@ -150,7 +150,7 @@ PAIR(dead_peer_wakes_a_sleeper)
     EXPECT_WC(end->send_cq, 1, RETRY_EXC_ERR);
 }
 
-PAIR(destroying_a_cq_withdraws_its_unread_event)
+static void destroy_with_an_unread_event(void)
 {
     struct end *end = connect_with_channel();
 
@@ -162,6 +162,17 @@ PAIR(destroying_a_cq_withdraws_its_unread_event)
     DESTROY(end->qp);
     DESTROY(end->recv_cq);
     CHECK(!is_readable(channel->fd, 0));
+}
+
+PAIR(destroying_a_cq_withdraws_its_unread_event)
+{
+    destroy_with_an_unread_event();
+}
+
+PAIR(unread_event_is_withdrawn_without_preadv2)
+{
+    forbid(SYS_preadv2, EOPNOTSUPP);
+    destroy_with_an_unread_event();
 }
 
 static void ignore_signal(int number)

@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "buffer.h"
+#include "calls.h"
 #include "case.h"
 #include "device.h"
 #include "end.h"
