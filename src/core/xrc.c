@@ -162,7 +162,11 @@ void ar_xrc_serve_call(struct ar_xrc_call *call)
 int ar_xrc_call_handle(struct ar_qp *handle, enum ar_xrc_operation operation,
                        struct ibv_qp_attr *attr, int mask)
 {
-    struct ar_xrc_call call = {handle->xrcd->id, operation, handle->ibv.qp_num, mask, 0, {0}};
+    struct ar_xrc_call call = {.xrcd_id = handle->xrcd->id,
+                               .operation = operation,
+                               .qpn = handle->ibv.qp_num,
+                               .argument = mask,
+                               .caller = ar_published.block};
     int error = 0;
 
     if (operation == AR_XRC_MODIFY)

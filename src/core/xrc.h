@@ -29,6 +29,7 @@ struct ar_xrc_call {
     int32_t argument;
     int32_t result;
     struct ibv_qp_attr attr;
+    uint32_t caller; /* the block of the process that has the handle */
 };
 
 static inline struct ar_xrcd *ar_to_xrcd(struct ibv_xrcd *xrcd)

@@ -246,6 +246,35 @@ GROUP(opened_qp_keeps_the_shared_one_alive, 3)
         PERFORM_FAILS(trio.connection, RETRY_EXC_ERR, RDMA_WRITE, .length = 8);
 }
 
+static bool can_open(const struct trio *trio)
+{
+    struct ibv_qp *qp = open_receive_qp(trio->xrcd, trio->receive_qp);
+
+    if (qp)
+        CHECK_OK(ibv_destroy_qp(qp));
+    return qp;
+}
+
+GROUP(death_of_the_last_holder_ends_the_shared_qp, 3)
+{
+    const struct trio trio = form_trio();
+
+    if (rank == 2)
+        OWN(open_receive_qp(trio.xrcd, trio.receive_qp));
+    relay(2);
+    if (rank == 1) {
+        DESTROY(trio.connection->qp);
+        CHECK(can_open(&trio));
+    }
+    relay(1);
+    if (rank == 2)
+        await_death();
+    if (initiator())
+        kill_peer();
+    else
+        AWAIT(!can_open(&trio));
+}
+
 GROUP(opened_qp_changes_the_state_for_all, 3)
 {
     const struct trio trio = form_trio();

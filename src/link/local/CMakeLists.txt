@@ -4,6 +4,7 @@ add_library(ar_link_local STATIC
   copies.c
   direct.c
   groups.c
+  handles.c
   local.c
   outcome.c
   peer.c

@@ -97,6 +97,7 @@ static void hang_up(struct ar_peer *peer)
     ar_progress_unwatch(&peer->watch);
     shutdown(peer->watch.fd, SHUT_RDWR);
     ar_channels_close_peer(peer);
+    ar_handles_close_peer(peer);
     ar_peer_release(peer);
 }
 
@@ -178,7 +179,7 @@ static bool handle_message(struct ar_peer *peer, struct ar_message *message, con
     case AR_MESSAGE_HELLO:
         return take_hello(peer, message, fds);
     case AR_MESSAGE_CALL:
-        ar_xrc_serve_call(&message->call);
+        ar_handles_serve(&message->call);
         message->type = AR_MESSAGE_REPLY;
         ar_peer_send(peer, message, -1);
         return true;
@@ -319,6 +320,7 @@ static void forget_peers(void)
     ar_list_for_each(struct ar_peer, peer, &peers, node)
         ar_sys_close(peer->watch.fd);
     ar_list_init(&peers);
+    ar_handles_forget();
     memset(block_owners, 0, sizeof(block_owners));
     ar_sys_close(listener.fd);
     listener.fd = -1;

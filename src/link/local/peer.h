@@ -100,3 +100,9 @@ bool ar_peer_send(const struct ar_peer *peer, struct ar_message *message, int fd
 void ar_peer_wake(struct ar_peer *peer, uint32_t sleep_epoch);
 
 int ar_peer_call(uint32_t qpn, void *call, size_t size);
+
+/* handles.c, on the progress thread: the XRC receive QPs of ours that peers have opened. */
+
+void ar_handles_serve(struct ar_xrc_call *call);
+void ar_handles_close_peer(const struct ar_peer *peer);
+void ar_handles_forget(void);
