@@ -212,6 +212,27 @@ PAIR(stopped_peer_causes_no_error)
     EXPECT_WC(end->send_cq, 2, SUCCESS);
 }
 
+/* Each has CQs of its own, and so a word to say on the socket, which holds fewer. */
+PAIR(stopped_peer_causes_no_error_on_hundreds_of_new_qps)
+{
+    struct end *first = CONNECT();
+    struct end *ends[320];
+
+    only_local_link();
+    CHECK_ALIVE(first);
+    for (size_t i = 0; i < ar_countof(ends); i++)
+        ends[i] = CONNECT(.buffer = first->buffer, .depth = 1, .impatient = true);
+    if (target())
+        return;
+    stop_peer();
+    for (size_t i = 0; i < ar_countof(ends); i++)
+        POST(ends[i], RDMA_WRITE, .id = i);
+    sleep_us(50000);
+    continue_peer();
+    for (size_t i = 0; i < ar_countof(ends); i++)
+        EXPECT_WC(ends[i]->send_cq, i, SUCCESS);
+}
+
 PAIR(stopped_peer_that_is_killed_fails_what_waited)
 {
     struct end *end = CONNECT(.impatient = true);

@@ -72,7 +72,8 @@ static struct ar_channel *open_channel(struct ar_engine *engine, struct ar_peer 
     return channel;
 }
 
-static bool send_offer(const struct ar_channel *channel, uint32_t number, int fd)
+/* Returns 0 or an errno value. */
+static int send_offer(const struct ar_channel *channel, uint32_t number, int fd)
 {
     struct ar_message offer = {.type = AR_MESSAGE_OFFER,
                                .offer = {.number = number,
@@ -85,30 +86,35 @@ static bool send_offer(const struct ar_channel *channel, uint32_t number, int fd
         fd = -1;
     }
     if (ar_peer_send(channel->peer, &offer, fd))
-        return true;
+        return 0;
     channel->memory->has_two_users = false;
-    return false;
+    return errno;
 }
 
-static struct ar_channel *offer_channel(struct ar_engine *engine, struct ar_peer *peer,
-                                        uint32_t number, uint32_t remote_engine)
+static enum ar_route offer_channel(struct ar_engine *engine, struct ar_peer *peer, uint32_t number,
+                                   uint32_t remote_engine, struct ar_channel **found)
 {
     const int fd = ar_memfd_create("anyrdma-channel", sizeof(struct ar_channel_memory));
     struct ar_channel_memory *memory = fd < 0 ? NULL : ar_memfd_map(fd, sizeof(*memory), true);
     struct ar_channel *channel =
         memory ? open_channel(engine, peer, memory, 0, remote_engine) : NULL;
+    const int error = channel ? send_offer(channel, number, fd) : 0;
 
     if (!channel) {
         ar_explain("cannot make shared memory for traffic with process %d: %m", peer->pid);
         if (memory)
             munmap(memory, sizeof(*memory));
-    } else if (!send_offer(channel, number, fd) || peer->hung_up) {
+    } else if (error || peer->hung_up) {
         /* A hang-up that came before the channel was registered has missed it. */
         ar_channel_close(channel);
         channel = NULL;
     }
     ar_sys_close(fd);
-    return channel;
+    *found = channel;
+    /* A peer that is stopped has yet to read our earlier offers. */
+    if (error == EAGAIN || error == ETOOMANYREFS)
+        return AR_ROUTE_PENDING;
+    return channel ? AR_ROUTE_READY : AR_ROUTE_ABSENT;
 }
 
 bool ar_channel_accept(struct ar_peer *peer, const struct ar_message *offer, int fd)
@@ -168,8 +174,7 @@ static enum ar_route route_to_peer(struct ar_engine *engine, struct ar_peer *pee
             }
         }
     }
-    *found = offer_channel(engine, peer, number, record->engine_id);
-    return *found ? AR_ROUTE_READY : AR_ROUTE_ABSENT;
+    return offer_channel(engine, peer, number, record->engine_id, found);
 }
 
 enum ar_route ar_channel_route(struct ar_engine *engine, uint32_t number, struct ar_channel **found)
