@@ -17,6 +17,8 @@ enum {
     SLEEP_DOUBLINGS = 6,
 };
 
+#define DRAIN_NS (100 * AR_US)
+
 static struct ar_guard_thread stranger;
 AR_THREAD_LOCAL struct ar_guard_thread *ar_guard_self = &stranger;
 
@@ -38,9 +40,14 @@ void ar_backoff(uint32_t *round)
         ar_sys_sleep(2 * AR_US << ar_min(past - SPINS_BEFORE_SLEEP, SLEEP_DOUBLINGS));
 }
 
-static void barrier_on_all_threads(void)
+void ar_membarrier(int command)
 {
-    syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0);
+    if (ar_likely(syscall(SYS_membarrier, command, 0, 0) == 0))
+        return;
+    /* A seccomp filter came after we registered. No store stays in a CPU's buffer for this long. */
+    ar_full_fence();
+    for (const uint64_t start_ns = ar_now_ns(); ar_now_ns() - start_ns < DRAIN_NS;)
+        ar_sys_sleep(DRAIN_NS);
 }
 
 static void register_membarrier(void)
@@ -144,7 +151,7 @@ void ar_guard_lock_second(struct ar_guard *guard)
     const struct ar_guard_thread *favoured = ar_load_relaxed(&guard->favoured);
     if (favoured) {
         guard->favoured = NULL;
-        barrier_on_all_threads();
+        ar_membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
         for (round = 0; ar_load_acquire(&favoured->inside) == guard;)
             ar_backoff(&round);
     }
@@ -192,7 +199,7 @@ void ar_guard_synchronize(void)
         if (!may_be_inside(thread))
             continue;
         if (!ordered && have_membarrier)
-            barrier_on_all_threads();
+            ar_membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
         ordered = true;
 
         const uint32_t seen = thread->sections;

@@ -87,5 +87,8 @@ void ar_guard_synchronize(void);
 void ar_guard_become_helper(void);
 void ar_guard_park(bool parked);
 
+/* Makes other threads pass a barrier, by a command of membarrier(2) that we registered for. */
+void ar_membarrier(int command);
+
 /* One step of a wait: spins at first, then sleeps. `round` starts at zero. */
 void ar_backoff(uint32_t *round);

@@ -26,7 +26,7 @@ enum {
 void ar_fence_peers(void)
 {
     if (ar_published.directory->fences_peers)
-        syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL_EXPEDITED, 0, 0);
+        ar_membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED);
     ar_full_fence();
 }
 
