@@ -8,11 +8,6 @@
 #include "base/compiler.h"
 #include "base/sys.h"
 
-#ifndef MADV_POPULATE_READ
-#define MADV_POPULATE_READ 22
-#define MADV_POPULATE_WRITE 23
-#endif
-
 bool ar_lines_walk(const char *path, bool (*visit)(char *line, void *argument), void *argument)
 {
     char text[PATH_MAX + 512];

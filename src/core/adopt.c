@@ -24,17 +24,19 @@ enum {
 /* Far larger than any region: realloc may grow the mapping with mremap. It is all holes. */
 #define FILE_BYTES (UINT64_C(1) << 42)
 
+/* The madvise hook reads the atomic fields without the lock. */
 struct adoption {
-    uint32_t key; /* 0 while the slot is free */
+    _Atomic uint32_t key; /* 0 while the slot is free */
     int fd;
     uint64_t inode;
-    uintptr_t host;
-    size_t length;
+    _Atomic uintptr_t host;
+    _Atomic size_t length;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct adoption adoptions[MAX_LIVE];
 static _Atomic uint32_t live_count;
+static _Atomic bool left_bytes; /* the file of some undone adoption may hold more than zeros */
 static struct {
     _Atomic uint32_t attempts;
     uint32_t regions;
@@ -162,46 +164,70 @@ static bool find_shared_piece(const struct ar_mapping *mapping, void *argument)
     return false;
 }
 
+/* MAP_POPULATE reports no failure. Kernels before 5.14 cannot say, and refuse the question. */
+static bool copy_on_write(const struct ar_mapping *piece, int fd)
+{
+    const size_t length = piece->end - piece->start;
+
+    return ar_sys_mmap((void *)piece->start, length, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_FIXED | MAP_POPULATE, fd, piece->offset) != MAP_FAILED &&
+           (ar_sys_madvise(piece->start, length, MADV_POPULATE_WRITE) == 0 || errno == EINVAL);
+}
+
 /*
  * Alone, we can restore plain anonymous memory. Beside other threads, a private mapping of the
- * file shows the right bytes at every instant, and populating it copies them.
+ * file shows the right bytes at every instant, and populating it copies them. False if the piece
+ * still needs the file's bytes.
  */
-static void make_private(const struct ar_mapping *piece, int fd, bool alone)
+static bool make_private(const struct ar_mapping *piece, int fd, bool alone)
 {
     void *start = (void *)piece->start;
     const size_t length = piece->end - piece->start;
     const int writable = PROT_READ | PROT_WRITE;
-    const int in_place = MAP_PRIVATE | MAP_FIXED;
+    const int anonymous = MAP_PRIVATE | MAP_FIXED | MAP_ANONYMOUS;
+    const bool copied =
+        (alone && ar_sys_mmap(start, length, writable, anonymous, -1, 0) != MAP_FAILED &&
+         transfer(SYS_pread64, fd, piece->start, length, piece->offset)) ||
+        copy_on_write(piece, fd);
 
-    if (!alone ||
-        ar_sys_mmap(start, length, writable, in_place | MAP_ANONYMOUS, -1, 0) == MAP_FAILED ||
-        !transfer(SYS_pread64, fd, piece->start, length, piece->offset))
-        ar_sys_mmap(start, length, writable, in_place | MAP_POPULATE, fd, piece->offset);
     if (piece->protection != writable)
         syscall(SYS_mprotect, start, length, piece->protection);
+    return copied;
+}
+
+/* The program may have freed or moved the memory, so go by what still shows the file. */
+static bool make_all_private(const struct adoption *adoption, bool alone)
+{
+    struct search search = {.inode = adoption->inode};
+    bool copied = true;
+
+    while (ar_maps_walk(find_shared_piece, &search)) {
+        if (search.found.end <= search.from)
+            return copied;
+        copied &= make_private(&search.found, adoption->fd, alone);
+        search.from = search.found.end;
+    }
+    return false;
 }
 
 static void swap_out(struct adoption *adoption, bool alone)
 {
     const struct ar_link *link = ar_links[AR_LINK_LOCAL];
-    struct search search = {.inode = adoption->inode};
     sigset_t signals;
 
     ar_keys_lock();
     ar_key_clear_flags(adoption->key, AR_KEY_MAPPABLE | AR_KEY_ADOPTED);
     ar_keys_unlock();
-    link->before_swap(adoption->key);
+    const bool overtook = link->before_swap(adoption->key);
     block_signals(&signals);
-    /* The program may have freed or moved the memory, so go by what still shows the file. */
-    while (ar_maps_walk(find_shared_piece, &search) && search.found.end > search.from) {
-        make_private(&search.found, adoption->fd, alone);
-        search.from = search.found.end;
-    }
+    const bool copied = make_all_private(adoption, alone);
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
-    if (search.from)
+    if (copied)
         syscall(SYS_fallocate, adoption->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0L,
                 FILE_BYTES);
-    link->after_swap(adoption->key, adoption->fd, adoption->host);
+    if (overtook || !copied)
+        left_bytes = true;
+    link->after_swap(adoption->key, copied ? adoption->fd : -1, adoption->host);
     ar_sys_close(adoption->fd);
     adoption->key = 0;
     live_count--;
@@ -247,7 +273,11 @@ bool ar_adopt(uint32_t key, uintptr_t host, size_t length)
     const bool adopted = slot && fits_budget(adoption.length, always) &&
                          is_safe_to_swap(&adoption, always) && swap_in(&adoption);
     if (adopted) {
-        *slot = adoption;
+        slot->fd = adoption.fd;
+        slot->inode = adoption.inode;
+        slot->host = adoption.host;
+        slot->length = adoption.length;
+        slot->key = key;
         live_count++;
         spent.regions++;
         spent.bytes += adoption.length;
@@ -288,13 +318,28 @@ bool ar_adopt_undo(uint32_t key, bool deregistered)
     return adoption != NULL;
 }
 
+static bool touches_any(uintptr_t host, size_t length)
+{
+    for (size_t i = 0; live_count && i < MAX_LIVE; i++)
+        if (touches(&adoptions[i], host, length))
+            return true;
+    return false;
+}
+
+/* The caller may hold an allocator's lock, which a fork wants once it has undone everything. */
 void ar_adopt_undo_range(uintptr_t host, size_t length)
 {
-    if (!ar_load_relaxed(&live_count))
-        return;
-    pthread_mutex_lock(&lock);
-    undo_range(host, length);
-    pthread_mutex_unlock(&lock);
+    for (uint32_t round = 0; touches_any(host, length); ar_backoff(&round)) {
+        if (pthread_mutex_trylock(&lock) == 0) {
+            undo_range(host, length);
+            pthread_mutex_unlock(&lock);
+        }
+    }
+}
+
+bool ar_adopt_left_bytes(void)
+{
+    return left_bytes;
 }
 
 struct discarding {

@@ -35,5 +35,8 @@ bool ar_adopt_undo(uint32_t key, bool deregistered);
 /* To be called before the program discards pages with madvise. Cheap when nothing is adopted. */
 void ar_adopt_undo_range(uintptr_t host, size_t length);
 
+/* Whether a discarded page that was adopted once could show anything but zeros. */
+bool ar_adopt_left_bytes(void);
+
 /* Maps new anonymous pages wherever the range still maps an undone adoption's file. True if any. */
 bool ar_adopt_discard(uintptr_t host, size_t length);

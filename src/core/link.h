@@ -79,8 +79,9 @@ struct ar_link {
 
     /* A key was closed: returns once no peer can still reach memory through it. */
     void (*revoke_key)(uint32_t key);
-    /* Around the swap of an adopted region's pages, whose memfd is `fd`, mapped at `host`. */
-    void (*before_swap)(uint32_t key);
+    /* Before an adopted region's pages are swapped. True if a peer may yet write to the old. */
+    bool (*before_swap)(uint32_t key);
+    /* `fd` is their memfd, which was mapped at `host`; or -1 if it is still in use. */
     void (*after_swap)(uint32_t key, int fd, uintptr_t host);
     /* Runs ar_xrc_serve_call() in the process that owns `qpn`. Blocks; outside any engine. */
     int (*call_owner)(uint32_t qpn, void *call, size_t size);

@@ -20,6 +20,9 @@ AR_HOOK(int, madvise, void *address, size_t length, int advice)
     }
     const int result = AR_NEXT(madvise)(address, length, advice);
 
+    if (!result && (advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED) &&
+        ar_adopt_left_bytes())
+        ar_adopt_discard((uintptr_t)address, length);
     /* Only anonymous memory takes this advice, and pages that were adopted may not be that now. */
     if (result && advice == MADV_FREE && errno == EINVAL &&
         ar_adopt_discard((uintptr_t)address, length))

@@ -42,8 +42,8 @@ set(failures peers revoke ^peers/datagrams_*)
 set(all_short ^huge ^capacity ^threads ^soak)
 
 verbs_variant(default CASES ${all_short})
-verbs_variant(mapped ${mapped} CASES ${data} ${failures} memory)
-verbs_variant(process_vm ${process_vm} CASES ${data} ${failures})
+verbs_variant(mapped ${mapped} CASES ${data} ${failures} halts memory)
+verbs_variant(process_vm ${process_vm} CASES ${data} ${failures} halts)
 verbs_variant(ring ${ring} CASES ${data} ${failures})
 verbs_variant(infiniband OPTIONS --link-layer ib SET API=extended
               CASES transfer datagrams queries errors xrc)

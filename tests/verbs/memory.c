@@ -1,5 +1,5 @@
 /* Registered memory stays the program's own, even where the device shares its pages with peers. */
-#include <sys/syscall.h>
+#include <sys/resource.h>
 
 #include "harness/harness.h"
 
@@ -137,6 +137,21 @@ PAIR(protection_survives_deregistration)
     CHECK_FAILS(syscall(SYS_read, zeros, buffer->bytes, 1), EFAULT);
     CHECK_FAILS(syscall(SYS_read, zeros, buffer->bytes + SIZE / 2, 1), EFAULT);
     CHECK_OK(mprotect(buffer->bytes, SIZE, PROT_READ | PROT_WRITE));
+}
+
+SOLO(bytes_survive_a_deregistration_without_memory)
+{
+    struct buffer *buffer = new_buffer(SIZE);
+    struct rlimit before;
+
+    if (SANITIZED)
+        skip("a sanitizer needs memory of its own");
+    CHECK_OK(getrlimit(RLIMIT_DATA, &before));
+    CHECK_OK(setrlimit(RLIMIT_DATA, &(struct rlimit){dev.page, before.rlim_max}));
+    const int error = try_destroy(buffer->mr);
+    CHECK_OK(setrlimit(RLIMIT_DATA, &before));
+    CHECK_OK(error);
+    VERIFY(buffer);
 }
 
 struct tally {

@@ -102,6 +102,34 @@ PAIR(missing_pages_fail_the_request_not_the_process)
     CHECK_ALIVE(end);
 }
 
+PAIR(half_gathered_send_does_not_disturb_another_qp)
+{
+    struct end *end = connect_on_demand(false);
+    struct end *other = CONNECT(.send_cq = end->send_cq, .recv_cq = end->recv_cq);
+    struct ibv_sge list[] = {sge_of(end->buffer, 0, KIB), sge_of(end->buffer, SIZE / 2, 8)};
+
+    if (initiator()) {
+        /* Where the lane's second record will lie, these pass for an empty send to `other`. */
+        const uint32_t record[8] = {2, IBV_WR_SEND | 9 << 8, other->peer.qp_num,
+                                    other->self.qp_num};
+
+        memcpy(end->buffer->bytes + 32, record, sizeof(record));
+        accept_bytes(end->buffer, 32, sizeof(record));
+        replace_pages(end->buffer, SIZE / 2, dev.page, PROT_NONE);
+        PERFORM_FAILS(end, LOC_PROT_ERR, SEND, .list = list, .count = 2);
+        replace_pages(end->buffer, SIZE / 2, dev.page, PROT_READ | PROT_WRITE);
+    }
+    POST_RECV(other, 0, 0, 8);
+    POST_RECV(other, 1, 0, 8);
+    for (uint64_t id = 0; id < 2; id++) {
+        MEET();
+        if (initiator())
+            PERFORM(other, SEND, .length = 8);
+        else
+            EXPECT_MESSAGE(other, id, 0, 8, 0);
+    }
+}
+
 SOLO(registration_touches_nothing_and_prefetch_does)
 {
     const size_t size = 64 * dev.page;

@@ -25,7 +25,7 @@ struct ar_side {
     /* A direct access in progress: see direct.h. */
     _Alignas(2 * AR_CACHE_LINE) _Atomic uint64_t busy;
     _Atomic uint64_t atomic_host;
-    _Atomic ar_shared_flag overtaken; /* set by the other side */
+    _Atomic uint32_t overtaken; /* set by the other side: the key whose pages it takes back */
     struct iovec remote[2];
 };
 
@@ -91,6 +91,7 @@ struct ar_channel {
     struct ar_list bit_node;
     struct ar_list registry_node;
     _Atomic uint32_t references;
+    struct ar_task disposal;
     struct ar_flight flights[AR_LANE_LINES];
 };
 
@@ -149,6 +150,8 @@ struct ar_channel *ar_registry_find(uint64_t after,
                                     const void *argument);
 void ar_channel_memory_release(struct ar_channel_memory *memory, const struct ar_peer *peer);
 void ar_channel_release(struct ar_channel *channel);
+/* The same without a call of free() or munmap(), for use inside an allocator's madvise. */
+void ar_channel_release_later(struct ar_channel *channel);
 /* NULL if the channel has been closed. */
 struct ar_engine *ar_channel_enter(const struct ar_channel *channel);
 

@@ -191,6 +191,12 @@ void ar_connection_retry_absent(struct ar_connection *connection)
     unbind(connection);
 }
 
+void ar_connection_give_up(struct ar_connection *connection)
+{
+    connection->giving_up = true;
+    ar_connection_retry(connection, 1);
+}
+
 void ar_connection_lose_channel(struct ar_connection *connection)
 {
     const struct ar_qp *qp = connection->qp;
@@ -199,9 +205,7 @@ void ar_connection_lose_channel(struct ar_connection *connection)
 
     if (in_flight && ar_qp_is_reliable(qp) &&
         (channel->broken || (channel->severed && channel->theirs->bell))) {
-        /* Nobody knows what has taken effect, and nothing may do so twice. */
-        connection->giving_up = true;
-        ar_connection_retry(connection, 1);
+        ar_connection_give_up(connection);
     } else if (qp->sq.completed != qp->sq.posted && ar_qp_is_reliable(qp)) {
         ar_connection_retry_absent(connection);
     } else if (qp->sq.completed != qp->sq.posted) {

@@ -63,6 +63,8 @@ enum ar_send_result ar_connection_wait(struct ar_connection *connection);
 void ar_connection_retry(struct ar_connection *connection, uint64_t delay_ns);
 /* As above, for as long as the QP's timeout and retry_cnt allow. */
 void ar_connection_retry_absent(struct ar_connection *connection);
+/* Fails the QP, when nobody knows what has taken effect: nothing may do so twice. */
+void ar_connection_give_up(struct ar_connection *connection);
 void ar_connection_lose_channel(struct ar_connection *connection);
 
 /* copies.c */

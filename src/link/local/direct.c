@@ -1,5 +1,6 @@
 #include "link/local/direct.h"
 
+#include "base/log.h"
 #include "base/options.h"
 #include "base/sys.h"
 #include "link/local/connection.h"
@@ -53,7 +54,7 @@ AR_INLINE bool enter(const struct access *access, enum ar_way way)
                   !(way == AR_WAY_SYSTEM_CALL && channel->peer->directory->frozen)))
         return true;
     ar_store_release(&channel->mine->busy, 0);
-    channel->mine->overtaken = false;
+    channel->mine->overtaken = 0;
     return false;
 }
 
@@ -64,9 +65,10 @@ AR_INLINE bool leave(const struct access *access)
 
     /* Pairs with the owner's load: it then sees all that we wrote. */
     ar_store_release(&mine->busy, 0);
+    atomic_signal_fence(memory_order_seq_cst);
     if (ar_likely(!ar_load_relaxed(&mine->overtaken)))
         return true;
-    mine->overtaken = false;
+    mine->overtaken = 0;
     return access->view->record->version == access->view->grant.version;
 }
 
@@ -108,11 +110,28 @@ static bool copy_mapped(const struct access *access, char *remote, bool writes)
     return leave(access) && copied;
 }
 
-AR_INLINE bool apply_mapped(const struct access *access, char *remote, uint64_t *original)
+/* An owner that takes its pages back copies them, and then poisons the word of a stopped atomic. */
+AR_COLD static bool came_before_swap(struct ar_connection *connection, char *remote,
+                                     uint64_t original)
+{
+    const struct ar_peer *owner = connection->channel->peer;
+
+    if (original == owner->instance) {
+        atomic_store((_Atomic uint64_t *)remote, original);
+        return false;
+    }
+    if (!owner->directory->frozen)
+        return true;
+    ar_explain("QP %#x: an atomic may be lost: it went on while process %d took its pages back",
+               connection->qp->number, owner->pid);
+    ar_connection_give_up(connection);
+    return false;
+}
+
+AR_INLINE bool apply_mapped(struct ar_connection *connection, const struct access *access,
+                            char *remote, uint64_t *original)
 {
     const struct ar_wqe *wqe = access->wqe;
-    /* An owner that takes its pages back leaves this in the word of a stopped atomic. */
-    const uint64_t poison = access->channel->peer->instance;
 
     if ((access->host | wqe->remote_address) % sizeof(*original))
         return false;
@@ -120,11 +139,7 @@ AR_INLINE bool apply_mapped(const struct access *access, char *remote, uint64_t 
     if (!enter(access, AR_WAY_MAPPED_ATOMIC))
         return false;
     *original = ar_atomic_apply(wqe->opcode, remote, wqe->atomic.compare_add, wqe->atomic.swap);
-    if (!leave(access) && *original == poison) {
-        atomic_store((_Atomic uint64_t *)remote, poison);
-        return false;
-    }
-    return true;
+    return leave(access) || came_before_swap(connection, remote, *original);
 }
 
 static bool call_kernel(struct ar_peer *peer, const struct ar_buffer *buffer, uint32_t length,
@@ -267,7 +282,7 @@ enum ar_direct ar_direct_access(struct ar_connection *connection, const struct a
     if (traits & AR_OP_ATOMIC) {
         uint64_t original;
 
-        if (buffer->special || !apply_mapped(&access, remote, &original))
+        if (buffer->special || !apply_mapped(connection, &access, remote, &original))
             return AR_DIRECT_UNSUITED;
         ar_buffer_scatter(buffer, 0, &original, sizeof(original));
     } else if (ar_unlikely(!copy_mapped(&access, remote, traits & AR_OP_WRITES))) {
@@ -283,7 +298,7 @@ enum ar_direct ar_direct_access(struct ar_connection *connection, const struct a
 
 bool ar_direct_repeat(struct ar_qp *qp, const struct ar_wqe *wqe, char *local)
 {
-    const struct ar_connection *connection = ar_connection_of(qp);
+    struct ar_connection *connection = ar_connection_of(qp);
     const struct ar_precedent *last = &connection->precedent;
     const struct ar_view *view = last->view;
     const uint32_t length = wqe->length;
@@ -309,7 +324,7 @@ bool ar_direct_repeat(struct ar_qp *qp, const struct ar_wqe *wqe, char *local)
     if (wqe->opcode > IBV_WR_RDMA_READ) {
         uint64_t original;
 
-        if (ar_unlikely(!apply_mapped(&access, remote, &original)))
+        if (ar_unlikely(!apply_mapped(connection, &access, remote, &original)))
             return false;
         memcpy(local, &original, sizeof(original));
     } else {

@@ -13,8 +13,8 @@ struct ar_connection;
 
 enum ar_direct {
     AR_DIRECT_DONE,
-    AR_DIRECT_LATER, /* once the QP's earlier requests have left the lane */
-    AR_DIRECT_UNSUITED,
+    AR_DIRECT_LATER,    /* once the QP's earlier requests have left the lane */
+    AR_DIRECT_UNSUITED, /* or the connection has given up, and is paused */
 };
 
 enum ar_way {
@@ -100,5 +100,5 @@ AR_INLINE struct ar_view *ar_view_find(struct ar_channel *channel, uint32_t key)
 
 void ar_revoke_qp(uint32_t qpn);
 void ar_revoke_key(uint32_t key);
-void ar_revoke_before_swap(uint32_t key);
+bool ar_revoke_before_swap(uint32_t key);
 void ar_revoke_after_swap(uint32_t key, int fd, uintptr_t host);

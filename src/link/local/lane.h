@@ -129,6 +129,12 @@ AR_INLINE void ar_lane_commit(struct ar_producer *producer, struct ar_record *re
     ar_store_release(&record->stamp, position + 1);
 }
 
+/* The reserved record was partly written, and will not be committed. */
+static inline void ar_lane_abandon(struct ar_producer *producer)
+{
+    producer->dirty_until = producer->tail + AR_LANE_LINES;
+}
+
 AR_INLINE const struct ar_record *ar_lane_peek(const struct ar_consumer *consumer)
 {
     const struct ar_record *record = ar_lane_at(consumer->lane, consumer->head);

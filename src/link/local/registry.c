@@ -63,13 +63,27 @@ void ar_channel_memory_release(struct ar_channel_memory *memory, const struct ar
         munmap(memory, sizeof(*memory));
 }
 
-void ar_channel_release(struct ar_channel *channel)
+static void dispose(struct ar_task *task)
 {
-    if (--channel->references)
-        return;
+    struct ar_channel *channel = ar_container_of(task, struct ar_channel, disposal);
+
     ar_channel_memory_release(channel->memory, channel->peer);
     ar_peer_release(channel->peer);
     free(channel);
+}
+
+void ar_channel_release(struct ar_channel *channel)
+{
+    if (--channel->references == 0)
+        dispose(&channel->disposal);
+}
+
+void ar_channel_release_later(struct ar_channel *channel)
+{
+    if (--channel->references)
+        return;
+    channel->disposal.run = dispose;
+    ar_task_schedule(&channel->disposal, 0);
 }
 
 struct ar_engine *ar_channel_enter(const struct ar_channel *channel)

@@ -78,6 +78,7 @@ AR_COLD static enum ar_send_result wait_for_room(struct ar_connection *connectio
 /* The next message starts afresh, and the responder abandons this one. */
 AR_COLD static enum ar_send_result fault(struct ar_connection *connection)
 {
+    ar_lane_abandon(&connection->channel->requests_out);
     if (ar_sq_is_caught_up(&connection->qp->sq))
         connection->offset = 0;
     return AR_SEND_FAULT;
@@ -231,7 +232,7 @@ static enum ar_send_result send_datagram_to(struct ar_connection *connection, st
 
     char *body = ar_lane_reserve(&connection->channel->requests_out)->body;
     if (ar_unlikely(!ar_buffer_gather(buffer, 0, body + sizeof(wqe->address), wqe->length)))
-        return AR_SEND_FAULT;
+        return fault(connection);
     memcpy(body, &wqe->address, sizeof(wqe->address));
     struct ar_record *record = begin_record(connection, wqe, body_bytes, 0);
     record->header.dest_qpn = qpn;
@@ -316,7 +317,7 @@ AR_NOINLINE static enum ar_send_result send_anything(struct ar_qp *qp, struct ar
     case AR_DIRECT_LATER:
         return wait_for_room(connection);
     default:
-        return send_one_sided(connection, wqe, buffer);
+        return connection->paused ? AR_SEND_BLOCKED : send_one_sided(connection, wqe, buffer);
     }
 }
 

@@ -185,7 +185,9 @@ static enum ar_verdict take_operation(const struct request *request, struct ar_q
         verdict = ar_responder_atomic(qp, opcode, body.target.key, body.target.address,
                                       body.words[0], body.words[1], (uint64_t *)result);
     }
-    if (!verdict && opcode != AR_WR_ATOMIC_WRITE)
+    if (verdict)
+        ar_lane_abandon(&request->channel->responses_out);
+    else if (opcode != AR_WR_ATOMIC_WRITE)
         ar_lane_commit(&request->channel->responses_out,
                        begin_response(request, AR_RESPONSE_DATA, length), length);
     return verdict;

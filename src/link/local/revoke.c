@@ -6,13 +6,14 @@
 #include <dirent.h>
 #include <stdio.h>
 
+#include "base/log.h"
 #include "base/maps.h"
 #include "base/sys.h"
 #include "core/adopt.h"
 #include "link/local/direct.h"
 
-/* A peer whose state we cannot see counts as stopped after this long. */
-#define UNSEEN_NS AR_SECOND
+/* A peer may also be frozen, asleep in a signal handler, or in a namespace that we cannot see. */
+#define STUCK_NS AR_SECOND
 enum {
     ROUNDS_BEFORE_LOOKING = 260
 };
@@ -21,6 +22,7 @@ struct scope {
     uint32_t key; /* or 0 */
     uint32_t qpn; /* or 0 */
     bool swapping;
+    bool overtook; /* a peer may still write to the pages that are swapped out */
 };
 
 static bool is_in_scope(union ar_busy busy, const struct scope *scope)
@@ -41,91 +43,122 @@ static bool is_busy(const struct ar_channel *channel, const void *scope)
            !ar_peer_is_gone(channel->peer);
 }
 
-static bool note_if_running(char *line, void *running)
+static bool take_state(char *line, void *state)
 {
     const char *name_end = strrchr(line, ')');
 
-    if (name_end && name_end[1] && !strchr("TtZX", name_end[2]))
-        *(bool *)running = true;
+    if (name_end && name_end[1])
+        *(char *)state = name_end[2];
     return false;
 }
 
+/* The only sleep inside a copy that shows as S. */
+static bool awaits_userfault(pid_t pid, const char *thread)
+{
+    char path[320];
+    char place[64] = "";
+
+    snprintf(path, sizeof(path), "/proc/%d/task/%s/wchan", pid, thread);
+    const int fd = ar_sys_open(path, O_RDONLY);
+    ar_sys_read(fd, place, sizeof(place) - 1);
+    ar_sys_close(fd);
+    return strstr(place, "userfault");
+}
+
+static bool is_thread_still(pid_t pid, const char *thread, bool may_sleep)
+{
+    char path[320];
+    char state = 'X';
+
+    snprintf(path, sizeof(path), "/proc/%d/task/%s/stat", pid, thread);
+    if (!ar_lines_walk(path, take_state, &state) && errno != ENOENT)
+        return false;
+    return strchr("TtZX", state) || (may_sleep && state == 'S' && !awaits_userfault(pid, thread));
+}
+
 /* Without opendir, since this can run inside an allocator's call of madvise. */
-static bool are_all_threads_stopped(pid_t pid)
+static bool are_all_threads_still(pid_t pid, bool may_sleep)
 {
     _Alignas(struct dirent64) char entries[2048];
-    char path[320];
-    bool running = false;
+    char path[32];
     long size;
 
     snprintf(path, sizeof(path), "/proc/%d/task", pid);
     const int folder = ar_sys_open(path, O_RDONLY | O_DIRECTORY);
-    while (!running && (size = syscall(SYS_getdents64, folder, entries, sizeof(entries))) > 0) {
-        for (long at = 0; at < size && !running;) {
+    bool still = folder >= 0;
+    while (still && (size = syscall(SYS_getdents64, folder, entries, sizeof(entries))) > 0) {
+        for (long at = 0; at < size && still;) {
             const struct dirent64 *entry = (const struct dirent64 *)(entries + at);
 
-            snprintf(path, sizeof(path), "/proc/%d/task/%s/stat", pid, entry->d_name);
-            if (entry->d_name[0] != '.')
-                ar_lines_walk(path, note_if_running, &running);
+            still = entry->d_name[0] == '.' || is_thread_still(pid, entry->d_name, may_sleep);
             at += entry->d_reclen;
         }
     }
     ar_sys_close(folder);
-    return folder >= 0 && !running;
+    return still;
 }
 
-/* For a peer that is stopped. True if its access can no longer touch our memory. */
-static bool disarm(const struct ar_channel *channel, union ar_busy busy, const struct scope *scope)
+/* True if the peer's access can no longer touch our memory. Harmless if the peer runs. */
+static bool disarm(const struct ar_channel *channel, union ar_busy busy, struct scope *scope,
+                   bool stuck)
 {
     struct ar_side *theirs = channel->theirs;
 
     if (busy.way == AR_WAY_SYSTEM_CALL) {
+        /* The last byte must not land alone. */
         theirs->remote[1].iov_len = 0;
+        ar_full_fence();
         theirs->remote[0].iov_len = 0;
         ar_full_fence();
-        return are_all_threads_stopped(channel->peer->pid);
+        return are_all_threads_still(channel->peer->pid, stuck);
     }
     if (scope->swapping) {
-        theirs->overtaken = true;
+        theirs->overtaken = busy.key;
+        /* The peer sees this as it leaves, or the swap sees all that it wrote. */
+        ar_fence_peers();
+        scope->overtook = true;
         return true;
     }
-    return theirs->overtaken || ar_adopt_undo(busy.key, false);
+    /* In this order, since another thread may be in the middle of the swap. */
+    return ar_adopt_undo(busy.key, false) || theirs->overtaken == busy.key;
 }
 
-static void await_peer(const struct ar_channel *channel, const struct scope *scope)
+static void await_peer(const struct ar_channel *channel, struct scope *scope)
 {
     const struct ar_peer *peer = channel->peer;
     const uint64_t start_ns = ar_now_ns();
+    bool explained = false;
 
     for (uint32_t round = 0; is_busy(channel, scope); ar_backoff(&round)) {
         if (round < ROUNDS_BEFORE_LOOKING || peer->is_self)
             continue;
-        const bool stopped = are_all_threads_stopped(peer->pid);
+        const bool stuck = ar_now_ns() - start_ns > STUCK_NS;
+        if (!stuck && !are_all_threads_still(peer->pid, false))
+            continue;
         const union ar_busy busy = {channel->theirs->busy};
-        /* A frozen cgroup, or another PID namespace. Swapping pages is safe even if it runs. */
-        const bool stuck = busy.way != AR_WAY_SYSTEM_CALL && ar_now_ns() - start_ns > UNSEEN_NS;
-
-        if ((stopped || stuck) && is_in_scope(busy, scope) && disarm(channel, busy, scope))
+        if (!is_in_scope(busy, scope) || disarm(channel, busy, scope, stuck))
             return;
-        if (stopped)
-            ar_sys_sleep(AR_MS);
+        if (stuck && !explained)
+            ar_explain("waiting for process %d, which halted in the middle of a copy", peer->pid);
+        explained = stuck;
+        ar_sys_sleep(AR_MS);
     }
 }
 
-static void revoke_scope(const struct scope *scope, bool mappable)
+static void revoke_scope(struct scope *scope, bool mappable)
 {
     ar_full_fence();
     struct ar_channel *channel = ar_registry_find(0, goes_direct, NULL);
     if (!channel)
         return;
-    ar_channel_release(channel);
+    ar_channel_release_later(channel);
     /* Pairs with the light fence after a peer raises its flag. */
     if (mappable)
         ar_fence_peers();
     for (uint64_t after = 0; (channel = ar_registry_find(after, is_busy, scope));) {
         await_peer(channel, scope);
         after = channel->serial;
-        ar_channel_release(channel);
+        ar_channel_release_later(channel);
     }
 }
 
@@ -141,10 +174,13 @@ void ar_revoke_key(uint32_t key)
 }
 
 /* A system call through any key may have pinned the pages that are about to be replaced. */
-void ar_revoke_before_swap(uint32_t key)
+bool ar_revoke_before_swap(uint32_t key)
 {
+    struct scope scope = {.key = key, .swapping = true};
+
     ar_published.directory->frozen++;
-    revoke_scope(&(struct scope){.key = key, .swapping = true}, true);
+    revoke_scope(&scope, true);
+    return scope.overtook;
 }
 
 void ar_revoke_after_swap(uint32_t key, int fd, uintptr_t host)
@@ -154,11 +190,11 @@ void ar_revoke_after_swap(uint32_t key, int fd, uintptr_t host)
     struct ar_channel *channel;
 
     /* An atomic must run once. The poison tells a stopped one that it came after the swap. */
-    for (uint64_t after = 0; (channel = ar_registry_find(after, is_busy, &scope));) {
+    for (uint64_t after = 0; fd >= 0 && (channel = ar_registry_find(after, is_busy, &scope));) {
         if ((union ar_busy){channel->theirs->busy}.way == AR_WAY_MAPPED_ATOMIC)
             syscall(SYS_pwrite64, fd, &poison, sizeof(poison), channel->theirs->atomic_host - host);
         after = channel->serial;
-        ar_channel_release(channel);
+        ar_channel_release_later(channel);
     }
     ar_published.directory->frozen--;
 }
