@@ -21,13 +21,14 @@ static void halt(void)
 
 static void halt_at_fault(int number)
 {
-    signal(number, SIG_DFL);
+    (void)number;
     halt();
     mprotect(peer_pages, SIZE, PROT_READ | PROT_WRITE);
 }
 
 static void halt_at_peer_pages(const struct end *end)
 {
+    const struct sigaction once = {.sa_handler = halt_at_fault, .sa_flags = (int)SA_RESETHAND};
     FILE *maps = fopen("/proc/self/maps", "re");
     char line[512];
 
@@ -39,18 +40,22 @@ static void halt_at_peer_pages(const struct end *end)
             peer_pages = start;
     }
     fclose(maps);
-    CHECK(signal(SIGSEGV, halt_at_fault) != SIG_ERR);
+    CHECK_OK(sigaction(SIGSEGV, &once, NULL));
     CHECK_OK(mprotect(peer_pages, SIZE, PROT_NONE));
 }
 
 /* The target returns once the initiator has halted in its next request. */
-static struct end *connect_and_halt(const char *way)
+static struct end *connect_and_halt(const char *way, bool after_an_atomic)
 {
     if (!setting_is("WAY", way))
         skip("the case is about another way");
     struct end *end = CONNECT(.size = SIZE);
 
     warm_up(end);
+    if (initiator() && after_an_atomic) {
+        PERFORM(end, ATOMIC_FETCH_AND_ADD, .compare_add = 0);
+        accept_bytes(end->buffer, 0, 8);
+    }
     if (target())
         AWAIT(peer_flag() == HALTED);
     else if (setting_is("WAY", "mapped"))
@@ -69,7 +74,7 @@ static void resume_peer(void)
 /* To /proc, a thread that is frozen with its cgroup looks like one that sleeps. */
 static void deregister_beside_a_sleeper(const char *way)
 {
-    struct end *end = connect_and_halt(way);
+    struct end *end = connect_and_halt(way, false);
 
     if (initiator()) {
         PERFORM_FAILS(end, REM_ACCESS_ERR, RDMA_WRITE, .length = SIZE);
@@ -97,7 +102,7 @@ static void discard(struct buffer *buffer, size_t offset)
 
 PAIR(late_bytes_do_not_show_in_discarded_pages)
 {
-    struct end *end = connect_and_halt("mapped");
+    struct end *end = connect_and_halt("mapped", false);
 
     if (initiator()) {
         PERFORM_FAILS(end, REM_ACCESS_ERR, RDMA_WRITE, .length = SIZE);
@@ -111,7 +116,7 @@ PAIR(late_bytes_do_not_show_in_discarded_pages)
 
 PAIR(stopped_atomic_runs_once_when_the_pages_are_taken_back)
 {
-    struct end *end = connect_and_halt("mapped");
+    struct end *end = connect_and_halt("mapped", false);
 
     if (initiator()) {
         PERFORM(end, ATOMIC_FETCH_AND_ADD, .compare_add = 2);
@@ -132,9 +137,9 @@ static void let_peer_finish(void)
         sleep_us(1000);
 }
 
-PAIR(atomic_that_resumes_amid_the_swap_does_not_claim_success)
+static void resume_amid_the_swap(bool repeats)
 {
-    struct end *end = connect_and_halt("mapped");
+    struct end *end = connect_and_halt("mapped", repeats);
 
     if (initiator()) {
         PERFORM_FAILS(end, RETRY_EXC_ERR, ATOMIC_FETCH_AND_ADD, .compare_add = 2);
@@ -145,4 +150,14 @@ PAIR(atomic_that_resumes_amid_the_swap_does_not_claim_success)
     /* The pages have been copied by then, and the word is not yet poisoned. */
     hold_call(SYS_fallocate, let_peer_finish);
     discard(end->buffer, SIZE - dev.page);
+}
+
+PAIR(atomic_that_resumes_amid_the_swap_does_not_claim_success)
+{
+    resume_amid_the_swap(false);
+}
+
+PAIR(repeated_atomic_that_resumes_amid_the_swap_does_not_claim_success)
+{
+    resume_amid_the_swap(true);
 }
