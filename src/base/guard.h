@@ -63,17 +63,22 @@ AR_INLINE bool ar_guard_try_bias(struct ar_guard *guard)
 void ar_guard_lock(struct ar_guard *guard);
 void ar_guard_unlock(struct ar_guard *guard);
 
-AR_INLINE void ar_guard_leave(struct ar_guard *guard)
+/* After ar_guard_try_bias() has succeeded. */
+AR_INLINE void ar_guard_leave_bias(void)
 {
     struct ar_guard_thread *self = ar_guard_self;
 
-    if (ar_likely(ar_load_relaxed(&self->inside) == guard)) {
-        /* Pairs with the acquiring loads of those who wait for this thread. */
-        ar_store_release(&self->inside, NULL);
-        ar_store_release(&self->sections, ar_load_relaxed(&self->sections) + 1);
-    } else {
+    /* Pairs with the acquiring loads of those who wait for this thread. */
+    ar_store_release(&self->inside, NULL);
+    ar_store_release(&self->sections, ar_load_relaxed(&self->sections) + 1);
+}
+
+AR_INLINE void ar_guard_leave(struct ar_guard *guard)
+{
+    if (ar_likely(ar_load_relaxed(&ar_guard_self->inside) == guard))
+        ar_guard_leave_bias();
+    else
         ar_guard_unlock(guard);
-    }
 }
 
 /* From inside one guard, takes another. Callers exclude each other by a lock of their own. */

@@ -57,13 +57,19 @@ struct ar_timer {
 
 struct ar_engine *ar_engine_enter_locked(const struct ar_member *member);
 
-/* Enters the member's engine. NULL if the member was inherited through fork. */
-AR_INLINE struct ar_engine *ar_engine_enter(const struct ar_member *member)
+/* NULL unless the engine favours this thread. Leave it as usual, or with ar_guard_leave_bias(). */
+AR_INLINE struct ar_engine *ar_engine_enter_by_bias(const struct ar_member *member)
 {
     struct ar_engine *engine = ar_load_acquire(&member->engine);
 
     /* A merge clears the bias, so an engine that still favours us is still the member's. */
-    return ar_likely(ar_guard_try_bias(&engine->guard)) ? engine : ar_engine_enter_locked(member);
+    return ar_likely(ar_guard_try_bias(&engine->guard)) ? engine : NULL;
+}
+
+/* Enters the member's engine. NULL if the member was inherited through fork. */
+AR_INLINE struct ar_engine *ar_engine_enter(const struct ar_member *member)
+{
+    return ar_engine_enter_by_bias(member) ?: ar_engine_enter_locked(member);
 }
 
 /* NULL if no engine has that id any more. */

@@ -28,19 +28,28 @@ AR_COLD static int refuse_receive(const struct ar_rq *rq, const struct ibv_recv_
     return ar_decline(ENOMEM, "cannot post a receive: all %u places are taken", rq->capacity);
 }
 
+AR_INLINE bool has_room(const struct ar_rq *rq, uint32_t sge_count)
+{
+    return sge_count <= rq->max_sge && rq->posted - rq->retired < rq->capacity;
+}
+
+AR_INLINE void add(struct ar_rq *rq, const struct ibv_recv_wr *wr, uint32_t sge_count)
+{
+    struct ar_receive *receive = ar_rq_at(rq, rq->posted++);
+
+    receive->wr_id = wr->wr_id;
+    receive->sge_count = sge_count;
+    ar_copy_sges(receive->sges, wr->sg_list, sge_count);
+}
+
 AR_INLINE int append(struct ar_rq *rq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
     for (; wr; wr = wr->next) {
-        const uint32_t count = (uint32_t)wr->num_sge;
-
-        if (ar_unlikely(count > rq->max_sge || rq->posted - rq->retired >= rq->capacity)) {
+        if (ar_unlikely(!has_room(rq, (uint32_t)wr->num_sge))) {
             *bad_wr = wr;
             return ar_result(refuse_receive(rq, wr));
         }
-        struct ar_receive *receive = ar_rq_at(rq, rq->posted++);
-        receive->wr_id = wr->wr_id;
-        receive->sge_count = count;
-        ar_copy_sges(receive->sges, wr->sg_list, count);
+        add(rq, wr, (uint32_t)wr->num_sge);
     }
     return 0;
 }
@@ -59,21 +68,40 @@ AR_COLD static int post_unusually(struct ar_qp *qp, struct ibv_recv_wr *wr,
     return error;
 }
 
-int ar_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+AR_INLINE bool takes_receives(const struct ar_qp *qp)
 {
-    struct ar_qp *qp = ar_to_qp(ibv);
+    return qp->rq == &qp->own_rq && qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR;
+}
+
+AR_NOINLINE static int post(struct ar_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
     struct ar_engine *engine = ar_engine_enter(&qp->member);
 
     if (ar_unlikely(!engine)) {
         *bad_wr = wr;
         return ar_result(ar_refuse_inherited());
     }
-    const bool usual =
-        qp->rq == &qp->own_rq && qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR;
-    const int error =
-        ar_likely(usual) ? append(&qp->own_rq, wr, bad_wr) : post_unusually(qp, wr, bad_wr);
+    const int error = ar_likely(takes_receives(qp)) ? append(&qp->own_rq, wr, bad_wr) : post_unusually(qp, wr, bad_wr);
     ar_engine_leave(engine);
     return error;
+}
+
+/* One buffer, from the engine's usual thread, is posted without any call. */
+int ar_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+    struct ar_qp *qp = ar_to_qp(ibv);
+    struct ar_rq *rq = &qp->own_rq;
+
+    if (ar_likely(wr && !wr->next && wr->num_sge == 1 && ar_engine_enter_by_bias(&qp->member))) {
+        const bool fits = takes_receives(qp) && has_room(rq, 1);
+
+        if (ar_likely(fits))
+            add(rq, wr, 1);
+        ar_guard_leave_bias();
+        if (ar_likely(fits))
+            return 0;
+    }
+    return post(qp, wr, bad_wr);
 }
 
 int ar_post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)

@@ -34,6 +34,8 @@ struct ar_connection {
     uint64_t greeting_since_ns; /* 0 unless its process has yet to greet us */
     uint32_t member;            /* of a multicast group: the last that got the request */
     uint32_t under_way;         /* the request that `offset` and `member` are about */
+    uint32_t lane_key;          /* a key whose small requests are best sent through the lane */
+    uint32_t lane_spell;        /* ... and how many more of them, before that is checked again */
     struct ar_precedent precedent;
     struct ar_timer timer;
     struct ar_list channel_node;

@@ -6,6 +6,7 @@
 #include "link/local/connection.h"
 
 enum {
+    LANE_SPELL = 64,
     SMALL_BYTES = 4096, /* at most one packet on a network */
     /* What fits the lane at once, a target that polls takes sooner than a system call would. */
     POLLED_BYTES = AR_LANE_LINES * AR_CACHE_LINE / 2,
@@ -199,8 +200,7 @@ AR_INLINE bool is_lane_clear(const struct ar_connection *connection)
                                connection->last_end);
 }
 
-AR_NOINLINE static enum ar_direct access_unmapped(const struct access *access,
-                                                  const struct ar_connection *connection)
+AR_NOINLINE static enum ar_direct access_unmapped(const struct access *access, struct ar_connection *connection)
 {
     struct ar_channel *channel = access->channel;
     const uint8_t traits = ar_wqe_traits(access->wqe);
@@ -212,6 +212,10 @@ AR_NOINLINE static enum ar_direct access_unmapped(const struct access *access,
         if (target_polls(channel)) {
             /* Each request that it takes by itself shortens the next spell of distrust. */
             channel->passive_span -= channel->passive_span / 8;
+            if (!(access->view->grant.flags & AR_KEY_MAPPABLE) && channel->passive_span < 8) {
+                connection->lane_key = access->wqe->rkey;
+                connection->lane_spell = LANE_SPELL;
+            }
             return AR_DIRECT_UNSUITED;
         }
         channel->passive_for -= channel->passive_for != 0;

@@ -336,6 +336,17 @@ AR_NOINLINE static enum ar_send_result send_short(struct ar_connection *connecti
     return finish(connection);
 }
 
+/* The lane is never wrong, so a recent verdict in its favour stands while the target answers. */
+AR_INLINE bool keeps_to_lane(struct ar_connection *connection, const struct ar_wqe *wqe)
+{
+    if (!connection->lane_spell || connection->lane_key != wqe->rkey ||
+        wqe->length > AR_FRAGMENT_BYTES || connection->channel->passive_for ||
+        !(ar_load_relaxed(&connection->channel->theirs->bell) & AR_BELL_WATCHED))
+        return false;
+    connection->lane_spell--;
+    return true;
+}
+
 enum ar_send_result ar_request_send(struct ar_qp *qp, struct ar_wqe *wqe,
                                     const struct ar_buffer *buffer)
 {
@@ -343,10 +354,13 @@ enum ar_send_result ar_request_send(struct ar_qp *qp, struct ar_wqe *wqe,
 
     if (ar_likely(connection->channel && !connection->paused && !connection->offset &&
                   qp->type <= IBV_QPT_UC && ar_buffer_is_simple(buffer))) {
-        if (!(ar_wqe_traits(wqe) & AR_OP_SENDS))
+        if (!(ar_wqe_traits(wqe) & AR_OP_SENDS)) {
+            if (keeps_to_lane(connection, wqe))
+                return send_one_sided(connection, wqe, buffer);
             return ar_direct_repeat(qp, wqe, buffer->spans[0].data)
                        ? AR_SEND_COMPLETE
                        : send_anything(qp, wqe, buffer);
+        }
         if (ar_likely(wqe->length < MAPPED_PULL_BYTES &&
                       ar_lane_has_room(&connection->channel->requests_out, wqe->length)))
             return send_short(connection, wqe, buffer->spans[0].data);
