@@ -81,7 +81,8 @@ AR_NOINLINE static int post(struct ar_qp *qp, struct ibv_recv_wr *wr, struct ibv
         *bad_wr = wr;
         return ar_result(ar_refuse_inherited());
     }
-    const int error = ar_likely(takes_receives(qp)) ? append(&qp->own_rq, wr, bad_wr) : post_unusually(qp, wr, bad_wr);
+    const int error = ar_likely(takes_receives(qp)) ? append(&qp->own_rq, wr, bad_wr)
+                                                    : post_unusually(qp, wr, bad_wr);
     ar_engine_leave(engine);
     return error;
 }

@@ -200,7 +200,8 @@ AR_INLINE bool is_lane_clear(const struct ar_connection *connection)
                                connection->last_end);
 }
 
-AR_NOINLINE static enum ar_direct access_unmapped(const struct access *access, struct ar_connection *connection)
+AR_NOINLINE static enum ar_direct access_unmapped(const struct access *access,
+                                                  struct ar_connection *connection)
 {
     struct ar_channel *channel = access->channel;
     const uint8_t traits = ar_wqe_traits(access->wqe);
