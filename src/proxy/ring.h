@@ -9,6 +9,7 @@
 struct ar_ring_state {
     _Alignas(AR_CACHE_LINE) _Atomic uint32_t written; /* in bytes, and wrapping */
     _Alignas(AR_CACHE_LINE) _Atomic uint32_t released;
+    _Atomic int32_t reader_cpu; /* where the proxy last took packets; a hint */
     _Alignas(AR_CACHE_LINE) _Atomic uint32_t wants_bell; /* the reader may be asleep */
 };
 

@@ -10,10 +10,12 @@
 #include "proxy/client/session.h"
 
 #define YIELD_NS (200 * AR_US)
+#define WAY_NS (100 * AR_US)
 #define ROOM_WAIT_NS (200 * AR_MS)
 
 enum {
     RECEIVE_BATCH = 64,
+    LONG_BACKLOG_BYTES = 64 * 1024,
 };
 
 static struct rings_carrier {
@@ -88,6 +90,19 @@ static size_t take_batch(void)
     return count;
 }
 
+/*
+ * Polling is futile while our own packets wait for a proxy that needs this very CPU. A yield would
+ * leave it half of the CPU at best, since the scheduler shares fairly among threads that can run.
+ */
+static void make_way_for_proxy(void)
+{
+    const struct ar_ring_state *state = own.outbound.state;
+    const uint32_t backlog = ar_load_relaxed(&state->written) - ar_load_relaxed(&state->released);
+
+    if (backlog >= LONG_BACKLOG_BYTES && ar_load_relaxed(&state->reader_cpu) == sched_getcpu())
+        ar_sys_sleep(WAY_NS);
+}
+
 /* The bell is silenced only when the ring is empty, so that a stream rings it once. */
 static size_t rings_receive(struct ar_carrier *carrier, const struct ar_inbound **packets)
 {
@@ -101,6 +116,8 @@ static size_t rings_receive(struct ar_carrier *carrier, const struct ar_inbound 
         ar_bell_silence(carrier->fd);
         ar_ring_ask_for_bell(&own.inbound);
         count = take_batch();
+    } else if (!count) {
+        make_way_for_proxy();
     }
     /* No bell may come for these, and their room is given back only by another call. */
     if (count && is_watched && ar_load_relaxed(&own.inbound.state->wants_bell))

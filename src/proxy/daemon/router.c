@@ -3,6 +3,8 @@
  * rings. A client can rewrite its ring at any moment, so a packet's address and headers are copied
  * before they are judged, and it is the copy that is sent. Only the payload is read in place.
  */
+#include <sched.h>
+
 #include "proxy/daemon/proxy.h"
 
 /* Packets of one client and one address, on their way to the wire. */
@@ -199,6 +201,7 @@ static size_t serve_client(struct ar_proxy *proxy, struct ar_proxy_client *clien
         client->account.counters[forward(&turn, &record, data)]++;
     }
     flush(&turn);
+    ar_store_relaxed(&client->outbound.state->reader_cpu, sched_getcpu());
     ar_ring_release(&client->outbound);
     ar_proxy_disconnect_finished(client);
     ar_proxy_publish(proxy);
