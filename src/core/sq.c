@@ -96,10 +96,10 @@ AR_COLD static void explain_buffer(const struct ar_qp *qp, const struct ar_wqe *
 
     if (status == IBV_WC_LOC_LEN_ERR) {
         if (wqe->length > qp->max_message)
-            ar_explain("QP %#x: a %s of %u bytes is above the limit, %u", qp->number, name,
+            ar_explain("QP %#x: the %s of %u bytes is above the limit, %u", qp->number, name,
                        wqe->length, qp->max_message);
         else
-            ar_explain("QP %#x: a %s needs a buffer of 8 bytes", qp->number, name);
+            ar_explain("QP %#x: the %s needs a buffer of 8 bytes", qp->number, name);
         return;
     }
     const struct ibv_sge *bad =
@@ -108,7 +108,7 @@ AR_COLD static void explain_buffer(const struct ar_qp *qp, const struct ar_wqe *
         ar_key_explain(qp->number, "lkey", bad->lkey, qp->pd_id, local_access(wqe), bad->addr,
                        bad->length);
     else
-        ar_explain("QP %#x: the on-demand buffer of a %s is not mapped", qp->number, name);
+        ar_explain("QP %#x: the on-demand buffer of the %s is not mapped", qp->number, name);
 }
 
 enum ibv_wc_status ar_sq_place_response(struct ar_qp *qp, const struct ar_wqe *wqe, uint64_t offset,

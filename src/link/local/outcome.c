@@ -91,13 +91,13 @@ static void take_verdict(struct ar_connection *connection, const struct ar_heade
         const enum ar_verdict verdict =
             (enum ar_verdict)ar_min(response->detail, AR_OPERATION_ERROR);
 
-        ar_explain("QP %#x: QP %#x of process %d refused a %s, which %s", qp->number,
+        ar_explain("QP %#x: QP %#x of process %d refused the %s, which %s", qp->number,
                    qp->attr.dest_qp_num, connection->channel->peer->pid, name,
                    reasons[ar_max(verdict, AR_INVALID_REQUEST) - AR_INVALID_REQUEST]);
         ar_sq_fail(qp, ar_verdict_status(verdict));
     } else if (qp->attr.rnr_retry != 7 && connection->rnr_count++ >= qp->attr.rnr_retry) {
-        ar_explain("QP %#x: QP %#x had no receive posted for a %s, and rnr_retry is %u", qp->number,
-                   qp->attr.dest_qp_num, name, qp->attr.rnr_retry);
+        ar_explain("QP %#x: QP %#x had no receive posted for the %s, and rnr_retry is %u",
+                   qp->number, qp->attr.dest_qp_num, name, qp->attr.rnr_retry);
         ar_sq_fail(qp, IBV_WC_RNR_RETRY_EXC_ERR);
     } else {
         ar_engine_count(ar_qp_engine(qp), AR_COUNT_RNR_RETRIES, 1);
