@@ -4,6 +4,7 @@ foreach(name mistakes script)
   add_executable(probe_${name} ${name}.c)
   target_link_libraries(probe_${name} PRIVATE probe_pair)
 endforeach()
+add_executable(probe_confined confined.c)
 
 foreach(name explanations strict faults profiles capture commands)
   anyrdma_add_python_tests(probe.${name} test_${name}.py LABELS nosan)

@@ -93,6 +93,12 @@ class Commands(probing.TestCase):
         said = self.call(ANYRDMA, "doctor", env={"ANYRDMA_FAULT": "create_qp"}, status=1).stdout
         self.assertIn("FAILED Self-test: cannot create", said)
 
+    def test_doctor_of_a_container(self):
+        said = self.call(probing.MISTAKES.with_name("probe_confined"), ANYRDMA, "doctor").stdout
+        self.assertRegex(said, "ok +Self-test")
+        self.assertRegex(said, "limit +(A seccomp filter|Yama .*) forbids process_vm_readv.*\n +Remedy")
+        self.assertRegex(said, "limit +membarrier is refused.*\n +Remedy")
+
     def test_doctor_of_programs(self):
         self.need("cc")
         static = self.folder() / "static"
