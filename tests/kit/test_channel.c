@@ -444,6 +444,11 @@ static long locks_for_ten_exchanges(uint32_t flags)
 
     long before = 0;
 
+    /* The device's own thread serves queues until it has seen the program poll them in vain. */
+    for (int i = 0; i < 32; i++) {
+        assert_gives(receive_status(near, 0), -EAGAIN);
+        assert_gives(receive_status(far, 0), -EAGAIN);
+    }
     for (uint64_t i = 0; i <= 10; i++) {
         if (i == 1)
             before = locks_in_device();
