@@ -7,26 +7,50 @@
 #include "base/sys.h"
 
 static struct ar_cm_table by_handle;
-static uint32_t id_count;
+/* Bit N is for handle N + 1. A forked child keeps the bits, as its librdmacm keeps the ids. */
+static uint64_t handles_in_use[AR_CM_MAX_IDS / 64];
+
+/*
+ * The lowest free one, as the kernel gives, or 0. librdmacm indexes ids by handle, in a table that
+ * never shrinks and that ends at 65,535.
+ */
+static uint32_t take_handle(void)
+{
+    for (uint32_t word = 0; word < ar_countof(handles_in_use); word++) {
+        if (handles_in_use[word] != UINT64_MAX) {
+            const uint32_t bit = (uint32_t)__builtin_ctzll(~handles_in_use[word]);
+
+            handles_in_use[word] |= UINT64_C(1) << bit;
+            return word * 64 + bit + 1;
+        }
+    }
+    return 0;
+}
+
+static void release_handle(uint32_t handle)
+{
+    handles_in_use[(handle - 1) / 64] &= ~(UINT64_C(1) << (handle - 1) % 64);
+}
 
 struct ar_cm_id *ar_cm_id_create(uint16_t space, enum ibv_qp_type qp_type)
 {
-    static uint32_t last_handle;
+    const uint32_t handle = take_handle();
 
-    if (id_count == AR_CM_MAX_IDS) {
+    if (!handle) {
         errno = ar_refuse(ENOMEM, "rdma_cm: a process can have at most %d ids", AR_CM_MAX_IDS);
         return NULL;
     }
     struct ar_cm_id *id = calloc(1, sizeof(*id));
-    if (!id)
+    if (!id) {
+        release_handle(handle);
         return NULL;
+    }
     id->space = space;
     id->qp_type = qp_type;
     ar_list_init(&id->node);
     ar_list_init(&id->groups);
     ar_list_init(&id->overflow);
-    ar_cm_table_add(&by_handle, &id->by_handle, ar_cm_table_free_key(&by_handle, &last_handle));
-    id_count++;
+    ar_cm_table_add(&by_handle, &id->by_handle, handle);
     return id;
 }
 
@@ -65,16 +89,15 @@ void ar_cm_id_destroy(struct ar_cm_id *id)
     ar_cm_events_discard(&events);
     if (id->session)
         ar_cm_session_abandon(id->session);
+    release_handle(ar_cm_id_handle(id));
     ar_cm_table_remove(&id->by_handle);
     ar_list_remove(&id->node);
-    id_count--;
     free(id);
 }
 
 void ar_cm_ids_forget(void)
 {
     memset(&by_handle, 0, sizeof(by_handle));
-    id_count = 0;
 }
 
 struct ar_cm_event *ar_cm_event_create(struct ar_cm_id *id, enum ar_cm_event_type type, int status)

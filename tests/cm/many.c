@@ -130,3 +130,18 @@ SOLO(synchronous_ids_give_their_descriptors_back)
     }
     AWAIT(footprint().descriptors <= before.descriptors);
 }
+
+/* librdmacm indexes ids by handle, in a table that never shrinks: 8 bytes for each new handle. */
+SOLO(ids_in_a_row_reuse_their_handles)
+{
+    struct rdma_cm_id *id;
+
+    channel();
+
+    const size_t before = footprint().heap_bytes;
+    for (int i = 0; i < 40000; i++) {
+        CHECK_OK(rdma_create_id(channel(), &id, NULL, RDMA_PS_TCP));
+        destroy(id);
+    }
+    CHECK(footprint().heap_bytes < before + 128 * KIB);
+}
