@@ -8,8 +8,9 @@ set(proxy ${ANYRDMA_PYTHON} ${PROJECT_SOURCE_DIR}/tests/proxy/through.py ${run})
 
 foreach(suite verbs cm)
   foreach(way local wire proxy)
-    # The library would explain each of the many deaths.
+    # The library would explain each of the many deaths. What malloc caches would count as in use.
     anyrdma_add_test(${suite}.soak.${way} TIMEOUT 604800 LABELS soak
-      COMMAND ${${way}} --log off -- $<TARGET_FILE:${suite}-test> soak)
+      COMMAND ${${way}} --log off --
+              env GLIBC_TUNABLES=glibc.malloc.tcache_count=0 $<TARGET_FILE:${suite}-test> soak)
   endforeach()
 endforeach()
