@@ -33,15 +33,34 @@ AR_INLINE int take_some(struct ar_cq *cq, int count, struct ibv_wc *wc)
     return taken;
 }
 
+/*
+ * While we yielded, a peer may have finished and disconnected. A program that heard of that before
+ * its last completion would drop the completion, so a poll never reports from before a yield.
+ */
+AR_COLD static void catch_up_after_yield(struct ar_cq *cq)
+{
+    ar_poll_network();
+
+    struct ar_engine *engine = ar_engine_enter(&cq->member);
+    if (engine) {
+        ar_engine_catch_up(engine);
+        ar_engine_leave(engine);
+    }
+}
+
+AR_NOINLINE static int take_after_yield(struct ar_cq *cq, int count, struct ibv_wc *wc)
+{
+    catch_up_after_yield(cq);
+    return take_some(cq, count, wc);
+}
+
 int ar_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
 {
     int taken;
 
     for (bool looked = false; !(taken = take_some(ar_to_cq(ibv), count, wc)); looked = true) {
-        if (looked || !ar_poll_network()) {
-            ar_note_empty_poll();
-            return 0;
-        }
+        if (looked || !ar_poll_network())
+            return ar_note_empty_poll() ? take_after_yield(ar_to_cq(ibv), count, wc) : 0;
     }
     ar_note_fruitful_poll();
     return taken;
@@ -79,6 +98,7 @@ AR_INLINE int advance(struct ar_cq *cq, bool starting)
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
     bool looked = false;
+    bool yielded = false;
     int result;
 
     if (ar_unlikely(attr && attr->comp_mask))
@@ -88,9 +108,10 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
             ar_backoff(&round);
         } else if (result == ENOENT && !looked && ar_poll_network()) {
             looked = true;
+        } else if (result == ENOENT && !yielded && ar_note_empty_poll()) {
+            yielded = true;
+            catch_up_after_yield(from_ex(ex));
         } else {
-            if (result == ENOENT)
-                ar_note_empty_poll();
             return result;
         }
     }

@@ -192,17 +192,18 @@ static void account_for_yield(struct ar_idleness *idleness, uint64_t start_ns, u
 }
 
 /* With more pollers than cores, the peer that we wait for may be waiting for our core. */
-void ar_idle_step(void)
+bool ar_idle_step(void)
 {
     struct ar_idleness *idleness = &ar_idleness;
 
     if (ar_serve_summoned() || idleness->empty_polls < idleness->yield_after)
-        return;
+        return false;
     idleness->empty_polls = 0;
 
     const uint64_t start_ns = ar_now_ns();
     if (idleness->lost_ns > BEARABLE_LOSS_NS && start_ns / YIELD_PERIOD_NS == idleness->period)
-        return;
+        return false;
     sched_yield();
     account_for_yield(idleness, start_ns, ar_now_ns() - start_ns);
+    return true;
 }

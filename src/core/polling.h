@@ -80,13 +80,12 @@ struct ar_idleness {
 
 extern AR_THREAD_LOCAL struct ar_idleness ar_idleness;
 
-void ar_idle_step(void);
+bool ar_idle_step(void);
 
-/* A poll found nothing. Now and then, helps other engines and lets other threads run. */
-static inline void ar_note_empty_poll(void)
+/* A poll found nothing. Now and then, helps other engines or yields. True if it yielded. */
+static inline bool ar_note_empty_poll(void)
 {
-    if (ar_unlikely(++ar_idleness.empty_polls % 8 == 0))
-        ar_idle_step();
+    return ar_unlikely(++ar_idleness.empty_polls % 8 == 0) && ar_idle_step();
 }
 
 static inline void ar_note_fruitful_poll(void)
