@@ -118,7 +118,7 @@ coverage:
 	@$(need) build demo package test coverage
 	@$(MAKE) all BUILD=$(BUILD)-coverage CMAKE_FLAGS=-DANYRDMA_COVERAGE=ON
 	@find $(BUILD)-coverage -name '*.gcda' -delete
-	-@$(call run_tests,$(BUILD)-coverage) -LE 'long|uninstrumented'
+	-@GCOV_ERROR_FILE=/dev/null $(call run_tests,$(BUILD)-coverage) -LE 'long|uninstrumented'
 	@gcovr --filter src/ --gcov-ignore-parse-errors --txt --print-summary -j $(JOBS) \
 		--html-details $(BUILD)-coverage/coverage.html $(BUILD)-coverage/src
 

@@ -61,9 +61,10 @@ class Libfabric(stock.TestCase):
     def fi_pingpong(self, endpoint, size, count=20):
         port = hosts.free_port()
         command = ["fi_pingpong", "-p", "verbs", "-e", endpoint, "-c", "-I", count, "-S", size]
+        # With rdm endpoints, an end that hears of its peer's exit drops its own last completion.
+        env = {"FI_UNIVERSE_SIZE": 4, "FI_OFI_RXM_CM_PROGRESS_INTERVAL": 250_000}
         for end in self.pair([*command, "-B", port],
-                             [*command, "-P", port, self.server_host.address], port,
-                             env={"FI_UNIVERSE_SIZE": 4}):
+                             [*command, "-P", port, self.server_host.address], port, env=env):
             self.assertNotRegex(end.output, "(?i)corrupt|error")
             self.assert_counted(end, sent_bytes=count * (1000 if size == "all" else size))
 
