@@ -32,6 +32,11 @@ if(ANYRDMA_SANITIZE)
   endif()
 endif()
 
+# Valgrind 3.19 gives up on a process with clang's DWARF 5 in it.
+if(CMAKE_C_COMPILER_ID MATCHES Clang)
+  add_compile_options(-fdebug-default-version=4)
+endif()
+
 if(ANYRDMA_COVERAGE)
   add_compile_options(-fprofile-arcs -ftest-coverage -fprofile-update=atomic)
   add_link_options(--coverage)
