@@ -23,9 +23,11 @@ system_python := $(firstword $(wildcard /usr/bin/python3) python3) -B
 all: configure
 	@cmake --build $(BUILD) --parallel $(JOBS)
 
+# Again after any package is installed, because the MPI programs are built only where MPI is found.
 configure:
 	@$(need) build
-	@test -f $(BUILD)/CMakeCache.txt -a -z "$(CMAKE_FLAGS)" || $(call configure,$(BUILD))
+	@test $(BUILD)/build.ninja -nt /var/lib/dpkg/status -a -z "$(CMAKE_FLAGS)" || \
+		$(call configure,$(BUILD))
 
 demo:
 	@$(need) build demo
