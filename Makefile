@@ -18,7 +18,7 @@ system_python := $(firstword $(wildcard /usr/bin/python3) python3) -B
 .PHONY: all configure demo test test-asan test-tsan bench bench-docs format lint clean
 .PHONY: test-clang test-aarch64 test-minimal-root coverage record-interface install package
 .PHONY: test-apps bench-counts
-.PHONY: test-verbs conformance soak fuzz test-interop
+.PHONY: test-verbs test-wire conformance soak fuzz test-interop
 
 all: configure
 	@cmake --build $(BUILD) --parallel $(JOBS)
@@ -60,6 +60,12 @@ test-verbs:
 	@$(need) build test
 	@$(MAKE) all
 	@$(call run_tests,$(BUILD)) -R '^verbs\.long\.'
+
+# The wire's long tests: the simulator's 10,000 runs, and rdma-core's tests as packets.
+test-wire:
+	@$(need) build test
+	@$(MAKE) all
+	@$(call run_tests,$(BUILD)) -R '^(wire\.simulation_long|conformance\.wire)$$'
 
 conformance:
 	@$(need) build test
