@@ -24,8 +24,8 @@ const struct ar_option ar_option_table[] = {
         .field = FIELD(zerocopy),
         .choices = choice_words,
         .initial = "auto",
-        .help = "Let peers on this host map registered memory. auto does so where it is safe; "
-                "always does so in programs with threads too.",
+        .help = "Let peers on this host map registered memory. auto maps memory that is "
+                "shared already; always also replaces private pages with shared ones.",
     },
     {
         .name = "process-vm",

@@ -12,13 +12,9 @@
 #include "core/engine.h"
 #include "core/keys.h"
 
-/* A round trip costs about 1.5 ms for each MiB, so a program that keeps registering runs dry. */
 enum {
     MAX_LIVE = 64,
-    LIFETIME_REGIONS = 64,
-    LIFETIME_ATTEMPTS = 256,
-    REGION_BYTES = 64 << 20,
-    LIFETIME_BYTES = 256 << 20,
+    REGION_BYTES = 64 << 20, /* adoption commits the pages, and costs about 1.5 ms a MiB */
 };
 
 /* Far larger than any region: realloc may grow the mapping with mremap. It is all holes. */
@@ -37,11 +33,6 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct adoption adoptions[MAX_LIVE];
 static _Atomic uint32_t live_count;
 static _Atomic bool left_bytes; /* the file of some undone adoption may hold more than zeros */
-static struct {
-    _Atomic uint32_t attempts;
-    uint32_t regions;
-    uint64_t bytes;
-} spent;
 
 /* The slot with this key; key 0 finds a free one. */
 static struct adoption *find(uint32_t key)
@@ -112,12 +103,10 @@ static bool inspect_mapping(const struct ar_mapping *mapping, void *argument)
     return true;
 }
 
-static bool is_safe_to_swap(const struct adoption *adoption, bool always)
+static bool is_safe_to_swap(const struct adoption *adoption)
 {
     struct inspection inspection = {adoption, false, false};
 
-    if (!always && !is_only_program_thread())
-        return false;
     ar_maps_walk(inspect_mapping, &inspection);
     return inspection.plain && !inspection.under_valgrind && ar_status_field("VmPin") == 0 &&
            !overlaps_another_region(adoption);
@@ -245,33 +234,20 @@ static void undo_all(void)
     undo_range(0, SIZE_MAX);
 }
 
-static void renew_budget(void)
-{
-    memset(&spent, 0, sizeof(spent));
-}
-
-static bool fits_budget(size_t length, bool always)
-{
-    return always || (spent.regions < LIFETIME_REGIONS && spent.bytes + length <= LIFETIME_BYTES);
-}
-
 bool ar_adopt(uint32_t key, uintptr_t host, size_t length)
 {
-    static struct ar_fork_hook hook = {
-        .rank = AR_FORK_MEMORY, .lock = &lock, .prepare = undo_all, .child = renew_budget};
-    const bool always = ar_options()->zerocopy == AR_ALWAYS;
+    static struct ar_fork_hook hook = {.rank = AR_FORK_MEMORY, .lock = &lock, .prepare = undo_all};
     struct adoption adoption = {.key = key, .host = ar_align_up(host, ar_page_size())};
 
     adoption.length = ar_align_down(host + length, ar_page_size()) - adoption.host;
-    if (adoption.length > REGION_BYTES || spent.attempts >= LIFETIME_ATTEMPTS)
+    if (ar_options()->zerocopy != AR_ALWAYS || adoption.length > REGION_BYTES)
         return false;
     ar_fork_register(&hook);
     /* The pages may hold the device's own objects, if the program registers whole pages of heap. */
     ar_progress_pause();
     pthread_mutex_lock(&lock);
     struct adoption *slot = find(0);
-    const bool adopted = slot && fits_budget(adoption.length, always) &&
-                         is_safe_to_swap(&adoption, always) && swap_in(&adoption);
+    const bool adopted = slot && is_safe_to_swap(&adoption) && swap_in(&adoption);
     if (adopted) {
         slot->fd = adoption.fd;
         slot->inode = adoption.inode;
@@ -279,11 +255,8 @@ bool ar_adopt(uint32_t key, uintptr_t host, size_t length)
         slot->length = adoption.length;
         slot->key = key;
         live_count++;
-        spent.regions++;
-        spent.bytes += adoption.length;
         ar_counter_add(AR_COUNT_ADOPTED_REGIONS, 1);
     }
-    spent.attempts += !always;
     pthread_mutex_unlock(&lock);
     ar_progress_resume();
     return adopted;

@@ -14,5 +14,6 @@ set_target_properties(adapter PROPERTIES OUTPUT_NAME ibverbs SOVERSION 1
 anyrdma_add_test(preload.files COMMAND anyrdma_cli run -- $<TARGET_FILE:preload-test> files)
 anyrdma_add_test(preload.files.ib
   COMMAND anyrdma_cli run --link-layer ib -- $<TARGET_FILE:preload-test> files/agree*)
-anyrdma_add_test(preload.wrappers COMMAND anyrdma_cli run -- $<TARGET_FILE:preload-test> wrappers)
+anyrdma_add_test(preload.wrappers
+  COMMAND anyrdma_cli run --zerocopy always -- $<TARGET_FILE:preload-test> wrappers)
 anyrdma_add_python_tests(preload test_preload.py LABELS nosan)

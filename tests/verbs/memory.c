@@ -11,8 +11,8 @@ static struct end *expose(struct buffer *buffer)
     const uint64_t before = dev.is_local ? counter("adopted_regions") : 0;
 
     register_buffer(buffer, FULL_ACCESS);
-    if (setting_is("WAY", "mapped") && buffer->guard == dev.page)
-        CHECK_EQ(counter("adopted_regions") - before, 1);
+    if (dev.is_local && buffer->guard == dev.page)
+        CHECK_EQ(counter("adopted_regions") - before, setting_is("WAY", "mapped"));
     VERIFY(buffer);
 
     struct end *end = CONNECT(.buffer = buffer);
