@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/fault.h"
 #include "base/fork.h"
 #include "base/sys.h"
 
@@ -115,6 +116,7 @@ static struct ar_guard_thread *own_record(void)
 
     if (ar_unlikely(ar_guard_self == &stranger)) {
         pthread_once(&once, initialise);
+        ar_fault_unblock();
         ar_guard_self = claim_record();
         pthread_setspecific(exit_key, ar_guard_self);
     }

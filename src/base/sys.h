@@ -68,6 +68,12 @@ static inline int ar_sys_madvise(uintptr_t address, size_t length, int advice)
     return (int)syscall(SYS_madvise, address, length, advice);
 }
 
+/* Either mask is a sigset_t, or its first 64 bits. */
+static inline void ar_sys_sigmask(int how, const void *mask, void *before)
+{
+    syscall(SYS_rt_sigprocmask, how, mask, before, sizeof(uint64_t));
+}
+
 /* A signal may end the sleep early. */
 static inline void ar_sys_sleep(uint64_t ns)
 {

@@ -68,7 +68,7 @@ static void block_signals(sigset_t *before)
     sigset_t all;
 
     sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, before);
+    ar_sys_sigmask(SIG_SETMASK, &all, before);
 }
 
 static bool transfer(long call, int fd, uintptr_t memory, size_t length, uint64_t offset)
@@ -126,7 +126,7 @@ static bool swap_in(struct adoption *adoption)
         transfer(SYS_pwrite64, adoption->fd, adoption->host, adoption->length, 0) &&
         ar_sys_mmap((void *)adoption->host, adoption->length, PROT_READ | PROT_WRITE,
                     MAP_SHARED | MAP_FIXED | MAP_POPULATE, adoption->fd, 0) != MAP_FAILED;
-    pthread_sigmask(SIG_SETMASK, &signals, NULL);
+    ar_sys_sigmask(SIG_SETMASK, &signals, NULL);
     if (!swapped) {
         ar_sys_close(adoption->fd);
         return false;
@@ -210,7 +210,7 @@ static void swap_out(struct adoption *adoption, bool alone)
     const bool overtook = link->before_swap(adoption->key);
     block_signals(&signals);
     const bool copied = make_all_private(adoption, alone);
-    pthread_sigmask(SIG_SETMASK, &signals, NULL);
+    ar_sys_sigmask(SIG_SETMASK, &signals, NULL);
     if (copied)
         syscall(SYS_fallocate, adoption->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0L,
                 FILE_BYTES);

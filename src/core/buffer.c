@@ -1,26 +1,6 @@
 #include "core/buffer.h"
 
-#include <sys/uio.h>
-
 #include "base/maps.h"
-#include "base/sys.h"
-
-/* The program may unmap on-demand pages at any time, so the kernel copies, and reports a fault. */
-static bool copy_on_demand(char *region, char *other, size_t length, bool into_region)
-{
-    const struct iovec local = {other, length};
-    const struct iovec remote = {region, length};
-    const long copied = syscall(into_region ? SYS_process_vm_writev : SYS_process_vm_readv,
-                                getpid(), &local, 1L, &remote, 1L, 0L);
-
-    if (copied >= 0 || errno == EFAULT)
-        return copied == (long)length;
-    /* The call is forbidden here. Checking first is the next best thing. */
-    if (ar_maps_populate((uintptr_t)region, length, into_region))
-        return false;
-    memmove(into_region ? region : other, into_region ? other : region, length);
-    return true;
-}
 
 static bool copy_span(const struct ar_span *span, uint64_t offset, char *other, size_t length,
                       bool into_span)
@@ -31,10 +11,10 @@ static bool copy_span(const struct ar_span *span, uint64_t offset, char *other, 
         return true;
     }
     char *data = span->data + offset;
-    if (span->special)
-        return copy_on_demand(data, other, length, into_span);
-    memmove(into_span ? data : other, into_span ? other : data, length);
-    return true;
+    /* A correct program may name on-demand pages that are absent, so spare its debugger a fault. */
+    if (span->special && ar_maps_populate((uintptr_t)data, length, into_span))
+        return false;
+    return into_span ? ar_copy_in(data, other, length) : ar_copy_out(other, data, length);
 }
 
 static bool copy_buffer(const struct ar_buffer *buffer, uint64_t offset, char *other, size_t length,
@@ -64,4 +44,25 @@ bool ar_buffer_scatter_slow(const struct ar_buffer *buffer, uint64_t offset, con
                             size_t length)
 {
     return copy_buffer(buffer, offset, (char *)from, length, true);
+}
+
+bool ar_buffer_store(const struct ar_buffer *buffer, char *to, size_t length)
+{
+    const struct ar_span *span = buffer->spans;
+    char bounce[1024];
+
+    for (size_t done = 0, span_start = 0, piece; done < length; done += piece) {
+        while (done - span_start >= span->length)
+            span_start += span++->length;
+
+        const size_t in_span = span_start + span->length - done;
+        const bool bounces = span->special || in_span < 2 * AR_WORD;
+        piece = !bounces ? in_span : span->special ? sizeof(bounce) : 2 * AR_WORD;
+        piece = piece >= length - done ? length - done
+                                       : piece - (uintptr_t)(to + done + piece) % AR_WORD;
+        if ((bounces && !copy_buffer(buffer, done, bounce, piece, false)) ||
+            !ar_copy_in(to + done, bounces ? bounce : span->data + (done - span_start), piece))
+            return false;
+    }
+    return true;
 }

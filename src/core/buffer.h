@@ -1,12 +1,13 @@
 /* Registered memory after its keys were checked. Valid until the thread leaves its engine. */
 #pragma once
 
+#include "base/copy.h"
 #include "core/keys.h"
 
 struct ar_span {
     char *data;
     uint32_t length;
-    uint32_t special; /* IBV_ACCESS_ON_DEMAND or AR_KEY_NULL: `data` must not be dereferenced */
+    uint32_t special; /* IBV_ACCESS_ON_DEMAND or AR_KEY_NULL: `data` need not be an address */
 };
 
 struct ar_buffer {
@@ -94,7 +95,7 @@ AR_INLINE char *ar_resolve_simple(const struct ar_key_record **hint, struct ibv_
     return (char *)(uintptr_t)(ar_load_relaxed(&record->host) + (sge.addr - iova));
 }
 
-/* memcpy for a length that is usually tiny. */
+/* memcpy for inline data, which is usually tiny, and in which a fault is the program's own. */
 AR_INLINE void ar_copy(void *to, const void *from, size_t length)
 {
     if (length >= 8 && length <= 16) {
@@ -105,33 +106,18 @@ AR_INLINE void ar_copy(void *to, const void *from, size_t length)
     }
 }
 
-/* Copies so that whoever sees the last byte sees all: programs spin on it. `length` is not 0. */
-AR_INLINE void ar_copy_ordered(void *to, const void *from, size_t length)
-{
-    if (length == 8 && (uintptr_t)to % 8 == 0) {
-        uint64_t word;
-        memcpy(&word, from, 8);
-        ar_store_release((_Atomic uint64_t *)to, word);
-        return;
-    }
-    const char last = ((const char *)from)[length - 1];
-    ar_copy(to, from, length - 1);
-    ar_store_release((_Atomic char *)to + length - 1, last);
-}
-
 bool ar_buffer_gather_slow(const struct ar_buffer *buffer, uint64_t offset, void *to,
                            size_t length);
 bool ar_buffer_scatter_slow(const struct ar_buffer *buffer, uint64_t offset, const void *from,
                             size_t length);
 
-/* The range must lie in the buffer. False if an on-demand page is not there. */
+/* The range must lie in the buffer. False if a page cannot be reached. */
 AR_INLINE bool ar_buffer_gather(const struct ar_buffer *buffer, uint64_t offset, void *to,
                                 size_t length)
 {
     if (ar_unlikely(!ar_buffer_is_simple(buffer)))
         return ar_buffer_gather_slow(buffer, offset, to, length);
-    ar_copy(to, buffer->spans[0].data + offset, length);
-    return true;
+    return ar_copy_out(to, buffer->spans[0].data + offset, length);
 }
 
 AR_INLINE bool ar_buffer_scatter(const struct ar_buffer *buffer, uint64_t offset, const void *from,
@@ -139,9 +125,11 @@ AR_INLINE bool ar_buffer_scatter(const struct ar_buffer *buffer, uint64_t offset
 {
     if (ar_unlikely(!ar_buffer_is_simple(buffer)))
         return ar_buffer_scatter_slow(buffer, offset, from, length);
-    ar_copy(buffer->spans[0].data + offset, from, length);
-    return true;
+    return ar_copy_in(buffer->spans[0].data + offset, from, length);
 }
+
+/* Stores the buffer's first bytes as one ar_copy_in() would, also where a word spans two spans. */
+bool ar_buffer_store(const struct ar_buffer *buffer, char *to, size_t length);
 
 AR_INLINE void ar_copy_sges(struct ibv_sge *to, const struct ibv_sge *from, uint32_t count)
 {

@@ -202,6 +202,10 @@ void ar_key_explain(uint32_t qpn, const char *role, uint32_t key, uint32_t pd_id
     else if (grant.flags & IBV_ACCESS_ON_DEMAND)
         ar_explain("QP %#x: %" PRIu64 " bytes at %#" PRIx64 " of on-demand %s %#x are not mapped",
                    qpn, length, address, role, key);
+    else if ((grant.flags & AR_KEY_WINDOW) && role[0] == 'l')
+        ar_explain("QP %#x: key %#x is a window, which cannot serve as an lkey", qpn, key);
     else
-        ar_explain("QP %#x: key %#x cannot serve as an %s", qpn, key, role);
+        ar_explain("QP %#x: a page of the %" PRIu64 " bytes at %#" PRIx64
+                   " (%s %#x) " AR_UNREACHABLE,
+                   qpn, length, address, role, key);
 }

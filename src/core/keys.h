@@ -57,6 +57,8 @@ static inline bool ar_grant_allows(const struct ar_grant *grant, uint32_t pd_id,
            ar_range_within(address, length, grant->iova, grant->length);
 }
 
+#define AR_UNREACHABLE "is unmapped, protected, or past the end of its file"
+
 /* Says why a key of this process does not allow an access. `role` is "lkey" or "rkey". */
 void ar_key_explain(uint32_t qpn, const char *role, uint32_t key, uint32_t pd_id, uint32_t access,
                     uint64_t address, uint64_t length);

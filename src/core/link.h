@@ -26,7 +26,7 @@ enum ar_send_result {
     AR_SEND_COMPLETE,  /* it has taken effect; allowed only if no earlier request is outstanding */
     AR_SEND_IN_FLIGHT, /* the link will call ar_sq_complete() or ar_sq_fail() */
     AR_SEND_BLOCKED,   /* not, or not wholly, sent: the link will call ar_sq_transmit() */
-    AR_SEND_FAULT,     /* an on-demand page of the local buffer is not there */
+    AR_SEND_FAULT,     /* a page of the local buffer cannot be reached */
 };
 
 struct ar_link {

@@ -77,6 +77,12 @@ struct ar_incoming {
     struct ibv_sge sges[AR_MAX_SGE];
 };
 
+/* The start of a word whose end is in the next packet of a write. */
+struct ar_split_word {
+    char bytes[8];
+    uint8_t length;
+};
+
 /* Requests under construction between ibv_wr_start and ibv_wr_complete. */
 struct ar_wr_batch {
     struct ar_guard_thread *_Atomic owner;
@@ -122,6 +128,7 @@ struct ar_qp {
 
     struct ibv_qp_attr attr; /* all that was set; a link that uses PSNs keeps its own */
     struct ar_address address;
+    struct ar_split_word split_word;
     struct ar_incoming incoming;
 
     struct ar_object object;

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/fault.h"
 #include "base/log.h"
 #include "base/maps.h"
 #include "base/sys.h"
@@ -53,7 +54,8 @@ AR_COLD static enum ar_verdict fail_receive(struct ar_qp *qp, const struct ibv_s
         ar_key_explain(qp->number, "lkey", bad_sge->lkey, receive_pd(qp), IBV_ACCESS_LOCAL_WRITE,
                        bad_sge->addr, bad_sge->length);
     else
-        ar_explain("QP %#x: the on-demand buffer of a receive is not mapped", qp->number);
+        ar_explain("QP %#x: the buffer of receive %#" PRIx64 " " AR_UNREACHABLE, qp->number,
+                   qp->incoming.wr_id);
     qp->incoming.error = IBV_WC_LOC_PROT_ERR;
     return AR_OPERATION_ERROR;
 }
@@ -183,14 +185,12 @@ enum ar_verdict ar_responder_take_whole(struct ar_qp *qp, const struct ar_arriva
                   !(qp->srq && qp->srq->limit)))
         place = ar_resolve_simple(&qp->receive_key_hint, receive->sges[0], receive_pd(qp),
                                   IBV_ACCESS_LOCAL_WRITE);
-    if (ar_unlikely(!place))
+    if (ar_unlikely(!place || !ar_copy_in(place, data, length)))
         return take_in_steps(qp, arrival, data, length);
     rq->taken++;
     qp->incoming.wr_id = receive->wr_id;
     qp->incoming.offset = length;
     finish(qp, arrival, NULL, 0);
-    /* Nobody sees the completion before we leave the engine. */
-    ar_copy(place, data, length);
     return AR_ACCEPTED;
 }
 
@@ -273,23 +273,51 @@ AR_INLINE enum ar_verdict check_access(const struct ar_qp *qp, uint32_t rkey, ui
     return AR_ACCEPTED;
 }
 
-enum ar_verdict ar_responder_write(struct ar_qp *qp, uint32_t rkey, uint64_t address,
-                                   uint32_t remaining, const void *data, uint32_t length)
+/* A part of a write that begins or ends inside a word, which has to land in one store. */
+AR_NOINLINE static bool store_split(struct ar_split_word *split, const struct ar_buffer *buffer,
+                                    const char *data, uint32_t length, bool last)
+{
+    const char *to = buffer->spans[0].data;
+    const uint32_t held = split->length;
+    const uint32_t taken = held ? ar_min(length, AR_WORD - held) : 0;
+    const uint32_t rest = length - taken;
+    const uint32_t kept = last ? 0 : ar_min(rest, (uintptr_t)(to + held + length) % AR_WORD);
+
+    memcpy(split->bytes + held, data, taken);
+    if (!ar_buffer_scatter(buffer, 0, split->bytes, held + taken) ||
+        !ar_buffer_scatter(buffer, held + taken, data + taken, rest - kept))
+        return false;
+    memcpy(split->bytes, data + length - kept, kept);
+    split->length = (uint8_t)kept;
+    return true;
+}
+
+enum ar_verdict ar_responder_write(struct ar_qp *qp, const struct ar_write_part *part)
 {
     const uint32_t access = IBV_ACCESS_REMOTE_WRITE;
+    struct ar_split_word *split = &qp->split_word;
+    const bool last = part->length == part->remaining;
     struct ar_buffer buffer;
 
-    if (ar_unlikely(length > remaining))
+    if (ar_unlikely(part->length > part->remaining))
         return AR_INVALID_REQUEST;
-    const enum ar_verdict verdict = check_access(qp, rkey, access, address, remaining, &buffer);
-    if (verdict || !length)
+    if (part->first)
+        split->length = 0;
+    const uint64_t address = part->address - split->length;
+    const uint32_t remaining = part->remaining + split->length;
+    if (ar_unlikely(remaining < part->remaining))
+        return AR_INVALID_REQUEST;
+    const enum ar_verdict verdict =
+        check_access(qp, part->rkey, access, address, remaining, &buffer);
+    if (verdict || !part->length)
         return verdict;
-    if (ar_likely(!buffer.special))
-        ar_copy_ordered(buffer.spans[0].data, data, length);
-    else if (!ar_buffer_scatter(&buffer, 0, data, length - 1) ||
-             !ar_buffer_scatter(&buffer, length - 1, (const char *)data + length - 1, 1))
-        return deny(qp, rkey, access, address, length);
-    return AR_ACCEPTED;
+
+    const bool whole =
+        !split->length && (last || (uintptr_t)(buffer.spans[0].data + part->length) % AR_WORD == 0);
+    if (ar_likely(whole) ? ar_buffer_scatter(&buffer, 0, part->data, part->length)
+                         : store_split(split, &buffer, part->data, part->length, last))
+        return AR_ACCEPTED;
+    return deny(qp, part->rkey, access, address, remaining);
 }
 
 enum ar_verdict ar_responder_read(struct ar_qp *qp, uint32_t rkey, uint64_t address,
@@ -320,6 +348,28 @@ enum ar_verdict ar_responder_open_read(const struct ar_qp *qp, uint32_t rkey, ui
     return check_access(qp, rkey, IBV_ACCESS_REMOTE_READ, address, length, buffer);
 }
 
+AR_INLINE uint64_t apply(uint8_t opcode, _Atomic uint64_t *word, uint64_t compare_add,
+                         uint64_t swap)
+{
+    if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+        return atomic_fetch_add(word, compare_add);
+    if (opcode == AR_WR_ATOMIC_WRITE)
+        return atomic_exchange(word, compare_add);
+    atomic_compare_exchange_strong(word, &compare_add, swap);
+    return compare_add;
+}
+
+bool ar_atomic_apply(uint8_t opcode, void *word, uint64_t compare_add, uint64_t swap,
+                     uint64_t *original)
+{
+#ifdef __SANITIZE_THREAD__
+    /* Its atomics hold a lock while they touch the word. */
+    if (ar_maps_populate((uintptr_t)word, AR_WORD, true))
+        return false;
+#endif
+    AR_RETURN_UNLESS_FAULT(word, word, AR_WORD, *original = apply(opcode, word, compare_add, swap));
+}
+
 enum ar_verdict ar_responder_atomic(struct ar_qp *qp, uint8_t opcode, uint32_t rkey,
                                     uint64_t address, uint64_t compare_add, uint64_t swap,
                                     uint64_t *original)
@@ -335,9 +385,9 @@ enum ar_verdict ar_responder_atomic(struct ar_qp *qp, uint8_t opcode, uint32_t r
         return verdict;
     if ((uintptr_t)buffer.spans[0].data % 8)
         return refuse_misaligned(qp, (uintptr_t)buffer.spans[0].data);
-    if (buffer.special && ar_maps_populate((uintptr_t)buffer.spans[0].data, 8, true))
+    if ((buffer.special && ar_maps_populate((uintptr_t)buffer.spans[0].data, 8, true)) ||
+        !ar_atomic_apply(opcode, buffer.spans[0].data, compare_add, swap, original))
         return deny(qp, rkey, access, address, 8);
-    *original = ar_atomic_apply(opcode, buffer.spans[0].data, compare_add, swap);
     return AR_ACCEPTED;
 }
 

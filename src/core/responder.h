@@ -31,6 +31,16 @@ struct ar_datagram {
     struct ar_address address; /* as the sender saw it: sgid is the sender's */
 };
 
+/* A packet of an RDMA write. */
+struct ar_write_part {
+    uint64_t address;
+    uint32_t rkey;
+    uint32_t remaining; /* bytes of the write, from this part's on */
+    const void *data;
+    uint32_t length;
+    bool first;
+};
+
 void ar_responder_establish(struct ar_qp *qp);
 
 /* Call for each request of a connected QP: the first one in RTR raises an event. */
@@ -64,8 +74,7 @@ void ar_responder_datagram(struct ar_qp *qp, const struct ar_datagram *datagram,
  * Checks `remaining` bytes from `address`, so that a bad request fails before any of it lands,
  * and moves the first `length` of them. A zero-length request needs no valid key.
  */
-enum ar_verdict ar_responder_write(struct ar_qp *qp, uint32_t rkey, uint64_t address,
-                                   uint32_t remaining, const void *data, uint32_t length);
+enum ar_verdict ar_responder_write(struct ar_qp *qp, const struct ar_write_part *part);
 enum ar_verdict ar_responder_read(struct ar_qp *qp, uint32_t rkey, uint64_t address,
                                   uint32_t remaining, void *data, uint32_t length);
 
@@ -90,16 +99,6 @@ void ar_responder_flush_receives(struct ar_qp *qp);
 /* The requester's status for an error verdict. */
 enum ibv_wc_status ar_verdict_status(enum ar_verdict verdict);
 
-/* Applies an atomic opcode to an aligned word, and returns what it held. */
-static inline uint64_t ar_atomic_apply(uint8_t opcode, void *target, uint64_t compare_add,
-                                       uint64_t swap)
-{
-    _Atomic uint64_t *word = target;
-
-    if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
-        return atomic_fetch_add(word, compare_add);
-    if (opcode == AR_WR_ATOMIC_WRITE)
-        return atomic_exchange(word, compare_add);
-    atomic_compare_exchange_strong(word, &compare_add, swap);
-    return compare_add;
-}
+/* Applies an atomic opcode to an aligned word, and gives what it held. False after a fault. */
+bool ar_atomic_apply(uint8_t opcode, void *word, uint64_t compare_add, uint64_t swap,
+                     uint64_t *original);

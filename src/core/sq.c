@@ -108,7 +108,8 @@ AR_COLD static void explain_buffer(const struct ar_qp *qp, const struct ar_wqe *
         ar_key_explain(qp->number, "lkey", bad->lkey, qp->pd_id, local_access(wqe), bad->addr,
                        bad->length);
     else
-        ar_explain("QP %#x: the on-demand buffer of the %s is not mapped", qp->number, name);
+        ar_explain("QP %#x: the buffer of %s %#" PRIx64 " " AR_UNREACHABLE, qp->number, name,
+                   wqe->wr_id);
 }
 
 enum ibv_wc_status ar_sq_place_response(struct ar_qp *qp, const struct ar_wqe *wqe, uint64_t offset,

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "preload/signal_hooks.h"
 #include "preload/start.h"
 #include "preload/vfs.h"
 #include "preload/wrapper.h"
@@ -93,8 +94,10 @@ static void *unknown_verb(void)
 static struct ibv_context *open_device(struct ibv_device *device)
 {
     static void *(*const refusals[])(void) = {[0 ... 511] = unknown_verb};
-    struct ibv_context *context = ar_probed_open_device(device);
 
+    /* Each time, since a library that was loaded meanwhile may have gone around the hooks. */
+    ar_catch_faults();
+    struct ibv_context *context = ar_probed_open_device(device);
     if (context)
         ar_container_of(context, struct verbs_context, context)->priv = (void *)refusals;
     return context;

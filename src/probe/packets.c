@@ -56,8 +56,7 @@ static bool hold(const struct ar_address *address, const struct ar_frame *frame)
 {
     pthread_mutex_lock(&held.lock);
     const bool is_free = !held.length;
-    if (is_free) {
-        ar_frame_flatten(frame, held.data);
+    if (is_free && ar_frame_flatten(frame, held.data)) {
         held.address = *address;
         held.length = ar_frame_length(frame);
         ar_task_schedule(&held.release, ar_now_ns() + OVERTAKING_NS);

@@ -89,15 +89,18 @@ static void check_peer(struct ar_strict_qp *strict, const struct ar_qp *qp)
                          strict->peer_read_depth);
 }
 
+/* 0 if the bytes cannot be read. */
 static uint64_t digest(const char *data, uint32_t length)
 {
+    const uint32_t head = (uint32_t)ar_min(length, DIGESTED_BYTES);
+    const uint32_t tail = (uint32_t)ar_min(length - head, DIGESTED_BYTES);
+    uint8_t ends[2 * DIGESTED_BYTES];
     uint64_t hash = 0xcbf29ce484222325;
 
-    for (uint32_t i = 0; i < length; i++) {
-        if (i == DIGESTED_BYTES && length > 2 * DIGESTED_BYTES)
-            i = length - DIGESTED_BYTES;
-        hash = (hash ^ (uint8_t)data[i]) * 0x100000001b3;
-    }
+    if (!ar_copy_out(ends, data, head) || !ar_copy_out(ends + head, data + length - tail, tail))
+        return 0;
+    for (uint32_t i = 0; i < head + tail; i++)
+        hash = (hash ^ ends[i]) * 0x100000001b3;
     return hash;
 }
 

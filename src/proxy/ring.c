@@ -56,8 +56,8 @@ bool ar_ring_put(struct ar_ring *ring, const struct ar_address *address,
     struct ar_ring_record *record = current_record(ring);
     record->address = *address;
     record->length = length;
-    ar_frame_flatten(frame, (uint8_t *)(record + 1));
-    ring->position += bytes;
+    if (ar_frame_flatten(frame, (uint8_t *)(record + 1)))
+        ring->position += bytes;
     return true;
 }
 

@@ -10,6 +10,10 @@ enum {
     FINISHED,
 };
 
+/* libc's own, which puts a handler in front of the device's. */
+extern int libc_sigaction(int number, const struct sigaction *action,
+                          struct sigaction *before) __asm__("__sigaction");
+
 static void *peer_pages;
 
 static void halt(void)
@@ -40,7 +44,7 @@ static void halt_at_peer_pages(const struct end *end)
             peer_pages = start;
     }
     fclose(maps);
-    CHECK_OK(sigaction(SIGSEGV, &once, NULL));
+    CHECK_OK(libc_sigaction(SIGSEGV, &once, NULL));
     CHECK_OK(mprotect(peer_pages, SIZE, PROT_NONE));
 }
 

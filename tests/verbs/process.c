@@ -31,13 +31,16 @@ static void check_blocks_signals(int thread)
     }
     for (int number = 1; number <= SIGRTMAX; number++) {
         note("signal %d", number);
+        /* A copy that faults must be caught. */
+        if (number == SIGSEGV || number == SIGBUS)
+            continue;
         /* libc keeps the first real-time signals for itself. */
         if (number != SIGKILL && number != SIGSTOP && (number < 32 || number >= SIGRTMIN))
             CHECK(blocked >> (number - 1) & 1);
     }
 }
 
-PAIR(threads_of_the_device_block_all_signals)
+PAIR(threads_of_the_device_block_all_signals_but_faults)
 {
     only_anyrdma();
     connect_and_use();

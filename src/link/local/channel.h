@@ -11,6 +11,22 @@
 #include "link/local/lane.h"
 #include "link/local/peer.h"
 
+enum ar_way {
+    AR_WAY_MAPPED = 1,
+    AR_WAY_MAPPED_ATOMIC,
+    AR_WAY_SYSTEM_CALL,
+};
+
+/* A direct access in progress: see direct.h. */
+union ar_busy {
+    uint64_t word; /* 0 while idle */
+    struct {
+        uint32_t qpn : 24;
+        uint32_t way : 8;
+        uint32_t key;
+    };
+};
+
 /* What one side tells the other. Far apart, since CPUs fetch cache lines in pairs. */
 struct ar_side {
     _Alignas(2 * AR_CACHE_LINE) _Atomic uint32_t request_head;
@@ -22,11 +38,10 @@ struct ar_side {
     _Atomic ar_shared_flag pulls;       /* it can take a send's data with a system call */
     _Atomic ar_shared_flag goes_direct; /* it has reached, or will reach, the other's memory */
 
-    /* A direct access in progress: see direct.h. */
     _Alignas(2 * AR_CACHE_LINE) _Atomic uint64_t busy;
     _Atomic uint64_t atomic_host;
     _Atomic uint32_t overtaken; /* set by the other side: the key whose pages it takes back */
-    struct iovec remote[2];
+    struct iovec remote[7];     /* of a system call: whole words, and the pieces at either end */
 };
 
 enum {
@@ -84,6 +99,7 @@ struct ar_channel {
     uint64_t parked_until_ns; /* 0 unless the first request waits for a receive */
     uint64_t serial;
     struct ar_views *views;
+    char *bounce; /* for system calls; NULL until one needs it */
     struct ar_channel_memory *memory;
     struct ar_timer unpark;
     struct ar_list connections;
@@ -166,6 +182,16 @@ void ar_channel_drop_watch(struct ar_channel *channel);
 void ar_channel_publish_bell(const struct ar_channel *channel);
 void ar_channel_starve(struct ar_channel *channel);
 void ar_channel_ring(const struct ar_channel *channel, bool only_if_starved);
+
+/* Before the first direct access: the owner looks for the flag only in channels that say so. */
+static inline void ar_channel_go_direct(struct ar_channel *channel)
+{
+    if (ar_likely(channel->goes_direct))
+        return;
+    channel->goes_direct = true;
+    channel->mine->goes_direct = true;
+    ar_full_fence();
+}
 
 /* Makes every thread of every peer pass a barrier, unless they fence for themselves. */
 void ar_fence_peers(void);

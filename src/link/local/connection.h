@@ -29,6 +29,7 @@ struct ar_connection {
     bool sent_message; /* the last request in the lane was a send */
     bool paused;       /* until the timer fires */
     bool giving_up;    /* ... which then fails the request */
+    bool result_lost;  /* an atomic has run, but its buffer faulted: it must not run again */
     uint32_t rnr_count;
     uint64_t troubled_since_ns; /* 0 while the destination answers */
     uint64_t greeting_since_ns; /* 0 unless its process has yet to greet us */

@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "base/sys.h"
 #include "link/local/connection.h"
+#include "link/local/process_vm.h"
 
 enum {
     LANE_SPELL = 64,
@@ -30,29 +31,29 @@ AR_INLINE char *mapped_address(const struct ar_view *view, uint64_t host, uint64
     return view->pages.local + (host - view->pages.host);
 }
 
-AR_COLD static void announce_direct_access(struct ar_channel *channel)
+AR_INLINE union ar_busy busy_with(const struct access *access, enum ar_way way)
 {
-    channel->goes_direct = true;
-    channel->mine->goes_direct = true;
-    ar_full_fence();
+    return (union ar_busy){
+        .qpn = access->qpn & AR_MULTICAST_QPN, .way = way, .key = access->wqe->rkey};
+}
+
+AR_INLINE bool is_unchanged(const struct access *access)
+{
+    return ar_load_acquire(access->gate) == access->gate_word &&
+           ar_load_acquire(&access->view->record->version) == access->view->grant.version;
 }
 
 /* Raises the flag. False, with the flag down again, if the owner has changed anything. */
 AR_INLINE bool enter(const struct access *access, enum ar_way way)
 {
     const struct ar_channel *channel = access->channel;
-    const union ar_busy busy = {
-        .qpn = access->qpn & AR_MULTICAST_QPN, .way = way, .key = access->wqe->rkey};
 
-    ar_store_release(&channel->mine->busy, busy.word);
+    ar_store_release(&channel->mine->busy, busy_with(access, way).word);
     /* The owner makes us pass a barrier only for a region that can be mapped. */
-    if (way == AR_WAY_SYSTEM_CALL || !(access->view->grant.flags & AR_KEY_MAPPABLE))
+    if (!(access->view->grant.flags & AR_KEY_MAPPABLE))
         ar_full_fence();
     ar_light_fence(channel->peer);
-    if (ar_likely(ar_load_acquire(access->gate) == access->gate_word &&
-                  ar_load_acquire(&access->view->record->version) == access->view->grant.version &&
-                  !ar_peer_has_died(channel->peer) &&
-                  !(way == AR_WAY_SYSTEM_CALL && channel->peer->directory->frozen)))
+    if (ar_likely(is_unchanged(access) && !ar_peer_has_died(channel->peer)))
         return true;
     ar_store_release(&channel->mine->busy, 0);
     channel->mine->overtaken = 0;
@@ -73,31 +74,30 @@ AR_INLINE bool leave(const struct access *access)
     return access->view->record->version == access->view->grant.version;
 }
 
-AR_NOINLINE static bool copy_pieces(const struct access *access, char *remote, bool writes)
+AR_INLINE bool copy_simple(char *local, char *remote, uint32_t length, bool writes)
 {
-    const uint32_t last = access->wqe->length - 1;
-    char last_byte;
-
-    if (!writes)
-        return ar_buffer_scatter(access->buffer, 0, remote, last + 1);
-    if (!ar_buffer_gather(access->buffer, last, &last_byte, 1) ||
-        !ar_buffer_gather(access->buffer, 0, remote, last))
-        return false;
-    ar_copy_ordered(remote + last, &last_byte, 1);
-    return true;
+    return writes ? ar_copy_in(remote, local, length) : ar_copy_out(local, remote, length);
 }
 
-AR_INLINE void copy_simple(char *local, char *remote, uint32_t length, bool writes)
+/* Each word of the peer's is loaded at once, also where it lands in two spans. */
+AR_NOINLINE static bool read_pieces(const struct ar_buffer *buffer, const char *remote,
+                                    uint32_t length)
 {
-    if (writes)
-        ar_copy_ordered(remote, local, length);
-    else
-        ar_copy(local, remote, length);
+    char bounce[2048];
+
+    for (uint32_t done = 0, piece; done < length; done += piece) {
+        piece = ar_min(length - done, sizeof(bounce) - (uintptr_t)(remote + done) % AR_WORD);
+        if (!ar_copy_out(bounce, remote + done, piece) ||
+            !ar_buffer_scatter(buffer, done, bounce, piece))
+            return false;
+    }
+    return true;
 }
 
 static bool copy_mapped(const struct access *access, char *remote, bool writes)
 {
-    bool copied = true;
+    const uint32_t length = access->wqe->length;
+    bool copied;
 
     /* A read must not pass the QP's earlier write. One that repeats a read has none before it. */
     if (!writes)
@@ -105,9 +105,11 @@ static bool copy_mapped(const struct access *access, char *remote, bool writes)
     if (!enter(access, AR_WAY_MAPPED))
         return false;
     if (ar_buffer_is_simple(access->buffer))
-        copy_simple(access->buffer->spans[0].data, remote, access->wqe->length, writes);
+        copied = copy_simple(access->buffer->spans[0].data, remote, length, writes);
+    else if (writes)
+        copied = ar_buffer_store(access->buffer, remote, length);
     else
-        copied = copy_pieces(access, remote, writes);
+        copied = read_pieces(access->buffer, remote, length);
     return leave(access) && copied;
 }
 
@@ -139,44 +141,34 @@ AR_INLINE bool apply_mapped(struct ar_connection *connection, const struct acces
     ar_store_relaxed(&access->channel->mine->atomic_host, access->host);
     if (!enter(access, AR_WAY_MAPPED_ATOMIC))
         return false;
-    *original = ar_atomic_apply(wqe->opcode, remote, wqe->atomic.compare_add, wqe->atomic.swap);
-    return leave(access) || came_before_swap(connection, remote, *original);
+    const bool applied =
+        ar_atomic_apply(wqe->opcode, remote, wqe->atomic.compare_add, wqe->atomic.swap, original);
+    return leave(access) ? applied : applied && came_before_swap(connection, remote, *original);
 }
 
-static bool call_kernel(struct ar_peer *peer, const struct ar_buffer *buffer, uint32_t length,
-                        const struct iovec *remote, size_t remote_count, bool writes)
+AR_COLD static void lose_result(struct ar_connection *connection)
 {
-    struct iovec local[AR_MAX_SGE];
-    size_t count = 0;
+    connection->result_lost = true;
+    connection->precedent.view = NULL;
+    connection->lane_spell = 0;
+}
 
-    for (uint32_t left = length; left; left -= (uint32_t)local[count++].iov_len)
-        local[count] =
-            (struct iovec){buffer->spans[count].data, ar_min(left, buffer->spans[count].length)};
-
-    const long copied = syscall(writes ? SYS_process_vm_writev : SYS_process_vm_readv, peer->pid,
-                                local, count, remote, remote_count, 0L);
-    if (copied < 0 && (errno == EPERM || errno == ENOSYS))
-        peer->process_vm = false;
-    return copied == (long)length;
+static bool is_access_allowed(void *access)
+{
+    return is_unchanged(access);
 }
 
 static bool copy_by_system_call(const struct access *access, bool writes)
 {
-    /* In shared memory, where the owner can cancel it if we are stopped before the call. */
-    struct iovec *remote = access->channel->mine->remote;
-    const uint32_t length = access->wqe->length;
-    char *host = (char *)(uintptr_t)access->host;
-    /* The kernel copies one element after the other, so the last byte gets its own. */
-    const uint32_t last = writes && length > 1;
+    const struct ar_vm_copy copy = {.channel = access->channel,
+                                    .local = access->buffer,
+                                    .host = access->host,
+                                    .writes = writes,
+                                    .busy = busy_with(access, AR_WAY_SYSTEM_CALL),
+                                    .is_allowed = is_access_allowed,
+                                    .argument = (void *)access};
 
-    remote[0] = (struct iovec){host, length - last};
-    remote[1] = (struct iovec){host + length - last, last};
-    if (!enter(access, AR_WAY_SYSTEM_CALL))
-        return false;
-    const bool copied =
-        call_kernel(access->channel->peer, access->buffer, length, remote, 1 + last, writes);
-    ar_store_release(&access->channel->mine->busy, 0);
-    return copied;
+    return ar_vm_copy(&copy, 0, access->wqe->length, writes);
 }
 
 static bool target_polls(const struct ar_channel *channel)
@@ -207,7 +199,7 @@ AR_NOINLINE static enum ar_direct access_unmapped(const struct access *access,
     const uint8_t traits = ar_wqe_traits(access->wqe);
 
     if (!channel->peer->process_vm || (traits & AR_OP_ATOMIC) ||
-        (access->buffer->special & AR_KEY_NULL))
+        !ar_vm_keeps_words(access->host, access->wqe->length))
         return AR_DIRECT_UNSUITED;
     if (access->wqe->length <= POLLED_BYTES && ar_options()->process_vm != AR_ALWAYS) {
         if (target_polls(channel)) {
@@ -260,7 +252,7 @@ enum ar_direct ar_direct_access(struct ar_connection *connection, const struct a
         /* The owner looks for us only in channels that it has. */
         if (!channel->theirs->bell)
             return AR_DIRECT_UNSUITED;
-        announce_direct_access(channel);
+        ar_channel_go_direct(channel);
     }
     struct ar_view *view = ar_view_find(channel, wqe->rkey);
     if (ar_unlikely(!view || !ar_grant_allows(&view->grant, gate.pd_id, needed, wqe->remote_address,
@@ -289,7 +281,10 @@ enum ar_direct ar_direct_access(struct ar_connection *connection, const struct a
 
         if (buffer->special || !apply_mapped(connection, &access, remote, &original))
             return AR_DIRECT_UNSUITED;
-        ar_buffer_scatter(buffer, 0, &original, sizeof(original));
+        if (!ar_buffer_scatter(buffer, 0, &original, sizeof(original))) {
+            lose_result(connection);
+            return AR_DIRECT_UNSUITED;
+        }
     } else if (ar_unlikely(!copy_mapped(&access, remote, traits & AR_OP_WRITES))) {
         return AR_DIRECT_UNSUITED;
     }
@@ -331,47 +326,69 @@ bool ar_direct_repeat(struct ar_qp *qp, const struct ar_wqe *wqe, char *local)
 
         if (ar_unlikely(!apply_mapped(connection, &access, remote, &original)))
             return false;
-        memcpy(local, &original, sizeof(original));
+        if (ar_unlikely(!ar_copy_in(local, &original, sizeof(original)))) {
+            lose_result(connection);
+            return false;
+        }
     } else {
         if (ar_unlikely(!enter(&access, AR_WAY_MAPPED)))
             return false;
-        copy_simple(local, remote, length, wqe->opcode == IBV_WR_RDMA_WRITE);
-        if (ar_unlikely(!leave(&access)))
+        const bool copied = copy_simple(local, remote, length, wqe->opcode == IBV_WR_RDMA_WRITE);
+        if (ar_unlikely(!leave(&access) || !copied))
             return false;
     }
     ar_engine_count(ar_channel_engine(access.channel), AR_COUNT_MAPPED_REQUESTS, 1);
     return true;
 }
 
+/* A send's source, which is valid while its QP has not been reset and its key not changed. */
+struct source {
+    const struct ar_view *view;
+    const _Atomic uint32_t *resets;
+    uint32_t resets_seen;
+};
+
+static bool is_source_valid(void *argument)
+{
+    const struct source *source = argument;
+
+    return *source->resets == source->resets_seen &&
+           source->view->record->version == source->view->grant.version;
+}
+
 bool ar_direct_pull(struct ar_channel *channel, uint32_t source_qpn,
-                    const struct ar_reference *source, const struct ar_buffer *buffer,
+                    const struct ar_reference *named, const struct ar_buffer *buffer,
                     uint32_t length)
 {
-    struct ar_peer *peer = channel->peer;
-    const _Atomic uint32_t *resets = &ar_peer_record(peer, source_qpn)->resets;
-    struct ar_view *view = ar_view_find(channel, source->key);
-    enum ar_counter way = AR_COUNT_MAPPED_REQUESTS;
-    bool copied = false;
+    struct ar_view *view = ar_view_find(channel, named->key);
+    struct source source = {view, &ar_peer_record(channel->peer, source_qpn)->resets, named->extra};
+    bool copied;
 
-    if (!view || *resets != source->extra ||
-        !ar_range_within(source->address, length, view->grant.iova, view->grant.length))
+    if (!view || !length || !is_source_valid(&source) ||
+        !ar_range_within(named->address, length, view->grant.iova, view->grant.length))
         return false;
-    const uint64_t host = view->grant.host + (source->address - view->grant.iova);
+    const uint64_t host = view->grant.host + (named->address - view->grant.iova);
     const char *data = mapped_address(view, host, length);
     if (data) {
         copied = ar_buffer_scatter(buffer, 0, data, length);
     } else {
+        const struct ar_vm_copy copy = {
+            .channel = channel,
+            .local = buffer,
+            .host = host,
+            .busy = {.qpn = AR_MULTICAST_QPN, .way = AR_WAY_SYSTEM_CALL, .key = named->key},
+            .is_allowed = is_source_valid,
+            .argument = &source};
+
         ar_view_want_pages(channel, view);
-        way = AR_COUNT_PROCESS_VM_REQUESTS;
-        if (peer->process_vm && !(buffer->special & AR_KEY_NULL))
-            copied = call_kernel(peer, buffer, length,
-                                 &(struct iovec){(void *)(uintptr_t)host, length}, 1, false);
-        ar_store_relaxed(&channel->mine->pulls, ar_load_relaxed(&peer->process_vm));
+        copied = channel->peer->process_vm && ar_vm_copy(&copy, 0, length, false);
+        ar_store_relaxed(&channel->mine->pulls, ar_load_relaxed(&channel->peer->process_vm));
     }
     /* The sender does not wait for us before it gives the buffer back to its program. */
     ar_full_fence();
-    if (!copied || *resets != source->extra || view->record->version != view->grant.version)
+    if (!copied || !is_source_valid(&source))
         return false;
-    ar_engine_count(ar_channel_engine(channel), way, 1);
+    ar_engine_count(ar_channel_engine(channel),
+                    data ? AR_COUNT_MAPPED_REQUESTS : AR_COUNT_PROCESS_VM_REQUESTS, 1);
     return true;
 }

@@ -17,21 +17,6 @@ enum ar_direct {
     AR_DIRECT_UNSUITED, /* or the connection has given up, and is paused */
 };
 
-enum ar_way {
-    AR_WAY_MAPPED = 1,
-    AR_WAY_MAPPED_ATOMIC,
-    AR_WAY_SYSTEM_CALL,
-};
-
-union ar_busy {
-    uint64_t word; /* 0 while idle */
-    struct {
-        uint32_t qpn : 24;
-        uint32_t way : 8;
-        uint32_t key;
-    };
-};
-
 /* Whole pages of a peer's region, as mapped here. */
 struct ar_pages {
     char *local;

@@ -69,6 +69,7 @@ static void dispose(struct ar_task *task)
 
     ar_channel_memory_release(channel->memory, channel->peer);
     ar_peer_release(channel->peer);
+    free(channel->bounce);
     free(channel);
 }
 

@@ -130,10 +130,11 @@ static bool send_reference(struct ar_connection *connection, struct ar_wqe *wqe,
 static enum ar_send_result send_read(struct ar_connection *connection, struct ar_wqe *wqe)
 {
     do {
-        const uint32_t length =
-            (uint32_t)ar_min(wqe->length - connection->offset, AR_FRAGMENT_BYTES);
-        const struct ar_reference part = {wqe->remote_address + connection->offset, wqe->rkey,
-                                          length};
+        const uint64_t address = wqe->remote_address + connection->offset;
+        /* Parts end between words, so that each word is read at once. */
+        const uint32_t length = (uint32_t)ar_min(wqe->length - connection->offset,
+                                                 AR_FRAGMENT_BYTES - address % AR_WORD);
+        const struct ar_reference part = {address, wqe->rkey, length};
 
         if (!send_reference(connection, wqe, 0, part, 0, 0))
             return wait_for_room(connection);
@@ -294,6 +295,8 @@ AR_NOINLINE static enum ar_send_result send_anything(struct ar_qp *qp, struct ar
         return send_datagram(connection, wqe, buffer);
     if (ar_unlikely(connection->paused))
         return AR_SEND_BLOCKED;
+    if (ar_unlikely(connection->result_lost))
+        return AR_SEND_FAULT;
     if (ar_unlikely(!connection->channel || qp->type > IBV_QPT_UC)) {
         const uint32_t target = qp->type == IBV_QPT_XRC_SEND ? wqe->target : qp->attr.dest_qp_num;
         if (!connection->channel || connection->target != target) {
@@ -317,6 +320,8 @@ AR_NOINLINE static enum ar_send_result send_anything(struct ar_qp *qp, struct ar
     case AR_DIRECT_LATER:
         return wait_for_room(connection);
     default:
+        if (ar_unlikely(connection->result_lost))
+            return AR_SEND_FAULT;
         return connection->paused ? AR_SEND_BLOCKED : send_one_sided(connection, wqe, buffer);
     }
 }
@@ -331,7 +336,8 @@ AR_NOINLINE static enum ar_send_result send_short(struct ar_connection *connecti
     /* In a stream, take the lines ahead from the peer's cache before our stores wait for them. */
     if (channel->end_flight - channel->first_flight > 1)
         ar_prefetch_for_writing(ar_lane_at(lane->lane, lane->tail + WRITE_AHEAD_LINES));
-    ar_copy(ar_lane_reserve(lane)->body, data, length);
+    if (ar_unlikely(!ar_copy_in(ar_lane_reserve(lane)->body, data, length)))
+        return fault(connection);
     commit_record(connection, wqe, begin_record(connection, wqe, length, 0), length);
     return finish(connection);
 }

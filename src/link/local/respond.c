@@ -147,8 +147,10 @@ static enum ar_verdict take_write(const struct request *request, struct ar_qp *q
         verdict = ar_responder_begin(qp);
     connection->expected = 0;
     if (!verdict && !(header->flags & AR_RECORD_ELSEWHERE)) {
-        verdict = ar_responder_write(qp, target.key, target.address, header->remaining,
-                                     request->record->body + sizeof(target), length);
+        verdict = ar_responder_write(
+            qp, &(struct ar_write_part){target.address, target.key, header->remaining,
+                                        request->record->body + sizeof(target), length,
+                                        header->flags & AR_RECORD_FIRST});
         connection->expected = header->remaining - length;
     }
     if (verdict || connection->expected || !with_imm)

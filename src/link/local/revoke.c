@@ -105,11 +105,11 @@ static bool disarm(const struct ar_channel *channel, union ar_busy busy, struct 
     struct ar_side *theirs = channel->theirs;
 
     if (busy.way == AR_WAY_SYSTEM_CALL) {
-        /* The last byte must not land alone. */
-        theirs->remote[1].iov_len = 0;
-        ar_full_fence();
-        theirs->remote[0].iov_len = 0;
-        ar_full_fence();
+        /* From the end, since the last word must not land alone. */
+        for (size_t i = ar_countof(theirs->remote); i--;) {
+            theirs->remote[i].iov_len = 0;
+            ar_full_fence();
+        }
         return are_all_threads_still(channel->peer->pid, stuck);
     }
     if (scope->swapping) {

@@ -96,7 +96,9 @@ static enum ar_verdict fetch_bytes(struct ar_transport *transport, const struct 
             ar_responder_open_read(qp, answer->rkey, address, remaining, &buffer);
 
         *data = verdict ? NULL : (const uint8_t *)buffer.spans[0].data;
-        if (verdict || ar_buffer_is_simple(&buffer))
+        /* The carrier loads whole words only from an aligned start. */
+        if (verdict || (ar_buffer_is_simple(&buffer) && (uintptr_t)*data % AR_WORD == 0 &&
+                        ar_copy_probe(*data, length)))
             return verdict;
     }
 

@@ -5,14 +5,17 @@
  */
 #pragma once
 
-#include "base/compiler.h"
+#include "base/copy.h"
 #include "core/port.h"
 
 enum {
     AR_CARRIER_BATCH = 64, /* the most frames in one `send` */
 };
 
-/* A packet to send: both parts, then zeros up to a multiple of four bytes. */
+/*
+ * A packet to send: both parts, then zeros up to a multiple of four bytes. The payload may be the
+ * program's memory. If that faults, the packet is lost, and sending it again reports the error.
+ */
 struct ar_frame {
     const uint8_t *head; /* at least the BTH; a multiple of four bytes */
     const void *payload;
@@ -65,11 +68,11 @@ static inline uint32_t ar_frame_length(const struct ar_frame *frame)
     return frame->head_length + (uint32_t)ar_align_up(frame->payload_length, 4);
 }
 
-/* Writes ar_frame_length() bytes. */
-static inline void ar_frame_flatten(const struct ar_frame *frame, uint8_t *to)
+/* Writes ar_frame_length() bytes. False if the payload faults. */
+static inline bool ar_frame_flatten(const struct ar_frame *frame, uint8_t *to)
 {
     memset(to + ar_frame_length(frame) - 4, 0, 4);
     memcpy(to, frame->head, frame->head_length);
-    if (frame->payload_length)
-        memcpy(to + frame->head_length, frame->payload, frame->payload_length);
+    return !frame->payload_length ||
+           ar_copy_out(to + frame->head_length, frame->payload, frame->payload_length);
 }

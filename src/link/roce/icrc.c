@@ -3,6 +3,7 @@
 #include <endian.h>
 #include <netinet/in.h>
 
+#include "base/fault.h"
 #include "link/roce/crc32.h"
 
 enum {
@@ -95,6 +96,12 @@ static uint32_t sum_headers(const struct ar_envelope *envelope, const uint8_t *b
     return ar_crc32(UINT32_MAX, bytes, at + AR_BTH_BYTES);
 }
 
+AR_NOINLINE static bool add_payload(uint32_t *crc, uint8_t *to, const struct ar_frame *frame)
+{
+    AR_RETURN_UNLESS_FAULT(to, frame->payload, frame->payload_length,
+                           *crc = ar_crc32_copy(*crc, to, frame->payload, frame->payload_length));
+}
+
 size_t ar_icrc_seal(const struct ar_envelope *envelope, const struct ar_frame *frame, uint8_t *to)
 {
     const size_t length = ar_frame_length(frame);
@@ -105,8 +112,11 @@ size_t ar_icrc_seal(const struct ar_envelope *envelope, const struct ar_frame *f
     if (frame->head_length > AR_BTH_BYTES)
         crc = ar_crc32_copy(crc, to + AR_BTH_BYTES, frame->head + AR_BTH_BYTES,
                             frame->head_length - AR_BTH_BYTES);
-    if (frame->payload_length)
-        crc = ar_crc32_copy(crc, to + frame->head_length, frame->payload, frame->payload_length);
+    if (frame->payload_length && !add_payload(&crc, to + frame->head_length, frame)) {
+        /* Its place in the datagram is fixed, so it becomes a packet that no receiver accepts. */
+        memset(to, 0xff, length + AR_ICRC_BYTES);
+        return length + AR_ICRC_BYTES;
+    }
     if (padding)
         crc = ar_crc32_copy(crc, to + length - padding, "\0\0\0", padding);
     crc = htole32(~crc);

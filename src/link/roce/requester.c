@@ -27,7 +27,7 @@ static bool point_at_payload(struct ar_transport *transport, struct ar_packet *p
         return true;
     if (ar_likely(ar_buffer_is_simple(buffer))) {
         packet->payload = buffer->spans[0].data + offset;
-        return true;
+        return ar_copy_probe(packet->payload, packet->payload_length);
     }
 
     void *staged = ar_outbox_stage(&transport->outbox, packet->payload_length, 1);

@@ -55,8 +55,10 @@ static enum ar_verdict take_write(struct ar_transport *transport, const struct a
         return invalid(transport, packet, "does not fit the length of its write");
     if (packet->traits & AR_HAS_IMM && (verdict = ar_responder_begin(transport->qp)))
         return verdict;
-    verdict = ar_responder_write(transport->qp, responder->rkey, responder->address,
-                                 responder->write_remaining, packet->payload, length);
+    verdict = ar_responder_write(
+        transport->qp,
+        &(struct ar_write_part){responder->address, responder->rkey, responder->write_remaining,
+                                packet->payload, length, packet->traits & AR_PACKET_FIRST});
     if (verdict != AR_ACCEPTED)
         return verdict;
     responder->address += length;

@@ -1,0 +1,57 @@
+#include "base/fault.h"
+
+#include <ucontext.h>
+
+#include "base/sys.h"
+
+AR_THREAD_LOCAL struct ar_fault_thread ar_fault_thread;
+_Atomic bool ar_faults_caught;
+
+__attribute__((noreturn, no_sanitize("address", "thread"))) static void abandon_copy(void)
+{
+    struct ar_fault_scope *scope = ar_fault_thread.scope;
+
+    ar_fault_thread.scope = NULL;
+    ar_fault_longjmp(scope->jump);
+}
+
+static bool is_in_scope(const struct ar_fault_scope *scope, uintptr_t address)
+{
+    /* A vector load may begin before the range, and some CPUs report only the page. */
+    const uintptr_t page = ar_page_size();
+    const uintptr_t to = ar_align_down((uintptr_t)scope->to, page);
+    const uintptr_t from = ar_align_down((uintptr_t)scope->from, page);
+
+    return address - to < scope->length + page || address - from < scope->length + page;
+}
+
+bool ar_fault_recover(const siginfo_t *info, ucontext_t *context)
+{
+    const struct ar_fault_scope *scope = ar_fault_thread.scope;
+
+    if (!scope || info->si_code <= 0 || !is_in_scope(scope, (uintptr_t)info->si_addr))
+        return false;
+        /* Only a return from the handler restores the signal stack and the floating-point modes. */
+#if defined(__x86_64__)
+    context->uc_mcontext.gregs[REG_RIP] = (greg_t)abandon_copy;
+#elif defined(__aarch64__)
+    context->uc_mcontext.pc = (uintptr_t)abandon_copy;
+#else
+    ar_sys_sigmask(SIG_SETMASK, &context->uc_sigmask, NULL);
+    abandon_copy();
+#endif
+    return true;
+}
+
+void ar_fault_unblock(void)
+{
+    const uint64_t signals = AR_FAULT_SIGNALS;
+    uint64_t before = 0;
+
+    if (!ar_faults_caught || ar_fault_thread.unblocked)
+        return;
+    ar_sys_sigmask(SIG_BLOCK, NULL, &before);
+    ar_fault_thread = (struct ar_fault_thread){
+        .unblocked = true, .hidden = before & signals, .mask = before & ~signals};
+    ar_sys_sigmask(SIG_UNBLOCK, &signals, NULL);
+}

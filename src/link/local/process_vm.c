@@ -1,0 +1,152 @@
+#include "link/local/process_vm.h"
+
+#include <stdlib.h>
+#include <sys/utsname.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+#include "base/sys.h"
+
+enum {
+    BOUNCE_BYTES = 64 << 10,
+    ALIAS_BYTES = 4096, /* see ar_string_copy_keeps_words() */
+};
+
+/* On x86, Linux copies a short piece byte by byte, except from 6.4 on with fast short strings. */
+static bool kernel_copies_four_at_once(void)
+{
+#if defined(__x86_64__)
+    enum {
+        FAST_SHORT_STRINGS = 1 << 4
+    };
+    unsigned int features[4] = {0};
+    struct utsname system;
+    char *rest;
+
+    __get_cpuid_count(7, 0, &features[0], &features[1], &features[2], &features[3]);
+    if (!(features[3] & FAST_SHORT_STRINGS) || uname(&system))
+        return false;
+    const long major = strtol(system.release, &rest, 10);
+    return major > 6 || (major == 6 && *rest == '.' && strtol(rest + 1, NULL, 10) >= 4);
+#else
+    return true;
+#endif
+}
+
+/* The bytes from `host` on that the kernel should get as one element. */
+static uint32_t element_bytes(uint64_t host, uint32_t length, bool ends)
+{
+    if (host % 4)
+        return (uint32_t)ar_min(length, 4 - host % 4);
+    if (host % AR_WORD || length < AR_WORD)
+        return (uint32_t)ar_min(length, 4);
+    return (uint32_t)ar_align_down(length, AR_WORD) - (ends && length >= 2 * AR_WORD ? AR_WORD : 0);
+}
+
+bool ar_vm_keeps_words(uint64_t host, uint32_t length)
+{
+    static _Atomic int verdict; /* 0 until it is known */
+    bool has_short_word = false;
+
+    for (uint32_t bytes; length; host += bytes, length -= bytes) {
+        bytes = element_bytes(host, length, false);
+        has_short_word |= bytes == 4;
+    }
+    if (has_short_word && !verdict)
+        verdict = kernel_copies_four_at_once() ? 1 : -1;
+    return !has_short_word || verdict > 0;
+}
+
+/* The kernel finishes one element before it begins the next. */
+static size_t describe_remote(struct iovec *elements, uint64_t host, uint32_t length, bool ends)
+{
+    size_t count = 0;
+
+    for (uint32_t bytes; length; host += bytes, length -= bytes) {
+        bytes = element_bytes(host, length, ends);
+        bytes -= ends && bytes == length && bytes > 1 && bytes < 4; /* the last byte, alone */
+        elements[count++] = (struct iovec){(void *)(uintptr_t)host, bytes};
+    }
+    return count;
+}
+
+static bool call_kernel(const struct ar_vm_copy *copy, const struct iovec *local,
+                        size_t local_count, uint64_t host, uint32_t length, bool ends)
+{
+    struct ar_channel *channel = copy->channel;
+    struct ar_peer *peer = channel->peer;
+    const size_t count = describe_remote(channel->mine->remote, host, length, ends);
+    long copied = 0;
+
+    ar_channel_go_direct(channel);
+    /* Pairs with the owner's fence: it sees the flag, or we see what it has changed. */
+    channel->mine->busy = copy->busy.word;
+    if (!peer->directory->frozen && !ar_peer_has_died(peer) && copy->is_allowed(copy->argument))
+        copied = syscall(copy->writes ? SYS_process_vm_writev : SYS_process_vm_readv, peer->pid,
+                         local, local_count, channel->mine->remote, count, 0L);
+    ar_store_release(&channel->mine->busy, 0);
+    if (copied < 0 && (errno == EPERM || errno == ENOSYS)) {
+        peer->process_vm = false;
+        channel->mine->pulls = false;
+    }
+    return copied == (long)length;
+}
+
+/* Returns the number of elements, or 0 if the kernel would tear words between these addresses. */
+static size_t describe_local(const struct ar_vm_copy *copy, uint32_t offset, uint32_t length,
+                             struct iovec *elements)
+{
+    uint64_t host = copy->host + offset;
+    size_t count = 0;
+
+    for (const struct ar_span *span = copy->local->spans; length; span++) {
+        if (offset >= span->length) {
+            offset -= span->length;
+            continue;
+        }
+        const uintptr_t local = (uintptr_t)span->data + offset;
+        const uint32_t bytes = (uint32_t)ar_min(length, span->length - offset);
+        if ((span->special & AR_KEY_NULL) || (count && host % AR_WORD) ||
+            !ar_string_copy_keeps_words(copy->writes ? host : local, copy->writes ? local : host))
+            return 0;
+        elements[count++] = (struct iovec){(void *)local, bytes};
+        host += bytes;
+        length -= bytes;
+        offset = 0;
+    }
+    return count;
+}
+
+/* Through a buffer that is aligned like the peer's bytes, and half a page away from them. */
+AR_NOINLINE static bool bounce(const struct ar_vm_copy *copy, uint32_t offset, uint32_t length,
+                               bool ends)
+{
+    struct ar_channel *channel = copy->channel;
+
+    if (!channel->bounce && !(channel->bounce = malloc(BOUNCE_BYTES + ALIAS_BYTES)))
+        return false;
+    for (uint32_t bytes; length; offset += bytes, length -= bytes) {
+        const uint64_t host = copy->host + offset;
+        char *staged =
+            channel->bounce + (host + ALIAS_BYTES / 2 - (uintptr_t)channel->bounce) % ALIAS_BYTES;
+
+        bytes = (uint32_t)ar_min(length, BOUNCE_BYTES - (copy->assists ? 0 : host % AR_WORD));
+        /* The last word may be in the part before the last. */
+        const bool near_end = ends && length - bytes < AR_WORD;
+        if ((copy->writes && !ar_buffer_gather(copy->local, offset, staged, bytes)) ||
+            !call_kernel(copy, &(struct iovec){staged, bytes}, 1, host, bytes, near_end) ||
+            (!copy->writes && !ar_buffer_scatter(copy->local, offset, staged, bytes)))
+            return false;
+    }
+    return true;
+}
+
+bool ar_vm_copy(const struct ar_vm_copy *copy, uint32_t offset, uint32_t length, bool ends)
+{
+    struct iovec local[AR_MAX_SGE];
+    const size_t count = describe_local(copy, offset, length, local);
+
+    return count ? call_kernel(copy, local, count, copy->host + offset, length, ends)
+                 : bounce(copy, offset, length, ends);
+}

@@ -1,0 +1,26 @@
+/*
+ * Copies to and from a peer's memory with process_vm_writev and process_vm_readv. The remote iovecs
+ * lie in shared memory, where the owner can empty them if we are stopped before the call.
+ */
+#pragma once
+
+#include "core/buffer.h"
+#include "link/local/channel.h"
+
+struct ar_vm_copy {
+    struct ar_channel *channel;
+    const struct ar_buffer *local;
+    uint64_t host; /* the peer's address that matches the start of `local` */
+    bool writes;   /* to the peer */
+    bool assists;  /* the request is the peer's, so the words to keep whole are the local ones */
+    union ar_busy busy;
+    /* Asked before each call, once `busy` is up. */
+    bool (*is_allowed)(void *argument);
+    void *argument;
+};
+
+/* Copies a part. If it `ends` a write, its last word lands last. */
+bool ar_vm_copy(const struct ar_vm_copy *copy, uint32_t offset, uint32_t length, bool ends);
+
+/* False if the range has an aligned word of 4 bytes at an end, which this kernel might tear. */
+bool ar_vm_keeps_words(uint64_t host, uint32_t length);

@@ -1,0 +1,4 @@
+#pragma once
+
+/* Puts the device's handler in front of whatever now handles SIGSEGV and SIGBUS. */
+void ar_catch_faults(void);
