@@ -69,8 +69,9 @@ AR_NOINLINE static void store_any(char *to, const char *from, size_t length)
     store_pieces(to + done, from + done, length - done);
 }
 
-AR_INLINE void store(char *to, const char *from, size_t length)
+static void store(void *to, const void *from, size_t length, void *unused)
 {
+    (void)unused;
     if (length == AR_WORD && (uintptr_t)to % AR_WORD == 0)
         store_pieces(to, from, AR_WORD);
     else
@@ -90,11 +91,14 @@ static void load_edge(char *to, const char *from, size_t length)
     }
 }
 
-AR_NOINLINE static void load_any(char *to, const char *from, size_t length)
+static void load(void *destination, const void *source, size_t length, void *unused)
 {
+    char *to = destination;
+    const char *from = source;
     const size_t head = ar_min(-(uintptr_t)from % AR_WORD, length);
     const size_t done = head + ar_align_down(length - head, AR_WORD);
 
+    (void)unused;
     load_edge(to, from, head);
     move_words(to + head, from + head, done - head);
     load_edge(to + done, from + done, length - done);
@@ -102,30 +106,30 @@ AR_NOINLINE static void load_any(char *to, const char *from, size_t length)
 
 bool ar_copy_in(void *to, const void *from, size_t length)
 {
-    AR_RETURN_UNLESS_FAULT(to, from, length, store(to, from, length));
-}
-
-AR_NOINLINE static bool copy_out_shifted(void *to, const void *from, size_t length)
-{
-    AR_RETURN_UNLESS_FAULT(to, from, length, load_any(to, from, length));
+    return ar_try(to, from, length, NULL, store);
 }
 
 bool ar_copy_out(void *to, const void *from, size_t length)
 {
-    return ((uintptr_t)to - (uintptr_t)from) % AR_WORD ? copy_out_shifted(to, from, length)
-                                                       : ar_copy_in(to, from, length);
+    const bool aligned_alike = ((uintptr_t)to - (uintptr_t)from) % AR_WORD == 0;
+
+    return ar_try(to, from, length, NULL, aligned_alike ? store : load);
 }
 
-AR_NOINLINE static void touch(const char *from, size_t length)
+static void touch(void *to, const void *from, size_t length, void *unused)
 {
+    const volatile char *bytes = from;
+
+    (void)to;
+    (void)unused;
     /* No machine has smaller pages. */
     for (size_t at = 0; at < length; at += 4096)
-        (void)*(const volatile char *)(from + at);
+        (void)bytes[at];
     if (length)
-        (void)*(const volatile char *)(from + length - 1);
+        (void)bytes[length - 1];
 }
 
 bool ar_copy_probe(const void *from, size_t length)
 {
-    AR_RETURN_UNLESS_FAULT(from, from, length, touch(from, length));
+    return ar_try((void *)from, from, length, NULL, touch);
 }

@@ -4,15 +4,52 @@
 
 #include "base/sys.h"
 
+/* libc's setjmp costs more than a small copy does, but clang has no other on ARM. */
+#if defined(__clang__) && !defined(__x86_64__)
+#include <setjmp.h>
+typedef jmp_buf jump_buffer;
+#define set_jump(jump) _setjmp(jump)
+#define take_jump(jump) _longjmp(jump, 1)
+#else
+typedef void *jump_buffer[5];
+#define set_jump(jump) __builtin_setjmp(jump)
+#define take_jump(jump) __builtin_longjmp(jump, 1)
+#endif
+
+/* A fault elsewhere is not the copy's: a signal handler of the program may have interrupted it. */
+struct ar_fault_scope {
+    jump_buffer jump;
+    const void *to;
+    const void *from;
+    size_t length;
+};
+
 AR_THREAD_LOCAL struct ar_fault_thread ar_fault_thread;
 _Atomic bool ar_faults_caught;
+
+/* A compiler expects the jump only from a call that it cannot see into, so `work` stays one. */
+AR_NOINLINE bool ar_try(void *to, const void *from, size_t length, void *argument,
+                        ar_risky_work *work)
+{
+    struct ar_fault_scope scope;
+
+    scope.to = to;
+    scope.from = from;
+    scope.length = length;
+    if (ar_unlikely(set_jump(scope.jump)))
+        return false;
+    ar_fault_thread.scope = &scope;
+    work(to, from, length, argument);
+    ar_fault_thread.scope = NULL;
+    return true;
+}
 
 __attribute__((noreturn, no_sanitize("address", "thread"))) static void abandon_copy(void)
 {
     struct ar_fault_scope *scope = ar_fault_thread.scope;
 
     ar_fault_thread.scope = NULL;
-    ar_fault_longjmp(scope->jump);
+    take_jump(scope->jump);
 }
 
 static bool is_in_scope(const struct ar_fault_scope *scope, uintptr_t address)

@@ -36,6 +36,14 @@ static void release_locks(void)
     pthread_mutex_unlock(&forking);
 }
 
+static void in_parent(void)
+{
+    for (const struct ar_fork_hook *hook = hooks; hook; hook = hook->next)
+        if (hook->parent)
+            hook->parent();
+    release_locks();
+}
+
 static void in_child(void)
 {
     ar_fork_generation++;
@@ -52,7 +60,7 @@ static void in_child(void)
 
 static void install_handlers(void)
 {
-    pthread_atfork(before_fork, release_locks, in_child);
+    pthread_atfork(before_fork, in_parent, in_child);
 }
 
 void ar_fork_register(struct ar_fork_hook *hook)

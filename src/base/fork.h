@@ -23,6 +23,7 @@ struct ar_fork_hook {
     enum ar_fork_rank rank;
     pthread_mutex_t *lock; /* held across the fork, if not NULL */
     void (*prepare)(void); /* runs with the lock held; may be NULL */
+    void (*parent)(void);  /* runs after the fork, before the locks are released; may be NULL */
     void (*child)(void);   /* runs once every lock is free again, innermost rank first */
     struct ar_fork_hook *next;
 };

@@ -6,6 +6,7 @@
 
 #include "base/fault.h"
 #include "base/fork.h"
+#include "base/maps.h"
 #include "base/sys.h"
 
 /* Clearing a bias costs as much as a few hundred locked entries. */
@@ -16,6 +17,7 @@ enum {
     SPINS_BEFORE_SLEEP = 256,
     COURTESY_SLEEPS = 2,
     SLEEP_DOUBLINGS = 6,
+    ROUNDS_ASLEEP = 4096, /* about a second */
 };
 
 #define DRAIN_NS (100 * AR_US)
@@ -118,6 +120,7 @@ static struct ar_guard_thread *own_record(void)
         pthread_once(&once, initialise);
         ar_fault_unblock();
         ar_guard_self = claim_record();
+        ar_guard_self->id = gettid();
         pthread_setspecific(exit_key, ar_guard_self);
     }
     return ar_guard_self;
@@ -133,7 +136,7 @@ static bool try_lock(struct ar_guard *guard)
     return !ar_load_relaxed(&guard->locked) && !atomic_exchange(&guard->locked, true);
 }
 
-void ar_guard_lock_second(struct ar_guard *guard)
+static void take_lock(struct ar_guard *guard)
 {
     uint32_t round = 0;
 
@@ -149,14 +152,24 @@ void ar_guard_lock_second(struct ar_guard *guard)
         guard->waiters--;
         guard->turns++;
     }
+}
 
+static void clear_bias(struct ar_guard *guard)
+{
     const struct ar_guard_thread *favoured = ar_load_relaxed(&guard->favoured);
-    if (favoured) {
-        guard->favoured = NULL;
-        ar_membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-        for (round = 0; ar_load_acquire(&favoured->inside) == guard;)
-            ar_backoff(&round);
-    }
+
+    if (!favoured)
+        return;
+    guard->favoured = NULL;
+    ar_membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
+    for (uint32_t round = 0; ar_load_acquire(&favoured->inside) == guard;)
+        ar_backoff(&round);
+}
+
+void ar_guard_lock_second(struct ar_guard *guard)
+{
+    take_lock(guard);
+    clear_bias(guard);
 }
 
 void ar_guard_unlock_second(struct ar_guard *guard)
@@ -169,7 +182,17 @@ void ar_guard_lock(struct ar_guard *guard)
     struct ar_guard_thread *self = own_record();
 
     ar_add_relaxed(&self->sections, 1);
-    ar_guard_lock_second(guard);
+    /* Whoever is inside may be waiting in ar_guard_synchronize_anywhere(). */
+    if (ar_load_relaxed(&guard->waiters) || !try_lock(guard)) {
+        self->parked = true;
+        take_lock(guard);
+    }
+    if (ar_load_relaxed(&guard->favoured)) {
+        self->parked = true;
+        clear_bias(guard);
+    }
+    if (ar_load_relaxed(&self->parked))
+        self->parked = false;
     self->lock_count++;
     guard->streak = guard->last_holder == self ? guard->streak + 1 : 1;
     guard->last_holder = self;
@@ -191,7 +214,19 @@ static bool may_be_inside(const struct ar_guard_thread *thread)
     return thread != ar_guard_self && thread->in_use && !thread->parked;
 }
 
-void ar_guard_synchronize(void)
+static void await_section(const struct ar_guard_thread *thread, bool gives_up)
+{
+    const uint32_t seen = thread->sections;
+    uint32_t asleep = 0;
+
+    for (uint32_t round = 0; (seen & 1) && ar_load_acquire(&thread->sections) == seen &&
+                             !thread->parked && asleep < ROUNDS_ASLEEP;
+         ar_backoff(&round))
+        if (gives_up && round > SPINS_BEFORE_SLEEP + SLEEP_DOUBLINGS)
+            asleep = ar_thread_state(getpid(), thread->id) == 'S' ? asleep + 1 : 0;
+}
+
+static void synchronize(bool gives_up)
 {
     bool ordered = false;
 
@@ -203,11 +238,18 @@ void ar_guard_synchronize(void)
         if (!ordered && have_membarrier)
             ar_membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
         ordered = true;
-
-        const uint32_t seen = thread->sections;
-        for (uint32_t round = 0; (seen & 1) && ar_load_acquire(&thread->sections) == seen;)
-            ar_backoff(&round);
+        await_section(thread, gives_up);
     }
+}
+
+void ar_guard_synchronize(void)
+{
+    synchronize(false);
+}
+
+void ar_guard_synchronize_anywhere(void)
+{
+    synchronize(true);
 }
 
 void ar_guard_become_helper(void)

@@ -20,8 +20,9 @@ struct ar_guard_thread {
     _Alignas(AR_CACHE_LINE) struct ar_guard *_Atomic inside; /* entered by its bias */
     _Atomic uint32_t sections;                               /* odd while inside any guard */
     _Atomic bool in_use;
-    _Atomic bool parked;
+    _Atomic bool parked; /* it sleeps, or waits for a guard */
     bool never_favoured;
+    _Atomic int id;
     uint64_t lock_count; /* entries that took the lock */
     struct ar_guard_thread *next;
 };
@@ -87,6 +88,12 @@ void ar_guard_unlock_second(struct ar_guard *guard);
 
 /* Returns once every thread that was inside any guard has left it. Call from outside. */
 void ar_guard_synchronize(void);
+
+/*
+ * The same from inside a guard, or from an allocator's call of munmap. A thread that sleeps on for
+ * a second is taken to wait for a lock of the caller's, and is passed over.
+ */
+void ar_guard_synchronize_anywhere(void);
 
 /* For a helper thread: it never gains a bias, and while parked it costs a synchronize nothing. */
 void ar_guard_become_helper(void);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -69,6 +70,16 @@ bool ar_maps_walk(bool (*visit)(const struct ar_mapping *mapping, void *argument
     return ar_lines_walk("/proc/thread-self/maps", parse_mapping, &walk);
 }
 
+bool ar_is_segment_name(const char *name)
+{
+    const size_t prefix = strlen("/SYSV");
+    const size_t key_digits = 8;
+
+    return strncmp(name, "/SYSV", prefix) == 0 &&
+           strspn(name + prefix, "0123456789abcdef") == key_digits &&
+           strcmp(name + prefix + key_digits, " (deleted)") == 0;
+}
+
 struct coverage {
     uintptr_t next;
     uintptr_t end;
@@ -110,6 +121,26 @@ int ar_maps_populate(uintptr_t start, uint64_t length, bool writable)
         return EFAULT;
     /* A lack of permission, or a kernel before 5.14. */
     return ar_maps_allow(start, length, writable ? PROT_WRITE : PROT_READ) ? 0 : EFAULT;
+}
+
+static bool take_state(char *line, void *state)
+{
+    const char *name_end = strrchr(line, ')');
+
+    if (name_end && name_end[1])
+        *(char *)state = name_end[2];
+    return false;
+}
+
+char ar_thread_state(pid_t pid, pid_t thread)
+{
+    char path[48];
+    char state = 'X';
+
+    snprintf(path, sizeof(path), "/proc/%d/task/%d/stat", pid, thread);
+    if (!ar_lines_walk(path, take_state, &state) && errno != ENOENT)
+        return '?';
+    return state;
 }
 
 struct status_query {

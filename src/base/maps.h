@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 struct ar_mapping {
     uintptr_t start;
@@ -17,6 +18,9 @@ struct ar_mapping {
 /* Visits mappings in order of address until `visit` returns false. False if /proc is missing. */
 bool ar_maps_walk(bool (*visit)(const struct ar_mapping *mapping, void *argument), void *argument);
 
+/* Whether a mapping's name is that of a System V segment. Its inode is then the segment's id. */
+bool ar_is_segment_name(const char *name);
+
 /* Whether every byte of the range is mapped with at least this protection. */
 bool ar_maps_allow(uintptr_t start, uint64_t length, int protection);
 
@@ -25,6 +29,9 @@ int ar_maps_populate(uintptr_t start, uint64_t length, bool writable);
 
 /* Calls `visit` for each line of a file until it returns false. False if it cannot be opened. */
 bool ar_lines_walk(const char *path, bool (*visit)(char *line, void *argument), void *argument);
+
+/* A thread's state as ps shows it: 'X' if it has ended, and '?' if /proc does not say. */
+char ar_thread_state(pid_t pid, pid_t thread);
 
 /* The number after "NAME:" in /proc/self/status, or -1. */
 long ar_status_field(const char *name);

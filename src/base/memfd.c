@@ -27,6 +27,20 @@ int ar_memfd_create(const char *name, uint64_t size)
     return fd;
 }
 
+AR_THREAD_LOCAL volatile bool ar_mapping_for_device;
+
+void *ar_map_shared(void *address, size_t size, bool writable, int flags, int fd, uint64_t offset)
+{
+    ar_mapping_for_device = true;
+    void *memory = mmap(address, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED | flags,
+                        fd, (off_t)offset);
+    ar_mapping_for_device = false;
+    if (memory == MAP_FAILED)
+        return NULL;
+    ar_sys_madvise((uintptr_t)memory, size, MADV_DONTFORK);
+    return memory;
+}
+
 void *ar_memfd_map(int fd, size_t size, bool writable)
 {
     const int seals = fcntl(fd, F_GET_SEALS);
@@ -37,9 +51,5 @@ void *ar_memfd_map(int fd, size_t size, bool writable)
         errno = EPROTO;
         return NULL;
     }
-    void *memory = mmap(NULL, size, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd, 0);
-    if (memory == MAP_FAILED)
-        return NULL;
-    ar_sys_madvise((uintptr_t)memory, size, MADV_DONTFORK);
-    return memory;
+    return ar_map_shared(NULL, size, writable, 0, fd, 0);
 }

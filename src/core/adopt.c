@@ -5,9 +5,11 @@
 #include <sys/stat.h>
 
 #include "base/fork.h"
+#include "base/fork_copy.h"
 #include "base/maps.h"
 #include "base/memfd.h"
 #include "base/options.h"
+#include "base/pinned.h"
 #include "base/sys.h"
 #include "core/engine.h"
 #include "core/keys.h"
@@ -20,7 +22,10 @@ enum {
 /* Far larger than any region: realloc may grow the mapping with mremap. It is all holes. */
 #define FILE_BYTES (UINT64_C(1) << 42)
 
-/* The madvise hook reads the atomic fields without the lock. */
+/* In place of a key: the region is gone, but its pages could not be made private yet. */
+#define ORPHAN UINT32_MAX
+
+/* The hooks read the atomic fields without the lock. */
 struct adoption {
     _Atomic uint32_t key; /* 0 while the slot is free */
     int fd;
@@ -32,6 +37,7 @@ struct adoption {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct adoption adoptions[MAX_LIVE];
 static _Atomic uint32_t live_count;
+_Atomic bool ar_adopt_used;
 static _Atomic bool left_bytes; /* the file of some undone adoption may hold more than zeros */
 
 /* The slot with this key; key 0 finds a free one. */
@@ -108,7 +114,7 @@ static bool is_safe_to_swap(const struct adoption *adoption)
     struct inspection inspection = {adoption, false, false};
 
     ar_maps_walk(inspect_mapping, &inspection);
-    return inspection.plain && !inspection.under_valgrind && ar_status_field("VmPin") == 0 &&
+    return inspection.plain && !inspection.under_valgrind && !ar_has_pinned_pages() &&
            !overlaps_another_region(adoption);
 }
 
@@ -140,6 +146,7 @@ struct search {
     uint64_t inode;
     struct ar_mapping found;
     uintptr_t from;
+    bool failed; /* /proc could not be read */
 };
 
 static bool find_shared_piece(const struct ar_mapping *mapping, void *argument)
@@ -151,6 +158,13 @@ static bool find_shared_piece(const struct ar_mapping *mapping, void *argument)
         return true;
     search->found = *mapping;
     return false;
+}
+
+static bool next_piece(struct search *search)
+{
+    search->from = search->found.end;
+    search->failed = !ar_maps_walk(find_shared_piece, search);
+    return search->found.end > search->from;
 }
 
 /* MAP_POPULATE reports no failure. Kernels before 5.14 cannot say, and refuse the question. */
@@ -190,13 +204,9 @@ static bool make_all_private(const struct adoption *adoption, bool alone)
     struct search search = {.inode = adoption->inode};
     bool copied = true;
 
-    while (ar_maps_walk(find_shared_piece, &search)) {
-        if (search.found.end <= search.from)
-            return copied;
+    while (next_piece(&search))
         copied &= make_private(&search.found, adoption->fd, alone);
-        search.from = search.found.end;
-    }
-    return false;
+    return copied && !search.failed;
 }
 
 static void swap_out(struct adoption *adoption, bool alone)
@@ -205,7 +215,8 @@ static void swap_out(struct adoption *adoption, bool alone)
     sigset_t signals;
 
     ar_keys_lock();
-    ar_key_clear_flags(adoption->key, AR_KEY_MAPPABLE | AR_KEY_ADOPTED);
+    if (adoption->key != ORPHAN)
+        ar_key_change_flags(adoption->key, AR_KEY_MAPPABLE | AR_KEY_ADOPTED, 0);
     ar_keys_unlock();
     const bool overtook = link->before_swap(adoption->key);
     block_signals(&signals);
@@ -229,23 +240,49 @@ static void undo_range(uintptr_t host, size_t length)
             swap_out(adoption, false);
 }
 
-static void undo_all(void)
+static void prepare_fork(void)
 {
-    undo_range(0, SIZE_MAX);
+    if (!live_count || !ar_has_pinned_pages()) {
+        undo_range(0, SIZE_MAX);
+        return;
+    }
+    for (const struct adoption *adoption = adoptions; adoption < adoptions + MAX_LIVE; adoption++)
+        for (struct search search = {.inode = adoption->inode};
+             adoption->key && next_piece(&search);)
+            ar_fork_copy_take(search.found.start, search.found.end - search.found.start,
+                              search.found.protection);
+}
+
+static void forget_adoptions(void)
+{
+    for (struct adoption *adoption = adoptions; adoption < adoptions + MAX_LIVE; adoption++)
+        if (atomic_exchange(&adoption->key, 0))
+            ar_sys_close(adoption->fd);
+    live_count = 0;
+}
+
+static void undo_orphans(void)
+{
+    for (struct adoption *orphan; (orphan = find(ORPHAN)) && !ar_has_pinned_pages();)
+        swap_out(orphan, false);
 }
 
 bool ar_adopt(uint32_t key, uintptr_t host, size_t length)
 {
-    static struct ar_fork_hook hook = {.rank = AR_FORK_MEMORY, .lock = &lock, .prepare = undo_all};
+    static struct ar_fork_hook hook = {
+        .rank = AR_FORK_MEMORY, .lock = &lock, .prepare = prepare_fork, .child = forget_adoptions};
     struct adoption adoption = {.key = key, .host = ar_align_up(host, ar_page_size())};
 
     adoption.length = ar_align_down(host + length, ar_page_size()) - adoption.host;
     if (ar_options()->zerocopy != AR_ALWAYS || adoption.length > REGION_BYTES)
         return false;
     ar_fork_register(&hook);
+    ar_fork_copy_start();
+    ar_adopt_used = true;
     /* The pages may hold the device's own objects, if the program registers whole pages of heap. */
     ar_progress_pause();
     pthread_mutex_lock(&lock);
+    undo_orphans();
     struct adoption *slot = find(0);
     const bool adopted = slot && is_safe_to_swap(&adoption) && swap_in(&adoption);
     if (adopted) {
@@ -262,33 +299,44 @@ bool ar_adopt(uint32_t key, uintptr_t host, size_t length)
     return adopted;
 }
 
-bool ar_adopt_find(uint32_t key, struct ar_share *share)
+int ar_adopt_open(uint32_t key)
 {
     pthread_mutex_lock(&lock);
     const struct adoption *adoption = find(key);
-    if (adoption)
-        *share = (struct ar_share){.fd = fcntl(adoption->fd, F_DUPFD_CLOEXEC, 0),
-                                   .inode = adoption->inode,
-                                   .host = adoption->host,
-                                   .length = adoption->length};
+    const int fd = adoption ? fcntl(adoption->fd, F_DUPFD_CLOEXEC, 0) : -1;
     pthread_mutex_unlock(&lock);
-    return adoption && share->fd >= 0;
+    return fd;
 }
 
-bool ar_adopt_undo(uint32_t key, bool deregistered)
+bool ar_adopt_undo(uint32_t key)
 {
-    const bool alone = deregistered && is_only_program_thread();
+    pthread_mutex_lock(&lock);
+    struct adoption *adoption = key == ORPHAN ? NULL : find(key);
+    if (adoption)
+        swap_out(adoption, false);
+    pthread_mutex_unlock(&lock);
+    return adoption != NULL;
+}
+
+bool ar_adopt_end(uint32_t key)
+{
+    if (!live_count || !find(key))
+        return false;
+    const bool pinned = ar_has_pinned_pages();
+    const bool alone = !pinned && is_only_program_thread();
 
     if (alone)
         ar_progress_pause();
     pthread_mutex_lock(&lock);
     struct adoption *adoption = find(key);
-    if (adoption)
+    if (adoption && pinned)
+        adoption->key = ORPHAN;
+    else if (adoption)
         swap_out(adoption, alone);
     pthread_mutex_unlock(&lock);
     if (alone)
         ar_progress_resume();
-    return adoption != NULL;
+    return adoption && !pinned;
 }
 
 static bool touches_any(uintptr_t host, size_t length)
@@ -302,12 +350,15 @@ static bool touches_any(uintptr_t host, size_t length)
 /* The caller may hold an allocator's lock, which a fork wants once it has undone everything. */
 void ar_adopt_undo_range(uintptr_t host, size_t length)
 {
+    const int saved_errno = errno;
+
     for (uint32_t round = 0; touches_any(host, length); ar_backoff(&round)) {
         if (pthread_mutex_trylock(&lock) == 0) {
             undo_range(host, length);
             pthread_mutex_unlock(&lock);
         }
     }
+    errno = saved_errno;
 }
 
 bool ar_adopt_left_bytes(void)

@@ -1,6 +1,6 @@
 /*
- * Adoption: private pages of a region are copied into a memfd that is then mapped over them, so
- * that peers can map them too. docs/zerocopy.md gives the conditions and what stays observable.
+ * Adoption, for `--zerocopy always`: private pages of a region are copied into a memfd that is then
+ * mapped over them, so that peers can map them too. docs/zerocopy.md gives the conditions.
  */
 #pragma once
 
@@ -10,29 +10,22 @@
 
 #define AR_ADOPTED_NAME "anyrdma-region"
 
-/* Pages of this process that a peer may map: `length` bytes of `fd` from `offset`. */
-struct ar_share {
-    int fd;
-    bool borrowed;  /* `fd` is the program's own; otherwise the caller closes it */
-    uint64_t inode; /* shows whether a borrowed descriptor still is what it was */
-    uint64_t offset;
-    uintptr_t host;
-    uint64_t length;
-};
+/* Set before the first adoption. Until then the hooks have nothing to do here. */
+extern _Atomic bool ar_adopt_used;
 
-/* Adopts the whole pages of a region that is being registered, if that is safe. */
+/* Adopts the whole pages of a region that is being registered, if it may and can. */
 bool ar_adopt(uint32_t key, uintptr_t host, size_t length);
 
-/* Finds the memfd of an adopted region. */
-bool ar_adopt_find(uint32_t key, struct ar_share *share);
+/* A new descriptor of the memfd that holds the region's whole pages, or -1. */
+int ar_adopt_open(uint32_t key);
 
-/*
- * Makes the region's pages private again, if it was adopted, and says whether it was.
- * `deregistered` promises that no thread of the device uses the key any more.
- */
-bool ar_adopt_undo(uint32_t key, bool deregistered);
+/* Makes the region's pages private again, if it was adopted, and says whether it was. */
+bool ar_adopt_undo(uint32_t key);
 
-/* To be called before the program discards pages with madvise. Cheap when nothing is adopted. */
+/* The same once no thread uses the key. While the process has pinned pages, they stay shared. */
+bool ar_adopt_end(uint32_t key);
+
+/* Before the program unmaps or discards pages. Cheap when nothing is adopted. */
 void ar_adopt_undo_range(uintptr_t host, size_t length);
 
 /* Whether a discarded page that was adopted once could show anything but zeros. */

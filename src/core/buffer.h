@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/copy.h"
-#include "core/keys.h"
+#include "core/backing.h"
 
 struct ar_span {
     char *data;
@@ -61,8 +61,11 @@ AR_INLINE const struct ibv_sge *ar_buffer_resolve(struct ar_buffer *buffer,
                 (flags & (access | AR_KEY_WINDOW)) != access ||
                 !ar_range_within(sge->addr, sge->length, iova, ar_load_relaxed(&record->length))))
             return sge;
-        buffer->spans[spans] =
-            ar_span_of(flags, ar_load_relaxed(&record->host) + (sge->addr - iova), sge->length);
+        uint64_t host = ar_load_relaxed(&record->host) + (sge->addr - iova);
+        if (ar_unlikely(flags & AR_KEY_REMAPPED) &&
+            !(host = ar_backing_locate(sge->lkey, host, sge->length)))
+            return sge;
+        buffer->spans[spans] = ar_span_of(flags, host, sge->length);
         special |= buffer->spans[spans++].special;
         length += sge->length;
     }
@@ -79,7 +82,7 @@ AR_INLINE const struct ibv_sge *ar_buffer_resolve(struct ar_buffer *buffer,
 AR_INLINE char *ar_resolve_simple(const struct ar_key_record **hint, struct ibv_sge sge,
                                   uint32_t pd_id, uint32_t access)
 {
-    const uint32_t unusual = IBV_ACCESS_ON_DEMAND | AR_KEY_NULL | AR_KEY_WINDOW;
+    const uint32_t unusual = IBV_ACCESS_ON_DEMAND | AR_KEY_NULL | AR_KEY_WINDOW | AR_KEY_REMAPPED;
     const struct ar_key_record *record = *hint;
 
     if (ar_unlikely(!record || ar_load_acquire(&record->key) != sge.lkey)) {

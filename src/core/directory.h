@@ -48,6 +48,7 @@ enum {
     AR_KEY_NULL = 1 << 25,     /* reads give zeros, and writes are discarded */
     AR_KEY_MAPPABLE = 1 << 26, /* worth asking the owner for a descriptor */
     AR_KEY_ADOPTED = 1 << 27,  /* ... and the answer will be yes */
+    AR_KEY_REMAPPED = 1 << 28, /* some pages have left their addresses: see backing.h */
 };
 
 struct ar_key_record {
@@ -64,8 +65,9 @@ struct ar_key_record {
 struct ar_directory {
     /* A robust futex: the kernel sets FUTEX_OWNER_DIED in it as the process ends or execs. */
     _Atomic uint32_t life;
-    /* Above zero, peers must not use system calls on our memory: pages are being swapped. */
+    /* Above zero, peers must not use system calls on our memory: pages are changing. */
     _Atomic uint32_t frozen;
+    _Atomic uint32_t withdrawals; /* counts the closed keys whose pages peers may have mapped */
     /* Whether this process can make its peers pass a barrier, which spares them their fences. */
     ar_shared_flag fences_peers;
     uint64_t instance; /* random: tells this process from an earlier owner of its block */

@@ -18,6 +18,8 @@ struct slot {
     uint32_t next_free;
 };
 
+AR_THREAD_LOCAL bool ar_keys_held;
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
     struct slot *slots;
@@ -30,12 +32,16 @@ static struct {
 
 void ar_keys_lock(void)
 {
+    ar_keys_held = true;
+    atomic_signal_fence(memory_order_seq_cst);
     pthread_mutex_lock(&lock);
 }
 
 void ar_keys_unlock(void)
 {
     pthread_mutex_unlock(&lock);
+    atomic_signal_fence(memory_order_seq_cst);
+    ar_keys_held = false;
 }
 
 void ar_keys_forget(void)
@@ -65,15 +71,28 @@ static uint32_t make_key(uint32_t slot)
     return key;
 }
 
+/* An allocator may call mmap, whose hook takes the lock. */
+static bool create_table(void)
+{
+    ar_keys_unlock();
+    struct slot *slots = calloc(AR_KEY_SLOTS, sizeof(*slots));
+    ar_keys_lock();
+    if (!table.slots) {
+        table.slots = slots;
+        table.noise = ar_random();
+    } else {
+        ar_keys_unlock();
+        free(slots);
+        ar_keys_lock();
+    }
+    return table.slots;
+}
+
 uint32_t ar_key_reserve(void *owner)
 {
     uint32_t slot;
 
-    if (!table.slots) {
-        table.slots = calloc(AR_KEY_SLOTS, sizeof(*table.slots));
-        table.noise = ar_random();
-    }
-    if (!table.slots)
+    if (!table.slots && !create_table())
         return 0;
     if (table.free_count > (table.used < AR_KEY_SLOTS ? RESTING_SLOTS : 0)) {
         slot = table.first_free;
@@ -137,11 +156,11 @@ void ar_key_close(uint32_t key)
     step_version(key);
 }
 
-void ar_key_clear_flags(uint32_t key, uint32_t flags)
+void ar_key_change_flags(uint32_t key, uint32_t clear, uint32_t set)
 {
     struct ar_key_record *record = step_version(key);
 
-    ar_store_release(&record->flags, ar_load_relaxed(&record->flags) & ~flags);
+    ar_store_release(&record->flags, (ar_load_relaxed(&record->flags) & ~clear) | set);
     step_version(key);
 }
 

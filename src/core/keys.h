@@ -57,15 +57,18 @@ static inline bool ar_grant_allows(const struct ar_grant *grant, uint32_t pd_id,
            ar_range_within(address, length, grant->iova, grant->length);
 }
 
-#define AR_UNREACHABLE "is unmapped, protected, or past the end of its file"
+#define AR_UNREACHABLE "was unmapped, freed, protected or truncated after it was registered"
 
 /* Says why a key of this process does not allow an access. `role` is "lkey" or "rkey". */
 void ar_key_explain(uint32_t qpn, const char *role, uint32_t key, uint32_t pd_id, uint32_t access,
                     uint64_t address, uint64_t length);
 
-/* Everything below needs this lock, inside which no other may be taken. */
+/* Everything below needs this lock, inside which no other may be taken, and nothing allocated. */
 void ar_keys_lock(void);
 void ar_keys_unlock(void);
+
+/* For hooks, which a signal handler may call while its thread holds the lock. */
+extern AR_THREAD_LOCAL bool ar_keys_held;
 
 /* Returns a key that grants nothing yet, or 0 if the table is full. */
 uint32_t ar_key_reserve(void *owner);
@@ -74,7 +77,7 @@ void ar_key_release(uint32_t key);
 void *ar_key_owner(uint32_t key);
 void ar_key_write(const struct ar_grant *grant);
 void ar_key_close(uint32_t key);
-void ar_key_clear_flags(uint32_t key, uint32_t flags);
+void ar_key_change_flags(uint32_t key, uint32_t clear, uint32_t set);
 /* Whether a region other than `key`'s covers any of these bytes. Visits every key. */
 bool ar_keys_overlap(uint32_t key, uintptr_t host, size_t length);
 

@@ -1,7 +1,7 @@
 /* Memory regions, memory windows and device memory. */
 #pragma once
 
-#include "core/keys.h"
+#include "core/backing.h"
 #include "core/qp.h"
 
 struct ar_dm {
@@ -24,6 +24,8 @@ struct ar_mr {
     struct ar_object object;  /* its users are the windows bound to it, under the key lock */
     struct ar_grant grant;
     struct ar_dm *dm;
+    struct ar_backing backing;
+    bool granted; /* a peer may have mapped its pages; under the key lock */
 };
 
 struct ar_mw {
@@ -38,6 +40,16 @@ enum {
     AR_ACCESS_REMOTE = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
     AR_ACCESS_NEEDING_LOCAL_WRITE = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
 };
+
+/* Under the key lock: the key's region, or the one that its window is bound to; or NULL. */
+static inline struct ar_mr *ar_region_of_key(uint32_t key)
+{
+    struct ar_key_holder *holder = ar_key_owner(key);
+
+    if (holder && holder->is_window)
+        return ar_container_of(holder, struct ar_mw, holder)->region;
+    return holder ? ar_container_of(holder, struct ar_mr, holder) : NULL;
+}
 
 /* mr.c */
 struct ibv_mr *ar_alloc_null_mr(struct ibv_pd *pd);

@@ -33,7 +33,7 @@ static int check_access(uint32_t access)
     return 0;
 }
 
-/* A bad address would fault inside memcpy later, so it has to be found now. */
+/* An adapter pins the pages now, and so refuses a bad address now. */
 static int check_pages(uintptr_t host, uint64_t length, bool writable)
 {
     int error = EFAULT;
@@ -97,28 +97,40 @@ static void open_key(const struct ar_mr *mr)
             grant.flags |= AR_KEY_ADOPTED;
     }
     ar_keys_lock();
+    if (mr->backing.remapped)
+        grant.flags |= AR_KEY_REMAPPED;
     ar_key_write(&grant);
     ar_keys_unlock();
 }
 
 /* Once this returns 0, neither a thread of ours nor a peer moves a byte through the key. */
-static int close_key(const struct ar_mr *mr)
+static int close_key(struct ar_mr *mr)
 {
     const uint32_t key = mr->grant.key;
 
     ar_keys_lock();
     const uint32_t windows = mr->object.users;
-    const bool adopted = ar_key_record(ar_published.directory, key)->flags & AR_KEY_ADOPTED;
-    if (!windows)
+    const bool granted = mr->granted;
+    if (!windows) {
         ar_key_close(key);
+        mr->granted = false;
+    }
     ar_keys_unlock();
     if (windows)
         return ar_refuse(EBUSY, "region %#x still has %u memory windows bound to it", key, windows);
 
     ar_guard_synchronize();
-    if (!(adopted && ar_adopt_undo(key, true)) && (mr->grant.flags & AR_ACCESS_REMOTE))
+    if (!ar_adopt_end(key) && (mr->grant.flags & AR_ACCESS_REMOTE))
         ar_links[AR_LINK_LOCAL]->revoke_key(key);
+    if (granted)
+        ar_links[AR_LINK_LOCAL]->withdraw_pages();
     return 0;
+}
+
+/* An on-demand region follows the address space, as on an adapter. */
+static bool needs_backing(const struct ar_grant *grant, const struct ar_dm *dm)
+{
+    return !dm && !(grant->flags & (IBV_ACCESS_ON_DEMAND | AR_KEY_NULL));
 }
 
 static struct ibv_mr *create(struct ibv_pd *ibv_pd, struct ar_grant grant, struct ar_dm *dm)
@@ -129,8 +141,13 @@ static struct ibv_mr *create(struct ibv_pd *ibv_pd, struct ar_grant grant, struc
     if (!mr)
         return NULL;
     *mr = (struct ar_mr){.grant = grant, .dm = dm};
-    const int error = ar_pd_add_object(pd, &mr->object, AR_KIND_MR);
+    struct ar_backing backing = {0};
+    int error =
+        needs_backing(&grant, dm) ? ar_backing_prepare(&backing, grant.host, grant.length) : 0;
+    if (!error)
+        error = ar_pd_add_object(pd, &mr->object, AR_KIND_MR);
     if (error) {
+        ar_backing_release(&backing);
         free(mr);
         return ar_fail(error);
     }
@@ -139,6 +156,7 @@ static struct ibv_mr *create(struct ibv_pd *ibv_pd, struct ar_grant grant, struc
     ar_keys_unlock();
     if (!key) {
         ar_pd_remove_object(pd, &mr->object);
+        ar_backing_release(&backing);
         free(mr);
         return ar_fail(ENOMEM);
     }
@@ -155,6 +173,8 @@ static struct ibv_mr *create(struct ibv_pd *ibv_pd, struct ar_grant grant, struc
     };
     if (dm)
         dm->object.users++;
+    if (needs_backing(&grant, dm))
+        ar_backing_watch(&mr->backing, &backing, key);
     open_key(mr);
     return &mr->ibv;
 }
@@ -245,10 +265,23 @@ int ar_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, si
         grant.iova = 0;
     else if (mr->grant.flags & IBV_ACCESS_ZERO_BASED)
         grant.iova = grant.host;
-    if (ar_result(check_rereg(mr, flags, pd, access)) || ar_result(check_region(&grant)) ||
-        ar_result(close_key(mr)))
+    if (ar_result(check_rereg(mr, flags, pd, access)) || ar_result(check_region(&grant)))
         return IBV_REREG_MR_ERR_INPUT;
 
+    /* New rights alone do not bring lost pages back. */
+    const bool watched = needs_backing(&grant, NULL);
+    const bool renews =
+        (flags & IBV_REREG_MR_CHANGE_TRANSLATION) || watched != needs_backing(&mr->grant, NULL);
+    struct ar_backing backing = {0};
+    if ((renews && watched && ar_result(ar_backing_prepare(&backing, grant.host, grant.length))) ||
+        ar_result(close_key(mr))) {
+        ar_backing_release(&backing);
+        return IBV_REREG_MR_ERR_INPUT;
+    }
+    if (renews)
+        ar_backing_release(&mr->backing);
+    if (renews && watched)
+        ar_backing_watch(&mr->backing, &backing, grant.key);
     if (flags & IBV_REREG_MR_CHANGE_PD) {
         ar_to_pd(pd)->object.users++;
         ar_to_pd(ibv->pd)->object.users--;
@@ -271,6 +304,7 @@ int ar_dereg_mr(struct ibv_mr *ibv)
     const int error = close_key(mr);
     if (error)
         return ar_result(error);
+    ar_backing_release(&mr->backing);
     ar_keys_lock();
     ar_key_release(mr->grant.key);
     ar_keys_unlock();

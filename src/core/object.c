@@ -1,5 +1,6 @@
 /* The device's life in a process, and the bookkeeping of its objects. */
 #include "core/object.h"
+#include "core/backing.h"
 
 #include <stdlib.h>
 
@@ -70,6 +71,7 @@ static void forget_device(void)
     ar_progress_forget();
     ar_polling_forget();
     ar_engines_forget();
+    ar_backing_forget();
     ar_keys_forget();
     ar_counters_forget();
     ar_directory_forget();

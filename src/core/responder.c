@@ -255,10 +255,23 @@ AR_COLD static enum ar_verdict refuse_operation(const struct ar_qp *qp, uint32_t
     return AR_INVALID_REQUEST;
 }
 
+/* False if a page of the range has been lost. */
+AR_INLINE bool locate(const struct ar_grant *grant, uint64_t address, uint64_t length,
+                      uint64_t *host)
+{
+    *host = grant->host + (address - grant->iova);
+    if (ar_likely(!(grant->flags & (AR_KEY_REMAPPED | AR_KEY_WINDOW))) || !ar_remapped_count ||
+        (grant->flags & IBV_ACCESS_ON_DEMAND))
+        return true;
+    *host = ar_backing_locate(grant->key, *host, length);
+    return *host != 0;
+}
+
 AR_INLINE enum ar_verdict check_access(const struct ar_qp *qp, uint32_t rkey, uint32_t access,
                                        uint64_t address, uint32_t length, struct ar_buffer *buffer)
 {
     struct ar_grant grant;
+    uint64_t host;
 
     if (ar_unlikely(!(ar_qp_remote_access(qp) & access)))
         return refuse_operation(qp, access);
@@ -267,9 +280,10 @@ AR_INLINE enum ar_verdict check_access(const struct ar_qp *qp, uint32_t rkey, ui
         return AR_ACCEPTED;
     if (ar_unlikely(!ar_key_read_own(rkey, &grant) ||
                     !ar_grant_allows(&grant, qp->pd_id, access, address, length) ||
-                    (grant.qpn && grant.qpn != qp->number)))
+                    (grant.qpn && grant.qpn != qp->number) ||
+                    !locate(&grant, address, length, &host)))
         return deny(qp, rkey, access, address, length);
-    ar_buffer_set(buffer, ar_span_of(grant.flags, grant.host + (address - grant.iova), length));
+    ar_buffer_set(buffer, ar_span_of(grant.flags, host, length));
     return AR_ACCEPTED;
 }
 
@@ -348,15 +362,25 @@ enum ar_verdict ar_responder_open_read(const struct ar_qp *qp, uint32_t rkey, ui
     return check_access(qp, rkey, IBV_ACCESS_REMOTE_READ, address, length, buffer);
 }
 
-AR_INLINE uint64_t apply(uint8_t opcode, _Atomic uint64_t *word, uint64_t compare_add,
-                         uint64_t swap)
+struct atomic {
+    uint8_t opcode;
+    uint64_t value; /* the operand, and then what the word held */
+    uint64_t swap;
+};
+
+static void apply(void *target, const void *unused, size_t length, void *argument)
 {
-    if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
-        return atomic_fetch_add(word, compare_add);
-    if (opcode == AR_WR_ATOMIC_WRITE)
-        return atomic_exchange(word, compare_add);
-    atomic_compare_exchange_strong(word, &compare_add, swap);
-    return compare_add;
+    _Atomic uint64_t *word = target;
+    struct atomic *atomic = argument;
+
+    (void)unused;
+    (void)length;
+    if (atomic->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+        atomic->value = atomic_fetch_add(word, atomic->value);
+    else if (atomic->opcode == AR_WR_ATOMIC_WRITE)
+        atomic->value = atomic_exchange(word, atomic->value);
+    else
+        atomic_compare_exchange_strong(word, &atomic->value, atomic->swap);
 }
 
 bool ar_atomic_apply(uint8_t opcode, void *word, uint64_t compare_add, uint64_t swap,
@@ -367,7 +391,12 @@ bool ar_atomic_apply(uint8_t opcode, void *word, uint64_t compare_add, uint64_t 
     if (ar_maps_populate((uintptr_t)word, AR_WORD, true))
         return false;
 #endif
-    AR_RETURN_UNLESS_FAULT(word, word, AR_WORD, *original = apply(opcode, word, compare_add, swap));
+    struct atomic atomic = {opcode, compare_add, swap};
+
+    if (!ar_try(word, word, AR_WORD, &atomic, apply))
+        return false;
+    *original = atomic.value;
+    return true;
 }
 
 enum ar_verdict ar_responder_atomic(struct ar_qp *qp, uint8_t opcode, uint32_t rkey,
@@ -398,6 +427,7 @@ enum ar_verdict ar_responder_flush(struct ar_qp *qp, uint32_t rkey, uint64_t add
     const uint32_t access = (placement & 3U) * AR_ACCESS_FLUSH_GLOBAL;
     struct ar_grant grant;
     uint64_t extent = length;
+    uint64_t host;
 
     if (!access || (qp->attr.qp_access_flags & access) != access)
         return refuse_operation(qp, access);
@@ -406,10 +436,10 @@ enum ar_verdict ar_responder_flush(struct ar_qp *qp, uint32_t rkey, uint64_t add
         address = grant.iova;
         extent = grant.length;
     }
-    if (!valid || !ar_grant_allows(&grant, qp->pd_id, access, address, extent))
+    if (!valid || !ar_grant_allows(&grant, qp->pd_id, access, address, extent) ||
+        !locate(&grant, address, extent, &host))
         return deny(qp, rkey, access, address, extent);
 
-    const uint64_t host = grant.host + (address - grant.iova);
     const uint64_t first_page = ar_align_down(host, ar_page_size());
     if ((access & AR_ACCESS_FLUSH_PERSISTENT) &&
         syscall(SYS_msync, first_page, host + extent - first_page, MS_SYNC)) {

@@ -1,100 +1,116 @@
 #include "core/share.h"
 
-#include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/descriptors.h"
 #include "base/maps.h"
 #include "base/sys.h"
+#include "core/adopt.h"
 
-struct search {
-    struct ar_share *share;
-    char path[PATH_MAX];
+enum {
+    MAX_PIECES = 1024, /* each becomes a mapping of the peer's */
 };
 
-static bool find_mapping(const struct ar_mapping *mapping, void *argument)
+struct search {
+    struct ar_piece *piece;
+    uintptr_t next;
+    uintptr_t end;
+    uint32_t count;
+    char name[PATH_MAX];
+};
+
+static bool visit_mapping(const struct ar_mapping *mapping, void *argument)
 {
     struct search *search = argument;
-    struct ar_share *share = search->share;
+    struct ar_piece *piece = search->piece;
 
-    if (mapping->end <= share->host)
+    if (mapping->end <= search->next)
         return true;
     /* Pages adopted for another region go back to being private when that one says so. */
-    if (mapping->shared && !strstr(mapping->name, AR_ADOPTED_NAME) &&
-        ar_range_within(share->host, share->length, mapping->start,
-                        mapping->end - mapping->start)) {
-        share->inode = mapping->inode;
-        share->offset = mapping->offset + (share->host - mapping->start);
-        snprintf(search->path, sizeof(search->path), "%s", mapping->name);
+    if (mapping->start > search->next || !mapping->shared ||
+        strstr(mapping->name, AR_ADOPTED_NAME) || search->count == MAX_PIECES)
+        return false;
+    search->next = ar_min(mapping->end, search->end);
+    if (search->count++ == 0) {
+        piece->length = search->next - piece->host;
+        piece->offset = mapping->offset + (piece->host - mapping->start);
+        piece->inode = mapping->inode;
+        snprintf(search->name, sizeof(search->name), "%s", mapping->name);
     }
-    return false;
+    return search->next < search->end;
 }
 
-static bool is_the_file(int fd, const struct search *search)
+static bool is_the_file(int fd, const void *argument)
 {
+    const struct search *search = argument;
     char link[48];
     char target[PATH_MAX];
     struct stat status;
 
-    if (fstat(fd, &status) || !S_ISREG(status.st_mode) || status.st_ino != search->share->inode)
+    if (fstat(fd, &status) || !S_ISREG(status.st_mode) || status.st_ino != search->piece->inode)
         return false;
     /* Inodes repeat across file systems, and overlays hide the device number: compare names. */
     snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", fd);
     const ssize_t length = readlink(link, target, sizeof(target));
-    return length == (ssize_t)strlen(search->path) && !memcmp(target, search->path, (size_t)length);
+    return length == (ssize_t)strlen(search->name) && !memcmp(target, search->name, (size_t)length);
 }
 
-static int find_open_descriptor(const struct search *search)
+/* A file without a name is open in the program, or else the hook of mmap has kept it so. */
+static int open_file(const struct search *search)
 {
-    DIR *descriptors = opendir("/proc/thread-self/fd");
-    int found = -1;
+    int fd = ar_sys_open(search->name, O_PATH);
 
-    if (!descriptors)
-        return -1;
-    for (const struct dirent *entry; found < 0 && (entry = readdir(descriptors));) {
-        const int fd = (int)strtol(entry->d_name, NULL, 10);
-
-        if (entry->d_name[0] != '.' && is_the_file(fd, search))
-            found = fd;
+    if (fd < 0 || !is_the_file(fd, search)) {
+        ar_sys_close(fd);
+        fd = ar_descriptor_reopen(ar_descriptor_find(is_the_file, search), O_PATH);
     }
-    closedir(descriptors);
-    return found;
-}
-
-static int open_by_name(const struct search *search, bool writable)
-{
-    struct stat status;
-
-    /* Opening a device could have effects of its own. */
-    if (stat(search->path, &status) || !S_ISREG(status.st_mode))
-        return -1;
-    const int fd = ar_sys_open(search->path, writable ? O_RDWR : O_RDONLY);
     if (fd < 0 || is_the_file(fd, search))
         return fd;
     ar_sys_close(fd);
     return -1;
 }
 
-bool ar_share_find(const struct ar_grant *region, struct ar_share *share)
+uint64_t ar_ipc_namespace(void)
 {
-    struct search search = {.share = share};
+    struct stat status;
 
-    if (!(region->flags & AR_KEY_MAPPABLE))
-        return false;
+    return stat("/proc/thread-self/ns/ipc", &status) ? 0 : status.st_ino;
+}
+
+static bool find_adopted(const struct ar_grant *region, struct ar_piece *piece, uintptr_t end,
+                         int *fd)
+{
+    struct stat status;
+
+    *fd = ar_adopt_open(region->key);
+    piece->host = ar_align_up(region->host, ar_page_size());
+    piece->length = end - piece->host;
+    if (*fd >= 0 && fstat(*fd, &status) == 0)
+        piece->inode = status.st_ino;
+    return *fd >= 0;
+}
+
+bool ar_share_find(const struct ar_grant *region, uint64_t host, struct ar_piece *piece, int *fd)
+{
+    struct search search = {.piece = piece,
+                            .next = host,
+                            .end = ar_align_down(region->host + region->length, ar_page_size())};
+
+    *piece = (struct ar_piece){.host = host};
+    *fd = -1;
     if (region->flags & AR_KEY_ADOPTED)
-        return ar_adopt_find(region->key, share);
-
-    *share = (struct ar_share){.host = ar_align_up(region->host, ar_page_size())};
-    share->length = ar_align_down(region->host + region->length, ar_page_size()) - share->host;
-    ar_maps_walk(find_mapping, &search);
-    if (!share->inode)
+        return find_adopted(region, piece, search.end, fd);
+    if (host % ar_page_size() || host < region->host || host >= search.end)
         return false;
-    /* Closing a duplicate would drop the program's record locks, so its own descriptor is lent. */
-    share->fd = find_open_descriptor(&search);
-    share->borrowed = share->fd >= 0;
-    if (!share->borrowed)
-        share->fd = open_by_name(&search, region->flags & IBV_ACCESS_LOCAL_WRITE);
-    return share->fd >= 0;
+    ar_maps_walk(visit_mapping, &search);
+    if (search.next < search.end)
+        return false;
+    if (ar_is_segment_name(search.name)) {
+        piece->ipc_namespace = ar_ipc_namespace();
+        return piece->ipc_namespace != 0;
+    }
+    *fd = open_file(&search);
+    return *fd >= 0;
 }

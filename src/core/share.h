@@ -1,8 +1,22 @@
-/* Finds a descriptor through which a peer can map a region. */
+/* How a peer maps a region that lies in shared memory: one piece for each of our mappings. */
 #pragma once
 
-#include "core/adopt.h"
 #include "core/keys.h"
 
-/* For a region that was adopted, or that lies in a shared mapping of a file we can still open. */
-bool ar_share_find(const struct ar_grant *region, struct ar_share *share);
+/* In a message to the peer. Only the whole pages of a region are shared. */
+struct ar_piece {
+    uint64_t host;
+    uint64_t length;
+    uint64_t offset;        /* in the file or the segment */
+    uint64_t inode;         /* or the id of a System V segment */
+    uint64_t ipc_namespace; /* not 0 for a segment, which needs no descriptor */
+};
+
+/*
+ * The piece that begins at `host`, and a descriptor for the caller to close, or -1. False if the
+ * region has a page from there on that cannot be shared.
+ */
+bool ar_share_find(const struct ar_grant *region, uint64_t host, struct ar_piece *piece, int *fd);
+
+/* Identifies this thread's IPC namespace. 0 if /proc does not say. */
+uint64_t ar_ipc_namespace(void);

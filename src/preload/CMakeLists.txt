@@ -6,9 +6,12 @@ add_library(anyrdma_preload SHARED
   hook.c
   lookup_hooks.c
   madvise_hook.c
+  mapping_hooks.c
   open_hooks.c
   rdma_cm.c
   recent_verbs.c
+  seams.c
+  shared_files.c
   signal_hooks.c
   start.c
   status_hooks.c
@@ -29,7 +32,8 @@ endif()
 target_compile_options(anyrdma_preload PRIVATE -U_FORTIFY_SOURCE)
 
 # These run while a sanitizer starts up, and rely on tail calls.
-set_source_files_properties(hook.c lookup_hooks.c signal_hooks.c PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(hook.c lookup_hooks.c mapping_hooks.c signal_hooks.c
+  PROPERTIES COMPILE_OPTIONS
   "-O2;-foptimize-sibling-calls;-fno-builtin;-fno-sanitize=all;-fno-profile-arcs;-fno-test-coverage")
 
 add_dependencies(anyrdma_cli anyrdma_preload)

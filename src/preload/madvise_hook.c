@@ -12,12 +12,8 @@
 AR_HOOK(int, madvise, void *address, size_t length, int advice)
 {
     if (advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED || advice == MADV_FREE ||
-        advice == MADV_REMOVE || advice == MADV_WIPEONFORK) {
-        const int saved_errno = errno;
-
+        advice == MADV_REMOVE || advice == MADV_WIPEONFORK)
         ar_adopt_undo_range((uintptr_t)address, length);
-        errno = saved_errno;
-    }
     const int result = AR_NEXT(madvise)(address, length, advice);
 
     if (!result && (advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED) &&

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/fork.h"
+#include "base/fork_copy.h"
 #include "base/list.h"
 #include "base/sys.h"
 #include "preload/rate.h"
@@ -35,15 +36,26 @@ struct buffer {
     const struct ibv_pd *pd;
     void *memory;
     size_t size;
+    uint32_t generation; /* a forked child has a private copy */
 };
 
 /* The system's struct ibv_buf is private, so only a list can tell whose a buffer is. */
 static struct ar_list buffers = AR_LIST_INIT(buffers);
 static pthread_mutex_t buffers_lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* A buffer is shared so that peers can map it, but to the program it is private. */
+static void copy_for_child(void)
+{
+    ar_list_for_each(struct buffer, buffer, &buffers, node)
+        if (buffer->generation == ar_fork_generation)
+            ar_fork_copy_take((uintptr_t)buffer->memory, ar_align_up(buffer->size, ar_page_size()),
+                              PROT_READ | PROT_WRITE);
+}
+
 static void lock_buffers(void)
 {
-    static struct ar_fork_hook hook = {.rank = AR_FORK_PRELOAD, .lock = &buffers_lock};
+    static struct ar_fork_hook hook = {
+        .rank = AR_FORK_PRELOAD, .lock = &buffers_lock, .prepare = copy_for_child};
 
     ar_fork_register(&hook);
     pthread_mutex_lock(&buffers_lock);
@@ -66,12 +78,15 @@ static void *alloc_buffer(const struct ibv_pd *pd, size_t size, struct buffer **
 
     if (!buffer)
         return NULL;
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
         free(buffer);
         return NULL;
     }
-    *buffer = (struct buffer){.pd = pd, .memory = memory, .size = size};
+    ar_sys_madvise((uintptr_t)memory, size, MADV_DONTFORK);
+    ar_fork_copy_start();
+    *buffer =
+        (struct buffer){.pd = pd, .memory = memory, .size = size, .generation = ar_fork_generation};
     lock_buffers();
     ar_list_append(&buffers, &buffer->node);
     pthread_mutex_unlock(&buffers_lock);

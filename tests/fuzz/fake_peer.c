@@ -95,11 +95,15 @@ bool ar_peer_send(const struct ar_peer *peer, struct ar_message *message, int fd
     if (message->type == AR_MESSAGE_ASK) {
         FUZZ_CHECK(fstat(fake.region_fd, &status) == 0);
         fake.question = *message;
-        fake.question.pages.inode = status.st_ino;
-        fake.question.pages.host = REGION_HOST;
-        fake.question.pages.length = FAKE_REGION_BYTES;
+        fake.question.pages.piece.inode = status.st_ino;
+        fake.question.pages.piece.host = REGION_HOST;
+        fake.question.pages.piece.length = FAKE_REGION_BYTES;
     }
     return !peer->hung_up;
+}
+
+void ar_peers_withdraw_pages(void)
+{
 }
 
 void ar_peer_wake(struct ar_peer *peer, uint32_t sleep_epoch)

@@ -8,6 +8,7 @@ add_library(ar_link_local STATIC
   local.c
   outcome.c
   peer.c
+  peer_pages.c
   process_vm.c
   registry.c
   request.c

@@ -215,7 +215,7 @@ void ar_channel_close(struct ar_channel *channel)
     ar_registry_remove(channel);
 }
 
-static bool is_with_peer(const struct ar_channel *channel, const void *peer)
+bool ar_channel_is_with(const struct ar_channel *channel, const void *peer)
 {
     return channel->peer == peer;
 }
@@ -224,7 +224,7 @@ void ar_channels_close_peer(const struct ar_peer *peer)
 {
     struct ar_channel *channel;
 
-    for (uint64_t after = 0; (channel = ar_registry_find(after, is_with_peer, peer));) {
+    for (uint64_t after = 0; (channel = ar_registry_find(after, ar_channel_is_with, peer));) {
         struct ar_engine *engine = ar_channel_enter(channel);
 
         if (engine) {

@@ -154,6 +154,7 @@ void ar_switchboard_dissolve(struct ar_engine *from, struct ar_engine *into);
 /* channel.c, on the progress thread. */
 
 bool ar_channel_accept(struct ar_peer *peer, const struct ar_message *offer, int fd);
+bool ar_channel_is_with(const struct ar_channel *channel, const void *peer);
 void ar_channels_close_peer(const struct ar_peer *peer);
 
 /* registry.c: every open channel of the process, for those who are outside its engine. */

@@ -8,6 +8,7 @@
 
 #include "core/buffer.h"
 #include "link/local/channel.h"
+#include "link/local/peer_pages.h"
 
 struct ar_connection;
 
@@ -15,13 +16,6 @@ enum ar_direct {
     AR_DIRECT_DONE,
     AR_DIRECT_LATER,    /* once the QP's earlier requests have left the lane */
     AR_DIRECT_UNSUITED, /* or the connection has given up, and is paused */
-};
-
-/* Whole pages of a peer's region, as mapped here. */
-struct ar_pages {
-    char *local;
-    uint64_t host;
-    uint64_t length; /* 0 if nothing is mapped */
 };
 
 /* What we know of one of the peer's keys. It holds while the record's version stays. */
@@ -42,8 +36,7 @@ struct ar_views {
     struct ar_peer_mapping {
         uint32_t key;
         uint32_t version;
-        bool writable;
-        struct ar_pages pages; /* none while the question is open, or if it was refused */
+        struct ar_peer_pages pages; /* incomplete while a question is open; none if refused */
     } mappings[AR_MAPPINGS];
     uint32_t mapping_count;
     uint32_t next_victim;
@@ -67,8 +60,9 @@ struct ar_view *ar_view_refresh(struct ar_channel *channel, uint32_t key);
 /* Counts a use that found no pages, and asks the owner for them when that seems worth it. */
 void ar_view_want_pages(struct ar_channel *channel, struct ar_view *view);
 void ar_views_free(struct ar_channel *channel);
-/* These two on the progress thread. */
-void ar_direct_answer(const struct ar_peer *peer, struct ar_message *question);
+/* These three on the progress thread. */
+void ar_views_drop_withdrawn(struct ar_peer *peer);
+void ar_direct_answer(struct ar_peer *peer, struct ar_message *question);
 void ar_direct_take_pages(const struct ar_peer *peer, const struct ar_message *answer, int fd);
 
 AR_INLINE struct ar_view *ar_view_find(struct ar_channel *channel, uint32_t key)
@@ -85,5 +79,6 @@ AR_INLINE struct ar_view *ar_view_find(struct ar_channel *channel, uint32_t key)
 
 void ar_revoke_qp(uint32_t qpn);
 void ar_revoke_key(uint32_t key);
+void ar_revoke_system_calls(void);
 bool ar_revoke_before_swap(uint32_t key);
 void ar_revoke_after_swap(uint32_t key, int fd, uintptr_t host);

@@ -63,6 +63,17 @@ void ar_peer_wake(struct ar_peer *peer, uint32_t sleep_epoch)
     ar_store_relaxed(&peer->woken_epoch, sleep_epoch);
 }
 
+/* A peer looks at the count after every message, so a full socket loses nothing. */
+void ar_peers_withdraw_pages(void)
+{
+    ar_published.directory->withdrawals++;
+    pthread_mutex_lock(&lock);
+    ar_list_for_each(struct ar_peer, peer, &peers, node)
+        if (peer->has_our_pages)
+            ar_peer_send(peer, &(struct ar_message){.type = AR_MESSAGE_WAKE}, -1);
+    pthread_mutex_unlock(&lock);
+}
+
 static void dispose(struct ar_task *task)
 {
     struct ar_peer *peer = ar_container_of(task, struct ar_peer, disposal);
@@ -213,6 +224,8 @@ static void receive(struct ar_watch *watch, uint32_t events)
         ar_sys_close(fds[i]);
     if (!goes_on)
         hang_up(peer);
+    else if (peer->ready)
+        ar_views_drop_withdrawn(peer);
 }
 
 static bool is_own_user(int socket, pid_t *pid)

@@ -10,6 +10,7 @@
 
 #include "core/directory.h"
 #include "core/progress.h"
+#include "core/share.h"
 #include "core/xrc.h"
 
 enum ar_message_type {
@@ -17,7 +18,7 @@ enum ar_message_type {
     AR_MESSAGE_WAKE,
     AR_MESSAGE_OFFER, /* with a channel */
     AR_MESSAGE_ASK,   /* for the pages behind a key */
-    AR_MESSAGE_GRANT, /* with those pages */
+    AR_MESSAGE_GRANT, /* with the next piece of those pages */
     AR_MESSAGE_CALL,
     AR_MESSAGE_REPLY,
 };
@@ -41,10 +42,7 @@ struct ar_message {
             uint64_t channel; /* the asker's serial number for it */
             uint32_t key;
             uint32_t version;
-            uint64_t inode;
-            uint64_t offset;
-            uint64_t host;
-            uint64_t length;
+            struct ar_piece piece; /* a question has only its `host` */
         } pages;
         struct ar_xrc_call call;
     };
@@ -63,6 +61,8 @@ struct ar_peer {
     _Atomic bool ready;
     _Atomic bool hung_up;
     _Atomic bool process_vm; /* the kernel lets us copy to and from its memory */
+    _Atomic bool has_our_pages;
+    uint32_t withdrawals_seen; /* the progress thread's */
     _Atomic uint32_t woken_epoch;
     _Atomic uint32_t references;
     bool connected_by_us;
@@ -98,6 +98,8 @@ bool ar_peer_send(const struct ar_peer *peer, struct ar_message *message, int fd
 
 /* Takes the sleep epoch that ringing the peer's doorbell returned. */
 void ar_peer_wake(struct ar_peer *peer, uint32_t sleep_epoch);
+
+void ar_peers_withdraw_pages(void);
 
 int ar_peer_call(uint32_t qpn, void *call, size_t size);
 

@@ -168,7 +168,8 @@ static bool receiver_should_pull(struct ar_connection *connection, const struct 
     struct ar_grant region;
 
     if (!(connection->flags & AR_RECORD_RELIABLE) || connection->offset || wqe->sge_count != 1 ||
-        !ar_buffer_is_simple(buffer) || !ar_key_read_own(wqe->sges[0].lkey, &region))
+        !ar_buffer_is_simple(buffer) || !ar_key_read_own(wqe->sges[0].lkey, &region) ||
+        (region.flags & AR_KEY_REMAPPED))
         return false;
     if (channel->by_value) {
         channel->by_value--;

@@ -5,6 +5,7 @@
  */
 #include <dirent.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "base/log.h"
 #include "base/maps.h"
@@ -19,8 +20,9 @@ enum {
 };
 
 struct scope {
-    uint32_t key; /* or 0 */
-    uint32_t qpn; /* or 0 */
+    uint32_t key;      /* or 0 */
+    uint32_t qpn;      /* or 0 */
+    bool system_calls; /* through any key */
     bool swapping;
     bool overtook; /* a peer may still write to the pages that are swapped out */
 };
@@ -28,7 +30,7 @@ struct scope {
 static bool is_in_scope(union ar_busy busy, const struct scope *scope)
 {
     return busy.word && (busy.key == scope->key || busy.qpn == scope->qpn ||
-                         (scope->swapping && busy.way == AR_WAY_SYSTEM_CALL));
+                         (scope->system_calls && busy.way == AR_WAY_SYSTEM_CALL));
 }
 
 static bool goes_direct(const struct ar_channel *channel, const void *unused)
@@ -43,36 +45,23 @@ static bool is_busy(const struct ar_channel *channel, const void *scope)
            !ar_peer_is_gone(channel->peer);
 }
 
-static bool take_state(char *line, void *state)
-{
-    const char *name_end = strrchr(line, ')');
-
-    if (name_end && name_end[1])
-        *(char *)state = name_end[2];
-    return false;
-}
-
 /* The only sleep inside a copy that shows as S. */
-static bool awaits_userfault(pid_t pid, const char *thread)
+static bool awaits_userfault(pid_t pid, pid_t thread)
 {
-    char path[320];
+    char path[48];
     char place[64] = "";
 
-    snprintf(path, sizeof(path), "/proc/%d/task/%s/wchan", pid, thread);
+    snprintf(path, sizeof(path), "/proc/%d/task/%d/wchan", pid, thread);
     const int fd = ar_sys_open(path, O_RDONLY);
     ar_sys_read(fd, place, sizeof(place) - 1);
     ar_sys_close(fd);
     return strstr(place, "userfault");
 }
 
-static bool is_thread_still(pid_t pid, const char *thread, bool may_sleep)
+static bool is_thread_still(pid_t pid, pid_t thread, bool may_sleep)
 {
-    char path[320];
-    char state = 'X';
+    const char state = ar_thread_state(pid, thread);
 
-    snprintf(path, sizeof(path), "/proc/%d/task/%s/stat", pid, thread);
-    if (!ar_lines_walk(path, take_state, &state) && errno != ENOENT)
-        return false;
     return strchr("TtZX", state) || (may_sleep && state == 'S' && !awaits_userfault(pid, thread));
 }
 
@@ -90,7 +79,8 @@ static bool are_all_threads_still(pid_t pid, bool may_sleep)
         for (long at = 0; at < size && still;) {
             const struct dirent64 *entry = (const struct dirent64 *)(entries + at);
 
-            still = entry->d_name[0] == '.' || is_thread_still(pid, entry->d_name, may_sleep);
+            still = entry->d_name[0] == '.' ||
+                    is_thread_still(pid, (pid_t)strtol(entry->d_name, NULL, 10), may_sleep);
             at += entry->d_reclen;
         }
     }
@@ -120,7 +110,7 @@ static bool disarm(const struct ar_channel *channel, union ar_busy busy, struct 
         return true;
     }
     /* In this order, since another thread may be in the middle of the swap. */
-    return ar_adopt_undo(busy.key, false) || theirs->overtaken == busy.key;
+    return ar_adopt_undo(busy.key) || theirs->overtaken == busy.key;
 }
 
 static void await_peer(const struct ar_channel *channel, struct scope *scope)
@@ -173,10 +163,18 @@ void ar_revoke_key(uint32_t key)
                  ar_key_record(ar_published.directory, key)->flags & AR_KEY_MAPPABLE);
 }
 
+void ar_revoke_system_calls(void)
+{
+    /* Else a peer that streams through another key would hardly ever be seen at rest. */
+    ar_published.directory->frozen++;
+    revoke_scope(&(struct scope){.system_calls = true}, false);
+    ar_published.directory->frozen--;
+}
+
 /* A system call through any key may have pinned the pages that are about to be replaced. */
 bool ar_revoke_before_swap(uint32_t key)
 {
-    struct scope scope = {.key = key, .swapping = true};
+    struct scope scope = {.key = key, .system_calls = true, .swapping = true};
 
     ar_published.directory->frozen++;
     revoke_scope(&scope, true);

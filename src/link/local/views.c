@@ -1,10 +1,9 @@
 /* A channel's cache of the peer's keys, and of the pages that the peer has let it map. */
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "base/options.h"
 #include "base/sys.h"
-#include "core/share.h"
+#include "core/memory.h"
 #include "link/local/direct.h"
 
 /* Finding out whether memory is shared costs the owner more than a few copies do. */
@@ -22,8 +21,7 @@ static struct ar_peer_mapping *find_mapping(struct ar_views *views, uint32_t key
 
 static void unmap(struct ar_views *views, struct ar_peer_mapping *mapping)
 {
-    if (mapping->pages.length)
-        munmap(mapping->pages.local, mapping->pages.length);
+    ar_peer_pages_unmap(&mapping->pages);
     views->by_key[(mapping->key >> 8) % AR_VIEWS].record = NULL;
     *mapping = views->mappings[--views->mapping_count];
 }
@@ -49,7 +47,7 @@ struct ar_view *ar_view_refresh(struct ar_channel *channel, uint32_t key)
     if (!channel->views)
         channel->views = calloc(1, sizeof(*channel->views));
     if (!channel->views || !ar_key_read(peer->directory, key, &grant) ||
-        (grant.flags & (AR_KEY_WINDOW | AR_KEY_NULL)))
+        (grant.flags & (AR_KEY_WINDOW | AR_KEY_NULL | AR_KEY_REMAPPED)))
         return NULL;
 
     const struct ar_peer_mapping *mapping =
@@ -58,9 +56,9 @@ struct ar_view *ar_view_refresh(struct ar_channel *channel, uint32_t key)
     *view = (struct ar_view){.grant = grant, .record = ar_key_record(peer->directory, key)};
     if (mapping) {
         /* Only a corrupt record lets us write what it had us map read-only. */
-        if (mapping->writable ||
-            !(grant.flags & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)))
-            view->pages = mapping->pages;
+        if (mapping->pages.mapped == mapping->pages.wanted.length &&
+            (mapping->pages.writable || !(grant.flags & AR_ACCESS_NEEDING_LOCAL_WRITE)))
+            view->pages = mapping->pages.wanted;
         view->uses = USES_BEFORE_ASKING;
     } else if (peer->is_self && !(grant.flags & IBV_ACCESS_ON_DEMAND) &&
                ar_options()->zerocopy != AR_OFF) {
@@ -69,14 +67,23 @@ struct ar_view *ar_view_refresh(struct ar_channel *channel, uint32_t key)
     return view;
 }
 
+static bool ask_for_next_piece(const struct ar_channel *channel,
+                               const struct ar_peer_mapping *mapping)
+{
+    struct ar_message question = {
+        .type = AR_MESSAGE_ASK,
+        .pages = {.channel = channel->serial,
+                  .key = mapping->key,
+                  .version = mapping->version,
+                  .piece.host = mapping->pages.wanted.host + mapping->pages.mapped}};
+
+    return ar_peer_send(channel->peer, &question, -1);
+}
+
 void ar_view_want_pages(struct ar_channel *channel, struct ar_view *view)
 {
     struct ar_views *views = channel->views;
     const struct ar_view wanted = *view;
-    struct ar_message question = {.type = AR_MESSAGE_ASK,
-                                  .pages = {.channel = channel->serial,
-                                            .key = view->grant.key,
-                                            .version = view->grant.version}};
 
     if (!(view->grant.flags & AR_KEY_MAPPABLE) || view->uses >= USES_BEFORE_ASKING ||
         (++view->uses < USES_BEFORE_ASKING && !(view->grant.flags & AR_KEY_ADOPTED)) ||
@@ -87,11 +94,20 @@ void ar_view_want_pages(struct ar_channel *channel, struct ar_view *view)
         unmap(views, &views->mappings[views->next_victim++ % AR_MAPPINGS]);
     /* Unmapping may have emptied this very place, which the caller still uses. */
     *view = wanted;
-    if (!ar_peer_send(channel->peer, &question, -1))
+
+    const struct ar_grant *grant = &view->grant;
+    const uint64_t start = ar_align_up(grant->host, ar_page_size());
+    const uint64_t end = ar_align_down(grant->host + grant->length, ar_page_size());
+    struct ar_peer_mapping *mapping = &views->mappings[views->mapping_count];
+    *mapping =
+        (struct ar_peer_mapping){.key = grant->key,
+                                 .version = grant->version,
+                                 .pages = {.wanted = {.host = start, .length = end - start},
+                                           .writable = grant->flags & IBV_ACCESS_LOCAL_WRITE}};
+    if (start >= end || !ask_for_next_piece(channel, mapping))
         return;
     view->uses = USES_BEFORE_ASKING;
-    views->mappings[views->mapping_count++] =
-        (struct ar_peer_mapping){.key = view->grant.key, .version = view->grant.version};
+    views->mapping_count++;
 }
 
 void ar_views_free(struct ar_channel *channel)
@@ -102,63 +118,78 @@ void ar_views_free(struct ar_channel *channel)
     channel->views = NULL;
 }
 
-/* Private memory stays private, so nobody need ask again. */
-static void mark_unmappable(const struct ar_grant *region)
+/* False if the key has changed since `region` was read. */
+static bool record_answer(struct ar_peer *peer, const struct ar_grant *region, bool granted)
 {
     ar_keys_lock();
-    if (ar_key_record(ar_published.directory, region->key)->version == region->version)
-        ar_key_clear_flags(region->key, AR_KEY_MAPPABLE);
+    const bool current =
+        ar_key_record(ar_published.directory, region->key)->version == region->version;
+    if (current && granted) {
+        ar_region_of_key(region->key)->granted = true;
+        peer->has_our_pages = true;
+    } else if (current) {
+        /* Private memory stays private, so nobody need ask again. */
+        ar_key_change_flags(region->key, AR_KEY_MAPPABLE, 0);
+    }
     ar_keys_unlock();
+    return current;
 }
 
-void ar_direct_answer(const struct ar_peer *peer, struct ar_message *question)
+void ar_direct_answer(struct ar_peer *peer, struct ar_message *question)
 {
     struct ar_grant region;
-    struct ar_share share = {.fd = -1};
+    int fd;
 
-    if (!ar_key_read_own(question->pages.key, &region) || region.version != question->pages.version)
+    if (!ar_key_read_own(question->pages.key, &region) ||
+        region.version != question->pages.version ||
+        (region.flags & (AR_KEY_MAPPABLE | AR_KEY_REMAPPED)) != AR_KEY_MAPPABLE)
         return;
-    if (!ar_share_find(&region, &share)) {
-        if (!share.inode)
-            mark_unmappable(&region);
-        return;
-    }
+    const bool found =
+        ar_share_find(&region, question->pages.piece.host, &question->pages.piece, &fd);
     question->type = AR_MESSAGE_GRANT;
-    question->pages.inode = share.inode;
-    question->pages.offset = share.offset;
-    question->pages.host = share.host;
-    question->pages.length = share.length;
-    ar_peer_send(peer, question, share.fd);
-    if (!share.borrowed)
-        ar_sys_close(share.fd);
+    if (record_answer(peer, &region, found) && found)
+        ar_peer_send(peer, question, fd);
+    ar_sys_close(fd);
 }
 
-static void map_pages(struct ar_channel *channel, const struct ar_message *answer, int fd)
+static void map_piece(struct ar_channel *channel, const struct ar_message *answer, int fd)
 {
+    struct ar_views *views = channel->views;
     struct ar_peer_mapping *mapping =
-        channel->views ? find_mapping(channel->views, answer->pages.key, answer->pages.version)
-                       : NULL;
+        views ? find_mapping(views, answer->pages.key, answer->pages.version) : NULL;
     struct ar_grant grant;
-    struct stat status;
 
-    if (!mapping || mapping->pages.length ||
-        !ar_key_read(channel->peer->directory, mapping->key, &grant) || fstat(fd, &status) ||
-        status.st_ino != answer->pages.inode ||
-        !ar_range_within(answer->pages.offset, answer->pages.length, 0,
-                         ar_align_up((uint64_t)status.st_size, ar_page_size())))
+    if (!mapping || mapping->pages.mapped == mapping->pages.wanted.length ||
+        !ar_key_read(channel->peer->directory, mapping->key, &grant) ||
+        grant.version != mapping->version)
         return;
-
     /* Adopted pages are all present, and mapping them at once spares a fault for each. */
-    const int flags = MAP_SHARED | (grant.flags & AR_KEY_ADOPTED ? MAP_POPULATE : 0);
-    const int protection = PROT_READ | (grant.flags & IBV_ACCESS_LOCAL_WRITE ? PROT_WRITE : 0);
-    char *local =
-        mmap(NULL, answer->pages.length, protection, flags, fd, (off_t)answer->pages.offset);
-    if (local == MAP_FAILED)
+    if (!ar_peer_pages_add(&mapping->pages, &answer->pages.piece, fd, grant.flags & AR_KEY_ADOPTED))
+        ar_peer_pages_unmap(&mapping->pages);
+    else if (mapping->pages.mapped == mapping->pages.wanted.length)
+        views->by_key[(mapping->key >> 8) % AR_VIEWS].record = NULL;
+    else if (!ask_for_next_piece(channel, mapping))
+        unmap(views, mapping);
+}
+
+void ar_views_drop_withdrawn(struct ar_peer *peer)
+{
+    const uint32_t withdrawals = peer->directory->withdrawals;
+    struct ar_channel *channel;
+
+    if (withdrawals == peer->withdrawals_seen)
         return;
-    ar_sys_madvise((uintptr_t)local, answer->pages.length, MADV_DONTFORK);
-    mapping->writable = protection & PROT_WRITE;
-    mapping->pages = (struct ar_pages){local, answer->pages.host, answer->pages.length};
-    channel->views->by_key[(mapping->key >> 8) % AR_VIEWS].record = NULL;
+    peer->withdrawals_seen = withdrawals;
+    for (uint64_t after = 0; (channel = ar_registry_find(after, ar_channel_is_with, peer));) {
+        struct ar_engine *engine = ar_channel_enter(channel);
+
+        if (engine && channel->views)
+            drop_stale_mappings(channel);
+        if (engine)
+            ar_engine_leave(engine);
+        after = channel->serial;
+        ar_channel_release(channel);
+    }
 }
 
 static bool is_any(const struct ar_channel *channel, const void *unused)
@@ -178,7 +209,7 @@ void ar_direct_take_pages(const struct ar_peer *peer, const struct ar_message *a
                                    ? ar_channel_enter(channel)
                                    : NULL;
     if (engine) {
-        map_pages(channel, answer, fd);
+        map_piece(channel, answer, fd);
         ar_engine_leave(engine);
     }
     ar_channel_release(channel);

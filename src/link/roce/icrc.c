@@ -96,10 +96,11 @@ static uint32_t sum_headers(const struct ar_envelope *envelope, const uint8_t *b
     return ar_crc32(UINT32_MAX, bytes, at + AR_BTH_BYTES);
 }
 
-AR_NOINLINE static bool add_payload(uint32_t *crc, uint8_t *to, const struct ar_frame *frame)
+static void add_payload(void *to, const void *from, size_t length, void *argument)
 {
-    AR_RETURN_UNLESS_FAULT(to, frame->payload, frame->payload_length,
-                           *crc = ar_crc32_copy(*crc, to, frame->payload, frame->payload_length));
+    uint32_t *crc = argument;
+
+    *crc = ar_crc32_copy(*crc, to, from, length);
 }
 
 size_t ar_icrc_seal(const struct ar_envelope *envelope, const struct ar_frame *frame, uint8_t *to)
@@ -112,7 +113,8 @@ size_t ar_icrc_seal(const struct ar_envelope *envelope, const struct ar_frame *f
     if (frame->head_length > AR_BTH_BYTES)
         crc = ar_crc32_copy(crc, to + AR_BTH_BYTES, frame->head + AR_BTH_BYTES,
                             frame->head_length - AR_BTH_BYTES);
-    if (frame->payload_length && !add_payload(&crc, to + frame->head_length, frame)) {
+    if (frame->payload_length && !ar_try(to + frame->head_length, frame->payload,
+                                         frame->payload_length, &crc, add_payload)) {
         /* Its place in the datagram is fixed, so it becomes a packet that no receiver accepts. */
         memset(to, 0xff, length + AR_ICRC_BYTES);
         return length + AR_ICRC_BYTES;

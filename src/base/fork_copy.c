@@ -1,0 +1,66 @@
+#include "base/fork_copy.h"
+
+#include "base/copy.h"
+#include "base/fork.h"
+#include "base/sys.h"
+
+/* In a page of its own, after the copy. */
+struct snapshot {
+    struct snapshot *next;
+    uintptr_t start;
+    size_t length;
+    int protection;
+};
+
+static struct snapshot *snapshots; /* forks take turns */
+
+static void finish(bool in_child)
+{
+    while (snapshots) {
+        const struct snapshot taken = *snapshots;
+        char *copy = (char *)snapshots - taken.length;
+
+        syscall(SYS_munmap, snapshots, ar_page_size());
+        snapshots = taken.next;
+        if (in_child) {
+            syscall(SYS_mprotect, copy, taken.length, taken.protection);
+            if (mremap(copy, taken.length, taken.length, MREMAP_MAYMOVE | MREMAP_FIXED,
+                       (void *)taken.start) != MAP_FAILED)
+                continue;
+        }
+        syscall(SYS_munmap, copy, taken.length);
+    }
+}
+
+static void drop_all(void)
+{
+    finish(false);
+}
+
+static void move_all_into_place(void)
+{
+    finish(true);
+}
+
+void ar_fork_copy_start(void)
+{
+    static struct ar_fork_hook hook = {
+        .rank = AR_FORK_LEAF, .parent = drop_all, .child = move_all_into_place};
+
+    ar_fork_register(&hook);
+}
+
+void ar_fork_copy_take(uintptr_t start, size_t length, int protection)
+{
+    char *copy = mmap(NULL, length + ar_page_size(), PROT_READ | PROT_WRITE,
+                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (copy == MAP_FAILED)
+        return;
+    if (protection & PROT_READ)
+        ar_copy_out(copy, (const void *)start, length);
+
+    struct snapshot *snapshot = (struct snapshot *)(copy + length);
+    *snapshot = (struct snapshot){snapshots, start, length, protection};
+    snapshots = snapshot;
+}

@@ -1,0 +1,295 @@
+#include "core/backing.h"
+
+#include <stdlib.h>
+
+#include "base/maps.h"
+#include "base/sys.h"
+#include "core/adopt.h"
+#include "core/memory.h"
+
+enum {
+    /* Each pin takes from the kernel's limit on mappings, which the program needs too. */
+    MAX_PINS = 1024,
+};
+
+_Atomic uint32_t ar_backing_count;
+_Atomic uint32_t ar_remapped_count;
+
+static struct ar_interval *regions;
+static _Atomic uint64_t last_serial;
+static _Atomic pid_t owner;       /* a child of vfork or of a raw clone must leave the keys alone */
+static _Atomic uint32_t draining; /* threads that still wait for the copies to some range */
+static uint32_t pin_count;
+
+struct change {
+    uintptr_t start;
+    uintptr_t end;
+    uint64_t serial;
+    bool has_shared;
+    bool overlaps;
+    bool changed;
+};
+
+static struct ar_backing *to_backing(struct ar_interval *pages)
+{
+    return ar_container_of(pages, struct ar_backing, pages);
+}
+
+static size_t bytes_of(const struct ar_backing *backing)
+{
+    return backing->pages.end - backing->pages.start;
+}
+
+static uint64_t *lost_bits(struct ar_backing *backing)
+{
+    return backing->lost ? backing->lost : &backing->few_lost;
+}
+
+int ar_backing_prepare(struct ar_backing *backing, uintptr_t host, uint64_t length)
+{
+    *backing = (struct ar_backing){.pages = {.start = ar_align_down(host, ar_page_size()),
+                                             .end = ar_align_up(host + length, ar_page_size())}};
+    const size_t words = (bytes_of(backing) / ar_page_size() + 63) / 64;
+
+    if (words > 1 && !(backing->lost = calloc(words, sizeof(*backing->lost))))
+        return ENOMEM;
+    return 0;
+}
+
+void ar_backing_watch(struct ar_backing *backing, const struct ar_backing *prepared, uint32_t key)
+{
+    if (!owner)
+        owner = getpid();
+    ar_keys_lock();
+    *backing = *prepared;
+    backing->key = key;
+    backing->serial = ++last_serial;
+    ar_intervals_insert(&regions, &backing->pages);
+    ar_backing_count++;
+    ar_keys_unlock();
+}
+
+void ar_backing_release(struct ar_backing *backing)
+{
+    if (backing->serial) {
+        ar_keys_lock();
+        ar_intervals_remove(&regions, &backing->pages);
+        ar_backing_count--;
+        ar_remapped_count -= backing->remapped;
+        pin_count -= backing->pin != NULL;
+        ar_keys_unlock();
+    }
+    if (backing->pin)
+        syscall(SYS_munmap, backing->pin, bytes_of(backing));
+    free(backing->lost);
+    *backing = (struct ar_backing){0};
+}
+
+void ar_backing_forget(void)
+{
+    regions = NULL;
+    ar_backing_count = ar_remapped_count = draining = pin_count = 0;
+    owner = 0;
+}
+
+/* Whether any page of the region in [start, end) is in the given state. May mark them all lost. */
+static bool scan_pages(struct ar_backing *backing, uintptr_t start, uintptr_t end, bool lost,
+                       bool marks)
+{
+    const size_t page = ar_page_size();
+    const size_t last = (ar_min(end, backing->pages.end) - backing->pages.start + page - 1) / page;
+    bool found = false;
+
+    for (size_t at = (ar_max(start, backing->pages.start) - backing->pages.start) / page, count;
+         at < last; at += count) {
+        uint64_t *word = &lost_bits(backing)[at / 64];
+
+        count = ar_min(last - at, 64 - at % 64);
+        const uint64_t mask = UINT64_MAX >> (64 - count) << at % 64;
+        found |= ((lost ? *word : ~*word) & mask) != 0;
+        if (marks)
+            *word |= mask;
+    }
+    return found;
+}
+
+uint64_t ar_backing_locate(uint32_t key, uint64_t host, uint64_t length)
+{
+    ar_keys_lock();
+    struct ar_mr *mr = ar_region_of_key(key);
+    struct ar_backing *backing = mr ? &mr->backing : NULL;
+
+    /* A window can have been bound elsewhere since its record was read. */
+    if (!backing || (backing->remapped &&
+                     (!ar_range_within(host, length, backing->pages.start, bytes_of(backing)) ||
+                      scan_pages(backing, host, host + length, true, false))))
+        host = 0;
+    else if (backing->pin)
+        host = (uintptr_t)backing->pin + (host - backing->pages.start);
+    ar_keys_unlock();
+    return host;
+}
+
+static void mark_remapped(struct ar_backing *backing, struct change *change)
+{
+    change->changed = true;
+    if (backing->remapped)
+        return;
+    backing->remapped = true;
+    ar_remapped_count++;
+    ar_key_change_flags(backing->key, AR_KEY_ADOPTED, AR_KEY_REMAPPED);
+}
+
+/* False if nothing can be there. Otherwise it takes the key lock. */
+static bool begin_change(struct change *change, uintptr_t start, size_t length)
+{
+    *change = (struct change){.start = start, .end = ar_align_up(start + length, ar_page_size())};
+    if (!ar_backing_count || change->end <= start || ar_keys_held || owner != getpid())
+        return false;
+    ar_keys_lock();
+    return true;
+}
+
+/* Unlocks, and waits for the copies that found their addresses before the change. */
+static void end_change(const struct change *change)
+{
+    const bool drains = change->changed || (change->overlaps && draining);
+
+    draining += drains;
+    ar_keys_unlock();
+    if (!drains)
+        return;
+    ar_guard_synchronize_anywhere();
+    /* A peer's mapping shows the old pages whatever we do, but its system calls go by address. */
+    ar_links[AR_LINK_LOCAL]->revoke_system_calls();
+    draining--;
+}
+
+static bool is_pinnable(const struct ar_mapping *mapping)
+{
+    return mapping->shared && !strstr(mapping->name, AR_ADOPTED_NAME);
+}
+
+struct duplication {
+    const struct ar_backing *backing;
+    char *pin;
+    uintptr_t next;
+};
+
+static bool duplicate_mapping(const struct ar_mapping *mapping, void *argument)
+{
+    struct duplication *work = argument;
+    const struct ar_interval *pages = &work->backing->pages;
+
+    if (mapping->end <= work->next)
+        return true;
+    /* With an old size of 0, mremap maps the same shared pages once more. */
+    const size_t length = ar_min(mapping->end, pages->end) - work->next;
+    if (mapping->start > work->next || !is_pinnable(mapping) ||
+        syscall(SYS_mremap, work->next, 0L, length, MREMAP_MAYMOVE | MREMAP_FIXED,
+                work->pin + (work->next - pages->start)) == -1)
+        return false;
+    work->next += length;
+    return work->next < pages->end;
+}
+
+static bool lose_in_region(struct ar_interval *pages, void *argument)
+{
+    struct change *change = argument;
+    struct ar_backing *backing = to_backing(pages);
+
+    change->overlaps = true;
+    if (!backing->pin && backing->serial <= change->serial &&
+        scan_pages(backing, change->start, change->end, false, true))
+        mark_remapped(backing, change);
+    return true;
+}
+
+static char *map_again(const struct ar_backing *backing, struct change *change)
+{
+    const size_t length = bytes_of(backing);
+    struct duplication work = {
+        backing, ar_sys_mmap(NULL, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+        backing->pages.start};
+
+    if (work.pin == MAP_FAILED)
+        return NULL;
+    /* As for any new mapping: memory that was freed while registered may have been here. */
+    struct change landing = {(uintptr_t)work.pin, (uintptr_t)work.pin + length,
+                             .serial = UINT64_MAX};
+    ar_intervals_visit(regions, landing.start, landing.end, lose_in_region, &landing);
+    change->changed |= landing.changed;
+    ar_maps_walk(duplicate_mapping, &work);
+    if (work.next < backing->pages.end || backing->remapped) {
+        syscall(SYS_munmap, work.pin, length);
+        return NULL;
+    }
+    ar_sys_madvise((uintptr_t)work.pin, length, MADV_DONTFORK);
+    ar_sys_madvise((uintptr_t)work.pin, length, MADV_DONTDUMP);
+    return work.pin;
+}
+
+static bool is_settled(struct ar_interval *pages, void *unused)
+{
+    (void)unused;
+    return to_backing(pages)->remapped || to_backing(pages)->is_private;
+}
+
+static bool pin_region(struct ar_interval *pages, void *argument)
+{
+    struct change *change = argument;
+    struct ar_backing *backing = to_backing(pages);
+
+    if (is_settled(pages, NULL) || pin_count == MAX_PINS)
+        return true;
+    backing->pin = change->has_shared ? map_again(backing, change) : NULL;
+    backing->is_private = !backing->pin;
+    if (backing->pin) {
+        pin_count++;
+        mark_remapped(backing, change);
+    }
+    return true;
+}
+
+static bool look_for_shared(const struct ar_mapping *mapping, void *argument)
+{
+    struct change *change = argument;
+
+    change->has_shared =
+        mapping->start < change->end && mapping->end > change->start && is_pinnable(mapping);
+    return !change->has_shared && mapping->end < change->end;
+}
+
+void ar_backing_pin(uintptr_t start, size_t length)
+{
+    const int saved_errno = errno;
+    struct change change;
+
+    if (!begin_change(&change, start, length))
+        return;
+    if (!ar_intervals_visit(regions, start, change.end, is_settled, NULL)) {
+        ar_maps_walk(look_for_shared, &change);
+        ar_intervals_visit(regions, start, change.end, pin_region, &change);
+    }
+    end_change(&change);
+    errno = saved_errno;
+}
+
+uint64_t ar_backing_serial(void)
+{
+    return last_serial;
+}
+
+bool ar_backing_lose(uintptr_t start, size_t length, uint64_t serial)
+{
+    const int saved_errno = errno;
+    struct change change;
+
+    if (!begin_change(&change, start, length))
+        return false;
+    change.serial = serial;
+    ar_intervals_visit(regions, start, change.end, lose_in_region, &change);
+    end_change(&change);
+    errno = saved_errno;
+    return change.changed;
+}

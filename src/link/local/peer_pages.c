@@ -1,0 +1,169 @@
+#include "link/local/peer_pages.h"
+
+#include <limits.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <sys/shm.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "base/descriptors.h"
+#include "base/maps.h"
+#include "base/memfd.h"
+#include "base/sys.h"
+
+enum {
+    HUGE_PAGE_BYTES = 2 << 20,
+};
+
+/* Address space for all pieces, aligned like the owner's, since huge pages fit nowhere else. */
+static bool reserve(struct ar_peer_pages *pages, size_t granule)
+{
+    struct ar_pages *wanted = &pages->wanted;
+    const size_t alignment =
+        wanted->length < HUGE_PAGE_BYTES ? granule : ar_max(granule, HUGE_PAGE_BYTES);
+    const uint64_t first = ar_align_down(wanted->host, alignment);
+    const size_t bytes = ar_align_up(wanted->host + wanted->length, alignment) - first + alignment;
+    char *area = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+    if (area == MAP_FAILED)
+        return false;
+    ar_sys_madvise((uintptr_t)area, bytes, MADV_DONTFORK);
+    pages->area = area;
+    pages->area_bytes = bytes;
+    wanted->local = (char *)ar_align_up((uintptr_t)area, alignment) + (wanted->host - first);
+    return true;
+}
+
+static bool is_record_lock(char *line, void *found)
+{
+    *(bool *)found = strncmp(line, "lock:", 5) == 0 && strstr(line, " POSIX ");
+    return !*(bool *)found;
+}
+
+static bool holds_record_lock(int fd, const void *argument)
+{
+    const struct stat *file = argument;
+    struct stat status;
+    char path[48];
+    bool found = false;
+
+    snprintf(path, sizeof(path), "/proc/thread-self/fdinfo/%d", fd);
+    if (fstat(fd, &status) == 0 && status.st_ino == file->st_ino && status.st_dev == file->st_dev)
+        ar_lines_walk(path, is_record_lock, &found);
+    return found;
+}
+
+static bool map_file(struct ar_peer_pages *pages, const struct ar_piece *piece, int granted,
+                     bool populates)
+{
+    struct stat status;
+    struct statfs system;
+
+    if (fstat(granted, &status) || fstatfs(granted, &system) || !S_ISREG(status.st_mode) ||
+        status.st_ino != piece->inode)
+        return false;
+    const size_t granule =
+        (uint32_t)system.f_type == HUGETLBFS_MAGIC ? (size_t)system.f_bsize : ar_page_size();
+    if (!ar_range_within(piece->offset, piece->length, 0,
+                         ar_align_up((uint64_t)status.st_size, granule)) ||
+        (!pages->area && !reserve(pages, granule)))
+        return false;
+
+    const size_t lead = piece->offset % granule;
+    const size_t bytes = ar_align_up(lead + piece->length, granule);
+    char *place = pages->wanted.local + pages->mapped - lead;
+    if (!ar_range_within((uintptr_t)place, bytes, (uintptr_t)pages->area, pages->area_bytes) ||
+        (uintptr_t)place % granule)
+        return false;
+
+    /* Closing a descriptor of our own would drop this program's record locks on the file. */
+    const int borrowed =
+        fcntl(granted, F_GETFL) & O_PATH ? ar_descriptor_find(holds_record_lock, &status) : granted;
+    const int fd = borrowed >= 0
+                       ? borrowed
+                       : ar_descriptor_reopen(granted, pages->writable ? O_RDWR : O_RDONLY);
+    const bool mapped =
+        fd >= 0 && ar_map_shared(place, bytes, pages->writable,
+                                 MAP_FIXED | MAP_NORESERVE | (populates ? MAP_POPULATE : 0), fd,
+                                 piece->offset - lead);
+    if (borrowed < 0)
+        ar_sys_close(fd);
+    return mapped;
+}
+
+/* Keeps only the piece, in its place among the others. Huge pages cannot be cut so. */
+static bool move_into_place(struct ar_peer_pages *pages, const struct ar_piece *piece, char *base,
+                            size_t bytes)
+{
+    char *start = base + piece->offset;
+    char *end = start + piece->length;
+    const bool has_small_pages =
+        ar_sys_madvise((uintptr_t)base, ar_page_size(), MADV_DONTFORK) == 0;
+
+    if (!has_small_pages || ar_sys_madvise((uintptr_t)base, bytes, MADV_DONTFORK) ||
+        (!pages->area && !reserve(pages, ar_page_size())) ||
+        mremap(start, piece->length, piece->length, MREMAP_MAYMOVE | MREMAP_FIXED,
+               pages->wanted.local + pages->mapped) == MAP_FAILED) {
+        shmdt(base);
+        return false;
+    }
+    if (start > base)
+        munmap(base, (size_t)(start - base));
+    if (end < base + bytes)
+        munmap(end, (size_t)(base + bytes - end));
+    return true;
+}
+
+static bool measure_mapping(const struct ar_mapping *mapping, void *argument)
+{
+    struct ar_pages *segment = argument;
+
+    if (mapping->start == (uintptr_t)segment->local)
+        segment->length = mapping->end - mapping->start;
+    return mapping->end <= (uintptr_t)segment->local;
+}
+
+/* Linux lets a segment be attached even after its removal, while anybody has it attached. */
+static bool attach_segment(struct ar_peer_pages *pages, const struct ar_piece *piece)
+{
+    if (piece->ipc_namespace != ar_ipc_namespace() || piece->inode > INT_MAX)
+        return false;
+    struct ar_pages segment = {shmat((int)piece->inode, NULL, pages->writable ? 0 : SHM_RDONLY), 0,
+                               0};
+    if (segment.local == MAP_FAILED)
+        return false;
+    /* IPC_STAT would not round the size up to huge pages. */
+    ar_maps_walk(measure_mapping, &segment);
+    if (!ar_range_within(piece->offset, piece->length, 0, segment.length)) {
+        shmdt(segment.local);
+        return false;
+    }
+    if (piece->length < pages->wanted.length)
+        return move_into_place(pages, piece, segment.local, segment.length);
+    ar_sys_madvise((uintptr_t)segment.local, segment.length, MADV_DONTFORK);
+    pages->area = segment.local;
+    pages->area_bytes = segment.length;
+    pages->wanted.local = segment.local + piece->offset;
+    return true;
+}
+
+bool ar_peer_pages_add(struct ar_peer_pages *pages, const struct ar_piece *piece, int fd,
+                       bool populates)
+{
+    if (piece->host != pages->wanted.host + pages->mapped || !piece->length ||
+        piece->length > pages->wanted.length - pages->mapped ||
+        (piece->length | piece->offset) % ar_page_size() ||
+        !(piece->ipc_namespace ? attach_segment(pages, piece)
+                               : map_file(pages, piece, fd, populates)))
+        return false;
+    pages->mapped += piece->length;
+    return true;
+}
+
+void ar_peer_pages_unmap(struct ar_peer_pages *pages)
+{
+    if (pages->area)
+        munmap(pages->area, pages->area_bytes);
+    *pages = (struct ar_peer_pages){0};
+}
