@@ -26,18 +26,35 @@ struct ring {
 struct transfer {
     char *from, *to;
     size_t bytes;
+    size_t buffers, buffer; /* in a pool, and the one whose turn it is */
     pid_t peer;
     struct ring *ring;
     uint64_t count;
 };
 
-static struct transfer transfer_of(const char *size)
+static struct transfer pool_of(const char *size, size_t buffers)
 {
     size_t bytes = bench_number(size);
+    struct transfer t = {.from = bench_pages(buffers * bytes, MAP_PRIVATE),
+                         .to = bench_pages(buffers * bytes, MAP_PRIVATE),
+                         .bytes = bytes,
+                         .buffers = buffers};
 
-    return (struct transfer){.from = bench_pages(bytes, MAP_PRIVATE),
-                             .to = bench_pages(bytes, MAP_PRIVATE),
-                             .bytes = bytes};
+    bench_fill(t.from, buffers * bytes);
+    return t;
+}
+
+static struct transfer transfer_of(const char *size)
+{
+    return pool_of(size, 1);
+}
+
+/* Returns the offset of the next buffer in either pool. */
+static size_t take_buffer(struct transfer *t)
+{
+    if (t->buffer == t->buffers)
+        t->buffer = 0;
+    return t->buffer++ * t->bytes;
 }
 
 /* Times `step` here, while a child on the other CPU repeats `serve`. */
@@ -80,6 +97,24 @@ static void run_memcpy(char **arguments)
     bench_print_message(bench_time_us(bench_duration_ns, copy, &t), t.bytes);
 }
 
+static void copy_next(void *argument)
+{
+    struct transfer *t = argument;
+    size_t offset = take_buffer(t);
+
+    memcpy(t->to + offset, t->from + offset, t->bytes);
+}
+
+static void run_memcpy_pool(char **arguments)
+{
+    bench_pin(0);
+
+    struct transfer t = pool_of(arguments[0], bench_number(arguments[1]));
+
+    bench_warm_pool(t.buffers, copy_next, &t);
+    bench_print_message(bench_time_us(bench_duration_ns, copy_next, &t), t.bytes);
+}
+
 static void write_to_peer(void *argument)
 {
     const struct transfer *t = argument;
@@ -109,24 +144,38 @@ static size_t piece_at(const struct transfer *t, size_t offset)
 static void fill_ring(void *argument)
 {
     struct transfer *t = argument;
+    const char *from = t->from + take_buffer(t);
 
     for (size_t offset = 0; offset < t->bytes; offset += RING_SLOT_BYTES) {
         if (t->count >= RING_SLOTS)
             await(&t->ring->drained, t->count - RING_SLOTS + 1);
-        memcpy(t->ring->slots[t->count % RING_SLOTS], t->from + offset, piece_at(t, offset));
+        memcpy(t->ring->slots[t->count % RING_SLOTS], from + offset, piece_at(t, offset));
         publish(&t->ring->filled, ++t->count);
     }
 }
 
-static void drain_ring(void *argument)
+static const char *take_message(struct transfer *t)
 {
-    struct transfer *t = argument;
+    char *to = t->to + take_buffer(t);
 
     for (size_t offset = 0; offset < t->bytes; offset += RING_SLOT_BYTES) {
         await(&t->ring->filled, t->count + 1);
-        memcpy(t->to + offset, t->ring->slots[t->count % RING_SLOTS], piece_at(t, offset));
+        memcpy(to + offset, t->ring->slots[t->count % RING_SLOTS], piece_at(t, offset));
         publish(&t->ring->drained, ++t->count);
     }
+    return to;
+}
+
+static void drain_ring(void *argument)
+{
+    take_message(argument);
+}
+
+static void consume_ring(void *argument)
+{
+    struct transfer *t = argument;
+
+    bench_consume(take_message(t), t->bytes);
 }
 
 static void run_ring(char **arguments)
@@ -135,6 +184,14 @@ static void run_ring(char **arguments)
 
     t.ring = bench_pages(sizeof(*t.ring), MAP_SHARED);
     bench_print_message(time_with_peer(&t, fill_ring, drain_ring), t.bytes);
+}
+
+static void run_ring_consumed(char **arguments)
+{
+    struct transfer t = pool_of(arguments[0], bench_number(arguments[1]));
+
+    t.ring = bench_pages(sizeof(*t.ring), MAP_SHARED);
+    bench_print_message(time_with_peer(&t, fill_ring, consume_ring), t.bytes);
 }
 
 static void ping_line(void *argument)
@@ -191,9 +248,14 @@ static void run_pipe(char **arguments)
 int main(int argc, char **argv)
 {
     static const struct bench_mode modes[] = {
-        {"memcpy", 1, run_memcpy}, {"process-vm", 1, run_process_vm},
-        {"ring", 1, run_ring},     {"cache-line", 0, run_cache_line},
-        {"pipe", 0, run_pipe},     {0},
+        {"memcpy", 1, run_memcpy},
+        {"memcpy-pool", 2, run_memcpy_pool},
+        {"process-vm", 1, run_process_vm},
+        {"ring", 1, run_ring},
+        {"ring-consumed", 2, run_ring_consumed},
+        {"cache-line", 0, run_cache_line},
+        {"pipe", 0, run_pipe},
+        {0},
     };
 
     return bench_main(argc, argv, modes);

@@ -12,6 +12,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+enum {
+    WARMING_PASSES = 3
+};
+
 uint64_t bench_duration_ns;
 static cpu_set_t first_cpus;
 
@@ -70,6 +74,17 @@ void *bench_pages(size_t bytes, int sharing)
     return pages;
 }
 
+void bench_fill(void *data, size_t bytes)
+{
+    memset(data, 1, bytes);
+}
+
+void bench_consume(const void *data, size_t bytes)
+{
+    /* libc's vector loop, so that memory limits the speed and the compiler does not. */
+    BENCH_CHECK(!memchr(data, 0, bytes));
+}
+
 pid_t bench_fork(void)
 {
     pid_t parent = getpid();
@@ -84,6 +99,12 @@ pid_t bench_fork(void)
 void bench_kill(pid_t child)
 {
     BENCH_CHECK(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
+}
+
+void bench_warm_pool(size_t buffers, void (*step)(void *), void *argument)
+{
+    for (size_t i = 0; i < WARMING_PASSES * buffers; i++)
+        step(argument);
 }
 
 static double repeat(uint64_t duration_ns, void (*step)(void *), void *argument)

@@ -34,9 +34,17 @@ void bench_pin(unsigned which);
 /* Zeroed pages that are already in memory. `sharing` is MAP_PRIVATE or MAP_SHARED. */
 void *bench_pages(size_t bytes, int sharing);
 
+/* Makes the data that bench_consume() expects. */
+void bench_fill(void *data, size_t bytes);
+/* Reads every byte, and fails on one that no message has ever reached. */
+void bench_consume(const void *data, size_t bytes);
+
 /* A child that dies with its parent. */
 pid_t bench_fork(void);
 void bench_kill(pid_t child);
+
+/* Goes over a whole pool a few times, so that no buffer's first use is timed. A step uses one. */
+void bench_warm_pool(size_t buffers, void (*step)(void *), void *argument);
 
 /* Repeats a step for the time given, after a warm-up. Returns its mean time in microseconds. */
 double bench_time_us(uint64_t duration_ns, void (*step)(void *), void *argument);
