@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Mapping
@@ -19,7 +20,7 @@ from proxies import Proxy
 
 __all__ = ["LOOPBACK", "SOURCE", "Host", "Process", "ProgramError", "Proxy", "Rig",
            "Unavailable", "Words", "enter_private_network", "free_port", "last_json",
-           "open_mpi", "two_cpus", "two_hosts"]
+           "need_memory", "open_mpi", "two_cpus", "two_hosts"]
 
 
 class Unavailable(Exception):
@@ -36,6 +37,17 @@ def two_cpus() -> tuple[int, int]:
 
     others = [cpu for cpu in allowed if core(cpu) != core(allowed[0])]
     return allowed[0], others[0] if others else allowed[-1]
+
+
+def need_memory(size: int) -> None:
+    """Raises Unavailable unless the machine, and the container if any, has that many bytes."""
+    kib = re.findall(r"MemAvailable: *([0-9]+)", Path("/proc/meminfo").read_text())[0]
+    files = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+    limits = [file.read_text().strip() for file in files if file.exists()]
+    available = min([int(kib) << 10, *(int(limit) for limit in limits if limit.isdigit())])
+    if available < size:
+        raise Unavailable(f"needs {size / 2**30:.1f} GiB of memory, "
+                          f"and {available / 2**30:.1f} GiB is available")
 
 
 def last_json(output: str) -> dict[str, float]:

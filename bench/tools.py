@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
-from model import BANDWIDTH, LATENCY, RATE, ROUND_TRIP, Figures, Run
+from model import BANDWIDTH, KIB, LATENCY, MIB, RATE, ROUND_TRIP, Figures, Run, size_text
 from rig import LOOPBACK, Host, ProgramError, Rig, free_port, last_json
 
-NO_ZEROCOPY = ("--zerocopy", "off")
-RING_ONLY = (*NO_ZEROCOPY, "--process-vm", "off")
+ADOPT = ("--zerocopy", "always")
+RING_ONLY = ("--process-vm", "off")
+VERBS = ("send", "write", "read")
+LARGE_SIZES = (64 * KIB, MIB)
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,14 @@ def _loopback(_: Rig) -> Iterator[tuple[Host, Host]]:
 
 
 ONE_HOST = Network("one host", _loopback)
+
+
+def bandwidth_name(verb: str, size: int) -> str:
+    return f"{verb}_bw_{size // KIB}k"
+
+
+def bandwidth_title(verb: str, size: int, *remarks: str) -> str:
+    return ", ".join([f"{verb.title()} bandwidth", size_text(size), *remarks])
 
 
 def figures_of(microseconds: float, size: int, legs: int = 1) -> dict[str, float]:
@@ -112,3 +122,9 @@ def own(label: str, program: str, *arguments: object, options: Sequence[str] | N
         return last_json(rig.start(command).finish(60 + 10 * rig.seconds))
 
     return Run(label, (program, *arguments, *(options or ())), call)
+
+
+def stream(mode: str, verb: str, memory: str, size: int, buffers: int) -> Run:
+    """A threaded program with default settings. programs/stream.c describes the modes."""
+    return own(f"{verb} on {memory} memory", "bench_stream", mode, verb, memory, size, buffers,
+               options=[])

@@ -6,7 +6,7 @@ import time
 
 from model import LATENCY, MIB, RATE, Figures, Quantity, Row, Run, at_least, at_most
 from rig import ProgramError, Rig
-from tools import NO_ZEROCOPY, RING_ONLY, own
+from tools import ADOPT, RING_ONLY, own
 
 TITLE = "Growth"
 ORDER = 90
@@ -92,6 +92,6 @@ ROWS = [
         growth("eight ranks", "ranks", 8, 2), target=at_most(50)),
     cliff_row("send", "send", ()),
     cliff_row("write", "write", ()),
-    cliff_row("write_unshared", "write", NO_ZEROCOPY),
+    cliff_row("write_adopted", "write", ADOPT),
     cliff_row("read_ring", "read", RING_ONLY),
 ]

@@ -43,5 +43,6 @@ ROWS = [
     Row("perf_send_rate", "anyrdma perf: send rate, 8 B", RATE, SEND_RATE,
         perftest("ib_send_bw", 8), at_least(0.85)),
     Row("perf_write_bw", "anyrdma perf: write bandwidth, 64 KiB", BANDWIDTH,
-        perf("perf", "write-bw", 64 * KIB), perftest("ib_write_bw", 64 * KIB), at_least(0.85)),
+        perf("perf", "write-bw", 64 * KIB, "--memory", "private"),  # as perftest's is
+        perftest("ib_write_bw", 64 * KIB), at_least(0.85)),
 ]

@@ -1,12 +1,17 @@
-"""Stock perftest on one host with default settings, beside UCX's shared memory."""
+"""Private memory on one host with default settings, mostly under stock perftest."""
 
-from model import (BANDWIDTH, KIB, LATENCY, MIB, RATE, Figures, Row, Run, at_least, at_most,
-                   size_text)
-from rig import Rig, free_port
-from tools import figures_of, numbers_in, own, perftest, ucx
+import json
+from dataclasses import replace
 
-TITLE = "One host, default settings"
+from model import (BANDWIDTH, KIB, LATENCY, MIB, RATE, ROUND_TRIP, Figures, Row, Run, at_least,
+                   at_most)
+from rig import Rig, free_port, need_memory
+from tools import (LARGE_SIZES, VERBS, bandwidth_name, bandwidth_title, figures_of, numbers_in, own,
+                   perftest, stream, ucx)
+
+TITLE = "One host, default settings, private memory"
 ORDER = 10
+POOL = 2048 * MIB  # on each side, and far beyond any cache
 
 
 def libfabric_shm(rig: Rig) -> Figures:
@@ -20,16 +25,34 @@ def libfabric_shm(rig: Rig) -> Figures:
     return rig.for_long_enough("fi_pingpong", 20000, counted)
 
 
-def bandwidth_rows(size: int) -> list[Row]:
-    def row(verb: str, suffix: str, peer: Run, bound: float) -> Row:
-        return Row(f"{verb}_bw_{size // KIB}k{suffix}",
-                   f"{verb.title()} bandwidth, {size_text(size)}", BANDWIDTH,
-                   perftest(f"ib_{verb}_bw", size), peer, at_least(bound))
+def to_polling_target(verb: str) -> Run:
+    """perftest's targets never poll, so this takes `anyrdma perf`."""
 
-    peers = [("", ucx("ucp_put_bw", size), 1.0),
-             ("_memcpy", own("memcpy", "bench_baseline", "memcpy", size), 0.9)]
-    return [row("send", "", ucx("tag_bw", size), 1.5),
-            *(row(verb, *peer) for verb in ("write", "read") for peer in peers)]
+    def call(rig: Rig) -> Figures:
+        target = [] if verb == "send" else ["--target", "polling"]
+        output = rig.start([rig.anyrdma, "perf", f"{verb}-lat", "-s", 8, "-D", rig.seconds,
+                            "--cpu", ",".join(map(str, rig.cpus)), "--memory", "private", *target,
+                            "--json"]).finish()
+        mean_ns = json.loads(output)["results"][0]["latency_ns"]["mean"]
+        return figures_of(mean_ns / 1000, 8, 2 if verb in ("send", "write") else 1)
+
+    return Run(f"anyrdma {verb}", ("polling target",), call)
+
+
+def if_pools_fit(run: Run) -> Run:
+    def call(rig: Rig) -> Figures:
+        need_memory(2 * POOL + 512 * MIB)
+        return run.call(rig)
+
+    return replace(run, call=call)
+
+
+def pool_row(size: int) -> Row:
+    return Row(f"{bandwidth_name('write', size)}_pool",
+               bandwidth_title("write", size, f"over a pool of {POOL >> 30} GiB"), BANDWIDTH,
+               if_pools_fit(stream("unread", "write", "private", size, POOL // size)),
+               if_pools_fit(own("memcpy over such a pool", "bench_baseline", "memcpy-pool", size,
+                                POOL // size)), at_least(0.9))
 
 
 SEND = perftest("ib_send_lat", 8)
@@ -40,19 +63,23 @@ ROWS = [
         Run("libfabric shm", (), libfabric_shm)),
     Row("send_lat_floor", "Send latency, 8 B", LATENCY, SEND,
         own("cache-line ping-pong", "bench_baseline", "cache-line")),
-    Row("write_lat", "Write latency, 8 B", LATENCY, perftest("ib_write_lat", 8),
-        ucx("ucp_put_lat", 8), at_most(1.1)),
-    Row("read_lat", "Read latency, 8 B", LATENCY, perftest("ib_read_lat", 8), ucx("ucp_get", 8),
-        at_most(1.2)),
-    Row("atomic_lat", "Atomic latency, 8 B", LATENCY, perftest("ib_atomic_lat", 8),
-        ucx("ucp_fadd", 8), at_most(1.2)),
     Row("event_lat", "Send latency with events, 8 B", LATENCY,
         perftest("ib_send_lat", 8, arguments=["-e"]),
         own("pipe ping-pong", "bench_baseline", "pipe"), at_most(1.1)),
     Row("send_rate", "Send rate, 8 B", RATE, perftest("ib_send_bw", 8), ucx("tag_bw", 8),
         at_least(2)),
-    Row("write_rate", "Write rate, 8 B", RATE, perftest("ib_write_bw", 8), ucx("ucp_put_bw", 8),
-        at_least(0.7)),
-    *bandwidth_rows(64 * KIB),
-    *bandwidth_rows(MIB),
+    Row("write_lat", "Write latency, 8 B, passive target", LATENCY, perftest("ib_write_lat", 8),
+        ucx("ucp_put_lat", 8)),
+    Row("write_lat_polling", "Write latency, 8 B, polling target", LATENCY,
+        to_polling_target("write"), to_polling_target("send"), at_most(1.2)),
+    *(Row(f"{verb}_lat_polling", f"{verb.title()} round trip, 8 B, polling target", ROUND_TRIP,
+          to_polling_target(verb), to_polling_target("send"), at_most(1.2))
+      for verb in ("read", "atomic")),
+    *(Row(bandwidth_name(verb, size), bandwidth_title(verb, size), BANDWIDTH,
+          perftest(f"ib_{verb}_bw", size), ucx("tag_bw", size), at_least(1.4))
+      for size in LARGE_SIZES for verb in VERBS),
+    Row("write_bw_64k_system_call", "Write bandwidth, 64 KiB", BANDWIDTH,
+        perftest("ib_write_bw", 64 * KIB),
+        own("process_vm_writev loop", "bench_baseline", "process-vm", 64 * KIB), at_least(0.8)),
+    *map(pool_row, LARGE_SIZES),
 ]

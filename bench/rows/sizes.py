@@ -3,7 +3,7 @@
 from functools import partial
 
 from model import BANDWIDTH, LATENCY, Plot
-from tools import NO_ZEROCOPY, perftest, ucx
+from tools import ADOPT, perftest, ucx
 
 TITLE = "Sizes"
 ORDER = 80
@@ -12,14 +12,16 @@ SIZES = [8 * 4**step for step in range(11)]
 PLOTS = [
     Plot("latency", "One-way latency between two processes", LATENCY, SIZES,
          {"anyrdma, ib_send_lat": partial(perftest, "ib_send_lat"),
-          "anyrdma, ib_write_lat": partial(perftest, "ib_write_lat")},
+          "anyrdma, ib_write_lat": partial(perftest, "ib_write_lat"),
+          "anyrdma, ib_write_lat, --zerocopy always":
+              partial(perftest, "ib_write_lat", options=ADOPT)},
          {"UCX shared memory, tag_lat": partial(ucx, "tag_lat"),
           "UCX shared memory, ucp_put_lat": partial(ucx, "ucp_put_lat")}),
     Plot("bandwidth", "Bandwidth between two processes", BANDWIDTH, SIZES,
          {"anyrdma, ib_send_bw": partial(perftest, "ib_send_bw"),
           "anyrdma, ib_write_bw": partial(perftest, "ib_write_bw"),
-          "anyrdma, ib_write_bw, --zerocopy off":
-              partial(perftest, "ib_write_bw", options=NO_ZEROCOPY)},
+          "anyrdma, ib_write_bw, --zerocopy always":
+              partial(perftest, "ib_write_bw", options=ADOPT)},
          {"UCX shared memory, tag_bw": partial(ucx, "tag_bw"),
           "UCX shared memory, ucp_put_bw": partial(ucx, "ucp_put_bw")}),
 ]

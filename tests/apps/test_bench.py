@@ -9,7 +9,7 @@ sys.path.insert(0, str(harness.SOURCE / "bench"))
 import report
 import run
 from model import LATENCY, Row, Run, at_least, at_most
-from rig import ProgramError, Unavailable
+from rig import ProgramError, Unavailable, need_memory
 from rows.growth import kept_percent
 
 RUN = [sys.executable, harness.SOURCE / "bench/run.py", "--build", harness.BUILD]
@@ -68,6 +68,14 @@ class Bench(harness.TestCase):
         self.assertIsNone(report.publish(path, folder))
         self.assertRegex(page.read_text(), r"(?s)^before\n.*\| cache-line ping-pong \|.*\nafter\n$")
         self.assertNotIn("stale", page.read_text())
+
+    def test_a_lack_of_memory_is_explained(self):
+        need_memory(1)
+        with self.assertRaisesRegex(Unavailable, "needs 1048576.0 GiB of memory"):
+            need_memory(1 << 50)
+
+    def test_receivers_find_the_data_that_they_read(self):
+        self.call(*RUN, "--quick", "--output", self.folder(), "consumed.*_64k")
 
     def test_an_unknown_row_is_refused(self):
         self.assertIn("No name matches 'nothing'", self.call(*RUN, "nothing", status=1).stderr)
