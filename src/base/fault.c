@@ -27,6 +27,29 @@ struct ar_fault_scope {
 AR_THREAD_LOCAL struct ar_fault_thread ar_fault_thread;
 _Atomic bool ar_faults_caught;
 
+AR_COLD static void unblock(void)
+{
+    uint64_t before = 0;
+    uint64_t pending = 0;
+
+    ar_sys_sigmask(SIG_BLOCK, NULL, &before);
+    syscall(SYS_rt_sigpending, &pending, sizeof(pending));
+
+    const uint64_t signals = AR_FAULT_SIGNALS & ~pending;
+    const uint64_t hidden = before == ar_fault_thread.mask ? ar_fault_thread.hidden : 0;
+    ar_fault_thread = (struct ar_fault_thread){.unblocked = true,
+                                               .reblocked = pending & AR_FAULT_SIGNALS,
+                                               .hidden = hidden | (before & signals),
+                                               .mask = before & ~signals};
+    ar_sys_sigmask(SIG_UNBLOCK, &signals, NULL);
+}
+
+void ar_fault_unblock(void)
+{
+    if (ar_faults_caught && !ar_fault_thread.unblocked)
+        unblock();
+}
+
 /* A compiler expects the jump only from a call that it cannot see into, so `work` stays one. */
 AR_NOINLINE bool ar_try(void *to, const void *from, size_t length, void *argument,
                         ar_risky_work *work)
@@ -36,6 +59,8 @@ AR_NOINLINE bool ar_try(void *to, const void *from, size_t length, void *argumen
     scope.to = to;
     scope.from = from;
     scope.length = length;
+    if (ar_unlikely(ar_fault_thread.reblocked))
+        unblock();
     if (ar_unlikely(set_jump(scope.jump)))
         return false;
     ar_fault_thread.scope = &scope;
@@ -78,17 +103,4 @@ bool ar_fault_recover(const siginfo_t *info, ucontext_t *context)
     abandon_copy();
 #endif
     return true;
-}
-
-void ar_fault_unblock(void)
-{
-    const uint64_t signals = AR_FAULT_SIGNALS;
-    uint64_t before = 0;
-
-    if (!ar_faults_caught || ar_fault_thread.unblocked)
-        return;
-    ar_sys_sigmask(SIG_BLOCK, NULL, &before);
-    ar_fault_thread = (struct ar_fault_thread){
-        .unblocked = true, .hidden = before & signals, .mask = before & ~signals};
-    ar_sys_sigmask(SIG_UNBLOCK, &signals, NULL);
 }

@@ -16,6 +16,7 @@
 struct ar_fault_thread {
     struct ar_fault_scope *scope;
     bool unblocked;  /* the thread copies for the device, so it must take the fault signals */
+    bool reblocked;  /* ... but one that was sent to it had to be left pending */
     uint64_t hidden; /* those of them that the program believes blocked */
     uint64_t mask;   /* `hidden` holds while this is the real mask, which a longjmp can change */
 };

@@ -24,8 +24,8 @@ static void finish(bool in_child)
         snapshots = taken.next;
         if (in_child) {
             syscall(SYS_mprotect, copy, taken.length, taken.protection);
-            if (mremap(copy, taken.length, taken.length, MREMAP_MAYMOVE | MREMAP_FIXED,
-                       (void *)taken.start) != MAP_FAILED)
+            if (syscall(SYS_mremap, copy, taken.length, taken.length, MREMAP_MAYMOVE | MREMAP_FIXED,
+                        taken.start) != -1)
                 continue;
         }
         syscall(SYS_munmap, copy, taken.length);

@@ -38,6 +38,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct adoption adoptions[MAX_LIVE];
 static _Atomic uint32_t live_count;
 _Atomic bool ar_adopt_used;
+static _Atomic pid_t owner; /* a child can call the hooks before it has forgotten the adoptions */
 static _Atomic bool left_bytes; /* the file of some undone adoption may hold more than zeros */
 
 /* The slot with this key; key 0 finds a free one. */
@@ -279,6 +280,7 @@ bool ar_adopt(uint32_t key, uintptr_t host, size_t length)
     ar_fork_register(&hook);
     ar_fork_copy_start();
     ar_adopt_used = true;
+    owner = getpid();
     /* The pages may hold the device's own objects, if the program registers whole pages of heap. */
     ar_progress_pause();
     pthread_mutex_lock(&lock);
@@ -343,7 +345,7 @@ static bool touches_any(uintptr_t host, size_t length)
 {
     for (size_t i = 0; live_count && i < MAX_LIVE; i++)
         if (touches(&adoptions[i], host, length))
-            return true;
+            return owner == getpid();
     return false;
 }
 

@@ -34,7 +34,6 @@ static struct {
     struct ar_list tasks;
     uint64_t sleeps_until_ns; /* 0 while the thread will look at the tasks before it sleeps */
     uint32_t sleep_epoch;
-    sigset_t all_signals; /* while it waits, the thread need not take the fault signals either */
 } progress = {
     .epoll_fd = -1,
     .wake.fd = -1,
@@ -167,12 +166,11 @@ static int wait_until(uint64_t deadline_ns, struct epoll_event *events, int capa
         const struct timespec timeout = ar_to_timespec(deadline_ns - now_ns);
         struct pollfd descriptor = {.fd = progress.epoll_fd, .events = POLLIN};
 
-        if (ppoll(&descriptor, 1, &timeout, &progress.all_signals) == 0)
+        if (ppoll(&descriptor, 1, &timeout, NULL) == 0)
             return 0;
     }
-    const int count = deadline_ns == AR_NEVER ? epoll_pwait(progress.epoll_fd, events, capacity, -1,
-                                                            &progress.all_signals)
-                                              : epoll_wait(progress.epoll_fd, events, capacity, 0);
+    const int count =
+        epoll_wait(progress.epoll_fd, events, capacity, deadline_ns == AR_NEVER ? -1 : 0);
     /* The program closed our descriptor. Looking now and then still serves existing peers. */
     if (count < 0 && errno != EINTR)
         ar_sys_sleep(AR_MS);
@@ -293,12 +291,13 @@ static int create_thread(void)
 {
     /* Not every allocator survives a fork beside a busy thread, and the program has no such. */
     static struct ar_fork_hook hook = {.rank = AR_FORK_PROGRESS, .lock = &progress.working};
+    sigset_t all;
     sigset_t before;
     pthread_t thread;
 
     ar_fork_register(&hook);
-    sigfillset(&progress.all_signals);
-    ar_sys_sigmask(SIG_SETMASK, &progress.all_signals, &before);
+    sigfillset(&all);
+    ar_sys_sigmask(SIG_SETMASK, &all, &before);
     const int error = pthread_create(&thread, NULL, run, NULL);
     ar_sys_sigmask(SIG_SETMASK, &before, NULL);
     if (error)

@@ -19,11 +19,42 @@ static void *wrapper_named(const char *name)
     return is_verb ? ar_hook_find_own(name) : NULL;
 }
 
+static bool is_mapping_call(const char *name)
+{
+    static const char *const calls[] = {"mmap",     "munmap", "mremap", "madvise",
+                                        "mprotect", "shmat",  "shmdt"};
+
+    for (size_t i = 0; name && i < ar_countof(calls); i++)
+        if (ar_hook_same_name(name, calls[i]))
+            return true;
+    return false;
+}
+
+/*
+ * Registration caches (UCX, libfabric, Open MPI) overwrite the code of these calls. They look for
+ * it after themselves, and if libc is not there, from the start. They would then overwrite our
+ * hook, so that we saw no unmapping, and they none of those inside libc.
+ */
+static void *function_to_patch(void *handle, const char *name)
+{
+    static AR_THREAD_LOCAL void *sought;
+    void *const before = sought;
+    const bool is_global = handle == RTLD_NEXT || handle == RTLD_DEFAULT;
+    void *hook = is_global && is_mapping_call(name) ? ar_hook_find_own(name) : NULL;
+
+    sought = handle == RTLD_NEXT ? hook : NULL;
+    return handle == RTLD_DEFAULT && hook && hook == before ? ar_hook_find_next(name) : NULL;
+}
+
 AR_HOOK(void *, dlsym, void *handle, const char *name)
 {
     /* A search by these two handles meets the wrappers in their proper place. */
     void *wrapper = handle == RTLD_DEFAULT || handle == RTLD_NEXT ? NULL : wrapper_named(name);
+    void *patched = function_to_patch(handle, name);
 
+    /* The real call clears the error of the search that failed. */
+    if (patched && AR_NEXT(dlsym)(handle, name))
+        return patched;
     if (wrapper && AR_NEXT(dlsym)(handle, name))
         return wrapper;
     return AR_NEXT(dlsym)(handle, name);

@@ -10,6 +10,8 @@
  */
 #include "preload/signal_hooks.h"
 
+#include <pthread.h>
+
 #include "base/fault.h"
 #include "base/log.h"
 #include "base/sys.h"
@@ -148,6 +150,7 @@ static void leave_pending(int number, siginfo_t *info, ucontext_t *context)
 
     ar_sys_sigmask(SIG_BLOCK, &bit, NULL);
     context->uc_sigmask.__val[0] |= bit;
+    ar_fault_thread.reblocked = true;
     ar_fault_thread.mask |= bit;
     ar_fault_thread.hidden &= ~bit;
     if (info->si_code == SI_TKILL)
@@ -281,4 +284,20 @@ AR_HOOK(int, pthread_sigmask, int how, const sigset_t *set, sigset_t *before)
 AR_HOOK(int, sigprocmask, int how, const sigset_t *set, sigset_t *before)
 {
     return change_mask(AR_NEXT(sigprocmask), how, set, before);
+}
+
+/* A new thread inherits the real mask, which should be the one that the program believes in. */
+AR_HOOK(int, pthread_create, pthread_t *thread, const pthread_attr_t *attributes,
+        void *(*start)(void *), void *argument)
+{
+    sigset_t real;
+
+    if (!ar_fault_thread.hidden)
+        return AR_NEXT(pthread_create)(thread, attributes, start, argument);
+    ar_sys_sigmask(SIG_BLOCK, NULL, &real);
+    const uint64_t hidden = hidden_signals(&real);
+    ar_sys_sigmask(SIG_BLOCK, &hidden, NULL);
+    const int error = AR_NEXT(pthread_create)(thread, attributes, start, argument);
+    ar_sys_sigmask(SIG_UNBLOCK, &hidden, NULL);
+    return error;
 }

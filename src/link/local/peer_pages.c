@@ -92,27 +92,12 @@ static bool map_file(struct ar_peer_pages *pages, const struct ar_piece *piece, 
     return mapped;
 }
 
-/* Keeps only the piece, in its place among the others. Huge pages cannot be cut so. */
-static bool move_into_place(struct ar_peer_pages *pages, const struct ar_piece *piece, char *base,
-                            size_t bytes)
+/* With an old size of 0, mremap maps the same pages once more. It refuses huge pages. */
+static bool copy_into_place(struct ar_peer_pages *pages, char *start, size_t length)
 {
-    char *start = base + piece->offset;
-    char *end = start + piece->length;
-    const bool has_small_pages =
-        ar_sys_madvise((uintptr_t)base, ar_page_size(), MADV_DONTFORK) == 0;
-
-    if (!has_small_pages || ar_sys_madvise((uintptr_t)base, bytes, MADV_DONTFORK) ||
-        (!pages->area && !reserve(pages, ar_page_size())) ||
-        mremap(start, piece->length, piece->length, MREMAP_MAYMOVE | MREMAP_FIXED,
-               pages->wanted.local + pages->mapped) == MAP_FAILED) {
-        shmdt(base);
-        return false;
-    }
-    if (start > base)
-        munmap(base, (size_t)(start - base));
-    if (end < base + bytes)
-        munmap(end, (size_t)(base + bytes - end));
-    return true;
+    return (pages->area || reserve(pages, ar_page_size())) &&
+           syscall(SYS_mremap, start, 0L, length, MREMAP_MAYMOVE | MREMAP_FIXED,
+                   pages->wanted.local + pages->mapped) != -1;
 }
 
 static bool measure_mapping(const struct ar_mapping *mapping, void *argument)
@@ -135,13 +120,15 @@ static bool attach_segment(struct ar_peer_pages *pages, const struct ar_piece *p
         return false;
     /* IPC_STAT would not round the size up to huge pages. */
     ar_maps_walk(measure_mapping, &segment);
-    if (!ar_range_within(piece->offset, piece->length, 0, segment.length)) {
-        shmdt(segment.local);
-        return false;
-    }
-    if (piece->length < pages->wanted.length)
-        return move_into_place(pages, piece, segment.local, segment.length);
     ar_sys_madvise((uintptr_t)segment.local, segment.length, MADV_DONTFORK);
+    const bool fits = ar_range_within(piece->offset, piece->length, 0, segment.length);
+    if (!fits || piece->length < pages->wanted.length) {
+        const bool copied =
+            fits && copy_into_place(pages, segment.local + piece->offset, piece->length);
+
+        munmap(segment.local, segment.length);
+        return copied;
+    }
     pages->area = segment.local;
     pages->area_bytes = segment.length;
     pages->wanted.local = segment.local + piece->offset;
