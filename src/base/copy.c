@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "base/fault.h"
-
 enum {
     STRING_BYTES = 1024, /* below this, libc copies with vectors */
 };
@@ -24,7 +22,11 @@ AR_INLINE void move_words(char *to, const char *from, size_t length)
     if (length > 4 * AR_WORD &&
         (length < STRING_BYTES || ar_string_copy_keeps_words((uintptr_t)to, (uintptr_t)from)) &&
         ((uintptr_t)to | (uintptr_t)from) % AR_WORD == 0) {
-        memmove(to, from, length);
+        /* AddressSanitizer's memmove goes byte by byte. */
+        if ((uintptr_t)to - (uintptr_t)from + length < 2 * length)
+            memmove(to, from, length);
+        else
+            memcpy(to, from, length);
         return;
     }
     for (; at + 32 <= length; at += 32) {
@@ -55,10 +57,13 @@ AR_INLINE void store_pieces(char *to, const char *from, size_t length)
     }
 }
 
-AR_NOINLINE static void store_any(char *to, const char *from, size_t length)
+static void store(void *destination, const void *source, size_t length, void *unused)
 {
+    char *to = destination;
+    const char *from = source;
     size_t done = 0;
 
+    (void)unused;
     if (length >= 2 * AR_WORD) {
         const size_t head = -(uintptr_t)to % AR_WORD;
 
@@ -67,15 +72,6 @@ AR_NOINLINE static void store_any(char *to, const char *from, size_t length)
         move_words(to + head, from + head, done - head);
     }
     store_pieces(to + done, from + done, length - done);
-}
-
-static void store(void *to, const void *from, size_t length, void *unused)
-{
-    (void)unused;
-    if (length == AR_WORD && (uintptr_t)to % AR_WORD == 0)
-        store_pieces(to, from, AR_WORD);
-    else
-        store_any(to, from, length);
 }
 
 /* Fewer than eight bytes at an end of the range, which may hold an aligned word of four. */
@@ -104,12 +100,12 @@ static void load(void *destination, const void *source, size_t length, void *unu
     load_edge(to + done, from + done, length - done);
 }
 
-bool ar_copy_in(void *to, const void *from, size_t length)
+bool ar_copy_in_any(void *to, const void *from, size_t length)
 {
     return ar_try(to, from, length, NULL, store);
 }
 
-bool ar_copy_out(void *to, const void *from, size_t length)
+bool ar_copy_out_any(void *to, const void *from, size_t length)
 {
     const bool aligned_alike = ((uintptr_t)to - (uintptr_t)from) % AR_WORD == 0;
 

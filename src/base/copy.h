@@ -4,18 +4,61 @@
  */
 #pragma once
 
-#include "base/compiler.h"
+#include "base/fault.h"
 
 #define AR_WORD sizeof(uint64_t)
+
+bool ar_copy_in_any(void *to, const void *from, size_t length);
+bool ar_copy_out_any(void *to, const void *from, size_t length);
+
+#ifdef AR_RISKY
+/* One word, or a few aligned ones: most small messages. */
+AR_INLINE bool ar_is_few_words(const void *aligned, size_t length)
+{
+    return ((uintptr_t)aligned | length) % AR_WORD == 0 && length - 1 < AR_CACHE_LINE &&
+           !ar_fault_thread.reblocked;
+}
+
+AR_INLINE bool ar_copy_few_words(void *to, const void *from, size_t length)
+{
+    uint32_t copied = 1;
+    size_t at = 0;
+
+    do {
+        uint64_t word;
+
+        __asm__ volatile(AR_RISKY("movq (%3,%4), %1\n\tmovq %1, (%2,%4)")
+                         : "+c"(copied), "=&r"(word)
+                         : "r"(to), "r"(from), "r"(at)
+                         : "memory");
+        at += AR_WORD;
+    } while (at < length && copied);
+    return copied;
+}
+#endif
 
 /*
  * Stores as an adapter does: an aligned word of 4 or 8 bytes changes at once, and whoever sees the
  * last word or the last byte sees all. Programs spin on either.
  */
-bool ar_copy_in(void *to, const void *from, size_t length);
+AR_INLINE bool ar_copy_in(void *to, const void *from, size_t length)
+{
+#ifdef AR_RISKY
+    if (ar_likely(ar_is_few_words(to, length)))
+        return ar_copy_few_words(to, from, length);
+#endif
+    return ar_copy_in_any(to, from, length);
+}
 
 /* Loads each aligned word at once. Where both sides are aligned alike, it is ar_copy_in(). */
-bool ar_copy_out(void *to, const void *from, size_t length);
+AR_INLINE bool ar_copy_out(void *to, const void *from, size_t length)
+{
+#ifdef AR_RISKY
+    if (ar_likely(ar_is_few_words(from, length)))
+        return ar_copy_few_words(to, from, length);
+#endif
+    return ar_copy_out_any(to, from, length);
+}
 
 /* Whether every page of the range can be read now. */
 bool ar_copy_probe(const void *from, size_t length);

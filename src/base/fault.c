@@ -87,10 +87,41 @@ static bool is_in_scope(const struct ar_fault_scope *scope, uintptr_t address)
     return address - to < scope->length + page || address - from < scope->length + page;
 }
 
+#ifdef AR_RISKY
+struct risky {
+    int32_t start; /* from this field */
+    uint32_t length;
+};
+
+/* The linker's names for the ends of the section. */
+extern const struct risky first_risky[] __asm__("__start_ar_risky")
+    __attribute__((weak, visibility("hidden")));
+extern const struct risky end_risky[] __asm__("__stop_ar_risky")
+    __attribute__((weak, visibility("hidden")));
+
+static bool skip_risky(greg_t *registers)
+{
+    for (const struct risky *risky = first_risky; risky < end_risky; risky++) {
+        const greg_t start = (greg_t)risky + risky->start;
+
+        if ((uint64_t)(registers[REG_RIP] - start) < risky->length) {
+            registers[REG_RIP] = start + risky->length;
+            registers[REG_RCX] = 0;
+            return true;
+        }
+    }
+    return false;
+}
+#endif
+
 bool ar_fault_recover(const siginfo_t *info, ucontext_t *context)
 {
     const struct ar_fault_scope *scope = ar_fault_thread.scope;
 
+#ifdef AR_RISKY
+    if (info->si_code > 0 && skip_risky(context->uc_mcontext.gregs))
+        return true;
+#endif
     if (!scope || info->si_code <= 0 || !is_in_scope(scope, (uintptr_t)info->si_addr))
         return false;
         /* Only a return from the handler restores the signal stack and the floating-point modes. */

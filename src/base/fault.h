@@ -32,6 +32,17 @@ typedef void ar_risky_work(void *to, const void *from, size_t length, void *argu
  */
 bool ar_try(void *to, const void *from, size_t length, void *argument, ar_risky_work *work);
 
+/*
+ * A few instructions need no such call, which would cost more than they do. They are listed in a
+ * section, and if one faults, the handler goes on behind them with rcx cleared.
+ */
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
+#define AR_RISKY(instructions)       \
+    "1: " instructions "\n2:\n"      \
+    ".pushsection ar_risky, \"a\"\n" \
+    ".balign 4\n.long 1b - ., 2b - 1b\n.popsection"
+#endif
+
 /* For the handler. If the fault is a copy's, returning from the handler will end that copy. */
 bool ar_fault_recover(const siginfo_t *info, ucontext_t *context);
 

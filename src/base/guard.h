@@ -99,6 +99,11 @@ void ar_guard_synchronize_anywhere(void);
 void ar_guard_become_helper(void);
 void ar_guard_park(bool parked);
 
+static inline bool ar_guard_is_helper(void)
+{
+    return ar_guard_self->never_favoured;
+}
+
 /* Makes other threads pass a barrier, by a command of membarrier(2) that we registered for. */
 void ar_membarrier(int command);
 

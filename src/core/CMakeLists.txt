@@ -1,6 +1,7 @@
 add_library(ar_core STATIC
   adopt.c
   ah.c
+  atomic.c
   backing.c
   buffer.c
   busy.c

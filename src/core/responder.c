@@ -2,11 +2,11 @@
 
 #include <inttypes.h>
 
-#include "base/fault.h"
 #include "base/log.h"
 #include "base/maps.h"
 #include "base/sys.h"
 #include "core/ah.h"
+#include "core/atomic.h"
 #include "core/events.h"
 #include "core/memory.h"
 #include "core/sq.h"
@@ -360,43 +360,6 @@ enum ar_verdict ar_responder_open_read(const struct ar_qp *qp, uint32_t rkey, ui
                                        uint32_t length, struct ar_buffer *buffer)
 {
     return check_access(qp, rkey, IBV_ACCESS_REMOTE_READ, address, length, buffer);
-}
-
-struct atomic {
-    uint8_t opcode;
-    uint64_t value; /* the operand, and then what the word held */
-    uint64_t swap;
-};
-
-static void apply(void *target, const void *unused, size_t length, void *argument)
-{
-    _Atomic uint64_t *word = target;
-    struct atomic *atomic = argument;
-
-    (void)unused;
-    (void)length;
-    if (atomic->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
-        atomic->value = atomic_fetch_add(word, atomic->value);
-    else if (atomic->opcode == AR_WR_ATOMIC_WRITE)
-        atomic->value = atomic_exchange(word, atomic->value);
-    else
-        atomic_compare_exchange_strong(word, &atomic->value, atomic->swap);
-}
-
-bool ar_atomic_apply(uint8_t opcode, void *word, uint64_t compare_add, uint64_t swap,
-                     uint64_t *original)
-{
-#ifdef __SANITIZE_THREAD__
-    /* Its atomics hold a lock while they touch the word. */
-    if (ar_maps_populate((uintptr_t)word, AR_WORD, true))
-        return false;
-#endif
-    struct atomic atomic = {opcode, compare_add, swap};
-
-    if (!ar_try(word, word, AR_WORD, &atomic, apply))
-        return false;
-    *original = atomic.value;
-    return true;
 }
 
 enum ar_verdict ar_responder_atomic(struct ar_qp *qp, uint8_t opcode, uint32_t rkey,

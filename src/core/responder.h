@@ -98,7 +98,3 @@ void ar_responder_flush_receives(struct ar_qp *qp);
 
 /* The requester's status for an error verdict. */
 enum ibv_wc_status ar_verdict_status(enum ar_verdict verdict);
-
-/* Applies an atomic opcode to an aligned word, and gives what it held. False after a fault. */
-bool ar_atomic_apply(uint8_t opcode, void *word, uint64_t compare_add, uint64_t swap,
-                     uint64_t *original);

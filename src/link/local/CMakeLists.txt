@@ -16,6 +16,8 @@ add_library(ar_link_local STATIC
   revoke.c
   serve.c
   socket.c
+  split.c
+  split_help.c
   stand_in.c
   views.c)
 target_link_libraries(ar_link_local PUBLIC ar_core)

@@ -5,10 +5,12 @@
  */
 #pragma once
 
+#include <sched.h>
 #include <sys/uio.h>
 
 #include "core/engine.h"
 #include "link/local/lane.h"
+#include "link/local/offer.h"
 #include "link/local/peer.h"
 
 enum ar_way {
@@ -37,11 +39,14 @@ struct ar_side {
     _Atomic ar_shared_flag closed;
     _Atomic ar_shared_flag pulls;       /* it can take a send's data with a system call */
     _Atomic ar_shared_flag goes_direct; /* it has reached, or will reach, the other's memory */
+    _Atomic int32_t cpu;                /* where it last moved much data, plus one */
 
     _Alignas(2 * AR_CACHE_LINE) _Atomic uint64_t busy;
     _Atomic uint64_t atomic_host;
     _Atomic uint32_t overtaken; /* set by the other side: the key whose pages it takes back */
     struct iovec remote[7];     /* of a system call: whole words, and the pieces at either end */
+
+    _Alignas(2 * AR_CACHE_LINE) struct ar_offer offer;
 };
 
 enum {
@@ -84,6 +89,8 @@ struct ar_channel {
     uint32_t active_at;    /* the engine's count of polls */
     bool replied;          /* a request came since our last one */
     bool watched;
+    bool attended; /* the progress thread looks at it all the time */
+    bool bulky;    /* large one-sided requests have come since that thread last looked */
     bool goes_direct;
     bool starved;
     bool broken;  /* the peer wrote nonsense */
@@ -98,6 +105,9 @@ struct ar_channel {
     uint64_t nudge_at_ns;
     uint64_t parked_until_ns; /* 0 unless the first request waits for a receive */
     uint64_t serial;
+    uint64_t bulk_ns;    /* when `bulky` was last found set */
+    uint32_t offer_seen; /* its serial */
+    struct ar_split_history splits;
     struct ar_views *views;
     char *bounce; /* for system calls; NULL until one needs it */
     struct ar_channel_memory *memory;
@@ -183,6 +193,29 @@ void ar_channel_drop_watch(struct ar_channel *channel);
 void ar_channel_publish_bell(const struct ar_channel *channel);
 void ar_channel_starve(struct ar_channel *channel);
 void ar_channel_ring(const struct ar_channel *channel, bool only_if_starved);
+
+/* Whether a thread of the peer's claims to look at the channel all the time. */
+static inline bool ar_channel_is_served(const struct ar_channel *channel)
+{
+    const uint32_t bell = ar_load_relaxed(&channel->theirs->bell);
+
+    return (bell & AR_BELL_WATCHED) ||
+           ar_load_relaxed(&channel->peer->doorbell->bells[ar_bell_slot(bell)].polling);
+}
+
+static inline void ar_channel_publish_cpu(const struct ar_channel *channel)
+{
+    const int32_t cpu = sched_getcpu() + 1;
+
+    if (ar_load_relaxed(&channel->mine->cpu) != cpu)
+        ar_store_relaxed(&channel->mine->cpu, cpu);
+}
+
+/* If so, waiting for the peer or helping it only takes its core away. */
+static inline bool ar_channel_shares_cpu(const struct ar_channel *channel)
+{
+    return ar_load_relaxed(&channel->theirs->cpu) == sched_getcpu() + 1;
+}
 
 /* Before the first direct access: the owner looks for the flag only in channels that say so. */
 static inline void ar_channel_go_direct(struct ar_channel *channel)

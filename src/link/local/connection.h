@@ -46,6 +46,7 @@ struct ar_connection {
     /* As responder. */
     uint64_t inbound;  /* serial of the channel whose requests are in sequence, or 0 */
     uint32_t expected; /* bytes that the unfinished message still lacks */
+    bool refuses_next; /* the end of a split write faulted */
     bool flowing;      /* the last message found a receive */
 };
 

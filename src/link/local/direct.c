@@ -3,8 +3,9 @@
 #include "base/log.h"
 #include "base/options.h"
 #include "base/sys.h"
+#include "core/atomic.h"
 #include "link/local/connection.h"
-#include "link/local/process_vm.h"
+#include "link/local/split.h"
 
 enum {
     LANE_SPELL = 64,
@@ -158,26 +159,32 @@ static bool is_access_allowed(void *access)
     return is_unchanged(access);
 }
 
-static bool copy_by_system_call(const struct access *access, bool writes)
+static struct ar_vm_copy describe_copy(const struct access *access)
 {
-    const struct ar_vm_copy copy = {.channel = access->channel,
-                                    .local = access->buffer,
-                                    .host = access->host,
-                                    .writes = writes,
-                                    .busy = busy_with(access, AR_WAY_SYSTEM_CALL),
-                                    .is_allowed = is_access_allowed,
-                                    .argument = (void *)access};
+    return (struct ar_vm_copy){.channel = access->channel,
+                               .local = access->buffer,
+                               .host = access->host,
+                               .writes = ar_wqe_traits(access->wqe) & AR_OP_WRITES,
+                               .busy = busy_with(access, AR_WAY_SYSTEM_CALL),
+                               .is_allowed = is_access_allowed,
+                               .argument = (void *)access};
+}
 
-    return ar_vm_copy(&copy, 0, access->wqe->length, writes);
+static enum ar_split_result copy_by_system_call(const struct ar_vm_copy *copy,
+                                                const struct ar_view *view, uint32_t qpn,
+                                                uint32_t length)
+{
+    const struct ar_number_record *record = ar_peer_record(copy->channel->peer, qpn);
+    const struct ar_split_terms terms = {record->gate, view->grant.key, view->grant.version, qpn,
+                                         record->resets};
+
+    /* Asked after the terms were read, so that they are those under which it is allowed. */
+    return copy->is_allowed(copy->argument) ? ar_split_copy(copy, length, &terms) : AR_SPLIT_FAILED;
 }
 
 static bool target_polls(const struct ar_channel *channel)
 {
-    const uint32_t bell = ar_load_relaxed(&channel->theirs->bell);
-
-    return !channel->passive_for &&
-           ((bell & AR_BELL_WATCHED) ||
-            ar_load_relaxed(&channel->peer->doorbell->bells[ar_bell_slot(bell)].polling));
+    return !channel->passive_for && ar_channel_is_served(channel);
 }
 
 /* A direct access must not overtake a request of the same QP that is still in the lane. */
@@ -201,7 +208,9 @@ AR_NOINLINE static enum ar_direct access_unmapped(const struct access *access,
     if (!channel->peer->process_vm || (traits & AR_OP_ATOMIC) ||
         !ar_vm_keeps_words(access->host, access->wqe->length))
         return AR_DIRECT_UNSUITED;
-    if (access->wqe->length <= POLLED_BYTES && ar_options()->process_vm != AR_ALWAYS) {
+    const struct ar_vm_copy copy = describe_copy(access);
+    if (access->wqe->length <= POLLED_BYTES && ar_options()->process_vm != AR_ALWAYS &&
+        !ar_split_suits(&copy, access->wqe->length)) {
         if (target_polls(channel)) {
             /* Each request that it takes by itself shortens the next spell of distrust. */
             channel->passive_span -= channel->passive_span / 8;
@@ -215,10 +224,12 @@ AR_NOINLINE static enum ar_direct access_unmapped(const struct access *access,
     }
     if (!is_lane_clear(connection))
         return AR_DIRECT_LATER;
-    if (!copy_by_system_call(access, traits & AR_OP_WRITES))
+    const enum ar_split_result result =
+        copy_by_system_call(&copy, access->view, access->qpn, access->wqe->length);
+    if (result == AR_SPLIT_FAILED)
         return AR_DIRECT_UNSUITED;
     ar_engine_count(ar_channel_engine(channel), AR_COUNT_PROCESS_VM_REQUESTS, 1);
-    return AR_DIRECT_DONE;
+    return result == AR_SPLIT_DONE ? AR_DIRECT_DONE : AR_DIRECT_UNCONFIRMED;
 }
 
 AR_INLINE uint32_t needed_access(uint8_t traits)
@@ -381,7 +392,8 @@ bool ar_direct_pull(struct ar_channel *channel, uint32_t source_qpn,
             .argument = &source};
 
         ar_view_want_pages(channel, view);
-        copied = channel->peer->process_vm && ar_vm_copy(&copy, 0, length, false);
+        copied = channel->peer->process_vm &&
+                 copy_by_system_call(&copy, view, source_qpn, length) == AR_SPLIT_DONE;
         ar_store_relaxed(&channel->mine->pulls, ar_load_relaxed(&channel->peer->process_vm));
     }
     /* The sender does not wait for us before it gives the buffer back to its program. */

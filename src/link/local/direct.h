@@ -14,8 +14,9 @@ struct ar_connection;
 
 enum ar_direct {
     AR_DIRECT_DONE,
-    AR_DIRECT_LATER,    /* once the QP's earlier requests have left the lane */
-    AR_DIRECT_UNSUITED, /* or the connection has given up, and is paused */
+    AR_DIRECT_UNCONFIRMED, /* a write is done once the target has passed a record sent now */
+    AR_DIRECT_LATER,       /* once the QP's earlier requests have left the lane */
+    AR_DIRECT_UNSUITED,    /* or the connection has given up, and is paused */
 };
 
 /* What we know of one of the peer's keys. It holds while the record's version stays. */
@@ -80,5 +81,7 @@ AR_INLINE struct ar_view *ar_view_find(struct ar_channel *channel, uint32_t key)
 void ar_revoke_qp(uint32_t qpn);
 void ar_revoke_key(uint32_t key);
 void ar_revoke_system_calls(void);
+/* After an offer was withdrawn: returns once the peer copies nothing for it. */
+void ar_revoke_help(const struct ar_channel *channel);
 bool ar_revoke_before_swap(uint32_t key);
 void ar_revoke_after_swap(uint32_t key, int fd, uintptr_t host);

@@ -131,7 +131,7 @@ AR_NOINLINE static bool bounce(const struct ar_vm_copy *copy, uint32_t offset, u
         char *staged =
             channel->bounce + (host + ALIAS_BYTES / 2 - (uintptr_t)channel->bounce) % ALIAS_BYTES;
 
-        bytes = (uint32_t)ar_min(length, BOUNCE_BYTES - (copy->assists ? 0 : host % AR_WORD));
+        bytes = (uint32_t)ar_min(length, BOUNCE_BYTES - host % AR_WORD);
         /* The last word may be in the part before the last. */
         const bool near_end = ends && length - bytes < AR_WORD;
         if ((copy->writes && !ar_buffer_gather(copy->local, offset, staged, bytes)) ||

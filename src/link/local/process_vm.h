@@ -12,7 +12,6 @@ struct ar_vm_copy {
     const struct ar_buffer *local;
     uint64_t host; /* the peer's address that matches the start of `local` */
     bool writes;   /* to the peer */
-    bool assists;  /* the request is the peer's, so the words to keep whole are the local ones */
     union ar_busy busy;
     /* Asked before each call, once `busy` is up. */
     bool (*is_allowed)(void *argument);

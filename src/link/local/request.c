@@ -3,6 +3,7 @@
 #include "base/sys.h"
 #include "link/local/connection.h"
 #include "link/local/direct.h"
+#include "link/local/split.h"
 
 enum {
     /* From this size on, one mapped copy by the receiver beats two through the lane. */
@@ -175,8 +176,10 @@ static bool receiver_should_pull(struct ar_connection *connection, const struct 
         channel->by_value--;
         return false;
     }
-    /* The lane's two copies run on two cores, and are faster than the kernel's one. */
-    if (channel->theirs->pulls && ar_options()->process_vm == AR_ALWAYS)
+    /* The lane's two copies run on two cores, and beat the kernel's one unless that is split. */
+    if (channel->theirs->pulls &&
+        (ar_options()->process_vm == AR_ALWAYS ||
+         (wqe->length >= AR_SPLIT_BYTES && channel->watched && channel->peer->process_vm)))
         return true;
     if (channel->peer->is_self)
         return ar_options()->zerocopy != AR_OFF;
@@ -206,6 +209,8 @@ send_one_sided(struct ar_connection *connection, struct ar_wqe *wqe, const struc
 {
     const uint8_t traits = ar_wqe_traits(wqe);
 
+    if (wqe->length > AR_FRAGMENT_BYTES)
+        ar_channel_publish_cpu(connection->channel);
     if (traits & AR_OP_WRITES)
         return send_data(connection, wqe, buffer, true);
     return traits & AR_OP_READS ? send_read(connection, wqe)
@@ -213,7 +218,7 @@ send_one_sided(struct ar_connection *connection, struct ar_wqe *wqe, const struc
 }
 
 /* The data is in place, and the lane, being empty of our requests, was checked for room. */
-static enum ar_send_result send_immediate(struct ar_connection *connection, struct ar_wqe *wqe)
+static enum ar_send_result announce_write(struct ar_connection *connection, struct ar_wqe *wqe)
 {
     const struct ar_reference written = {wqe->remote_address, wqe->rkey, wqe->length};
 
@@ -316,8 +321,10 @@ AR_NOINLINE static enum ar_send_result send_anything(struct ar_qp *qp, struct ar
     switch (ar_direct_access(connection, wqe, buffer)) {
     case AR_DIRECT_DONE:
         connection->troubled_since_ns = 0;
-        return ar_unlikely(ar_wqe_traits(wqe) & AR_OP_IMM) ? send_immediate(connection, wqe)
+        return ar_unlikely(ar_wqe_traits(wqe) & AR_OP_IMM) ? announce_write(connection, wqe)
                                                            : AR_SEND_COMPLETE;
+    case AR_DIRECT_UNCONFIRMED:
+        return announce_write(connection, wqe);
     case AR_DIRECT_LATER:
         return wait_for_room(connection);
     default:

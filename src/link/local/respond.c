@@ -143,6 +143,12 @@ static enum ar_verdict take_write(const struct request *request, struct ar_qp *q
     if (header->length < sizeof(target))
         return AR_INVALID_REQUEST;
     ar_record_read_body(request->record, &target, sizeof(target));
+    if (ar_unlikely(connection->refuses_next)) {
+        connection->refuses_next = false;
+        ar_key_explain(qp->number, "rkey", target.key, qp->pd_id, IBV_ACCESS_REMOTE_WRITE,
+                       target.address, header->remaining);
+        return AR_ACCESS_ERROR;
+    }
     if (with_imm && (header->flags & AR_RECORD_FIRST))
         verdict = ar_responder_begin(qp);
     connection->expected = 0;
@@ -261,6 +267,7 @@ AR_NOINLINE static int take_one_sided(const struct request *request, struct ar_q
 {
     const struct ar_opcode *opcode = &ar_opcodes[request->header.opcode];
 
+    request->channel->bulky |= request->header.remaining > AR_FRAGMENT_BYTES;
     if (opcode->traits & AR_OP_WRITES)
         return (int)take_write(request, qp, connection);
     if (!ar_qp_is_reliable(qp) || !opcode->name || (opcode->traits & AR_OP_LOCAL))

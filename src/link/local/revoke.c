@@ -171,6 +171,11 @@ void ar_revoke_system_calls(void)
     ar_published.directory->frozen--;
 }
 
+void ar_revoke_help(const struct ar_channel *channel)
+{
+    await_peer(channel, &(struct scope){.key = AR_HELPING_KEY});
+}
+
 /* A system call through any key may have pinned the pages that are about to be replaced. */
 bool ar_revoke_before_swap(uint32_t key)
 {

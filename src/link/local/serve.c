@@ -9,6 +9,7 @@
 #include "core/polling.h"
 #include "link/local/channel.h"
 #include "link/local/connection.h"
+#include "link/local/split.h"
 
 enum {
     IDLE_POLLS = 1 << 15, /* after which a channel is no longer worth watching */
@@ -22,6 +23,10 @@ enum {
 #define NUDGE_NS (8 * AR_US)
 #define NUDGE_NS_PER_LINE 32
 #define UNPARK_NS (50 * AR_US)
+/* The progress thread stays with a stream through such gaps, and sees to its other work so often.
+ */
+#define STREAM_GAP_NS (100 * AR_US)
+#define STREAM_TURN_NS (200 * AR_US)
 
 void ar_fence_peers(void)
 {
@@ -32,7 +37,8 @@ void ar_fence_peers(void)
 
 void ar_channel_publish_bell(const struct ar_channel *channel)
 {
-    channel->mine->bell = AR_BELL_VALID | (channel->watched ? AR_BELL_WATCHED : 0) |
+    channel->mine->bell = AR_BELL_VALID |
+                          (channel->watched || channel->attended ? AR_BELL_WATCHED : 0) |
                           (ar_channel_engine(channel)->slot * AR_BELL_BITS + channel->bit);
 }
 
@@ -71,6 +77,7 @@ void ar_channel_watch(struct ar_channel *channel)
         return;
     board->watched[board->watched_count++] = channel;
     channel->watched = true;
+    channel->attended = false;
     channel->active_at = ar_load_relaxed(&engine->polls);
     channel->mine->starved = false;
     ar_channel_publish_bell(channel);
@@ -95,7 +102,8 @@ AR_INLINE bool awaits_head(const struct ar_channel *channel)
 
 AR_INLINE bool needs_attention(const struct ar_channel *channel)
 {
-    return ar_lane_peek(&channel->requests_in) || awaits_head(channel);
+    return ar_lane_peek(&channel->requests_in) || awaits_head(channel) ||
+           ar_offer_is_open(&channel->theirs->offer);
 }
 
 /* Stops watching the channels that have been idle for so many polls. */
@@ -174,16 +182,74 @@ AR_COLD static void end_channel(struct ar_channel *channel)
     ar_channel_close(channel);
 }
 
+AR_INLINE bool take_arrivals(struct ar_channel *channel, uint32_t budget, bool thorough)
+{
+    bool worked = false;
+
+    if (ar_unlikely(ar_offer_is_open(&channel->theirs->offer)))
+        worked = ar_split_help(channel);
+    if (ar_lane_peek(&channel->requests_in))
+        worked |= ar_respond(channel, budget);
+    if (awaits_head(channel) || ar_lane_peek(&channel->responses_in))
+        worked |= look_at_head(channel, thorough);
+    return worked;
+}
+
+/* Whether large requests have come lately, from a peer that runs on another core. */
+static bool is_streaming(struct ar_channel *channel, uint64_t now_ns)
+{
+    const uint32_t offer =
+        (union ar_claims){ar_load_relaxed(&channel->theirs->offer.claims)}.serial;
+
+    if (channel->bulky || offer != channel->offer_seen)
+        channel->bulk_ns = now_ns;
+    channel->bulky = false;
+    channel->offer_seen = offer;
+    return now_ns - channel->bulk_ns < STREAM_GAP_NS && !channel->broken &&
+           !ar_channel_shares_cpu(channel);
+}
+
+/*
+ * A passive target lends its core to a stream: its progress thread looks at the channel as a
+ * polling thread would. It leaves the engine as soon as a thread of the program wants it.
+ */
+AR_NOINLINE static void attend(struct ar_channel *channel)
+{
+    struct ar_engine *engine = ar_channel_engine(channel);
+    const uint64_t start_ns = ar_now_ns();
+    bool streams = ar_guard_is_helper() && !engine->polling && is_streaming(channel, start_ns);
+
+    if (!streams && !channel->attended)
+        return;
+    if (!channel->attended) {
+        channel->attended = true;
+        ar_channel_publish_bell(channel);
+    }
+    for (uint64_t now_ns = start_ns; streams && now_ns - start_ns < STREAM_TURN_NS &&
+                                     !ar_load_relaxed(&engine->guard.waiters);) {
+        bool worked = false;
+
+        for (uint32_t polls = 0; polls < 16 && !worked; polls++)
+            worked = take_arrivals(channel, POLL_BUDGET_LINES, true);
+        now_ns = ar_now_ns();
+        streams = is_streaming(channel, now_ns);
+    }
+    if (!streams) {
+        channel->attended = false;
+        ar_channel_publish_bell(channel);
+        /* Pairs with ar_channel_notify(): the peer sees the change, or we see what it wrote. */
+        ar_fence_peers();
+    }
+    ar_engine_ring(engine, channel->bit);
+}
+
 /* Only reached when there may be something to do. */
 static bool serve_channel(struct ar_channel *channel, bool thorough)
 {
     struct ar_engine *engine = ar_channel_engine(channel);
-    bool worked = false;
+    const bool worked =
+        take_arrivals(channel, engine->thorough ? AR_LANE_LINES : POLL_BUDGET_LINES, thorough);
 
-    if (ar_lane_peek(&channel->requests_in))
-        worked = ar_respond(channel, engine->thorough ? AR_LANE_LINES : POLL_BUDGET_LINES);
-    if (awaits_head(channel) || ar_lane_peek(&channel->responses_in))
-        worked |= look_at_head(channel, thorough);
     if (worked)
         channel->active_at = ar_load_relaxed(&engine->polls);
     if (ar_unlikely(channel->broken || (thorough && channel->theirs->closed))) {
@@ -193,6 +259,7 @@ static bool serve_channel(struct ar_channel *channel, bool thorough)
     if (ar_likely(channel->watched))
         return worked;
 
+    attend(channel);
     ar_channel_watch(channel);
     if (channel->watched || !ar_lane_peek(&channel->requests_in))
         return worked;

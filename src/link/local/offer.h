@@ -1,0 +1,74 @@
+/* What the two sides of a split copy share: see split.h. */
+#pragma once
+
+#include "core/directory.h"
+
+/* The key in a side's busy flag while it copies for its peer. No region has it. */
+#define AR_HELPING_KEY UINT32_MAX
+
+enum ar_tail_state {
+    AR_TAIL_HELD,
+    AR_TAIL_OPEN, /* the leader's chunks are in place */
+    AR_TAIL_TAKEN,
+};
+
+/* The chunks from `front` to before `back` are still to be had. */
+union ar_claims {
+    uint64_t word;
+    struct {
+        uint32_t serial; /* never 0 */
+        uint32_t front : 15;
+        uint32_t back : 15;
+        uint32_t tail : 2; /* enum ar_tail_state */
+    };
+};
+
+union ar_report {
+    uint64_t word;
+    struct {
+        uint32_t serial;
+        uint32_t chunks : 31; /* copied, from the back */
+        uint32_t tail : 1;
+    };
+};
+
+/* What the helper checks before it touches its own memory. */
+struct ar_split_terms {
+    uint64_t gate;
+    uint32_t key;
+    uint32_t version;
+    uint32_t qpn;
+    uint32_t resets;
+};
+
+struct ar_split_work {
+    uint64_t leader_host;
+    uint64_t helper_host;
+    struct ar_split_terms terms;
+    uint32_t length;     /* of the chunks together */
+    uint32_t tail_bytes; /* that follow them; not 0 if, and only if, it is a write */
+};
+
+/* The leader writes all but `report`, and the helper changes `back` and takes the tail. */
+struct ar_offer {
+    _Atomic uint64_t claims;
+    _Atomic uint64_t report;
+    struct ar_split_work work;
+    char tail[16]; /* a write's last word, and any bytes after it */
+};
+
+/* The leader's own record. */
+struct ar_split_history {
+    uint64_t last_end_ns;
+    uint64_t burst_bytes; /* copied since the last pause */
+    uint64_t woken_ns;
+    uint64_t alone_until_ns;
+    uint32_t serial;
+};
+
+AR_INLINE bool ar_offer_is_open(const struct ar_offer *offer)
+{
+    const union ar_claims claims = {ar_load_relaxed(&offer->claims)};
+
+    return ar_unlikely(claims.word) && (claims.front < claims.back || claims.tail == AR_TAIL_OPEN);
+}

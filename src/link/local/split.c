@@ -1,0 +1,226 @@
+#include "link/local/split.h"
+
+#include "base/clock.h"
+#include "link/local/direct.h"
+
+enum {
+    CHUNK_BYTES = 512 << 10,
+    BOUNDARY_BYTES = 4096, /* chunks meet at the helper's pages, so that none is pinned twice */
+    /* Waking a thread costs about what copying a tenth of this does. */
+    BURST_BYTES = 512 << 10,
+    /* After waiting for a helper that lost its core, work alone for so many times as long. */
+    PENALTY = 32,
+};
+
+#define BURST_GAP_NS (50 * AR_US)
+#define WAKE_PERIOD_NS AR_MS
+#define GRACE_NS (50 * AR_US)
+#define TAIL_GRACE_NS (3 * AR_US)
+#define LONGEST_PENALTY_NS AR_SECOND
+
+uint32_t ar_chunk_count(uint32_t length)
+{
+    return (uint32_t)ar_max(2, ((uint64_t)length + CHUNK_BYTES - 1) / CHUNK_BYTES);
+}
+
+uint32_t ar_chunk_start(uint64_t helper_host, uint32_t length, uint32_t chunk)
+{
+    const uint32_t count = ar_chunk_count(length);
+    const uint64_t middle = helper_host + (uint64_t)length * chunk / count + BOUNDARY_BYTES / 2;
+
+    if (chunk == 0 || chunk >= count)
+        return chunk ? length : 0;
+    return (uint32_t)(ar_align_down(middle, BOUNDARY_BYTES) - helper_host);
+}
+
+bool ar_split_suits(const struct ar_vm_copy *copy, uint32_t length)
+{
+    const uintptr_t local = (uintptr_t)copy->local->spans[0].data;
+
+    /* A helper that went through a buffer could store its bytes after we have given up on it. */
+    return length >= AR_SPLIT_BYTES && ar_buffer_is_simple(copy->local) &&
+           !copy->channel->peer->is_self &&
+           ar_string_copy_keeps_words(copy->writes ? copy->host : local,
+                                      copy->writes ? local : copy->host);
+}
+
+/* Whether a thread of the peer's may be looking. Wakes one for a stream, but not for one copy. */
+static bool finds_helper(struct ar_channel *channel, uint32_t length, uint64_t now_ns)
+{
+    struct ar_split_history *history = &channel->splits;
+
+    history->burst_bytes =
+        length + (now_ns - history->last_end_ns < BURST_GAP_NS ? history->burst_bytes : 0);
+    if (now_ns < history->alone_until_ns || !ar_load_relaxed(&channel->theirs->pulls))
+        return false;
+    if (ar_channel_is_served(channel))
+        return true;
+    if (history->burst_bytes < BURST_BYTES || now_ns - history->woken_ns < WAKE_PERIOD_NS)
+        return false;
+    history->woken_ns = now_ns;
+    return true;
+}
+
+struct lead {
+    const struct ar_vm_copy *copy;
+    struct ar_offer *offer;
+    union ar_claims claims; /* our own version: the peer can write anything to the shared one */
+    uint32_t count;
+    uint64_t start_ns;
+};
+
+static void publish(const struct lead *lead, const struct ar_split_work *work)
+{
+    struct ar_channel *channel = lead->copy->channel;
+
+    ar_channel_publish_cpu(channel);
+    lead->offer->work = *work;
+    /* Pairs with the helper's load of the claims. */
+    ar_store_release(&lead->offer->claims, lead->claims.word);
+    ar_channel_notify(channel, false);
+}
+
+/*
+ * Takes the next chunk from the front, or after a failure every one. False if none is left: the
+ * tail of a write is then open to a helper that has taken any.
+ */
+static bool claim_front(struct lead *lead, bool failed)
+{
+    union ar_claims *claims = &lead->claims;
+    union ar_claims seen = {ar_load_relaxed(&lead->offer->claims)};
+
+    for (uint32_t tries = 0; tries <= lead->count; tries++) {
+        claims->back = ar_max(claims->front, ar_min(claims->back, seen.back));
+        if (claims->front == claims->back) {
+            if (!failed && lead->copy->writes && claims->back < lead->count) {
+                claims->tail = AR_TAIL_OPEN;
+                /* Pairs with the helper's load: whoever sees the tail sees our chunks. */
+                ar_store_release(&lead->offer->claims, claims->word);
+            }
+            return false;
+        }
+        union ar_claims next = *claims;
+        next.front = failed ? next.back : next.front + 1;
+        if (atomic_compare_exchange_strong(&lead->offer->claims, &seen.word, next.word)) {
+            *claims = next;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Pairs with the helper's store: its bytes are then in place. Zero until all its chunks are. */
+static union ar_report read_report(const struct lead *lead)
+{
+    const union ar_report report = {ar_load_acquire(&lead->offer->report)};
+
+    return report.serial == lead->claims.serial && report.chunks == lead->count - lead->claims.back
+               ? report
+               : (union ar_report){0};
+}
+
+static bool is_all_reported(const struct lead *lead)
+{
+    const union ar_report report = read_report(lead);
+
+    return report.word && (report.tail || lead->claims.tail != AR_TAIL_OPEN);
+}
+
+/* False if the helper is late. A system call for the tail is better than a long wait for that. */
+static bool spin_for_report(const struct lead *lead)
+{
+    uint64_t deadline_ns = 0;
+
+    for (uint32_t spins = 1; !is_all_reported(lead); spins++) {
+        ar_cpu_relax();
+        if (spins % 16)
+            continue;
+        const uint64_t now_ns = ar_now_ns();
+        if (!deadline_ns)
+            deadline_ns = now_ns + 2 * (now_ns - lead->start_ns) + GRACE_NS;
+        if (read_report(lead).word)
+            deadline_ns = ar_min(deadline_ns, now_ns + TAIL_GRACE_NS);
+        if (now_ns > deadline_ns)
+            return false;
+    }
+    return true;
+}
+
+/* Returns once the helper copies no more chunks. True if it has taken the tail. */
+static bool withdraw(const struct lead *lead)
+{
+    struct ar_channel *channel = lead->copy->channel;
+    /* Pairs with the helper's flag: it sees that the offer is gone, or we see it at work. */
+    const union ar_claims last = {atomic_exchange(&lead->offer->claims, 0)};
+
+    if (!read_report(lead).word && last.tail != AR_TAIL_TAKEN) {
+        const uint64_t before_ns = ar_now_ns();
+
+        ar_revoke_help(channel);
+        const uint64_t now_ns = ar_now_ns();
+        channel->splits.alone_until_ns =
+            now_ns + ar_min((now_ns - before_ns + GRACE_NS) * PENALTY, LONGEST_PENALTY_NS);
+    }
+    return last.tail == AR_TAIL_TAKEN;
+}
+
+static enum ar_split_result result_of(bool copied)
+{
+    return copied ? AR_SPLIT_DONE : AR_SPLIT_FAILED;
+}
+
+static enum ar_split_result lead_copy(const struct ar_vm_copy *copy, uint32_t length,
+                                      const struct ar_split_terms *terms, uint64_t start_ns)
+{
+    struct ar_channel *channel = copy->channel;
+    const char *local = copy->local->spans[0].data;
+    const uint32_t tail = copy->writes ? AR_WORD + (copy->host + length) % AR_WORD : 0;
+    const uint32_t body = length - tail;
+    const uint32_t count = ar_chunk_count(body);
+    struct lead lead = {copy,
+                        &channel->mine->offer,
+                        {.serial = ++channel->splits.serial | 1U << 31, .front = 1, .back = count},
+                        count,
+                        start_ns};
+    uint32_t done = 0;
+    bool copied = true;
+
+    if (tail && !ar_copy_out(lead.offer->tail, local + body, tail))
+        return AR_SPLIT_FAILED;
+    publish(&lead, &(struct ar_split_work){(uintptr_t)local, copy->host, *terms, body, tail});
+    do {
+        const uint32_t front = lead.claims.front;
+        const uint32_t end = front == count ? length : ar_chunk_start(copy->host, body, front);
+
+        copied = copied && ar_vm_copy(copy, done, end - done, tail && end == length);
+        done = end;
+    } while (claim_front(&lead, !copied));
+    if (done == length)
+        return result_of(copied);
+    if (!spin_for_report(&lead) && withdraw(&lead))
+        return AR_SPLIT_UNCONFIRMED;
+
+    const union ar_report report = read_report(&lead);
+    done = report.word ? body : done;
+    return result_of(copied && (report.tail || done == length ||
+                                ar_vm_copy(copy, done, length - done, copy->writes)));
+}
+
+enum ar_split_result ar_split_copy(const struct ar_vm_copy *copy, uint32_t length,
+                                   const struct ar_split_terms *terms)
+{
+    struct ar_channel *channel = copy->channel;
+
+    if (!ar_split_suits(copy, length))
+        return result_of(ar_vm_copy(copy, 0, length, copy->writes));
+
+    const uint64_t now_ns = ar_now_ns();
+    /* An unconfirmed write needs a line of the lane. */
+    const enum ar_split_result result =
+        finds_helper(channel, length, now_ns) &&
+                (!copy->writes || ar_lane_has_room(&channel->requests_out, AR_CACHE_LINE))
+            ? lead_copy(copy, length, terms, now_ns)
+            : result_of(ar_vm_copy(copy, 0, length, copy->writes));
+    channel->splits.last_end_ns = ar_now_ns();
+    return result;
+}

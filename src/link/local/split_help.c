@@ -1,0 +1,111 @@
+/* The helper's side of a split copy. */
+#include "link/local/connection.h"
+#include "link/local/split.h"
+
+enum {
+    STEPS_PER_POLL = 4,
+};
+
+struct help {
+    const struct ar_offer *offer;
+    uint32_t serial;
+};
+
+static bool is_still_offered(void *argument)
+{
+    const struct help *help = argument;
+
+    return (union ar_claims){help->offer->claims}.serial == help->serial;
+}
+
+/* Once this holds, it does until we leave the engine: the QP is in it, and a key waits for us. */
+static bool may_help(const struct ar_channel *channel, const struct ar_split_work *work)
+{
+    const struct ar_split_terms *terms = &work->terms;
+    const struct ar_number_record *record = ar_own_record(terms->qpn);
+    const uint32_t access = work->tail_bytes ? IBV_ACCESS_REMOTE_WRITE : 0;
+    struct ar_grant region;
+
+    return record->number == terms->qpn && record->engine_id == ar_channel_engine(channel)->id &&
+           record->gate == terms->gate && record->resets == terms->resets &&
+           ar_key_read(ar_published.directory, terms->key, &region) &&
+           region.version == terms->version &&
+           (region.flags & (access | AR_KEY_WINDOW | AR_KEY_NULL | AR_KEY_REMAPPED)) == access &&
+           work->length >= AR_SPLIT_BYTES / 2 && work->tail_bytes < 2 * AR_WORD &&
+           ar_range_within(work->helper_host, (uint64_t)work->length + work->tail_bytes,
+                           region.host, region.length) &&
+           channel->peer->process_vm && !ar_channel_shares_cpu(channel);
+}
+
+static bool copy_chunk(struct ar_channel *channel, const struct ar_split_work *work,
+                       union ar_claims claims)
+{
+    const uint32_t start = ar_chunk_start(work->helper_host, work->length, claims.back);
+    const uint32_t end = ar_chunk_start(work->helper_host, work->length, claims.back + 1U);
+    struct help help = {&channel->theirs->offer, claims.serial};
+    struct ar_buffer local;
+    const struct ar_vm_copy copy = {
+        .channel = channel,
+        .local = &local,
+        .host = work->leader_host,
+        .writes = !work->tail_bytes,
+        .busy = {.qpn = AR_MULTICAST_QPN, .way = AR_WAY_SYSTEM_CALL, .key = AR_HELPING_KEY},
+        .is_allowed = is_still_offered,
+        .argument = &help};
+
+    ar_buffer_set(&local, ar_span_of(0, work->helper_host, work->length));
+    return start < end && ar_vm_copy(&copy, start, end - start, false);
+}
+
+/* If it faults, the leader takes the write for unconfirmed, and the record that it sends fails. */
+static bool store_tail(const struct ar_channel *channel, const struct ar_split_work *work,
+                       const char *bytes)
+{
+    if (ar_copy_in((char *)(uintptr_t)work->helper_host + work->length, bytes, work->tail_bytes))
+        return true;
+    const struct ar_qp *qp = ar_qp_find(ar_channel_engine(channel), work->terms.qpn);
+    if (qp && ar_connection_of(qp))
+        ar_connection_of(qp)->refuses_next = true;
+    return false;
+}
+
+bool ar_split_help(struct ar_channel *channel)
+{
+    struct ar_offer *offer = &channel->theirs->offer;
+    union ar_report report = {ar_load_relaxed(&offer->report)};
+    bool helped = false;
+
+    for (uint32_t step = 0; step < STEPS_PER_POLL; step++) {
+        union ar_claims seen = {ar_load_acquire(&offer->claims)};
+        union ar_claims claims = seen;
+        struct ar_split_work work = offer->work;
+        char tail[sizeof(offer->tail)];
+
+        if (report.serial != seen.serial)
+            report = (union ar_report){.serial = seen.serial};
+        if (seen.front < seen.back) {
+            claims.back--;
+        } else if (seen.tail == AR_TAIL_OPEN &&
+                   (uint32_t)report.chunks + seen.back == ar_chunk_count(work.length)) {
+            claims.tail = AR_TAIL_TAKEN;
+            memcpy(tail, offer->tail, sizeof(tail));
+        } else {
+            break;
+        }
+        /* Checks and uses go by these copies, which the claim below shows to be the offer's. */
+        __asm__ volatile("" : "+m"(work), "+m"(tail));
+        if (!may_help(channel, &work))
+            break;
+        if (!atomic_compare_exchange_strong(&offer->claims, &seen.word, claims.word))
+            continue;
+        /* What fails is never reported, so the leader stops waiting and does it again. */
+        if (claims.tail ? !store_tail(channel, &work, tail) : !copy_chunk(channel, &work, claims))
+            break;
+        report.chunks += !claims.tail;
+        report.tail = claims.tail == AR_TAIL_TAKEN;
+        ar_store_release(&offer->report, report.word);
+        helped = true;
+    }
+    channel->bulky |= helped;
+    return helped;
+}
