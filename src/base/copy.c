@@ -3,38 +3,70 @@
 #include <string.h>
 
 enum {
-    STRING_BYTES = 1024, /* below this, libc copies with vectors */
+    /*
+     * From about a KiB on, libc copies with the string instruction. That is the fastest for a long
+     * copy, but slow for a fragment of a ring, which lies in the cache of another core.
+     */
+    SHORT_BYTES = 1024,
+    LONG_BYTES = 16 << 10,
+    AHEAD_BYTES = 1024,
 };
 
 typedef uint16_t loose_16 __attribute__((aligned(1), may_alias));
 typedef uint32_t loose_32 __attribute__((aligned(1), may_alias));
 typedef uint64_t loose_64 __attribute__((aligned(1), may_alias));
-typedef uint64_t loose_128 __attribute__((vector_size(16), aligned(1), may_alias));
+typedef uint64_t loose_256 __attribute__((vector_size(32), aligned(1), may_alias));
 
 /* Volatile, so that the compiler neither splits the access nor makes a memcpy of the loop. */
 #define MOVE(type, to, from) (*(volatile type *)(to) = *(const volatile type *)(from))
 
-/* `length` is a multiple of a word. Words stay whole on each side that is aligned. */
-AR_INLINE void move_words(char *to, const char *from, size_t length)
+AR_INLINE void move_vectors(char *to, const char *from, size_t length)
 {
     size_t at = 0;
 
-    if (length > 4 * AR_WORD &&
-        (length < STRING_BYTES || ar_string_copy_keeps_words((uintptr_t)to, (uintptr_t)from)) &&
-        ((uintptr_t)to | (uintptr_t)from) % AR_WORD == 0) {
-        /* AddressSanitizer's memmove goes byte by byte. */
-        if ((uintptr_t)to - (uintptr_t)from + length < 2 * length)
-            memmove(to, from, length);
-        else
-            memcpy(to, from, length);
-        return;
-    }
-    for (; at + 32 <= length; at += 32) {
-        MOVE(loose_128, to + at, from + at);
-        MOVE(loose_128, to + at + 16, from + at + 16);
+    for (; at + AR_CACHE_LINE <= length; at += AR_CACHE_LINE) {
+        /* Not past the end, where another core may be at work. */
+        if (at + AHEAD_BYTES < length) {
+            __builtin_prefetch(from + at + AHEAD_BYTES);
+            ar_prefetch_for_writing(to + at + AHEAD_BYTES);
+        }
+        MOVE(loose_256, to + at, from + at);
+        MOVE(loose_256, to + at + 32, from + at + 32);
     }
     for (; at < length; at += AR_WORD)
         MOVE(loose_64, to + at, from + at);
+}
+
+#if defined(__x86_64__)
+__attribute__((target("avx2"))) static void move_by_avx2(char *to, const char *from, size_t length)
+{
+    move_vectors(to, from, length);
+}
+#endif
+
+/* `length` is a multiple of a word. Words stay whole on each side that is aligned. */
+AR_INLINE void move_words(char *to, const char *from, size_t length)
+{
+    const uintptr_t distance = (uintptr_t)to - (uintptr_t)from;
+
+    if (distance < length) {
+        /* A request within one process may overlap its own source. */
+        while (length) {
+            length -= AR_WORD;
+            MOVE(loose_64, to + length, from + length);
+        }
+    } else if (distance % AR_WORD == 0 && -distance >= length &&
+               (length < SHORT_BYTES ||
+                (length >= LONG_BYTES &&
+                 ar_string_copy_keeps_words((uintptr_t)to, (uintptr_t)from)))) {
+        memcpy(to, from, length); /* not memmove, which under AddressSanitizer goes byte by byte */
+#if defined(__x86_64__)
+    } else if (__builtin_cpu_supports("avx2")) {
+        move_by_avx2(to, from, length);
+#endif
+    } else {
+        move_vectors(to, from, length);
+    }
 }
 
 /* In ascending order, in the largest pieces that are aligned in `to`. Each store releases. */

@@ -20,6 +20,7 @@
 
 /* After serving a passive process the thread lingers: a streaming peer then need not wake it. */
 #define LINGER_NS (4 * AR_US)
+#define MOVE_PERIOD_NS AR_MS
 
 static struct {
     _Atomic bool running;
@@ -119,6 +120,32 @@ void ar_task_schedule(struct ar_task *task, uint64_t deadline_ns)
     pthread_mutex_unlock(&progress.task_lock);
     if (oversleeps)
         ar_progress_wake();
+}
+
+static void change_cpu(struct ar_task *task)
+{
+    const int cpu = sched_getcpu();
+    cpu_set_t allowed;
+
+    (void)task;
+    if (cpu < 0 || sched_getaffinity(0, sizeof(allowed), &allowed) || CPU_COUNT(&allowed) < 2)
+        return;
+    cpu_set_t others = allowed;
+    CPU_CLR(cpu, &others);
+    if (sched_setaffinity(0, sizeof(others), &others) == 0)
+        sched_setaffinity(0, sizeof(allowed), &allowed);
+}
+
+void ar_progress_change_cpu(void)
+{
+    static struct ar_task task = {.run = change_cpu};
+    static uint64_t last_ns;
+    const uint64_t now_ns = ar_now_ns();
+
+    if (now_ns - last_ns < MOVE_PERIOD_NS)
+        return;
+    last_ns = now_ns;
+    ar_task_schedule(&task, 0);
 }
 
 static void run_due_tasks(uint64_t now_ns)

@@ -30,6 +30,12 @@ void ar_progress_forget(void);
 void ar_progress_pause(void);
 void ar_progress_resume(void);
 
+/*
+ * On the thread itself: moves it to another CPU that it may use, once it is outside the engine.
+ * Linux often wakes it on the waker's CPU although another is idle, above all in a virtual machine.
+ */
+void ar_progress_change_cpu(void);
+
 /* Adds a watch, or changes its level-triggered events. Returns 0 or an errno value. */
 int ar_progress_watch(struct ar_watch *watch, uint32_t epoll_events);
 

@@ -1,4 +1,5 @@
 add_library(ar_link_local STATIC
+  bulk_way.c
   channel.c
   connection.c
   copies.c

@@ -8,7 +8,9 @@
 #include <sched.h>
 #include <sys/uio.h>
 
+#include "base/clock.h"
 #include "core/engine.h"
+#include "link/local/bulk_way.h"
 #include "link/local/lane.h"
 #include "link/local/offer.h"
 #include "link/local/peer.h"
@@ -108,6 +110,7 @@ struct ar_channel {
     uint64_t bulk_ns;    /* when `bulky` was last found set */
     uint32_t offer_seen; /* its serial */
     struct ar_split_history splits;
+    struct ar_bulk_way bulk_way;
     struct ar_views *views;
     char *bounce; /* for system calls; NULL until one needs it */
     struct ar_channel_memory *memory;
@@ -201,6 +204,14 @@ static inline bool ar_channel_is_served(const struct ar_channel *channel)
 
     return (bell & AR_BELL_WATCHED) ||
            ar_load_relaxed(&channel->peer->doorbell->bells[ar_bell_slot(bell)].polling);
+}
+
+static inline bool ar_channel_prefers_lane(struct ar_channel *channel)
+{
+    const struct ar_engine *engine = ar_channel_engine(channel);
+
+    return ar_bulk_prefers_lane(
+        &channel->bulk_way, ar_load_relaxed(&engine->counters[AR_COUNT_SENT_BYTES]), ar_now_ns());
 }
 
 static inline void ar_channel_publish_cpu(const struct ar_channel *channel)

@@ -10,8 +10,6 @@
 enum {
     LANE_SPELL = 64,
     SMALL_BYTES = 4096, /* at most one packet on a network */
-    /* What fits the lane at once, a target that polls takes sooner than a system call would. */
-    POLLED_BYTES = AR_LANE_LINES * AR_CACHE_LINE / 2,
 };
 
 struct access {
@@ -199,6 +197,27 @@ AR_INLINE bool is_lane_clear(const struct ar_connection *connection)
                                connection->last_end);
 }
 
+/* A target that polls takes a request sooner than one system call would carry it. */
+static bool takes_lane(const struct access *access, const struct ar_vm_copy *copy,
+                       struct ar_connection *connection)
+{
+    struct ar_channel *channel = access->channel;
+
+    if (ar_split_suits(copy, access->wqe->length) && !ar_channel_prefers_lane(channel))
+        return false;
+    if (!target_polls(channel)) {
+        channel->passive_for -= channel->passive_for != 0;
+        return false;
+    }
+    /* Each request that it takes by itself shortens the next spell of distrust. */
+    channel->passive_span -= channel->passive_span / 8;
+    if (!(access->view->grant.flags & AR_KEY_MAPPABLE) && channel->passive_span < 8) {
+        connection->lane_key = access->wqe->rkey;
+        connection->lane_spell = LANE_SPELL;
+    }
+    return true;
+}
+
 AR_NOINLINE static enum ar_direct access_unmapped(const struct access *access,
                                                   struct ar_connection *connection)
 {
@@ -209,19 +228,8 @@ AR_NOINLINE static enum ar_direct access_unmapped(const struct access *access,
         !ar_vm_keeps_words(access->host, access->wqe->length))
         return AR_DIRECT_UNSUITED;
     const struct ar_vm_copy copy = describe_copy(access);
-    if (access->wqe->length <= POLLED_BYTES && ar_options()->process_vm != AR_ALWAYS &&
-        !ar_split_suits(&copy, access->wqe->length)) {
-        if (target_polls(channel)) {
-            /* Each request that it takes by itself shortens the next spell of distrust. */
-            channel->passive_span -= channel->passive_span / 8;
-            if (!(access->view->grant.flags & AR_KEY_MAPPABLE) && channel->passive_span < 8) {
-                connection->lane_key = access->wqe->rkey;
-                connection->lane_spell = LANE_SPELL;
-            }
-            return AR_DIRECT_UNSUITED;
-        }
-        channel->passive_for -= channel->passive_for != 0;
-    }
+    if (ar_options()->process_vm != AR_ALWAYS && takes_lane(access, &copy, connection))
+        return AR_DIRECT_UNSUITED;
     if (!is_lane_clear(connection))
         return AR_DIRECT_LATER;
     const enum ar_split_result result =

@@ -9,7 +9,7 @@
 
 enum {
     AR_LANE_LINES = 4096,
-    AR_FRAGMENT_BYTES = 8192, /* above this, libc copies in a way that is slow between cores */
+    AR_FRAGMENT_BYTES = 16384,
     AR_MAX_RECORD_LINES = AR_FRAGMENT_BYTES / AR_CACHE_LINE + 2,
 };
 

@@ -176,18 +176,19 @@ static bool receiver_should_pull(struct ar_connection *connection, const struct 
         channel->by_value--;
         return false;
     }
-    /* The lane's two copies run on two cores, and beat the kernel's one unless that is split. */
-    if (channel->theirs->pulls &&
-        (ar_options()->process_vm == AR_ALWAYS ||
-         (wqe->length >= AR_SPLIT_BYTES && channel->watched && channel->peer->process_vm)))
+    if (channel->theirs->pulls && ar_options()->process_vm == AR_ALWAYS)
         return true;
     if (channel->peer->is_self)
         return ar_options()->zerocopy != AR_OFF;
 
+    /* The lane's two copies run on two cores, and beat the kernel's one unless we can help. */
+    if (!(region.flags & AR_KEY_MAPPABLE))
+        return wqe->length >= AR_SPLIT_BYTES && channel->theirs->pulls && channel->watched &&
+               channel->peer->process_vm && !ar_channel_prefers_lane(channel);
+
     const uint64_t first_page = ar_align_up(region.host, ar_page_size());
     const uint64_t end_page = ar_align_down(region.host + region.length, ar_page_size());
-    return (region.flags & AR_KEY_MAPPABLE) &&
-           ar_range_within((uintptr_t)buffer->spans[0].data, wqe->length, first_page,
+    return ar_range_within((uintptr_t)buffer->spans[0].data, wqe->length, first_page,
                            end_page - first_page);
 }
 

@@ -195,7 +195,7 @@ AR_INLINE bool take_arrivals(struct ar_channel *channel, uint32_t budget, bool t
     return worked;
 }
 
-/* Whether large requests have come lately, from a peer that runs on another core. */
+/* Whether large requests have come lately. */
 static bool is_streaming(struct ar_channel *channel, uint64_t now_ns)
 {
     const uint32_t offer =
@@ -205,8 +205,7 @@ static bool is_streaming(struct ar_channel *channel, uint64_t now_ns)
         channel->bulk_ns = now_ns;
     channel->bulky = false;
     channel->offer_seen = offer;
-    return now_ns - channel->bulk_ns < STREAM_GAP_NS && !channel->broken &&
-           !ar_channel_shares_cpu(channel);
+    return now_ns - channel->bulk_ns < STREAM_GAP_NS && !channel->broken;
 }
 
 /*
@@ -219,6 +218,10 @@ AR_NOINLINE static void attend(struct ar_channel *channel)
     const uint64_t start_ns = ar_now_ns();
     bool streams = ar_guard_is_helper() && !engine->polling && is_streaming(channel, start_ns);
 
+    if (streams && ar_channel_shares_cpu(channel)) {
+        ar_progress_change_cpu();
+        streams = false;
+    }
     if (!streams && !channel->attended)
         return;
     if (!channel->attended) {

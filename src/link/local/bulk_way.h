@@ -1,0 +1,20 @@
+/*
+ * Which way large requests take to private memory when both processes have a core. The lane copies
+ * twice and moves each line between caches; a split system call pins pages. Which is faster depends
+ * on the CPU, on whether the receiver reads the data, and in a virtual machine on where its cores
+ * happen to run, which changes by the second. So now and then the other way gets a short trial.
+ */
+#pragma once
+
+#include "base/compiler.h"
+
+struct ar_bulk_way {
+    uint64_t since_ns; /* when the phase began */
+    uint64_t bytes;    /* completed by then */
+    uint64_t rate;     /* of the way in use before the trial, in bytes per millisecond */
+    uint8_t phase;
+    bool lane;
+};
+
+/* For each large request. `completed_bytes` counts what the requester has got done so far. */
+bool ar_bulk_prefers_lane(struct ar_bulk_way *way, uint64_t completed_bytes, uint64_t now_ns);
