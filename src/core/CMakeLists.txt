@@ -16,6 +16,7 @@ add_library(ar_core STATIC
   engine.c
   event_queue.c
   events.c
+  huge_pages.c
   keys.c
   last_thread.c
   mr.c

@@ -3,35 +3,52 @@
 #include "base/clock.h"
 
 enum phase {
-    MEASURING,
+    STEADY,
     SWITCHING, /* requests that took the old way are still completing */
     TRYING,
-    RESTING,
-    PHASE_COUNT,
+    RETURNING,
 };
 
-static const uint64_t phase_ns[PHASE_COUNT] = {
-    [MEASURING] = 2 * AR_MS, [SWITCHING] = AR_MS, [TRYING] = AR_MS, [RESTING] = 30 * AR_MS};
+#define WINDOW_NS AR_MS
+/* Between trials: at least, which holds when the other way has been seen to do better; at most. */
+#define SHORT_REST_NS (8 * AR_MS)
+#define LONG_REST_NS (100 * AR_MS)
+
+static void end_steady_window(struct ar_bulk_way *way, uint32_t rate, uint64_t now_ns)
+{
+    way->rate = (uint32_t)ar_max(rate, way->last_rate);
+    way->last_rate = rate;
+    if (now_ns - way->trial_ns > (way->rate < way->other_rate ? SHORT_REST_NS : LONG_REST_NS)) {
+        way->lane = !way->lane;
+        way->phase = SWITCHING;
+    }
+}
+
+static void end_trial(struct ar_bulk_way *way, uint32_t rate, uint64_t now_ns)
+{
+    const bool won = rate > way->rate;
+
+    way->other_rate = won ? way->rate : rate;
+    way->last_rate = won ? rate : way->rate;
+    way->lane = won ? way->lane : !way->lane;
+    way->phase = won ? STEADY : RETURNING;
+    way->trial_ns = now_ns;
+}
 
 bool ar_bulk_prefers_lane(struct ar_bulk_way *way, uint64_t completed_bytes, uint64_t now_ns)
 {
     const uint64_t elapsed_ns = now_ns - way->since_ns;
 
-    if (elapsed_ns < phase_ns[way->phase])
+    if (elapsed_ns < WINDOW_NS)
         return way->lane;
 
-    const uint64_t rate = (completed_bytes - way->bytes) / (elapsed_ns / AR_US) * (AR_MS / AR_US);
-    /* A pause of the program's says nothing about the way. */
-    const bool paused = elapsed_ns > 2 * phase_ns[way->phase];
-
-    if (way->phase == MEASURING && !paused) {
-        way->rate = rate;
-        way->lane = !way->lane;
-    } else if (way->phase == TRYING && rate <= way->rate) {
-        way->lane = !way->lane;
-    }
-    if (way->phase != MEASURING || !paused)
-        way->phase = (way->phase + 1) % PHASE_COUNT;
+    const uint32_t rate = (uint32_t)((completed_bytes - way->bytes) / (elapsed_ns / AR_US));
+    if (way->phase == TRYING)
+        end_trial(way, rate, now_ns);
+    else if (way->phase != STEADY)
+        way->phase = way->phase == SWITCHING ? TRYING : STEADY;
+    else if (elapsed_ns < 2 * WINDOW_NS) /* a pause of the program's says nothing about the way */
+        end_steady_window(way, rate, now_ns);
     way->since_ns = now_ns;
     way->bytes = completed_bytes;
     return way->lane;

@@ -9,9 +9,13 @@
 #include "base/compiler.h"
 
 struct ar_bulk_way {
-    uint64_t since_ns; /* when the phase began */
+    uint64_t since_ns; /* when this window of time began */
     uint64_t bytes;    /* completed by then */
-    uint64_t rate;     /* of the way in use before the trial, in bytes per millisecond */
+    uint64_t trial_ns; /* when the last trial ended */
+    /* In bytes per microsecond. */
+    uint32_t last_rate;
+    uint32_t rate; /* the better of the last two windows, since one may have had a hiccup */
+    uint32_t other_rate;
     uint8_t phase;
     bool lane;
 };

@@ -1,6 +1,7 @@
 #include "link/local/split.h"
 
 #include "base/clock.h"
+#include "core/huge_pages.h"
 #include "link/local/direct.h"
 
 enum {
@@ -197,6 +198,7 @@ static enum ar_split_result lead_copy(const struct ar_vm_copy *copy, uint32_t le
     } while (claim_front(&lead, !copied));
     if (done == length)
         return result_of(copied);
+    ar_huge_pages_note((uintptr_t)local, length);
     if (!spin_for_report(&lead) && withdraw(&lead))
         return AR_SPLIT_UNCONFIRMED;
 

@@ -1,4 +1,5 @@
 /* The helper's side of a split copy. */
+#include "core/huge_pages.h"
 #include "link/local/connection.h"
 #include "link/local/split.h"
 
@@ -101,6 +102,8 @@ bool ar_split_help(struct ar_channel *channel)
         /* What fails is never reported, so the leader stops waiting and does it again. */
         if (claims.tail ? !store_tail(channel, &work, tail) : !copy_chunk(channel, &work, claims))
             break;
+        if (!report.chunks)
+            ar_huge_pages_note(work.helper_host, work.length);
         report.chunks += !claims.tail;
         report.tail = claims.tail == AR_TAIL_TAKEN;
         ar_store_release(&offer->report, report.word);
