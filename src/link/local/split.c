@@ -11,6 +11,7 @@ enum {
     BURST_BYTES = 512 << 10,
     /* After waiting for a helper that lost its core, work alone for so many times as long. */
     PENALTY = 32,
+    BEARABLE_SHARE = 8, /* ... unless it had gone well for this many times as long */
 };
 
 #define BURST_GAP_NS (50 * AR_US)
@@ -147,6 +148,17 @@ static bool spin_for_report(const struct lead *lead)
     return true;
 }
 
+/* A rare hiccup costs nothing more, but on a busy machine the leader soon works alone. */
+static void account_for_wait(struct ar_split_history *history, uint64_t start_ns)
+{
+    const uint64_t now_ns = ar_now_ns();
+    const uint64_t lost_ns = now_ns - start_ns + GRACE_NS;
+    const bool is_rare = lost_ns * BEARABLE_SHARE < start_ns - history->alone_until_ns;
+
+    history->alone_until_ns =
+        now_ns + (is_rare ? 0 : ar_min(lost_ns * PENALTY, LONGEST_PENALTY_NS));
+}
+
 /* Returns once the helper copies no more chunks. True if it has taken the tail. */
 static bool withdraw(const struct lead *lead)
 {
@@ -158,9 +170,7 @@ static bool withdraw(const struct lead *lead)
         const uint64_t before_ns = ar_now_ns();
 
         ar_revoke_help(channel);
-        const uint64_t now_ns = ar_now_ns();
-        channel->splits.alone_until_ns =
-            now_ns + ar_min((now_ns - before_ns + GRACE_NS) * PENALTY, LONGEST_PENALTY_NS);
+        account_for_wait(&channel->splits, before_ns);
     }
     return last.tail == AR_TAIL_TAKEN;
 }
