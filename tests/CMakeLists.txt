@@ -1,4 +1,5 @@
 # One folder for each kind of test.
+add_subdirectory(unit)
 add_subdirectory(cli)
 add_subdirectory(kit)
 add_subdirectory(cm)

@@ -52,6 +52,9 @@ class Models(harness.TestCase):
     def test_revoke(self):
         self.check("revoke")
 
+    def test_split(self):
+        self.check("split")
+
     def test_ring(self):
         self.check("ring")
 

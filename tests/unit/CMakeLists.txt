@@ -1,0 +1,5 @@
+foreach(name bulk_way intervals)
+  add_executable(test_${name} test_${name}.c)
+  target_link_libraries(test_${name} PRIVATE ar_link_local cmocka)
+  anyrdma_add_test(unit.${name} COMMAND test_${name})
+endforeach()
