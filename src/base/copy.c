@@ -18,6 +18,7 @@ typedef uint64_t loose_64 __attribute__((aligned(1), may_alias));
 typedef uint64_t loose_256 __attribute__((vector_size(32), aligned(1), may_alias));
 
 /* Volatile, so that the compiler neither splits the access nor makes a memcpy of the loop. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a type cannot have them */
 #define MOVE(type, to, from) (*(volatile type *)(to) = *(const volatile type *)(from))
 
 AR_INLINE void move_vectors(char *to, const char *from, size_t length)

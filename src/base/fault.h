@@ -13,6 +13,10 @@
 #define AR_SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
 #define AR_FAULT_SIGNALS (AR_SIGNAL_BIT(SIGSEGV) | AR_SIGNAL_BIT(SIGBUS))
 
+/* The others, but for the two that libc needs for cancellation and setuid. */
+#define AR_ASYNC_SIGNALS \
+    (~(AR_FAULT_SIGNALS | AR_SIGNAL_BIT(__SIGRTMIN) | AR_SIGNAL_BIT(__SIGRTMIN + 1)))
+
 struct ar_fault_thread {
     struct ar_fault_scope *scope;
     bool unblocked;  /* the thread copies for the device, so it must take the fault signals */

@@ -184,15 +184,15 @@ void ar_guard_lock(struct ar_guard *guard)
     ar_add_relaxed(&self->sections, 1);
     /* Whoever is inside may be waiting in ar_guard_synchronize_anywhere(). */
     if (ar_load_relaxed(&guard->waiters) || !try_lock(guard)) {
-        self->parked = true;
+        self->waiting = true;
         take_lock(guard);
     }
     if (ar_load_relaxed(&guard->favoured)) {
-        self->parked = true;
+        self->waiting = true;
         clear_bias(guard);
     }
-    if (ar_load_relaxed(&self->parked))
-        self->parked = false;
+    if (ar_load_relaxed(&self->waiting))
+        self->waiting = false;
     self->lock_count++;
     guard->streak = guard->last_holder == self ? guard->streak + 1 : 1;
     guard->last_holder = self;
@@ -220,10 +220,10 @@ static void await_section(const struct ar_guard_thread *thread, bool gives_up)
     uint32_t asleep = 0;
 
     for (uint32_t round = 0; (seen & 1) && ar_load_acquire(&thread->sections) == seen &&
-                             !thread->parked && asleep < ROUNDS_ASLEEP;
+                             !(gives_up && thread->waiting) && asleep < ROUNDS_ASLEEP;
          ar_backoff(&round))
         if (gives_up && round > SPINS_BEFORE_SLEEP + SLEEP_DOUBLINGS)
-            asleep = ar_thread_state(getpid(), thread->id) == 'S' ? asleep + 1 : 0;
+            asleep += (ar_thread_state(getpid(), thread->id) == 'S');
 }
 
 static void synchronize(bool gives_up)
@@ -249,7 +249,14 @@ void ar_guard_synchronize(void)
 
 void ar_guard_synchronize_anywhere(void)
 {
+    /* Two threads that do this from inside their guards must not wait for each other. */
+    const bool inside = ar_guard_self->sections & 1;
+
+    if (inside)
+        ar_guard_self->waiting = true;
     synchronize(true);
+    if (inside)
+        ar_guard_self->waiting = false;
 }
 
 void ar_guard_become_helper(void)

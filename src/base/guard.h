@@ -20,7 +20,8 @@ struct ar_guard_thread {
     _Alignas(AR_CACHE_LINE) struct ar_guard *_Atomic inside; /* entered by its bias */
     _Atomic uint32_t sections;                               /* odd while inside any guard */
     _Atomic bool in_use;
-    _Atomic bool parked; /* it sleeps, or waits for a guard */
+    _Atomic bool parked;
+    _Atomic bool waiting; /* for a guard, or in ar_guard_synchronize_anywhere() */
     bool never_favoured;
     _Atomic int id;
     uint64_t lock_count; /* entries that took the lock */
@@ -90,8 +91,9 @@ void ar_guard_unlock_second(struct ar_guard *guard);
 void ar_guard_synchronize(void);
 
 /*
- * The same from inside a guard, or from an allocator's call of munmap. A thread that sleeps on for
- * a second is taken to wait for a lock of the caller's, and is passed over.
+ * The same from inside a guard, or from an allocator's call of munmap. A thread that has slept for
+ * a second is taken to wait for a lock of the caller's, and is passed over. So is the
+ * caller, by others: addresses that it found before the call may be stale after it.
  */
 void ar_guard_synchronize_anywhere(void);
 

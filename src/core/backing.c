@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/fault.h"
 #include "base/maps.h"
 #include "base/sys.h"
 #include "core/adopt.h"
@@ -14,21 +15,47 @@ enum {
 
 _Atomic uint32_t ar_backing_count;
 _Atomic uint32_t ar_remapped_count;
+_Atomic uint32_t ar_backing_changes;
 
+/*
+ * Every mmap of the program takes this lock, so its holder blocks signals: a garbage collector may
+ * suspend threads with one, and then map memory. The key lock nests inside it.
+ */
+static pthread_mutex_t index_lock = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t holders_mask;
 static struct ar_interval *regions;
+static struct ar_interval *pins;
 static _Atomic uint64_t last_serial;
 static _Atomic pid_t owner;       /* a child of vfork or of a raw clone must leave the keys alone */
 static _Atomic uint32_t draining; /* threads that still wait for the copies to some range */
-static uint32_t pin_count;
+static _Atomic uint32_t pin_count;
 
 struct change {
     uintptr_t start;
     uintptr_t end;
     uint64_t serial;
+    struct ar_interval *first; /* that overlaps it */
     bool has_shared;
-    bool overlaps;
     bool changed;
 };
+
+static void lock_index(void)
+{
+    const uint64_t signals = AR_ASYNC_SIGNALS;
+    uint64_t before;
+
+    ar_sys_sigmask(SIG_BLOCK, &signals, &before);
+    pthread_mutex_lock(&index_lock);
+    holders_mask = before;
+}
+
+static void unlock_index(void)
+{
+    const uint64_t before = holders_mask;
+
+    pthread_mutex_unlock(&index_lock);
+    ar_sys_sigmask(SIG_SETMASK, &before, NULL);
+}
 
 static struct ar_backing *to_backing(struct ar_interval *pages)
 {
@@ -60,34 +87,43 @@ void ar_backing_watch(struct ar_backing *backing, const struct ar_backing *prepa
 {
     if (!owner)
         owner = getpid();
-    ar_keys_lock();
     *backing = *prepared;
     backing->key = key;
+    lock_index();
     backing->serial = ++last_serial;
     ar_intervals_insert(&regions, &backing->pages);
     ar_backing_count++;
-    ar_keys_unlock();
+    unlock_index();
+}
+
+static void forget_pin(struct ar_backing *backing)
+{
+    ar_intervals_remove(&pins, &backing->pin);
+    backing->pin = (struct ar_interval){0};
+    pin_count--;
 }
 
 void ar_backing_release(struct ar_backing *backing)
 {
     if (backing->serial) {
-        ar_keys_lock();
+        lock_index();
         ar_intervals_remove(&regions, &backing->pages);
         ar_backing_count--;
         ar_remapped_count -= backing->remapped;
-        pin_count -= backing->pin != NULL;
-        ar_keys_unlock();
+        if (backing->pin.start) {
+            syscall(SYS_munmap, backing->pin.start, bytes_of(backing));
+            forget_pin(backing);
+        }
+        unlock_index();
     }
-    if (backing->pin)
-        syscall(SYS_munmap, backing->pin, bytes_of(backing));
     free(backing->lost);
     *backing = (struct ar_backing){0};
 }
 
 void ar_backing_forget(void)
 {
-    regions = NULL;
+    pthread_mutex_init(&index_lock, NULL);
+    regions = pins = NULL;
     ar_backing_count = ar_remapped_count = draining = pin_count = 0;
     owner = 0;
 }
@@ -124,8 +160,8 @@ uint64_t ar_backing_locate(uint32_t key, uint64_t host, uint64_t length)
                      (!ar_range_within(host, length, backing->pages.start, bytes_of(backing)) ||
                       scan_pages(backing, host, host + length, true, false))))
         host = 0;
-    else if (backing->pin)
-        host = (uintptr_t)backing->pin + (host - backing->pages.start);
+    else if (backing->pin.start)
+        host = backing->pin.start + (host - backing->pages.start);
     ar_keys_unlock();
     return host;
 }
@@ -140,12 +176,24 @@ static void mark_remapped(struct ar_backing *backing, struct change *change)
     ar_key_change_flags(backing->key, AR_KEY_ADOPTED, AR_KEY_REMAPPED);
 }
 
-/* False if nothing can be there. Otherwise it takes the key lock. */
-static bool begin_change(struct change *change, uintptr_t start, size_t length)
+static bool take_first(struct ar_interval *node, void *found)
+{
+    *(struct ar_interval **)found = node;
+    return false;
+}
+
+/* False if the range touches nothing in `tree`. Otherwise it takes both locks. */
+static bool begin_change(struct change *change, struct ar_interval **tree, uintptr_t start,
+                         size_t length)
 {
     *change = (struct change){.start = start, .end = ar_align_up(start + length, ar_page_size())};
     if (!ar_backing_count || change->end <= start || ar_keys_held || owner != getpid())
         return false;
+    lock_index();
+    if (ar_intervals_visit(*tree, start, change->end, take_first, &change->first)) {
+        unlock_index();
+        return false;
+    }
     ar_keys_lock();
     return true;
 }
@@ -153,10 +201,12 @@ static bool begin_change(struct change *change, uintptr_t start, size_t length)
 /* Unlocks, and waits for the copies that found their addresses before the change. */
 static void end_change(const struct change *change)
 {
-    const bool drains = change->changed || (change->overlaps && draining);
+    const bool drains = change->changed || draining;
 
     draining += drains;
+    ar_backing_changes += drains;
     ar_keys_unlock();
+    unlock_index();
     if (!drains)
         return;
     ar_guard_synchronize_anywhere();
@@ -198,8 +248,7 @@ static bool lose_in_region(struct ar_interval *pages, void *argument)
     struct change *change = argument;
     struct ar_backing *backing = to_backing(pages);
 
-    change->overlaps = true;
-    if (!backing->pin && backing->serial <= change->serial &&
+    if (!backing->pin.start && backing->serial <= change->serial &&
         scan_pages(backing, change->start, change->end, false, true))
         mark_remapped(backing, change);
     return true;
@@ -242,9 +291,11 @@ static bool pin_region(struct ar_interval *pages, void *argument)
 
     if (is_settled(pages, NULL) || pin_count == MAX_PINS)
         return true;
-    backing->pin = change->has_shared ? map_again(backing, change) : NULL;
-    backing->is_private = !backing->pin;
-    if (backing->pin) {
+    const uintptr_t pin = change->has_shared ? (uintptr_t)map_again(backing, change) : 0;
+    backing->is_private = !pin;
+    if (pin) {
+        backing->pin = (struct ar_interval){.start = pin, .end = pin + bytes_of(backing)};
+        ar_intervals_insert(&pins, &backing->pin);
         pin_count++;
         mark_remapped(backing, change);
     }
@@ -265,13 +316,35 @@ void ar_backing_pin(uintptr_t start, size_t length)
     const int saved_errno = errno;
     struct change change;
 
-    if (!begin_change(&change, start, length))
+    if (!begin_change(&change, &regions, start, length))
         return;
     if (!ar_intervals_visit(regions, start, change.end, is_settled, NULL)) {
         ar_maps_walk(look_for_shared, &change);
         ar_intervals_visit(regions, start, change.end, pin_region, &change);
     }
     end_change(&change);
+    errno = saved_errno;
+}
+
+void ar_backing_unpin(uintptr_t start, size_t length)
+{
+    const int saved_errno = errno;
+    struct change change;
+
+    while (pin_count && begin_change(&change, &pins, start, length)) {
+        struct ar_backing *backing = ar_container_of(change.first, struct ar_backing, pin);
+        const struct ar_interval pin = backing->pin;
+
+        forget_pin(backing);
+        scan_pages(backing, backing->pages.start, backing->pages.end, false, true);
+        change.changed = true;
+        end_change(&change);
+        /* The part in the range stays until the program's call, or it could unmap a newcomer. */
+        if (pin.start < start)
+            syscall(SYS_munmap, pin.start, start - pin.start);
+        if (change.end < pin.end)
+            syscall(SYS_munmap, change.end, pin.end - change.end);
+    }
     errno = saved_errno;
 }
 
@@ -285,7 +358,7 @@ bool ar_backing_lose(uintptr_t start, size_t length, uint64_t serial)
     const int saved_errno = errno;
     struct change change;
 
-    if (!begin_change(&change, start, length))
+    if (!begin_change(&change, &regions, start, length))
         return false;
     change.serial = serial;
     ar_intervals_visit(regions, start, change.end, lose_in_region, &change);

@@ -9,15 +9,15 @@
 #include "base/intervals.h"
 #include "core/keys.h"
 
-/* Under the key lock. */
+/* Changes under the index's lock and the key lock together. */
 struct ar_backing {
     struct ar_interval pages;
     uint64_t serial; /* 0 if the region is not watched */
     uint32_t key;
     bool remapped;
-    bool is_private; /* known to have a page that cannot be pinned */
-    char *pin;       /* the second mapping, or NULL */
-    uint64_t *lost;  /* a bit for each page */
+    bool is_private;        /* known to have a page that cannot be pinned */
+    struct ar_interval pin; /* the second mapping; empty if there is none */
+    uint64_t *lost;         /* a bit for each page */
     uint64_t few_lost;
 };
 
@@ -25,6 +25,9 @@ struct ar_backing {
 extern _Atomic uint32_t ar_backing_count;
 /* ... and that are remapped. A window's own record does not say. */
 extern _Atomic uint32_t ar_remapped_count;
+
+/* Counts the times that any region was pinned or lost pages. */
+extern _Atomic uint32_t ar_backing_changes;
 
 /* Returns 0 or ENOMEM. Watching needs it, since the hooks cannot allocate. */
 int ar_backing_prepare(struct ar_backing *backing, uintptr_t host, uint64_t length);
@@ -42,6 +45,12 @@ uint64_t ar_backing_locate(uint32_t key, uint64_t host, uint64_t length);
 
 /* Before the range is unmapped or protected: pins the regions in it that are shared. */
 void ar_backing_pin(uintptr_t start, size_t length);
+
+/*
+ * Before the range is unmapped. The program may take it for empty, or for its own, although a pin
+ * lies there. That region then loses all its pages.
+ */
+void ar_backing_unpin(uintptr_t start, size_t length);
 
 /* Tells the regions of now from those that are registered later. */
 uint64_t ar_backing_serial(void);

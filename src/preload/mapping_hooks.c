@@ -34,6 +34,7 @@ static void before_unmapping(uintptr_t start, size_t length)
 {
     ar_adopt_undo_range(start, length);
     ar_backing_pin(start, length);
+    ar_backing_unpin(start, length);
     ar_backing_lose(start, length, ALL_REGIONS);
     ar_shared_files_unmapped(start, length);
 }

@@ -1,9 +1,7 @@
 #include "preload/shared_files.h"
 
 #include <errno.h>
-#include <link.h>
 #include <linux/magic.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -35,16 +33,13 @@ _Atomic uint32_t ar_shared_file_count;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct mapping mappings[MAX_MAPPINGS];
 static _Atomic size_t places_used;
+static _Atomic bool started;
 
-#define for_each_mapping(mapping) \
+#define for_each_mapping() \
     for (struct mapping *mapping = mappings; mapping < mappings + places_used; mapping++)
 
-static int is_libibverbs(struct dl_phdr_info *library, size_t size, void *unused)
-{
-    (void)size;
-    (void)unused;
-    return strstr(library->dlpi_name, "libibverbs") != NULL;
-}
+/* NULL unless the program started with libibverbs. Asking the loader would take its lock. */
+extern void libibverbs_marker(void) __asm__("ibv_node_type_str") __attribute__((weak));
 
 /* The lock is not held across a fork, since an allocator may want it under a lock of its own. */
 static void renew_lock(void)
@@ -52,17 +47,21 @@ static void renew_lock(void)
     pthread_mutex_init(&lock, NULL);
 }
 
-bool ar_shared_files_wanted(void)
+void ar_shared_files_start(void)
 {
     static struct ar_fork_hook hook = {.rank = AR_FORK_LEAF, .child = renew_lock};
-    static _Atomic bool uses_verbs;
 
-    if (ar_mapping_for_device)
-        return false;
-    /* Shells and other programs that only inherit the library are left as they are. */
-    if (!uses_verbs && dl_iterate_phdr(is_libibverbs, NULL) && !atomic_exchange(&uses_verbs, true))
+    if (!atomic_exchange(&started, true))
         ar_fork_register(&hook);
-    return uses_verbs && ar_options()->zerocopy != AR_OFF;
+}
+
+bool ar_shared_files_wanted(void)
+{
+    /* Shells and other programs that only inherit the library are left as they are. */
+    if (ar_mapping_for_device || !(started || libibverbs_marker))
+        return false;
+    ar_shared_files_start();
+    return ar_options()->zerocopy != AR_OFF;
 }
 
 static bool has_room(void)
@@ -111,8 +110,8 @@ static bool is_still_open(const struct mapping *mapping)
 
 static struct mapping *find_file(dev_t device, ino_t inode)
 {
-    for_each_mapping(mapping) if (mapping->end && mapping->device == device &&
-                                  mapping->inode == inode) return mapping;
+    for_each_mapping() if (mapping->end && mapping->device == device &&
+                           mapping->inode == inode) return mapping;
     return NULL;
 }
 
@@ -174,7 +173,7 @@ static bool overlaps(const struct mapping *mapping, uintptr_t start, uintptr_t e
 
 static bool overlaps_any(uintptr_t start, uintptr_t end)
 {
-    for_each_mapping(mapping) if (overlaps(mapping, start, end)) return true;
+    for_each_mapping() if (overlaps(mapping, start, end)) return true;
     return false;
 }
 
@@ -202,7 +201,7 @@ void ar_shared_files_unmapped(uintptr_t start, size_t length)
     if (end <= start || !overlaps_any(start, end))
         return;
     pthread_mutex_lock(&lock);
-    for_each_mapping(mapping) if (overlaps(mapping, start, end)) cut_out(mapping, start, end);
+    for_each_mapping() if (overlaps(mapping, start, end)) cut_out(mapping, start, end);
     pthread_mutex_unlock(&lock);
     errno = saved_errno;
 }
@@ -212,7 +211,7 @@ void ar_shared_file_copied(uintptr_t from, uintptr_t start, size_t length)
     if (!overlaps_any(from, from + 1))
         return;
     pthread_mutex_lock(&lock);
-    for_each_mapping(mapping)
+    for_each_mapping()
     {
         if (overlaps(mapping, from, from + 1)) {
             if (from == start)

@@ -11,6 +11,9 @@
 /* How many mappings are recorded. */
 extern _Atomic uint32_t ar_shared_file_count;
 
+/* For a program that loads libibverbs late: from now on its shared mappings matter. */
+void ar_shared_files_start(void);
+
 /* Whether to keep a descriptor for a shared mapping that the program is making now. */
 bool ar_shared_files_wanted(void);
 

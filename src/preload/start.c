@@ -6,12 +6,14 @@
 #include "cm/cm.h"
 #include "link/local/local.h"
 #include "link/roce/roce.h"
+#include "preload/shared_files.h"
 #include "probe/probe.h"
 #include "proxy/client/client.h"
 
 /* Nothing runs when the library is loaded: most programs that inherit it never use RDMA. */
 static void register_parts(void)
 {
+    ar_shared_files_start();
     ar_local_link_register();
     if (ar_options()->proxy)
         ar_proxy_client_register();

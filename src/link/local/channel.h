@@ -47,6 +47,8 @@ struct ar_side {
     _Atomic uint64_t atomic_host;
     _Atomic uint32_t overtaken; /* set by the other side: the key whose pages it takes back */
     struct iovec remote[7];     /* of a system call: whole words, and the pieces at either end */
+    _Atomic pid_t helper_pid;   /* who last took a part of a split copy */
+    _Atomic pid_t helper_thread;
 
     _Alignas(2 * AR_CACHE_LINE) struct ar_offer offer;
 };

@@ -246,6 +246,7 @@ enum ar_send_result ar_connection_route(struct ar_connection *connection, uint32
 {
     struct ar_qp *qp = connection->qp;
     struct ar_channel *channel;
+    const uint32_t changes = ar_load_relaxed(&ar_backing_changes);
     enum ar_route route = ar_channel_route(ar_qp_engine(qp), target, &channel);
 
     /* It is for the receive QP to refuse a request for an SRQ that does not exist. */
@@ -254,6 +255,11 @@ enum ar_send_result ar_connection_route(struct ar_connection *connection, uint32
     /* Requests stay in order only within one channel. */
     if ((route != AR_ROUTE_READY || channel != connection->channel) && !ar_sq_is_caught_up(&qp->sq))
         return AR_SEND_BLOCKED;
+    /* A new channel's memory may lie where the request's own buffer was freed: check it again. */
+    if (ar_unlikely(changes != ar_load_relaxed(&ar_backing_changes))) {
+        pause_for(connection, 1);
+        return AR_SEND_BLOCKED;
+    }
     if (route == AR_ROUTE_PENDING)
         return await_greeting(connection);
     connection->greeting_since_ns = 0;

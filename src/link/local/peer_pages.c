@@ -41,15 +41,21 @@ static bool is_record_lock(char *line, void *found)
     return !*(bool *)found;
 }
 
-static bool holds_record_lock(int fd, const void *argument)
+static bool is_file(int fd, const struct stat *file)
 {
-    const struct stat *file = argument;
     struct stat status;
+
+    return fstat(fd, &status) == 0 && status.st_ino == file->st_ino &&
+           status.st_dev == file->st_dev;
+}
+
+static bool holds_record_lock(int fd, const void *file)
+{
     char path[48];
     bool found = false;
 
     snprintf(path, sizeof(path), "/proc/thread-self/fdinfo/%d", fd);
-    if (fstat(fd, &status) == 0 && status.st_ino == file->st_ino && status.st_dev == file->st_dev)
+    if (is_file(fd, file))
         ar_lines_walk(path, is_record_lock, &found);
     return found;
 }
@@ -89,7 +95,8 @@ static bool map_file(struct ar_peer_pages *pages, const struct ar_piece *piece, 
                                  piece->offset - lead);
     if (borrowed < 0)
         ar_sys_close(fd);
-    return mapped;
+    /* Another thread of the program may have given the number to another file meanwhile. */
+    return mapped && (borrowed < 0 || is_file(borrowed, &status));
 }
 
 /* With an old size of 0, mremap maps the same pages once more. It refuses huge pages. */

@@ -132,10 +132,13 @@ AR_NOINLINE static bool bounce(const struct ar_vm_copy *copy, uint32_t offset, u
             channel->bounce + (host + ALIAS_BYTES / 2 - (uintptr_t)channel->bounce) % ALIAS_BYTES;
 
         bytes = (uint32_t)ar_min(length, BOUNCE_BYTES - host % AR_WORD);
-        /* The last word may be in the part before the last. */
-        const bool near_end = ends && length - bytes < AR_WORD;
+        /* The last word goes with the bytes after it: a write that is repeated must not have ended.
+         */
+        if (bytes < length && length - bytes < AR_WORD)
+            bytes -= AR_WORD;
         if ((copy->writes && !ar_buffer_gather(copy->local, offset, staged, bytes)) ||
-            !call_kernel(copy, &(struct iovec){staged, bytes}, 1, host, bytes, near_end) ||
+            !call_kernel(copy, &(struct iovec){staged, bytes}, 1, host, bytes,
+                         ends && bytes == length) ||
             (!copy->writes && !ar_buffer_scatter(copy->local, offset, staged, bytes)))
             return false;
     }

@@ -8,16 +8,17 @@ static struct ar_list channels = AR_LIST_INIT(channels); /* in order of their se
 static uint64_t last_serial;
 static _Atomic uint32_t count;
 
+/* The lock is not held across a fork: an allocator's munmap may want it under a lock of its own. */
 static void forget_channels(void)
 {
+    pthread_mutex_init(&lock, NULL);
     ar_list_init(&channels);
     count = 0;
 }
 
 void ar_registry_add(struct ar_channel *channel)
 {
-    static struct ar_fork_hook hook = {
-        .rank = AR_FORK_LINK, .lock = &lock, .child = forget_channels};
+    static struct ar_fork_hook hook = {.rank = AR_FORK_LINK, .child = forget_channels};
 
     ar_fork_register(&hook);
     pthread_mutex_lock(&lock);

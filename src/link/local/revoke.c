@@ -4,6 +4,7 @@
  * harmless instead. That is impossible only for memory that was shared to begin with.
  */
 #include <dirent.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -22,6 +23,7 @@ enum {
 struct scope {
     uint32_t key;      /* or 0 */
     uint32_t qpn;      /* or 0 */
+    pid_t thread;      /* of the peer, if it is known */
     bool system_calls; /* through any key */
     bool swapping;
     bool overtook; /* a peer may still write to the pages that are swapped out */
@@ -39,10 +41,22 @@ static bool goes_direct(const struct ar_channel *channel, const void *unused)
     return channel->theirs->goes_direct;
 }
 
+/* One thread's end marks a peer as dead, but another may be in the kernel until its socket closes.
+ */
+static bool has_ended(const struct ar_peer *peer, union ar_busy busy)
+{
+    struct pollfd socket = {.fd = peer->watch.fd};
+
+    return peer->hung_up || (ar_peer_is_gone(peer) &&
+                             (busy.way != AR_WAY_SYSTEM_CALL ||
+                              syscall(SYS_ppoll, &socket, 1, &(struct timespec){0}, NULL, 0) != 0));
+}
+
 static bool is_busy(const struct ar_channel *channel, const void *scope)
 {
-    return is_in_scope((union ar_busy){channel->theirs->busy}, scope) &&
-           !ar_peer_is_gone(channel->peer);
+    const union ar_busy busy = {channel->theirs->busy};
+
+    return is_in_scope(busy, scope) && !has_ended(channel->peer, busy);
 }
 
 /* The only sleep inside a copy that shows as S. */
@@ -88,6 +102,12 @@ static bool are_all_threads_still(pid_t pid, bool may_sleep)
     return still;
 }
 
+static bool is_still(const struct ar_peer *peer, const struct scope *scope, bool may_sleep)
+{
+    return scope->thread ? is_thread_still(peer->pid, scope->thread, may_sleep)
+                         : are_all_threads_still(peer->pid, may_sleep);
+}
+
 /* True if the peer's access can no longer touch our memory. Harmless if the peer runs. */
 static bool disarm(const struct ar_channel *channel, union ar_busy busy, struct scope *scope,
                    bool stuck)
@@ -95,12 +115,10 @@ static bool disarm(const struct ar_channel *channel, union ar_busy busy, struct 
     struct ar_side *theirs = channel->theirs;
 
     if (busy.way == AR_WAY_SYSTEM_CALL) {
-        /* From the end, since the last word must not land alone. */
-        for (size_t i = ar_countof(theirs->remote); i--;) {
-            theirs->remote[i].iov_len = 0;
-            ar_full_fence();
-        }
-        return are_all_threads_still(channel->peer->pid, stuck);
+        /* In one store, since the peer may be running. The kernel then refuses the whole call. */
+        theirs->remote[0].iov_len = SIZE_MAX;
+        ar_full_fence();
+        return is_still(channel->peer, scope, stuck);
     }
     if (scope->swapping) {
         theirs->overtaken = busy.key;
@@ -123,7 +141,9 @@ static void await_peer(const struct ar_channel *channel, struct scope *scope)
         if (round < ROUNDS_BEFORE_LOOKING || peer->is_self)
             continue;
         const bool stuck = ar_now_ns() - start_ns > STUCK_NS;
-        if (!stuck && !are_all_threads_still(peer->pid, false))
+        if (stuck && ar_peer_is_gone(peer))
+            return; /* a child of its holds the socket */
+        if (!stuck && !is_still(peer, scope, false))
             continue;
         const union ar_busy busy = {channel->theirs->busy};
         if (!is_in_scope(busy, scope) || disarm(channel, busy, scope, stuck))
@@ -173,7 +193,12 @@ void ar_revoke_system_calls(void)
 
 void ar_revoke_help(const struct ar_channel *channel)
 {
-    await_peer(channel, &(struct scope){.key = AR_HELPING_KEY});
+    /* In another PID namespace, its own numbers mean nothing to us. */
+    const bool knows_thread = channel->theirs->helper_pid == channel->peer->pid;
+
+    await_peer(channel,
+               &(struct scope){.key = AR_HELPING_KEY,
+                               .thread = knows_thread ? channel->theirs->helper_thread : 0});
 }
 
 /* A system call through any key may have pinned the pages that are about to be replaced. */

@@ -1,4 +1,5 @@
 /* The helper's side of a split copy. */
+#include "base/sys.h"
 #include "core/huge_pages.h"
 #include "link/local/connection.h"
 #include "link/local/split.h"
@@ -6,6 +7,8 @@
 enum {
     STEPS_PER_POLL = 4,
 };
+
+#define NO_MASK UINT64_MAX /* no thread can block SIGKILL */
 
 struct help {
     const struct ar_offer *offer;
@@ -70,10 +73,24 @@ static bool store_tail(const struct ar_channel *channel, const struct ar_split_w
     return false;
 }
 
+/* The leader waits for what we claim, so no handler of the program's may run meanwhile. */
+static void prepare_to_claim(const struct ar_channel *channel, uint64_t *mask)
+{
+    const uint64_t signals = AR_ASYNC_SIGNALS;
+
+    if (ar_load_relaxed(&channel->mine->helper_thread) != ar_guard_self->id) {
+        channel->mine->helper_pid = getpid();
+        channel->mine->helper_thread = ar_guard_self->id;
+    }
+    if (!ar_guard_is_helper() && *mask == NO_MASK)
+        ar_sys_sigmask(SIG_BLOCK, &signals, mask);
+}
+
 bool ar_split_help(struct ar_channel *channel)
 {
     struct ar_offer *offer = &channel->theirs->offer;
     union ar_report report = {ar_load_relaxed(&offer->report)};
+    uint64_t mask = NO_MASK;
     bool helped = false;
 
     for (uint32_t step = 0; step < STEPS_PER_POLL; step++) {
@@ -97,6 +114,7 @@ bool ar_split_help(struct ar_channel *channel)
         __asm__ volatile("" : "+m"(work), "+m"(tail));
         if (!may_help(channel, &work))
             break;
+        prepare_to_claim(channel, &mask);
         if (!atomic_compare_exchange_strong(&offer->claims, &seen.word, claims.word))
             continue;
         /* What fails is never reported, so the leader stops waiting and does it again. */
@@ -109,6 +127,8 @@ bool ar_split_help(struct ar_channel *channel)
         ar_store_release(&offer->report, report.word);
         helped = true;
     }
+    if (mask != NO_MASK)
+        ar_sys_sigmask(SIG_SETMASK, &mask, NULL);
     channel->bulky |= helped;
     return helped;
 }
