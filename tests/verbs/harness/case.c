@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "board.h"
+#include "log.h"
 #include "side.h"
 
 static _Thread_local const char *marked_file = "harness";
@@ -46,6 +47,7 @@ void fail(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
+    fputs(stop_listening(), stderr);
     fprintf(stderr, "  %s:%d: process %d: %s%s%s (errno %d)\n", basename(marked_file), marked_line,
             rank, message, *noted ? "; " : "", noted, error);
     _exit(EXIT_FAILURE);

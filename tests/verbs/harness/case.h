@@ -25,6 +25,7 @@ enum {
 struct test_case {
     const char *file;
     const char *name;
+    void (*prepare)(void); /* if set, runs before the process first opens the device */
     void (*body)(void);
     int processes;
     unsigned patiences; /* the time limit, in units of PATIENCE_NS */
@@ -34,17 +35,21 @@ struct test_case {
 void add_case(struct test_case *test);
 
 /* The body that follows runs in `count` fresh processes at once, each with the device open. */
-#define CASE(title, count, limit)                                                            \
-    static void case_##title(void);                                                          \
-    __attribute__((constructor)) static void add_##title(void)                               \
-    {                                                                                        \
-        static struct test_case test = {__FILE__, #title, case_##title, count, limit, NULL}; \
-        add_case(&test);                                                                     \
-    }                                                                                        \
+#define PREPARED_CASE(title, count, limit, before)                       \
+    static void case_##title(void);                                      \
+    __attribute__((constructor)) static void add_##title(void)           \
+    {                                                                    \
+        static struct test_case test = {                                 \
+            __FILE__, #title, before, case_##title, count, limit, NULL}; \
+        add_case(&test);                                                 \
+    }                                                                    \
     static void case_##title(void)
+#define CASE(title, count, limit) PREPARED_CASE(title, count, limit, NULL)
 #define GROUP(title, count) CASE(title, count, 3)
 #define SOLO(title) GROUP(title, 1)
 #define PAIR(title) GROUP(title, 2)
+#define SOLO_AFTER(before, title) PREPARED_CASE(title, 1, 3, before)
+#define PAIR_AFTER(before, title) PREPARED_CASE(title, 2, 3, before)
 
 /* Records the line that is running, for the report of a failure or a time-out. */
 void mark(const char *file, int line);

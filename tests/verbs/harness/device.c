@@ -64,7 +64,7 @@ void use_locks(void)
     dev.queue_pd = dev.pd;
 }
 
-void need(bool condition, const char *reason)
+void need_feature(bool condition, const char *reason)
 {
     if (condition)
         return;

@@ -32,8 +32,8 @@ void use_thread_domain(void);
 void use_locks(void);
 
 /* Skips the case if the device lacks a feature. On anyrdma, which has them all, it fails. */
-#define NEED(condition, feature) AT(need(condition, "the device has no " feature))
-void need(bool condition, const char *reason);
+#define NEED(condition, feature) AT(need_feature(condition, "the device has no " feature))
+void need_feature(bool condition, const char *reason);
 /* Skip what only anyrdma promises, or only between processes of one host. */
 void only_anyrdma(void);
 void only_local_link(void);

@@ -16,6 +16,8 @@
 #include "case.h"
 #include "device.h"
 #include "end.h"
+#include "log.h"
+#include "pages.h"
 #include "side.h"
 #include "soft_roce.h"
 #include "work.h"

@@ -35,6 +35,8 @@ static _Noreturn void play(const struct test_case *test, const char *name, int n
     sigprocmask(SIG_SETMASK, &none, NULL);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     take_side(number, test->processes, sockets);
+    if (test->prepare)
+        test->prepare();
     open_device();
     skip_known_fault(name);
     test->body();

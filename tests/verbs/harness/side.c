@@ -13,6 +13,7 @@ int rank;
 static int peer;
 static int processes;
 static int channels[MAX_PROCESSES];
+static _Thread_local int own_channel = -1;
 
 void take_side(int number, int count, int sockets[][2])
 {
@@ -46,10 +47,12 @@ pid_t peer_pid(void)
 
 static bool try_exchange(const void *mine, void *theirs, size_t size)
 {
-    if (send(channels[peer], mine, size, MSG_NOSIGNAL) != (ssize_t)size)
+    const int channel = own_channel < 0 ? channels[peer] : own_channel;
+
+    if (send(channel, mine, size, MSG_NOSIGNAL) != (ssize_t)size)
         return false;
     for (size_t done = 0; done < size;) {
-        const ssize_t count = recv(channels[peer], (char *)theirs + done, size - done, 0);
+        const ssize_t count = recv(channel, (char *)theirs + done, size - done, 0);
 
         if (count > 0)
             done += (size_t)count;
@@ -72,6 +75,36 @@ uint64_t exchange_number(uint64_t mine)
 
     exchange(&mine, &theirs, sizeof(mine));
     return theirs;
+}
+
+int new_channel(void)
+{
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = {0};
+    struct iovec byte = {&(char){0}, 1};
+    struct msghdr message = {.msg_iov = &byte,
+                             .msg_iovlen = 1,
+                             .msg_control = control,
+                             .msg_controllen = sizeof(control)};
+    struct cmsghdr *header = (struct cmsghdr *)control;
+    int ends[2];
+
+    if (target()) {
+        CHECK_EQ(recvmsg(channels[peer], &message, MSG_CMSG_CLOEXEC), 1);
+        memcpy(&ends[1], CMSG_DATA(header), sizeof(int));
+        return ends[1];
+    }
+    CHECK_OK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends));
+    *header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(header), &ends[1], sizeof(int));
+    CHECK_EQ(sendmsg(channels[peer], &message, MSG_NOSIGNAL), 1);
+    close(ends[1]);
+    return ends[0];
+}
+
+void use_channel(int channel)
+{
+    own_channel = channel;
 }
 
 void meet_survivors(void)

@@ -31,6 +31,10 @@ uint64_t exchange_number(uint64_t mine);
 /* Waits until the peer has come as far. */
 #define MEET() ((void)AT(exchange_number(0)))
 
+/* Both processes call it: a socket by which one thread of each can talk, after use_channel(). */
+int new_channel(void);
+void use_channel(int channel);
+
 /* A flag that a busy peer can watch without a system call. */
 void raise_flag(int value);
 int peer_flag(void);
