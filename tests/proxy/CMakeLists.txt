@@ -21,6 +21,8 @@ set(through ${ANYRDMA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/through.py
     $<TARGET_FILE:anyrdma_cli> run --)
 anyrdma_add_test(verbs.proxy TIMEOUT 900
   COMMAND ${through} $<TARGET_FILE:verbs-test> transfer datagrams passive fork xrc)
+anyrdma_add_test(verbs.changes.proxy TIMEOUT 900
+  COMMAND ${through} $<TARGET_FILE:verbs-test> pinned protection unmapping words)
 anyrdma_add_test(verbs.long.proxy TIMEOUT 1800 LABELS long
   COMMAND ${through} $<TARGET_FILE:verbs-test>)
 anyrdma_add_test(cm.proxy TIMEOUT 900 COMMAND ${through} $<TARGET_FILE:cm-test> ^many ^soak)

@@ -14,3 +14,12 @@ foreach(suite verbs cm)
               env GLIBC_TUNABLES=glibc.malloc.tcache_count=0 $<TARGET_FILE:${suite}-test> soak)
   endforeach()
 endforeach()
+
+# Threads that change memory under traffic. The library would explain each refused request.
+set(churn $<TARGET_FILE:verbs-test> churn)
+foreach(way local wire proxy)
+  anyrdma_add_test(churn.soak.${way} TIMEOUT 604800 LABELS soak
+    COMMAND ${${way}} --log off -- ${churn})
+endforeach()
+anyrdma_add_test(churn.soak.jemalloc TIMEOUT 604800 LABELS soak nosan
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with_jemalloc.sh ${run} --log off -- ${churn})

@@ -36,15 +36,23 @@ set(ring OPTIONS --zerocopy off --process-vm off SET WAY=ring)
 set(wire OPTIONS --link wire SET WAY=wire
     THROUGH ${ANYRDMA_PYTHON} ${PROJECT_SOURCE_DIR}/tests/support/private_network.py)
 
-# The topics whose outcome depends on how bytes travel, and those that wait for a dead peer.
+# The topics whose outcome depends on how bytes travel, those of them that watch or change memory
+# meanwhile, and those that wait for a dead peer.
 set(data atomics errors fork model order passive paging regions tags transfer windows)
+set(changes halves pinned protection unmapping words)
 set(failures peers revoke ^peers/datagrams_*)
-set(all_short ^huge ^capacity ^threads ^soak)
+set(all_short ^huge ^capacity ^threads ^soak ^churn)
 
 verbs_variant(default CASES ${all_short})
 verbs_variant(mapped ${mapped} CASES ${data} ${failures} halts memory)
 verbs_variant(process_vm ${process_vm} CASES ${data} ${failures} halts)
 verbs_variant(ring ${ring} CASES ${data} ${failures})
+verbs_variant(changes.mapped ${mapped} CASES ${changes} unchanged ^halves)
+verbs_variant(changes.process_vm ${process_vm} CASES ${changes} churn)
+verbs_variant(changes.ring ${ring} CASES ${changes} churn)
+verbs_variant(changes.wire ${wire} CASES ${changes})
+# A receiver fetches from adopted pages only where it may use process_vm_readv.
+verbs_variant(changes.adopting OPTIONS --zerocopy always CASES unchanged/send_*)
 verbs_variant(infiniband OPTIONS --link-layer ib SET API=extended
               CASES transfer datagrams queries errors xrc)
 verbs_variant(unlocked SET API=unlocked CASES order passive channels srq windows posting model)
