@@ -5,7 +5,16 @@ if(OPEN_MPI_FOUND)
   target_link_libraries(mpi_check PRIVATE PkgConfig::OPEN_MPI)
 endif()
 
-foreach(name bench ibverbs perftest rdmacm stacks two_hosts)
+pkg_check_modules(ucx QUIET IMPORTED_TARGET ucx-uct ucx-ucs)
+pkg_check_modules(libfabric QUIET IMPORTED_TARGET libfabric)
+foreach(stack ucx libfabric)
+  if(${stack}_FOUND)
+    add_executable(cache_${stack} cache_check.c cache_${stack}.c)
+    target_link_libraries(cache_${stack} PRIVATE late_write probe_pair PkgConfig::${stack})
+  endif()
+endforeach()
+
+foreach(name bench caches ibverbs perftest rdmacm stacks two_hosts)
   anyrdma_add_python_tests(apps.${name} test_${name}.py TIMEOUT 600 LABELS apps nosan)
 endforeach()
 
