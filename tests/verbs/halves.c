@@ -51,6 +51,7 @@ static void reuse_at_once(bool stops_target)
     struct end *end = CONNECT(.size = SIZE);
     uint64_t random = test_seed();
 
+    take_own_core();
     POST_RECV(end, 0, 0, SIZE);
     for (int round = 1; round <= (dev.is_local ? 45 : 6); round++) {
         const size_t length = 32 * KIB + draw_below(&random, (SIZE - 32 * KIB) >> round % 5);
@@ -97,6 +98,7 @@ PAIR(later_requests_wait_for_both_halves)
     struct end *end = CONNECT(.size = 2 * SIZE);
     uint64_t random = test_seed();
 
+    take_own_core();
     for (int round = 1; round <= (dev.is_local ? 30 : 3); round++) {
         struct ibv_wc wc;
 
@@ -105,8 +107,11 @@ PAIR(later_requests_wait_for_both_halves)
         MEET();
         for (size_t i = 0; i < 6; i++) {
             const size_t length = i % 2 ? 1 + draw_below(&random, 64) : SIZE / 2 >> i;
-            const size_t from = draw_below(&random, SIZE / 2);
-            const size_t to = draw_below(&random, i % 2 ? SIZE / 2 >> i : KIB);
+            /* A device may split only what is aligned alike at both ends. */
+            const size_t alignment = round % 4 ? 64 : 1;
+            const size_t from = ar_align_down(draw_below(&random, SIZE / 2), alignment);
+            const size_t to =
+                ar_align_down(draw_below(&random, i % 2 ? SIZE / 2 >> i : KIB), alignment);
 
             if (initiator())
                 POST(end, RDMA_WRITE, .local = from, .remote = to, .length = length,
@@ -178,6 +183,7 @@ static void revoke_access(struct end *end, int round)
 static void revoke_at_the_initiator(bool stops_target)
 {
     only_local_link();
+    take_own_core();
     start_listening();
     for (int round = 0; round < 9; round++) {
         struct end *end = connect_for_a_flood();
@@ -219,6 +225,7 @@ PAIR(initiator_revokes_beside_a_stopped_target)
 PAIR(target_revokes)
 {
     only_local_link();
+    take_own_core();
     start_listening();
     for (int round = 0; round < 9; round++) {
         struct end *end = connect_for_a_flood();

@@ -1,6 +1,7 @@
 /*
  * Aligned words are never seen half stored, and the last word of a write lands last. Each write
- * gives all its bytes one value, which is greater than that of the write before.
+ * gives all its bytes one value, which is greater than that of the write before. Only a thread on
+ * another core can see a word in the making.
  */
 #include <sched.h>
 
@@ -27,6 +28,7 @@ static const struct shape fixed_shapes[] = {
     {.start = 4 * KIB - 3, .length = 11}, {.start = 3, .length = 4 * KIB + 5},
     {.start = 6, .length = 8 * KIB + 2, .source = 1}, {.length = 64 * KIB},
     {.start = 5, .length = 64 * KIB + 3, .cuts = {1001, 32 * KIB + 1, 64 * KIB}},
+    {.start = 3, .length = 256 * KIB + 5, .source = 3},
     {.length = MIB}, {.start = 1, .length = MIB + 7, .source = 2},
 };
 /* clang-format on */
@@ -37,7 +39,8 @@ static struct shape choose_shape(size_t number, uint64_t *random)
         return fixed_shapes[number];
 
     struct shape shape = {.start = draw_below(random, 2 * dev.page)};
-    shape.source = draw_below(random, 64);
+    /* A device may copy in another manner if both ends are aligned alike. */
+    shape.source = draw_below(random, 2) ? shape.start % 64 : draw_below(random, 64);
     shape.length = 16 + draw_below(random, (size_t)16 << draw_below(random, 15));
     if (draw_below(random, 4))
         shape.length -= (shape.start + shape.length) % (number % 2 ? 4 : 8);
@@ -123,7 +126,7 @@ static uint8_t look(const uint8_t *bytes, const struct shape *shape, size_t plac
 }
 
 static void watch(const uint8_t *bytes, const struct shape *shape, const size_t suspects[],
-                  uint8_t last_value)
+                  uint8_t last_value, struct ibv_cq *polled)
 {
     const size_t last = shape->start + shape->length - 1;
     size_t roving = 0;
@@ -135,6 +138,7 @@ static void watch(const uint8_t *bytes, const struct shape *shape, const size_t 
         for (size_t i = 0; i < 2000; i++) {
             const size_t place = i % 2 ? suspects[i / 2 % SUSPECTS] : shape->start + roving;
 
+            CHECK(!polled || !poll_one(polled, &(struct ibv_wc){0}));
             value = look(bytes, shape, last);
             if (look(bytes, shape, place) < value)
                 FAIL("the end of write %d landed before offset %zu", value, place);
@@ -171,23 +175,6 @@ static uint8_t repeats_for(const struct shape *shape)
     return shape->length > 16 * KIB ? 24 : 120;
 }
 
-/* Only a thread on another core can see a word in the making. */
-static void take_own_core(void)
-{
-    const uint64_t sum = (uint64_t)getpid() + (uint64_t)peer_pid();
-    cpu_set_t cpus;
-    int cpu = -1;
-
-    CHECK_OK(sched_getaffinity(0, sizeof(cpus), &cpus));
-    for (uint64_t left = 1 + (sum + (uint64_t)rank) % (uint64_t)CPU_COUNT(&cpus); left;) {
-        cpu++;
-        left -= CPU_ISSET(cpu, &cpus) != 0;
-    }
-    CPU_ZERO(&cpus);
-    CPU_SET(cpu, &cpus);
-    CHECK_OK(sched_setaffinity(0, sizeof(cpus), &cpus));
-}
-
 static struct end *connect_over(bool is_shared)
 {
     uint8_t *pages = is_shared ? map_shared(SHARED_ANONYMOUS, SIZE, NULL, NULL) : map_pages(SIZE);
@@ -217,13 +204,19 @@ static void *poll_in_vain(void *argument)
     return NULL;
 }
 
-static void watch_writes(bool is_shared, bool target_polls)
+enum polling {
+    NOBODY_POLLS,
+    ANOTHER_THREAD_POLLS,
+    WATCHER_POLLS, /* and so looks right after its own share of a copy */
+};
+
+static void watch_writes(bool is_shared, enum polling polling)
 {
     struct end *end = connect_over(is_shared);
     uint64_t random = test_seed();
     pthread_t poller = 0;
 
-    if (target() && target_polls)
+    if (target() && polling == ANOTHER_THREAD_POLLS)
         CHECK_OK(pthread_create(&poller, NULL, poll_in_vain, end));
     take_own_core();
     for (size_t i = 0; i < ar_countof(fixed_shapes) + setting("STEPS", 300) / 15; i++) {
@@ -238,7 +231,8 @@ static void watch_writes(bool is_shared, bool target_polls)
         if (initiator())
             write_values(end, &shape, repeats_for(&shape));
         else
-            watch(end->buffer->bytes, &shape, suspects, repeats_for(&shape));
+            watch(end->buffer->bytes, &shape, suspects, repeats_for(&shape),
+                  polling == WATCHER_POLLS ? end->recv_cq : NULL);
         MEET();
     }
     is_over = true;
@@ -248,17 +242,22 @@ static void watch_writes(bool is_shared, bool target_polls)
 
 PAIR(writes_to_a_passive_target)
 {
-    watch_writes(false, false);
+    watch_writes(false, NOBODY_POLLS);
 }
 
 PAIR(writes_to_a_target_that_polls)
 {
-    watch_writes(false, true);
+    watch_writes(false, ANOTHER_THREAD_POLLS);
+}
+
+PAIR(writes_to_a_thread_that_polls_and_watches)
+{
+    watch_writes(false, WATCHER_POLLS);
 }
 
 PAIR(writes_to_shared_memory)
 {
-    watch_writes(true, false);
+    watch_writes(true, NOBODY_POLLS);
 }
 
 /* Gives the suspect words ever new values, each in one store. */

@@ -1,6 +1,7 @@
 #include "side.h"
 
 #include <dirent.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -118,6 +119,22 @@ void meet_survivors(void)
                 fail("the processes are out of step");
         }
     }
+}
+
+void take_own_core(void)
+{
+    const uint64_t sum = (uint64_t)getpid() + (uint64_t)peer_pid();
+    cpu_set_t cpus;
+    int cpu = -1;
+
+    CHECK_OK(sched_getaffinity(0, sizeof(cpus), &cpus));
+    for (uint64_t left = 1 + (sum + (uint64_t)rank) % (uint64_t)CPU_COUNT(&cpus); left;) {
+        cpu++;
+        left -= CPU_ISSET(cpu, &cpus) != 0;
+    }
+    CPU_ZERO(&cpus);
+    CPU_SET(cpu, &cpus);
+    CHECK_OK(sched_setaffinity(0, sizeof(cpus), &cpus));
 }
 
 void raise_flag(int value)

@@ -35,6 +35,9 @@ uint64_t exchange_number(uint64_t mine);
 int new_channel(void);
 void use_channel(int channel);
 
+/* Both processes call it: keeps their calling threads on different cores, if there are two. */
+void take_own_core(void);
+
 /* A flag that a busy peer can watch without a system call. */
 void raise_flag(int value);
 int peer_flag(void);
