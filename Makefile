@@ -78,7 +78,7 @@ SOAK_SECONDS ?= 1800
 soak:
 	@$(need) build test
 	@$(MAKE) all
-	@VERBS_TEST_SECONDS=$(SOAK_SECONDS) $(call run_tests,$(BUILD),6) -L soak --verbose
+	@VERBS_TEST_SECONDS=$(SOAK_SECONDS) $(call run_tests,$(BUILD),10) -L soak --verbose
 
 # Each fuzzer that TESTS picks runs for this long.
 FUZZ_SECONDS ?= 60

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/allocate.h"
 #include "base/fault.h"
 #include "base/fork.h"
 #include "base/maps.h"
@@ -89,8 +90,7 @@ static struct ar_guard_thread *new_record(void)
     static _Atomic size_t taken;
     const size_t index = taken++;
 
-    return index < ar_countof(reserve) ? &reserve[index]
-                                       : aligned_alloc(AR_CACHE_LINE, sizeof(reserve[0]));
+    return index < ar_countof(reserve) ? &reserve[index] : ar_allocate_aligned(sizeof(reserve[0]));
 }
 
 static struct ar_guard_thread *claim_record(void)

@@ -2,9 +2,21 @@
 
 #include "base/maps.h"
 
+void ar_span_locate(struct ar_span *span, uint32_t key)
+{
+    const uint64_t host = ar_backing_locate(key, (uintptr_t)span->data, span->length);
+
+    if (host)
+        span->data = (char *)(uintptr_t)host;
+    else
+        span->special = AR_KEY_REMAPPED;
+}
+
 static bool copy_span(const struct ar_span *span, uint64_t offset, char *other, size_t length,
                       bool into_span)
 {
+    if (span->special & AR_KEY_REMAPPED)
+        return false;
     if (span->special & AR_KEY_NULL) {
         if (!into_span)
             memset(other, 0, length);

@@ -7,7 +7,7 @@
 struct ar_span {
     char *data;
     uint32_t length;
-    uint32_t special; /* IBV_ACCESS_ON_DEMAND or AR_KEY_NULL: `data` need not be an address */
+    uint32_t special; /* IBV_ACCESS_ON_DEMAND, AR_KEY_NULL or AR_KEY_REMAPPED: not for plain use */
 };
 
 struct ar_buffer {
@@ -37,6 +37,9 @@ static inline bool ar_buffer_is_simple(const struct ar_buffer *buffer)
     return buffer->count == 1 && !buffer->special;
 }
 
+/* For a key with AR_KEY_REMAPPED. A span with a lost page gets that flag, and fails any copy. */
+void ar_span_locate(struct ar_span *span, uint32_t key);
+
 /* Checks a scatter or gather list. Returns the first element that fails, or NULL. */
 AR_INLINE const struct ibv_sge *ar_buffer_resolve(struct ar_buffer *buffer,
                                                   const struct ibv_sge *list, uint32_t count,
@@ -61,11 +64,10 @@ AR_INLINE const struct ibv_sge *ar_buffer_resolve(struct ar_buffer *buffer,
                 (flags & (access | AR_KEY_WINDOW)) != access ||
                 !ar_range_within(sge->addr, sge->length, iova, ar_load_relaxed(&record->length))))
             return sge;
-        uint64_t host = ar_load_relaxed(&record->host) + (sge->addr - iova);
-        if (ar_unlikely(flags & AR_KEY_REMAPPED) &&
-            !(host = ar_backing_locate(sge->lkey, host, sge->length)))
-            return sge;
-        buffer->spans[spans] = ar_span_of(flags, host, sge->length);
+        buffer->spans[spans] =
+            ar_span_of(flags, ar_load_relaxed(&record->host) + (sge->addr - iova), sge->length);
+        if (ar_unlikely(flags & AR_KEY_REMAPPED))
+            ar_span_locate(&buffer->spans[spans], sge->lkey);
         special |= buffer->spans[spans++].special;
         length += sge->length;
     }

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/allocate.h"
 #include "base/clock.h"
 #include "core/object.h"
 #include "core/polling.h"
@@ -126,8 +127,7 @@ void ar_timer_set(struct ar_engine *engine, struct ar_timer *timer, uint64_t dea
 static struct ar_engine *allocate_engine(void)
 {
     const uint32_t slot = engine_count;
-    struct ar_engine *engine =
-        slot < AR_ENGINE_SLOTS ? aligned_alloc(AR_CACHE_LINE, sizeof(*engine)) : NULL;
+    struct ar_engine *engine = slot < AR_ENGINE_SLOTS ? ar_allocate_aligned(sizeof(*engine)) : NULL;
 
     if (!engine)
         return NULL;

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "base/allocate.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "core/keys.h"
@@ -146,7 +147,7 @@ int ar_context_enlist(struct ar_context *context)
 void *ar_allocate_object(size_t size)
 {
     size = ar_align_up(size, AR_CACHE_LINE);
-    void *memory = aligned_alloc(AR_CACHE_LINE, size);
+    void *memory = ar_allocate_aligned(size);
 
     return memory ? memset(memory, 0, size) : NULL;
 }

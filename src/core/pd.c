@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/allocate.h"
 #include "base/log.h"
 #include "core/verbs.h"
 
@@ -164,7 +165,7 @@ int ar_queue_memory_alloc(struct ar_queue_memory *memory, struct ar_pd *pd, enum
         memory->data = pd->parent.alloc(&pd->ibv, pd->parent.pd_context, size, AR_CACHE_LINE,
                                         resource_type(kind));
     if (memory->data == IBV_ALLOCATOR_USE_DEFAULT)
-        *memory = (struct ar_queue_memory){aligned_alloc(AR_CACHE_LINE, size), NULL, kind};
+        *memory = (struct ar_queue_memory){ar_allocate_aligned(size), NULL, kind};
     return memory->data ? 0 : ENOMEM;
 }
 

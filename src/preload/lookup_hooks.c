@@ -5,6 +5,8 @@
  * reach libc by a jump, not a call. This file is therefore always optimised and never instrumented.
  */
 #include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "preload/hook.h"
 #include "preload/wrapper.h"
@@ -30,12 +32,22 @@ static bool is_mapping_call(const char *name)
     return false;
 }
 
+/* In this mode UCX points every library's calls at itself, and passes them on to what it found. */
+static bool is_ucx_redirecting(const void *caller)
+{
+    const char *mode = getenv("UCX_MEM_MMAP_HOOK_MODE");
+    Dl_info library;
+
+    return mode && ar_hook_same_name(mode, "reloc") && dladdr(caller, &library) &&
+           strstr(library.dli_fname, "libucm.so");
+}
+
 /*
  * Registration caches (UCX, libfabric, Open MPI) overwrite the code of these calls. They look for
  * it after themselves, and if libc is not there, from the start. They would then overwrite our
  * hook, so that we saw no unmapping, and they none of those inside libc.
  */
-static void *function_to_patch(void *handle, const char *name)
+AR_NOINLINE static void *function_for_cache(void *handle, const char *name, const void *caller)
 {
     static AR_THREAD_LOCAL void *sought;
     void *const before = sought;
@@ -43,6 +55,8 @@ static void *function_to_patch(void *handle, const char *name)
     void *hook = is_global && is_mapping_call(name) ? ar_hook_find_own(name) : NULL;
 
     sought = handle == RTLD_NEXT ? hook : NULL;
+    if (hook && is_ucx_redirecting(caller))
+        return hook;
     return handle == RTLD_DEFAULT && hook && hook == before ? ar_hook_find_next(name) : NULL;
 }
 
@@ -50,11 +64,11 @@ AR_HOOK(void *, dlsym, void *handle, const char *name)
 {
     /* A search by these two handles meets the wrappers in their proper place. */
     void *wrapper = handle == RTLD_DEFAULT || handle == RTLD_NEXT ? NULL : wrapper_named(name);
-    void *patched = function_to_patch(handle, name);
+    void *for_cache = function_for_cache(handle, name, __builtin_return_address(0));
 
     /* The real call clears the error of the search that failed. */
-    if (patched && AR_NEXT(dlsym)(handle, name))
-        return patched;
+    if (for_cache && AR_NEXT(dlsym)(RTLD_DEFAULT, name))
+        return for_cache;
     if (wrapper && AR_NEXT(dlsym)(handle, name))
         return wrapper;
     return AR_NEXT(dlsym)(handle, name);

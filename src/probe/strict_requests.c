@@ -178,10 +178,10 @@ bool ar_strict_request(struct ar_strict_qp *strict, const struct ar_qp *qp,
 {
     strict->fetches |= (ar_wqe_traits(wqe) & AR_OP_FETCHES) != 0;
     check_peer(strict, qp);
-    if ((wqe->flags & IBV_SEND_INLINE) || buffer->special)
+    if ((wqe->flags & IBV_SEND_INLINE) || (buffer->special & ~(uint32_t)AR_KEY_REMAPPED))
         return true;
     for (const struct ar_span *span = buffer->spans; span < buffer->spans + buffer->count; span++) {
-        if (ar_strict_is_mapped((uintptr_t)span->data, span->length))
+        if (!span->special && ar_strict_is_mapped((uintptr_t)span->data, span->length))
             continue;
         ar_strict_report(AR_CHECK_UNMAPPED,
                          "QP %#x: the %u bytes at %p of request %#" PRIx64 " were freed or "

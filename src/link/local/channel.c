@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/allocate.h"
 #include "base/log.h"
 #include "base/memfd.h"
 #include "base/sys.h"
@@ -44,9 +45,8 @@ static struct ar_channel *open_channel(struct ar_engine *engine, struct ar_peer 
                                        uint32_t remote_engine)
 {
     struct ar_channel *channel =
-        need_switchboard(engine)
-            ? aligned_alloc(AR_CACHE_LINE, ar_align_up(sizeof(*channel), AR_CACHE_LINE))
-            : NULL;
+        need_switchboard(engine) ? ar_allocate_aligned(ar_align_up(sizeof(*channel), AR_CACHE_LINE))
+                                 : NULL;
 
     if (!channel)
         return NULL;

@@ -107,7 +107,7 @@ static size_t describe_local(const struct ar_vm_copy *copy, uint32_t offset, uin
         }
         const uintptr_t local = (uintptr_t)span->data + offset;
         const uint32_t bytes = (uint32_t)ar_min(length, span->length - offset);
-        if ((span->special & AR_KEY_NULL) || (count && host % AR_WORD) ||
+        if ((span->special & (AR_KEY_NULL | AR_KEY_REMAPPED)) || (count && host % AR_WORD) ||
             !ar_string_copy_keeps_words(copy->writes ? host : local, copy->writes ? local : host))
             return 0;
         elements[count++] = (struct iovec){(void *)local, bytes};

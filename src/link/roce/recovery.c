@@ -152,6 +152,13 @@ static void take_nak(struct ar_transport *transport, uint8_t syndrome, uint64_t 
     }
 }
 
+/* A read that was refused half-way has failed, whether or not its earlier responses arrived. */
+static bool ends_oldest_request(struct ar_transport *transport, uint8_t syndrome, uint64_t psn)
+{
+    return transport->qp && syndrome != AR_NAK_SEQUENCE &&
+           psn < ar_request_end_psn(transport, oldest_request(transport));
+}
+
 static void take_acknowledgement(struct ar_transport *transport, uint8_t syndrome, uint64_t psn,
                                  uint64_t now_ns)
 {
@@ -164,7 +171,7 @@ static void take_acknowledgement(struct ar_transport *transport, uint8_t syndrom
             take_rnr_nak(transport, syndrome & AR_SYNDROME_VALUE, now_ns);
         break;
     case AR_SYNDROME_NAK:
-        if (acknowledge(transport, psn, now_ns))
+        if (acknowledge(transport, psn, now_ns) || ends_oldest_request(transport, syndrome, psn))
             take_nak(transport, syndrome, now_ns);
         break;
     default:

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/allocate.h"
 #include "base/compiler.h"
 
 enum {
@@ -33,7 +34,7 @@ void *ar_scratch_take(void)
         if (buffer && (buffer = atomic_exchange(&shelf->buffers[i], NULL)))
             return buffer;
     }
-    return aligned_alloc(AR_CACHE_LINE, AR_SCRATCH_BYTES);
+    return ar_allocate_aligned(AR_SCRATCH_BYTES);
 }
 
 void ar_scratch_return(void *buffer)

@@ -12,6 +12,7 @@
 #include <poll.h>
 #include <stdlib.h>
 
+#include "base/allocate.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "link/roce/icrc.h"
@@ -471,7 +472,7 @@ static int open_socket(struct udp *udp)
 
 int ar_udp_open(const struct ar_udp_config *config, struct ar_carrier **carrier)
 {
-    struct udp *udp = aligned_alloc(AR_CACHE_LINE, sizeof(*udp));
+    struct udp *udp = ar_allocate_aligned(sizeof(*udp));
 
     if (!udp)
         return ar_refuse(ENOMEM, "no memory for the buffers of the UDP port");
