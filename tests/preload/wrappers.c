@@ -43,6 +43,32 @@ SOLO(buffers_can_be_registered)
     CHECK_FAILS(msync(bytes, 1, MS_ASYNC), ENOMEM);
 }
 
+static void check_and_overwrite(void *argument)
+{
+    const struct buffer *buffer = argument;
+
+    VERIFY(buffer);
+    memset(buffer->bytes, 0, buffer->size);
+}
+
+PAIR(buffers_are_mapped_by_peers_and_copied_for_children)
+{
+    void *handle = NULL;
+    uint8_t *bytes = VERB(void *, ibv_alloc_buf, void *, size_t, void **)(dev.pd, MIB, &handle);
+    struct buffer *buffer = buffer_over(bytes, MIB, 0);
+
+    register_buffer(buffer, FULL_ACCESS);
+    CHECK_EQ(counter("adopted_regions"), 0);
+    struct end *end = CONNECT(.buffer = buffer);
+    while (initiator() && !counter("mapped_requests"))
+        PERFORM(end, RDMA_WRITE, .length = MIB / 2);
+    if (target())
+        expect_from_peer(end, 0, MIB / 2, 0);
+    MEET();
+    expect_child_success(start_child(check_and_overwrite, buffer));
+    VERIFY(buffer);
+}
+
 SOLO(missing_features_are_refused)
 {
     __auto_type query_speed = VERB(int, ibv_query_port_speed, void *, uint32_t, uint64_t *);

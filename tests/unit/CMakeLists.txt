@@ -1,4 +1,4 @@
-foreach(name bulk_way intervals)
+foreach(name bulk_way huge_pages intervals)
   add_executable(test_${name} test_${name}.c)
   target_link_libraries(test_${name} PRIVATE ar_link_local cmocka)
   anyrdma_add_test(unit.${name} COMMAND test_${name})
