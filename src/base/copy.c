@@ -133,6 +133,25 @@ static void load(void *destination, const void *source, size_t length, void *unu
     load_edge(to + done, from + done, length - done);
 }
 
+static void store_by_string(void *to, const void *from, size_t length, void *unused)
+{
+    const size_t body = length - AR_WORD;
+
+    (void)unused;
+    memcpy(to, from, body);
+    store_pieces((char *)to + body, (const char *)from + body, AR_WORD);
+}
+
+bool ar_copy_mapped(void *to, const void *from, size_t length, bool stores)
+{
+    const uintptr_t distance = (uintptr_t)to - (uintptr_t)from;
+
+    if (length && ((uintptr_t)to | length) % AR_WORD == 0 && distance >= length &&
+        -distance >= length && ar_string_copy_keeps_words((uintptr_t)to, (uintptr_t)from))
+        return ar_try(to, from, length, NULL, store_by_string);
+    return stores ? ar_copy_in_any(to, from, length) : ar_copy_out_any(to, from, length);
+}
+
 bool ar_copy_in_any(void *to, const void *from, size_t length)
 {
     return ar_try(to, from, length, NULL, store);

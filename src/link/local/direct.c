@@ -75,6 +75,8 @@ AR_INLINE bool leave(const struct access *access)
 
 AR_INLINE bool copy_simple(char *local, char *remote, uint32_t length, bool writes)
 {
+    if (length > AR_CACHE_LINE)
+        return ar_copy_mapped(writes ? remote : local, writes ? local : remote, length, writes);
     return writes ? ar_copy_in(remote, local, length) : ar_copy_out(local, remote, length);
 }
 
@@ -389,7 +391,9 @@ bool ar_direct_pull(struct ar_channel *channel, uint32_t source_qpn,
     const uint64_t host = view->grant.host + (named->address - view->grant.iova);
     const char *data = mapped_address(view, host, length);
     if (data) {
-        copied = ar_buffer_scatter(buffer, 0, data, length);
+        copied = ar_buffer_is_simple(buffer)
+                     ? ar_copy_mapped(buffer->spans[0].data, data, length, true)
+                     : ar_buffer_scatter(buffer, 0, data, length);
     } else {
         const struct ar_vm_copy copy = {
             .channel = channel,
