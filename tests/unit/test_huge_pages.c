@@ -39,7 +39,8 @@ static char *map_range(size_t touched_bytes)
 {
     char *area = mmap(NULL, 2 * HUGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-    assert_true(area != MAP_FAILED);
+    if (area == MAP_FAILED || !area)
+        abort();
     return memset((char *)ar_align_up((uintptr_t)area, HUGE), 1, touched_bytes);
 }
 

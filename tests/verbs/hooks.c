@@ -100,7 +100,7 @@ SOLO(collector_protects_memory_while_threads_are_suspended)
         skip("a sanitizer has locks of its own");
     new_buffer(64);
     CHECK_OK(sem_init(&suspended, 0, 0) | sem_init(&resumed, 0, 0));
-    CHECK(signal(SIGUSR1, suspend) != SIG_ERR);
+    CHECK_OK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = suspend}, NULL));
     CHECK_OK(pthread_create(&thread, NULL, map_and_register, NULL));
     for (int round = 0; round < 300; round++) {
         sleep_us(20);
