@@ -11,6 +11,7 @@
 enum {
     /* Each pin takes from the kernel's limit on mappings, which the program needs too. */
     MAX_PINS = 1024,
+    NEWCOMERS = 16,
 };
 
 _Atomic uint32_t ar_backing_count;
@@ -25,6 +26,8 @@ static pthread_mutex_t index_lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t holders_mask;
 static struct ar_interval *regions;
 static struct ar_interval *pins;
+/* Regions that the next holder will add. One that is soon deregistered costs no system call. */
+static struct ar_backing *_Atomic newcomers[NEWCOMERS];
 static _Atomic uint64_t last_serial;
 static _Atomic pid_t owner;       /* a child of vfork or of a raw clone must leave the keys alone */
 static _Atomic uint32_t draining; /* threads that still wait for the copies to some range */
@@ -47,6 +50,23 @@ static void lock_index(void)
     ar_sys_sigmask(SIG_BLOCK, &signals, &before);
     pthread_mutex_lock(&index_lock);
     holders_mask = before;
+    for (size_t i = 0; i < NEWCOMERS; i++) {
+        struct ar_backing *backing = newcomers[i] ? atomic_exchange(&newcomers[i], NULL) : NULL;
+
+        if (backing)
+            ar_intervals_insert(&regions, &backing->pages);
+    }
+}
+
+static bool replace_newcomer(struct ar_backing *from, struct ar_backing *to)
+{
+    for (size_t i = 0; i < NEWCOMERS; i++) {
+        struct ar_backing *seen = from;
+
+        if (newcomers[i] == from && atomic_compare_exchange_strong(&newcomers[i], &seen, to))
+            return true;
+    }
+    return false;
 }
 
 static void unlock_index(void)
@@ -89,10 +109,12 @@ void ar_backing_watch(struct ar_backing *backing, const struct ar_backing *prepa
         owner = getpid();
     *backing = *prepared;
     backing->key = key;
-    lock_index();
     backing->serial = ++last_serial;
-    ar_intervals_insert(&regions, &backing->pages);
     ar_backing_count++;
+    if (replace_newcomer(NULL, backing))
+        return;
+    lock_index();
+    ar_intervals_insert(&regions, &backing->pages);
     unlock_index();
 }
 
@@ -105,10 +127,9 @@ static void forget_pin(struct ar_backing *backing)
 
 void ar_backing_release(struct ar_backing *backing)
 {
-    if (backing->serial) {
+    if (backing->serial && !replace_newcomer(backing, NULL)) {
         lock_index();
         ar_intervals_remove(&regions, &backing->pages);
-        ar_backing_count--;
         ar_remapped_count -= backing->remapped;
         if (backing->pin.start) {
             syscall(SYS_munmap, backing->pin.start, bytes_of(backing));
@@ -116,6 +137,7 @@ void ar_backing_release(struct ar_backing *backing)
         }
         unlock_index();
     }
+    ar_backing_count -= backing->serial != 0;
     free(backing->lost);
     *backing = (struct ar_backing){0};
 }
@@ -124,6 +146,8 @@ void ar_backing_forget(void)
 {
     pthread_mutex_init(&index_lock, NULL);
     regions = pins = NULL;
+    for (size_t i = 0; i < NEWCOMERS; i++)
+        newcomers[i] = NULL;
     ar_backing_count = ar_remapped_count = draining = pin_count = 0;
     owner = 0;
 }

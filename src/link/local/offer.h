@@ -46,7 +46,8 @@ struct ar_split_work {
     uint64_t helper_host;
     struct ar_split_terms terms;
     uint32_t length;     /* of the chunks together */
-    uint32_t tail_bytes; /* that follow them; not 0 if, and only if, it is a write */
+    uint16_t lead_pages; /* by which the first of two chunks is the longer */
+    uint16_t tail_bytes; /* that follow them; not 0 if, and only if, it is a write */
 };
 
 /* The leader writes all but `report`, and the helper changes `back` and takes the tail. */
@@ -64,6 +65,7 @@ struct ar_split_history {
     uint64_t woken_ns;
     uint64_t alone_until_ns;
     uint32_t serial;
+    uint16_t lead_pages; /* the helper starts later, by a time that is found by feedback */
 };
 
 AR_INLINE bool ar_offer_is_open(const struct ar_offer *offer)

@@ -7,6 +7,7 @@
 enum {
     CHUNK_BYTES = 512 << 10,
     BOUNDARY_BYTES = 4096, /* chunks meet at the helper's pages, so that none is pinned twice */
+    MOST_LEAD_PAGES = 4,
     /* Waking a thread costs about what copying a tenth of this does. */
     BURST_BYTES = 512 << 10,
     /* After waiting for a helper that lost its core, work alone for so many times as long. */
@@ -25,14 +26,18 @@ uint32_t ar_chunk_count(uint32_t length)
     return (uint32_t)ar_max(2, ((uint64_t)length + CHUNK_BYTES - 1) / CHUNK_BYTES);
 }
 
-uint32_t ar_chunk_start(uint64_t helper_host, uint32_t length, uint32_t chunk)
+uint32_t ar_chunk_start(const struct ar_split_work *work, uint32_t chunk)
 {
+    const uint32_t length = work->length;
     const uint32_t count = ar_chunk_count(length);
-    const uint64_t middle = helper_host + (uint64_t)length * chunk / count + BOUNDARY_BYTES / 2;
+    const uint64_t lead =
+        count == 2 ? ar_min((uint64_t)work->lead_pages * BOUNDARY_BYTES, length / 4) : 0;
+    const uint64_t start = work->helper_host + (uint64_t)length * chunk / count + lead;
 
     if (chunk == 0 || chunk >= count)
         return chunk ? length : 0;
-    return (uint32_t)(ar_align_down(middle, BOUNDARY_BYTES) - helper_host);
+    return (uint32_t)(ar_align_down(start + BOUNDARY_BYTES / 2, BOUNDARY_BYTES) -
+                      work->helper_host);
 }
 
 bool ar_split_suits(const struct ar_vm_copy *copy, uint32_t length)
@@ -175,6 +180,14 @@ static bool withdraw(const struct lead *lead)
     return last.tail == AR_TAIL_TAKEN;
 }
 
+static void rebalance(struct ar_split_history *history, bool helper_is_later)
+{
+    if (helper_is_later)
+        history->lead_pages += history->lead_pages < MOST_LEAD_PAGES;
+    else
+        history->lead_pages -= history->lead_pages > 0;
+}
+
 static enum ar_split_result result_of(bool copied)
 {
     return copied ? AR_SPLIT_DONE : AR_SPLIT_FAILED;
@@ -193,21 +206,24 @@ static enum ar_split_result lead_copy(const struct ar_vm_copy *copy, uint32_t le
                         {.serial = ++channel->splits.serial | 1U << 31, .front = 1, .back = count},
                         count,
                         start_ns};
+    const struct ar_split_work work = {(uintptr_t)local,           copy->host,    *terms, body,
+                                       channel->splits.lead_pages, (uint16_t)tail};
     uint32_t done = 0;
     bool copied = true;
 
     if (tail && !ar_copy_out(lead.offer->tail, local + body, tail))
         return AR_SPLIT_FAILED;
-    publish(&lead, &(struct ar_split_work){(uintptr_t)local, copy->host, *terms, body, tail});
+    publish(&lead, &work);
     do {
         const uint32_t front = lead.claims.front;
-        const uint32_t end = front == count ? length : ar_chunk_start(copy->host, body, front);
+        const uint32_t end = front == count ? length : ar_chunk_start(&work, front);
 
         copied = copied && ar_vm_copy(copy, done, end - done, tail && end == length);
         done = end;
     } while (claim_front(&lead, !copied));
     if (done == length)
         return result_of(copied);
+    rebalance(&channel->splits, !read_report(&lead).word);
     ar_huge_pages_note((uintptr_t)local, length);
     if (!spin_for_report(&lead) && withdraw(&lead))
         return AR_SPLIT_UNCONFIRMED;

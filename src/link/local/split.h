@@ -29,7 +29,7 @@ enum ar_split_result ar_split_copy(const struct ar_vm_copy *copy, uint32_t lengt
                                    const struct ar_split_terms *terms);
 
 uint32_t ar_chunk_count(uint32_t length);
-uint32_t ar_chunk_start(uint64_t helper_host, uint32_t length, uint32_t chunk);
+uint32_t ar_chunk_start(const struct ar_split_work *work, uint32_t chunk);
 
 /* Copies some of what the peer offers. True if it did. */
 bool ar_split_help(struct ar_channel *channel);

@@ -44,8 +44,8 @@ static bool may_help(const struct ar_channel *channel, const struct ar_split_wor
 static bool copy_chunk(struct ar_channel *channel, const struct ar_split_work *work,
                        union ar_claims claims)
 {
-    const uint32_t start = ar_chunk_start(work->helper_host, work->length, claims.back);
-    const uint32_t end = ar_chunk_start(work->helper_host, work->length, claims.back + 1U);
+    const uint32_t start = ar_chunk_start(work, claims.back);
+    const uint32_t end = ar_chunk_start(work, claims.back + 1U);
     struct help help = {&channel->theirs->offer, claims.serial};
     struct ar_buffer local;
     const struct ar_vm_copy copy = {
