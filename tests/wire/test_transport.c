@@ -247,6 +247,22 @@ TEST(a_repeated_atomic_gets_its_old_result)
     assert_int_equal(counted(AR_COUNT_DUPLICATE_REQUESTS), 3);
 }
 
+TEST(a_repeated_read_of_memory_that_has_gone_leaves_the_qp_working)
+{
+    start();
+    struct ibv_mr *mr = ar_reg_mr_iova2(bed_pd, ones, 8, (uintptr_t)ones, IBV_ACCESS_REMOTE_READ);
+    const struct ar_packet read =
+        REQUEST(AR_READ_REQUEST, 0, .dma_length = 8, .address = (uintptr_t)ones, .rkey = mr->rkey);
+
+    arrive(read);
+    assert_int_equal(sent[0].opcode, AR_READ_RESPONSE_ONLY);
+    assert_int_equal(ar_dereg_mr(mr), 0);
+    arrive(read);
+    expect_answer(AR_NAK_ACCESS, 0);
+    arrive(SMALL_WRITE(1));
+    expect_answer(AR_ACK_WITHOUT_CREDITS, 1);
+}
+
 TEST(a_long_read_is_answered_in_bursts_before_later_acknowledgements)
 {
     size_t responses = 0;
@@ -426,6 +442,7 @@ int main(void)
         cmocka_unit_test(a_write_cannot_outgrow_its_announced_length),
         cmocka_unit_test(strays_are_counted_and_ignored),
         cmocka_unit_test(a_repeated_atomic_gets_its_old_result),
+        cmocka_unit_test(a_repeated_read_of_memory_that_has_gone_leaves_the_qp_working),
         cmocka_unit_test(a_long_read_is_answered_in_bursts_before_later_acknowledgements),
         cmocka_unit_test(without_a_receive_the_nak_names_the_timer),
         cmocka_unit_test(silence_uses_up_retry_cnt_one_timeout_at_a_time),

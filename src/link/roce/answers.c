@@ -78,7 +78,7 @@ static void send_response(struct ar_transport *transport, struct ar_answer *answ
     packet.payload = payload;
     packet.payload_length = length;
     ar_outbox_add(&transport->outbox, &packet);
-    answer->next++;
+    answer->sent |= ++answer->next == answer->packets;
 }
 
 /* Small responses are copied, so that several leave together yet none shows a later write. */
@@ -134,6 +134,21 @@ static enum ar_verdict send_read(struct ar_transport *transport, struct ar_answe
     return AR_ACCEPTED;
 }
 
+/*
+ * A repeat may have crossed the response, after which the program is free to let the memory go. So
+ * the QP carries on. Only a requester that still lacks the response heeds the NAK.
+ */
+static void refuse_repeat(struct ar_transport *transport, struct ar_answer *answer)
+{
+    struct ar_packet packet =
+        ar_transport_packet(transport, AR_ACKNOWLEDGE, answer->psn + answer->next);
+
+    packet.syndrome = AR_NAK_ACCESS;
+    packet.msn = answer->msn;
+    ar_outbox_add(&transport->outbox, &packet);
+    answer->next = answer->end;
+}
+
 bool ar_answers_send(struct ar_transport *transport)
 {
     struct ar_wire_responder *responder = &transport->responder;
@@ -149,7 +164,9 @@ bool ar_answers_send(struct ar_transport *transport)
             return false;
         } else if (answer->wr_opcode == IBV_WR_RDMA_READ) {
             const enum ar_verdict verdict = send_read(transport, answer);
-            if (verdict != AR_ACCEPTED) {
+            if (verdict == AR_ACCESS_ERROR && answer->sent) {
+                refuse_repeat(transport, answer);
+            } else if (verdict != AR_ACCEPTED) {
                 ar_answers_refuse(transport, answer->psn + answer->next, verdict);
                 return false;
             }

@@ -53,6 +53,7 @@ struct ar_answer {
     uint32_t end;  /* one past its last */
     uint32_t next; /* the next to go out */
     uint32_t msn;
+    bool sent; /* its last packet has gone out once */
     uint8_t wr_opcode;
     uint32_t pd_id;
     uint32_t rkey;
