@@ -33,9 +33,8 @@ emulate "$build/tests/preload/opener" libibverbs.so.1 "$build/tests/preload/libp
 # That case needs --zerocopy always, and QEMU ignores madvise.
 emulate "$build/tests/preload/preload-test" '^wrappers/discarded*'
 # QEMU crashes when a forked child starts a thread, ignores madvise, and lacks preadv2 and seccomp.
-# Its mmap and mremap are not quite those of Linux.
-# It is too slow for the large cases,
-# and for the short time-outs of the XRC ones.
+# Its mmap and mremap are not quite those of Linux. It is too slow for the large cases, and for the
+# short time-outs of the XRC ones.
 emulate "$build/tests/verbs-test" "$@" ^fork ^sandbox ^paging '^*/destroying_*_withdraws_*' \
     '^process/threads_of*' '^regions/memory_that_is_not*' '^regions/refused_rereg*' \
     ^huge ^capacity ^scale ^soak ^xrc ^churn ^halves ^words ^sharing ^pinned ^unchanged \
