@@ -81,7 +81,7 @@ struct ar_link {
     void (*revoke_key)(uint32_t key);
     /* Returns once every system call that a peer has begun on our memory is over. */
     void (*revoke_system_calls)(void);
-    /* A key whose pages peers may have mapped was closed: has them unmap those. Never waits. */
+    /* A key whose pages peers may have mapped was closed: has them unmap those, soon. */
     void (*withdraw_pages)(void);
     /* Before an adopted region's pages are swapped. True if a peer may yet write to the old. */
     bool (*before_swap)(uint32_t key);

@@ -61,6 +61,7 @@ struct ar_view *ar_view_refresh(struct ar_channel *channel, uint32_t key);
 /* Counts a use that found no pages, and asks the owner for them when that seems worth it. */
 void ar_view_want_pages(struct ar_channel *channel, struct ar_view *view);
 void ar_views_free(struct ar_channel *channel);
+void ar_direct_withdraw_pages(void);
 /* These three on the progress thread. */
 void ar_views_drop_withdrawn(struct ar_peer *peer);
 void ar_direct_answer(struct ar_peer *peer, struct ar_message *question);

@@ -19,7 +19,7 @@ void ar_local_link_register(void)
         .dissolve = ar_switchboard_dissolve,
         .revoke_key = ar_revoke_key,
         .revoke_system_calls = ar_revoke_system_calls,
-        .withdraw_pages = ar_peers_withdraw_pages,
+        .withdraw_pages = ar_direct_withdraw_pages,
         .before_swap = ar_revoke_before_swap,
         .after_swap = ar_revoke_after_swap,
         .call_owner = ar_peer_call,

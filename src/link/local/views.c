@@ -11,6 +11,9 @@ enum {
     USES_BEFORE_ASKING = 4
 };
 
+/* The progress thread has a descriptor of some region's file open. */
+static _Atomic bool answering;
+
 static struct ar_peer_mapping *find_mapping(struct ar_views *views, uint32_t key, uint32_t version)
 {
     for (uint32_t i = 0; i < views->mapping_count; i++)
@@ -144,12 +147,21 @@ void ar_direct_answer(struct ar_peer *peer, struct ar_message *question)
         region.version != question->pages.version ||
         (region.flags & (AR_KEY_MAPPABLE | AR_KEY_REMAPPED)) != AR_KEY_MAPPABLE)
         return;
+    answering = true;
     const bool found =
         ar_share_find(&region, question->pages.piece.host, &question->pages.piece, &fd);
     question->type = AR_MESSAGE_GRANT;
     if (record_answer(peer, &region, found) && found)
         ar_peer_send(peer, question, fd);
     ar_sys_close(fd);
+    answering = false;
+}
+
+void ar_direct_withdraw_pages(void)
+{
+    for (uint32_t round = 0; answering;)
+        ar_backoff(&round);
+    ar_peers_withdraw_pages();
 }
 
 static void map_piece(struct ar_channel *channel, const struct ar_message *answer, int fd)
