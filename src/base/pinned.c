@@ -1,8 +1,6 @@
 #include "base/pinned.h"
 
-#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/descriptors.h"
 #include "base/maps.h"
@@ -16,17 +14,11 @@ static bool look_for_no_buffers(char *line, void *has_buffers)
 
 static bool is_ring_with_buffers(int fd, const void *unused)
 {
-    static const char ring[] = "anon_inode:[io_uring]";
-    char path[48];
-    char target[sizeof(ring) + 1] = "";
-    bool has_buffers = true;
+    bool has_buffers = ar_descriptor_has_name(fd, "anon_inode:[io_uring]");
 
     (void)unused;
-    snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
-    if (readlink(path, target, sizeof(ring)) < 0 || strcmp(target, ring) != 0)
-        return false;
-    snprintf(path, sizeof(path), "/proc/thread-self/fdinfo/%d", fd);
-    ar_lines_walk(path, look_for_no_buffers, &has_buffers);
+    if (has_buffers)
+        ar_descriptor_walk_info(fd, look_for_no_buffers, &has_buffers);
     return has_buffers;
 }
 

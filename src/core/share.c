@@ -45,16 +45,12 @@ static bool visit_mapping(const struct ar_mapping *mapping, void *argument)
 static bool is_the_file(int fd, const void *argument)
 {
     const struct search *search = argument;
-    char link[48];
-    char target[PATH_MAX];
     struct stat status;
 
     if (fstat(fd, &status) || !S_ISREG(status.st_mode) || status.st_ino != search->piece->inode)
         return false;
     /* Inodes repeat across file systems, and overlays hide the device number: compare names. */
-    snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", fd);
-    const ssize_t length = readlink(link, target, sizeof(target));
-    return length == (ssize_t)strlen(search->name) && !memcmp(target, search->name, (size_t)length);
+    return ar_descriptor_has_name(fd, search->name);
 }
 
 /* A file without a name is open in the program, or else the hook of mmap has kept it so. */

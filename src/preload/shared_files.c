@@ -1,10 +1,8 @@
 #include "preload/shared_files.h"
 
 #include <errno.h>
-#include <linux/magic.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 
 #include "base/descriptors.h"
 #include "base/fork.h"
@@ -34,9 +32,6 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct mapping mappings[MAX_MAPPINGS];
 static _Atomic size_t places_used;
 static _Atomic bool started;
-
-#define for_each_mapping() \
-    for (struct mapping *mapping = mappings; mapping < mappings + places_used; mapping++)
 
 /* NULL unless the program started with libibverbs. Asking the loader would take its lock. */
 extern void libibverbs_marker(void) __asm__("ibv_node_type_str") __attribute__((weak));
@@ -74,11 +69,7 @@ static bool has_room(void)
 
 static size_t granule_of(int fd)
 {
-    struct statfs system;
-
-    return fstatfs(fd, &system) == 0 && (uint32_t)system.f_type == HUGETLBFS_MAGIC
-               ? (size_t)system.f_bsize
-               : ar_page_size();
+    return ar_descriptor_page_size(fd) ?: ar_page_size();
 }
 
 int ar_shared_file_create(size_t length, int flags)
@@ -102,16 +93,15 @@ int ar_shared_file_create(size_t length, int flags)
 /* The program may have closed the descriptor, and another may have its number. */
 static bool is_still_open(const struct mapping *mapping)
 {
-    struct stat status;
-
-    return fstat(mapping->fd, &status) == 0 && status.st_dev == mapping->device &&
-           status.st_ino == mapping->inode && (fcntl(mapping->fd, F_GETFL) & O_PATH);
+    return ar_descriptor_is_file(mapping->fd, mapping->device, mapping->inode) &&
+           (fcntl(mapping->fd, F_GETFL) & O_PATH);
 }
 
 static struct mapping *find_file(dev_t device, ino_t inode)
 {
-    for_each_mapping() if (mapping->end && mapping->device == device &&
-                           mapping->inode == inode) return mapping;
+    for (struct mapping *mapping = mappings; mapping < mappings + places_used; mapping++)
+        if (mapping->end && mapping->device == device && mapping->inode == inode)
+            return mapping;
     return NULL;
 }
 
@@ -173,7 +163,9 @@ static bool overlaps(const struct mapping *mapping, uintptr_t start, uintptr_t e
 
 static bool overlaps_any(uintptr_t start, uintptr_t end)
 {
-    for_each_mapping() if (overlaps(mapping, start, end)) return true;
+    for (struct mapping *mapping = mappings; mapping < mappings + places_used; mapping++)
+        if (overlaps(mapping, start, end))
+            return true;
     return false;
 }
 
@@ -201,7 +193,9 @@ void ar_shared_files_unmapped(uintptr_t start, size_t length)
     if (end <= start || !overlaps_any(start, end))
         return;
     pthread_mutex_lock(&lock);
-    for_each_mapping() if (overlaps(mapping, start, end)) cut_out(mapping, start, end);
+    for (struct mapping *mapping = mappings; mapping < mappings + places_used; mapping++)
+        if (overlaps(mapping, start, end))
+            cut_out(mapping, start, end);
     pthread_mutex_unlock(&lock);
     errno = saved_errno;
 }
@@ -211,8 +205,7 @@ void ar_shared_file_copied(uintptr_t from, uintptr_t start, size_t length)
     if (!overlaps_any(from, from + 1))
         return;
     pthread_mutex_lock(&lock);
-    for_each_mapping()
-    {
+    for (struct mapping *mapping = mappings; mapping < mappings + places_used; mapping++) {
         if (overlaps(mapping, from, from + 1)) {
             if (from == start)
                 mapping->end = ar_max(mapping->end, ar_align_up(start + length, ar_page_size()));

@@ -1,11 +1,8 @@
 #include "link/local/peer_pages.h"
 
 #include <limits.h>
-#include <linux/magic.h>
-#include <stdio.h>
 #include <sys/shm.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 
 #include "base/descriptors.h"
 #include "base/maps.h"
@@ -41,36 +38,25 @@ static bool is_record_lock(char *line, void *found)
     return !*(bool *)found;
 }
 
-static bool is_file(int fd, const struct stat *file)
+static bool holds_record_lock(int fd, const void *argument)
 {
-    struct stat status;
-
-    return fstat(fd, &status) == 0 && status.st_ino == file->st_ino &&
-           status.st_dev == file->st_dev;
-}
-
-static bool holds_record_lock(int fd, const void *file)
-{
-    char path[48];
+    const struct stat *file = argument;
     bool found = false;
 
-    snprintf(path, sizeof(path), "/proc/thread-self/fdinfo/%d", fd);
-    if (is_file(fd, file))
-        ar_lines_walk(path, is_record_lock, &found);
+    if (ar_descriptor_is_file(fd, file->st_dev, file->st_ino))
+        ar_descriptor_walk_info(fd, is_record_lock, &found);
     return found;
 }
 
 static bool map_file(struct ar_peer_pages *pages, const struct ar_piece *piece, int granted,
                      bool populates)
 {
+    const size_t granule = ar_descriptor_page_size(granted);
     struct stat status;
-    struct statfs system;
 
-    if (fstat(granted, &status) || fstatfs(granted, &system) || !S_ISREG(status.st_mode) ||
+    if (fstat(granted, &status) || !granule || !S_ISREG(status.st_mode) ||
         status.st_ino != piece->inode)
         return false;
-    const size_t granule =
-        (uint32_t)system.f_type == HUGETLBFS_MAGIC ? (size_t)system.f_bsize : ar_page_size();
     if (!ar_range_within(piece->offset, piece->length, 0,
                          ar_align_up((uint64_t)status.st_size, granule)) ||
         (!pages->area && !reserve(pages, granule)))
@@ -96,7 +82,8 @@ static bool map_file(struct ar_peer_pages *pages, const struct ar_piece *piece, 
     if (borrowed < 0)
         ar_sys_close(fd);
     /* Another thread of the program may have given the number to another file meanwhile. */
-    return mapped && (borrowed < 0 || is_file(borrowed, &status));
+    return mapped &&
+           (borrowed < 0 || ar_descriptor_is_file(borrowed, status.st_dev, status.st_ino));
 }
 
 /* With an old size of 0, mremap maps the same pages once more. It refuses huge pages. */

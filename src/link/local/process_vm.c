@@ -132,8 +132,7 @@ AR_NOINLINE static bool bounce(const struct ar_vm_copy *copy, uint32_t offset, u
             channel->bounce + (host + ALIAS_BYTES / 2 - (uintptr_t)channel->bounce) % ALIAS_BYTES;
 
         bytes = (uint32_t)ar_min(length, BOUNCE_BYTES - host % AR_WORD);
-        /* The last word goes with the bytes after it: a write that is repeated must not have ended.
-         */
+        /* The last word goes with the bytes after it, or a repeated write could end twice. */
         if (bytes < length && length - bytes < AR_WORD)
             bytes -= AR_WORD;
         if ((copy->writes && !ar_buffer_gather(copy->local, offset, staged, bytes)) ||

@@ -41,8 +41,7 @@ static bool goes_direct(const struct ar_channel *channel, const void *unused)
     return channel->theirs->goes_direct;
 }
 
-/* One thread's end marks a peer as dead, but another may be in the kernel until its socket closes.
- */
+/* A peer that is marked as dead may have a thread in the kernel until its socket closes. */
 static bool has_ended(const struct ar_peer *peer, union ar_busy busy)
 {
     struct pollfd socket = {.fd = peer->watch.fd};

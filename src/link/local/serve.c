@@ -23,8 +23,7 @@ enum {
 #define NUDGE_NS (8 * AR_US)
 #define NUDGE_NS_PER_LINE 32
 #define UNPARK_NS (50 * AR_US)
-/* The progress thread stays with a stream through such gaps, and sees to its other work so often.
- */
+/* The progress thread stays with a stream through such gaps, and does its other work so often. */
 #define STREAM_GAP_NS (100 * AR_US)
 #define STREAM_TURN_NS (200 * AR_US)
 
