@@ -1,11 +1,11 @@
-# The part with no I/O and no clock, which the unit tests and the fuzzer use alone.
-add_library(ar_cm_protocol STATIC address.c connection.c message.c position.c)
+# Lowest first: protocol, mad, session, id. The first has no I/O and no clock, and the proxy, the
+# unit tests and the fuzzer use it alone.
+add_library(ar_cm_protocol STATIC
+  protocol/address.c protocol/bind_key.c protocol/message.c protocol/state_machine.c)
 target_link_libraries(ar_cm_protocol PUBLIC ar_base)
 
-if(NOT TARGET ar_core)
-  return()
-endif()
 add_library(ar_cm STATIC
-  channel.c cm.c command.c connect.c id.c knock.c listener.c multicast.c option.c peer.c
-  query.c registry.c report.c route.c session.c transport.c)
+  mad/agent.c mad/bus.c mad/icmp_probe.c mad/loop.c mad/port_space.c mad/route.c session/ib_cm.c
+  id/connect.c id/event_channel.c id/id.c id/listener.c id/option.c id/query.c id/report.c
+  cm.c command.c)
 target_link_libraries(ar_cm PUBLIC ar_cm_protocol ar_roce ar_core)

@@ -7,8 +7,11 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* Once, before the device starts. */
+struct ar_cm_hooks;
+
+/* Once, before the device starts, and in this order. */
 void ar_cm_register(void);
+void ar_cm_set_hooks(const struct ar_cm_hooks *hooks);
 
 /* The device has failed for good: connections end, and listeners are told of its removal. */
 void ar_cm_lose_device(void);

@@ -1,11 +1,14 @@
-/* The kernel's command interface: checks a command's sizes, finds its id, and runs it. */
+#include "cm/command.h"
+
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "base/sys.h"
-#include "cm/cm.h"
-#include "cm/id.h"
-#include "cm/lock.h"
+#include "cm/id/connect.h"
+#include "cm/id/id.h"
+#include "cm/id/listener.h"
+#include "cm/id/option.h"
+#include "cm/id/query.h"
 
 /* Newer than the oldest headers that we build with. */
 enum {
@@ -23,10 +26,13 @@ struct write_event {
 
 /* One command. A shorter one, from an older librdmacm, has zeros for what it lacks. */
 struct call {
-    struct ar_cm_channel *channel;
+    uint32_t number;
+    struct ar_cma *cma;
+    uint64_t pipe_key;
+    struct ar_cm_event_channel *channel;
     struct ar_cm_id *id;
     size_t out_size; /* how much of `out` the caller gets, at most */
-    union {
+    union input {
         struct rdma_ucm_create_id create_id;
         struct rdma_ucm_destroy_id destroy_id;
         struct rdma_ucm_bind_ip bind_ip;
@@ -79,19 +85,12 @@ static int create_id(struct call *call)
     else if (in->ps != RDMA_PS_IB)
         return ar_refuse(EINVAL, "rdma_create_id: there is no port space %#x", in->ps);
 
-    struct ar_cm_id *id = ar_cm_id_create(in->ps, qp_type);
+    struct ar_cm_id *id = ar_cm_id_create(call->cma, in->ps, qp_type);
     if (!id)
         return errno;
     id->uid = in->uid;
     ar_cm_id_move(id, call->channel);
     call->out.handle = ar_cm_id_handle(id);
-    return 0;
-}
-
-static int destroy_id(struct call *call)
-{
-    call->out.events_reported = call->id->events_reported;
-    ar_cm_id_destroy(call->id);
     return 0;
 }
 
@@ -101,16 +100,6 @@ static int bind_to(struct ar_cm_id *id, const void *data, size_t size)
     const int error = ar_cm_address_read(data, size, id->space, &address);
 
     return error ? error : ar_cm_id_bind(id, &address);
-}
-
-static int bind_ip(struct call *call)
-{
-    return bind_to(call->id, &call->in.bind_ip.addr, sizeof(call->in.bind_ip.addr));
-}
-
-static int bind_address(struct call *call)
-{
-    return bind_to(call->id, &call->in.bind.addr, call->in.bind.addr_size);
 }
 
 /* `source_size` is 0 if there is no source. */
@@ -124,32 +113,6 @@ static int resolve(struct ar_cm_id *id, const void *source, size_t source_size,
     if (!error && source_size)
         error = ar_cm_address_read(source, source_size, id->space, &from);
     return error ? error : ar_cm_id_resolve_address(id, source_size ? &from : NULL, &to);
-}
-
-static int resolve_ip(struct call *call)
-{
-    const struct rdma_ucm_resolve_ip *in = &call->in.resolve_ip;
-
-    return resolve(call->id, &in->src_addr, in->src_addr.sin6_family ? sizeof(in->src_addr) : 0,
-                   &in->dst_addr, sizeof(in->dst_addr));
-}
-
-static int resolve_address(struct call *call)
-{
-    const struct rdma_ucm_resolve_addr *in = &call->in.resolve_addr;
-
-    return resolve(call->id, &in->src_addr, in->src_size, &in->dst_addr, in->dst_size);
-}
-
-static int resolve_route(struct call *call)
-{
-    return ar_cm_id_resolve_route(call->id);
-}
-
-static int query_route(struct call *call)
-{
-    ar_cm_id_query_route(call->id, &call->out.route);
-    return 0;
 }
 
 static int query(struct call *call)
@@ -167,39 +130,9 @@ static int query(struct call *call)
     return 0;
 }
 
-static int connect_id(struct call *call)
-{
-    return ar_cm_id_connect(call->id, &call->in.connect);
-}
-
-static int listen_id(struct call *call)
-{
-    return ar_cm_id_listen(call->id, call->in.listen.backlog);
-}
-
-static int accept_id(struct call *call)
-{
-    return ar_cm_id_accept(call->id, &call->in.accept);
-}
-
-static int reject(struct call *call)
-{
-    return ar_cm_id_reject(call->id, &call->in.reject);
-}
-
-static int disconnect(struct call *call)
-{
-    return ar_cm_id_disconnect(call->id);
-}
-
-static int init_qp_attr(struct call *call)
-{
-    return ar_cm_id_query_qp(call->id, call->in.init_qp_attr.qp_state, &call->out.qp_attr);
-}
-
 static int get_event(struct call *call)
 {
-    struct ar_cm_event *event = ar_cm_channel_pop(call->channel);
+    struct ar_cm_event *event = ar_cm_event_channel_pop(call->channel);
 
     if (!event)
         return WAIT_AGAIN;
@@ -213,32 +146,12 @@ static int get_event(struct call *call)
     return 0;
 }
 
-static int set_option(struct call *call)
-{
-    const struct rdma_ucm_set_option *in = &call->in.set_option;
-
-    return ar_cm_id_set_option(call->id, in->level, in->optname,
-                               (const void *)(uintptr_t)in->optval, in->optlen);
-}
-
-static int notify(struct call *call)
-{
-    return ar_cm_id_notify(call->id, call->in.notify.event);
-}
-
 static int join(struct call *call, const void *data, size_t size, uint64_t uid)
 {
     struct ar_cm_address address;
     const int error = ar_cm_address_read(data, size, call->id->space, &address);
 
     return error ? error : ar_cm_group_join(call->id, &address, uid, &call->out.handle);
-}
-
-static int join_ip_mcast(struct call *call)
-{
-    const struct rdma_ucm_join_ip_mcast *in = &call->in.join_ip_mcast;
-
-    return join(call, &in->addr, sizeof(in->addr), in->uid);
 }
 
 static int join_mcast(struct call *call)
@@ -264,7 +177,8 @@ static int leave_mcast(struct call *call)
 static int migrate_id(struct call *call)
 {
     const struct rdma_ucm_migrate_id *in = &call->in.migrate_id;
-    const struct ar_cm_channel *old = ar_cm_channel_find(ar_cm_pipe_key((int)in->fd));
+    const struct ar_cm_event_channel *old =
+        ar_cm_event_channel_find(call->cma, ar_cm_pipe_key((int)in->fd));
     struct ar_cm_id *id = old ? ar_cm_id_find(old, in->id) : NULL;
 
     if (!id)
@@ -272,12 +186,6 @@ static int migrate_id(struct call *call)
     ar_cm_id_move(id, call->channel);
     call->out.events_reported = id->events_reported;
     return 0;
-}
-
-static int resolve_ib_service(struct call *call)
-{
-    (void)call;
-    return ar_decline(EOPNOTSUPP, "rdma_cm: there is no subnet administrator to ask for services");
 }
 
 static int write_event(struct call *call)
@@ -291,13 +199,81 @@ static int write_event(struct call *call)
     if (!event)
         return ENOMEM;
     memcpy(&event->response.param, &in->argument, sizeof(in->argument));
-    ar_cm_channel_push(call->channel, event);
+    ar_cm_event_channel_push(call->channel, event);
     return 0;
 }
 
-/* Offsets are into struct call, so 0 means that the command has no such field. */
-struct command {
-    int (*run)(struct call *call);
+static int dispatch(struct call *call)
+{
+    const union input *in = &call->in;
+    struct ar_cm_id *id = call->id;
+
+    switch (call->number) {
+    case RDMA_USER_CM_CMD_CREATE_ID:
+        return create_id(call);
+    case RDMA_USER_CM_CMD_DESTROY_ID:
+        call->out.events_reported = id->events_reported;
+        ar_cm_id_destroy(id);
+        return 0;
+    case RDMA_USER_CM_CMD_BIND_IP:
+        return bind_to(id, &in->bind_ip.addr, sizeof(in->bind_ip.addr));
+    case RDMA_USER_CM_CMD_BIND:
+        return bind_to(id, &in->bind.addr, in->bind.addr_size);
+    case RDMA_USER_CM_CMD_RESOLVE_IP:
+        return resolve(id, &in->resolve_ip.src_addr,
+                       in->resolve_ip.src_addr.sin6_family ? sizeof(struct sockaddr_in6) : 0,
+                       &in->resolve_ip.dst_addr, sizeof(struct sockaddr_in6));
+    case RDMA_USER_CM_CMD_RESOLVE_ADDR:
+        return resolve(id, &in->resolve_addr.src_addr, in->resolve_addr.src_size,
+                       &in->resolve_addr.dst_addr, in->resolve_addr.dst_size);
+    case RDMA_USER_CM_CMD_RESOLVE_ROUTE:
+        return ar_cm_id_resolve_route(id);
+    case RDMA_USER_CM_CMD_QUERY_ROUTE:
+        ar_cm_id_query_route(id, &call->out.route);
+        return 0;
+    case RDMA_USER_CM_CMD_QUERY:
+        return query(call);
+    case RDMA_USER_CM_CMD_CONNECT:
+        return ar_cm_id_connect(id, &in->connect);
+    case RDMA_USER_CM_CMD_LISTEN:
+        return ar_cm_id_listen(id, in->listen.backlog);
+    case RDMA_USER_CM_CMD_ACCEPT:
+        return ar_cm_id_accept(id, &in->accept);
+    case RDMA_USER_CM_CMD_REJECT:
+        return ar_cm_id_reject(id, &in->reject);
+    case RDMA_USER_CM_CMD_DISCONNECT:
+        return ar_cm_id_disconnect(id);
+    case RDMA_USER_CM_CMD_INIT_QP_ATTR:
+        return ar_cm_id_query_qp(id, in->init_qp_attr.qp_state, &call->out.qp_attr);
+    case RDMA_USER_CM_CMD_GET_EVENT:
+        return get_event(call);
+    case RDMA_USER_CM_CMD_SET_OPTION:
+        return ar_cm_id_set_option(id, in->set_option.level, in->set_option.optname,
+                                   (const void *)(uintptr_t)in->set_option.optval,
+                                   in->set_option.optlen);
+    case RDMA_USER_CM_CMD_NOTIFY:
+        return ar_cm_id_notify(id, in->notify.event);
+    case RDMA_USER_CM_CMD_JOIN_IP_MCAST:
+        return join(call, &in->join_ip_mcast.addr, sizeof(struct sockaddr_in6),
+                    in->join_ip_mcast.uid);
+    case RDMA_USER_CM_CMD_JOIN_MCAST:
+        return join_mcast(call);
+    case RDMA_USER_CM_CMD_LEAVE_MCAST:
+        return leave_mcast(call);
+    case RDMA_USER_CM_CMD_MIGRATE_ID:
+        return migrate_id(call);
+    case CMD_RESOLVE_IB_SERVICE:
+        return ar_decline(EOPNOTSUPP,
+                          "rdma_cm: there is no subnet administrator to ask for services");
+    case CMD_WRITE_EVENT:
+        return write_event(call);
+    default:
+        return ar_decline(ENOSYS, "rdma_cm: command %u does not exist", call->number);
+    }
+}
+
+/* Where a command has its id and its response. Offsets are into struct call; 0 means none. */
+struct layout {
     size_t id_offset;
     size_t response_offset;
     size_t out_size;
@@ -308,70 +284,52 @@ struct command {
     .response_offset = offsetof(struct call, in.command.response), \
     .out_size = sizeof((struct call){0}.out.result)
 
-static const struct command commands[] = {
-    [RDMA_USER_CM_CMD_CREATE_ID] = {create_id, RESPONSE(create_id, handle)},
-    [RDMA_USER_CM_CMD_DESTROY_ID] = {destroy_id, ID(destroy_id),
-                                     RESPONSE(destroy_id, events_reported)},
-    [RDMA_USER_CM_CMD_BIND_IP] = {bind_ip, ID(bind_ip)},
-    [RDMA_USER_CM_CMD_RESOLVE_IP] = {resolve_ip, ID(resolve_ip)},
-    [RDMA_USER_CM_CMD_RESOLVE_ROUTE] = {resolve_route, ID(resolve_route)},
-    [RDMA_USER_CM_CMD_QUERY_ROUTE] = {query_route, ID(query), RESPONSE(query, route)},
-    [RDMA_USER_CM_CMD_CONNECT] = {connect_id, ID(connect)},
-    [RDMA_USER_CM_CMD_LISTEN] = {listen_id, ID(listen)},
-    [RDMA_USER_CM_CMD_ACCEPT] = {accept_id, ID(accept)},
-    [RDMA_USER_CM_CMD_REJECT] = {reject, ID(reject)},
-    [RDMA_USER_CM_CMD_DISCONNECT] = {disconnect, ID(disconnect)},
-    [RDMA_USER_CM_CMD_INIT_QP_ATTR] = {init_qp_attr, ID(init_qp_attr),
-                                       RESPONSE(init_qp_attr, qp_attr)},
-    [RDMA_USER_CM_CMD_GET_EVENT] = {get_event, RESPONSE(get_event, event)},
-    [RDMA_USER_CM_CMD_SET_OPTION] = {set_option, ID(set_option)},
-    [RDMA_USER_CM_CMD_NOTIFY] = {notify, ID(notify)},
-    [RDMA_USER_CM_CMD_JOIN_IP_MCAST] = {join_ip_mcast, ID(join_ip_mcast),
-                                        RESPONSE(join_ip_mcast, handle)},
-    [RDMA_USER_CM_CMD_LEAVE_MCAST] = {leave_mcast, RESPONSE(destroy_id, events_reported)},
-    [RDMA_USER_CM_CMD_MIGRATE_ID] = {migrate_id, RESPONSE(migrate_id, events_reported)},
-    [RDMA_USER_CM_CMD_QUERY] = {query, ID(query), RESPONSE(query, address)},
-    [RDMA_USER_CM_CMD_BIND] = {bind_address, ID(bind)},
-    [RDMA_USER_CM_CMD_RESOLVE_ADDR] = {resolve_address, ID(resolve_addr)},
-    [RDMA_USER_CM_CMD_JOIN_MCAST] = {join_mcast, ID(join_mcast), RESPONSE(join_mcast, handle)},
-    [CMD_RESOLVE_IB_SERVICE] = {.run = resolve_ib_service},
-    [CMD_WRITE_EVENT] = {write_event, ID(write_event)},
+static const struct layout layouts[] = {
+    [RDMA_USER_CM_CMD_CREATE_ID] = {RESPONSE(create_id, handle)},
+    [RDMA_USER_CM_CMD_DESTROY_ID] = {ID(destroy_id), RESPONSE(destroy_id, events_reported)},
+    [RDMA_USER_CM_CMD_BIND_IP] = {ID(bind_ip)},
+    [RDMA_USER_CM_CMD_RESOLVE_IP] = {ID(resolve_ip)},
+    [RDMA_USER_CM_CMD_RESOLVE_ROUTE] = {ID(resolve_route)},
+    [RDMA_USER_CM_CMD_QUERY_ROUTE] = {ID(query), RESPONSE(query, route)},
+    [RDMA_USER_CM_CMD_CONNECT] = {ID(connect)},
+    [RDMA_USER_CM_CMD_LISTEN] = {ID(listen)},
+    [RDMA_USER_CM_CMD_ACCEPT] = {ID(accept)},
+    [RDMA_USER_CM_CMD_REJECT] = {ID(reject)},
+    [RDMA_USER_CM_CMD_DISCONNECT] = {ID(disconnect)},
+    [RDMA_USER_CM_CMD_INIT_QP_ATTR] = {ID(init_qp_attr), RESPONSE(init_qp_attr, qp_attr)},
+    [RDMA_USER_CM_CMD_GET_EVENT] = {RESPONSE(get_event, event)},
+    [RDMA_USER_CM_CMD_SET_OPTION] = {ID(set_option)},
+    [RDMA_USER_CM_CMD_NOTIFY] = {ID(notify)},
+    [RDMA_USER_CM_CMD_JOIN_IP_MCAST] = {ID(join_ip_mcast), RESPONSE(join_ip_mcast, handle)},
+    [RDMA_USER_CM_CMD_LEAVE_MCAST] = {RESPONSE(destroy_id, events_reported)},
+    [RDMA_USER_CM_CMD_MIGRATE_ID] = {RESPONSE(migrate_id, events_reported)},
+    [RDMA_USER_CM_CMD_QUERY] = {ID(query), RESPONSE(query, address)},
+    [RDMA_USER_CM_CMD_BIND] = {ID(bind)},
+    [RDMA_USER_CM_CMD_RESOLVE_ADDR] = {ID(resolve_addr)},
+    [RDMA_USER_CM_CMD_JOIN_MCAST] = {ID(join_mcast), RESPONSE(join_mcast, handle)},
+    [CMD_WRITE_EVENT] = {ID(write_event)},
 };
 
-/* Finds the channel behind a pipe. Returns 0 with the lock held, or an errno value without. */
-static int enter_channel(uint64_t pipe_key, struct ar_cm_channel **channel)
+static int run_command(struct call *call)
 {
-    ar_cm_lock();
-    *channel = ar_cm_channel_find(pipe_key);
-    if (*channel && !ar_cm_channel_inherited(*channel))
-        return 0;
-    ar_cm_unlock();
-    return *channel ? ar_refuse(EACCES, "rdma_cm: a channel from before a fork is the parent's")
-                    : EBADF;
-}
-
-static int run_command(uint64_t pipe_key, const struct command *command, struct call *call)
-{
-    int error = enter_channel(pipe_key, &call->channel);
+    const size_t id_offset = layouts[call->number].id_offset;
     uint32_t handle;
+    int error;
 
-    if (error)
-        return error;
-    if (command->id_offset) {
-        memcpy(&handle, (const char *)call + command->id_offset, sizeof(handle));
-        call->id = ar_cm_id_find(call->channel, handle);
-        if (!call->id)
-            error = ar_refuse(ENOENT, "rdma_cm: the channel has no id %u", handle);
-    }
-    if (!error)
-        error = command->run(call);
-    ar_cm_unlock();
+    memcpy(&handle, (const char *)call + id_offset, sizeof(handle));
+    pthread_mutex_lock(&call->cma->agent->loop.lock);
+    if (!(call->channel = ar_cm_event_channel_find(call->cma, call->pipe_key)))
+        error = EBADF;
+    else if (id_offset && !(call->id = ar_cm_id_find(call->channel, handle)))
+        error = ar_refuse(ENOENT, "rdma_cm: the channel has no id %u", handle);
+    else
+        error = dispatch(call);
+    pthread_mutex_unlock(&call->cma->agent->loop.lock);
     return error;
 }
 
 /* Reads the pipe with no lock held: this is where a program blocks, or is interrupted. */
-static int wait_for_event(int fd, uint64_t pipe_key, const struct command *command,
-                          struct call *call)
+static int wait_for_event(int fd, struct call *call)
 {
     const long flags = syscall(SYS_fcntl, fd, F_GETFL);
     int error;
@@ -380,8 +338,8 @@ static int wait_for_event(int fd, uint64_t pipe_key, const struct command *comma
     do {
         const ssize_t count = read(fd, &token, 1);
 
-        error = count < 0 ? errno : count == 0 ? ENODEV : run_command(pipe_key, command, call);
-    } while (error == WAIT_AGAIN && ar_cm_pipe_key(fd) == pipe_key);
+        error = count < 0 ? errno : count == 0 ? ENODEV : run_command(call);
+    } while (error == WAIT_AGAIN && ar_cm_pipe_key(fd) == call->pipe_key);
     if (error != WAIT_AGAIN && error != EBADF)
         return error;
 
@@ -392,50 +350,41 @@ static int wait_for_event(int fd, uint64_t pipe_key, const struct command *comma
     return EINTR;
 }
 
-static int execute(int fd, uint64_t pipe_key, const void *data, size_t size)
+int ar_cm_command_execute(struct ar_cma *cma, int fd, uint64_t pipe_key, const void *data,
+                          size_t size)
 {
     struct rdma_ucm_cmd_hdr header;
     struct call call;
     uint64_t response = 0;
 
+    pthread_mutex_lock(&cma->agent->loop.lock);
+    const bool is_channel = ar_cm_event_channel_find(cma, pipe_key);
+    pthread_mutex_unlock(&cma->agent->loop.lock);
+    if (!is_channel)
+        return EBADF;
     if (size < sizeof(header) || !data)
         return ar_refuse(EINVAL, "rdma_cm: a command is shorter than its header");
     memcpy(&header, data, sizeof(header));
-    if (header.cmd >= ar_countof(commands) || header.in > size - sizeof(header))
+    if (header.cmd >= ar_countof(layouts) || header.in > size - sizeof(header))
         return ar_refuse(EINVAL, "rdma_cm: command %u is unknown or cut short", header.cmd);
 
-    const struct command *command = &commands[header.cmd];
-    if (!command->run)
-        return ar_decline(ENOSYS, "rdma_cm: command %u does not exist", header.cmd);
+    const struct layout *layout = &layouts[header.cmd];
     memset(&call, 0, sizeof(call));
     memcpy(&call.in, (const char *)data + sizeof(header), ar_min(header.in, sizeof(call.in)));
-    call.out_size = command->out_size;
-    if (command->response_offset) {
-        memcpy(&response, (const char *)&call + command->response_offset, sizeof(response));
+    call.number = header.cmd;
+    call.cma = cma;
+    call.pipe_key = pipe_key;
+    call.out_size = layout->out_size;
+    if (layout->response_offset) {
+        memcpy(&response, (const char *)&call + layout->response_offset, sizeof(response));
         if (!response || header.out < sizeof(uint32_t))
             return ar_refuse(response ? ENOSPC : EFAULT,
                              "rdma_cm: command %u has no room for its response", header.cmd);
     }
 
-    const int error = command->run == get_event ? wait_for_event(fd, pipe_key, command, &call)
-                                                : run_command(pipe_key, command, &call);
+    const int error =
+        header.cmd == RDMA_USER_CM_CMD_GET_EVENT ? wait_for_event(fd, &call) : run_command(&call);
     if (!error && response)
         memcpy((void *)(uintptr_t)response, &call.out, ar_min(header.out, call.out_size));
     return error;
-}
-
-ssize_t ar_cm_write(int fd, const void *data, size_t size)
-{
-    const uint64_t pipe_key = ar_cm_pipe_key(fd);
-    struct ar_cm_channel *channel;
-    int error = pipe_key ? enter_channel(pipe_key, &channel) : EBADF;
-
-    if (!error) {
-        ar_cm_unlock();
-        error = execute(fd, pipe_key, data, size);
-    }
-    if (!error)
-        return (ssize_t)size;
-    errno = error;
-    return -1;
 }

@@ -12,7 +12,7 @@ struct ar_gateway {
     /* A block of QP numbers, in place of any that it gave before. It is also rdma_cm's tag. */
     int (*take_block)(uint32_t *block);
     int (*find_source)(const union ibv_gid *destination, uint32_t scope, struct ar_gid *source);
-    /* For rdma_cm: see cm/position.h. */
+    /* For rdma_cm: see cm/protocol/bind_key.h. */
     int (*claim_port)(uint64_t position, bool alone);
     void (*release_port)(uint64_t position);
 };

@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "cm/connection.h"
+#include "cm/protocol/state_machine.h"
 
 #include <cmocka.h>
 
@@ -15,14 +15,14 @@ static const struct ar_cm_message reply = {.qpn = 0x22, .private_data = "welcome
 static const struct ar_cm_message refusal = {.reason = AR_CM_REJECT_BY_PROGRAM,
                                              .private_data = "go away"};
 
-static struct ar_cm_connection client;
-static struct ar_cm_connection server;
+static struct ar_cm_machine client;
+static struct ar_cm_machine server;
 static uint64_t now;
 
 static void reset(void)
 {
-    client = (struct ar_cm_connection){.local_id = 0xc11e, .local_guid = 1, .receive_psn = 0x111};
-    server = (struct ar_cm_connection){.local_id = 0x5e1f, .local_guid = 2, .receive_psn = 0x222};
+    client = (struct ar_cm_machine){.local_id = 0xc11e, .local_guid = 1, .receive_psn = 0x111};
+    server = (struct ar_cm_machine){.local_id = 0x5e1f, .local_guid = 2, .receive_psn = 0x222};
     now = AR_SECOND;
 }
 
@@ -39,17 +39,17 @@ static struct ar_cm_message sent(struct ar_cm_step step, enum ar_cm_type type)
     return message;
 }
 
-static struct ar_cm_step give(struct ar_cm_connection *to, struct ar_cm_message message)
+static struct ar_cm_step give(struct ar_cm_machine *to, struct ar_cm_message message)
 {
-    return ar_cm_connection_receive(to, &message, now);
+    return ar_cm_machine_receive(to, &message, now);
 }
 
-static struct ar_cm_step wait_for_deadline(struct ar_cm_connection *connection)
+static struct ar_cm_step wait_for_deadline(struct ar_cm_machine *connection)
 {
     assert_true(connection->deadline_ns > now);
-    assert_null(ar_cm_connection_expire(connection, connection->deadline_ns - 1).send);
+    assert_null(ar_cm_machine_expire(connection, connection->deadline_ns - 1).send);
     now = connection->deadline_ns;
-    return ar_cm_connection_expire(connection, now);
+    return ar_cm_machine_expire(connection, now);
 }
 
 static void assert_nothing(struct ar_cm_step step)
@@ -63,8 +63,8 @@ static struct ar_cm_message up_to_request(const struct ar_cm_message *first)
 {
     reset();
     const struct ar_cm_message message =
-        sent(ar_cm_connection_request(&client, first, now), first->type);
-    ar_cm_connection_admit(&server, &message);
+        sent(ar_cm_machine_request(&client, first, now), first->type);
+    ar_cm_machine_admit(&server, &message);
     return message;
 }
 
@@ -72,7 +72,7 @@ static struct ar_cm_message up_to_reply(void)
 {
     up_to_request(&request);
     const struct ar_cm_message message =
-        sent(ar_cm_connection_accept(&server, &reply, now), AR_CM_REP);
+        sent(ar_cm_machine_accept(&server, &reply, now), AR_CM_REP);
     assert_int_equal(give(&client, message).outcome, AR_CM_ACCEPTED);
     return message;
 }
@@ -80,24 +80,24 @@ static struct ar_cm_message up_to_reply(void)
 static void up_to_established(void)
 {
     up_to_reply();
-    assert_int_equal(give(&server, sent(ar_cm_connection_confirm(&client), AR_CM_RTU)).outcome,
+    assert_int_equal(give(&server, sent(ar_cm_machine_confirm(&client), AR_CM_RTU)).outcome,
                      AR_CM_CONNECTED);
 }
 
 TEST(connects_and_disconnects)
 {
     up_to_established();
-    assert_int_equal(client.terms.remote_qpn, reply.qpn);
-    assert_int_equal(server.terms.remote_qpn, request.qpn);
-    assert_int_equal(client.terms.send_psn, server.receive_psn);
-    assert_int_equal(server.terms.send_psn, client.receive_psn);
+    assert_int_equal(client.qp_params.remote_qpn, reply.qpn);
+    assert_int_equal(server.qp_params.remote_qpn, request.qpn);
+    assert_int_equal(client.qp_params.send_psn, server.receive_psn);
+    assert_int_equal(server.qp_params.send_psn, client.receive_psn);
     assert_int_equal(client.deadline_ns + server.deadline_ns, 0);
 
-    const struct ar_cm_message dreq = sent(ar_cm_connection_disconnect(&server, now), AR_CM_DREQ);
+    const struct ar_cm_message dreq = sent(ar_cm_machine_disconnect(&server, now), AR_CM_DREQ);
     assert_int_equal(give(&client, dreq).outcome, AR_CM_DISCONNECTED);
     assert_nothing(give(&client, dreq));
 
-    const struct ar_cm_message drep = sent(ar_cm_connection_disconnect(&client, now), AR_CM_DREP);
+    const struct ar_cm_message drep = sent(ar_cm_machine_disconnect(&client, now), AR_CM_DREP);
     assert_int_equal(drep.transaction, dreq.transaction);
     sent(give(&client, dreq), AR_CM_DREP);
     assert_int_equal(give(&server, drep).outcome, AR_CM_DISCONNECTED);
@@ -113,7 +113,7 @@ TEST(repeats_a_request_and_then_gives_up)
     const uint64_t start = now;
 
     for (uint32_t retry = 0; retry < first.max_retries; retry++) {
-        assert_int_equal(ar_cm_connection_is_ignored(&client), retry >= 2);
+        assert_int_equal(ar_cm_machine_is_ignored(&client), retry >= 2);
         assert_string_equal(sent(wait_for_deadline(&client), AR_CM_REQ).private_data, "hello");
     }
 
@@ -122,7 +122,7 @@ TEST(repeats_a_request_and_then_gives_up)
     assert_in_range((now - start) / AR_SECOND, 50, 70);
     assert_int_equal(sent(step, AR_CM_REJ).guid, client.local_guid);
     assert_int_equal(give(&server, sent(step, AR_CM_REJ)).reason, AR_CM_REJECT_TIMEOUT);
-    assert_true(ar_cm_connection_accept(&server, &reply, now).refused);
+    assert_true(ar_cm_machine_accept(&server, &reply, now).refused);
 }
 
 TEST(a_slow_program_gets_more_time)
@@ -133,7 +133,7 @@ TEST(a_slow_program_gets_more_time)
     assert_true(client.deadline_ns > now + 60 * AR_SECOND);
     for (int retry = 0; retry < 3; retry++)
         wait_for_deadline(&client);
-    assert_false(ar_cm_connection_is_ignored(&client));
+    assert_false(ar_cm_machine_is_ignored(&client));
 
     const struct ar_cm_message second = up_to_reply();
     assert_nothing(give(&server, sent(give(&client, second), AR_CM_MRA)));
@@ -144,9 +144,9 @@ TEST(a_lost_reply_or_confirmation_is_sent_again)
 {
     const struct ar_cm_message first = up_to_request(&request);
 
-    ar_cm_connection_accept(&server, &reply, now);
+    ar_cm_machine_accept(&server, &reply, now);
     assert_int_equal(give(&client, sent(give(&server, first), AR_CM_REP)).outcome, AR_CM_ACCEPTED);
-    ar_cm_connection_confirm(&client);
+    ar_cm_machine_confirm(&client);
 
     const struct ar_cm_step again = give(&client, sent(wait_for_deadline(&server), AR_CM_REP));
     assert_int_equal(again.outcome, AR_CM_NOTHING);
@@ -159,8 +159,8 @@ TEST(a_lost_rejection_is_sent_again)
 {
     const struct ar_cm_message first = up_to_request(&request);
 
-    ar_cm_connection_reject(&server, &refusal, now);
-    assert_nothing(ar_cm_connection_abandon(&server, now));
+    ar_cm_machine_reject(&server, &refusal, now);
+    assert_nothing(ar_cm_machine_abandon(&server, now));
 
     const struct ar_cm_message again = sent(give(&server, first), AR_CM_REJ);
     assert_string_equal(again.private_data, "go away");
@@ -173,9 +173,9 @@ TEST(a_lost_rejection_is_sent_again)
 TEST(a_disconnection_may_overtake_the_confirmation)
 {
     up_to_reply();
-    const struct ar_cm_message late = sent(ar_cm_connection_confirm(&client), AR_CM_RTU);
+    const struct ar_cm_message late = sent(ar_cm_machine_confirm(&client), AR_CM_RTU);
     const struct ar_cm_step step =
-        give(&server, sent(ar_cm_connection_disconnect(&client, now), AR_CM_DREQ));
+        give(&server, sent(ar_cm_machine_disconnect(&client, now), AR_CM_DREQ));
 
     assert_true(step.connected_first);
     assert_int_equal(step.outcome, AR_CM_DISCONNECTED);
@@ -185,8 +185,8 @@ TEST(a_disconnection_may_overtake_the_confirmation)
 TEST(disconnections_may_cross)
 {
     up_to_established();
-    const struct ar_cm_message ours = sent(ar_cm_connection_disconnect(&client, now), AR_CM_DREQ);
-    const struct ar_cm_message theirs = sent(ar_cm_connection_disconnect(&server, now), AR_CM_DREQ);
+    const struct ar_cm_message ours = sent(ar_cm_machine_disconnect(&client, now), AR_CM_DREQ);
+    const struct ar_cm_message theirs = sent(ar_cm_machine_disconnect(&server, now), AR_CM_DREQ);
     const struct ar_cm_step step = give(&client, theirs);
 
     assert_int_equal(step.outcome, AR_CM_DISCONNECTED);
@@ -199,7 +199,7 @@ TEST(disconnections_may_cross)
 TEST(an_unanswered_disconnection_still_ends)
 {
     up_to_established();
-    struct ar_cm_step step = ar_cm_connection_disconnect(&client, now);
+    struct ar_cm_step step = ar_cm_machine_disconnect(&client, now);
 
     while (step.send)
         step = wait_for_deadline(&client);
@@ -210,7 +210,7 @@ TEST(an_unanswered_disconnection_still_ends)
 TEST(ignores_messages_of_other_connections)
 {
     up_to_established();
-    const struct ar_cm_message good = sent(ar_cm_connection_disconnect(&server, now), AR_CM_DREQ);
+    const struct ar_cm_message good = sent(ar_cm_machine_disconnect(&server, now), AR_CM_DREQ);
     struct ar_cm_message bad[] = {good, good, good, good};
 
     bad[0].local_id++;
@@ -222,13 +222,13 @@ TEST(ignores_messages_of_other_connections)
     assert_int_equal(client.state, AR_CM_ESTABLISHED);
 }
 
-static void check_death_is_like_abandoning(struct ar_cm_connection *dying,
-                                           struct ar_cm_connection *survivor)
+static void check_death_is_like_abandoning(struct ar_cm_machine *dying,
+                                           struct ar_cm_machine *survivor)
 {
-    struct ar_cm_connection copy = *survivor;
+    struct ar_cm_machine copy = *survivor;
     const struct ar_cm_step told =
-        ar_cm_connection_receive(survivor, ar_cm_connection_abandon(dying, now).send, now);
-    const struct ar_cm_step guessed = ar_cm_connection_lose_peer(&copy, now);
+        ar_cm_machine_receive(survivor, ar_cm_machine_abandon(dying, now).send, now);
+    const struct ar_cm_step guessed = ar_cm_machine_lose_peer(&copy, now);
 
     assert_int_not_equal(told.outcome, AR_CM_NOTHING);
     assert_int_equal(guessed.outcome, told.outcome);
@@ -239,8 +239,8 @@ static void check_death_is_like_abandoning(struct ar_cm_connection *dying,
 TEST(a_death_looks_like_a_farewell)
 {
     for (int side = 0; side < 2; side++) {
-        struct ar_cm_connection *dying = side ? &server : &client;
-        struct ar_cm_connection *survivor = side ? &client : &server;
+        struct ar_cm_machine *dying = side ? &server : &client;
+        struct ar_cm_machine *survivor = side ? &client : &server;
 
         up_to_request(&request);
         check_death_is_like_abandoning(dying, survivor);
@@ -249,7 +249,7 @@ TEST(a_death_looks_like_a_farewell)
         up_to_established();
         check_death_is_like_abandoning(dying, survivor);
         up_to_established();
-        give(dying, sent(ar_cm_connection_disconnect(survivor, now), AR_CM_DREQ));
+        give(dying, sent(ar_cm_machine_disconnect(survivor, now), AR_CM_DREQ));
         check_death_is_like_abandoning(dying, survivor);
     }
 }
@@ -261,13 +261,12 @@ TEST(xrc_names_its_qp_in_another_field)
     first.transport = AR_CM_TRANSPORT_EXTENDED;
     first.extended_transport = AR_CM_EXTENDED_XRC;
     up_to_request(&first);
-    assert_int_equal(server.terms.qp_type, IBV_QPT_XRC_RECV);
+    assert_int_equal(server.qp_params.qp_type, IBV_QPT_XRC_RECV);
 
-    const struct ar_cm_message answer =
-        sent(ar_cm_connection_accept(&server, &reply, now), AR_CM_REP);
+    const struct ar_cm_message answer = sent(ar_cm_machine_accept(&server, &reply, now), AR_CM_REP);
     assert_int_equal(answer.qpn, 0);
     give(&client, answer);
-    assert_int_equal(client.terms.remote_qpn, reply.qpn);
+    assert_int_equal(client.qp_params.remote_qpn, reply.qpn);
 }
 
 TEST(a_lookup_is_answered_once_and_then_from_memory)
@@ -276,7 +275,7 @@ TEST(a_lookup_is_answered_once_and_then_from_memory)
         up_to_request(&(struct ar_cm_message){.type = AR_CM_SIDR_REQ, .service_id = 0x1110007});
 
     assert_nothing(give(&server, sent(wait_for_deadline(&client), AR_CM_SIDR_REQ)));
-    ar_cm_connection_accept(&server, &reply, now);
+    ar_cm_machine_accept(&server, &reply, now);
 
     const struct ar_cm_message answer = sent(give(&server, first), AR_CM_SIDR_REP);
     assert_int_equal(answer.qpn, reply.qpn);
@@ -307,7 +306,7 @@ TEST(strays_get_an_answer_that_gets_none)
 static struct {
     uint64_t seed;
     struct packet {
-        struct ar_cm_connection *to;
+        struct ar_cm_machine *to;
         uint64_t due_ns;
         struct ar_cm_message message;
     } packets[128];
@@ -321,7 +320,7 @@ static uint32_t draw(uint32_t bound)
     return (uint32_t)(network.seed >> 33) % bound;
 }
 
-static void act(struct ar_cm_connection *end, struct ar_cm_step step)
+static void act(struct ar_cm_machine *end, struct ar_cm_step step)
 {
     const uint32_t copies = draw(10) < 2 ? 0 : 1 + draw(2);
 
@@ -333,16 +332,16 @@ static void act(struct ar_cm_connection *end, struct ar_cm_step step)
     }
     network.outcomes[end == &server][step.outcome]++;
     if (step.outcome == AR_CM_ACCEPTED)
-        act(end, ar_cm_connection_confirm(end));
+        act(end, ar_cm_machine_confirm(end));
     if (step.outcome == AR_CM_CONNECTED || step.outcome == AR_CM_DISCONNECTED)
-        act(end, ar_cm_connection_disconnect(end, now));
+        act(end, ar_cm_machine_disconnect(end, now));
 }
 
 static void deliver(const struct packet *packet)
 {
     if (packet->to == &server && !server.passive) {
-        ar_cm_connection_admit(&server, &packet->message);
-        act(&server, ar_cm_connection_accept(&server, &reply, now));
+        ar_cm_machine_admit(&server, &packet->message);
+        act(&server, ar_cm_machine_accept(&server, &reply, now));
     } else {
         act(packet->to, give(packet->to, packet->message));
     }
@@ -354,7 +353,7 @@ TEST(survives_a_bad_network)
         reset();
         memset(&network, 0, sizeof(network));
         network.seed = seed;
-        act(&client, ar_cm_connection_request(&client, &request, now));
+        act(&client, ar_cm_machine_request(&client, &request, now));
         for (; network.count || client.deadline_ns || server.deadline_ns; now += 50 * AR_MS) {
             for (size_t i = 0; i < network.count; i++) {
                 const struct packet packet = network.packets[i];
@@ -364,8 +363,8 @@ TEST(survives_a_bad_network)
                     deliver(&packet);
                 }
             }
-            act(&client, ar_cm_connection_expire(&client, now));
-            act(&server, ar_cm_connection_expire(&server, now));
+            act(&client, ar_cm_machine_expire(&client, now));
+            act(&server, ar_cm_machine_expire(&server, now));
         }
         assert_int_equal(network.outcomes[0][AR_CM_ACCEPTED], 1);
         assert_int_equal(network.outcomes[1][AR_CM_CONNECTED], 1);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cm/message.h"
+#include "cm/protocol/message.h"
 
 #include <cmocka.h>
 

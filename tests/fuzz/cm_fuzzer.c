@@ -4,12 +4,12 @@
  */
 #include <string.h>
 
-#include "cm/address.h"
-#include "cm/connection.h"
+#include "cm/protocol/address.h"
+#include "cm/protocol/state_machine.h"
 #include "fuzzer.h"
 
 struct end {
-    struct ar_cm_connection connection;
+    struct ar_cm_machine connection;
     bool started;
     bool abandoned;
     bool has_sent;
@@ -61,7 +61,7 @@ static void check_parser(const uint8_t *data, size_t size)
 
 static void take_step(struct end *end, struct ar_cm_step step, uint64_t now_ns)
 {
-    const struct ar_cm_connection *connection = &end->connection;
+    const struct ar_cm_machine *connection = &end->connection;
     const enum ar_cm_state state = connection->state;
     const bool timed = state == AR_CM_REQ_SENT || state == AR_CM_REP_SENT ||
                        state == AR_CM_DREQ_SENT || state == AR_CM_TIME_WAIT ||
@@ -91,9 +91,9 @@ static void deliver(struct end *end, const uint8_t mad[AR_CM_MAD_BYTES], uint64_
     if (!ar_cm_message_decode(mad, AR_CM_MAD_BYTES, &message))
         return;
     if (end->started) {
-        take_step(end, ar_cm_connection_receive(&end->connection, &message, now_ns), now_ns);
+        take_step(end, ar_cm_machine_receive(&end->connection, &message, now_ns), now_ns);
     } else if (ar_cm_is_request(&message) && ar_cm_requested_qp_type(&message)) {
-        ar_cm_connection_admit(&end->connection, &message);
+        ar_cm_machine_admit(&end->connection, &message);
         end->started = true;
     }
 }
@@ -119,40 +119,40 @@ static void forge(struct script *script, struct end *end, const struct end *peer
 
 static struct ar_cm_step call(struct script *script, struct end *end, uint8_t choice)
 {
-    struct ar_cm_connection *connection = &end->connection;
+    struct ar_cm_machine *connection = &end->connection;
     const struct ar_cm_message reply = {.reason = AR_CM_REJECT_BY_PROGRAM};
 
     switch (choice % 8) {
     case 0:
     case 1:
-        return ar_cm_connection_accept(connection, &reply, script->now_ns);
+        return ar_cm_machine_accept(connection, &reply, script->now_ns);
     case 2:
-        return ar_cm_connection_reject(connection, &reply, script->now_ns);
+        return ar_cm_machine_reject(connection, &reply, script->now_ns);
     case 3:
-        return ar_cm_connection_confirm(connection);
+        return ar_cm_machine_confirm(connection);
     case 4:
-        return ar_cm_connection_see_traffic(connection);
+        return ar_cm_machine_see_traffic(connection);
     case 5:
-        return ar_cm_connection_disconnect(connection, script->now_ns);
+        return ar_cm_machine_disconnect(connection, script->now_ns);
     case 6:
-        return ar_cm_connection_lose_peer(connection, script->now_ns);
+        return ar_cm_machine_lose_peer(connection, script->now_ns);
     default:
         end->abandoned = true;
-        return ar_cm_connection_abandon(connection, script->now_ns);
+        return ar_cm_machine_abandon(connection, script->now_ns);
     }
 }
 
 static void pass_time(struct script *script, struct end *end)
 {
     script->now_ns = ar_max(script->now_ns, end->connection.deadline_ns);
-    take_step(end, ar_cm_connection_expire(&end->connection, script->now_ns), script->now_ns);
+    take_step(end, ar_cm_machine_expire(&end->connection, script->now_ns), script->now_ns);
 }
 
 /* Whatever came before, an abandoned end soon needs no memory. */
 static void check_ending(struct script *script, struct end *end)
 {
     if (!end->abandoned)
-        take_step(end, ar_cm_connection_abandon(&end->connection, script->now_ns), script->now_ns);
+        take_step(end, ar_cm_machine_abandon(&end->connection, script->now_ns), script->now_ns);
     for (int round = 0; round < 20; round++)
         pass_time(script, end);
     FUZZ_CHECK(end->connection.state == AR_CM_CLOSED);
@@ -169,7 +169,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     };
 
     check_parser(data, size);
-    take_step(&ends[0], ar_cm_connection_request(&ends[0].connection, &request, script.now_ns),
+    take_step(&ends[0], ar_cm_machine_request(&ends[0].connection, &request, script.now_ns),
               script.now_ns);
     while (script.input.size) {
         const uint8_t move = next_byte(&script);

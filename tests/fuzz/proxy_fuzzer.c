@@ -67,7 +67,7 @@ static uint64_t listening_on(uint16_t port)
 {
     const struct ar_cm_address any = {.family = AF_INET, .space = RDMA_PS_TCP, .port = port};
 
-    return ar_cm_position(&any, true, AR_CM_USE_LISTENING, AR_CM_NOBODY);
+    return ar_cm_bind_key(&any, true, AR_CM_USE_LISTENING, AR_CM_NOBODY);
 }
 
 static void ask(struct fuzz_input *input)

@@ -101,7 +101,7 @@ static uint64_t listening_on(uint16_t port)
 {
     const struct ar_cm_address any = {.family = AF_INET, .space = RDMA_PS_TCP, .port = port};
 
-    return ar_cm_position(&any, false, AR_CM_USE_LISTENING, AR_CM_NOBODY);
+    return ar_cm_bind_key(&any, false, AR_CM_USE_LISTENING, AR_CM_NOBODY);
 }
 
 TEST(only_the_connected_client_sends_to_a_far_qp)

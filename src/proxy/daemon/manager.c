@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "cm/connection.h"
+#include "cm/protocol/state_machine.h"
 #include "proxy/daemon/sessions.h"
 
 /*

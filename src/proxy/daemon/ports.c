@@ -46,7 +46,7 @@ int ar_proxy_port_claim(struct ar_proxy *proxy, struct ar_proxy_client *client, 
                         bool alone, struct ar_proxy_reply *reply)
 {
     for (struct claim *other = first_claim(proxy, position); other; other = next_claim(other)) {
-        const int error = alone ? EADDRINUSE : ar_cm_position_clash(position, other->position);
+        const int error = alone ? EADDRINUSE : ar_cm_bind_key_clash(position, other->position);
 
         if (error && other->client != client)
             return error;
@@ -95,9 +95,9 @@ struct ar_proxy_client *ar_proxy_listener(struct ar_proxy *proxy,
                                           const struct ar_cm_address *address)
 {
     struct claim *claim =
-        first_claim(proxy, ar_cm_position(address, true, AR_CM_USE_LISTENING, AR_CM_NOBODY));
+        first_claim(proxy, ar_cm_bind_key(address, true, AR_CM_USE_LISTENING, AR_CM_NOBODY));
 
-    while (claim && !ar_cm_position_listens(claim->position, address))
+    while (claim && !ar_cm_bind_key_listens(claim->position, address))
         claim = next_claim(claim);
     return claim ? claim->client : NULL;
 }

@@ -7,8 +7,8 @@
 #include <sys/socket.h>
 
 #include "base/list.h"
-#include "cm/position.h"
-#include "cm/table.h"
+#include "cm/protocol/bind_key.h"
+#include "cm/protocol/table.h"
 #include "link/roce/management.h"
 #include "link/roce/udp.h"
 #include "proxy/daemon/config.h"

@@ -1,0 +1,339 @@
+#include "cm/id/id.h"
+
+#include <poll.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/random.h"
+#include "base/sys.h"
+
+/*
+ * The lowest free one, as the kernel gives, or 0. librdmacm indexes ids by handle, in a table that
+ * never shrinks and that ends at 65,535.
+ */
+static uint32_t free_handle(const struct ar_cma *cma)
+{
+    for (uint32_t word = 0; word < ar_countof(cma->handles_in_use); word++)
+        if (cma->handles_in_use[word] != UINT64_MAX)
+            return word * 64 + (uint32_t)__builtin_ctzll(~cma->handles_in_use[word]) + 1;
+    return 0;
+}
+
+static void toggle_handle(struct ar_cma *cma, uint32_t handle)
+{
+    cma->handles_in_use[(handle - 1) / 64] ^= UINT64_C(1) << (handle - 1) % 64;
+}
+
+struct ar_cm_id *ar_cm_id_create(struct ar_cma *cma, uint16_t space, enum ibv_qp_type qp_type)
+{
+    const uint32_t handle = free_handle(cma);
+    struct ar_cm_id *id = handle ? calloc(1, sizeof(*id)) : NULL;
+
+    if (!handle)
+        errno = ar_refuse(ENOMEM, "rdma_cm: a process can have at most %d ids", AR_CM_MAX_IDS);
+    if (!id)
+        return NULL;
+    toggle_handle(cma, handle);
+    id->cma = cma;
+    id->space = space;
+    id->qp_type = qp_type;
+    ar_list_init(&id->node);
+    ar_list_init(&id->groups);
+    ar_list_init(&id->overflow);
+    ar_cm_table_add(&cma->ids, &id->by_handle, handle);
+    return id;
+}
+
+struct ar_cm_id *ar_cm_id_find(const struct ar_cm_event_channel *channel, uint32_t handle)
+{
+    ar_cm_table_for_each(struct ar_cm_id, id, &channel->cma->ids, handle, by_handle)
+        if (id->channel == channel)
+            return id;
+    return NULL;
+}
+
+void ar_cm_id_move(struct ar_cm_id *id, struct ar_cm_event_channel *channel)
+{
+    struct ar_list events = AR_LIST_INIT(events);
+
+    if (id->channel)
+        ar_cm_event_channel_withdraw(id->channel, id, NULL, &events);
+    id->channel = channel;
+    ar_list_remove(&id->node);
+    ar_list_append(&channel->ids, &id->node);
+    ar_list_for_each(struct ar_cm_event, event, &events, node)
+        ar_cm_event_channel_push(channel, event);
+}
+
+void ar_cm_group_leave(struct ar_cm_group *group)
+{
+    struct ar_list events = AR_LIST_INIT(events);
+
+    ar_cm_event_channel_withdraw(group->id->channel, group->id, group, &events);
+    ar_list_for_each(struct ar_cm_event, event, &events, node)
+        free(event);
+    ar_cm_table_remove(&group->by_handle);
+    ar_list_remove(&group->node);
+    free(group);
+}
+
+/* As ucma_destroy_private_ctx(): a listener takes along the requests that were not yet reported. */
+void ar_cm_id_destroy(struct ar_cm_id *id)
+{
+    struct ar_list events = AR_LIST_INIT(events);
+
+    /* The port goes first: a peer that learns of our end may bind it at once. */
+    ar_cm_claim_release(&id->cma->agent->ports, &id->claim);
+    ar_list_for_each(struct ar_cm_group, group, &id->groups, node)
+        ar_cm_group_leave(group);
+    if (id->channel)
+        ar_cm_event_channel_withdraw(id->channel, id, NULL, &events);
+    ar_list_splice(&events, &id->overflow);
+    ar_list_for_each(struct ar_cm_event, event, &events, node) {
+        if (event->new_id)
+            ar_cm_id_destroy(event->new_id);
+        free(event);
+    }
+    if (id->ib_id)
+        ar_ib_cm_abandon(id->ib_id);
+    toggle_handle(id->cma, ar_cm_id_handle(id));
+    ar_cm_table_remove(&id->by_handle);
+    ar_list_remove(&id->node);
+    free(id);
+}
+
+/* As ucma_close(). */
+static void close_channel(void *context, uint32_t events)
+{
+    struct ar_cm_event_channel *channel = context;
+
+    (void)events;
+    ar_cm_fd_close(channel->write_end);
+    channel->write_end = NULL;
+    ar_list_for_each(struct ar_cm_id, id, &channel->ids, node)
+        ar_cm_id_destroy(id);
+    ar_cm_table_remove(&channel->by_pipe);
+    ar_list_remove(&channel->node);
+    free(channel);
+}
+
+/* Frees the ports and descriptors of closed channels now, ahead of the progress thread. */
+static void reap_channels(struct ar_cma *cma, const struct ar_cm_event_channel *in_use)
+{
+    ar_list_for_each(struct ar_cm_event_channel, channel, &cma->channels, node) {
+        struct pollfd end = {.fd = channel->write_end->watch.fd};
+
+        if (channel != in_use && syscall(SYS_ppoll, &end, 1, &(struct timespec){0}, NULL, 0) == 1)
+            close_channel(channel, 0);
+    }
+}
+
+int ar_cma_open(struct ar_cma *cma, int flags, int *fd)
+{
+    if (ar_cm_event_channel_create(cma, flags, close_channel, fd))
+        return 0;
+    reap_channels(cma, NULL);
+    if (ar_cm_event_channel_create(cma, flags, close_channel, fd))
+        return 0;
+    const int error = errno;
+    return ar_refuse(error,
+                     "rdma_cm: cannot make an event channel, which takes two descriptors: %s",
+                     strerror(error));
+}
+
+static int raise_event(struct ar_cm_id *id, enum ar_cm_event_type type, int status)
+{
+    struct ar_cm_event *event = ar_cm_event_create(id, type, status);
+
+    if (!event)
+        return ENOMEM;
+    ar_cm_event_channel_push(id->channel, event);
+    return 0;
+}
+
+void ar_cma_lose_device(struct ar_cma *cma)
+{
+    ar_list_for_each(struct ar_cm_event_channel, channel, &cma->channels, node)
+        ar_list_for_each(struct ar_cm_id, id, &channel->ids, node)
+            if (id->state == AR_CM_ID_LISTENING)
+                raise_event(id, AR_CM_EVENT_DEVICE_REMOVAL, 0);
+}
+
+int ar_cm_id_refuse(const struct ar_cm_id *id, const char *call)
+{
+    static const char *const id_states[] = {
+        [AR_CM_ID_IDLE] = "is not bound",
+        [AR_CM_ID_BOUND] = "is bound, with no destination",
+        [AR_CM_ID_LISTENING] = "listens",
+        [AR_CM_ID_ADDRESS_RESOLVED] = "has a destination, but no route",
+        [AR_CM_ID_ROUTE_RESOLVED] = "has a route, but no connection",
+    };
+    static const char *const connection_states[] = {
+        [AR_CM_CLOSED] = "has had its connection or request ended",
+        [AR_CM_REQ_SENT] = "waits for the answer to its request",
+        [AR_CM_REQ_RECEIVED] = "has a request to answer",
+        [AR_CM_REP_SENT] = "has accepted a request",
+        [AR_CM_REP_RECEIVED] = "has had its request accepted",
+        [AR_CM_ESTABLISHED] = "is connected",
+        [AR_CM_DREQ_SENT] = "is disconnecting",
+        [AR_CM_DREQ_RECEIVED] = "was disconnected by its peer",
+        [AR_CM_TIME_WAIT] = "is disconnected",
+        [AR_CM_ANSWERED] = "has answered or withdrawn its request",
+    };
+
+    return ar_refuse(EINVAL, "%s: not possible for an id that %s", call,
+                     id->ib_id ? connection_states[id->ib_id->machine.state]
+                               : id_states[id->state]);
+}
+
+static bool ipv6_sockets_are_dual(void)
+{
+    const int fd = ar_sys_open("/proc/sys/net/ipv6/bindv6only", O_RDONLY);
+    char setting = '0';
+
+    if (fd >= 0)
+        ar_sys_read(fd, &setting, 1);
+    ar_sys_close(fd);
+    return setting == '0';
+}
+
+/* Whether a wildcard address takes both IP versions. */
+static bool is_dual(const struct ar_cm_id *id)
+{
+    if (id->options.one_family_set)
+        return !id->options.one_family;
+    return id->source.family == AF_IB || (id->source.family == AF_INET6 && ipv6_sockets_are_dual());
+}
+
+int ar_cm_id_claim_port(struct ar_cm_id *id, enum ar_cm_use use)
+{
+    const bool dual = ar_cm_gid_is_any(&id->source.gid) && is_dual(id);
+    int error = ar_cm_port_claim(&id->cma->agent->ports, &id->claim, &id->source, dual, use);
+
+    if (error == EADDRINUSE || error == EADDRNOTAVAIL) {
+        reap_channels(id->cma, id->channel);
+        error = ar_cm_port_claim(&id->cma->agent->ports, &id->claim, &id->source, dual, use);
+    }
+    if (error != EADDRINUSE && error != EADDRNOTAVAIL)
+        return error;
+    if (!id->source.port)
+        return ar_refuse(error, "rdma_cm: every ephemeral port of this host is in use");
+    /* Not worth a message: programs try one port after another. */
+    return ar_decline(error, "rdma_cm: %s is in use", ar_cm_address_text(&id->source).text);
+}
+
+int ar_cm_id_bind(struct ar_cm_id *id, const struct ar_cm_address *address)
+{
+    const bool wildcard = ar_cm_gid_is_any(&address->gid);
+
+    if (id->state != AR_CM_ID_IDLE)
+        return ar_cm_id_refuse(id, "rdma_bind_addr");
+    if (!wildcard && !ar_cm_address_is_local(&address->gid))
+        return ar_refuse(EADDRNOTAVAIL, "rdma_bind_addr: %s is not an address of this host",
+                         ar_cm_address_text(address).text);
+    id->source = *address;
+    const int error =
+        ar_cm_id_claim_port(id, id->options.reuse_address ? AR_CM_USE_SHARED : AR_CM_USE_EXCLUSIVE);
+    if (error) {
+        id->source = (struct ar_cm_address){0};
+        return error;
+    }
+    id->state = AR_CM_ID_BOUND;
+    id->has_device = !wildcard;
+    if (id->has_device)
+        ar_cm_route_from(&address->gid, &id->route);
+    return 0;
+}
+
+int ar_cm_id_resolve_address(struct ar_cm_id *id, const struct ar_cm_address *source,
+                             const struct ar_cm_address *destination)
+{
+    const struct ar_cm_address wildcard = {.family = destination->family, .space = id->space};
+    struct ar_cm_address to = *destination;
+    struct ar_cm_route route;
+    int error;
+
+    if (id->state == AR_CM_ID_IDLE && (error = ar_cm_id_bind(id, source ? source : &wildcard)))
+        return error;
+    if (id->state != AR_CM_ID_BOUND)
+        return ar_cm_id_refuse(id, "rdma_resolve_addr");
+    if (id->source.family != destination->family)
+        return ar_refuse(EINVAL, "rdma_resolve_addr: the two addresses are of different families");
+
+    struct ar_cm_address from = id->source;
+    if ((error = ar_cm_route_find(&from, &to, &route)))
+        return raise_event(id, AR_CM_EVENT_ADDR_ERROR, -error);
+    id->source = from;
+    id->destination = to;
+    id->route = route;
+    id->has_device = true;
+    id->state = AR_CM_ID_ADDRESS_RESOLVED;
+    return raise_event(id, AR_CM_EVENT_ADDR_RESOLVED, 0);
+}
+
+int ar_cm_id_resolve_route(struct ar_cm_id *id)
+{
+    if (id->state != AR_CM_ID_ADDRESS_RESOLVED)
+        return ar_cm_id_refuse(id, "rdma_resolve_route");
+    id->route.address.traffic_class = id->options.type_of_service;
+    id->state = AR_CM_ID_ROUTE_RESOLVED;
+    return raise_event(id, AR_CM_EVENT_ROUTE_RESOLVED, 0);
+}
+
+/* On InfiniBand, joining the zero address asks the subnet for a new group. */
+static union ibv_gid new_group(void)
+{
+    union ibv_gid gid = {.raw = {0xff, 0x12, 0xa0, 0x1b}};
+
+    gid.global.interface_id = ar_random();
+    return gid;
+}
+
+int ar_cm_group_join(struct ar_cm_id *id, const struct ar_cm_address *address, uint64_t uid,
+                     uint32_t *handle)
+{
+    struct ar_cma *cma = id->cma;
+    struct ar_cm_route route = id->route;
+
+    if (id->state != AR_CM_ID_BOUND && id->state != AR_CM_ID_ADDRESS_RESOLVED)
+        return ar_cm_id_refuse(id, "rdma_join_multicast");
+    if (!id->has_device || id->qp_type != IBV_QPT_UD)
+        return ar_refuse(EINVAL, "rdma_join_multicast: needs a UD id that is bound to an address");
+    route.address.dgid =
+        ar_cm_gid_is_any(&address->gid) && ar_port_is_infiniband() ? new_group() : address->gid;
+    route.address.traffic_class = id->options.type_of_service;
+    if (!ar_gid_is_multicast(&route.address.dgid))
+        return ar_refuse(EINVAL, "rdma_join_multicast: %s is not a multicast address",
+                         ar_gid_text(&address->gid).text);
+
+    struct ar_cm_group *group = calloc(1, sizeof(*group));
+    struct ar_cm_event *event =
+        group ? ar_cm_event_create(id, AR_CM_EVENT_MULTICAST_JOIN, 0) : NULL;
+    if (!event) {
+        free(group);
+        return ENOMEM;
+    }
+    do
+        *handle = cma->last_group_handle = cma->last_group_handle % INT32_MAX + 1;
+    while (ar_cm_table_find(&cma->groups, *handle));
+    group->id = id;
+    ar_list_append(&id->groups, &group->node);
+    ar_cm_table_add(&cma->groups, &group->by_handle, *handle);
+
+    event->group = group;
+    event->response.uid = uid;
+    event->response.id = *handle;
+    event->response.param.ud.qp_num = AR_MULTICAST_QPN;
+    event->response.param.ud.qkey = AR_CM_QKEY;
+    ar_cm_route_describe(&route, &event->response.param.ud.ah_attr);
+    ar_cm_event_channel_push(id->channel, event);
+    return 0;
+}
+
+struct ar_cm_group *ar_cm_group_find(const struct ar_cm_event_channel *channel, uint32_t handle)
+{
+    ar_cm_table_for_each(struct ar_cm_group, group, &channel->cma->groups, handle, by_handle)
+        if (group->id->channel == channel)
+            return group;
+    return NULL;
+}

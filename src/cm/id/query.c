@@ -1,0 +1,196 @@
+#include "cm/id/query.h"
+
+#include <infiniband/sa.h>
+
+#include "base/log.h"
+#include "cm/id/id.h"
+#include "core/verbs.h"
+
+enum {
+    EXACTLY = 2, /* the selector of a path's MTU, rate and lifetime */
+    REVERSIBLE = 0x80,
+};
+
+uint8_t ar_cm_id_ack_timeout(const struct ar_cm_id *id)
+{
+    if (id->options.ack_timeout_set)
+        return id->options.ack_timeout;
+    return id->ib_id ? id->ib_id->machine.qp_params.ack_timeout : AR_CM_ACK_TIMEOUT;
+}
+
+static void describe_ends(const struct ar_cm_id *id, const struct ar_cm_address *source,
+                          const struct ar_cm_address *destination,
+                          struct rdma_ucm_query_addr_resp *response)
+{
+    response->src_size =
+        ar_cm_address_write(source, &response->src_addr, sizeof(response->src_addr));
+    response->dst_size =
+        ar_cm_address_write(destination, &response->dst_addr, sizeof(response->dst_addr));
+    if (id->has_device) {
+        response->node_guid = ar_device_guid();
+        response->ibdev_index = AR_DEVICE_INDEX;
+        response->port_num = AR_PORT;
+        response->pkey = AR_DEFAULT_PKEY;
+    }
+}
+
+void ar_cm_id_query_address(const struct ar_cm_id *id, struct rdma_ucm_query_addr_resp *response)
+{
+    describe_ends(id, &id->source, &id->destination, response);
+}
+
+void ar_cm_id_query_gids(const struct ar_cm_id *id, struct rdma_ucm_query_addr_resp *response)
+{
+    struct ar_cm_address source = id->source;
+    struct ar_cm_address destination = id->destination;
+
+    source.family = destination.family = AF_IB;
+    source.gid = id->route.address.sgid;
+    destination.gid = id->route.address.dgid;
+    describe_ends(id, &source, &destination, response);
+}
+
+static struct ib_user_path_rec path_of(const struct ar_cm_id *id)
+{
+    const struct ar_address *address = &id->route.address;
+    const uint8_t ack_timeout = ar_cm_id_ack_timeout(id);
+    const __be16 lid = htobe16(ar_port_is_infiniband() ? AR_LID : 0);
+    struct ib_user_path_rec path = {
+        .dlid = lid,
+        .slid = lid,
+        .flow_label = htobe32(address->flow_label),
+        .reversible = true,
+        .mtu = id->route.mtu,
+        .pkey = htobe16(AR_DEFAULT_PKEY),
+        .hop_limit = address->hop_limit,
+        .traffic_class = address->traffic_class,
+        .numb_path = 1,
+        .sl = address->sl,
+        .mtu_selector = EXACTLY,
+        .rate_selector = EXACTLY,
+        .rate = IBV_RATE_100_GBPS,
+        .packet_life_time_selector = EXACTLY,
+        .packet_life_time = ack_timeout ? ack_timeout - 1 : 0, /* an ACK takes two lifetimes */
+    };
+
+    memcpy(path.sgid, &address->sgid, sizeof(path.sgid));
+    memcpy(path.dgid, &address->dgid, sizeof(path.dgid));
+    return path;
+}
+
+uint32_t ar_cm_id_query_path(const struct ar_cm_id *id, struct ib_path_rec_data *data)
+{
+    if (id->state < AR_CM_ID_ROUTE_RESOLVED)
+        return 0;
+
+    const struct ib_user_path_rec path = path_of(id);
+    const struct ibv_path_record record = {
+        .service_id = htobe64(ar_cm_service_id(
+            id->ib_id && id->ib_id->machine.passive ? &id->source : &id->destination)),
+        .dgid = id->route.address.dgid,
+        .sgid = id->route.address.sgid,
+        .dlid = path.dlid,
+        .slid = path.slid,
+        .flowlabel_hoplimit = htobe32(be32toh(path.flow_label) << 8 | path.hop_limit),
+        .tclass = path.traffic_class,
+        .reversible_numpath = REVERSIBLE | path.numb_path,
+        .pkey = path.pkey,
+        .qosclass_sl = htobe16(path.sl),
+        .mtu = (uint8_t)(EXACTLY << 6 | path.mtu),
+        .rate = EXACTLY << 6 | path.rate,
+        .packetlifetime = EXACTLY << 6 | path.packet_life_time,
+    };
+    data->flags = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL;
+    memcpy(data->path_rec, &record, sizeof(data->path_rec));
+    return 1;
+}
+
+void ar_cm_id_query_route(const struct ar_cm_id *id, struct rdma_ucm_query_route_resp *response)
+{
+    ar_cm_address_write(&id->source, &response->src_addr, sizeof(response->src_addr));
+    ar_cm_address_write(&id->destination, &response->dst_addr, sizeof(response->dst_addr));
+    if (!id->has_device)
+        return;
+    response->node_guid = ar_device_guid();
+    response->ibdev_index = AR_DEVICE_INDEX;
+    response->port_num = AR_PORT;
+    response->num_paths = id->state >= AR_CM_ID_ROUTE_RESOLVED;
+    response->ib_route[0] = path_of(id);
+}
+
+static void describe_init(const struct ar_cm_id *id, struct ib_uverbs_qp_attr *attr)
+{
+    attr->qp_attr_mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT;
+    attr->port_num = AR_PORT;
+    if (id->qp_type == IBV_QPT_UD) {
+        attr->qp_attr_mask |= IBV_QP_QKEY;
+        attr->qkey = AR_CM_QKEY;
+        return;
+    }
+    attr->qp_attr_mask |= IBV_QP_ACCESS_FLAGS;
+    if (id->ib_id)
+        attr->qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
+    if (id->ib_id && id->ib_id->machine.qp_params.responder_resources)
+        attr->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+}
+
+/* The RNR timer is left at 0, which is 655 ms, as rdma_accept(3) says. */
+static void describe_rtr(const struct ar_cm_id *id, struct ib_uverbs_qp_attr *attr)
+{
+    const struct ar_cm_qp_params *params = &id->ib_id->machine.qp_params;
+
+    attr->qp_attr_mask =
+        IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+    ar_cm_route_describe(&id->route, &attr->ah_attr);
+    attr->path_mtu = id->route.mtu;
+    attr->dest_qp_num = params->remote_qpn;
+    attr->rq_psn = id->ib_id->machine.receive_psn;
+    if (id->qp_type == IBV_QPT_RC || id->qp_type == IBV_QPT_XRC_RECV) {
+        attr->qp_attr_mask |= IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+        attr->max_dest_rd_atomic = params->responder_resources;
+    }
+}
+
+static void describe_rts(const struct ar_cm_id *id, struct ib_uverbs_qp_attr *attr)
+{
+    const struct ar_cm_qp_params *params = &id->ib_id->machine.qp_params;
+
+    attr->qp_attr_mask = IBV_QP_STATE | IBV_QP_SQ_PSN;
+    attr->sq_psn = params->send_psn;
+    if (id->qp_type == IBV_QPT_UC)
+        return;
+    attr->qp_attr_mask |= IBV_QP_TIMEOUT;
+    attr->timeout = ar_cm_id_ack_timeout(id);
+    if (id->qp_type == IBV_QPT_XRC_RECV)
+        return;
+    attr->qp_attr_mask |= IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+    attr->retry_cnt = params->retry_count;
+    attr->rnr_retry = params->rnr_retry_count;
+    attr->max_rd_atomic = params->initiator_depth;
+}
+
+int ar_cm_id_query_qp(const struct ar_cm_id *id, enum ibv_qp_state state,
+                      struct ib_uverbs_qp_attr *attr)
+{
+    attr->qp_state = state;
+    if (!id->has_device)
+        return ar_refuse(EINVAL, "rdma_init_qp_attr: the id is bound to no device yet");
+    if (!id->ib_id || id->qp_type == IBV_QPT_UD) {
+        describe_init(id, attr);
+        return 0;
+    }
+
+    const enum ar_cm_state progress = id->ib_id->machine.state;
+    const enum ar_cm_state earliest = state == IBV_QPS_INIT ? AR_CM_REQ_SENT : AR_CM_REQ_RECEIVED;
+    if (progress < earliest || progress > AR_CM_ESTABLISHED)
+        return ar_cm_id_refuse(id, "rdma_cm: preparing the QP");
+    if (state == IBV_QPS_INIT)
+        describe_init(id, attr);
+    else if (state == IBV_QPS_RTR)
+        describe_rtr(id, attr);
+    else if (state == IBV_QPS_RTS)
+        describe_rts(id, attr);
+    else
+        return ar_refuse(EINVAL, "rdma_init_qp_attr: the state must be INIT, RTR or RTS");
+    return 0;
+}

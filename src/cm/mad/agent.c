@@ -1,0 +1,137 @@
+#include "cm/mad/agent.h"
+
+#include "base/log.h"
+#include "link/roce/management.h"
+
+_Static_assert((int)AR_MAD_BYTES == (int)AR_CM_MAD_BYTES, "a message is one MAD");
+
+/* The same address, as its other end sees it. */
+static struct ar_address reversed(const struct ar_address *address)
+{
+    struct ar_address result = *address;
+
+    result.sgid = address->dgid;
+    result.dgid = address->sgid;
+    return result;
+}
+
+static void trace(const char *verb, const struct ar_cm_path *path,
+                  const struct ar_cm_message *message)
+{
+    ar_log(AR_LOG_DEBUG, "rdma_cm: %s %s %08x>%08x %s", verb, ar_cm_type_name(message->type),
+           message->local_id, message->remote_id,
+           ar_cm_on_wire(&path->address) ? "on the wire" : "on this host");
+}
+
+static void deliver(struct ar_cm_agent *agent, const struct ar_cm_path *path,
+                    const uint8_t mad[AR_CM_MAD_BYTES])
+{
+    struct ar_cm_message message;
+
+    if (!ar_cm_message_decode(mad, AR_CM_MAD_BYTES, &message)) {
+        ar_log(AR_LOG_INFO, "rdma_cm: dropped a MAD of an unknown kind from %s",
+               ar_gid_text(&path->address.dgid).text);
+        return;
+    }
+    trace("received", path, &message);
+    agent->receive(agent->context, path, &message);
+}
+
+void ar_cm_agent_receive(struct ar_cm_agent *agent, const struct ar_address *address,
+                         const uint8_t *mad)
+{
+    struct ar_cm_path path = {.address = reversed(address)};
+
+    if (ar_gid_is_multicast(&address->dgid) || ar_gid_is_multicast(&address->sgid))
+        return;
+    path.address.link = AR_LINK_ROCE;
+    pthread_mutex_lock(&agent->loop.lock);
+    deliver(agent, &path, mad);
+    pthread_mutex_unlock(&agent->loop.lock);
+}
+
+static void receive_from_bus(void *agent, struct ar_cm_process *process,
+                             const struct ar_cm_frame *frame)
+{
+    const struct ar_cm_path path = {
+        .address.sgid = frame->address.sgid,
+        .address.dgid = frame->address.dgid,
+        .address.ifindex = frame->address.ifindex,
+        .address.link = frame->forwarded ? AR_LINK_ROCE : AR_LINK_LOCAL,
+        .process = frame->forwarded ? NULL : process,
+        .forwarded = frame->forwarded,
+    };
+
+    if (frame->forwarded && !ar_links[AR_LINK_ROCE])
+        ar_explain("rdma_cm: ignored a request from %s, since this process runs without --net",
+                   ar_gid_text(&path.address.dgid).text);
+    else
+        deliver(agent, &path, frame->mad);
+}
+
+static void report_process_gone(void *context, struct ar_cm_process *process)
+{
+    const struct ar_cm_agent *agent = context;
+
+    agent->process_gone(agent->context, process);
+}
+
+void ar_cm_agent_init(struct ar_cm_agent *agent)
+{
+    pthread_mutex_init(&agent->loop.lock, NULL);
+    ar_list_init(&agent->loop.fds);
+    agent->bus.loop = &agent->loop;
+    agent->bus.receive = receive_from_bus;
+    agent->bus.process_gone = report_process_gone;
+    agent->bus.context = agent;
+    agent->ports.bus = &agent->bus;
+}
+
+int ar_cm_agent_find_listener(struct ar_cm_agent *agent, struct ar_cm_path *path,
+                              const struct ar_cm_address *destination)
+{
+    struct ar_cm_claim *claim;
+    int error = ECONNREFUSED;
+
+    if (!ar_cm_address_is_local(&destination->gid))
+        return 0;
+    const uint32_t tag = ar_cm_port_listener(&agent->ports, destination, &claim);
+    if (tag != AR_CM_NOBODY) {
+        path->process = ar_cm_bus_reach(&agent->bus, tag);
+        error = path->process ? 0 : errno;
+    }
+    return ar_cm_on_wire(&path->address) ? 0 : error;
+}
+
+void ar_cm_agent_send(struct ar_cm_agent *agent, const struct ar_cm_path *path,
+                      const struct ar_cm_message *message)
+{
+    struct ar_cm_frame frame = {.address = reversed(&path->address)};
+
+    trace("sent", path, message);
+    ar_cm_message_encode(message, frame.mad);
+    if (agent->hooks.sent_locally && !ar_cm_on_wire(&path->address))
+        agent->hooks.sent_locally(&path->address, frame.mad);
+    if (ar_cm_on_wire(&path->address))
+        ar_management_send(&path->address, frame.mad);
+    else if (path->process)
+        ar_cm_bus_send(path->process, &frame);
+}
+
+bool ar_cm_agent_forward(struct ar_cm_agent *agent, const struct ar_cm_path *path,
+                         const struct ar_cm_message *message, uint32_t tag)
+{
+    struct ar_cm_frame frame = {.forwarded = true, .address = path->address};
+
+    if (!ar_cm_on_wire(&path->address) || path->forwarded || tag == AR_CM_NOBODY ||
+        tag == agent->bus.tag)
+        return false;
+    struct ar_cm_process *process = ar_cm_bus_reach(&agent->bus, tag);
+    /* Out of descriptors or memory: drop it, and its sender retries. */
+    if (!process)
+        return errno != ECONNREFUSED && errno != EACCES;
+    trace("forwarded", path, message);
+    ar_cm_message_encode(message, frame.mad);
+    ar_cm_bus_send(process, &frame);
+    return true;
+}

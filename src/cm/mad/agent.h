@@ -1,0 +1,63 @@
+/*
+ * The MAD agent of the CM's class: sends and receives its messages, over the bus within this host
+ * and on QP 1 between hosts.
+ */
+#pragma once
+
+#include "cm/mad/port_space.h"
+#include "cm/mad/route.h"
+
+struct ar_cm_path {
+    struct ar_address address; /* sgid is ours */
+    /* The other end's process, if it is on this host. On the wire it only tells of a death. */
+    struct ar_cm_process *process;
+    bool forwarded; /* of an arriving message: by another process, so it goes no further */
+};
+
+/* What an injected fault does to a request for a connection. */
+struct ar_cm_fault {
+    bool rejected;
+    uint64_t silence_ns; /* if not 0 it is lost, and its sender gives up after this long */
+};
+
+/* For src/probe. Either may be NULL. */
+struct ar_cm_hooks {
+    struct ar_cm_fault (*request_fault)(bool arriving);
+    void (*sent_locally)(const struct ar_address *address, const uint8_t *mad);
+};
+
+struct ar_cm_agent {
+    struct ar_cm_loop loop;
+    struct ar_cm_bus bus;
+    struct ar_cm_port_space ports;
+    struct ar_cm_hooks hooks;
+    /* Set by the layer above, as with ib_register_mad_agent(). */
+    void (*receive)(void *context, const struct ar_cm_path *path,
+                    const struct ar_cm_message *message);
+    void (*process_gone)(void *context, struct ar_cm_process *process);
+    void *context;
+};
+
+/* Of a zeroed agent. */
+void ar_cm_agent_init(struct ar_cm_agent *agent);
+
+static inline struct ar_cm_fault ar_cm_agent_fault(const struct ar_cm_agent *agent, bool arriving)
+{
+    return agent->hooks.request_fault ? agent->hooks.request_fault(arriving)
+                                      : (struct ar_cm_fault){0};
+}
+
+/* A MAD from QP 1, with the address as its sender saw it. Takes the lock. */
+void ar_cm_agent_receive(struct ar_cm_agent *agent, const struct ar_address *address,
+                         const uint8_t *mad);
+
+/* Completes the path of a request. ECONNREFUSED if it is clear that nobody listens. */
+int ar_cm_agent_find_listener(struct ar_cm_agent *agent, struct ar_cm_path *path,
+                              const struct ar_cm_address *destination);
+
+void ar_cm_agent_send(struct ar_cm_agent *agent, const struct ar_cm_path *path,
+                      const struct ar_cm_message *message);
+
+/* Hands an arriving message to the process with this tag. False if that cannot be done. */
+bool ar_cm_agent_forward(struct ar_cm_agent *agent, const struct ar_cm_path *path,
+                         const struct ar_cm_message *message, uint32_t tag);

@@ -1,0 +1,131 @@
+#include "cm/mad/route.h"
+
+#include <errno.h>
+
+#include "base/log.h"
+#include "base/random.h"
+#include "core/gateway.h"
+
+enum {
+    HOP_LIMIT = 64,
+    FLOW_LABEL_MASK = 0xfffff,
+    MULTICAST_LID = 0xc000,
+};
+
+static const union ibv_gid ipv4_loopback = {.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
+static const union ibv_gid ipv6_loopback = {.raw = {[15] = 1}};
+
+static bool is_ipv4_loopback(const union ibv_gid *address)
+{
+    return ar_gid_is_ipv4(address) && address->raw[12] == 127;
+}
+
+static bool is_loopback(const union ibv_gid *address)
+{
+    return is_ipv4_loopback(address) || ar_gid_equal(address, &ipv6_loopback);
+}
+
+bool ar_cm_address_is_local(const union ibv_gid *address)
+{
+    return ar_port_is_this_host(address);
+}
+
+union ibv_gid ar_cm_gid_for(const union ibv_gid *address)
+{
+    return is_ipv4_loopback(address) && ar_port_find_gid(address) < 0 ? ipv4_loopback : *address;
+}
+
+void ar_cm_route_from(const union ibv_gid *source, struct ar_cm_route *route)
+{
+    struct ibv_port_attr port;
+    struct ar_gid entry;
+
+    ar_port_describe(&port);
+    *route = (struct ar_cm_route){
+        .address = {.sgid = ar_cm_gid_for(source), .hop_limit = HOP_LIMIT, .is_global = true},
+        .mtu = port.active_mtu,
+    };
+    const int index = ar_port_find_gid(&route->address.sgid);
+    if (index >= 0 && ar_port_gid((uint32_t)index, &entry))
+        route->address.ifindex = entry.ifindex;
+}
+
+static int choose_source(struct ar_cm_address *source, const struct ar_cm_address *destination)
+{
+    const union ibv_gid *target = &destination->gid;
+    const bool unbound = ar_cm_gid_is_any(&source->gid);
+    const bool multicast = ar_gid_is_multicast(target);
+    struct ar_gid found = {.gid = ar_gid_is_ipv4(target) ? ipv4_loopback : ipv6_loopback};
+
+    if (ar_cm_address_is_local(target)) {
+        found.gid = ar_cm_gid_for(target);
+        found.ifindex = destination->scope;
+    } else if (ar_links[AR_LINK_ROCE] && (unbound || !multicast)) {
+        struct ar_gid routed;
+        const int error = (ar_gateway ? ar_gateway->find_source
+                                      : ar_survey_find_source)(target, destination->scope, &routed);
+
+        if (!error)
+            found = routed;
+        if (error && !multicast)
+            return ar_refuse(error, "rdma_cm: cannot reach %s: %s",
+                             ar_cm_address_text(destination).text, strerror(error));
+    } else if (!multicast) {
+        return ar_refuse(ENODEV, "rdma_cm: %s is on another host, and --net is missing",
+                         ar_cm_address_text(destination).text);
+    }
+    if (unbound) {
+        source->gid = found.gid;
+        source->scope = found.ifindex;
+    }
+    return 0;
+}
+
+int ar_cm_route_find(struct ar_cm_address *source, struct ar_cm_address *destination,
+                     struct ar_cm_route *route)
+{
+    const struct ar_link *wire = ar_links[AR_LINK_ROCE];
+
+    /* As with sockets, the wildcard as a destination means this host. */
+    if (ar_cm_gid_is_any(&destination->gid) && !ar_cm_gid_is_any(&source->gid))
+        destination->gid = source->gid;
+    else if (ar_cm_gid_is_any(&destination->gid))
+        destination->gid = destination->family == AF_INET6 ? ipv6_loopback : ipv4_loopback;
+
+    const int error = choose_source(source, destination);
+    if (error)
+        return error;
+
+    const bool local = ar_cm_address_is_local(&destination->gid);
+    if (!local && !ar_gid_is_multicast(&destination->gid) && is_loopback(&source->gid))
+        return ar_refuse(ENETUNREACH, "rdma_cm: a loopback address cannot reach %s",
+                         ar_cm_address_text(destination).text);
+    ar_cm_route_from(&source->gid, route);
+    if (ar_port_find_gid(&route->address.sgid) < 0)
+        return ar_refuse(ENODEV, "rdma_cm: the way to %s starts at %s, which is not a GID",
+                         ar_cm_address_text(destination).text, ar_gid_text(&source->gid).text);
+    route->address.dgid = ar_cm_gid_for(&destination->gid);
+    route->address.flow_label = (uint32_t)ar_random() & FLOW_LABEL_MASK;
+    if (wire && (!local || wire->takes_local_traffic))
+        route->address.link = AR_LINK_ROCE;
+    return 0;
+}
+
+void ar_cm_route_describe(const struct ar_cm_route *route, struct ib_uverbs_ah_attr *attr)
+{
+    const struct ar_address *address = &route->address;
+    const int index = ar_port_find_gid(&address->sgid);
+
+    *attr = (struct ib_uverbs_ah_attr){
+        .grh.flow_label = address->flow_label,
+        .grh.sgid_index = index < 0 ? 0 : (uint8_t)index,
+        .grh.hop_limit = address->hop_limit,
+        .grh.traffic_class = address->traffic_class,
+        .sl = address->sl,
+        .is_global = true,
+        .port_num = AR_PORT,
+    };
+    memcpy(attr->grh.dgid, &address->dgid, sizeof(attr->grh.dgid));
+    if (ar_port_is_infiniband())
+        attr->dlid = ar_gid_is_multicast(&address->dgid) ? MULTICAST_LID : AR_LID;
+}

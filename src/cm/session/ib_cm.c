@@ -1,0 +1,412 @@
+#include "cm/session/ib_cm.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/random.h"
+#include "core/verbs.h"
+
+/* A communication id starts with its process's tag, so that any process can forward to it. */
+enum {
+    SERIAL_BITS = 32 - AR_CM_TAG_BITS,
+    PSN_MASK = 0xffffff,
+    MAX_IDS = 1 << (SERIAL_BITS - 1),
+};
+
+/* The timer walks every id that has a deadline, so it does not run more often than this. */
+#define TIMER_GRAIN_NS (10 * AR_MS)
+#define LOSE_PEER_DELAY_NS (100 * AR_MS)
+#define AWAIT_LISTENER_NS (300 * AR_MS)
+
+static uint64_t remote_key(const struct ar_cm_path *path, uint32_t number)
+{
+    return ar_cm_gid_hash(&path->address.dgid) ^ number;
+}
+
+static bool same_sender(const struct ar_cm_path *a, const struct ar_cm_path *b)
+{
+    return a->address.link == b->address.link && ar_gid_equal(&a->address.dgid, &b->address.dgid) &&
+           (ar_cm_on_wire(&a->address) || a->process == b->process);
+}
+
+/* Counts from a random start, so that an id returns as late as it can. */
+static uint32_t free_local_id(struct ar_ib_cm *ib_cm)
+{
+    uint32_t local_id;
+
+    if (!ib_cm->last_serial)
+        ib_cm->last_serial = (uint32_t)ar_random();
+    do
+        local_id =
+            ib_cm->agent->bus.tag << SERIAL_BITS | ++ib_cm->last_serial % (1U << SERIAL_BITS);
+    while (ar_cm_table_find(&ib_cm->by_local_id, local_id));
+    return local_id;
+}
+
+struct ar_ib_cm_id *ar_ib_cm_create_id(struct ar_ib_cm *ib_cm, const struct ar_cm_path *path,
+                                       void *owner)
+{
+    struct ar_ib_cm_id *ib_id = ib_cm->id_count < MAX_IDS ? calloc(1, sizeof(*ib_id)) : NULL;
+
+    if (!ib_id)
+        return NULL;
+    ib_id->machine.local_id = free_local_id(ib_cm);
+    ib_id->machine.local_guid = be64toh(ar_device_guid());
+    ib_id->machine.receive_psn = (uint32_t)ar_random() & PSN_MASK;
+    ib_id->machine.lossless = !ar_cm_on_wire(&path->address);
+    ib_id->path = *path;
+    ib_id->ib_cm = ib_cm;
+    ib_id->owner = owner;
+    ib_cm->id_count++;
+    ar_list_append(&ib_cm->ids, &ib_id->node);
+    ar_list_init(&ib_id->timer_node);
+    ar_cm_table_add(&ib_cm->by_local_id, &ib_id->by_local_id, ib_id->machine.local_id);
+    return ib_id;
+}
+
+void ar_ib_cm_admit(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *request)
+{
+    struct ar_ib_cm *ib_cm = ib_id->ib_cm;
+    const uint64_t key = remote_key(&ib_id->path, request->local_id);
+
+    ar_cm_machine_admit(&ib_id->machine, request);
+    /* A requester on this host is watched for its death, even if it came over the wire. */
+    if (!ib_id->path.process && ar_cm_address_is_local(&ib_id->path.address.dgid))
+        ib_id->path.process = ar_cm_bus_reach(&ib_cm->agent->bus, request->local_id >> SERIAL_BITS);
+    ar_cm_table_add(&ib_cm->by_request, &ib_id->by_request, key);
+    if (!ar_cm_on_wire(&ib_id->path.address))
+        return;
+    ar_cm_request_claim(&ib_cm->agent->ports, &ib_id->request_claim, key);
+    if (request->type == AR_CM_REQ)
+        ar_cm_table_add(&ib_cm->by_remote_qp, &ib_id->by_remote_qp,
+                        remote_key(&ib_id->path, request->qpn));
+}
+
+static uint64_t next_deadline(const struct ar_ib_cm_id *ib_id)
+{
+    const uint64_t deadline_ns = ib_id->machine.deadline_ns;
+
+    if (ib_id->retry_at_ns)
+        return ib_id->retry_at_ns;
+    return ar_min(deadline_ns ? deadline_ns : AR_NEVER,
+                  ib_id->lose_peer_at_ns ? ib_id->lose_peer_at_ns : AR_NEVER);
+}
+
+static void wake_by(struct ar_ib_cm *ib_cm, uint64_t deadline_ns)
+{
+    if (deadline_ns < ib_cm->timer_deadline_ns) {
+        ib_cm->timer_deadline_ns = deadline_ns;
+        ar_cm_timer_start(&ib_cm->timer, deadline_ns);
+    }
+}
+
+static void follow_deadline(struct ar_ib_cm_id *ib_id)
+{
+    const uint64_t deadline_ns = next_deadline(ib_id);
+
+    if (deadline_ns == AR_NEVER)
+        ar_list_remove(&ib_id->timer_node);
+    else if (ar_list_empty(&ib_id->timer_node))
+        ar_list_append(&ib_id->ib_cm->timed, &ib_id->timer_node);
+    wake_by(ib_id->ib_cm, deadline_ns);
+}
+
+/* `cause` is the message that led to the step, or NULL. An abandoned id may be freed. */
+static void carry_out(struct ar_ib_cm_id *ib_id, struct ar_cm_step step,
+                      const struct ar_cm_message *cause)
+{
+    struct ar_ib_cm *ib_cm = ib_id->ib_cm;
+    const enum ar_cm_state state = ib_id->machine.state;
+
+    if (step.send)
+        ar_cm_agent_send(ib_cm->agent, &ib_id->path, step.send);
+    if (step.send && ar_cm_machine_is_ignored(&ib_id->machine))
+        ar_cm_icmp_probe(&ib_cm->icmp, &ib_id->path.address);
+    if (state != AR_CM_REQ_RECEIVED && state != AR_CM_REP_SENT)
+        ar_cm_claim_release(&ib_cm->agent->ports, &ib_id->request_claim);
+    if (state == AR_CM_CLOSED || state > AR_CM_ESTABLISHED)
+        ar_cm_table_remove(&ib_id->by_remote_qp);
+    if (state == AR_CM_CLOSED)
+        ib_id->lose_peer_at_ns = 0;
+    if (state != AR_CM_REQ_SENT)
+        ib_id->retry_at_ns = 0;
+    follow_deadline(ib_id);
+    if (ib_id->owner && step.connected_first)
+        ib_cm->event_handler(ib_id->owner, &(struct ar_cm_step){.outcome = AR_CM_CONNECTED}, NULL);
+    if (ib_id->owner && step.outcome != AR_CM_NOTHING)
+        ib_cm->event_handler(ib_id->owner, &step, cause);
+    if (!ib_id->owner && state == AR_CM_CLOSED) {
+        ar_cm_table_remove(&ib_id->by_local_id);
+        ar_cm_table_remove(&ib_id->by_request);
+        ar_list_remove(&ib_id->node);
+        ib_cm->id_count--;
+        free(ib_id);
+    }
+}
+
+int ar_ib_cm_apply(struct ar_ib_cm_id *ib_id, struct ar_cm_step step)
+{
+    if (step.refused)
+        return EINVAL;
+    carry_out(ib_id, step, NULL);
+    return 0;
+}
+
+void ar_ib_cm_abandon(struct ar_ib_cm_id *ib_id)
+{
+    ib_id->owner = NULL;
+    carry_out(ib_id, ar_cm_machine_abandon(&ib_id->machine, ar_now_ns()), NULL);
+}
+
+/*
+ * With an adapter, resolving a route and sending a request take long enough that a server which
+ * listens at the same moment wins the race. Programs rely on that, so a rejection for want of a
+ * listener counts only once it has held for a while.
+ */
+static bool awaits_listener(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *message)
+{
+    const bool no_listener =
+        message->type == AR_CM_SIDR_REP
+            ? message->reason == AR_CM_SIDR_NO_LISTENER
+            : message->type == AR_CM_REJ && message->reason == AR_CM_REJECT_NO_LISTENER;
+
+    if (!no_listener || ib_id->machine.state != AR_CM_REQ_SENT || !ib_id->owner)
+        return false;
+    const uint64_t now_ns = ar_now_ns();
+    if (!ib_id->retry_until_ns)
+        ib_id->retry_until_ns = now_ns + AWAIT_LISTENER_NS;
+    if (now_ns >= ib_id->retry_until_ns)
+        return false;
+    ib_id->retry_at_ns = now_ns + TIMER_GRAIN_NS;
+    follow_deadline(ib_id);
+    return true;
+}
+
+static void receive(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *message)
+{
+    if (!awaits_listener(ib_id, message))
+        carry_out(ib_id, ar_cm_machine_receive(&ib_id->machine, message, ar_now_ns()), message);
+}
+
+/* No process can answer for this host, so we make up the REJ that its kernel would send. */
+static void reject_locally(struct ar_ib_cm_id *ib_id, enum ar_cm_reject_reason reason)
+{
+    struct ar_cm_message answer;
+
+    ar_cm_answer_stray(&ib_id->machine.sent, reason, &answer);
+    receive(ib_id, &answer);
+}
+
+void ar_ib_cm_request(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *request,
+                      const struct ar_cm_address *service, bool has_listener)
+{
+    const struct ar_cm_step step = ar_cm_machine_request(&ib_id->machine, request, ar_now_ns());
+    const struct ar_cm_fault fault = ar_cm_agent_fault(ib_id->ib_cm->agent, false);
+
+    ib_id->service = *service;
+    if (fault.silence_ns) {
+        ib_id->machine.retries_left = 0;
+        ib_id->machine.deadline_ns = ar_now_ns() + fault.silence_ns;
+        follow_deadline(ib_id);
+    } else if (!has_listener || fault.rejected) {
+        reject_locally(ib_id, has_listener ? AR_CM_REJECT_BY_PROGRAM : AR_CM_REJECT_NO_LISTENER);
+    } else {
+        carry_out(ib_id, step, NULL);
+    }
+}
+
+static void retry_request(struct ar_ib_cm_id *ib_id)
+{
+    ib_id->retry_at_ns = 0;
+    ib_id->path.process = NULL;
+    if (ib_id->owner &&
+        !ar_cm_agent_find_listener(ib_id->ib_cm->agent, &ib_id->path, &ib_id->service))
+        carry_out(ib_id, (struct ar_cm_step){.send = &ib_id->machine.sent}, NULL);
+    else
+        reject_locally(ib_id, AR_CM_REJECT_NO_LISTENER);
+}
+
+static void run_timer(void *context)
+{
+    struct ar_ib_cm *ib_cm = context;
+    const uint64_t now_ns = ar_now_ns();
+    struct ar_list due = AR_LIST_INIT(due);
+    uint64_t earliest_ns = AR_NEVER;
+
+    ib_cm->timer_deadline_ns = 0; /* keeps the steps below from scheduling us */
+    ar_list_splice(&due, &ib_cm->timed);
+    ar_list_for_each(struct ar_ib_cm_id, ib_id, &due, timer_node) {
+        ar_list_remove(&ib_id->timer_node);
+        if (ib_id->retry_at_ns) {
+            retry_request(ib_id);
+        } else if (ib_id->lose_peer_at_ns && now_ns >= ib_id->lose_peer_at_ns) {
+            ib_id->lose_peer_at_ns = 0;
+            carry_out(ib_id, ar_cm_machine_lose_peer(&ib_id->machine, now_ns), NULL);
+        } else {
+            carry_out(ib_id, ar_cm_machine_expire(&ib_id->machine, now_ns), NULL);
+        }
+    }
+    ar_list_for_each(struct ar_ib_cm_id, ib_id, &ib_cm->timed, timer_node)
+        earliest_ns = ar_min(earliest_ns, next_deadline(ib_id));
+    ib_cm->timer_deadline_ns = AR_NEVER;
+    wake_by(ib_cm, ar_max(earliest_ns, now_ns + TIMER_GRAIN_NS));
+}
+
+static void process_gone(void *context, struct ar_cm_process *process)
+{
+    struct ar_ib_cm *ib_cm = context;
+    const uint64_t now_ns = ar_now_ns();
+
+    ar_list_for_each(struct ar_ib_cm_id, ib_id, &ib_cm->ids, node) {
+        if (ib_id->path.process != process)
+            continue;
+        ib_id->path.process = NULL;
+        if (ar_cm_on_wire(&ib_id->path.address)) {
+            ib_id->lose_peer_at_ns = now_ns + LOSE_PEER_DELAY_NS;
+            follow_deadline(ib_id);
+        } else {
+            carry_out(ib_id, ar_cm_machine_lose_peer(&ib_id->machine, now_ns), NULL);
+        }
+    }
+}
+
+static void host_failed(void *context, const union ibv_gid *host, int error)
+{
+    struct ar_ib_cm *ib_cm = context;
+
+    ar_list_for_each(struct ar_ib_cm_id, ib_id, &ib_cm->ids, node) {
+        struct ar_cm_machine *machine = &ib_id->machine;
+        struct ar_cm_message answer;
+
+        if (!ar_cm_machine_is_ignored(machine) || !ar_gid_equal(&ib_id->path.address.dgid, host))
+            continue;
+        ib_id->network_error = error;
+        ar_cm_answer_stray(&machine->sent, AR_CM_REJECT_NO_LISTENER, &answer);
+        if (error == ECONNREFUSED)
+            carry_out(ib_id, ar_cm_machine_receive(machine, &answer, ar_now_ns()), &answer);
+        else
+            carry_out(ib_id, ar_cm_machine_give_up(machine), NULL);
+    }
+}
+
+/* A request, and a REJ from a requester that has had no answer yet, lack our id. */
+static bool lacks_our_id(const struct ar_cm_message *message)
+{
+    return ar_cm_is_request(message) || (message->type == AR_CM_REJ && !message->remote_id);
+}
+
+static struct ar_ib_cm_id *find_id(struct ar_ib_cm *ib_cm, const struct ar_cm_path *path,
+                                   const struct ar_cm_message *message)
+{
+    if (lacks_our_id(message)) {
+        ar_cm_table_for_each(struct ar_ib_cm_id, ib_id, &ib_cm->by_request,
+                             remote_key(path, message->local_id), by_request)
+            if (same_sender(&ib_id->path, path))
+                return ib_id;
+        return NULL;
+    }
+    ar_cm_table_for_each(struct ar_ib_cm_id, ib_id, &ib_cm->by_local_id, message->remote_id,
+                         by_local_id)
+        if (same_sender(&ib_id->path, path))
+            return ib_id;
+    return NULL;
+}
+
+void ar_ib_cm_refuse(struct ar_ib_cm *ib_cm, const struct ar_cm_path *path,
+                     const struct ar_cm_message *message, enum ar_cm_reject_reason reason)
+{
+    struct ar_cm_message answer;
+
+    if (ar_cm_answer_stray(message, reason, &answer))
+        ar_cm_agent_send(ib_cm->agent, path, &answer);
+}
+
+/* As cm_match_req(): a new request from a QP that is connected here means that its host restarted.
+ */
+static bool end_stale_connection(struct ar_ib_cm *ib_cm, const struct ar_cm_path *path,
+                                 const struct ar_cm_message *request)
+{
+    struct ar_cm_entry *entry =
+        ar_cm_table_find(&ib_cm->by_remote_qp, remote_key(path, request->qpn));
+
+    if (!entry || request->type != AR_CM_REQ || !ar_cm_on_wire(&path->address))
+        return false;
+    struct ar_ib_cm_id *old = ar_container_of(entry, struct ar_ib_cm_id, by_remote_qp);
+    if (old->machine.state != AR_CM_ESTABLISHED || old->lose_peer_at_ns)
+        return false;
+    ar_explain("rdma_cm: refused a request from QP %u of %s, and ended its earlier connection",
+               request->qpn, ar_gid_text(&path->address.dgid).text);
+    ar_ib_cm_refuse(ib_cm, path, request, AR_CM_REJECT_STALE);
+    ar_ib_cm_apply(old, ar_cm_machine_disconnect(&old->machine, ar_now_ns()));
+    return true;
+}
+
+/* The process that a message from the wire is for, unless it is a new request. */
+static uint32_t find_owner(struct ar_ib_cm *ib_cm, const struct ar_cm_path *path,
+                           const struct ar_cm_message *message)
+{
+    if (!ar_cm_on_wire(&path->address) || path->forwarded)
+        return AR_CM_NOBODY;
+    return lacks_our_id(message)
+               ? ar_cm_request_owner(&ib_cm->agent->ports, remote_key(path, message->local_id))
+               : message->remote_id >> SERIAL_BITS;
+}
+
+/* As cm_recv_handler(), but any process of the host may get a MAD that is for another. */
+static void dispatch(void *context, const struct ar_cm_path *path,
+                     const struct ar_cm_message *message)
+{
+    struct ar_ib_cm *ib_cm = context;
+    struct ar_ib_cm_id *ib_id = find_id(ib_cm, path, message);
+
+    if (ib_id)
+        receive(ib_id, message);
+    else if (ar_cm_agent_forward(ib_cm->agent, path, message, find_owner(ib_cm, path, message)))
+        return;
+    else if (!ar_cm_is_request(message))
+        ar_ib_cm_refuse(ib_cm, path, message, AR_CM_REJECT_UNKNOWN_ID);
+    else if (!end_stale_connection(ib_cm, path, message))
+        ib_cm->request_handler(ib_cm->context, path, message);
+}
+
+void ar_ib_cm_init(struct ar_ib_cm *ib_cm, struct ar_cm_agent *agent)
+{
+    ib_cm->agent = agent;
+    ar_list_init(&ib_cm->ids);
+    ar_list_init(&ib_cm->timed);
+    ib_cm->timer = (struct ar_cm_timer){.loop = &agent->loop, run_timer, ib_cm};
+    ib_cm->timer_deadline_ns = AR_NEVER;
+    ib_cm->icmp = (struct ar_cm_icmp){.loop = &agent->loop, host_failed, ib_cm};
+    agent->receive = dispatch;
+    agent->process_gone = process_gone;
+    agent->context = ib_cm;
+}
+
+void ar_ib_cm_abandon_wire(struct ar_ib_cm *ib_cm)
+{
+    ar_list_for_each(struct ar_ib_cm_id, ib_id, &ib_cm->ids, node)
+        if (ib_id->owner && ar_cm_on_wire(&ib_id->path.address))
+            carry_out(ib_id, ar_cm_machine_abandon(&ib_id->machine, ar_now_ns()), NULL);
+}
+
+bool ar_ib_cm_is_disconnecting(struct ar_ib_cm *ib_cm, bool resend)
+{
+    bool any = false;
+
+    ar_list_for_each(struct ar_ib_cm_id, ib_id, &ib_cm->timed, timer_node) {
+        const struct ar_cm_machine *machine = &ib_id->machine;
+
+        if (machine->state != AR_CM_DREQ_SENT || machine->lossless || machine->peer_gone)
+            continue;
+        any = true;
+        if (resend)
+            ar_cm_agent_send(ib_cm->agent, &ib_id->path, &machine->sent);
+    }
+    return any;
+}
+
+void ar_ib_cm_lose_device(struct ar_ib_cm *ib_cm)
+{
+    ar_list_for_each(struct ar_ib_cm_id, ib_id, &ib_cm->ids, node)
+        carry_out(ib_id, ar_cm_machine_lose_peer(&ib_id->machine, ar_now_ns()), NULL);
+}
