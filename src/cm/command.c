@@ -4,11 +4,10 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "cm/id/attributes.h"
 #include "cm/id/connect.h"
 #include "cm/id/id.h"
 #include "cm/id/listener.h"
-#include "cm/id/option.h"
-#include "cm/id/query.h"
 
 /* Newer than the oldest headers that we build with. */
 enum {
@@ -117,15 +116,15 @@ static int resolve(struct ar_cm_id *id, const void *source, size_t source_size,
 
 static int query(struct call *call)
 {
-    if (call->in.query.option == RDMA_USER_CM_QUERY_ADDR) {
-        ar_cm_id_query_address(call->id, &call->out.address);
-    } else if (call->in.query.option == RDMA_USER_CM_QUERY_GID) {
-        ar_cm_id_query_gids(call->id, &call->out.address);
-    } else if (call->in.query.option == RDMA_USER_CM_QUERY_PATH) {
+    const uint32_t option = call->in.query.option;
+
+    if (option == RDMA_USER_CM_QUERY_ADDR || option == RDMA_USER_CM_QUERY_GID) {
+        ar_cm_id_query_address(call->id, option == RDMA_USER_CM_QUERY_GID, &call->out.address);
+    } else if (option == RDMA_USER_CM_QUERY_PATH) {
         call->out.paths.count = ar_cm_id_query_path(call->id, &call->out.paths.first);
         call->out_size = sizeof(call->out.paths);
     } else {
-        return ar_decline(ENOSYS, "rdma_cm: there is no query %u", call->in.query.option);
+        return ar_decline(ENOSYS, "rdma_cm: there is no query %u", option);
     }
     return 0;
 }
@@ -146,21 +145,14 @@ static int get_event(struct call *call)
     return 0;
 }
 
-static int join(struct call *call, const void *data, size_t size, uint64_t uid)
+static int join(struct call *call, const void *data, size_t size, uint64_t uid, uint32_t flags)
 {
     struct ar_cm_address address;
+
+    if (flags >= RDMA_MC_JOIN_FLAG_RESERVED)
+        return ar_refuse(EINVAL, "rdma_join_multicast: there is no join flag %u", flags);
     const int error = ar_cm_address_read(data, size, call->id->space, &address);
-
     return error ? error : ar_cm_group_join(call->id, &address, uid, &call->out.handle);
-}
-
-static int join_mcast(struct call *call)
-{
-    const struct rdma_ucm_join_mcast *in = &call->in.join_mcast;
-
-    if (in->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
-        return ar_refuse(EINVAL, "rdma_join_multicast: there is no join flag %u", in->join_flags);
-    return join(call, &in->addr, in->addr_size, in->uid);
 }
 
 static int leave_mcast(struct call *call)
@@ -255,9 +247,10 @@ static int dispatch(struct call *call)
         return ar_cm_id_notify(id, in->notify.event);
     case RDMA_USER_CM_CMD_JOIN_IP_MCAST:
         return join(call, &in->join_ip_mcast.addr, sizeof(struct sockaddr_in6),
-                    in->join_ip_mcast.uid);
+                    in->join_ip_mcast.uid, 0);
     case RDMA_USER_CM_CMD_JOIN_MCAST:
-        return join_mcast(call);
+        return join(call, &in->join_mcast.addr, in->join_mcast.addr_size, in->join_mcast.uid,
+                    in->join_mcast.join_flags);
     case RDMA_USER_CM_CMD_LEAVE_MCAST:
         return leave_mcast(call);
     case RDMA_USER_CM_CMD_MIGRATE_ID:

@@ -1,19 +1,14 @@
 #include "cm/id/connect.h"
 
 #include "base/log.h"
+#include "cm/id/attributes.h"
 #include "cm/id/id.h"
-#include "cm/id/query.h"
 
 enum {
     MAX_RETRY_COUNT = 7,
     QPN_MASK = 0xffffff,
     PERMISSIVE_LID = 0xffff,
 };
-
-static bool is_datagram(const struct ar_cm_id *id)
-{
-    return id->qp_type == IBV_QPT_UD;
-}
 
 static int put_private_data(struct ar_cm_message *message, size_t offset, const uint8_t *data,
                             size_t size, const char *call)
@@ -59,38 +54,31 @@ static void put_route(struct ar_cm_message *request, const struct ar_cm_id *id)
     request->sl = address->sl;
 }
 
-static int put_transport(struct ar_cm_message *request, enum ibv_qp_type qp_type)
-{
-    if (qp_type == IBV_QPT_UC) {
-        request->transport = AR_CM_TRANSPORT_UC;
-    } else if (qp_type == IBV_QPT_XRC_SEND) {
-        request->transport = AR_CM_TRANSPORT_EXTENDED;
-        request->extended_transport = AR_CM_EXTENDED_XRC;
-        /* An XRC send QP receives nothing. */
-        request->responder_resources = request->rnr_retry_count = request->srq = 0;
-    } else if (qp_type != IBV_QPT_RC && qp_type != IBV_QPT_UD) {
-        return ar_refuse(EINVAL, "rdma_connect: a QP of type %d cannot start a connection",
-                         qp_type);
-    }
-    return 0;
-}
-
 static int build_request(const struct ar_cm_id *id, const struct rdma_ucm_connect *command,
                          struct ar_cm_message *request)
 {
     const struct rdma_ucm_conn_param *given = &command->conn_param;
     const bool has_header = id->source.family != AF_IB;
 
-    *request = (struct ar_cm_message){.type = is_datagram(id) ? AR_CM_SIDR_REQ : AR_CM_REQ};
+    *request =
+        (struct ar_cm_message){.type = id->qp_type == IBV_QPT_UD ? AR_CM_SIDR_REQ : AR_CM_REQ};
     put_parameters(request, given, &command->ece);
     put_route(request, id);
     if (has_header)
         ar_cm_ip_header_write(&id->source, &id->destination, request);
-
-    const int error = put_transport(request, id->qp_type);
-    return error ? error
-                 : put_private_data(request, has_header ? AR_CM_IP_HEADER_BYTES : 0,
-                                    given->private_data, given->private_data_len, "rdma_connect");
+    if (id->qp_type == IBV_QPT_UC) {
+        request->transport = AR_CM_TRANSPORT_UC;
+    } else if (id->qp_type == IBV_QPT_XRC_SEND) {
+        request->transport = AR_CM_TRANSPORT_EXTENDED;
+        request->extended_transport = AR_CM_EXTENDED_XRC;
+        /* An XRC send QP receives nothing. */
+        request->responder_resources = request->rnr_retry_count = request->srq = 0;
+    } else if (id->qp_type != IBV_QPT_RC && id->qp_type != IBV_QPT_UD) {
+        return ar_refuse(EINVAL, "rdma_connect: a QP of type %d cannot start a connection",
+                         id->qp_type);
+    }
+    return put_private_data(request, has_header ? AR_CM_IP_HEADER_BYTES : 0, given->private_data,
+                            given->private_data_len, "rdma_connect");
 }
 
 int ar_cm_id_connect(struct ar_cm_id *id, const struct rdma_ucm_connect *command)
@@ -127,7 +115,7 @@ static int apply(struct ar_cm_id *id, struct ar_cm_step step, const char *call)
 int ar_cm_id_accept(struct ar_cm_id *id, const struct rdma_ucm_accept *command)
 {
     const struct rdma_ucm_conn_param *given = &command->conn_param;
-    struct ar_cm_message reply = {.type = is_datagram(id) ? AR_CM_SIDR_REP : AR_CM_REP};
+    struct ar_cm_message reply = {.type = id->qp_type == IBV_QPT_UD ? AR_CM_SIDR_REP : AR_CM_REP};
 
     if (!id->ib_id)
         return ar_cm_id_refuse(id, "rdma_accept");
@@ -156,7 +144,7 @@ int ar_cm_id_accept(struct ar_cm_id *id, const struct rdma_ucm_accept *command)
 int ar_cm_id_reject(struct ar_cm_id *id, const struct rdma_ucm_reject *command)
 {
     struct ar_cm_message reply = {
-        .type = is_datagram(id) ? AR_CM_SIDR_REP : AR_CM_REJ,
+        .type = id->qp_type == IBV_QPT_UD ? AR_CM_SIDR_REP : AR_CM_REJ,
         .reason = command->reason ? command->reason : AR_CM_REJECT_BY_PROGRAM,
     };
 

@@ -10,8 +10,7 @@
 /* What identifies the pipe behind a descriptor, or 0 if it is none. Needs no lock. */
 uint64_t ar_cm_pipe_key(int fd);
 
-/* Puts the read end in `fd`. `closed` gets the channel as its context. NULL and errno on failure.
- */
+/* Puts the read end in `fd`. The context of `closed` is the channel. Else NULL and errno. */
 struct ar_cm_event_channel *ar_cm_event_channel_create(struct ar_cma *cma, int flags,
                                                        ar_cm_fd_handler *closed, int *fd);
 struct ar_cm_event_channel *ar_cm_event_channel_find(struct ar_cma *cma, uint64_t pipe_key);

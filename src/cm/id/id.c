@@ -186,23 +186,20 @@ int ar_cm_id_refuse(const struct ar_cm_id *id, const char *call)
                                : id_states[id->state]);
 }
 
-static bool ipv6_sockets_are_dual(void)
-{
-    const int fd = ar_sys_open("/proc/sys/net/ipv6/bindv6only", O_RDONLY);
-    char setting = '0';
-
-    if (fd >= 0)
-        ar_sys_read(fd, &setting, 1);
-    ar_sys_close(fd);
-    return setting == '0';
-}
-
-/* Whether a wildcard address takes both IP versions. */
+/* Whether a wildcard takes both IP versions. IPv6 follows the host's sockets by default. */
 static bool is_dual(const struct ar_cm_id *id)
 {
+    char v6_only = '0';
+
     if (id->options.one_family_set)
         return !id->options.one_family;
-    return id->source.family == AF_IB || (id->source.family == AF_INET6 && ipv6_sockets_are_dual());
+    if (id->source.family != AF_INET6)
+        return id->source.family == AF_IB;
+    const int fd = ar_sys_open("/proc/sys/net/ipv6/bindv6only", O_RDONLY);
+    if (fd >= 0)
+        ar_sys_read(fd, &v6_only, 1);
+    ar_sys_close(fd);
+    return v6_only == '0';
 }
 
 int ar_cm_id_claim_port(struct ar_cm_id *id, enum ar_cm_use use)

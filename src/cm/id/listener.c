@@ -119,11 +119,6 @@ static enum ar_cm_reject_reason validate(const struct arrival *arrival,
     return 0;
 }
 
-static bool is_link_local(const union ibv_gid *gid)
-{
-    return gid->raw[0] == 0xfe && (gid->raw[1] & 0xc0) == 0x80;
-}
-
 /* False if there is no room. */
 static bool admit(const struct arrival *arrival, struct ar_cm_id *listener)
 {
@@ -147,7 +142,7 @@ static bool admit(const struct arrival *arrival, struct ar_cm_id *listener)
     id->has_device = true;
     if (listener->source.family == AF_IB)
         id->source.family = id->destination.family = AF_IB;
-    if (is_link_local(&id->source.gid))
+    if (be64toh(id->source.gid.global.subnet_prefix) >> 54 == 0xfe80 >> 6) /* link-local */
         id->source.scope = id->destination.scope = id->route.address.ifindex;
     ar_ib_cm_admit(id->ib_id, arrival->request);
 

@@ -3,33 +3,27 @@
 #include "base/log.h"
 #include "cm/id/event_channel.h"
 
-static void describe_sidr(struct ar_cm_event *event, const struct ar_cm_message *message,
+void ar_cm_event_describe(struct ar_cm_event *event, const struct ar_cm_message *message,
                           size_t skip)
 {
+    struct rdma_ucm_conn_param *conn = &event->response.param.conn;
     struct rdma_ucm_ud_param *ud = &event->response.param.ud;
+    const uint8_t length = (uint8_t)(ar_cm_private_bytes(message->type) - skip);
 
-    ud->private_data_len = (uint8_t)(ar_cm_private_bytes(message->type) - skip);
-    memcpy(ud->private_data, message->private_data + skip, ud->private_data_len);
+    event->response.ece.vendor_id = message->vendor_id;
+    event->response.ece.attr_mod = message->vendor_options;
     if (message->type == AR_CM_SIDR_REP && message->reason == AR_CM_SIDR_SUCCESS) {
         ud->qp_num = message->qpn;
         ud->qkey = message->qkey;
         ar_cm_route_describe(&event->id->route, &ud->ah_attr);
     }
-}
-
-void ar_cm_event_describe(struct ar_cm_event *event, const struct ar_cm_message *message,
-                          size_t skip)
-{
-    struct rdma_ucm_conn_param *conn = &event->response.param.conn;
-
-    event->response.ece.vendor_id = message->vendor_id;
-    event->response.ece.attr_mod = message->vendor_options;
     if (message->type == AR_CM_SIDR_REQ || message->type == AR_CM_SIDR_REP) {
-        describe_sidr(event, message, skip);
+        ud->private_data_len = length;
+        memcpy(ud->private_data, message->private_data + skip, length);
         return;
     }
-    conn->private_data_len = (uint8_t)(ar_cm_private_bytes(message->type) - skip);
-    memcpy(conn->private_data, message->private_data + skip, conn->private_data_len);
+    conn->private_data_len = length;
+    memcpy(conn->private_data, message->private_data + skip, length);
     /* The peer's depths, turned into what they ask of this end. */
     conn->responder_resources = (uint8_t)message->initiator_depth;
     conn->initiator_depth = (uint8_t)message->responder_resources;
@@ -75,13 +69,6 @@ static const char *rejection_text(const struct ar_cm_id *id, uint32_t reason)
     }
 }
 
-static void explain_failure(const struct ar_cm_id *id, const char *why, int status)
-{
-    ar_explain("rdma_cm: the connection %s %s failed: %s (status %d)",
-               id->ib_id->machine.passive ? "from" : "to",
-               ar_cm_address_text(&id->destination).text, why, status);
-}
-
 void ar_cm_id_report(void *owner, const struct ar_cm_step *step, const struct ar_cm_message *cause)
 {
     static const struct {
@@ -105,6 +92,7 @@ void ar_cm_id_report(void *owner, const struct ar_cm_step *step, const struct ar
                                         .reason = step->reason};
     enum ar_cm_event_type type = events[step->outcome].type;
     int status = events[step->outcome].status;
+    const char *failure = NULL;
 
     /* As ucma_event_handler(): no events until rdma_accept gives a uid. That call fails instead. */
     if (!id->uid)
@@ -112,17 +100,19 @@ void ar_cm_id_report(void *owner, const struct ar_cm_step *step, const struct ar
     if (step->outcome == AR_CM_REJECTED) {
         type = sidr ? AR_CM_EVENT_UNREACHABLE : type;
         status = (int)step->reason;
-        explain_failure(id, rejection_text(id, step->reason), status);
+        failure = rejection_text(id, step->reason);
     } else if (step->outcome == AR_CM_UNANSWERED && id->ib_id->network_error) {
         status = -id->ib_id->network_error;
-        explain_failure(id, strerror(-status), status);
+        failure = strerror(-status);
     } else if (step->outcome == AR_CM_UNANSWERED) {
-        explain_failure(id,
-                        id->ib_id->machine.lossless
-                            ? "the peer's program never answered"
-                            : "no answer; is UDP port 4791 open in both directions?",
-                        status);
+        failure = id->ib_id->machine.lossless
+                      ? "the peer's program never answered"
+                      : "no answer; is UDP port 4791 open in both directions?";
     }
+    if (failure)
+        ar_explain("rdma_cm: the connection %s %s failed: %s (status %d)",
+                   id->ib_id->machine.passive ? "from" : "to",
+                   ar_cm_address_text(&id->destination).text, failure, status);
 
     struct ar_cm_event *event = ar_cm_event_create(id, type, status);
     if (!event)

@@ -50,7 +50,7 @@ void ar_cm_agent_receive(struct ar_cm_agent *agent, const struct ar_address *add
     pthread_mutex_unlock(&agent->loop.lock);
 }
 
-static void receive_from_bus(void *agent, struct ar_cm_process *process,
+static void receive_from_bus(struct ar_cm_bus *bus, struct ar_cm_process *process,
                              const struct ar_cm_frame *frame)
 {
     const struct ar_cm_path path = {
@@ -66,14 +66,7 @@ static void receive_from_bus(void *agent, struct ar_cm_process *process,
         ar_explain("rdma_cm: ignored a request from %s, since this process runs without --net",
                    ar_gid_text(&path.address.dgid).text);
     else
-        deliver(agent, &path, frame->mad);
-}
-
-static void report_process_gone(void *context, struct ar_cm_process *process)
-{
-    const struct ar_cm_agent *agent = context;
-
-    agent->process_gone(agent->context, process);
+        deliver(ar_container_of(bus, struct ar_cm_agent, bus), &path, frame->mad);
 }
 
 void ar_cm_agent_init(struct ar_cm_agent *agent)
@@ -82,8 +75,6 @@ void ar_cm_agent_init(struct ar_cm_agent *agent)
     ar_list_init(&agent->loop.fds);
     agent->bus.loop = &agent->loop;
     agent->bus.receive = receive_from_bus;
-    agent->bus.process_gone = report_process_gone;
-    agent->bus.context = agent;
     agent->ports.bus = &agent->bus;
 }
 

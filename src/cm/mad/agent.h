@@ -31,10 +31,9 @@ struct ar_cm_agent {
     struct ar_cm_bus bus;
     struct ar_cm_port_space ports;
     struct ar_cm_hooks hooks;
-    /* Set by the layer above, as with ib_register_mad_agent(). */
+    /* Set from above, as with ib_register_mad_agent(). So is the bus's `process_gone`. */
     void (*receive)(void *context, const struct ar_cm_path *path,
                     const struct ar_cm_message *message);
-    void (*process_gone)(void *context, struct ar_cm_process *process);
     void *context;
 };
 

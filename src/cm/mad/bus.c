@@ -115,7 +115,7 @@ static bool receive_frames(struct ar_cm_process *process)
         }
         if (headers[i].msg_len != sizeof(frames[i]))
             return false;
-        process->bus->receive(process->bus->context, process, &frames[i]);
+        process->bus->receive(process->bus, process, &frames[i]);
     }
     return true;
 }
@@ -204,11 +204,9 @@ static uint32_t bind_free_tag(int fd)
     const uint32_t first = (uint32_t)(ar_random() % TAG_COUNT);
     struct sockaddr_un name;
 
-    for (uint32_t i = 0; i < TAG_COUNT; i++) {
-        const uint32_t tag = (first + i) % TAG_COUNT;
+    for (uint32_t i = 0; i < TAG_COUNT - 1; i++) {
+        const uint32_t tag = 1 + (first + i) % (TAG_COUNT - 1);
 
-        if (tag == AR_CM_NOBODY)
-            continue;
         if (syscall(SYS_bind, fd, &name, socket_name(tag, &name)) == 0)
             return tag;
         if (errno != EADDRINUSE)

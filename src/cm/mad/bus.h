@@ -20,9 +20,10 @@ struct ar_cm_frame {
 /* Zero-initialise it, and set the first four. A process is freed after `process_gone`. */
 struct ar_cm_bus {
     struct ar_cm_loop *loop;
-    void (*receive)(void *context, struct ar_cm_process *from, const struct ar_cm_frame *frame);
+    void (*receive)(struct ar_cm_bus *bus, struct ar_cm_process *from,
+                    const struct ar_cm_frame *frame);
     void (*process_gone)(void *context, struct ar_cm_process *process);
-    void *context;
+    void *context; /* of process_gone */
 
     uint32_t tag; /* ours; AR_CM_NOBODY before the start */
     struct ar_cm_fd *listen_socket;

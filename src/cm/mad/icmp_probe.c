@@ -5,7 +5,8 @@
 #include <sys/epoll.h>
 
 #include "base/sys.h"
-#include "cm/mad/route.h"
+#include "cm/protocol/address.h"
+#include "link/roce/packet.h"
 
 /* ARP gives up after three seconds. */
 #define PROBE_TIMEOUT_NS (4 * AR_SECOND)
@@ -50,7 +51,7 @@ void ar_cm_icmp_probe(struct ar_cm_icmp *icmp, const struct ar_address *address)
 {
     const sa_family_t family = ar_gid_is_ipv4(&address->dgid) ? AF_INET : AF_INET6;
     const struct ar_cm_address from = {family, .scope = address->ifindex, .gid = address->sgid};
-    const struct ar_cm_address to = {family, .port = AR_CM_ROCE_PORT, .scope = address->ifindex,
+    const struct ar_cm_address to = {family, .port = AR_ROCE_PORT, .scope = address->ifindex,
                                      .gid = address->dgid};
     struct ar_cm_icmp_probe *probe = NULL;
 

@@ -1,9 +1,9 @@
 /*
- * A claim is a one-byte lock on the network namespace's own file, which every process
- * of the host can open. The lock's offset is a key: what is claimed and by whom. So there is no
- * file to create or clean up, any number of claims take one descriptor, and the kernel drops them
- * with the process. The file opens only for reading and read locks never exclude each other, so a
- * process locks first and then looks for rivals.
+ * A claim is a one-byte lock on the network namespace's own file, which every process of the host
+ * can open. The lock's offset is a key: what is claimed and by whom. So there is no file to create
+ * or clean up, any number of claims take one descriptor, and the kernel drops them with the
+ * process. The file opens only for reading and read locks never exclude each other, so a process
+ * locks first and then looks for rivals.
  *
  * bind_key.h describes a port's key. A request's is 1 | hash of its sender and id (48) | tag (12).
  * Behind a gateway there are no locks: it keeps the ports, and brings each request to its owner.
@@ -32,9 +32,9 @@ static int call_kernel(struct ar_cm_port_space *ports, int command, struct flock
     if (!ports->lock_file)
         ports->lock_file =
             ar_cm_fd_open(ports->bus->loop, ar_sys_open(NAMESPACE_FILE, O_RDONLY), 0, NULL, NULL);
-    return ports->lock_file && syscall(SYS_fcntl, ports->lock_file->watch.fd, command, range) == 0
-               ? 0
-               : errno;
+    if (!ports->lock_file)
+        return errno;
+    return syscall(SYS_fcntl, ports->lock_file->watch.fd, command, range) == 0 ? 0 : errno;
 }
 
 static int set_lock(struct ar_cm_port_space *ports, uint64_t key, short type)
@@ -53,10 +53,8 @@ static uint64_t first_foreign(struct ar_cm_port_space *ports, uint64_t start, ui
         struct flock range = {
             .l_type = F_WRLCK, .l_start = (off_t)start, .l_len = (off_t)(end - start)};
 
-        if (call_kernel(ports, F_OFD_GETLK, &range) != 0 || range.l_type == F_UNLCK)
-            break;
-        /* A wider lock is not a claim of rdma_cm. */
-        if (range.l_len != 1)
+        /* A lock of more than one byte is not a claim of rdma_cm. */
+        if (call_kernel(ports, F_OFD_GETLK, &range) || range.l_type == F_UNLCK || range.l_len != 1)
             break;
         lowest = end = (uint64_t)range.l_start;
     }

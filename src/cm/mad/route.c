@@ -20,11 +20,6 @@ static bool is_ipv4_loopback(const union ibv_gid *address)
     return ar_gid_is_ipv4(address) && address->raw[12] == 127;
 }
 
-static bool is_loopback(const union ibv_gid *address)
-{
-    return is_ipv4_loopback(address) || ar_gid_equal(address, &ipv6_loopback);
-}
-
 bool ar_cm_address_is_local(const union ibv_gid *address)
 {
     return ar_port_is_this_host(address);
@@ -97,7 +92,8 @@ int ar_cm_route_find(struct ar_cm_address *source, struct ar_cm_address *destina
         return error;
 
     const bool local = ar_cm_address_is_local(&destination->gid);
-    if (!local && !ar_gid_is_multicast(&destination->gid) && is_loopback(&source->gid))
+    if (!local && !ar_gid_is_multicast(&destination->gid) &&
+        (is_ipv4_loopback(&source->gid) || ar_gid_equal(&source->gid, &ipv6_loopback)))
         return ar_refuse(ENETUNREACH, "rdma_cm: a loopback address cannot reach %s",
                          ar_cm_address_text(destination).text);
     ar_cm_route_from(&source->gid, route);

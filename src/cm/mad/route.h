@@ -4,10 +4,6 @@
 #include "cm/protocol/address.h"
 #include "core/link.h"
 
-enum {
-    AR_CM_ROCE_PORT = 4791
-};
-
 struct ar_cm_route {
     struct ar_address address; /* sgid is ours */
     enum ibv_mtu mtu;

@@ -5,21 +5,11 @@
 
 #include "base/log.h"
 
-struct ib_socket_address {
-    sa_family_t family;
-    __be16 pkey;
-    __be32 flow_info;
-    uint8_t gid[16];
-    __be64 service_id;
-    __be64 service_mask;
-    uint64_t scope;
-};
-
 union socket_address {
     sa_family_t family;
     struct sockaddr_in ipv4;
     struct sockaddr_in6 ipv6;
-    struct ib_socket_address ib;
+    struct sockaddr_ib ib;
 };
 
 /* IBA annex A11; Linux's struct cma_hdr. An IPv4 address takes the last four bytes of its field. */
@@ -31,11 +21,8 @@ struct ip_header {
     uint8_t destination[16];
 };
 
+#define IPV4_OFFSET 12
 _Static_assert(sizeof(struct ip_header) == AR_CM_IP_HEADER_BYTES, "the header is fixed");
-
-enum {
-    IPV4_OFFSET = 12
-};
 
 bool ar_cm_gid_is_any(const union ibv_gid *gid)
 {
@@ -50,24 +37,18 @@ static void map_ipv4(union ibv_gid *gid, const void *ipv4)
 
 static size_t family_size(sa_family_t family)
 {
-    switch (family) {
-    case AF_INET:
-        return sizeof(struct sockaddr_in);
-    case AF_INET6:
-        return sizeof(struct sockaddr_in6);
-    case AF_IB:
-        return sizeof(struct ib_socket_address);
-    default:
-        return 0;
-    }
+    return family == AF_INET    ? sizeof(struct sockaddr_in)
+           : family == AF_INET6 ? sizeof(struct sockaddr_in6)
+           : family == AF_IB    ? sizeof(struct sockaddr_ib)
+                                : 0;
 }
 
 /* As cma_select_ib_ps(): only masked bits count, and an RDMA_PS_IB id may use the other spaces. */
-static int read_service(const struct ib_socket_address *ib, struct ar_cm_address *address)
+static int read_service(const struct sockaddr_ib *ib, struct ar_cm_address *address)
 {
     static const uint16_t spaces[] = {RDMA_PS_IB, RDMA_PS_TCP, RDMA_PS_UDP};
-    const uint64_t mask = be64toh(ib->service_mask);
-    const uint64_t service_id = be64toh(ib->service_id) & mask;
+    const uint64_t mask = be64toh(ib->sib_sid_mask);
+    const uint64_t service_id = be64toh(ib->sib_sid) & mask;
 
     address->port = (uint16_t)service_id;
     for (size_t i = 0; i < ar_countof(spaces); i++) {
@@ -99,7 +80,7 @@ int ar_cm_address_read(const void *data, size_t size, uint16_t space, struct ar_
         address->scope = given.ipv6.sin6_scope_id;
         memcpy(&address->gid, &given.ipv6.sin6_addr, sizeof(address->gid));
     } else {
-        memcpy(&address->gid, given.ib.gid, sizeof(address->gid));
+        memcpy(&address->gid, &given.ib.sib_addr, sizeof(address->gid));
         return read_service(&given.ib, address);
     }
     return 0;
@@ -120,10 +101,10 @@ uint16_t ar_cm_address_write(const struct ar_cm_address *address, void *data, si
         made.ipv6.sin6_scope_id = address->scope;
         memcpy(&made.ipv6.sin6_addr, &address->gid, sizeof(address->gid));
     } else {
-        made.ib.pkey = htons(AR_DEFAULT_PKEY);
-        made.ib.service_id = htobe64(ar_cm_service_id(address));
-        made.ib.service_mask = UINT64_MAX;
-        memcpy(made.ib.gid, &address->gid, sizeof(address->gid));
+        made.ib.sib_pkey = htons(AR_DEFAULT_PKEY);
+        made.ib.sib_sid = htobe64(ar_cm_service_id(address));
+        made.ib.sib_sid_mask = UINT64_MAX;
+        memcpy(&made.ib.sib_addr, &address->gid, sizeof(address->gid));
     }
     memcpy(data, &made, size);
     return (uint16_t)size;

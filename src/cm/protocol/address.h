@@ -1,20 +1,12 @@
 /* rdma_cm's addresses: IPv4, IPv6 and AF_IB socket addresses in one form, and service ids. */
 #pragma once
 
+#include <infiniband/ib.h>
 #include <rdma/rdma_user_cm.h>
 
 #include "cm/protocol/message.h"
 #include "cm/protocol/table.h"
 #include "core/port.h"
-
-#ifndef AF_IB
-#define AF_IB 27
-#endif
-
-/* The IP header that starts a request's private data, unless its sender uses AF_IB. */
-enum {
-    AR_CM_IP_HEADER_BYTES = 36
-};
 
 struct ar_cm_address {
     sa_family_t family;

@@ -2,11 +2,16 @@
 
 #include <errno.h>
 
-enum {
-    CODE_BITS = 28,
-    USE_SHIFT = AR_CM_TAG_BITS + CODE_BITS,
+#define CODE_BITS 28
+
+/* Bit-fields start at the low end on every target. */
+union key {
+    uint64_t value;
+    struct {
+        uint64_t tag : AR_CM_TAG_BITS, code : CODE_BITS, use : 2, port : 16, space : 2, zero : 4;
+    };
 };
-_Static_assert(AR_CM_PORT_SHIFT == USE_SHIFT + 2, "the fields of a key leave no gap");
+_Static_assert(AR_CM_PORT_SHIFT == AR_CM_TAG_BITS + CODE_BITS + 2, "the port follows the use");
 
 /* The other codes are hashes of addresses. In all but the first, the low bit means IPv4. */
 enum {
@@ -15,24 +20,9 @@ enum {
     CODE_ANY_IPV4,
 };
 
-static uint32_t bits_of(uint64_t key, uint32_t shift, uint32_t count)
-{
-    return (uint32_t)(key >> shift) & ((1U << count) - 1);
-}
-
 uint32_t ar_cm_bind_key_tag(uint64_t key)
 {
-    return bits_of(key, 0, AR_CM_TAG_BITS);
-}
-
-static uint32_t code_of(uint64_t key)
-{
-    return bits_of(key, AR_CM_TAG_BITS, CODE_BITS);
-}
-
-static enum ar_cm_use use_of(uint64_t key)
-{
-    return bits_of(key, USE_SHIFT, 2);
+    return (union key){key}.tag;
 }
 
 static uint32_t address_code(const struct ar_cm_address *address, bool dual)
@@ -64,22 +54,28 @@ uint64_t ar_cm_bind_key(const struct ar_cm_address *address, bool dual, enum ar_
                            : address->space == RDMA_PS_IB  ? 2
                                                            : 3;
 
-    return (space << 16 | address->port) << AR_CM_PORT_SHIFT | (uint64_t)use << USE_SHIFT |
-           (uint64_t)address_code(address, dual) << AR_CM_TAG_BITS | tag;
+    return (union key){.tag = tag,
+                       .code = address_code(address, dual),
+                       .use = use,
+                       .port = address->port,
+                       .space = space}
+        .value;
 }
 
 int ar_cm_bind_key_clash(uint64_t key, uint64_t other)
 {
-    const uint32_t code = code_of(key);
-    const uint32_t other_code = code_of(other);
+    const union key a = {key};
+    const union key b = {other};
 
-    if ((use_of(key) == AR_CM_USE_SHARED && use_of(other) == AR_CM_USE_SHARED) ||
-        (!covers(code, other_code) && !covers(other_code, code)))
+    if ((a.use == AR_CM_USE_SHARED && b.use == AR_CM_USE_SHARED) ||
+        (!covers(a.code, b.code) && !covers(b.code, a.code)))
         return 0;
-    return is_wildcard(code) || is_wildcard(other_code) ? EADDRNOTAVAIL : EADDRINUSE;
+    return is_wildcard(a.code) || is_wildcard(b.code) ? EADDRNOTAVAIL : EADDRINUSE;
 }
 
 bool ar_cm_bind_key_listens(uint64_t key, const struct ar_cm_address *address)
 {
-    return use_of(key) == AR_CM_USE_LISTENING && covers(code_of(key), address_code(address, true));
+    const union key bound = {key};
+
+    return bound.use == AR_CM_USE_LISTENING && covers(bound.code, address_code(address, true));
 }

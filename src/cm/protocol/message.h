@@ -7,6 +7,7 @@
 
 enum {
     AR_CM_MAD_BYTES = 256,
+    AR_CM_IP_HEADER_BYTES = 36, /* starts a request's private data, unless it is from AF_IB */
     AR_CM_MAX_PRIVATE_BYTES = 224,
 };
 

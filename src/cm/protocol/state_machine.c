@@ -39,12 +39,6 @@ static void enter_time_wait(struct ar_cm_machine *machine, uint64_t now_ns)
           now_ns + duration_ns(machine->qp_params.ack_timeout, LONGEST_TIME_WAIT));
 }
 
-static struct ar_cm_step finish_disconnect(struct ar_cm_machine *machine, uint64_t now_ns)
-{
-    enter_time_wait(machine, now_ns);
-    return (struct ar_cm_step){.outcome = AR_CM_DISCONNECTED};
-}
-
 /* Ends the connection, but stays for two of the peer's retries if a message can be lost. */
 static void linger(struct ar_cm_machine *machine, uint64_t now_ns)
 {
@@ -92,8 +86,15 @@ static struct ar_cm_step report(enum ar_cm_outcome outcome)
     return (struct ar_cm_step){.outcome = outcome};
 }
 
-static struct ar_cm_step report_rejection(uint32_t reason)
+static struct ar_cm_step finish_disconnect(struct ar_cm_machine *machine, uint64_t now_ns)
 {
+    enter_time_wait(machine, now_ns);
+    return report(AR_CM_DISCONNECTED);
+}
+
+static struct ar_cm_step close_rejected(struct ar_cm_machine *machine, uint32_t reason)
+{
+    enter(machine, AR_CM_CLOSED, 0);
     return (struct ar_cm_step){.outcome = AR_CM_REJECTED, .reason = reason};
 }
 
@@ -288,13 +289,11 @@ struct ar_cm_step ar_cm_machine_lose_peer(struct ar_cm_machine *machine, uint64_
     const enum ar_cm_state state = machine->state;
 
     machine->peer_gone = true;
-    if (in_handshake(machine)) {
-        enter(machine, AR_CM_CLOSED, 0);
-        if (is_sidr(machine))
-            return report_rejection(AR_CM_SIDR_REJECTED);
-        return report_rejection(state == AR_CM_REQ_RECEIVED ? AR_CM_REJECT_TIMEOUT
-                                                            : AR_CM_REJECT_BY_PROGRAM);
-    }
+    if (in_handshake(machine) && is_sidr(machine))
+        return close_rejected(machine, AR_CM_SIDR_REJECTED);
+    if (in_handshake(machine))
+        return close_rejected(machine, state == AR_CM_REQ_RECEIVED ? AR_CM_REJECT_TIMEOUT
+                                                                   : AR_CM_REJECT_BY_PROGRAM);
     if (state != AR_CM_ESTABLISHED)
         return state == AR_CM_DREQ_SENT ? finish_disconnect(machine, now_ns) : nothing;
     enter(machine, AR_CM_DREQ_RECEIVED, 0);
@@ -359,8 +358,7 @@ static struct ar_cm_step receive_rej(struct ar_cm_machine *machine,
         return finish_disconnect(machine, now_ns);
     if (!in_handshake(machine) && machine->state != AR_CM_ESTABLISHED)
         return nothing;
-    enter(machine, AR_CM_CLOSED, 0);
-    return report_rejection(message->reason);
+    return close_rejected(machine, message->reason);
 }
 
 /* As cm_rep_handler() and cm_dup_rep_handler(). */
@@ -419,9 +417,10 @@ static struct ar_cm_step receive_sidr_rep(struct ar_cm_machine *machine,
 {
     if (machine->state != AR_CM_REQ_SENT)
         return nothing;
+    if (message->reason != AR_CM_SIDR_SUCCESS)
+        return close_rejected(machine, message->reason);
     enter(machine, AR_CM_CLOSED, 0);
-    return message->reason == AR_CM_SIDR_SUCCESS ? report(AR_CM_RESOLVED)
-                                                 : report_rejection(message->reason);
+    return report(AR_CM_RESOLVED);
 }
 
 static bool belongs(const struct ar_cm_machine *machine, const struct ar_cm_message *message)

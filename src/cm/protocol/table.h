@@ -3,9 +3,7 @@
 
 #include "base/compiler.h"
 
-enum {
-    AR_CM_TABLE_BITS = 11
-};
+#define AR_CM_TABLE_BITS 11
 
 struct ar_cm_entry {
     uint64_t key;

@@ -92,23 +92,16 @@ static uint64_t next_deadline(const struct ar_ib_cm_id *ib_id)
                   ib_id->lose_peer_at_ns ? ib_id->lose_peer_at_ns : AR_NEVER);
 }
 
-static void wake_by(struct ar_ib_cm *ib_cm, uint64_t deadline_ns)
-{
-    if (deadline_ns < ib_cm->timer_deadline_ns) {
-        ib_cm->timer_deadline_ns = deadline_ns;
-        ar_cm_timer_start(&ib_cm->timer, deadline_ns);
-    }
-}
-
 static void follow_deadline(struct ar_ib_cm_id *ib_id)
 {
+    struct ar_ib_cm *ib_cm = ib_id->ib_cm;
     const uint64_t deadline_ns = next_deadline(ib_id);
 
+    ar_list_remove(&ib_id->timer_node);
     if (deadline_ns == AR_NEVER)
-        ar_list_remove(&ib_id->timer_node);
-    else if (ar_list_empty(&ib_id->timer_node))
-        ar_list_append(&ib_id->ib_cm->timed, &ib_id->timer_node);
-    wake_by(ib_id->ib_cm, deadline_ns);
+        return;
+    ar_list_append(&ib_cm->timed, &ib_id->timer_node);
+    ar_cm_timer_start(&ib_cm->timer, ar_max(deadline_ns, ib_cm->timer_not_before_ns));
 }
 
 /* `cause` is the message that led to the step, or NULL. An abandoned id may be freed. */
@@ -226,17 +219,16 @@ static void retry_request(struct ar_ib_cm_id *ib_id)
         reject_locally(ib_id, AR_CM_REJECT_NO_LISTENER);
 }
 
+/* Every branch ends in follow_deadline(), which takes the id off `due`. */
 static void run_timer(void *context)
 {
     struct ar_ib_cm *ib_cm = context;
     const uint64_t now_ns = ar_now_ns();
     struct ar_list due = AR_LIST_INIT(due);
-    uint64_t earliest_ns = AR_NEVER;
 
-    ib_cm->timer_deadline_ns = 0; /* keeps the steps below from scheduling us */
+    ib_cm->timer_not_before_ns = now_ns + TIMER_GRAIN_NS;
     ar_list_splice(&due, &ib_cm->timed);
     ar_list_for_each(struct ar_ib_cm_id, ib_id, &due, timer_node) {
-        ar_list_remove(&ib_id->timer_node);
         if (ib_id->retry_at_ns) {
             retry_request(ib_id);
         } else if (ib_id->lose_peer_at_ns && now_ns >= ib_id->lose_peer_at_ns) {
@@ -246,10 +238,6 @@ static void run_timer(void *context)
             carry_out(ib_id, ar_cm_machine_expire(&ib_id->machine, now_ns), NULL);
         }
     }
-    ar_list_for_each(struct ar_ib_cm_id, ib_id, &ib_cm->timed, timer_node)
-        earliest_ns = ar_min(earliest_ns, next_deadline(ib_id));
-    ib_cm->timer_deadline_ns = AR_NEVER;
-    wake_by(ib_cm, ar_max(earliest_ns, now_ns + TIMER_GRAIN_NS));
 }
 
 static void process_gone(void *context, struct ar_cm_process *process)
@@ -321,8 +309,7 @@ void ar_ib_cm_refuse(struct ar_ib_cm *ib_cm, const struct ar_cm_path *path,
         ar_cm_agent_send(ib_cm->agent, path, &answer);
 }
 
-/* As cm_match_req(): a new request from a QP that is connected here means that its host restarted.
- */
+/* As cm_match_req(): a new request from a connected QP means that its host restarted. */
 static bool end_stale_connection(struct ar_ib_cm *ib_cm, const struct ar_cm_path *path,
                                  const struct ar_cm_message *request)
 {
@@ -375,11 +362,10 @@ void ar_ib_cm_init(struct ar_ib_cm *ib_cm, struct ar_cm_agent *agent)
     ar_list_init(&ib_cm->ids);
     ar_list_init(&ib_cm->timed);
     ib_cm->timer = (struct ar_cm_timer){.loop = &agent->loop, run_timer, ib_cm};
-    ib_cm->timer_deadline_ns = AR_NEVER;
     ib_cm->icmp = (struct ar_cm_icmp){.loop = &agent->loop, host_failed, ib_cm};
     agent->receive = dispatch;
-    agent->process_gone = process_gone;
-    agent->context = ib_cm;
+    agent->bus.process_gone = process_gone;
+    agent->context = agent->bus.context = ib_cm;
 }
 
 void ar_ib_cm_abandon_wire(struct ar_ib_cm *ib_cm)

@@ -10,8 +10,7 @@
 
 struct ar_ib_cm {
     struct ar_cm_agent *agent;
-    /* Set by the layer above: for a new request, and for a step's outcome with its cause, if any.
-     */
+    /* Set from above: for a new request, and for a step's outcome. `cause` may be NULL. */
     void (*request_handler)(void *context, const struct ar_cm_path *path,
                             const struct ar_cm_message *request);
     void (*event_handler)(void *owner, const struct ar_cm_step *step,
@@ -23,7 +22,7 @@ struct ar_ib_cm {
     uint32_t id_count;
     uint32_t last_serial;
     struct ar_cm_timer timer;
-    uint64_t timer_deadline_ns;
+    uint64_t timer_not_before_ns;
     struct ar_cm_icmp icmp;
     struct ar_cm_table by_local_id;
     struct ar_cm_table by_request;   /* passive ends, by the peer's address and id */

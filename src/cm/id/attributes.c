@@ -1,4 +1,4 @@
-#include "cm/id/query.h"
+#include "cm/id/attributes.h"
 
 #include <infiniband/sa.h>
 
@@ -9,7 +9,85 @@
 enum {
     EXACTLY = 2, /* the selector of a path's MTU, rate and lifetime */
     REVERSIBLE = 0x80,
+    LONGEST_ACK_TIMEOUT = 31,
 };
+
+static int set_reuse_address(struct ar_cm_id *id, bool reuse)
+{
+    if (id->state != AR_CM_ID_IDLE && (!reuse || id->state == AR_CM_ID_LISTENING))
+        return ar_cm_id_refuse(id, "RDMA_OPTION_ID_REUSEADDR");
+    id->options.reuse_address = reuse;
+    return id->state == AR_CM_ID_BOUND ? ar_cm_id_claim_port(id, AR_CM_USE_SHARED) : 0;
+}
+
+static int set_one_family(struct ar_cm_id *id, bool one_family)
+{
+    if (id->state != AR_CM_ID_IDLE && id->state != AR_CM_ID_BOUND)
+        return ar_cm_id_refuse(id, "RDMA_OPTION_ID_AFONLY");
+    id->options.one_family_set = true;
+    id->options.one_family = one_family;
+    return 0;
+}
+
+static int set_ack_timeout(struct ar_cm_id *id, uint8_t timeout)
+{
+    if (id->qp_type != IBV_QPT_RC && id->qp_type != IBV_QPT_XRC_SEND)
+        return ar_refuse(EINVAL, "RDMA_OPTION_ID_ACK_TIMEOUT: the id's QP waits for no ACK");
+    if (timeout > LONGEST_ACK_TIMEOUT)
+        return ar_refuse(EINVAL, "RDMA_OPTION_ID_ACK_TIMEOUT: %u is above %d", timeout,
+                         LONGEST_ACK_TIMEOUT);
+    id->options.ack_timeout_set = true;
+    id->options.ack_timeout = timeout;
+    return 0;
+}
+
+/* The program supplies the route in place of rdma_resolve_route. */
+static int set_path(struct ar_cm_id *id, const struct ibv_path_data *paths, size_t size)
+{
+    const uint32_t usable = IB_PATH_GMP | IB_PATH_PRIMARY | IB_PATH_BIDIRECTIONAL;
+
+    for (size_t i = 0; i < size / sizeof(*paths); i++) {
+        const struct ibv_path_record *path = &paths[i].path;
+        const enum ibv_mtu mtu = path->mtu & 0x3f;
+
+        if (paths[i].flags != usable)
+            continue;
+        const int error = ar_cm_id_resolve_route(id);
+        if (error)
+            return error;
+        id->route.address.traffic_class = path->tclass;
+        id->route.address.sl = be16toh(path->qosclass_sl) & 0xf;
+        if (mtu >= IBV_MTU_256 && mtu < id->route.mtu)
+            id->route.mtu = mtu;
+        return 0;
+    }
+    return ar_refuse(EINVAL, "RDMA_OPTION_IB_PATH: no path is primary and goes both ways");
+}
+
+int ar_cm_id_set_option(struct ar_cm_id *id, uint32_t level, uint32_t name, const void *value,
+                        size_t size)
+{
+    const bool is_byte = name == RDMA_OPTION_ID_TOS || name == RDMA_OPTION_ID_ACK_TIMEOUT;
+    const size_t expected = is_byte ? sizeof(uint8_t) : sizeof(int);
+
+    if (size && !value)
+        return ar_refuse(EFAULT, "rdma_set_option: the value is NULL");
+    if (level == RDMA_OPTION_IB && name == RDMA_OPTION_IB_PATH)
+        return set_path(id, value, size);
+    if (level != RDMA_OPTION_ID || name > RDMA_OPTION_ID_ACK_TIMEOUT)
+        return ar_decline(ENOSYS, "rdma_set_option: level %u has no option %u", level, name);
+    if (size != expected)
+        return ar_refuse(EINVAL, "rdma_set_option: option %u takes %zu bytes, not %zu", name,
+                         expected, size);
+    if (name == RDMA_OPTION_ID_REUSEADDR)
+        return set_reuse_address(id, *(const int *)value);
+    if (name == RDMA_OPTION_ID_AFONLY)
+        return set_one_family(id, *(const int *)value);
+    if (name == RDMA_OPTION_ID_ACK_TIMEOUT)
+        return set_ack_timeout(id, *(const uint8_t *)value);
+    id->options.type_of_service = *(const uint8_t *)value;
+    return 0;
+}
 
 uint8_t ar_cm_id_ack_timeout(const struct ar_cm_id *id)
 {
@@ -18,36 +96,26 @@ uint8_t ar_cm_id_ack_timeout(const struct ar_cm_id *id)
     return id->ib_id ? id->ib_id->machine.qp_params.ack_timeout : AR_CM_ACK_TIMEOUT;
 }
 
-static void describe_ends(const struct ar_cm_id *id, const struct ar_cm_address *source,
-                          const struct ar_cm_address *destination,
-                          struct rdma_ucm_query_addr_resp *response)
+void ar_cm_id_query_address(const struct ar_cm_id *id, bool as_gids,
+                            struct rdma_ucm_query_addr_resp *response)
 {
+    struct ar_cm_address from = id->source;
+    struct ar_cm_address to = id->destination;
+
+    if (as_gids) {
+        from.family = to.family = AF_IB;
+        from.gid = id->route.address.sgid;
+        to.gid = id->route.address.dgid;
+    }
     response->src_size =
-        ar_cm_address_write(source, &response->src_addr, sizeof(response->src_addr));
-    response->dst_size =
-        ar_cm_address_write(destination, &response->dst_addr, sizeof(response->dst_addr));
+        ar_cm_address_write(&from, &response->src_addr, sizeof(response->src_addr));
+    response->dst_size = ar_cm_address_write(&to, &response->dst_addr, sizeof(response->dst_addr));
     if (id->has_device) {
         response->node_guid = ar_device_guid();
         response->ibdev_index = AR_DEVICE_INDEX;
         response->port_num = AR_PORT;
         response->pkey = AR_DEFAULT_PKEY;
     }
-}
-
-void ar_cm_id_query_address(const struct ar_cm_id *id, struct rdma_ucm_query_addr_resp *response)
-{
-    describe_ends(id, &id->source, &id->destination, response);
-}
-
-void ar_cm_id_query_gids(const struct ar_cm_id *id, struct rdma_ucm_query_addr_resp *response)
-{
-    struct ar_cm_address source = id->source;
-    struct ar_cm_address destination = id->destination;
-
-    source.family = destination.family = AF_IB;
-    source.gid = id->route.address.sgid;
-    destination.gid = id->route.address.dgid;
-    describe_ends(id, &source, &destination, response);
 }
 
 static struct ib_user_path_rec path_of(const struct ar_cm_id *id)
