@@ -306,14 +306,17 @@ static const struct layout layouts[] = {
 static int run_command(struct call *call)
 {
     const size_t id_offset = layouts[call->number].id_offset;
-    uint32_t handle;
+    uint32_t handle = 0; /* which no id has */
     int error;
 
-    memcpy(&handle, (const char *)call + id_offset, sizeof(handle));
+    if (id_offset)
+        memcpy(&handle, (const char *)call + id_offset, sizeof(handle));
     pthread_mutex_lock(&call->cma->agent->loop.lock);
-    if (!(call->channel = ar_cm_event_channel_find(call->cma, call->pipe_key)))
+    call->channel = ar_cm_event_channel_find(call->cma, call->pipe_key);
+    call->id = call->channel ? ar_cm_id_find(call->channel, handle) : NULL;
+    if (!call->channel)
         error = EBADF;
-    else if (id_offset && !(call->id = ar_cm_id_find(call->channel, handle)))
+    else if (id_offset && !call->id)
         error = ar_refuse(ENOENT, "rdma_cm: the channel has no id %u", handle);
     else
         error = dispatch(call);
