@@ -21,8 +21,12 @@ install(FILES ${PROJECT_BINARY_DIR}/anyrdma-config-version.cmake DESTINATION ${c
 
 file(RELATIVE_PATH pkgconfig_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
                                         ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-configure_file(packaging/anyrdma.pc.in anyrdma.pc @ONLY)
-install(FILES ${PROJECT_BINARY_DIR}/anyrdma.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+set(run_path "")
+configure_file(packaging/anyrdma.pc.in pkgconfig/system/anyrdma.pc @ONLY)
+set(run_path " -Wl,-rpath,\${libdir}")
+configure_file(packaging/anyrdma.pc.in pkgconfig/private/anyrdma.pc @ONLY)
+configure_file(cmake/InstallPkgConfig.cmake.in InstallPkgConfig.cmake @ONLY)
+install(SCRIPT ${PROJECT_BINARY_DIR}/InstallPkgConfig.cmake)
 
 install(FILES packaging/completion.bash RENAME anyrdma
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
@@ -51,6 +55,7 @@ if(PROJECT_IS_TOP_LEVEL)
   string(REPLACE ";" "" CPACK_PACKAGE_DESCRIPTION "${CPACK_PACKAGE_DESCRIPTION}")
   set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR}/packages)
   set(CPACK_PACKAGE_FILE_NAME anyrdma-${PROJECT_VERSION}-linux-${CMAKE_SYSTEM_PROCESSOR})
+  set(CPACK_PROJECT_CONFIG_FILE ${PROJECT_SOURCE_DIR}/cmake/PackageOptions.cmake)
   set(CPACK_STRIP_FILES ON)
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
   set(CPACK_DEBIAN_PACKAGE_SECTION net)

@@ -23,7 +23,7 @@ for command in $(anyrdma --help | sed -n 's/^  \([a-z]\+\).*/\1/p'); do
     anyrdma "$command" --help >/dev/null 2>&1
     man "anyrdma-$command" | grep -q "anyrdma $command"
 done
-flags="$(pkg-config --cflags --libs anyrdma) -Wl,-rpath,$(pkg-config --variable libdir anyrdma)"
+flags="$(pkg-config --cflags --libs anyrdma) $MORE_FLAGS"
 for end in server client; do cc "$EXAMPLES/echo_$end.c" -o $end $flags; done
 anyrdma run -- timeout 60 ./server 7000 127.0.0.1 >/dev/null 2>&1 &
 trap "kill $!" EXIT
@@ -36,14 +36,14 @@ cd by-cmake && ctest --no-tests=error --output-on-failure
 
 
 class Install(harness.TestCase):
-    def use(self, prefix):
+    def use(self, prefix, more_flags=""):
         self.need_namespaces()
         work = self.folder()
         shutil.copytree(CONSUMER, work / "consumer")
         result = self.call("unshare", "-Urmn", "sh", "-c", USE, cwd=work, env={
             "BUILD": BUILD, "SOURCE": SOURCE, "PATH": f"{prefix}/bin:/usr/bin:/bin:/usr/sbin",
             "PKG_CONFIG_PATH": prefix / "lib/pkgconfig", "MANPATH": prefix / "share/man",
-            "EXAMPLES": prefix / "share/doc/anyrdma/examples"})
+            "EXAMPLES": prefix / "share/doc/anyrdma/examples", "MORE_FLAGS": more_flags})
         self.assertIn("\nthere and back\n", result.stdout)
 
     def package(self, generator, pattern):
@@ -51,6 +51,32 @@ class Install(harness.TestCase):
         self.call("cpack", "-G", generator, "-B", folder, cwd=BUILD)
         (file,) = folder.glob(pattern)
         return file
+
+    def link_flags(self, prefix):
+        return self.call("pkg-config", "--libs", "anyrdma",
+                         env={"PKG_CONFIG_PATH": prefix / "lib/pkgconfig"}).stdout
+
+    def test_documented_build_line_in_a_home_folder(self):
+        home = self.folder()
+        self.call("cmake", "--install", BUILD, "--prefix", home / ".local")
+        shutil.copy(CONSUMER / "consumer.c", home / "program.c")
+        manual = (SOURCE / "docs/install.md").read_text()
+        script = re.search(r"## Building against the kit\s+```sh\n(.*?)```", manual, re.S)[1]
+        self.assertIn(re.search("^cc .*", script, re.M)[0], (SOURCE / "docs/kit.md").read_text())
+        user = ("env", "-i", f"HOME={home}", f"PATH={home}/.local/bin:/usr/bin:/bin")
+        self.assertIn("made a pool on anyrdma0", self.call(*user, "sh", "-ec", script, cwd=home).stdout)
+        # It loads without the command too. Whether it then finds a device depends on the machine.
+        self.assertIn(self.call(*user, home / "a.out", status=None).returncode, (0, 1))
+        self.assertRegex(self.call(*user, "anyrdma", "doctor", home / "a.out").stdout,
+                         r"ok +\S*a.out can be given")
+
+    def test_run_path_only_where_the_loader_does_not_search(self):
+        searched = self.call("/sbin/ldconfig", "-NXv").stdout
+        for prefix, needed in (("usr", False), ("usr/", False), ("home/user/usr", True),
+                               ("usr/local", not re.search("^/usr/local/lib:", searched, re.M))):
+            stage = self.folder()
+            self.call("cmake", "--install", BUILD, "--prefix", f"/{prefix}", env={"DESTDIR": stage})
+            self.assertEqual("-rpath" in self.link_flags(stage / prefix), needed, prefix)
 
     def test_prefix_and_destdir(self):
         stage = self.folder()
@@ -62,7 +88,9 @@ class Install(harness.TestCase):
         package, root = self.package("DEB", "anyrdma_*.deb"), self.folder()
         self.assertIn("libibverbs1", self.call("dpkg-deb", "--field", package, "Depends").stdout)
         self.call("dpkg-deb", "--extract", package, root)
-        self.use(root / "usr")
+        self.assertNotIn("-rpath", self.link_flags(root / "usr"))
+        # The package is not where it belongs, so the loader has to be told.
+        self.use(root / "usr", f"-Wl,-rpath,{root}/usr/lib")
 
     def test_tarball(self):
         root = self.folder()
