@@ -17,5 +17,5 @@ foreach(name stat top)
   target_link_libraries(anyrdma_${name} PRIVATE ar_cli jansson)
 endforeach()
 
-anyrdma_add_command(doctor doctor.c doctor_device.c doctor_host.c doctor_program.c)
+anyrdma_add_command(doctor doctor.c)
 target_link_libraries(anyrdma_doctor PRIVATE ar_cli ar_base ibverbs)

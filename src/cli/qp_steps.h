@@ -3,7 +3,7 @@
 
 #include <infiniband/verbs.h>
 
-/* The mask of just what a move to INIT, RTR or RTS requires. */
+/* Exactly the attributes that the move to `state` requires, as ibv_modify_qp(3) lists them. */
 static inline int ar_qp_step_mask(enum ibv_qp_type type, enum ibv_qp_state state)
 {
     const int responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;

@@ -108,6 +108,26 @@ class Commands(probing.TestCase):
             self.assertRegex(self.call(ANYRDMA, "doctor", program, status=1).stdout,
                              f"FAILED .*{text}.*\n +Remedy")
 
+    def test_doctor_of_missing_libraries(self):
+        self.need("cc")
+        folder = self.folder()
+        program, link = folder / "it's $(a) program", self.folder() / "link"
+        (folder / "lib").mkdir()
+        for name in ("one", "two"):
+            self.call("cc", "-shared", "-xc", "-o", folder / f"lib/lib{name}.so", "-", input="int x;")
+        self.call("cc", "-xc", "-o", program, "-", f"-L{folder}/lib", "-Wl,--no-as-needed", "-lone",
+                  "-ltwo", "-Wl,-rpath,$ORIGIN/lib",
+                  input='#include <stdio.h>\nint main(void) { return !fopen("started", "w"); }')
+        link.symlink_to(program)
+        self.assertRegex(self.call(ANYRDMA, "doctor", link, cwd=folder).stdout, "ok .*can be given")
+        (folder / "lib").rename(folder / "moved")
+        said = self.call(ANYRDMA, "doctor", program, cwd=folder, status=1).stdout
+        for name in ("one", "two"):
+            self.assertRegex(said, f"FAILED .*program needs lib{name}.so,.*\n +Remedy.*LD_LIBRARY_PATH")
+        self.assertNotIn("can be given", said)
+        self.call(ANYRDMA, "doctor", program, cwd=folder, env={"LD_LIBRARY_PATH": folder / "moved"})
+        self.assertFalse((folder / "started").exists())
+
     def test_valgrind_takes_written_memory_as_initialised(self):
         self.need("valgrind")
         valgrind = ("valgrind", "-q", "--error-exitcode=9", probing.MISTAKES)
