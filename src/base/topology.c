@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <hwloc.h>
-#include <linux/mempolicy.h>
 #include <pthread.h>
 #include <stdio.h>
 
@@ -141,13 +140,4 @@ void ar_topology_read(const char *interface, struct ar_topology *topology)
     else
         snprintf(remark, room, "%s is on node %d", interface, topology->node);
     hw.topology_destroy(machine);
-}
-
-bool ar_memory_prefer_node(void *memory, size_t size, int node)
-{
-    cpu_set_t nodes; /* any bit mask would do */
-
-    CPU_ZERO(&nodes);
-    CPU_SET(node, &nodes);
-    return syscall(SYS_mbind, memory, size, MPOL_PREFERRED, &nodes, CPU_SETSIZE, 0) == 0;
 }

@@ -16,6 +16,3 @@ struct ar_topology {
 
 /* `interface` may be empty. Without hwloc it knows only what is allowed. */
 void ar_topology_read(const char *interface, struct ar_topology *topology);
-
-/* Has untouched pages come from a node, while that has any. False if the kernel refuses. */
-bool ar_memory_prefer_node(void *memory, size_t size, int node);

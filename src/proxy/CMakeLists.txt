@@ -7,8 +7,8 @@ target_link_libraries(ar_proxy_client PUBLIC ar_proxy_protocol ar_cm ar_roce)
 # The part with no thread and no listening socket, which the fuzzers use alone.
 add_library(ar_proxy_rules STATIC
   daemon/clients.c daemon/config.c daemon/config_file.c daemon/connections.c daemon/devices.c
-  daemon/groups.c daemon/manager.c daemon/ports.c daemon/requests.c daemon/router.c
-  daemon/sessions.c)
+  daemon/groups.c daemon/manager.c daemon/ports.c daemon/proxy.c daemon/requests.c
+  daemon/router.c daemon/sessions.c)
 target_link_libraries(ar_proxy_rules PUBLIC ar_proxy_protocol ar_cm_protocol ar_packets ar_core inih)
 include(CheckSymbolExists)
 set(CMAKE_REQUIRED_LIBRARIES inih)
@@ -18,6 +18,7 @@ if(AR_INIH_HAS_VARIABLES)
 endif()
 
 anyrdma_add_command(proxy
-  daemon/door.c daemon/main.c daemon/operations.c daemon/status.c daemon/threads.c)
+  daemon/daemon.c daemon/listen_socket.c daemon/main.c daemon/operations.c daemon/status.c
+  daemon/threads.c)
 target_link_libraries(anyrdma_proxy PRIVATE ar_proxy_rules ar_cli jansson)
 add_dependencies(anyrdma_cli anyrdma_proxy)

@@ -13,7 +13,7 @@ enum {
 /* False, and ENAMETOOLONG, if the path does not fit. */
 bool ar_proxy_address(const char *path, struct sockaddr_un *address);
 
-/* A socket, or -1 and an explained errno value. */
+/* A connected socket; or -1 with errno set, after it has told the user why. */
 int ar_proxy_dial(const char *path);
 
 /*
@@ -23,5 +23,5 @@ int ar_proxy_dial(const char *path);
 bool ar_proxy_exchange(int socket, struct ar_proxy_request request, struct ar_proxy_reply *reply,
                        int fds[AR_MAX_ATTACHED]);
 
-/* The reply's errno value, explained if the proxy gave a reason. */
+/* The reply's errno value. Tells the user the proxy's reason, if it gave one. */
 int ar_proxy_verdict(const struct ar_proxy_reply *reply);

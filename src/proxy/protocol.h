@@ -11,10 +11,11 @@ enum {
     AR_PROXY_REASON_BYTES = 200,
 };
 
+/* Each comment starts with the fields of the request that it uses. */
 enum ar_proxy_verb {
-    AR_PROXY_SURVEY,       /* interface: the host's addresses */
-    AR_PROXY_OPEN,         /* interface, port: become a client; brings the rings and the bell */
-    AR_PROXY_STATUS,       /* brings a file of JSON */
+    AR_PROXY_SURVEY,       /* interface; lists the host's addresses */
+    AR_PROXY_OPEN,         /* interface, port; makes a client, and returns the rings and the bell */
+    AR_PROXY_STATUS,       /* returns a file of JSON */
     AR_PROXY_STOP,         /* the reply is followed by a hang-up once the proxy has ended */
     AR_PROXY_CONNECT,      /* qpn, gid, remote_qpn; this and the rest are for clients only */
     AR_PROXY_DISCONNECT,   /* qpn; has no reply */

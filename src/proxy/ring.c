@@ -31,7 +31,7 @@ static struct ar_ring_record *current_record(const struct ar_ring *ring)
     return (struct ar_ring_record *)(ring->bytes + (ring->position & (ring->size - 1)));
 }
 
-/* A reader that lies about its position only spoils its own packets. */
+/* `released` is not checked: a false value only lets the reader's own packets be overwritten. */
 static bool has_room(struct ar_ring *ring, uint32_t bytes)
 {
     if (ring->position - ring->limit > ring->size - bytes)

@@ -30,7 +30,7 @@ enum {
     AR_RING_WRAP = 1, /* the next record is at the ring's start */
 };
 
-/* One side's view. */
+/* The private state of a ring's writer or reader. */
 struct ar_ring {
     struct ar_ring_state *state;
     uint8_t *bytes;
@@ -64,7 +64,7 @@ void ar_ring_publish(struct ar_ring *ring, int bell);
 enum ar_ring_result ar_ring_take(struct ar_ring *ring, struct ar_ring_record *record,
                                  const uint8_t **packet);
 
-/* Gives the writer the room of all that was taken. */
+/* Lets the writer reuse the space of every packet taken so far. */
 static inline void ar_ring_release(struct ar_ring *ring)
 {
     ar_store_release(&ring->state->released, ring->position);
@@ -87,13 +87,13 @@ static inline bool ar_ring_has_passed(const struct ar_ring *ring, uint32_t posit
     return (int32_t)(ring->position - position) >= 0;
 }
 
-/* Pairs with ar_ring_publish(): the writer rings, or the reader's next look finds the packet. */
+/* Its fence pairs with ar_ring_publish(): the writer rings, or the next take finds the packet. */
 static inline void ar_ring_ask_for_bell(struct ar_ring *ring)
 {
     ar_store_relaxed(&ring->state->wants_bell, 1);
     ar_full_fence();
 }
 
-/* Neither waits, nor changes errno. */
+/* A bell is a datagram socket that wakes a reader. Neither call blocks or changes errno. */
 void ar_bell_ring(int bell);
 void ar_bell_silence(int bell);

@@ -28,7 +28,7 @@ endforeach()
 target_compile_options(channel_fuzzer PRIVATE -Wno-unused-parameter)
 anyrdma_add_fuzzer(transport wire_bed)
 
-anyrdma_add_fuzzer(proxy proxy_bed)
+anyrdma_add_fuzzer(proxy proxy_fixture)
 anyrdma_add_fuzzer(proxy_config ar_proxy_rules)
 
 anyrdma_add_fuzzer(local ar_link_local)

@@ -2,7 +2,7 @@
  * One client sends any request, writes any packet and overwrites its shared memory, and the wire
  * brings anything. Another client's connection and port must stay its own, and nothing may leak.
  */
-#include "../proxy/bed.h"
+#include "../proxy/fixture.h"
 #include "base/sys.h"
 #include "fuzzer.h"
 
@@ -39,7 +39,7 @@ static struct ar_address take_address(struct fuzz_input *input)
     const union ibv_gid from = take_gid(input);
     const union ibv_gid to = take_gid(input);
 
-    return bed_address(&from, &to);
+    return fixture_address(&from, &to);
 }
 
 static struct ar_packet take_packet(struct fuzz_input *input)
@@ -77,10 +77,10 @@ static void ask(struct fuzz_input *input)
     request.qpn = take_qpn(input);
     request.remote_qpn = take_qpn(input);
     request.gid = take_gid(input);
-    request.ifindex = BED_IFINDEX;
+    request.ifindex = FIXTURE_IFINDEX;
     request.position = listening_on(fuzz_take(input, 1) % 4);
     request.position ^= (uint64_t)fuzz_take(input, 2) << 26;
-    bed_ask(&wild, request);
+    fixture_ask(&wild, request);
 }
 
 /* The first message of a connection, as raw bytes. */
@@ -93,9 +93,9 @@ static void knock(struct fuzz_input *input)
     int fds[] = {-1, -1};
 
     fuzz_take_bytes(input, &request, sizeof(request));
-    ar_proxy_answer(&bed, stranger, &request, size, &reply, fds);
+    ar_proxy_answer(&proxy, stranger, &request, size, &reply, fds);
     FUZZ_CHECK(!stranger->block || (request.verb == AR_PROXY_OPEN && !reply.error));
-    ar_proxy_client_destroy(&bed, stranger);
+    ar_proxy_client_destroy(&proxy, stranger);
     ar_sys_close(fds[0]);
     ar_sys_close(fds[1]);
 }
@@ -109,7 +109,7 @@ static void arrive(struct fuzz_input *input)
     const struct ar_frame frame = ar_packet_build(&packet, head);
 
     ar_frame_flatten(&frame, bytes);
-    bed_arrive(address, bytes, ar_frame_length(&frame));
+    fixture_arrive(address, bytes, ar_frame_length(&frame));
 }
 
 static void step(struct fuzz_input *input)
@@ -131,11 +131,11 @@ static void step(struct fuzz_input *input)
         break;
     case 4:
         wild.rings->outbound.written += fuzz_take(input, 1) * AR_CACHE_LINE;
-        bed_settle();
+        fixture_settle();
         break;
     default:
         address = take_address(input);
-        bed_send(&wild, address, take_packet(input));
+        fixture_send(&wild, address, take_packet(input));
     }
 }
 
@@ -148,7 +148,7 @@ static void inspect_sent(void)
     FUZZ_CHECK(ar_gid_equal(&wire.address.sgid, &here));
     if (packet.traits & AR_HAS_DETH)
         FUZZ_CHECK(packet.dest_qpn == AR_MANAGEMENT_QPN ||
-                   ar_proxy_owner(&bed, packet.source_qpn) != tame.client);
+                   ar_proxy_owner(&proxy, packet.source_qpn) != tame.client);
     else
         FUZZ_CHECK(packet.dest_qpn != GUARDED_QPN || !ar_gid_equal(&wire.address.dgid, &there));
 }
@@ -158,21 +158,21 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const struct ar_cm_address port = {.space = RDMA_PS_TCP, .port = 1, .gid = here};
     struct fuzz_input input = {data, size};
 
-    bed_start();
-    FUZZ_CHECK(!bed_join(&tame, 1001, "") && !bed_join(&wild, 1002, ""));
-    FUZZ_CHECK(!bed_ask(&tame, (struct ar_proxy_request){.verb = AR_PROXY_CONNECT,
-                                                         .qpn = tame.qpn,
-                                                         .gid = there,
-                                                         .remote_qpn = GUARDED_QPN}));
-    FUZZ_CHECK(!bed_ask(&tame, (struct ar_proxy_request){.verb = AR_PROXY_CLAIM_PORT,
-                                                         .position = listening_on(1)}));
+    fixture_start();
+    FUZZ_CHECK(!fixture_join(&tame, 1001, "") && !fixture_join(&wild, 1002, ""));
+    FUZZ_CHECK(!fixture_ask(&tame, (struct ar_proxy_request){.verb = AR_PROXY_CONNECT,
+                                                             .qpn = tame.qpn,
+                                                             .gid = there,
+                                                             .remote_qpn = GUARDED_QPN}));
+    FUZZ_CHECK(!fixture_ask(&tame, (struct ar_proxy_request){.verb = AR_PROXY_CLAIM_PORT,
+                                                             .position = listening_on(1)}));
     wire.inspect = inspect_sent;
     while (input.size)
         step(&input);
-    FUZZ_CHECK(ar_proxy_peer_of(&bed, &there, GUARDED_QPN) == tame.client);
-    FUZZ_CHECK(ar_proxy_listener(&bed, &port) == tame.client && !tame.client->is_broken);
-    bed_leave(&wild);
-    bed_leave(&tame);
-    FUZZ_CHECK(!wire.is_open && !wire.groups && ar_list_empty(&bed.mads) && !bed.early_count);
+    FUZZ_CHECK(ar_proxy_peer_of(&proxy, &there, GUARDED_QPN) == tame.client);
+    FUZZ_CHECK(ar_proxy_listener(&proxy, &port) == tame.client && !tame.client->is_broken);
+    fixture_leave(&wild);
+    fixture_leave(&tame);
+    FUZZ_CHECK(!wire.is_open && !wire.groups && ar_list_empty(&proxy.mads) && !proxy.early_count);
     return 0;
 }

@@ -1,14 +1,14 @@
-add_library(proxy_bed STATIC bed.c)
-target_link_libraries(proxy_bed PUBLIC ar_proxy_rules)
+add_library(proxy_fixture STATIC fixture.c)
+target_link_libraries(proxy_fixture PUBLIC ar_proxy_rules)
 
 add_executable(test_proxy_rules test_rules.c)
-target_link_libraries(test_proxy_rules PRIVATE proxy_bed cmocka)
+target_link_libraries(test_proxy_rules PRIVATE proxy_fixture cmocka)
 anyrdma_add_test(proxy.rules COMMAND test_proxy_rules)
 
-add_executable(proxy_scribbler scribbler.c)
-target_link_libraries(proxy_scribbler PRIVATE ar_proxy_protocol ar_packets)
-add_executable(proxy_bereaved bereaved.c)
-target_link_libraries(proxy_bereaved PRIVATE rdmacm ibverbs)
+add_executable(proxy_ring_corruptor ring_corruptor.c)
+target_link_libraries(proxy_ring_corruptor PRIVATE ar_proxy_protocol ar_packets)
+add_executable(proxy_loss proxy_loss.c)
+target_link_libraries(proxy_loss PRIVATE rdmacm ibverbs)
 
 anyrdma_add_python_tests(proxy.config test_config.py)
 anyrdma_add_python_tests(proxy.placement test_placement.py LABELS nosan)

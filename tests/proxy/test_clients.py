@@ -64,7 +64,7 @@ class Clients(proxied.TestCase):
 
     def test_a_killed_proxy_fails_its_clients_and_a_new_one_starts(self):
         proxy = self.proxy()
-        sleeper = self.start(proxy.client("--log", "off"), BUILD / "bin/proxy_bereaved")
+        sleeper = self.start(proxy.client("--log", "off"), BUILD / "bin/proxy_loss")
         sleeper.wait_until(lambda: "ready" in sleeper.output)
         busy = self.busy_pair("127.0.0.1", proxy.client(), proxy.client())
         os.kill(proxy.pid, signal.SIGKILL)
@@ -112,11 +112,11 @@ class Clients(proxied.TestCase):
         for (_, receiver, sender), harm in zip(victims, "RrSsS"):
             os.kill((receiver if harm in "Rr" else sender).pid,
                     signal.SIGKILL if harm.isupper() else signal.SIGSTOP)
-        scribbler = self.start([], BUILD / "bin/proxy_scribbler", proxy.socket)
-        scribbler.wait_until(lambda: scribbler.output.count("dropped") >= 3, PATIENCE)
+        corruptor = self.start([], BUILD / "bin/proxy_ring_corruptor", proxy.socket)
+        corruptor.wait_until(lambda: corruptor.output.count("dropped") >= 3, PATIENCE)
         await_traffic([sender for _, _, sender in others])
         self.assertFalse({victims[0][1].pid, victims[2][2].pid, victims[4][2].pid} & set(sent()))
-        scribbler.stop()
+        corruptor.stop()
 
         for _, *programs in victims:
             for program in programs:

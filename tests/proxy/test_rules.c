@@ -7,11 +7,11 @@
 
 #include <cmocka.h>
 
-#include "bed.h"
+#include "fixture.h"
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 #define ASK(guest, what, ...) \
-    bed_ask(guest, (struct ar_proxy_request){.verb = AR_PROXY_##what, __VA_ARGS__})
+    fixture_ask(guest, (struct ar_proxy_request){.verb = AR_PROXY_##what, __VA_ARGS__})
 
 enum {
     FAR_QPN = 0x123456,
@@ -24,16 +24,17 @@ static struct guest first, second, third;
 
 static int set_up(__attribute__((unused)) void **state)
 {
-    bed_start();
-    return bed_join(&first, 1001, "") || bed_join(&second, 1002, "") || bed_join(&third, 1003, "");
+    fixture_start();
+    return fixture_join(&first, 1001, "") || fixture_join(&second, 1002, "") ||
+           fixture_join(&third, 1003, "");
 }
 
 static int tear_down(__attribute__((unused)) void **state)
 {
-    bed_leave(&first);
-    bed_leave(&second);
-    bed_leave(&third);
-    return wire.is_open || wire.groups || bed.client_count;
+    fixture_leave(&first);
+    fixture_leave(&second);
+    fixture_leave(&third);
+    return wire.is_open || wire.groups || proxy.client_count;
 }
 
 static struct ar_packet send_to(uint32_t qpn)
@@ -52,7 +53,7 @@ static bool reaches_wire(struct guest *guest, struct ar_packet packet)
 {
     const size_t before = wire.sent;
 
-    bed_send(guest, bed_address(&here, &there), packet);
+    fixture_send(guest, fixture_address(&here, &there), packet);
     return wire.sent > before;
 }
 
@@ -63,7 +64,7 @@ static void arrive(const union ibv_gid *from, const union ibv_gid *to, struct ar
     const struct ar_frame frame = ar_packet_build(&packet, head);
 
     ar_frame_flatten(&frame, bytes);
-    bed_arrive(bed_address(from, to), bytes, ar_frame_length(&frame));
+    fixture_arrive(fixture_address(from, to), bytes, ar_frame_length(&frame));
 }
 
 static size_t count_received(struct guest *guest)
@@ -71,7 +72,7 @@ static size_t count_received(struct guest *guest)
     struct ar_packet packet;
     size_t count = 0;
 
-    while (bed_receive(guest, &packet))
+    while (fixture_receive(guest, &packet))
         count++;
     return count;
 }
@@ -133,7 +134,7 @@ TEST(packets_from_before_a_disconnection_still_go)
     uint8_t head[AR_MAX_HEAD_BYTES];
     const struct ar_packet packet = send_to(FAR_QPN);
     const struct ar_frame frame = ar_packet_build(&packet, head);
-    const struct ar_address address = bed_address(&here, &there);
+    const struct ar_address address = fixture_address(&here, &there);
 
     ASK(&first, CONNECT, .qpn = first.qpn, .gid = there, .remote_qpn = FAR_QPN);
     for (int i = 0; i < 100; i++)
@@ -142,7 +143,7 @@ TEST(packets_from_before_a_disconnection_still_go)
     ASK(&first, DISCONNECT, .qpn = first.qpn);
     assert_int_equal(ASK(&first, CONNECT, .qpn = first.qpn, .gid = there, .remote_qpn = 9), 0);
     assert_int_equal(wire.sent, 0);
-    bed_settle();
+    fixture_settle();
     assert_int_equal(wire.sent, 100);
     assert_false(reaches_wire(&first, packet));
 }
@@ -151,10 +152,10 @@ TEST(a_clients_qp_hears_only_its_peer)
 {
     ASK(&third, CONNECT, .qpn = third.qpn, .gid = here, .remote_qpn = first.qpn);
     ASK(&first, CONNECT, .qpn = first.qpn, .gid = here, .remote_qpn = second.qpn);
-    bed_send(&third, bed_address(&here, &here), send_to(first.qpn));
+    fixture_send(&third, fixture_address(&here, &here), send_to(first.qpn));
     arrive(&here, &here, send_to(first.qpn));
     assert_int_equal(count_received(&first), 0);
-    bed_send(&second, bed_address(&here, &here), send_to(first.qpn));
+    fixture_send(&second, fixture_address(&here, &here), send_to(first.qpn));
     assert_int_equal(count_received(&first), 1);
     assert_int_equal(wire.sent, 0);
 }
@@ -164,7 +165,7 @@ TEST(a_datagram_names_its_true_source)
     assert_true(reaches_wire(&first, datagram(first.qpn + 5, FAR_QPN)));
     assert_false(reaches_wire(&first, datagram(second.qpn, FAR_QPN)));
     assert_false(reaches_wire(&first, datagram(first.qpn, AR_MANAGEMENT_QPN)));
-    bed_send(&first, bed_address(&there, &there), datagram(first.qpn, FAR_QPN));
+    fixture_send(&first, fixture_address(&there, &there), datagram(first.qpn, FAR_QPN));
     assert_int_equal(wire.sent, 1);
 }
 
@@ -178,33 +179,33 @@ TEST(a_packet_goes_to_its_owner_alone)
 
 TEST(a_full_ring_loses_only_its_own_packets)
 {
-    for (size_t i = 0; i < BED_RING_BYTES / 64; i++)
+    for (size_t i = 0; i < FIXTURE_RING_BYTES / 64; i++)
         arrive(&there, &here, send_to(first.qpn));
     arrive(&there, &here, send_to(second.qpn));
     assert_int_equal(count_received(&second), 1);
-    assert_int_equal(count_received(&first), BED_RING_BYTES / 128);
+    assert_int_equal(count_received(&first), FIXTURE_RING_BYTES / 128);
     assert_int_equal(first.client->account.counters[AR_PROXY_OVERFLOWED_PACKETS],
-                     BED_RING_BYTES / 128);
+                     FIXTURE_RING_BYTES / 128);
 }
 
 TEST(a_corrupt_ring_ends_its_client)
 {
     char byte;
 
-    first.rings->outbound.written = 3 * BED_RING_BYTES;
-    ((struct ar_ring_record *)second.outbound.bytes)->length = BED_RING_BYTES;
+    first.rings->outbound.written = 3 * FIXTURE_RING_BYTES;
+    ((struct ar_ring_record *)second.outbound.bytes)->length = FIXTURE_RING_BYTES;
     second.rings->outbound.written = 64;
     assert_true(reaches_wire(&third, datagram(third.qpn, FAR_QPN)));
-    assert_int_equal(bed.evicted_clients, 2);
+    assert_int_equal(proxy.evicted_clients, 2);
     assert_int_equal(recv(first.socket, &byte, 1, MSG_DONTWAIT), 0);
 }
 
 TEST(members_alone_hear_a_group)
 {
-    assert_int_equal(ASK(&first, JOIN, .gid = group, .ifindex = BED_IFINDEX), 0);
-    assert_int_equal(ASK(&second, JOIN, .gid = group, .ifindex = BED_IFINDEX), 0);
-    assert_int_equal(ASK(&third, JOIN, .gid = group, .ifindex = BED_IFINDEX + 1), EINVAL);
-    ASK(&third, LEAVE, .gid = group, .ifindex = BED_IFINDEX);
+    assert_int_equal(ASK(&first, JOIN, .gid = group, .ifindex = FIXTURE_IFINDEX), 0);
+    assert_int_equal(ASK(&second, JOIN, .gid = group, .ifindex = FIXTURE_IFINDEX), 0);
+    assert_int_equal(ASK(&third, JOIN, .gid = group, .ifindex = FIXTURE_IFINDEX + 1), EINVAL);
+    ASK(&third, LEAVE, .gid = group, .ifindex = FIXTURE_IFINDEX);
     assert_int_equal(wire.groups, 1);
     arrive(&there, &group, datagram(FAR_QPN, AR_MULTICAST_QPN));
     assert_int_equal(count_received(&first), 1);
@@ -215,7 +216,7 @@ TEST(members_alone_hear_a_group)
 TEST(a_port_has_one_listener)
 {
     arrive(&there, &here, REQUEST);
-    ar_proxy_retry_requests(&bed, ar_proxy_retry_requests(&bed, 0));
+    ar_proxy_retry_requests(&proxy, ar_proxy_retry_requests(&proxy, 0));
     assert_int_equal(last_message().reason, AR_CM_REJECT_NO_LISTENER);
     arrive(&there, &here, REQUEST);
     assert_int_equal(ASK(&first, CLAIM_PORT, .position = listening_on(PORT)), 0);
@@ -226,7 +227,7 @@ TEST(a_port_has_one_listener)
     assert_int_equal(count_received(&first), 1);
     assert_int_equal(count_received(&second), 0);
 
-    bed_leave(&first);
+    fixture_leave(&first);
     assert_int_equal(last_message().reason, AR_CM_REJECT_BY_PROGRAM);
     assert_int_equal(ASK(&second, CLAIM_PORT, .position = listening_on(PORT)), 0);
 }
@@ -243,9 +244,9 @@ TEST(nobody_but_the_proxy_speaks_for_a_client)
     assert_true(reaches_wire(&first, MAD(REP, .local_id = first.id, .remote_id = FAR_ID)));
     arrive(&there, &here, MAD(RTU, .local_id = FAR_ID, .remote_id = first.id));
 
-    bed_leave(&second);
+    fixture_leave(&second);
     assert_int_equal(last_message().reason, AR_CM_REJECT_TIMEOUT);
-    bed_leave(&first);
+    fixture_leave(&first);
     const struct ar_cm_message farewell = last_message();
     assert_int_equal(farewell.type, AR_CM_DREQ);
     assert_int_equal(farewell.local_id, first.id);
@@ -257,18 +258,18 @@ TEST(limits_are_refused_by_name)
 {
     struct guest extra;
 
-    bed.config.max_qps = bed.config.max_ports = 1;
+    proxy.config.max_qps = proxy.config.max_ports = 1;
     assert_int_equal(ASK(&first, CONNECT, .qpn = first.qpn), 0);
     assert_int_equal(ASK(&first, CONNECT, .qpn = first.qpn + 1), ENOMEM);
     assert_non_null(strstr(last_reply.reason, "max-qps"));
     assert_int_equal(ASK(&first, CLAIM_PORT, .position = listening_on(1)), 0);
     assert_int_equal(ASK(&first, CLAIM_PORT, .position = listening_on(2)), ENOMEM);
     assert_non_null(strstr(last_reply.reason, "max-ports"));
-    bed.config.max_memory = UINT64_C(7) * BED_RING_BYTES;
-    assert_int_equal(bed_join(&extra, 1, ""), ENOMEM);
+    proxy.config.max_memory = UINT64_C(7) * FIXTURE_RING_BYTES;
+    assert_int_equal(fixture_join(&extra, 1, ""), ENOMEM);
     assert_non_null(strstr(last_reply.reason, "max-memory"));
-    bed.config.max_clients = 3;
-    assert_int_equal(bed_join(&extra, 1, ""), EUSERS);
+    proxy.config.max_clients = 3;
+    assert_int_equal(fixture_join(&extra, 1, ""), EUSERS);
     assert_non_null(strstr(last_reply.reason, "max-clients"));
 }
 
@@ -276,14 +277,14 @@ TEST(users_and_devices_are_checked)
 {
     struct guest extra;
 
-    bed.config.users = (struct ar_proxy_users){1, {1005}};
-    assert_int_equal(bed_join(&extra, 1004, ""), EACCES);
-    assert_int_equal(bed_join(&extra, 1005, "absent0"), ENODEV);
-    assert_int_equal(bed_join(&extra, 1005, "bed0"), 0);
+    proxy.config.users = (struct ar_proxy_users){1, {1005}};
+    assert_int_equal(fixture_join(&extra, 1004, ""), EACCES);
+    assert_int_equal(fixture_join(&extra, 1005, "absent0"), ENODEV);
+    assert_int_equal(fixture_join(&extra, 1005, "test0"), 0);
     assert_int_equal(extra.client->device->users, 1);
     assert_int_equal(first.client->device->users, 3);
     assert_int_equal(ASK(&extra, STOP), EPROTO);
-    bed_leave(&extra);
+    fixture_leave(&extra);
 }
 
 int main(void)

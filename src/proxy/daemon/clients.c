@@ -1,44 +1,21 @@
-/* A client's life: its admission, its block of QP numbers, its rings, and its end. */
+
 #include <errno.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/memfd.h"
+#include "base/numa.h"
 #include "base/random.h"
 #include "base/sys.h"
-#include "proxy/daemon/proxy.h"
+#include "proxy/daemon/clients.h"
+#include "proxy/daemon/connections.h"
+#include "proxy/daemon/devices.h"
+#include "proxy/daemon/groups.h"
+#include "proxy/daemon/manager.h"
+#include "proxy/daemon/ports.h"
 
 #ifndef SO_NETNS_COOKIE
 #define SO_NETNS_COOKIE 71
 #endif
-
-void ar_proxy_init(struct ar_proxy *proxy, const struct ar_proxy_config *config)
-{
-    memset(proxy, 0, sizeof(*proxy));
-    proxy->config = *config;
-    proxy->owner = geteuid();
-    proxy->secret = ar_random();
-    proxy->ring_node = -1;
-    proxy->open_wire = ar_udp_open;
-    proxy->survey = ar_survey_take;
-    proxy->find_source = ar_survey_find_source;
-    ar_list_init(&proxy->devices);
-    ar_list_init(&proxy->clients);
-    ar_list_init(&proxy->unpublished);
-    ar_list_init(&proxy->mads);
-    ar_list_init(&proxy->early_requests);
-}
-
-int ar_proxy_refuse(struct ar_proxy_reply *reply, int error, const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(reply->reason, sizeof(reply->reason), format, arguments);
-    va_end(arguments);
-    return error;
-}
 
 struct ar_proxy_client *ar_proxy_client_create(int socket)
 {
@@ -54,8 +31,8 @@ struct ar_proxy_client *ar_proxy_client_create(int socket)
     client->credentials.uid = (uid_t)-1;
     getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &client->credentials, &size);
     /* An accepted Unix socket belongs to the namespace of the one that connected. */
-    size = sizeof(client->network);
-    getsockopt(socket, SOL_SOCKET, SO_NETNS_COOKIE, &client->network, &size);
+    size = sizeof(client->netns);
+    getsockopt(socket, SOL_SOCKET, SO_NETNS_COOKIE, &client->netns, &size);
     ar_list_init(&client->node);
     ar_list_init(&client->unpublished);
     ar_list_init(&client->connections);
@@ -67,7 +44,7 @@ struct ar_proxy_client *ar_proxy_client_create(int socket)
     return client;
 }
 
-/* The first and the last block hold the special QP numbers. */
+/* The first block holds QP0 and QP1, and the last the multicast QP number. */
 static uint32_t free_block(const struct ar_proxy *proxy)
 {
     uint32_t block;
@@ -78,7 +55,7 @@ static uint32_t free_block(const struct ar_proxy *proxy)
     return block;
 }
 
-/* The bell is no eventfd, which a client could make block. */
+/* The bell is a socket, since a client could fill an eventfd and so block the proxy's write. */
 static int make_rings(const struct ar_proxy *proxy, struct ar_proxy_client *client, int *fds)
 {
     const uint32_t ring_bytes = (uint32_t)proxy->config.ring_size;
@@ -93,7 +70,7 @@ static int make_rings(const struct ar_proxy *proxy, struct ar_proxy_client *clie
     if (fds[AR_PROXY_FD_FILE] < 0 ||
         !(client->rings = ar_memfd_map(fds[AR_PROXY_FD_FILE], size, true)))
         return errno;
-    if (proxy->ring_node >= 0 && !ar_memory_prefer_node(client->rings, size, proxy->ring_node))
+    if (proxy->ring_node >= 0 && ar_numa_bind(client->rings, size, proxy->ring_node, false))
         ar_log(AR_LOG_WARNING, "cannot put rings on node %d: %m", proxy->ring_node);
     ar_rings_attach(client->rings, ring_bytes, &client->outbound, &client->inbound);
     ar_ring_ask_for_bell(&client->outbound);
@@ -142,7 +119,7 @@ void ar_proxy_client_destroy(struct ar_proxy *proxy, struct ar_proxy_client *cli
 {
     if (client->block) {
         ar_proxy_port_release_all(client);
-        ar_proxy_sessions_end(proxy, client);
+        ar_proxy_cm_client_lost(proxy, client);
         ar_proxy_disconnect_all(client);
         ar_proxy_group_leave_all(proxy, client);
         proxy->by_block[client->block] = NULL;

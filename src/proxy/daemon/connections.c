@@ -1,11 +1,9 @@
-/*
- * Which QP each client's QPs are connected to. A packet of a connection names only its
- * destination, so this is how the proxy knows whether its sender may send it.
- */
+
 #include <errno.h>
 #include <stdlib.h>
 
-#include "proxy/daemon/proxy.h"
+#include "proxy/daemon/connections.h"
+#include "proxy/daemon/devices.h"
 
 struct connection {
     struct ar_list node;
@@ -19,7 +17,7 @@ struct connection {
 
 static uint64_t qpn_key(const struct ar_proxy *proxy, uint32_t qpn)
 {
-    return qpn ^ proxy->secret;
+    return qpn ^ proxy->hash_seed;
 }
 
 static struct connection *find_connection(struct ar_proxy *proxy, uint32_t qpn)
@@ -41,7 +39,7 @@ static void free_connection(struct connection *connection)
     free(connection);
 }
 
-/* On this host the QP's own word decides. On another, the first to connect keeps the QP. */
+/* A local QP has told us its peer. A remote QP belongs to the first client that connected to it. */
 struct ar_proxy_client *ar_proxy_peer_of(struct ar_proxy *proxy, const union ibv_gid *gid,
                                          uint32_t qpn)
 {

@@ -1,7 +1,12 @@
-/* The running proxy: its rules, and the threads and sockets around them. */
+/* What the daemon's three threads share: their lock, their CPUs, and how they spin and wake. */
 #pragma once
 
+#include <pthread.h>
+
 #include "proxy/daemon/proxy.h"
+
+/* Marks a client's bell in an epoll event of the data thread, above the descriptor. */
+#define AR_PROXY_IS_BELL (UINT64_C(1) << 32)
 
 /* The busiest first. */
 enum ar_proxy_role {
@@ -19,6 +24,7 @@ struct ar_proxy_plan {
 };
 
 struct ar_proxy_thread {
+    struct ar_proxy_daemon *daemon;
     pthread_t handle;
     _Atomic pid_t id;
     int epoll_fd;
@@ -28,45 +34,29 @@ struct ar_proxy_thread {
 
 struct ar_proxy_daemon {
     struct ar_proxy proxy;
-    int door;
+    int listen_fd;
     _Atomic bool is_stopping;
     _Atomic bool has_mads;
-    struct ar_proxy_plan plan; /* the operations thread's */
+    struct ar_proxy_plan plan; /* changed only by the operations thread */
     struct ar_proxy_thread threads[AR_PROXY_ROLES];
+    pthread_barrier_t placed; /* holds the threads back until they are on their CPUs */
 
-    /* Threads get the lock in the order in which they asked, or the data thread would keep it. */
-    pthread_mutex_t turns;
-    pthread_cond_t turn_ended;
-    uint64_t next_turn;
-    uint64_t current_turn;
+    /* A ticket lock: with a plain mutex, the data thread would starve the others. */
+    pthread_mutex_t ticket_mutex;
+    pthread_cond_t ticket_served;
+    uint64_t next_ticket;
+    uint64_t current_ticket;
 };
-
-/* threads.c */
 /* `device` names an interface, or all. False, and explained, if the affinity cannot be met. */
 bool ar_proxy_plan(const struct ar_proxy_config *config, const char *device,
                    struct ar_proxy_plan *plan);
-/* Moves the threads near the device, unless they are. */
+void ar_proxy_place_threads(struct ar_proxy_daemon *daemon);
+/* Plans and places the threads anew, if the device is on another interface. */
 void ar_proxy_follow_device(struct ar_proxy_daemon *daemon, const char *device);
-/* `plan` and `door` are set. Exits on failure. */
-void ar_proxy_threads_start(struct ar_proxy_daemon *daemon);
-void ar_proxy_threads_stop(struct ar_proxy_daemon *daemon);
+
 void ar_proxy_lock(struct ar_proxy_daemon *daemon);
 void ar_proxy_unlock(struct ar_proxy_daemon *daemon);
 /* Has the data thread wake for a client's bell or the wire. Returns 0 or an errno value. */
 int ar_proxy_watch(struct ar_proxy_daemon *daemon, int fd, bool is_bell);
 /* For a thread that found no work: true while it should look again rather than sleep. */
 bool ar_proxy_spin(const struct ar_proxy_daemon *daemon, uint64_t *until_ns);
-
-/* operations.c */
-void ar_proxy_operate(struct ar_proxy_daemon *daemon);
-
-/* status.c */
-/* With the lock. A memfd that holds JSON, or -1. */
-int ar_proxy_status_file(struct ar_proxy_daemon *daemon);
-/* False if the file holds no status. */
-bool ar_proxy_status_print(int fd, bool as_json);
-
-/* door.c */
-/* Takes the lock and listens. Exits on failure. */
-int ar_proxy_door_open(const struct ar_proxy_config *config);
-void ar_proxy_door_close(const struct ar_proxy_config *config);

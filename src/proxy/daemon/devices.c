@@ -1,9 +1,9 @@
-/* Devices open with their first client and close with their last. All share the one UDP port. */
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "proxy/daemon/proxy.h"
+#include "proxy/daemon/devices.h"
 
 _Atomic uint64_t ar_proxy_wire_drops[AR_UDP_UNSENT + 1];
 
@@ -88,9 +88,8 @@ void ar_proxy_devices_refresh(struct ar_proxy *proxy)
     ar_list_for_each(struct ar_proxy_device, device, &proxy->devices, node) {
         struct ar_survey survey;
 
-        if (take_survey(proxy, device->name, &survey))
-            continue;
-        device->survey = survey;
+        if (take_survey(proxy, device->name, &survey) == 0)
+            device->survey = survey;
     }
     ar_list_for_each(struct ar_proxy_client, client, &proxy->clients, node) {
         client->rings->surveys++;

@@ -1,8 +1,9 @@
-/* Multicast groups. The UDP socket is in a group, on an interface, while any client is. */
+
 #include <errno.h>
 #include <stdlib.h>
 
-#include "proxy/daemon/proxy.h"
+#include "proxy/daemon/devices.h"
+#include "proxy/daemon/groups.h"
 
 enum {
     MAX_MEMBERSHIPS = 1024, /* of a client */

@@ -7,7 +7,9 @@
 #include "base/sys.h"
 #include "cli/cli.h"
 #include "proxy/call.h"
-#include "proxy/daemon/daemon.h"
+#include "proxy/daemon/listen_socket.h"
+#include "proxy/daemon/status.h"
+#include "proxy/daemon/threads.h"
 
 enum action {
     SERVE,
@@ -200,7 +202,7 @@ static int serve(const struct ar_proxy_config *config)
     ar_proxy_init(&daemon.proxy, config);
     if (!ar_proxy_plan(config, config->interface, &daemon.plan))
         return AR_EXIT_USAGE;
-    daemon.door = ar_proxy_door_open(config);
+    daemon.listen_fd = ar_proxy_listen_socket_open(config);
     if (config->background)
         detach();
     dup2(log_fd, STDERR_FILENO);
@@ -208,7 +210,7 @@ static int serve(const struct ar_proxy_config *config)
     ar_log(AR_LOG_INFO, "listening on %s", config->socket);
 
     sigwait(&endings, &received);
-    ar_proxy_door_close(config);
+    ar_proxy_listen_socket_close(config);
     ar_proxy_threads_stop(&daemon);
     ar_log(AR_LOG_INFO, "stopped");
     return EXIT_SUCCESS;

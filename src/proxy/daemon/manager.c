@@ -1,30 +1,28 @@
-/*
- * Connection management. The state machines run in the clients; the proxy brings each MAD to the
- * right one, stops a client from speaking for another, and speaks for those that have died.
- * A request goes to the listener on its port, and the rest by the communication id that they name,
- * which starts with its client's block.
- */
+
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "cm/protocol/state_machine.h"
+#include "proxy/daemon/devices.h"
+#include "proxy/daemon/manager.h"
+#include "proxy/daemon/ports.h"
 #include "proxy/daemon/sessions.h"
 
 /*
- * Listening takes a client round trips to the proxy, where a kernel takes microseconds. A server
- * that tells its peer to connect and then listens would lose a race that it wins on an adapter.
+ * rdma_listen takes round trips to the proxy, where a kernel takes microseconds. A REQ waits this
+ * long, or a server that invites its peer just before it listens would lose the race.
  */
 #define LISTENER_GRACE_NS (200 * AR_MS)
 
 enum {
     MAX_QUEUED_MADS = 8192, /* from one client, or from the wire */
-    MADS_PER_TURN = 32,
+    MADS_PER_BURST = 32,
     MAX_EARLY_REQUESTS = 256,
     TAG_SHIFT = 32 - AR_CM_TAG_BITS,
     HOP_LIMIT = 64,
 };
 
-struct letter {
+struct queued_mad {
     struct ar_list node;
     struct ar_proxy_client *sender;
     struct ar_address address;
@@ -43,7 +41,7 @@ static struct ar_proxy_client *owner_of_id(const struct ar_proxy *proxy, uint32_
     return id >> TAG_SHIFT < AR_BLOCK_COUNT ? proxy->by_block[id >> TAG_SHIFT] : NULL;
 }
 
-static struct ar_address way_back(const struct ar_address *address)
+static struct ar_address reverse_path(const struct ar_address *address)
 {
     return (struct ar_address){.sgid = address->dgid,
                                .dgid = address->sgid,
@@ -52,7 +50,7 @@ static struct ar_address way_back(const struct ar_address *address)
                                .is_global = true};
 }
 
-static struct ar_proxy_client *find_addressee(struct ar_proxy *proxy,
+static struct ar_proxy_client *find_recipient(struct ar_proxy *proxy,
                                               const struct ar_address *address,
                                               const struct ar_cm_message *message)
 {
@@ -68,14 +66,14 @@ static struct ar_proxy_client *find_addressee(struct ar_proxy *proxy,
     return client && ar_proxy_device_find(client->device, &address->dgid) ? client : NULL;
 }
 
-/* False if it is for this host, and for no client. */
+/* False if the address is local, but no client takes the message. */
 static bool dispatch(struct ar_proxy *proxy, const struct ar_address *address,
                      const struct ar_cm_message *message, const uint8_t *mad)
 {
     uint8_t head[AR_MAX_HEAD_BYTES];
     const struct ar_packet packet = ar_management_packet(mad, 0);
     const struct ar_frame frame = ar_packet_build(&packet, head);
-    const struct ar_address back = way_back(address);
+    const struct ar_address back = reverse_path(address);
 
     if (!ar_proxy_is_local(proxy, &address->dgid)) {
         if (proxy->wire)
@@ -83,16 +81,16 @@ static bool dispatch(struct ar_proxy *proxy, const struct ar_address *address,
         return true;
     }
 
-    struct ar_proxy_client *client = find_addressee(proxy, address, message);
+    struct ar_proxy_client *client = find_recipient(proxy, address, message);
     if (client) {
         ar_proxy_deliver(proxy, client, address, &frame);
-        ar_proxy_session_hear(proxy, client, &back, message);
+        ar_proxy_session_received(proxy, client, &back, message);
     }
     return client;
 }
 
-static void send_own(struct ar_proxy *proxy, const struct ar_address *address,
-                     const struct ar_cm_message *message)
+static void send_message(struct ar_proxy *proxy, const struct ar_address *address,
+                         const struct ar_cm_message *message)
 {
     uint8_t mad[AR_MAD_BYTES];
 
@@ -100,17 +98,17 @@ static void send_own(struct ar_proxy *proxy, const struct ar_address *address,
     dispatch(proxy, address, message, mad);
 }
 
-/* A peer takes a second request from one QP as the end of its first connection. */
+/* A second REQ that names a QP makes the peer drop that QP's connection as stale. */
 static bool may_name_qp(const struct ar_proxy *proxy, const struct ar_proxy_client *sender,
                         uint32_t qpn)
 {
     const struct ar_proxy_client *owner = ar_proxy_owner(proxy, qpn);
 
-    return !owner || ar_proxy_are_kin(owner, sender);
+    return !owner || ar_proxy_same_user_and_netns(owner, sender);
 }
 
-static bool speaks_for_itself(struct ar_proxy *proxy, const struct ar_proxy_client *sender,
-                              const struct ar_address *address, const struct ar_cm_message *message)
+static bool is_own_message(struct ar_proxy *proxy, const struct ar_proxy_client *sender,
+                           const struct ar_address *address, const struct ar_cm_message *message)
 {
     const struct ar_proxy_client *known =
         ar_proxy_session_owner(proxy, &address->dgid, message->remote_id);
@@ -122,62 +120,62 @@ static bool speaks_for_itself(struct ar_proxy *proxy, const struct ar_proxy_clie
                                            may_name_qp(proxy, sender, message->xrc_qpn));
 }
 
-static void answer_stray(struct ar_proxy *proxy, const struct letter *letter)
+static void reject_unclaimed(struct ar_proxy *proxy, const struct queued_mad *queued)
 {
-    const struct ar_address back = way_back(&letter->address);
+    const struct ar_address back = reverse_path(&queued->address);
     struct ar_cm_message answer;
 
-    if (ar_cm_answer_stray(&letter->message, AR_CM_REJECT_NO_LISTENER, &answer))
-        send_own(proxy, &back, &answer);
+    if (ar_cm_answer_stray(&queued->message, AR_CM_REJECT_NO_LISTENER, &answer))
+        send_message(proxy, &back, &answer);
 }
 
-/* A MAD from the wire goes no further if its address has gone meanwhile. */
-static bool is_acceptable(struct ar_proxy *proxy, struct letter *letter)
+/* A MAD from the wire is dropped if the host has lost its address since it was queued. */
+static bool is_acceptable(struct ar_proxy *proxy, struct queued_mad *queued)
 {
-    return ar_cm_message_decode(letter->mad, AR_MAD_BYTES, &letter->message) &&
-           (letter->sender
-                ? speaks_for_itself(proxy, letter->sender, &letter->address, &letter->message)
-                : ar_proxy_is_local(proxy, &letter->address.dgid));
+    return ar_cm_message_decode(queued->mad, AR_MAD_BYTES, &queued->message) &&
+           (queued->sender
+                ? is_own_message(proxy, queued->sender, &queued->address, &queued->message)
+                : ar_proxy_is_local(proxy, &queued->address.dgid));
 }
 
-static void route_letter(struct ar_proxy *proxy, struct letter *letter, uint64_t now_ns)
+static void route_mad(struct ar_proxy *proxy, struct queued_mad *queued, uint64_t now_ns)
 {
-    struct ar_proxy_account *account = account_of(proxy, letter->sender);
-    const bool accepted = is_acceptable(proxy, letter);
+    struct ar_proxy_account *account = account_of(proxy, queued->sender);
+    const bool accepted = is_acceptable(proxy, queued);
 
-    ar_list_remove(&letter->node);
+    ar_list_remove(&queued->node);
     account->queued_mads--;
     account->counters[accepted ? AR_PROXY_CM_MESSAGES : AR_PROXY_REFUSED_PACKETS]++;
-    if (accepted && letter->sender)
-        ar_proxy_session_say(proxy, letter->sender, &letter->address, &letter->message);
-    if (accepted && !dispatch(proxy, &letter->address, &letter->message, letter->mad)) {
-        if (ar_cm_is_request(&letter->message) && proxy->early_count < MAX_EARLY_REQUESTS) {
-            letter->deadline_ns = now_ns + LISTENER_GRACE_NS;
+    if (accepted && queued->sender)
+        ar_proxy_session_sent(proxy, queued->sender, &queued->address, &queued->message);
+    if (accepted && !dispatch(proxy, &queued->address, &queued->message, queued->mad)) {
+        if (ar_cm_is_request(&queued->message) && proxy->early_count < MAX_EARLY_REQUESTS) {
+            queued->deadline_ns = now_ns + LISTENER_GRACE_NS;
             proxy->early_count++;
-            ar_list_append(&proxy->early_requests, &letter->node);
+            ar_list_append(&proxy->early_requests, &queued->node);
             return;
         }
-        answer_stray(proxy, letter);
+        reject_unclaimed(proxy, queued);
     }
-    free(letter);
+    free(queued);
 }
 
 uint64_t ar_proxy_retry_requests(struct ar_proxy *proxy, uint64_t now_ns)
 {
     uint64_t deadline_ns = AR_NEVER;
 
-    ar_list_for_each(struct letter, letter, &proxy->early_requests, node) {
-        if (ar_proxy_is_local(proxy, &letter->address.dgid) &&
-            !dispatch(proxy, &letter->address, &letter->message, letter->mad)) {
-            if (now_ns < letter->deadline_ns) {
-                deadline_ns = ar_min(deadline_ns, letter->deadline_ns);
+    ar_list_for_each(struct queued_mad, queued, &proxy->early_requests, node) {
+        if (ar_proxy_is_local(proxy, &queued->address.dgid) &&
+            !dispatch(proxy, &queued->address, &queued->message, queued->mad)) {
+            if (now_ns < queued->deadline_ns) {
+                deadline_ns = ar_min(deadline_ns, queued->deadline_ns);
                 continue;
             }
-            answer_stray(proxy, letter);
+            reject_unclaimed(proxy, queued);
         }
         proxy->early_count--;
-        ar_list_remove(&letter->node);
-        free(letter);
+        ar_list_remove(&queued->node);
+        free(queued);
     }
     ar_proxy_publish(proxy);
     return deadline_ns;
@@ -187,46 +185,47 @@ void ar_proxy_mad_queue(struct ar_proxy *proxy, struct ar_proxy_client *sender,
                         const struct ar_address *address, const uint8_t mad[AR_MAD_BYTES])
 {
     struct ar_proxy_account *account = account_of(proxy, sender);
-    struct letter *letter = account->queued_mads < MAX_QUEUED_MADS ? malloc(sizeof(*letter)) : NULL;
+    struct queued_mad *queued =
+        account->queued_mads < MAX_QUEUED_MADS ? malloc(sizeof(*queued)) : NULL;
 
-    if (!letter) {
+    if (!queued) {
         account->counters[AR_PROXY_OVERFLOWED_PACKETS]++;
         return;
     }
-    letter->sender = sender;
-    letter->address = *address;
-    memcpy(letter->mad, mad, AR_MAD_BYTES);
+    queued->sender = sender;
+    queued->address = *address;
+    memcpy(queued->mad, mad, AR_MAD_BYTES);
     account->queued_mads++;
-    ar_list_append(&proxy->mads, &letter->node);
+    ar_list_append(&proxy->mads, &queued->node);
 }
 
 size_t ar_proxy_manage(struct ar_proxy *proxy, uint64_t now_ns)
 {
     size_t count = 0;
 
-    ar_list_for_each(struct letter, letter, &proxy->mads, node) {
-        route_letter(proxy, letter, now_ns);
-        if (++count == MADS_PER_TURN)
+    ar_list_for_each(struct queued_mad, queued, &proxy->mads, node) {
+        route_mad(proxy, queued, now_ns);
+        if (++count == MADS_PER_BURST)
             break;
     }
     ar_proxy_publish(proxy);
     return count;
 }
 
-void ar_proxy_sessions_end(struct ar_proxy *proxy, struct ar_proxy_client *client)
+void ar_proxy_cm_client_lost(struct ar_proxy *proxy, struct ar_proxy_client *client)
 {
     struct ar_address address;
-    struct ar_cm_message farewell;
+    struct ar_cm_message teardown;
 
-    /* Requests of a client that has gone wait for nobody. */
-    ar_list_for_each(struct letter, letter, &proxy->mads, node)
-        if (letter->sender == client)
-            route_letter(proxy, letter, 0);
-    ar_list_for_each(struct letter, letter, &proxy->early_requests, node)
-        if (letter->sender == client)
-            letter->deadline_ns = 0;
+    /* Its REQs get no grace period, so that none keeps a pointer to the client. */
+    ar_list_for_each(struct queued_mad, queued, &proxy->mads, node)
+        if (queued->sender == client)
+            route_mad(proxy, queued, 0);
+    ar_list_for_each(struct queued_mad, queued, &proxy->early_requests, node)
+        if (queued->sender == client)
+            queued->deadline_ns = 0;
     ar_proxy_retry_requests(proxy, proxy->client_count > 1 ? 0 : AR_NEVER);
-    while (ar_proxy_session_abandon(client, &address, &farewell))
-        send_own(proxy, &address, &farewell);
+    while (ar_proxy_session_abandon(client, &address, &teardown))
+        send_message(proxy, &address, &teardown);
     ar_proxy_publish(proxy);
 }

@@ -1,23 +1,29 @@
-/* The operations thread: it accepts connections, answers requests and follows the host. */
+
 #include <errno.h>
 #include <signal.h>
 #include <sys/epoll.h>
 
 #include "base/sys.h"
 #include "link/local/socket.h"
-#include "proxy/daemon/daemon.h"
+#include "proxy/daemon/clients.h"
+#include "proxy/daemon/devices.h"
+#include "proxy/daemon/operations.h"
+#include "proxy/daemon/ports.h"
+#include "proxy/daemon/requests.h"
+#include "proxy/daemon/router.h"
+#include "proxy/daemon/status.h"
 
 enum {
-    /* Connections that have asked for nothing yet. Past this, the oldest is closed. */
-    MAX_STRANGERS = 1024,
+    /* Connections that are not clients yet. Past this, the oldest is closed. */
+    MAX_PENDING = 1024,
 };
 
 struct operations {
     struct ar_proxy_daemon *daemon;
     int epoll_fd;
     int address_watch;
-    struct ar_list strangers;
-    uint32_t stranger_count;
+    struct ar_list pending;
+    uint32_t pending_count;
     struct ar_list leaving;
 };
 
@@ -30,14 +36,14 @@ static bool watch(const struct operations *operations, int fd, void *owner)
 
 static void hang_up(struct operations *operations, struct ar_proxy_client *client)
 {
-    operations->stranger_count -= !client->block;
+    operations->pending_count -= !client->block;
     ar_proxy_lock(operations->daemon);
     ar_proxy_client_destroy(&operations->daemon->proxy, client);
     ar_proxy_unlock(operations->daemon);
 }
 
-/* Its last packets go out in their turn, so that a full ring holds up nobody. */
-static void see_off(struct operations *operations, struct ar_proxy_client *client)
+/* A leaving client's ring is drained burst by burst, so that a full one delays no other client. */
+static void begin_leaving(struct operations *operations, struct ar_proxy_client *client)
 {
     if (!client->block) {
         hang_up(operations, client);
@@ -63,9 +69,10 @@ static void serve_leaving(struct operations *operations)
     }
 }
 
-static void accept_stranger(struct operations *operations)
+static void accept_connection(struct operations *operations)
 {
-    const int socket = accept4(operations->daemon->door, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    const int socket =
+        accept4(operations->daemon->listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
     if (socket < 0 && errno != EAGAIN && errno != ECONNABORTED) {
         ar_log(AR_LOG_WARNING, "a client has to wait: %m");
@@ -75,17 +82,17 @@ static void accept_stranger(struct operations *operations)
     struct ar_proxy_client *client = socket < 0 ? NULL : ar_proxy_client_create(socket);
     if (!client)
         return;
-    ar_list_append(&operations->strangers, &client->node);
-    operations->stranger_count++;
+    ar_list_append(&operations->pending, &client->node);
+    operations->pending_count++;
     if (!watch(operations, socket, client))
         hang_up(operations, client);
-    else if (operations->stranger_count > MAX_STRANGERS)
-        hang_up(operations, ar_list_first(&operations->strangers, struct ar_proxy_client, node));
+    else if (operations->pending_count > MAX_PENDING)
+        hang_up(operations, ar_list_first(&operations->pending, struct ar_proxy_client, node));
 }
 
-/* Before the first client's rings are made, so that they too are on the interface's node. */
-static void anticipate_device(struct ar_proxy_daemon *daemon,
-                              const struct ar_proxy_request *request)
+/* Moves the threads before the first client's rings are made, so that those are on their node. */
+static void place_for_first_client(struct ar_proxy_daemon *daemon,
+                                   const struct ar_proxy_request *request)
 {
     const char *offered = daemon->proxy.config.interface;
     char name[IF_NAMESIZE];
@@ -95,7 +102,7 @@ static void anticipate_device(struct ar_proxy_daemon *daemon,
         daemon, strcmp(offered, AR_ALL_INTERFACES) == 0 && if_nametoindex(name) ? name : offered);
 }
 
-/* What a granted request needs of the threads. Returns 0 or an errno value. */
+/* The part of a granted request that needs the threads. Returns 0 or an errno value. */
 static int complete(struct ar_proxy_daemon *daemon, const struct ar_proxy_client *client,
                     enum ar_proxy_verb verb, int *fds)
 {
@@ -110,7 +117,7 @@ static int complete(struct ar_proxy_daemon *daemon, const struct ar_proxy_client
     return error ? error : ar_proxy_watch(daemon, client->bell, true);
 }
 
-/* One request, so that each client gets its turn. One that reads no replies is dropped. */
+/* Serves one request only, for fairness. A client that reads no replies is dropped. */
 static void serve(struct operations *operations, struct ar_proxy_client *client)
 {
     struct ar_proxy_daemon *daemon = operations->daemon;
@@ -118,13 +125,13 @@ static void serve(struct operations *operations, struct ar_proxy_client *client)
     struct ar_proxy_reply reply;
     int fds[AR_MAX_ATTACHED] = {-1, -1};
     const ssize_t size = recv(client->socket, &request, sizeof(request), MSG_TRUNC);
-    const bool was_stranger = !client->block;
+    const bool was_pending = !client->block;
 
-    /* A reset is reported before the requests that are still queued. */
+    /* ECONNRESET comes before the requests that are still queued, so it is not the end yet. */
     if (size < 0 && (errno == EAGAIN || errno == ECONNRESET))
         return;
     if (size > 0 && request.verb == AR_PROXY_OPEN && !daemon->proxy.client_count)
-        anticipate_device(daemon, &request);
+        place_for_first_client(daemon, &request);
 
     ar_proxy_lock(daemon);
     const ssize_t reply_size =
@@ -132,16 +139,16 @@ static void serve(struct operations *operations, struct ar_proxy_client *client)
     if (reply_size > 0 && !reply.error)
         reply.error = complete(daemon, client, request.verb, fds);
     ar_proxy_unlock(daemon);
-    operations->stranger_count -= was_stranger && client->block;
+    operations->pending_count -= was_pending && client->block;
 
     const bool goes_on =
         reply_size == 0 ||
         (reply_size > 0 && ar_socket_send(client->socket, &reply, reply_size, fds) &&
-         !(was_stranger && reply.error));
+         !(was_pending && reply.error));
     for (size_t i = 0; i < AR_MAX_ATTACHED; i++)
         ar_sys_close(fds[i]);
     if (!goes_on)
-        see_off(operations, client);
+        begin_leaving(operations, client);
 }
 
 static void follow_addresses(const struct operations *operations)
@@ -166,14 +173,14 @@ void ar_proxy_operate(struct ar_proxy_daemon *daemon)
         .daemon = daemon,
         .epoll_fd = self->epoll_fd,
         .address_watch = ar_survey_watch(),
-        .strangers = AR_LIST_INIT(operations.strangers),
+        .pending = AR_LIST_INIT(operations.pending),
         .leaving = AR_LIST_INIT(operations.leaving),
     };
     uint64_t until_ns = 0;
 
     if (!watch(&operations, operations.address_watch, &operations.address_watch))
         ar_log(AR_LOG_WARNING, "cannot follow changes of the host's addresses");
-    if (!watch(&operations, daemon->door, &daemon->door))
+    if (!watch(&operations, daemon->listen_fd, &daemon->listen_fd))
         kill(getpid(), ar_refuse(SIGTERM, "cannot wait for clients: %m"));
     while (!daemon->is_stopping) {
         struct epoll_event event; /* one at a time, since serving it may free another's client */
@@ -189,8 +196,8 @@ void ar_proxy_operate(struct ar_proxy_daemon *daemon)
             continue;
         }
         until_ns = 0;
-        if (event.data.ptr == &daemon->door)
-            accept_stranger(&operations);
+        if (event.data.ptr == &daemon->listen_fd)
+            accept_connection(&operations);
         else if (event.data.ptr == &operations.address_watch)
             follow_addresses(&operations);
         else
@@ -199,6 +206,6 @@ void ar_proxy_operate(struct ar_proxy_daemon *daemon)
     /* The lock file and the socket are gone by now, and `--stop` waits for this hang-up. */
     ar_list_for_each(struct ar_proxy_client, client, &daemon->proxy.clients, node)
         hang_up(&operations, client);
-    ar_list_for_each(struct ar_proxy_client, client, &operations.strangers, node)
+    ar_list_for_each(struct ar_proxy_client, client, &operations.pending, node)
         hang_up(&operations, client);
 }

@@ -1,8 +1,8 @@
-/* rdma_cm's ports, which the clients of a proxy share as the processes of a host do. */
+
 #include <errno.h>
 #include <stdlib.h>
 
-#include "proxy/daemon/proxy.h"
+#include "proxy/daemon/ports.h"
 
 struct claim {
     struct ar_list node;
@@ -13,7 +13,7 @@ struct claim {
 
 static uint64_t port_key(const struct ar_proxy *proxy, uint64_t position)
 {
-    return position >> AR_CM_PORT_SHIFT ^ proxy->secret;
+    return position >> AR_CM_PORT_SHIFT ^ proxy->hash_seed;
 }
 
 static struct claim *to_claim(struct ar_cm_entry *entry)
@@ -41,7 +41,7 @@ static struct claim *find_claim(struct ar_proxy *proxy, const struct ar_proxy_cl
     return claim;
 }
 
-/* Clashes among a client's own claims are its own affair. */
+/* The client itself checks its claims against each other. */
 int ar_proxy_port_claim(struct ar_proxy *proxy, struct ar_proxy_client *client, uint64_t position,
                         bool alone, struct ar_proxy_reply *reply)
 {
@@ -53,7 +53,7 @@ int ar_proxy_port_claim(struct ar_proxy *proxy, struct ar_proxy_client *client, 
     }
     if (find_claim(proxy, client, position))
         return 0;
-    /* A change of a claim holds the old and the new one for a moment. */
+    /* One more is allowed on a claimed port: a client takes a new claim before it drops the old. */
     if (client->port_count >= proxy->config.max_ports + (first_claim(proxy, position) != NULL))
         return ar_proxy_refuse(reply, ENOMEM, "this client has %u ports, which is its max-ports",
                                client->port_count);

@@ -1,8 +1,14 @@
-/* Who may ask for what on the control socket. */
+
 #include <errno.h>
 #include <stdio.h>
 
-#include "proxy/daemon/proxy.h"
+#include "proxy/daemon/clients.h"
+#include "proxy/daemon/connections.h"
+#include "proxy/daemon/devices.h"
+#include "proxy/daemon/groups.h"
+#include "proxy/daemon/manager.h"
+#include "proxy/daemon/ports.h"
+#include "proxy/daemon/requests.h"
 
 static int check_user(const struct ar_proxy *proxy, uid_t user, enum ar_proxy_verb verb,
                       struct ar_proxy_reply *reply)
@@ -20,9 +26,9 @@ static int check_user(const struct ar_proxy *proxy, uid_t user, enum ar_proxy_ve
                         : 0;
 }
 
-static int serve_stranger(struct ar_proxy *proxy, struct ar_proxy_client *client,
-                          const struct ar_proxy_request *request, struct ar_proxy_reply *reply,
-                          int *fds)
+static int serve_pending(struct ar_proxy *proxy, struct ar_proxy_client *client,
+                         const struct ar_proxy_request *request, struct ar_proxy_reply *reply,
+                         int *fds)
 {
     const char *offered = proxy->config.interface;
     const int error = check_user(proxy, client->credentials.uid, request->verb, reply);
@@ -86,26 +92,26 @@ ssize_t ar_proxy_answer(struct ar_proxy *proxy, struct ar_proxy_client *client,
                         const struct ar_proxy_request *request, size_t size,
                         struct ar_proxy_reply *reply, int *fds)
 {
-    const ssize_t brief = offsetof(struct ar_proxy_reply, survey);
+    const ssize_t short_size = offsetof(struct ar_proxy_reply, survey);
 
     *reply = (struct ar_proxy_reply){.version = ar_versions.proxy};
     if (size >= sizeof(request->version) && request->version != ar_versions.proxy) {
         ar_log(AR_LOG_WARNING, "refused process %d: it " AR_OTHER_RELEASE, client->credentials.pid,
                request->version, ar_versions.proxy);
         reply->error = EPROTO;
-        return brief;
+        return short_size;
     }
     if (size != sizeof(*request) || (!client->block && request->verb > AR_PROXY_STOP))
         return -1;
     if (client->block) {
         reply->error = serve_client(proxy, client, request, reply);
     } else {
-        reply->error = serve_stranger(proxy, client, request, reply, fds);
+        reply->error = serve_pending(proxy, client, request, reply, fds);
         proxy->refused_clients += reply->error && request->verb == AR_PROXY_OPEN;
     }
     if (*reply->reason)
         ar_log(AR_LOG_WARNING, "refused process %d: %s", client->credentials.pid, reply->reason);
     if (request->verb == AR_PROXY_DISCONNECT)
         return 0;
-    return request->verb == AR_PROXY_SURVEY ? (ssize_t)sizeof(*reply) : brief;
+    return request->verb == AR_PROXY_SURVEY ? (ssize_t)sizeof(*reply) : short_size;
 }

@@ -6,12 +6,13 @@ enum {
     SESSIONS_PER_QP = 2,
 };
 
-enum stage {
-    REQUESTED, /* by the client, which has no answer yet */
-    ASKED,     /* by the peer */
-    LOOKED_UP, /* by the peer, for a datagram service */
-    ACCEPTED,  /* by the client */
-    ANSWERED,  /* by the peer */
+/* The client's state, named as in Linux's enum ib_cm_state. */
+enum state {
+    REQ_SENT,
+    REQ_RCVD,
+    SIDR_REQ_RCVD,
+    REP_SENT,
+    REP_RCVD,
     ESTABLISHED,
 };
 
@@ -20,7 +21,7 @@ struct session {
     struct ar_cm_entry by_name;
     struct ar_proxy_client *client;
     struct ar_address address;
-    enum stage stage;
+    enum state state;
     uint64_t name;
     uint64_t transaction;
     uint64_t guid;
@@ -29,7 +30,7 @@ struct session {
     uint32_t remote_qpn;
 };
 
-/* A session's name is the peer's id, and until that is known, this. */
+/* A session is found by the peer's communication id, and by this until that is known. */
 static uint64_t request_name(uint32_t local_id)
 {
     return UINT64_C(1) << 32 | local_id;
@@ -67,14 +68,14 @@ static void free_session(struct session *session)
 }
 
 /* Past the limit the oldest is forgotten, and its peer would not hear of the client's death. */
-static void open_session(struct ar_proxy *proxy, const struct session *model)
+static void open_session(struct ar_proxy *proxy, const struct session *initial)
 {
-    struct ar_proxy_client *client = model->client;
+    struct ar_proxy_client *client = initial->client;
     struct session *session = malloc(sizeof(*session));
 
     if (!session)
         return;
-    *session = *model;
+    *session = *initial;
     ar_list_append(&client->sessions, &session->node);
     ar_cm_table_add(&proxy->sessions, &session->by_name,
                     ar_proxy_key(proxy, &session->address.dgid, session->name));
@@ -82,14 +83,15 @@ static void open_session(struct ar_proxy *proxy, const struct session *model)
         free_session(ar_list_first(&client->sessions, struct session, node));
 }
 
-static bool is_last_word(const struct ar_cm_message *message)
+static bool ends_session(const struct ar_cm_message *message)
 {
     return message->type == AR_CM_REJ || message->type == AR_CM_DREP ||
            message->type == AR_CM_SIDR_REP;
 }
 
-void ar_proxy_session_hear(struct ar_proxy *proxy, struct ar_proxy_client *client,
-                           const struct ar_address *address, const struct ar_cm_message *message)
+void ar_proxy_session_received(struct ar_proxy *proxy, struct ar_proxy_client *client,
+                               const struct ar_address *address,
+                               const struct ar_cm_message *message)
 {
     struct session *request =
         message->type == AR_CM_REP || message->type == AR_CM_REJ
@@ -99,18 +101,18 @@ void ar_proxy_session_hear(struct ar_proxy *proxy, struct ar_proxy_client *clien
     const bool is_accepted = request && message->type == AR_CM_REP;
 
     /* A peer that answers with an id in use has forgotten its earlier connection. */
-    if (session && (is_accepted || (session->client == client && is_last_word(message))))
+    if (session && (is_accepted || (session->client == client && ends_session(message))))
         free_session(session);
     else if (session && session->client == client && message->type == AR_CM_RTU)
-        session->stage = ESTABLISHED;
+        session->state = ESTABLISHED;
     free_session(request);
     if (is_accepted || (!session && ar_cm_is_request(message)))
         open_session(proxy, &(struct session){
                                 .client = client,
                                 .address = *address,
-                                .stage = is_accepted                  ? ANSWERED
-                                         : message->type == AR_CM_REQ ? ASKED
-                                                                      : LOOKED_UP,
+                                .state = is_accepted                  ? REP_RCVD
+                                         : message->type == AR_CM_REQ ? REQ_RCVD
+                                                                      : SIDR_REQ_RCVD,
                                 .name = message->local_id,
                                 .transaction = message->transaction,
                                 .local_id = message->remote_id,
@@ -119,8 +121,8 @@ void ar_proxy_session_hear(struct ar_proxy *proxy, struct ar_proxy_client *clien
                             });
 }
 
-void ar_proxy_session_say(struct ar_proxy *proxy, struct ar_proxy_client *client,
-                          const struct ar_address *address, const struct ar_cm_message *message)
+void ar_proxy_session_sent(struct ar_proxy *proxy, struct ar_proxy_client *client,
+                           const struct ar_address *address, const struct ar_cm_message *message)
 {
     const uint64_t name = message->remote_id ? message->remote_id : request_name(message->local_id);
     struct session *session = find_session(proxy, &address->dgid, name);
@@ -128,37 +130,37 @@ void ar_proxy_session_say(struct ar_proxy *proxy, struct ar_proxy_client *client
     if (!session && message->type == AR_CM_REQ) {
         open_session(proxy, &(struct session){.client = client,
                                               .address = *address,
-                                              .stage = REQUESTED,
+                                              .state = REQ_SENT,
                                               .name = name,
                                               .transaction = message->transaction,
                                               .guid = message->guid,
                                               .local_id = message->local_id});
-    } else if (session && is_last_word(message)) {
+    } else if (session && ends_session(message)) {
         free_session(session);
-    } else if (session && message->type == AR_CM_REP && session->stage == ASKED) {
-        session->stage = ACCEPTED;
+    } else if (session && message->type == AR_CM_REP && session->state == REQ_RCVD) {
+        session->state = REP_SENT;
         session->local_id = message->local_id;
     } else if (session && message->type == AR_CM_RTU) {
-        session->stage = ESTABLISHED;
+        session->state = ESTABLISHED;
     }
 }
 
 bool ar_proxy_session_abandon(struct ar_proxy_client *client, struct ar_address *address,
-                              struct ar_cm_message *farewell)
+                              struct ar_cm_message *teardown)
 {
-    static const struct ar_cm_message farewells[] = {
-        [REQUESTED] = {.type = AR_CM_REJ,
-                       .subject = AR_CM_ABOUT_OTHER,
-                       .reason = AR_CM_REJECT_TIMEOUT,
-                       .info_length = sizeof(uint64_t)},
-        [ASKED] = {.type = AR_CM_REJ,
-                   .subject = AR_CM_ABOUT_REQ,
-                   .reason = AR_CM_REJECT_BY_PROGRAM},
-        [LOOKED_UP] = {.type = AR_CM_SIDR_REP, .reason = AR_CM_SIDR_REJECTED},
-        [ACCEPTED] = {.type = AR_CM_REJ,
+    static const struct ar_cm_message teardowns[] = {
+        [REQ_SENT] = {.type = AR_CM_REJ,
+                      .subject = AR_CM_ABOUT_OTHER,
+                      .reason = AR_CM_REJECT_TIMEOUT,
+                      .info_length = sizeof(uint64_t)},
+        [REQ_RCVD] = {.type = AR_CM_REJ,
+                      .subject = AR_CM_ABOUT_REQ,
+                      .reason = AR_CM_REJECT_BY_PROGRAM},
+        [SIDR_REQ_RCVD] = {.type = AR_CM_SIDR_REP, .reason = AR_CM_SIDR_REJECTED},
+        [REP_SENT] = {.type = AR_CM_REJ,
                       .subject = AR_CM_ABOUT_OTHER,
                       .reason = AR_CM_REJECT_BY_PROGRAM},
-        [ANSWERED] = {.type = AR_CM_REJ,
+        [REP_RCVD] = {.type = AR_CM_REJ,
                       .subject = AR_CM_ABOUT_REP,
                       .reason = AR_CM_REJECT_BY_PROGRAM},
         [ESTABLISHED] = {.type = AR_CM_DREQ},
@@ -169,12 +171,12 @@ bool ar_proxy_session_abandon(struct ar_proxy_client *client, struct ar_address 
 
     struct session *session = ar_list_first(&client->sessions, struct session, node);
     *address = session->address;
-    *farewell = farewells[session->stage];
-    farewell->transaction = session->transaction;
-    farewell->guid = session->guid;
-    farewell->local_id = session->local_id;
-    farewell->remote_id = session->remote_id;
-    farewell->qpn = session->remote_qpn;
+    *teardown = teardowns[session->state];
+    teardown->transaction = session->transaction;
+    teardown->guid = session->guid;
+    teardown->local_id = session->local_id;
+    teardown->remote_id = session->remote_id;
+    teardown->qpn = session->remote_qpn;
     free_session(session);
     return true;
 }

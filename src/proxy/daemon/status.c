@@ -1,9 +1,10 @@
-/* `--status`: the proxy writes JSON, and the command prints it as that or as text. */
+
 #include <jansson.h>
 #include <stdlib.h>
 
 #include "base/sys.h"
-#include "proxy/daemon/daemon.h"
+#include "proxy/daemon/devices.h"
+#include "proxy/daemon/status.h"
 
 static json_t *describe_counters(const struct ar_proxy_account *account)
 {
@@ -108,7 +109,7 @@ int ar_proxy_status_file(struct ar_proxy_daemon *daemon)
     return fd;
 }
 
-/* Each field on a line of its own, and those of an object or a list further in. */
+/* Prints a field to a line, with nested objects indented. */
 /* NOLINTNEXTLINE(misc-no-recursion) */
 static void print_fields(json_t *object, int indent)
 {

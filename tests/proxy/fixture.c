@@ -1,12 +1,12 @@
-#include "bed.h"
+#include "fixture.h"
 
 #include <stdlib.h>
 
 #include "base/memfd.h"
 #include "base/sys.h"
 
-struct ar_proxy bed;
-struct bed_wire wire;
+struct ar_proxy proxy;
+struct fixture_wire wire;
 struct ar_proxy_reply last_reply;
 const union ibv_gid here = {.raw = {[10] = 0xff, 0xff, 192, 0, 2, 1}};
 const union ibv_gid there = {.raw = {[10] = 0xff, 0xff, 192, 0, 2, 2}};
@@ -64,9 +64,9 @@ static int open_wire(const struct ar_udp_config *config, struct ar_carrier **car
 
 static int survey_host(const char *interface, struct ar_survey *survey)
 {
-    *survey = (struct ar_survey){.count = !interface || strcmp(interface, "bed0") == 0,
+    *survey = (struct ar_survey){.count = !interface || strcmp(interface, "test0") == 0,
                                  .mtu = IBV_MTU_4096,
-                                 .gids = {{here, BED_IFINDEX, "bed0"}}};
+                                 .gids = {{here, FIXTURE_IFINDEX, "test0"}}};
     return 0;
 }
 
@@ -77,37 +77,37 @@ static int find_source(const union ibv_gid *destination, uint32_t scope, struct 
     return 0;
 }
 
-void bed_start(void)
+void fixture_start(void)
 {
     struct ar_proxy_config config;
 
     setenv("ANYRDMA_LOG", "off", 0);
     ar_proxy_config_init(&config);
-    config.ring_size = BED_RING_BYTES;
-    ar_proxy_init(&bed, &config);
-    bed.open_wire = open_wire;
-    bed.survey = survey_host;
-    bed.find_source = find_source;
-    wire = (struct bed_wire){.carrier = {.send = wire_send,
-                                         .receive = wire_receive,
-                                         .subscribe = wire_subscribe,
-                                         .close = wire_close}};
+    config.ring_size = FIXTURE_RING_BYTES;
+    ar_proxy_init(&proxy, &config);
+    proxy.open_wire = open_wire;
+    proxy.survey = survey_host;
+    proxy.find_source = find_source;
+    wire = (struct fixture_wire){.carrier = {.send = wire_send,
+                                             .receive = wire_receive,
+                                             .subscribe = wire_subscribe,
+                                             .close = wire_close}};
 }
 
 static int exchange(struct guest *guest, struct ar_proxy_request request, int *fds)
 {
     request.version = ar_versions.proxy;
-    if (ar_proxy_answer(&bed, guest->client, &request, sizeof(request), &last_reply, fds) < 0)
+    if (ar_proxy_answer(&proxy, guest->client, &request, sizeof(request), &last_reply, fds) < 0)
         return -1;
     return last_reply.error;
 }
 
-int bed_ask(struct guest *guest, struct ar_proxy_request request)
+int fixture_ask(struct guest *guest, struct ar_proxy_request request)
 {
     return exchange(guest, request, NULL);
 }
 
-int bed_join(struct guest *guest, uid_t user, const char *interface)
+int fixture_join(struct guest *guest, uid_t user, const char *interface)
 {
     struct ar_proxy_request request = {.verb = AR_PROXY_OPEN, .port = AR_PORT};
     int fds[] = {-1, -1};
@@ -122,58 +122,58 @@ int bed_join(struct guest *guest, uid_t user, const char *interface)
     const int error = exchange(guest, request, fds);
     guest->bell = fds[AR_PROXY_FD_BELL];
     if (error) {
-        bed_leave(guest);
+        fixture_leave(guest);
         return error;
     }
-    guest->rings = ar_memfd_map(fds[AR_PROXY_FD_FILE], ar_rings_size(BED_RING_BYTES), true);
+    guest->rings = ar_memfd_map(fds[AR_PROXY_FD_FILE], ar_rings_size(FIXTURE_RING_BYTES), true);
     ar_sys_close(fds[AR_PROXY_FD_FILE]);
-    ar_rings_attach(guest->rings, BED_RING_BYTES, &guest->outbound, &guest->inbound);
+    ar_rings_attach(guest->rings, FIXTURE_RING_BYTES, &guest->outbound, &guest->inbound);
     guest->qpn = last_reply.block << AR_BLOCK_BITS;
     guest->id = last_reply.block << (32 - AR_CM_TAG_BITS) | 1;
     return 0;
 }
 
-void bed_leave(struct guest *guest)
+void fixture_leave(struct guest *guest)
 {
     if (!guest->client)
         return;
-    ar_proxy_client_destroy(&bed, guest->client);
+    ar_proxy_client_destroy(&proxy, guest->client);
     guest->client = NULL;
     ar_sys_close(guest->socket);
     ar_sys_close(guest->bell);
     if (guest->rings)
-        munmap(guest->rings, ar_rings_size(BED_RING_BYTES));
+        munmap(guest->rings, ar_rings_size(FIXTURE_RING_BYTES));
 }
 
-struct ar_address bed_address(const union ibv_gid *from, const union ibv_gid *to)
+struct ar_address fixture_address(const union ibv_gid *from, const union ibv_gid *to)
 {
-    return (struct ar_address){.sgid = *from, .dgid = *to, .ifindex = BED_IFINDEX};
+    return (struct ar_address){.sgid = *from, .dgid = *to, .ifindex = FIXTURE_IFINDEX};
 }
 
-void bed_settle(void)
+void fixture_settle(void)
 {
-    while (ar_proxy_route(&bed) + ar_proxy_manage(&bed, 0))
+    while (ar_proxy_route(&proxy) + ar_proxy_manage(&proxy, 0))
         continue;
 }
 
-void bed_send(struct guest *guest, struct ar_address address, struct ar_packet packet)
+void fixture_send(struct guest *guest, struct ar_address address, struct ar_packet packet)
 {
     uint8_t head[AR_MAX_HEAD_BYTES];
     const struct ar_frame frame = ar_packet_build(&packet, head);
 
     if (ar_ring_put(&guest->outbound, &address, &frame))
         ar_ring_publish(&guest->outbound, guest->bell);
-    bed_settle();
+    fixture_settle();
 }
 
-void bed_arrive(struct ar_address address, const uint8_t *data, uint32_t length)
+void fixture_arrive(struct ar_address address, const uint8_t *data, uint32_t length)
 {
     arriving = (struct ar_inbound){&address, data, length};
-    bed_settle();
+    fixture_settle();
     arriving = (struct ar_inbound){0};
 }
 
-bool bed_receive(struct guest *guest, struct ar_packet *packet)
+bool fixture_receive(struct guest *guest, struct ar_packet *packet)
 {
     struct ar_ring_record record;
     const uint8_t *data;

@@ -1,7 +1,4 @@
-/*
- * The socket that clients connect to, and the lock beside it. The lock is the kernel's and ends
- * with the process, so whoever gets it knows that any socket file which is left is stale.
- */
+
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/file.h>
@@ -10,7 +7,7 @@
 #include "base/sys.h"
 #include "cli/cli.h"
 #include "proxy/call.h"
-#include "proxy/daemon/daemon.h"
+#include "proxy/daemon/listen_socket.h"
 
 static char lock_path[AR_PROXY_SOCKET_BYTES + 8];
 
@@ -52,7 +49,7 @@ static const char *clear_path(const struct sockaddr_un *address)
     return unlink(address->sun_path) ? strerror(errno) : NULL;
 }
 
-int ar_proxy_door_open(const struct ar_proxy_config *config)
+int ar_proxy_listen_socket_open(const struct ar_proxy_config *config)
 {
     const int automatic_mode = config->users.count ? 0666 : 0600;
     const int mode =
@@ -76,7 +73,7 @@ int ar_proxy_door_open(const struct ar_proxy_config *config)
     return fd;
 }
 
-void ar_proxy_door_close(const struct ar_proxy_config *config)
+void ar_proxy_listen_socket_close(const struct ar_proxy_config *config)
 {
     unlink(config->socket);
     unlink(lock_path);

@@ -1,5 +1,5 @@
 /*
- * Usage: scribbler SOCKET
+ * Usage: proxy_ring_corruptor SOCKET
  *
  * A client with a stray pointer. It fills its ring with datagrams while it overwrites its shared
  * memory at random, and comes back whenever the proxy drops it. It prints a line each time.
@@ -13,7 +13,7 @@
 #include "proxy/call.h"
 #include "proxy/ring.h"
 
-static void scribble(int socket, const int *fds, const struct ar_proxy_reply *welcome)
+static void corrupt_rings(int socket, const int *fds, const struct ar_proxy_reply *welcome)
 {
     static const uint8_t payload[1024];
     const size_t size = ar_rings_size(welcome->ring_bytes);
@@ -58,7 +58,7 @@ int main(int argc, char **argv)
         if (socket < 0 || !ar_proxy_exchange(socket, request, &welcome, fds) ||
             ar_proxy_verdict(&welcome))
             break;
-        scribble(socket, fds, &welcome);
+        corrupt_rings(socket, fds, &welcome);
         dprintf(STDOUT_FILENO, "dropped\n");
         ar_sys_close(socket);
         ar_sys_close(fds[AR_PROXY_FD_FILE]);

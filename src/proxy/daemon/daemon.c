@@ -1,0 +1,109 @@
+#include "proxy/daemon/daemon.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include "base/clock.h"
+
+#define LONE_YIELD_NS (5 * AR_US) /* the most that a yield takes on a CPU of its own */
+#define CROWDED_FACTOR 1000 /* after a slow yield, spinning pauses for this many times as long */
+
+const char *const ar_proxy_role_names[AR_PROXY_ROLES] = {"data", "cm", "operations"};
+
+/* With all interfaces in use, the one with the first GID. */
+static void name_interface(const char *device, char name[IF_NAMESIZE])
+{
+    struct ar_survey survey;
+
+    if (strcmp(device, AR_ALL_INTERFACES) == 0) {
+        ar_survey_take(NULL, &survey);
+        device = survey.gids[0].interface;
+    }
+    snprintf(name, IF_NAMESIZE, "%s", device);
+}
+
+bool ar_proxy_plan(const struct ar_proxy_config *config, const char *device,
+                   struct ar_proxy_plan *plan)
+{
+    struct ar_topology topology;
+
+    name_interface(device, plan->interface);
+    ar_topology_read(plan->interface, &topology);
+    return ar_placement_plan(&config->affinity, &topology, 0, plan->places, AR_PROXY_ROLES);
+}
+
+void ar_proxy_place_threads(struct ar_proxy_daemon *daemon)
+{
+    for (enum ar_proxy_role role = 0; role < AR_PROXY_ROLES; role++)
+        ar_place_thread(daemon->threads[role].handle, ar_proxy_role_names[role],
+                        &daemon->plan.places[role]);
+    daemon->proxy.ring_node = daemon->plan.places[AR_PROXY_DATA].node;
+}
+
+void ar_proxy_follow_device(struct ar_proxy_daemon *daemon, const char *device)
+{
+    const struct ar_proxy_config *config = &daemon->proxy.config;
+    struct ar_proxy_plan plan;
+
+    name_interface(device, plan.interface);
+    if (config->affinity.mode == AR_AFFINITY_OFF ||
+        strcmp(plan.interface, daemon->plan.interface) == 0 ||
+        !ar_proxy_plan(config, device, &plan))
+        return;
+    daemon->plan = plan;
+    ar_proxy_place_threads(daemon);
+}
+
+void ar_proxy_lock(struct ar_proxy_daemon *daemon)
+{
+    pthread_mutex_lock(&daemon->ticket_mutex);
+    for (const uint64_t ticket = daemon->next_ticket++; ticket != daemon->current_ticket;)
+        pthread_cond_wait(&daemon->ticket_served, &daemon->ticket_mutex);
+    pthread_mutex_unlock(&daemon->ticket_mutex);
+}
+
+void ar_proxy_unlock(struct ar_proxy_daemon *daemon)
+{
+    const bool had_mads = ar_load_relaxed(&daemon->has_mads);
+    const bool has_mads = !ar_list_empty(&daemon->proxy.mads);
+
+    if (has_mads != had_mads)
+        daemon->has_mads = has_mads;
+    pthread_mutex_lock(&daemon->ticket_mutex);
+    daemon->current_ticket++;
+    pthread_mutex_unlock(&daemon->ticket_mutex);
+    pthread_cond_broadcast(&daemon->ticket_served);
+    if (has_mads && !had_mads)
+        eventfd_write(daemon->threads[AR_PROXY_MANAGER].wake_fd, 1);
+}
+
+/* Bells are edge-triggered, since a client could keep its bell readable for ever. */
+int ar_proxy_watch(struct ar_proxy_daemon *daemon, int fd, bool is_bell)
+{
+    struct epoll_event event = {.events = EPOLLIN | (is_bell ? EPOLLET : 0),
+                                .data.u64 = (uint32_t)fd | (is_bell ? AR_PROXY_IS_BELL : 0)};
+
+    if (epoll_ctl(daemon->threads[AR_PROXY_DATA].epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0)
+        return 0;
+    return errno == EEXIST ? 0 : errno;
+}
+
+bool ar_proxy_spin(const struct ar_proxy_daemon *daemon, uint64_t *until_ns)
+{
+    static _Thread_local uint64_t crowded_until_ns;
+    const uint64_t now_ns = ar_now_ns();
+
+    if (!*until_ns)
+        *until_ns = now_ns + daemon->proxy.config.spin_us * AR_US;
+    if (now_ns >= *until_ns || now_ns < crowded_until_ns)
+        return false;
+    /* The client that we wait for may be waiting for this CPU. */
+    sched_yield();
+
+    /* A slow yield means that the CPU is shared. A thread that sleeps then gets it back sooner. */
+    const uint64_t lost_ns = ar_now_ns() - now_ns;
+    if (lost_ns > LONE_YIELD_NS)
+        crowded_until_ns = now_ns + ar_min(lost_ns * CROWDED_FACTOR, AR_SECOND);
+    return true;
+}

@@ -1,0 +1,20 @@
+/* Devices open with their first client and close with their last. All share the one UDP port. */
+#pragma once
+
+#include "proxy/daemon/proxy.h"
+
+int ar_proxy_device_survey(const struct ar_proxy *proxy, const char *name, struct ar_survey *survey,
+                           struct ar_proxy_reply *reply);
+int ar_proxy_device_open(struct ar_proxy *proxy, const char *name, struct ar_proxy_device **device,
+                         struct ar_proxy_reply *reply);
+void ar_proxy_device_release(struct ar_proxy *proxy, struct ar_proxy_device *device);
+/* Reads the host's addresses again, and tells the clients to. */
+void ar_proxy_devices_refresh(struct ar_proxy *proxy);
+/* The device's entry for one of the host's addresses, or NULL. */
+const struct ar_gid *ar_proxy_device_find(const struct ar_proxy_device *device,
+                                          const union ibv_gid *gid);
+bool ar_proxy_device_has_interface(const struct ar_proxy_device *device, uint32_t ifindex);
+/* Whether a client would receive at this address. */
+bool ar_proxy_is_local(const struct ar_proxy *proxy, const union ibv_gid *gid);
+/* What the UDP port has dropped by itself, by enum ar_udp_drop. */
+extern _Atomic uint64_t ar_proxy_wire_drops[AR_UDP_UNSENT + 1];

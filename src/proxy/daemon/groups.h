@@ -1,0 +1,13 @@
+/* Multicast groups. The UDP socket is in a group, on an interface, while any client is. */
+#pragma once
+
+#include "proxy/daemon/proxy.h"
+
+int ar_proxy_group_join(struct ar_proxy *proxy, struct ar_proxy_client *client,
+                        const union ibv_gid *group, uint32_t ifindex, struct ar_proxy_reply *reply);
+void ar_proxy_group_leave(struct ar_proxy *proxy, struct ar_proxy_client *client,
+                          const union ibv_gid *group, uint32_t ifindex);
+void ar_proxy_group_leave_all(struct ar_proxy *proxy, struct ar_proxy_client *client);
+/* False if the group has no member on the interface. */
+bool ar_proxy_group_deliver(struct ar_proxy *proxy, const struct ar_address *address,
+                            const struct ar_frame *frame);

@@ -1,0 +1,12 @@
+/* rdma_cm's ports, which the clients of a proxy share as the processes of a host do. */
+#pragma once
+
+#include "proxy/daemon/proxy.h"
+
+int ar_proxy_port_claim(struct ar_proxy *proxy, struct ar_proxy_client *client, uint64_t position,
+                        bool alone, struct ar_proxy_reply *reply);
+void ar_proxy_port_release(struct ar_proxy *proxy, struct ar_proxy_client *client,
+                           uint64_t position);
+void ar_proxy_port_release_all(struct ar_proxy_client *client);
+struct ar_proxy_client *ar_proxy_listener(struct ar_proxy *proxy,
+                                          const struct ar_cm_address *address);
