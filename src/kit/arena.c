@@ -1,15 +1,12 @@
-/* Maps, places and registers the memory of pools and of large messages. */
-#include "kit/arena.h"
 
 #include <fcntl.h>
-#include <limits.h>
-#include <linux/mempolicy.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
+
+#include "kit/arena.h"
 
 void ar_arena_init(struct ar_arena *arena, struct ibv_pd *pd, uint32_t access, bool shareable)
 {
@@ -29,7 +26,7 @@ void ar_arena_finish(struct ar_arena *arena)
     arena->fd = -1;
 }
 
-/* Sharing only adds speed, so private memory serves wherever the file cannot be had. */
+/* False if the memfd cannot grow. Private memory then serves: it is only slower. */
 static bool extend_file(struct ar_arena *arena, size_t size)
 {
     struct rlimit limit;
@@ -59,60 +56,49 @@ static void *map(struct ar_arena *arena, size_t size)
     return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
-static void unmap(const struct ar_region *region)
+static int set_up_region(struct ar_arena *arena, struct ar_region *region)
 {
-    /* The file would keep the pages. On private memory this fails, harmlessly. */
-    madvise(region->data, region->size, MADV_REMOVE);
-    munmap(region->data, region->size);
-}
-
-static int place(const struct ar_arena *arena, const struct ar_region *region)
-{
-    enum {
-        WORD_BITS = sizeof(unsigned long) * CHAR_BIT
-    };
-    unsigned long nodes[AR_MAX_NUMA_NODES / WORD_BITS] = {0};
-
-    if (arena->numa_node < 0)
-        return 0;
-    nodes[arena->numa_node / WORD_BITS] = 1UL << (arena->numa_node % WORD_BITS);
-    if (syscall(SYS_mbind, region->data, region->size,
-                arena->numa_strict ? MPOL_BIND : MPOL_PREFERRED, nodes, AR_MAX_NUMA_NODES + 1UL,
-                0) &&
-        arena->numa_strict)
-        return ar_fail_system(errno, "cannot place memory on NUMA node %d", arena->numa_node);
-    return 0;
-}
-
-static int register_region(const struct ar_arena *arena, struct ar_region *region)
-{
-    region->mr = ibv_reg_mr(arena->pd, region->data, region->size, arena->access);
-    if (region->mr)
-        return 0;
-    return ar_fail_system(errno, "cannot register %zu bytes%s", region->size,
-                          errno == ENOMEM ? " (is `ulimit -l` too low?)" : "");
-}
-
-int ar_arena_allocate(struct ar_arena *arena, size_t size, struct ar_region *region)
-{
-    region->size = ar_align_up(size, (uint64_t)getpagesize());
     region->data = map(arena, region->size);
     if (region->data == MAP_FAILED)
         return ar_fail_system(errno, "cannot map %zu bytes", region->size);
+    if (arena->numa_node >= 0 &&
+        ar_numa_bind(region->data, region->size, arena->numa_node, arena->numa_strict) &&
+        arena->numa_strict)
+        return ar_fail_system(errno, "cannot place memory on NUMA node %d", arena->numa_node);
+    region->mr = ibv_reg_mr(arena->pd, region->data, region->size, arena->access);
+    if (!region->mr)
+        return ar_fail_system(errno, "cannot register %zu bytes%s", region->size,
+                              errno == ENOMEM ? " (is `ulimit -l` too low?)" : "");
+    return 0;
+}
 
-    int status = place(arena, region);
+int ar_arena_allocate(struct ar_arena *arena, size_t size, struct ar_region **region)
+{
+    struct ar_region *made = calloc(1, sizeof(*made));
 
-    if (!status)
-        status = register_region(arena, region);
+    if (!made)
+        return ar_fail(ENOMEM, "no memory for a region");
+    made->size = ar_align_up(size, (uint64_t)getpagesize());
+
+    const int status = set_up_region(arena, made);
+
     if (status)
-        unmap(region);
+        ar_region_free(made);
+    else
+        *region = made;
     return status;
 }
 
-void ar_region_free(const struct ar_region *region)
+void ar_region_free(struct ar_region *region)
 {
-    ibv_dereg_mr(region->mr);
-    unmap(region);
+    if (region->mr)
+        ibv_dereg_mr(region->mr);
+    if (region->data != MAP_FAILED) {
+        /* The file would keep the pages. On private memory this fails, harmlessly. */
+        madvise(region->data, region->size, MADV_REMOVE);
+        munmap(region->data, region->size);
+    }
+    free(region);
 }
 
 int ar_device_numa_node(const struct ibv_device *device)

@@ -6,9 +6,9 @@
 
 #include <anyrdma/pool.h>
 
+#include "base/list.h"
+#include "base/numa.h"
 #include "kit/common.h"
-
-#define AR_MAX_NUMA_NODES 1024
 
 struct ar_arena {
     struct ibv_pd *pd;
@@ -21,6 +21,7 @@ struct ar_arena {
 };
 
 struct ar_region {
+    struct ar_list node; /* for its owner */
     uint8_t *data;
     size_t size;
     struct ibv_mr *mr;
@@ -30,8 +31,8 @@ void ar_arena_init(struct ar_arena *arena, struct ibv_pd *pd, uint32_t access, b
 void ar_arena_finish(struct ar_arena *arena);
 
 /* Maps and registers at least `size` bytes, in whole pages. */
-int ar_arena_allocate(struct ar_arena *arena, size_t size, struct ar_region *region);
-void ar_region_free(const struct ar_region *region);
+int ar_arena_allocate(struct ar_arena *arena, size_t size, struct ar_region **region);
+void ar_region_free(struct ar_region *region);
 
 /* -1 if the device has none. */
 int ar_device_numa_node(const struct ibv_device *device);

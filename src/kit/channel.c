@@ -1,99 +1,14 @@
-/* Builds a channel, follows its socket, and takes it down. */
-#include "kit/channel.h"
-
-#include <stdio.h>
+/* A channel's life, and its sends and receives. The waiting calls are in channel_wait.c. */
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "kit/bytes.h"
+#include "kit/channel_receive.h"
+#include "kit/channel_wait.h"
 
 #define MIB (UINT64_C(1) << 20)
 #define WANTED_INLINE 128
 #define MIN_SLOTS 16
-
-void ar_channel_break(struct anyrdma_channel *channel, int status)
-{
-    if (channel->error)
-        return;
-    /* These tell the caller to try again, which would be in vain. */
-    channel->error = status == -EAGAIN || status == -ENOBUFS ? -EIO : status;
-    snprintf(channel->message, sizeof(channel->message), "%s", anyrdma_error_message());
-}
-
-int ar_channel_error(const struct anyrdma_channel *channel)
-{
-    ar_set_message("%s", channel->message);
-    return channel->error;
-}
-
-static int read_hello(const struct anyrdma_connection *connection, struct ar_flow_hello *hello)
-{
-    size_t length;
-    const void *bytes = anyrdma_connection_private_data(connection, &length);
-
-    return ar_flow_decode_hello(bytes, length, hello);
-}
-
-static void learn_limits(struct anyrdma_channel *channel, const struct ar_flow_hello *peer)
-{
-    channel->flow.peer = *peer;
-    channel->stats.eager_limit = ar_min(channel->options.buffer_size, peer->buffer_size);
-}
-
-/* A channel that closes with everything delivered says how many messages it has got. */
-static int read_farewell(struct anyrdma_channel *channel)
-{
-    size_t length;
-    const uint8_t *bytes = anyrdma_connection_private_data(channel->connection, &length);
-
-    if (length < AR_FLOW_FAREWELL_SIZE)
-        return ar_fail(ECONNRESET, "the peer gave up on the channel, and messages may be lost");
-    channel->all_delivered = ar_bytes_get(&bytes, 8) == channel->stats.sent_messages;
-    return ar_fail(EPIPE, "the peer closed the channel");
-}
-
-static void on_established(struct anyrdma_channel *channel)
-{
-    struct ar_flow_hello peer = channel->flow.peer;
-
-    /* Only the end that accepted has it already. A reject straight after the reply replaces it. */
-    if (!peer.window && channel->connection->state == AR_CONNECTION_ENDED)
-        return;
-    if (!peer.window && read_hello(channel->connection, &peer)) {
-        channel->garbled = true;
-        ar_channel_break(channel, -EPROTO);
-        return;
-    }
-    learn_limits(channel, &peer);
-    ar_flow_start(&channel->flow, &peer);
-    channel->started = true;
-}
-
-static void on_socket_ended(struct anyrdma_channel *channel)
-{
-    int status = anyrdma_connection_status(channel->connection);
-
-    if (status == -EPIPE)
-        status = read_farewell(channel);
-    /* This explains a failed request better than its completion does. */
-    if (channel->error == -ECONNRESET)
-        channel->error = 0;
-    ar_channel_break(channel, status);
-}
-
-void ar_channel_check_socket(struct anyrdma_channel *channel)
-{
-    struct anyrdma_connection *connection;
-    int event;
-
-    while ((event = anyrdma_scm_next_event(channel->scm, 0, &connection)) > 0) {
-        if (event == ANYRDMA_SCM_ESTABLISHED)
-            on_established(channel);
-        else
-            on_socket_ended(channel);
-    }
-    if (event != -EAGAIN)
-        ar_channel_break(channel, event);
-}
 
 static int read_options(struct anyrdma_channel_options *options,
                         const struct anyrdma_channel_options *given)
@@ -132,6 +47,12 @@ static int allocate_rings(struct anyrdma_channel *channel)
         .buffer_size = options->buffer_size,
         .max_message_size = options->max_message_size,
     };
+    ar_flow_encode_hello(&channel->flow.local, channel->hello);
+    channel->connect_options = (struct anyrdma_connection_options){
+        .struct_size = sizeof(channel->connect_options),
+        .private_data = channel->hello,
+        .private_length = sizeof(channel->hello),
+    };
     channel->spare_buffers = options->buffers - receive_count(channel);
     channel->slot_count = ar_ceil_pow2(ar_max(options->buffers, MIN_SLOTS));
     channel->inbox_size = ar_ceil_pow2(channel->flow.local.window);
@@ -151,7 +72,7 @@ static int create_qp(struct anyrdma_channel *channel, struct anyrdma_port *port)
     if (status)
         return status;
     channel->max_inline = attributes.cap.max_inline_data;
-    /* Writes are for the empty one that asks for a receipt. No memory of ours allows them. */
+    /* Remote write is only for the empty write of a flush. No region of ours allows it. */
     return anyrdma_port_init_qp(port, channel->qp,
                                 IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
 }
@@ -191,7 +112,7 @@ static int build(struct anyrdma_channel *channel, struct anyrdma_port *port)
         return status;
     anyrdma_port_get_info(port, &info, sizeof(info));
     channel->read_size = ar_min(MIB, ar_or_default(info.max_message_size, MIB));
-    ar_blocks_init(&channel->blocks, anyrdma_port_pd(port), channel->options.max_cached_bytes);
+    ar_mr_cache_init(&channel->cache, anyrdma_port_pd(port), channel->options.max_cached_bytes);
     status = allocate_rings(channel);
     if (!status)
         status = ar_domain_open(&channel->domain, anyrdma_port_pd(port),
@@ -202,7 +123,8 @@ static int build(struct anyrdma_channel *channel, struct anyrdma_port *port)
                                 });
     channel->stats.lock_free = channel->domain.lock_free;
     if (!status)
-        status = ar_scm_watch(channel->scm, channel->domain.events->fd);
+        status = ar_scm_epoll_ctl(channel->scm, EPOLL_CTL_ADD, channel->domain.events->fd, EPOLLIN,
+                                  NULL);
     if (!status)
         status = create_qp(channel, port);
     return status ? status : create_pool(channel, anyrdma_port_pd(port));
@@ -217,8 +139,8 @@ static void destroy(struct anyrdma_channel *channel)
     ar_domain_close(&channel->domain);
     ar_channel_drop_outgoing(channel);
     ar_channel_drop_incoming(channel);
-    if (channel->scm)
-        ar_blocks_finish(&channel->blocks);
+    if (channel->scm) /* else the cache was never set up */
+        ar_mr_cache_finish(&channel->cache);
     anyrdma_pool_destroy(channel->pool);
     free(channel->inbox);
     free(channel->slots);
@@ -249,31 +171,17 @@ static int finish_creating(struct anyrdma_channel **channel, int status)
     return status;
 }
 
-/* `hello` must outlive the result. */
-static struct anyrdma_connection_options greeting(const struct anyrdma_channel *channel,
-                                                  uint8_t hello[static AR_FLOW_HELLO_SIZE])
-{
-    ar_flow_encode_hello(&channel->flow.local, hello);
-    return (struct anyrdma_connection_options){
-        .struct_size = sizeof(struct anyrdma_connection_options),
-        .private_data = hello,
-        .private_length = AR_FLOW_HELLO_SIZE,
-    };
-}
-
 static int dial(struct anyrdma_channel *channel, const char *host, const char *service)
 {
-    uint8_t hello[AR_FLOW_HELLO_SIZE];
-    const struct anyrdma_connection_options options = greeting(channel, hello);
-    int status = anyrdma_scm_connect(channel->scm, host, service, channel->qp, &options,
-                                     &channel->connection);
+    int status = anyrdma_scm_connect(channel->scm, host, service, channel->qp,
+                                     &channel->connect_options, &channel->connection);
 
     if (status || channel->options.flags & ANYRDMA_CHANNEL_ASYNC_CONNECT)
         return status;
     status = anyrdma_connection_wait(channel->connection);
     if (status)
         return status;
-    on_established(channel);
+    ar_channel_on_established(channel);
     return channel->error ? ar_channel_error(channel) : 0;
 }
 
@@ -286,15 +194,6 @@ int anyrdma_channel_connect(struct anyrdma_port *port, const char *host, const c
     return finish_creating(channel, status ? status : dial(*channel, host, service));
 }
 
-static int answer(struct anyrdma_channel *channel, const struct ar_flow_hello *peer)
-{
-    uint8_t hello[AR_FLOW_HELLO_SIZE];
-    const struct anyrdma_connection_options options = greeting(channel, hello);
-
-    learn_limits(channel, peer);
-    return anyrdma_connection_accept(channel->connection, channel->qp, &options);
-}
-
 int anyrdma_channel_accept(struct anyrdma_connection *request,
                            const struct anyrdma_channel_options *options,
                            struct anyrdma_channel **channel)
@@ -304,7 +203,7 @@ int anyrdma_channel_accept(struct anyrdma_connection *request,
     *channel = NULL;
 
     int status = request->state == AR_CONNECTION_ENDED ? anyrdma_connection_status(request)
-                                                       : read_hello(request, &peer);
+                                                       : ar_channel_read_hello(request, &peer);
 
     if (!status)
         status = create(request->scm->port, options, channel);
@@ -315,12 +214,14 @@ int anyrdma_channel_accept(struct anyrdma_connection *request,
         return finish_creating(channel, status);
     }
     (*channel)->connection = request;
-    return finish_creating(channel, answer(*channel, &peer));
+    ar_channel_set_peer(*channel, &peer);
+    return finish_creating(
+        channel, anyrdma_connection_accept(request, (*channel)->qp, &(*channel)->connect_options));
 }
 
 int anyrdma_channel_close(struct anyrdma_channel *channel, int timeout_ms)
 {
-    uint8_t farewell[AR_FLOW_FAREWELL_SIZE];
+    uint8_t close_data[AR_FLOW_CLOSE_SIZE];
 
     if (!channel)
         return 0;
@@ -329,11 +230,107 @@ int anyrdma_channel_close(struct anyrdma_channel *channel, int timeout_ms)
     const int status = anyrdma_channel_flush(channel, timeout_ms);
 
     if (!status && !channel->error) {
-        ar_bytes_put(&(uint8_t *){farewell}, sizeof(farewell), channel->arrived);
-        anyrdma_connection_disconnect(channel->connection, farewell, sizeof(farewell));
+        ar_bytes_put(&(uint8_t *){close_data}, sizeof(close_data), channel->arrived);
+        anyrdma_connection_disconnect(channel->connection, close_data, sizeof(close_data));
     }
     destroy(channel);
     return status;
+}
+
+static int make_room(struct anyrdma_channel *channel, size_t length, int timeout_ms)
+{
+    ar_channel_progress(channel);
+
+    const int ready = ar_channel_await(channel, ANYRDMA_CHANNEL_WRITABLE, timeout_ms, timeout_ms);
+
+    if (ready < 0)
+        return ready;
+    if (length > channel->flow.peer.max_message_size)
+        return ar_fail(EMSGSIZE, "the peer takes at most %" PRIu64 " bytes, not %zu",
+                       channel->flow.peer.max_message_size, length);
+    return 0;
+}
+
+AR_INLINE int count_sent(struct anyrdma_channel *channel, size_t length)
+{
+    if (ar_unlikely(channel->error))
+        return ar_channel_error(channel);
+    channel->stats.sent_messages++;
+    channel->stats.sent_bytes += length;
+    return 0;
+}
+
+AR_INLINE bool can_send_at_once(const struct anyrdma_channel *channel, size_t length)
+{
+    return length <= channel->stats.eager_limit && length <= channel->flow.peer.max_message_size &&
+           ar_list_empty(&channel->backlog) && ar_channel_can_transmit(channel, length);
+}
+
+int anyrdma_channel_send(struct anyrdma_channel *channel, const void *data, size_t length,
+                         int timeout_ms)
+{
+    if (ar_unlikely(!can_send_at_once(channel, length))) {
+        const int status = make_room(channel, length, timeout_ms);
+
+        if (status)
+            return status;
+        if (!can_send_at_once(channel, length))
+            return ar_channel_enqueue(channel, data, length, NULL) ?: count_sent(channel, length);
+    }
+    ar_channel_transmit(channel, AR_FLOW_DATA, data, length);
+    return count_sent(channel, length);
+}
+
+int anyrdma_channel_send_registered(struct anyrdma_channel *channel, const void *data,
+                                    size_t length, uint32_t rkey, int timeout_ms)
+{
+    if (!length)
+        return ar_fail(EINVAL, "an empty message cannot be sent from registered memory");
+
+    int status = make_room(channel, length, timeout_ms);
+
+    if (!status)
+        status = ar_channel_enqueue(channel, data, length, &rkey);
+    return status ? status : count_sent(channel, length);
+}
+
+int anyrdma_channel_receive(struct anyrdma_channel *channel, const void **data, size_t *length,
+                            int timeout_ms)
+{
+    if (channel->lent.buffer) {
+        ar_channel_recycle(channel, &channel->lent);
+        ar_channel_pump(channel);
+    } else if (channel->lent_aside) {
+        free(channel->lent_aside);
+        channel->lent_aside = NULL;
+    }
+    if (!ar_channel_is_readable(channel)) {
+        const int ready = ar_channel_await(channel, ANYRDMA_CHANNEL_READABLE, timeout_ms, false);
+
+        if (ready < 0)
+            return ready;
+    }
+    if (ar_likely(ar_list_empty(&channel->aside))) {
+        const struct ar_incoming *message = ar_channel_inbox_take(channel);
+
+        channel->lent.buffer = message->buffer;
+        channel->lent.region = message->region;
+        *data = ar_incoming_bytes(message);
+        *length = message->offer.length;
+        /* The next offer may have been waiting for this one to leave the inbox. */
+        if (channel->unrequested)
+            ar_channel_fetch(channel);
+    } else {
+        ar_channel_lend_aside(channel, data, length);
+    }
+    channel->stats.received_messages++;
+    channel->stats.received_bytes += *length;
+    return 0;
+}
+
+size_t anyrdma_channel_loans(const struct anyrdma_channel *channel)
+{
+    return channel->loans;
 }
 
 int anyrdma_channel_fd(const struct anyrdma_channel *channel)

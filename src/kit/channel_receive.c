@@ -1,10 +1,7 @@
-/* A channel's inward half: the inbox, fetching what is offered, and setting messages aside. */
-#include <endian.h>
+#include "kit/channel_receive.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
-
-#include "kit/channel.h"
 
 #define MAX_READS 8                     /* so that sends find room between them */
 #define FETCH_AHEAD (UINT64_C(2) << 20) /* no further offer is started past this many bytes */
@@ -12,29 +9,28 @@
 
 void ar_channel_post_receive(struct anyrdma_channel *channel, struct anyrdma_buffer *buffer)
 {
-    struct ibv_sge piece = {(uintptr_t)buffer->data, buffer->capacity, buffer->lkey};
-    struct ibv_recv_wr request = {.wr_id = (uintptr_t)buffer, .sg_list = &piece, .num_sge = 1};
-    struct ibv_recv_wr *refused;
-    const int status = channel->error ? 0 : ibv_post_recv(channel->qp, &request, &refused);
+    struct ibv_sge sge = {(uintptr_t)buffer->data, buffer->capacity, buffer->lkey};
+    struct ibv_recv_wr wr = {.wr_id = (uintptr_t)buffer, .sg_list = &sge, .num_sge = 1};
+    struct ibv_recv_wr *bad_wr;
+    const int status = channel->error ? 0 : ibv_post_recv(channel->qp, &wr, &bad_wr);
 
     if (ar_unlikely(status)) {
-        ar_set_system_message(status, "cannot post a receive");
+        ar_set_error(status, "cannot post a receive: %m");
         ar_channel_break(channel, -EIO);
     }
 }
 
-void ar_channel_on_receive(struct anyrdma_channel *channel, const struct ibv_wc *completion)
+void ar_channel_on_receive(struct anyrdma_channel *channel, const struct ibv_wc *wc)
 {
-    struct anyrdma_buffer *buffer = (struct anyrdma_buffer *)(uintptr_t)completion->wr_id;
-    const bool has_header =
-        completion->opcode == IBV_WC_RECV && completion->wc_flags & IBV_WC_WITH_IMM;
+    struct anyrdma_buffer *buffer = (struct anyrdma_buffer *)(uintptr_t)wc->wr_id;
+    const bool has_header = wc->opcode == IBV_WC_RECV && wc->wc_flags & IBV_WC_WITH_IMM;
     struct ar_flow_arrival arrival;
 
-    if (ar_unlikely(channel->garbled))
+    if (ar_unlikely(channel->protocol_error))
         return;
-    if (ar_unlikely(ar_flow_receive(&channel->flow, has_header ? be32toh(completion->imm_data) : 0,
-                                    buffer->data, completion->byte_len, &arrival))) {
-        channel->garbled = true;
+    if (ar_unlikely(ar_flow_receive(&channel->flow, has_header ? be32toh(wc->imm_data) : 0,
+                                    buffer->data, wc->byte_len, &arrival))) {
+        channel->protocol_error = true;
         ar_channel_break(channel, -EPROTO);
         return;
     }
@@ -48,8 +44,8 @@ void ar_channel_on_receive(struct anyrdma_channel *channel, const struct ibv_wc 
     struct ar_incoming *message = ar_channel_incoming(channel, channel->inbox_tail++);
 
     if (arrival.kind == AR_FLOW_DATA) {
-        *message = (struct ar_incoming){
-            .buffer = buffer, .offer.length = completion->byte_len, .complete = true};
+        *message =
+            (struct ar_incoming){.buffer = buffer, .offer.length = wc->byte_len, .complete = true};
         channel->arrived++;
     } else {
         *message = (struct ar_incoming){.buffer = buffer, .offer = arrival.offer, .is_offer = true};
@@ -68,28 +64,27 @@ static struct ar_incoming *seek_offer(const struct anyrdma_channel *channel, uin
 
 static void post_read(struct anyrdma_channel *channel, struct ar_incoming *message)
 {
-    const struct ar_region *region = &message->block->region;
-    struct ibv_sge piece = {
-        .addr = (uintptr_t)region->data + message->requested,
+    struct ibv_sge sge = {
+        .addr = (uintptr_t)message->region->data + message->requested,
         .length = ar_min(message->offer.length - message->requested, channel->read_size),
-        .lkey = region->mr->lkey,
+        .lkey = message->region->mr->lkey,
     };
-    struct ibv_send_wr request = {
-        .sg_list = &piece,
+    struct ibv_send_wr wr = {
+        .sg_list = &sge,
         .num_sge = 1,
         .opcode = IBV_WR_RDMA_READ,
         .send_flags = IBV_SEND_SIGNALED,
         .wr.rdma = {message->offer.address + message->requested, message->offer.rkey},
     };
 
-    message->requested += piece.length;
+    message->requested += sge.length;
 
     const bool last = message->requested == message->offer.length;
 
     channel->reads++;
     channel->next_request += last;
     channel->unrequested -= last;
-    ar_channel_post(channel, &request, (struct ar_send_slot){.is_read = true, .ends_fetch = last});
+    ar_channel_post(channel, &wr, (struct ar_send_slot){.is_read = true, .ends_fetch = last});
 }
 
 void ar_channel_fetch(struct anyrdma_channel *channel)
@@ -97,11 +92,11 @@ void ar_channel_fetch(struct anyrdma_channel *channel)
     while (channel->unrequested && channel->reads < MAX_READS && ar_channel_can_post(channel)) {
         struct ar_incoming *message = seek_offer(channel, &channel->next_request);
 
-        if (!message->block) {
+        if (!message->region) {
             if (channel->fetch_bytes >= FETCH_AHEAD)
                 return;
             channel->short_of_memory =
-                ar_blocks_get(&channel->blocks, message->offer.length, &message->block) != 0;
+                ar_mr_cache_get(&channel->cache, message->offer.length, &message->region) != 0;
             if (channel->short_of_memory)
                 return;
             channel->fetch_bytes += message->offer.length;
@@ -116,30 +111,6 @@ void ar_channel_on_fetched(struct anyrdma_channel *channel)
     channel->next_fetched++;
     channel->flow.owed_fetches++;
     channel->arrived++;
-}
-
-AR_INLINE const void *bytes_of(const struct ar_incoming *message)
-{
-    return message->block ? message->block->region.data : message->buffer->data;
-}
-
-AR_INLINE struct ar_incoming *take_from_inbox(struct anyrdma_channel *channel)
-{
-    struct ar_incoming *message = ar_channel_incoming(channel, channel->inbox_head++);
-
-    if (message->block)
-        channel->fetch_bytes -= message->offer.length;
-    return message;
-}
-
-AR_INLINE void recycle(struct anyrdma_channel *channel, struct ar_incoming *message)
-{
-    if (message->block)
-        ar_blocks_put(&channel->blocks, message->block);
-    ar_channel_post_receive(channel, message->buffer);
-    channel->flow.owed++;
-    message->block = NULL;
-    message->buffer = NULL;
 }
 
 static int copy_aside(struct anyrdma_channel *channel, const struct ar_incoming *message)
@@ -157,7 +128,7 @@ static int copy_aside(struct anyrdma_channel *channel, const struct ar_incoming 
     if (!copy)
         return ar_fail(ENOMEM, "no memory to set a message of %zu bytes aside", length);
     copy->length = length;
-    memcpy(copy->bytes, bytes_of(message), length);
+    memcpy(copy->bytes, ar_incoming_bytes(message), length);
     ar_list_append(&channel->aside, &copy->node);
     channel->aside_bytes += length + ASIDE_OVERHEAD;
     return 0;
@@ -171,7 +142,7 @@ int ar_channel_set_aside(struct anyrdma_channel *channel)
         if (!channel->closing)
             status = copy_aside(channel, ar_channel_incoming(channel, channel->inbox_head));
         if (!status)
-            recycle(channel, take_from_inbox(channel));
+            ar_channel_recycle(channel, ar_channel_inbox_take(channel));
     }
     ar_channel_pump(channel);
     return status;
@@ -179,15 +150,15 @@ int ar_channel_set_aside(struct anyrdma_channel *channel)
 
 void ar_channel_drop_incoming(struct anyrdma_channel *channel)
 {
-    ar_blocks_put(&channel->blocks, channel->lent.block);
+    ar_mr_cache_put(&channel->cache, channel->lent.region);
     while (channel->inbox_head != channel->inbox_tail)
-        ar_blocks_put(&channel->blocks, take_from_inbox(channel)->block);
+        ar_mr_cache_put(&channel->cache, ar_channel_inbox_take(channel)->region);
     free(channel->lent_aside);
     ar_list_for_each(struct ar_set_aside, copy, &channel->aside, node)
         free(copy);
 }
 
-static void lend_aside(struct anyrdma_channel *channel, const void **data, size_t *length)
+void ar_channel_lend_aside(struct anyrdma_channel *channel, const void **data, size_t *length)
 {
     struct ar_set_aside *copy = ar_list_first(&channel->aside, struct ar_set_aside, node);
 
@@ -196,38 +167,4 @@ static void lend_aside(struct anyrdma_channel *channel, const void **data, size_
     channel->lent_aside = copy;
     *data = copy->bytes;
     *length = copy->length;
-}
-
-int anyrdma_channel_receive(struct anyrdma_channel *channel, const void **data, size_t *length,
-                            int timeout_ms)
-{
-    if (channel->lent.buffer) {
-        recycle(channel, &channel->lent);
-        ar_channel_pump(channel);
-    } else if (channel->lent_aside) {
-        free(channel->lent_aside);
-        channel->lent_aside = NULL;
-    }
-    if (!ar_channel_is_readable(channel)) {
-        const int ready = ar_channel_await(channel, ANYRDMA_CHANNEL_READABLE, timeout_ms, false);
-
-        if (ready < 0)
-            return ready;
-    }
-    if (ar_likely(ar_list_empty(&channel->aside))) {
-        const struct ar_incoming *message = take_from_inbox(channel);
-
-        channel->lent.buffer = message->buffer;
-        channel->lent.block = message->block;
-        *data = bytes_of(message);
-        *length = message->offer.length;
-        /* The next offer may have been waiting for this one to leave the inbox. */
-        if (channel->unrequested)
-            ar_channel_fetch(channel);
-    } else {
-        lend_aside(channel, data, length);
-    }
-    channel->stats.received_messages++;
-    channel->stats.received_bytes += *length;
-    return 0;
 }

@@ -1,7 +1,8 @@
-/* Takes a channel's completions, and waits for them: by polling at first, and then asleep. */
+
 #include <poll.h>
 
-#include "kit/channel.h"
+#include "kit/channel_receive.h"
+#include "kit/channel_wait.h"
 
 #define BATCH 32
 #define POLLS_PER_CLOCK_READ 64
@@ -10,7 +11,7 @@
 
 AR_COLD static void on_failure(struct anyrdma_channel *channel, enum ibv_wc_status status)
 {
-    /* A flush follows when the manager, which knows better why, breaks the QP. */
+    /* A flush error means that the connection manager has moved the QP to ERR. */
     const bool lost = status == IBV_WC_RETRY_EXC_ERR || status == IBV_WC_WR_FLUSH_ERR;
 
     ar_channel_break(channel, ar_fail(lost ? ECONNRESET : EIO, "%s: %s",
@@ -18,27 +19,44 @@ AR_COLD static void on_failure(struct anyrdma_channel *channel, enum ibv_wc_stat
                                       ibv_wc_status_str(status)));
 }
 
+/* Releases what the requests up to `number` held. */
+static void retire(struct anyrdma_channel *channel, uint64_t number)
+{
+    while (channel->retired < number) {
+        const struct ar_send_slot *slot =
+            &channel->slots[++channel->retired & (channel->slot_count - 1)];
+
+        if (slot->buffer) {
+            anyrdma_pool_put(channel->pool, slot->buffer);
+            channel->spare_buffers++;
+        }
+        channel->reads -= slot->is_read;
+        if (slot->ends_fetch)
+            ar_channel_on_fetched(channel);
+    }
+}
+
 AR_INLINE bool take_completions(struct anyrdma_channel *channel)
 {
-    struct ibv_wc completions[BATCH];
-    const int count = ibv_poll_cq(channel->domain.cq, BATCH, completions);
+    struct ibv_wc wcs[BATCH];
+    const int count = ibv_poll_cq(channel->domain.cq, BATCH, wcs);
 
     if (ar_unlikely(count < 0))
         ar_channel_break(channel, ar_fail(EIO, "cannot poll the CQ"));
     for (int i = 0; i < count; i++) {
-        const struct ibv_wc *completion = &completions[i];
+        const struct ibv_wc *wc = &wcs[i];
 
-        if (ar_unlikely(completion->status != IBV_WC_SUCCESS))
-            on_failure(channel, completion->status);
-        else if (completion->wr_id & AR_SEND_TAG)
-            ar_channel_retire(channel, completion->wr_id >> 1);
+        if (ar_unlikely(wc->status != IBV_WC_SUCCESS))
+            on_failure(channel, wc->status);
+        else if (wc->wr_id & AR_SEND_TAG)
+            retire(channel, wc->wr_id >> 1);
         else
-            ar_channel_on_receive(channel, completion);
+            ar_channel_on_receive(channel, wc);
     }
     return count > 0;
 }
 
-static bool nothing_is_under_way(const struct anyrdma_channel *channel)
+static bool all_sends_complete(const struct anyrdma_channel *channel)
 {
     return channel->started && !channel->backlog_count && channel->retired >= channel->last_message;
 }
@@ -51,7 +69,7 @@ AR_COLD static void end(struct anyrdma_channel *channel)
     channel->connection = NULL;
     while (take_completions(channel))
         continue;
-    channel->all_delivered |= nothing_is_under_way(channel);
+    channel->all_delivered |= all_sends_complete(channel);
     ar_channel_drop_outgoing(channel);
     channel->ended = true;
 }
@@ -82,11 +100,11 @@ static bool is_flushed(const struct anyrdma_channel *channel)
 {
     if (channel->error)
         return channel->ended && channel->all_delivered;
-    return nothing_is_under_way(channel);
+    return all_sends_complete(channel);
 }
 
-/* Runs when none of `events` holds: returns why none ever will, or 0. */
-static int look_for_obstacle(struct anyrdma_channel *channel, uint32_t events)
+/* Returns the error that keeps `events` from ever holding, or 0. */
+static int find_error(struct anyrdma_channel *channel, uint32_t events)
 {
     if (channel->ended)
         return ar_channel_error(channel);
@@ -101,7 +119,7 @@ static int look_for_obstacle(struct anyrdma_channel *channel, uint32_t events)
 }
 
 /* Those of `events` that hold, or an error, or 0. */
-AR_INLINE int examine(struct anyrdma_channel *channel, uint32_t events, bool yielding)
+AR_INLINE int ready_events(struct anyrdma_channel *channel, uint32_t events, bool sets_aside)
 {
     int ready = 0;
 
@@ -113,40 +131,38 @@ AR_INLINE int examine(struct anyrdma_channel *channel, uint32_t events, bool yie
         ready |= ANYRDMA_CHANNEL_FLUSHED;
     if (ready)
         return ready;
-    if (yielding && !channel->error && ar_channel_inbox_is_ready(channel))
+    if (sets_aside && !channel->error && ar_channel_inbox_is_ready(channel))
         ready = ar_channel_set_aside(channel);
     if (!ready && (channel->ended || channel->short_of_memory || events & ANYRDMA_CHANNEL_FLUSHED))
-        ready = look_for_obstacle(channel, events);
+        ready = find_error(channel, events);
     return ready;
 }
 
-/* Works until the CQ is empty. The result is examine()'s, and 0 means that the channel lives. */
-static int settle(struct anyrdma_channel *channel, uint32_t events, bool yielding)
+/* Takes completions until the CQ is empty. Returns what ready_events() does. */
+static int drain_cq(struct anyrdma_channel *channel, uint32_t events, bool sets_aside)
 {
     for (;;) {
         const bool busy = ar_channel_progress(channel);
-        const int ready = examine(channel, events, yielding);
+        const int ready = ready_events(channel, events, sets_aside);
 
         if (ready || (!busy && !channel->error))
             return ready;
     }
 }
 
-static int arm(struct anyrdma_channel *channel, uint32_t events, bool yielding)
+static int arm(struct anyrdma_channel *channel, uint32_t events, bool sets_aside)
 {
     if (!channel->error) {
-        const int status = ar_domain_arm(&channel->domain);
-
-        if (status)
+        if (ar_domain_arm(&channel->domain))
             ar_channel_break(channel, -EIO);
         ar_channel_check_socket(channel);
         ar_channel_pump(channel);
     }
-    return settle(channel, events, yielding);
+    return drain_cq(channel, events, sets_aside);
 }
 
-/* A peer's death shows on the socket alone, if we have nothing under way. */
-static void check_socket_at_times(struct anyrdma_channel *channel)
+/* With no request outstanding, only the socket shows that the peer has died. */
+static void check_socket_if_due(struct anyrdma_channel *channel)
 {
     const uint64_t now = ar_clock_ns(CLOCK_MONOTONIC_COARSE);
 
@@ -156,45 +172,45 @@ static void check_socket_at_times(struct anyrdma_channel *channel)
     ar_channel_check_socket(channel);
 }
 
-AR_INLINE int poll_briefly(struct anyrdma_channel *channel, uint32_t events, bool yielding)
+AR_INLINE int poll_briefly(struct anyrdma_channel *channel, uint32_t events, bool sets_aside)
 {
     int ready = 0;
 
     for (int i = 0; i < POLLS_PER_CLOCK_READ && !ready; i++) {
         progress(channel);
-        ready = examine(channel, events, yielding);
+        ready = ready_events(channel, events, sets_aside);
     }
     return ready;
 }
 
 static int sleep_until(struct anyrdma_channel *channel, uint32_t events, uint64_t deadline_ns,
-                       bool yielding)
+                       bool sets_aside)
 {
     struct pollfd descriptor = {.fd = anyrdma_channel_fd(channel), .events = POLLIN};
-    const int ready = arm(channel, events, yielding);
+    const int ready = arm(channel, events, sets_aside);
 
     if (ready)
         return ready;
     if (poll(&descriptor, 1, ar_remaining_ms(deadline_ns)) < 0 && errno != EINTR)
         return ar_fail_system(errno, "cannot wait for the channel");
     ar_channel_progress(channel);
-    return examine(channel, events, yielding);
+    return ready_events(channel, events, sets_aside);
 }
 
 int ar_channel_await(struct anyrdma_channel *channel, uint32_t events, int timeout_ms,
-                     bool yielding)
+                     bool sets_aside)
 {
     const bool spins = channel->options.spin_ns >= AR_US && channel->started;
-    int ready = examine(channel, events, yielding);
+    int ready = ready_events(channel, events, sets_aside);
 
     if (!ready && !timeout_ms) {
-        check_socket_at_times(channel);
-        ready = settle(channel, events, yielding);
+        check_socket_if_due(channel);
+        ready = drain_cq(channel, events, sets_aside);
         return ready ? ready : ar_fail_again();
     }
-    /* The clock is left alone for as long as a quick answer takes. */
+    /* A quick answer costs no reading of the clock. */
     if (!ready && spins)
-        ready = poll_briefly(channel, events, yielding);
+        ready = poll_briefly(channel, events, sets_aside);
     if (ready)
         return ready;
 
@@ -203,45 +219,44 @@ int ar_channel_await(struct anyrdma_channel *channel, uint32_t events, int timeo
     uint64_t retired = channel->retired;
 
     for (uint64_t now = busy_ns; !ready && now < deadline_ns; now = ar_now_ns()) {
-        /* A large message keeps the queues busy for many a spin. */
+        /* Completions restart the spin time, since a large message can take longer than that. */
         if (retired != channel->retired)
             busy_ns = now;
         retired = channel->retired;
         if (spins && now - busy_ns < channel->options.spin_ns) {
-            check_socket_at_times(channel);
-            ready = poll_briefly(channel, events, yielding);
+            check_socket_if_due(channel);
+            ready = poll_briefly(channel, events, sets_aside);
         } else {
-            ready = sleep_until(channel, events, deadline_ns, yielding);
+            ready = sleep_until(channel, events, deadline_ns, sets_aside);
         }
     }
     return ready ? ready : ar_fail_again();
 }
 
-static int check_events(uint32_t events)
+static int begin_wait(struct anyrdma_channel *channel, uint32_t events)
 {
-    return events ? ar_check_flags(events, ALL_EVENTS) : ar_fail(EINVAL, "no event was asked for");
+    if (!events)
+        return ar_fail(EINVAL, "no event was asked for");
+    if (ar_check_flags(events, ALL_EVENTS))
+        return -EOPNOTSUPP;
+    check_socket_if_due(channel);
+    ar_channel_progress(channel);
+    return 0;
 }
 
 int anyrdma_channel_wait(struct anyrdma_channel *channel, uint32_t events, int timeout_ms)
 {
-    const int status = check_events(events);
+    const int status = begin_wait(channel, events);
 
-    if (status)
-        return status;
-    check_socket_at_times(channel);
-    ar_channel_progress(channel);
-    return ar_channel_await(channel, events, timeout_ms, false);
+    return status ? status : ar_channel_await(channel, events, timeout_ms, false);
 }
 
 int anyrdma_channel_arm(struct anyrdma_channel *channel, uint32_t events)
 {
-    int ready = check_events(events);
+    int ready = begin_wait(channel, events);
 
-    if (ready)
-        return ready;
-    check_socket_at_times(channel);
-    ar_channel_progress(channel);
-    ready = examine(channel, events, false);
+    if (!ready)
+        ready = ready_events(channel, events, false);
     return ready ? ready : arm(channel, events, false);
 }
 

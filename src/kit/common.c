@@ -1,4 +1,3 @@
-/* Error messages, structs that may grow, and deadlines. */
 #include "kit/common.h"
 
 #include <fcntl.h>
@@ -24,42 +23,20 @@ const char *anyrdma_error_message(void)
     return latest.timed_out ? "nothing happened in the time allowed" : latest.text;
 }
 
-AR_PRINTF(2, 0) static void set_message(const char *cause, const char *format, va_list arguments)
+int ar_set_error(int error, const char *format, ...)
 {
     char text[AR_MESSAGE_SIZE]; /* an argument may be the previous message */
-
-    vsnprintf(text, sizeof(text), format, arguments);
-    if (cause) {
-        const size_t length = strlen(text);
-
-        snprintf(text + length, sizeof(text) - length, ": %s", cause);
-    }
-    memcpy(latest.text, text, sizeof(text));
-    latest.timed_out = false;
-}
-
-void ar_set_message(const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    set_message(NULL, format, arguments);
-    va_end(arguments);
-}
-
-int ar_set_system_message(int error, const char *format, ...)
-{
-    char cause[64];
     va_list arguments;
 
     /* Some providers return -1 or a negated value where the manual promises an errno. */
     if (error < 0)
         error = error == -1 ? errno : -error;
-    if (error == 0)
-        error = EIO;
+    errno = error = error ? error : EIO;
     va_start(arguments, format);
-    set_message(strerror_r(error, cause, sizeof(cause)), format, arguments);
+    vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
+    memcpy(latest.text, text, sizeof(text));
+    latest.timed_out = false;
     return -error;
 }
 

@@ -9,13 +9,8 @@
 
 #define AR_MESSAGE_SIZE 256
 
-AR_PRINTF(1, 2) AR_COLD void ar_set_message(const char *format, ...);
-
-/* Appends the text of `error` to the message, and returns it negated. Zero counts as EIO. */
-AR_PRINTF(2, 3) AR_COLD int ar_set_system_message(int error, const char *format, ...);
-
-/* Sets the thread's message, and has the value -error. */
-#define ar_fail(error, ...) (ar_set_message(__VA_ARGS__), -(error))
+/* Sets the thread's message, in which %m stands for `error`, and returns that negated. */
+AR_PRINTF(2, 3) AR_COLD int ar_set_error(int error, const char *format, ...);
 
 /* Tells the compiler and the analyser that a failure is never taken for success. */
 static inline int ar_negative(int status)
@@ -23,7 +18,10 @@ static inline int ar_negative(int status)
     return status < 0 ? status : -EIO;
 }
 
-#define ar_fail_system(error, ...) ar_negative(ar_set_system_message(error, __VA_ARGS__))
+/* Both have the value -error. The second adds the error's text to the message. */
+#define ar_fail(error, ...) (ar_set_error(error, __VA_ARGS__), -(error))
+#define ar_fail_system(error, format, ...) \
+    ar_negative(ar_set_error(error, format ": %m", ##__VA_ARGS__))
 
 /* Returns -EAGAIN, cheaply enough for a polling loop. */
 int ar_fail_again(void);

@@ -1,17 +1,16 @@
 /*
- * One connection's steps through the handshake.
- *
- * A step returns an error and leaves its explanation in the thread's message; conclude() then ends
- * the connection and keeps both for the caller. A connection sends at most three small messages in
- * its life, so a socket's buffer always has room for the next.
+ * A step returns an error and leaves its explanation in the thread's message; end() keeps both for
+ * the caller. A connection sends at most three small messages in its life, so a socket's buffer
+ * always has room for the next.
  */
+#include "kit/connection.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/epoll.h>
 #include <unistd.h>
 
-#include "kit/scm.h"
+#define peer_name(connection) (ar_tcp_name(&(connection)->peer_address).text)
 
 static void join_state(struct anyrdma_connection *connection, enum ar_connection_state state)
 {
@@ -51,8 +50,8 @@ static struct anyrdma_connection *create(struct anyrdma_scm *scm, enum ar_connec
 static int watch(struct anyrdma_connection *connection, const struct anyrdma_scm *scm,
                  int operation, enum ar_connection_state state)
 {
-    return ar_scm_control(scm, operation, connection->fd,
-                          state == AR_CONNECTION_DIALLING ? EPOLLOUT : EPOLLIN, connection);
+    return ar_scm_epoll_ctl(scm, operation, connection->fd,
+                            state == AR_CONNECTION_DIALLING ? EPOLLOUT : EPOLLIN, connection);
 }
 
 /* A forked child may hold the socket too, so closing it would not be enough. */
@@ -66,7 +65,7 @@ static void close_socket(struct anyrdma_connection *connection)
     connection->fd = -1;
 }
 
-static void forget_addresses(struct anyrdma_connection *connection)
+static void free_addresses(struct anyrdma_connection *connection)
 {
     if (connection->addresses)
         freeaddrinfo(connection->addresses);
@@ -76,7 +75,7 @@ static void forget_addresses(struct anyrdma_connection *connection)
 static void release(struct anyrdma_connection *connection)
 {
     close_socket(connection);
-    forget_addresses(connection);
+    free_addresses(connection);
     ar_scm_drop_events(connection, UINT32_MAX);
     leave_state(connection);
     free(connection);
@@ -105,14 +104,13 @@ static int send_step(const struct anyrdma_connection *connection, enum ar_handsh
                                            });
 
     if (error)
-        return ar_fail_system(error, "cannot send to %s",
-                              ar_tcp_name(&connection->peer_address).text);
+        return ar_fail_system(error, "cannot send to %s", peer_name(connection));
     return 0;
 }
 
-/* Tells the peer why the manager gives up, and has the value `status`. */
-static int refuse(const struct anyrdma_connection *connection, enum anyrdma_reject_reason reason,
-                  int status)
+/* Sends a reject if the handshake is under way, and returns `status`. */
+static int send_reject(const struct anyrdma_connection *connection,
+                       enum anyrdma_reject_reason reason, int status)
 {
     if (connection->state != AR_CONNECTION_DIALLING && !connection->established)
         transmit(connection, &(struct ar_handshake){.type = AR_HANDSHAKE_REJECT, .reason = reason});
@@ -124,18 +122,19 @@ static void end(struct anyrdma_connection *connection, int status, const char *m
     /* The peer may already be using a QP that has been accepted. */
     if (connection->state == AR_CONNECTION_ESTABLISHED ||
         connection->state == AR_CONNECTION_AWAITING_READY)
-        ar_pairing_break(&connection->pairing);
+        ibv_modify_qp(connection->pairing.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR},
+                      IBV_QP_STATE);
     if (connection->state == AR_CONNECTION_DIALLING)
         connection->private_length = 0;
     close_socket(connection);
-    forget_addresses(connection);
+    free_addresses(connection);
     connection->status = status;
     snprintf(connection->message, sizeof(connection->message), "%s", message);
     enter(connection, AR_CONNECTION_ENDED);
 }
 
-/* Acts on the result of a step that the caller did not ask for. */
-static void conclude(struct anyrdma_connection *connection, int status)
+/* Ends the connection if a step of the manager's loop failed, and tells the program by an event. */
+static void end_on_error(struct anyrdma_connection *connection, int status)
 {
     if (!status)
         return;
@@ -198,7 +197,7 @@ static int on_dialled(struct anyrdma_connection *connection)
     if (status)
         return status;
     connection->private_length = 0;
-    forget_addresses(connection);
+    free_addresses(connection);
     enter(connection, AR_CONNECTION_AWAITING_REPLY);
     return 0;
 }
@@ -209,8 +208,9 @@ static int connect_qp(struct anyrdma_connection *connection)
 
     if (!status)
         return 0;
-    return refuse(connection,
-                  status == -EPROTOTYPE ? ANYRDMA_REJECT_MISMATCH : ANYRDMA_REJECT_DEVICE, status);
+    return send_reject(connection,
+                       status == -EPROTOTYPE ? ANYRDMA_REJECT_MISMATCH : ANYRDMA_REJECT_DEVICE,
+                       status);
 }
 
 static int on_request(struct anyrdma_connection *connection, const struct ar_handshake *message)
@@ -218,7 +218,7 @@ static int on_request(struct anyrdma_connection *connection, const struct ar_han
     const struct anyrdma_scm *scm = connection->scm;
 
     if (scm->counts[AR_CONNECTION_AWAITING_ANSWER] >= scm->options.max_pending)
-        return refuse(connection, ANYRDMA_REJECT_BUSY, -EBUSY);
+        return send_reject(connection, ANYRDMA_REJECT_BUSY, -EBUSY);
     connection->pairing.peer = message->endpoint;
     enter(connection, AR_CONNECTION_AWAITING_ANSWER);
     ar_scm_add_event(connection, ANYRDMA_SCM_REQUEST);
@@ -252,8 +252,7 @@ static int on_reject(struct anyrdma_connection *connection, uint32_t reason)
     };
 
     connection->reject_reason = reason;
-    return ar_fail(ECONNREFUSED, "%s rejected the connection %s",
-                   ar_tcp_name(&connection->peer_address).text,
+    return ar_fail(ECONNREFUSED, "%s rejected the connection %s", peer_name(connection),
                    reasons[reason < ar_countof(reasons) ? reason : 0]);
 }
 
@@ -270,18 +269,19 @@ static bool is_expected(enum ar_connection_state state, enum ar_handshake_type t
     return type == next[state] || type == AR_HANDSHAKE_REJECT;
 }
 
-static int on_garbage(const struct anyrdma_connection *connection, bool other_version)
+static int on_malformed(const struct anyrdma_connection *connection, bool other_version)
 {
-    return refuse(connection, other_version ? ANYRDMA_REJECT_VERSION : ANYRDMA_REJECT_MALFORMED,
-                  ar_fail(EPROTO, "%s %s", ar_tcp_name(&connection->peer_address).text,
-                          other_version ? "speaks another version of the handshake"
-                                        : "sent something that is no part of the handshake"));
+    return send_reject(connection,
+                       other_version ? ANYRDMA_REJECT_VERSION : ANYRDMA_REJECT_MALFORMED,
+                       ar_fail(EPROTO, "%s %s", peer_name(connection),
+                               other_version ? "speaks another version of the handshake"
+                                             : "sent something that is no part of the handshake"));
 }
 
 static int on_message(struct anyrdma_connection *connection, const struct ar_handshake *message)
 {
     if (!is_expected(connection->state, message->type))
-        return on_garbage(connection, false);
+        return on_malformed(connection, false);
     if (message->type == AR_HANDSHAKE_READY) {
         establish(connection);
         return 0;
@@ -295,7 +295,7 @@ static int on_message(struct anyrdma_connection *connection, const struct ar_han
     case AR_HANDSHAKE_REJECT:
         return on_reject(connection, message->reason);
     default:
-        return ar_fail(EPIPE, "%s disconnected", ar_tcp_name(&connection->peer_address).text);
+        return ar_fail(EPIPE, "%s disconnected", peer_name(connection));
     }
 }
 
@@ -307,15 +307,14 @@ static int on_readable(struct anyrdma_connection *connection)
     if (count < 0 && (errno == EAGAIN || errno == EINTR))
         return 0;
     if (count <= 0)
-        return ar_fail(ECONNRESET, "%s went away without disconnecting",
-                       ar_tcp_name(&connection->peer_address).text);
+        return ar_fail(ECONNRESET, "%s went away without disconnecting", peer_name(connection));
     connection->input_length += (size_t)count;
     for (;;) {
         struct ar_handshake message;
         const int size = ar_handshake_decode(connection->input, connection->input_length, &message);
 
         if (size <= 0)
-            return size ? on_garbage(connection, size == -EPROTONOSUPPORT) : 0;
+            return size ? on_malformed(connection, size == -EPROTONOSUPPORT) : 0;
 
         const int status = on_message(connection, &message);
 
@@ -328,43 +327,39 @@ static int on_readable(struct anyrdma_connection *connection)
 
 void ar_connection_serve(struct anyrdma_connection *connection)
 {
-    conclude(connection, connection->state == AR_CONNECTION_DIALLING ? on_dialled(connection)
-                                                                     : on_readable(connection));
+    end_on_error(connection, connection->state == AR_CONNECTION_DIALLING ? on_dialled(connection)
+                                                                         : on_readable(connection));
 }
 
 void ar_connection_expire(struct anyrdma_connection *connection)
 {
-    const int status =
-        ar_fail(ETIMEDOUT, "the handshake with %s stood still for %u ms",
-                ar_tcp_name(&connection->peer_address).text, connection->scm->options.timeout_ms);
+    const int status = ar_fail(ETIMEDOUT, "the handshake with %s stood still for %u ms",
+                               peer_name(connection), connection->scm->options.timeout_ms);
 
-    conclude(connection, connection->state == AR_CONNECTION_DIALLING
-                             ? dial(connection, status)
-                             : refuse(connection, ANYRDMA_REJECT_TIMEOUT, status));
+    end_on_error(connection, connection->state == AR_CONNECTION_DIALLING
+                                 ? dial(connection, status)
+                                 : send_reject(connection, ANYRDMA_REJECT_TIMEOUT, status));
 }
 
 void ar_connection_evict(struct anyrdma_connection *connection)
 {
-    conclude(connection, refuse(connection, ANYRDMA_REJECT_BUSY, -EBUSY));
+    end_on_error(connection, send_reject(connection, ANYRDMA_REJECT_BUSY, -EBUSY));
 }
 
-int ar_connection_adopt(struct anyrdma_scm *scm, int fd, const struct sockaddr_storage *address)
+void ar_connection_adopt(struct anyrdma_scm *scm, int fd, const struct sockaddr_storage *address)
 {
     struct anyrdma_connection *connection = create(scm, AR_CONNECTION_AWAITING_REQUEST);
 
     if (!connection) {
         close(fd);
-        return -ENOMEM;
+        return;
     }
     connection->fd = fd;
     connection->peer_address = *address;
 
-    int status = watch(connection, scm, EPOLL_CTL_ADD, connection->state);
+    const int status = watch(connection, scm, EPOLL_CTL_ADD, connection->state);
 
-    if (!status)
-        status = on_readable(connection);
-    conclude(connection, status);
-    return status;
+    end_on_error(connection, status ? status : on_readable(connection));
 }
 
 int anyrdma_scm_connect(struct anyrdma_scm *scm, const char *host, const char *service,
@@ -392,7 +387,7 @@ int anyrdma_scm_connect(struct anyrdma_scm *scm, const char *host, const char *s
         release(made);
     else
         *connection = made;
-    ar_scm_set_timer(scm);
+    ar_scm_update_timer(scm);
     return status;
 }
 
@@ -417,18 +412,19 @@ int anyrdma_connection_accept(struct anyrdma_connection *connection, struct ibv_
     if (status)
         return status;
     status = ar_pairing_describe(pairing, connection->scm->port, connection->fd);
-    status = status ? refuse(connection, ANYRDMA_REJECT_DEVICE, status) : connect_qp(connection);
+    status =
+        status ? send_reject(connection, ANYRDMA_REJECT_DEVICE, status) : connect_qp(connection);
     if (!status)
         status = send_step(connection, AR_HANDSHAKE_REPLY, pairing->options.private_data,
                            pairing->options.private_length);
-    /* These two are kept for mistakes that leave the request open. */
+    /* To the caller, these two mean that the request is still open, and it no longer is. */
     if (status == -EINVAL || status == -EOPNOTSUPP)
         status = -EIO;
     if (status)
         end(connection, status, anyrdma_error_message());
     else
         enter(connection, AR_CONNECTION_AWAITING_READY);
-    ar_scm_set_timer(connection->scm);
+    ar_scm_update_timer(connection->scm);
     return status;
 }
 
@@ -459,7 +455,7 @@ static int hang_up_from(struct anyrdma_connection *connection, enum ar_connectio
     if (status)
         return status;
     hang_up(connection, data, length);
-    ar_scm_set_timer(connection->scm);
+    ar_scm_update_timer(connection->scm);
     return 0;
 }
 
@@ -485,7 +481,7 @@ void anyrdma_connection_destroy(struct anyrdma_connection *connection)
     if (connection->state != AR_CONNECTION_ENDED)
         hang_up(connection, NULL, 0);
     release(connection);
-    ar_scm_set_timer(scm);
+    ar_scm_update_timer(scm);
 }
 
 int anyrdma_connection_move(struct anyrdma_connection *connection, struct anyrdma_scm *scm)
@@ -509,8 +505,8 @@ int anyrdma_connection_move(struct anyrdma_connection *connection, struct anyrdm
     ar_list_remove(&connection->event_node);
     if (connection->events)
         ar_list_append(&scm->eventful, &connection->event_node);
-    ar_scm_set_timer(old);
-    ar_scm_set_timer(scm);
+    ar_scm_update_timer(old);
+    ar_scm_update_timer(scm);
     return 0;
 }
 
@@ -520,8 +516,7 @@ int anyrdma_connection_status(const struct anyrdma_connection *connection)
         return 0;
     if (connection->state != AR_CONNECTION_ENDED)
         return ar_fail(EINPROGRESS, "the handshake is not over");
-    ar_set_message("%s", connection->message);
-    return ar_negative(connection->status);
+    return ar_negative(ar_fail(-connection->status, "%s", connection->message));
 }
 
 const void *anyrdma_connection_private_data(const struct anyrdma_connection *connection,

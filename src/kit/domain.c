@@ -1,4 +1,3 @@
-/* Makes a thread domain, a parent domain and a CQ, and does without what the device lacks. */
 #include "kit/domain.h"
 
 /* Providers differ in how they refuse a feature. */

@@ -1,11 +1,11 @@
-/* A home for one thread's queues: under a thread domain if that is wanted and the device can. */
+/* One thread's CQ and QPs, under a thread domain if that is wanted and the device has them. */
 #pragma once
 
 #include "kit/common.h"
 
 struct ar_domain_request {
-    bool lock_free;   /* a wish: `lock_free` in the result says whether it was granted */
-    bool extended_cq; /* a need */
+    bool lock_free;   /* best effort: ar_domain.lock_free says whether it was granted */
+    bool extended_cq; /* fails if the device has none */
     bool events;
     uint32_t cq_entries;
 };
@@ -25,7 +25,7 @@ int ar_domain_open(struct ar_domain *domain, struct ibv_pd *pd,
                    const struct ar_domain_request *request);
 void ar_domain_close(struct ar_domain *domain);
 
-/* Fills in the PD and CQ. The inline size is a wish, and is lowered to what was granted. */
+/* Fills in the PD and CQ. Lowers the inline size until the device accepts it. */
 int ar_domain_create_qp(const struct ar_domain *domain, struct ibv_qp_init_attr_ex *attributes,
                         struct ibv_qp **qp);
 

@@ -1,4 +1,3 @@
-/* The bodies of the channel's messages. */
 #include "kit/flow.h"
 
 #include <inttypes.h>

@@ -2,11 +2,11 @@
  * The channel's protocol, with no I/O: its messages, and the credits that keep a receive posted for
  * each of them. docs/kit.md has the formats.
  *
- * A data message or an offer spends one of the peer's `window` credits. Every message carries back
- * what its sender owes. When there is no traffic to ride on, an update goes by itself, and spends
- * one of three credits of its own kind. Two rules keep those moving: the last is spent only by an
- * update that returns one, and an end that owes two says so. Both ends could be left without only
- * if each had sent its last update after receiving the other's, which cannot be.
+ * A data message or an offer spends one of the peer's `window` credits, and every message returns
+ * the credits that its sender owes. With no other traffic an update returns them. Updates have
+ * three credits of their own, and two rules against deadlock: the last one is spent only on an
+ * update that returns one, and an end that owes two sends an update. Both ends could run out only
+ * if each had sent its last update after receiving the other's last, which is impossible.
  */
 #pragma once
 
@@ -20,7 +20,7 @@
 #define AR_FLOW_MAX_MESSAGE (UINT64_C(1) << 46)
 #define AR_FLOW_HELLO_SIZE 24
 #define AR_FLOW_OFFER_SIZE 20
-#define AR_FLOW_FAREWELL_SIZE 8
+#define AR_FLOW_CLOSE_SIZE 8
 
 enum ar_flow_kind {
     AR_FLOW_DATA = 1,
@@ -47,8 +47,8 @@ struct ar_flow {
     uint32_t offers_out;     /* that the peer has not reported as fetched */
     uint32_t taken;          /* credits that the peer has spent and not got back */
     uint32_t owed;           /* those of them whose receive is posted again */
-    uint32_t owed_updates;
-    uint32_t owed_fetches;
+    uint32_t owed_updates;   /* update credits to return */
+    uint32_t owed_fetches;   /* fetched offers to report */
     struct ar_flow_hello local;
     struct ar_flow_hello peer;
 };
@@ -65,7 +65,7 @@ int ar_flow_decode_hello(const uint8_t *bytes, size_t length, struct ar_flow_hel
 int ar_flow_decode_offer(const struct ar_flow *flow, const uint8_t *bytes, size_t length,
                          struct ar_flow_offer *offer);
 
-/* Nothing may be sent before the peer's hello. Messages may arrive, as they owe nothing yet. */
+/* Nothing may be sent before this. Messages may arrive earlier, as they return no credits yet. */
 static inline void ar_flow_start(struct ar_flow *flow, const struct ar_flow_hello *peer)
 {
     flow->peer = *peer;
@@ -73,7 +73,7 @@ static inline void ar_flow_start(struct ar_flow *flow, const struct ar_flow_hell
     flow->update_credits = AR_FLOW_UPDATE_CREDITS;
 }
 
-/* Spends a credit, and returns the message's header, which settles all that is owed. */
+/* Spends a credit, and returns the message's header, which gives back all credits that are owed. */
 AR_INLINE uint32_t ar_flow_send(struct ar_flow *flow, enum ar_flow_kind kind)
 {
     const uint32_t header =
@@ -91,7 +91,7 @@ AR_INLINE uint32_t ar_flow_send(struct ar_flow *flow, enum ar_flow_kind kind)
     return header;
 }
 
-/* Checks a message and books it. After an update, the caller posts its receive again at once. */
+/* Checks a message and counts its credits. An update's receive must be posted again at once. */
 AR_INLINE int ar_flow_receive(struct ar_flow *flow, uint32_t header, const uint8_t *bytes,
                               size_t length, struct ar_flow_arrival *arrival)
 {

@@ -1,4 +1,3 @@
-/* Encodes and checks the messages of the socket connection manager. */
 #include "kit/handshake.h"
 
 #include <string.h>
@@ -73,7 +72,7 @@ size_t ar_handshake_encode(const struct ar_handshake *message,
 
 int ar_handshake_decode(const uint8_t *bytes, size_t length, struct ar_handshake *message)
 {
-    /* A stranger is turned away at its first byte. */
+    /* Another protocol is refused at its first wrong byte, without a wait for a whole header. */
     if (memcmp(bytes, magic, ar_min(length, sizeof(magic))) != 0)
         return -EPROTO;
     if (length < AR_HANDSHAKE_HEADER_SIZE)

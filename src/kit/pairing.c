@@ -1,4 +1,3 @@
-/* Turns two endpoints into QP attributes. Everything about the port comes from its cache. */
 #include "kit/pairing.h"
 
 #include <sys/random.h>
@@ -15,7 +14,7 @@ int ar_check_private_data(const void *data, size_t length)
     return ar_check_range("the length of the private data", length, 0, ANYRDMA_MAX_PRIVATE_DATA);
 }
 
-static int settle_options(struct anyrdma_connection_options *options)
+static int check_options(struct anyrdma_connection_options *options)
 {
     const struct {
         const char *name;
@@ -62,7 +61,7 @@ int ar_pairing_init(struct ar_pairing *pairing, struct anyrdma_port *port, struc
     int status = ar_struct_import(&pairing->options, sizeof(pairing->options), options);
 
     if (!status)
-        status = settle_options(&pairing->options);
+        status = check_options(&pairing->options);
     if (!status)
         pairing->qp = qp;
     return status;
@@ -172,9 +171,4 @@ int ar_pairing_connect(struct ar_pairing *pairing)
     pairing->read_depth = ar_min(pairing->read_depth, pairing->peer.responder_depth);
     pairing->path = find_path(pairing);
     return move_to_rts(pairing);
-}
-
-void ar_pairing_break(const struct ar_pairing *pairing)
-{
-    ibv_modify_qp(pairing->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
 }

@@ -17,13 +17,12 @@ struct ar_pairing {
 int ar_pairing_init(struct ar_pairing *pairing, struct anyrdma_port *port, struct ibv_qp *qp,
                     const struct anyrdma_connection_options *options);
 
-/* Fills in `local`, with a GID that suits the socket, and `peer` if that has spoken. */
+/*
+ * Fills in `local`, with a GID that suits the socket's address, and the peer's GID if it is known.
+ */
 int ar_pairing_describe(struct ar_pairing *pairing, struct anyrdma_port *port, int socket_fd);
 
-/* -EPROTOTYPE if the two ends do not fit together. */
+/* Takes the QP to RTS. -EPROTOTYPE if the two ends' QP types or link layers differ. */
 int ar_pairing_connect(struct ar_pairing *pairing);
-
-/* Moves the QP to ERR. */
-void ar_pairing_break(const struct ar_pairing *pairing);
 
 int ar_check_private_data(const void *data, size_t length);

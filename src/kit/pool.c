@@ -1,10 +1,8 @@
 /*
- * The buffer pool.
- *
- * Descriptors form one array, for which address space is reserved up to the cap, so that arithmetic
- * alone tells whether a pointer is one of them. Free buffers lie on a few LIFO lists ("shelves"),
- * each with its own lock. A thread keeps to one shelf, and takes over another's buffers when its
- * own is bare, so threads that release what they got share no cache line.
+ * The buffer pool. Descriptors form one array, for which address space is reserved up to the cap,
+ * so that arithmetic alone tells whether a pointer is one of them. Free buffers are on a few LIFO
+ * lists, each with its own lock. A thread keeps to one list, and takes over another when its own is
+ * empty, so threads that release what they got share no cache line.
  */
 #include <pthread.h>
 #include <stdlib.h>
@@ -13,7 +11,7 @@
 
 #include "kit/arena.h"
 
-#define SHELVES 8
+#define FREE_LISTS 8
 
 struct descriptor {
     _Alignas(AR_CACHE_LINE) struct anyrdma_buffer buffer;
@@ -26,7 +24,9 @@ struct descriptor {
     };
 };
 
-struct shelf {
+#define to_descriptor(pointer) ar_container_of(pointer, struct descriptor, buffer)
+
+struct free_list {
     /* Two lines, because CPUs prefetch them in pairs. */
     _Alignas(2 * AR_CACHE_LINE) struct descriptor *top;
     uint64_t gets;
@@ -34,32 +34,22 @@ struct shelf {
     pthread_mutex_t lock;
 };
 
-struct region_node {
-    struct ar_region region;
-    struct region_node *next;
-};
-
 struct anyrdma_pool {
     struct descriptor *descriptors;
     _Atomic size_t count; /* of descriptors that are set up */
     bool single_thread;
-    _Atomic uintptr_t shelf_owners[SHELVES];
-    struct shelf shelves[SHELVES];
+    _Atomic uintptr_t list_owners[FREE_LISTS];
+    struct free_list lists[FREE_LISTS];
 
-    pthread_mutex_t growth_lock; /* never taken while a shelf is locked */
+    pthread_mutex_t growth_lock; /* never taken while a free list is locked */
     struct anyrdma_pool_options options;
     struct ar_arena arena;
-    struct region_node *regions;
+    struct ar_list regions;
     _Atomic uint64_t region_count;
     _Atomic uint64_t registered_bytes;
     _Atomic uint64_t failed_gets;
     _Atomic uint64_t refused_puts;
 };
-
-static struct descriptor *to_descriptor(struct anyrdma_buffer *buffer)
-{
-    return ar_container_of(buffer, struct descriptor, buffer);
-}
 
 static void lock(const struct anyrdma_pool *pool, pthread_mutex_t *mutex)
 {
@@ -73,125 +63,118 @@ static void unlock(const struct anyrdma_pool *pool, pthread_mutex_t *mutex)
         pthread_mutex_unlock(mutex);
 }
 
-static void lock_shelves(struct anyrdma_pool *pool)
+static void lock_lists(struct anyrdma_pool *pool)
 {
-    for (size_t i = 0; i < SHELVES; i++)
-        lock(pool, &pool->shelves[i].lock);
+    for (size_t i = 0; i < FREE_LISTS; i++)
+        lock(pool, &pool->lists[i].lock);
 }
 
-static void unlock_shelves(struct anyrdma_pool *pool)
+static void unlock_lists(struct anyrdma_pool *pool)
 {
-    for (size_t i = 0; i < SHELVES; i++)
-        unlock(pool, &pool->shelves[i].lock);
+    for (size_t i = 0; i < FREE_LISTS; i++)
+        unlock(pool, &pool->lists[i].lock);
 }
 
-/* The first threads each claim a shelf. Later ones share, by a hash. */
-static struct shelf *own_shelf(struct anyrdma_pool *pool)
+/* The first threads each claim a free list. Later ones share, by a hash. */
+static struct free_list *own_list(struct anyrdma_pool *pool)
 {
     if (pool->single_thread)
-        return &pool->shelves[0];
+        return &pool->lists[0];
 
     const uintptr_t self = (uintptr_t)pthread_self();
 
-    for (size_t i = 0; i < SHELVES; i++) {
-        uintptr_t owner = ar_load_relaxed(&pool->shelf_owners[i]);
+    for (size_t i = 0; i < FREE_LISTS; i++) {
+        uintptr_t owner = ar_load_relaxed(&pool->list_owners[i]);
 
         if (owner == self ||
-            (!owner && atomic_compare_exchange_strong(&pool->shelf_owners[i], &owner, self)))
-            return &pool->shelves[i];
+            (!owner && atomic_compare_exchange_strong(&pool->list_owners[i], &owner, self)))
+            return &pool->lists[i];
     }
-    return &pool->shelves[(self * UINT64_C(0x9e3779b97f4a7c15) >> 40) % SHELVES];
+    return &pool->lists[(self * UINT64_C(0x9e3779b97f4a7c15) >> 40) % FREE_LISTS];
 }
 
-AR_INLINE bool pop(struct shelf *shelf, struct anyrdma_buffer **buffer)
+AR_INLINE bool pop(struct free_list *list, struct anyrdma_buffer **buffer)
 {
-    struct descriptor *descriptor = shelf->top;
+    struct descriptor *descriptor = list->top;
 
     if (ar_unlikely(!descriptor))
         return false;
-    shelf->top = descriptor->next_free;
-    shelf->gets++;
+    list->top = descriptor->next_free;
+    list->gets++;
     ar_store_relaxed(&descriptor->in_use, true);
     *buffer = &descriptor->buffer;
     return true;
 }
 
-AR_INLINE void push(struct shelf *shelf, struct descriptor *descriptor)
+AR_INLINE void push(struct free_list *list, struct descriptor *descriptor)
 {
-    descriptor->next_free = shelf->top;
-    shelf->top = descriptor;
-    shelf->puts++;
+    descriptor->next_free = list->top;
+    list->top = descriptor;
+    list->puts++;
 }
 
-/* With every shelf locked, no buffer can slip past the search. */
-static bool pop_anywhere(struct anyrdma_pool *pool, struct shelf *own,
+/* With every free list locked, no buffer can slip past the search. */
+static bool pop_anywhere(struct anyrdma_pool *pool, struct free_list *own,
                          struct anyrdma_buffer **buffer)
 {
-    lock_shelves(pool);
-    for (size_t i = 0; i < SHELVES && !own->top; i++) {
-        own->top = pool->shelves[i].top;
-        pool->shelves[i].top = NULL;
+    lock_lists(pool);
+    for (size_t i = 0; i < FREE_LISTS && !own->top; i++) {
+        own->top = pool->lists[i].top;
+        pool->lists[i].top = NULL;
     }
 
     const bool found = pop(own, buffer);
 
-    unlock_shelves(pool);
+    unlock_lists(pool);
     return found;
 }
 
-/* Adds a region of `count` buffers. No shelf is locked during the registration. */
-static int grow(struct anyrdma_pool *pool, struct shelf *shelf, size_t count)
+/* Adds a region of `count` buffers. No free list is locked during the registration. */
+static int grow(struct anyrdma_pool *pool, struct free_list *list, size_t count)
 {
     const size_t stride = ar_align_up(pool->options.buffer_size, AR_CACHE_LINE);
     const size_t made = ar_load_relaxed(&pool->count);
     struct descriptor *first = &pool->descriptors[made];
-    struct region_node *node = malloc(sizeof(*node));
+    struct ar_region *region;
+    const int status = ar_arena_allocate(&pool->arena, stride * count, &region);
 
-    if (!node)
-        return ar_fail(ENOMEM, "no memory to grow a pool");
-
-    const int status = ar_arena_allocate(&pool->arena, stride * count, &node->region);
-
-    if (status) {
-        free(node);
+    if (status)
         return status;
-    }
-    node->next = pool->regions;
-    pool->regions = node;
+    ar_list_append(&pool->regions, &region->node);
     for (size_t i = 0; i < count; i++) {
         first[i].buffer = (struct anyrdma_buffer){
-            .data = node->region.data + i * stride,
+            .data = region->data + i * stride,
             .capacity = pool->options.buffer_size,
-            .lkey = node->region.mr->lkey,
-            .rkey = node->region.mr->rkey,
+            .lkey = region->mr->lkey,
+            .rkey = region->mr->rkey,
         };
         first[i].next_free = &first[i + 1];
     }
     ar_add_relaxed(&pool->region_count, 1);
-    ar_add_relaxed(&pool->registered_bytes, node->region.size);
+    ar_add_relaxed(&pool->registered_bytes, region->size);
     /* Pairs with the load in descriptor_at(). */
     ar_store_release(&pool->count, made + count);
 
-    lock(pool, &shelf->lock);
-    first[count - 1].next_free = shelf->top;
-    shelf->top = first;
-    unlock(pool, &shelf->lock);
+    lock(pool, &list->lock);
+    first[count - 1].next_free = list->top;
+    list->top = first;
+    unlock(pool, &list->lock);
     return 0;
 }
 
-AR_COLD static int get_from_bare_shelf(struct anyrdma_pool *pool, struct shelf *shelf,
+AR_COLD static int get_from_empty_list(struct anyrdma_pool *pool, struct free_list *list,
                                        struct anyrdma_buffer **buffer)
 {
     int status = 0;
 
-    if (pop_anywhere(pool, shelf, buffer))
+    if (pop_anywhere(pool, list, buffer))
         return 0;
     lock(pool, &pool->growth_lock);
-    while (!status && !pop_anywhere(pool, shelf, buffer)) {
+    while (!status && !pop_anywhere(pool, list, buffer)) {
         const size_t room = pool->options.max_buffers - ar_load_relaxed(&pool->count);
 
         if (room)
-            status = grow(pool, shelf, ar_min(room, pool->options.grow_buffers));
+            status = grow(pool, list, ar_min(room, pool->options.grow_buffers));
         else
             status = ar_fail(ENOBUFS, "all %u buffers of the pool are in use",
                              pool->options.max_buffers);
@@ -206,21 +189,21 @@ AR_COLD static int get_from_bare_shelf(struct anyrdma_pool *pool, struct shelf *
 
 AR_NOINLINE static int get_shared(struct anyrdma_pool *pool, struct anyrdma_buffer **buffer)
 {
-    struct shelf *shelf = own_shelf(pool);
+    struct free_list *list = own_list(pool);
 
-    pthread_mutex_lock(&shelf->lock);
+    pthread_mutex_lock(&list->lock);
 
-    const bool found = pop(shelf, buffer);
+    const bool found = pop(list, buffer);
 
-    pthread_mutex_unlock(&shelf->lock);
-    return found ? 0 : get_from_bare_shelf(pool, shelf, buffer);
+    pthread_mutex_unlock(&list->lock);
+    return found ? 0 : get_from_empty_list(pool, list, buffer);
 }
 
 int anyrdma_pool_get(struct anyrdma_pool *pool, struct anyrdma_buffer **buffer)
 {
     if (!pool->single_thread)
         return get_shared(pool, buffer);
-    return pop(pool->shelves, buffer) ? 0 : get_from_bare_shelf(pool, pool->shelves, buffer);
+    return pop(pool->lists, buffer) ? 0 : get_from_empty_list(pool, pool->lists, buffer);
 }
 
 AR_INLINE struct descriptor *descriptor_at(struct anyrdma_pool *pool, uint64_t address)
@@ -246,11 +229,11 @@ AR_NOINLINE static int put_shared(struct anyrdma_pool *pool, struct descriptor *
     if (!atomic_exchange_explicit(&descriptor->in_use, false, memory_order_relaxed))
         return refuse_put(pool, descriptor, false);
 
-    struct shelf *shelf = own_shelf(pool);
+    struct free_list *list = own_list(pool);
 
-    pthread_mutex_lock(&shelf->lock);
-    push(shelf, descriptor);
-    pthread_mutex_unlock(&shelf->lock);
+    pthread_mutex_lock(&list->lock);
+    push(list, descriptor);
+    pthread_mutex_unlock(&list->lock);
     return 0;
 }
 
@@ -265,7 +248,7 @@ int anyrdma_pool_put(struct anyrdma_pool *pool, struct anyrdma_buffer *buffer)
     if (ar_unlikely(!ar_load_relaxed(&descriptor->in_use)))
         return refuse_put(pool, buffer, false);
     ar_store_relaxed(&descriptor->in_use, false);
-    push(pool->shelves, descriptor);
+    push(pool->lists, descriptor);
     return 0;
 }
 
@@ -281,12 +264,12 @@ void anyrdma_pool_get_stats(struct anyrdma_pool *pool, struct anyrdma_pool_stats
 {
     struct anyrdma_pool_stats ours = {0};
 
-    lock_shelves(pool);
-    for (size_t i = 0; i < SHELVES; i++) {
-        ours.gets += pool->shelves[i].gets;
-        ours.puts += pool->shelves[i].puts;
+    lock_lists(pool);
+    for (size_t i = 0; i < FREE_LISTS; i++) {
+        ours.gets += pool->lists[i].gets;
+        ours.puts += pool->lists[i].puts;
     }
-    unlock_shelves(pool);
+    unlock_lists(pool);
     ours.in_use = ours.gets - ours.puts;
     ours.buffers = ar_load_relaxed(&pool->count);
     ours.regions = ar_load_relaxed(&pool->region_count);
@@ -328,9 +311,10 @@ static int set_up(struct anyrdma_pool *pool, struct ibv_pd *pd)
     const struct anyrdma_pool_options *options = &pool->options;
 
     pool->single_thread = options->flags & ANYRDMA_POOL_SINGLE_THREAD;
+    ar_list_init(&pool->regions);
     pthread_mutex_init(&pool->growth_lock, NULL);
-    for (size_t i = 0; i < SHELVES; i++)
-        pthread_mutex_init(&pool->shelves[i].lock, NULL);
+    for (size_t i = 0; i < FREE_LISTS; i++)
+        pthread_mutex_init(&pool->lists[i].lock, NULL);
     ar_arena_init(&pool->arena, pd, options->access,
                   !(options->flags & ANYRDMA_POOL_PRIVATE_MEMORY));
     pool->arena.numa_strict = options->placement == ANYRDMA_PLACE_NODE;
@@ -345,14 +329,14 @@ static int set_up(struct anyrdma_pool *pool, struct ibv_pd *pd)
     if (descriptors == MAP_FAILED)
         return ar_fail_system(errno, "cannot map %u buffer descriptors", options->max_buffers);
     pool->descriptors = descriptors;
-    return grow(pool, own_shelf(pool), options->initial_buffers);
+    return grow(pool, own_list(pool), options->initial_buffers);
 }
 
 int anyrdma_pool_create(struct ibv_pd *pd, const struct anyrdma_pool_options *options,
                         struct anyrdma_pool **pool)
 {
-    struct anyrdma_pool_options settled;
-    int status = read_options(&settled, options);
+    struct anyrdma_pool_options checked;
+    int status = read_options(&checked, options);
 
     *pool = NULL;
     if (status)
@@ -365,7 +349,7 @@ int anyrdma_pool_create(struct ibv_pd *pd, const struct anyrdma_pool_options *op
     if (!made)
         return ar_fail(ENOMEM, "no memory for a pool");
     memset(made, 0, sizeof(*made));
-    made->options = settled;
+    made->options = checked;
     status = set_up(made, pd);
     if (status)
         anyrdma_pool_destroy(made);
@@ -380,17 +364,12 @@ size_t anyrdma_pool_destroy(struct anyrdma_pool *pool)
 
     if (!pool)
         return 0;
-    for (size_t i = 0; i < SHELVES; i++) {
-        leaked += pool->shelves[i].gets - pool->shelves[i].puts;
-        pthread_mutex_destroy(&pool->shelves[i].lock);
+    for (size_t i = 0; i < FREE_LISTS; i++) {
+        leaked += pool->lists[i].gets - pool->lists[i].puts;
+        pthread_mutex_destroy(&pool->lists[i].lock);
     }
-    while (pool->regions) {
-        struct region_node *node = pool->regions;
-
-        pool->regions = node->next;
-        ar_region_free(&node->region);
-        free(node);
-    }
+    ar_list_for_each(struct ar_region, region, &pool->regions, node)
+        ar_region_free(region);
     ar_arena_finish(&pool->arena);
     if (pool->descriptors)
         munmap(pool->descriptors, descriptor_bytes(pool));
@@ -399,7 +378,7 @@ size_t anyrdma_pool_destroy(struct anyrdma_pool *pool)
     return leaked;
 }
 
-static struct ibv_sge *describe(struct anyrdma_buffer *buffer, uint32_t length)
+static struct ibv_sge *fill_sge(struct anyrdma_buffer *buffer, uint32_t length)
 {
     struct ibv_sge *sge = &to_descriptor(buffer)->sge;
 
@@ -413,12 +392,12 @@ static struct ibv_send_wr *prepare(struct anyrdma_buffer *buffer, enum ibv_wr_op
     struct ibv_send_wr *request = &to_descriptor(buffer)->send;
 
     if (length > buffer->capacity) {
-        ar_set_message("%zu bytes do not fit a buffer of %u", length, buffer->capacity);
+        ar_set_error(EMSGSIZE, "%zu bytes do not fit a buffer of %u", length, buffer->capacity);
         return NULL;
     }
     *request = (struct ibv_send_wr){
         .wr_id = (uintptr_t)buffer,
-        .sg_list = describe(buffer, (uint32_t)length),
+        .sg_list = fill_sge(buffer, (uint32_t)length),
         .num_sge = length != 0, /* some adapters read an entry of length 0 as 2 GiB */
         .opcode = opcode,
         .send_flags = IBV_SEND_SIGNALED,
@@ -450,7 +429,7 @@ struct ibv_recv_wr *anyrdma_buffer_prepare_receive(struct anyrdma_buffer *buffer
 
     *request = (struct ibv_recv_wr){
         .wr_id = (uintptr_t)buffer,
-        .sg_list = describe(buffer, buffer->capacity),
+        .sg_list = fill_sge(buffer, buffer->capacity),
         .num_sge = 1,
     };
     return request;

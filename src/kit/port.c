@@ -27,19 +27,9 @@ static const char *device_name(const struct anyrdma_port *port)
     return port->context->device->name;
 }
 
-static struct in6_addr gid_to_address(const union ibv_gid *gid)
-{
-    struct in6_addr address;
-
-    memcpy(&address, gid->raw, sizeof(address));
-    return address;
-}
-
 static bool is_ipv4(const union ibv_gid *gid)
 {
-    const struct in6_addr address = gid_to_address(gid);
-
-    return IN6_IS_ADDR_V4MAPPED(&address);
+    return !memcmp(gid->raw, (const uint8_t[12]){[10] = 0xff, 0xff}, 12);
 }
 
 static bool gid_is_address(const union ibv_gid *gid, const struct sockaddr_storage *address)
@@ -51,28 +41,26 @@ static bool gid_is_address(const union ibv_gid *gid, const struct sockaddr_stora
 }
 
 /* Higher for an address that more peers can reach. */
-static unsigned int reach(const union ibv_gid *gid)
+static unsigned int scope_rank(const union ibv_gid *gid)
 {
-    const struct in6_addr address = gid_to_address(gid);
-
     if (is_ipv4(gid)) {
         if (gid->raw[12] == IN_LOOPBACKNET)
             return 1;
-        return gid->raw[12] == 169 && gid->raw[13] == 254 ? 3 : 5;
+        return gid->raw[12] == 169 && gid->raw[13] == 254 ? 3 : 5; /* link-local, or global */
     }
-    if (IN6_IS_ADDR_LOOPBACK(&address))
+    if (!memcmp(gid->raw, &in6addr_loopback, sizeof(*gid)))
         return 0;
-    return IN6_IS_ADDR_LINKLOCAL(&address) ? 2 : 4;
+    return gid->raw[0] == 0xfe && (gid->raw[1] & 0xc0) == 0x80 ? 2 : 4; /* fe80::/10 */
 }
 
-static unsigned int merit(const struct ibv_gid_entry *entry, const struct sockaddr_storage *local,
-                          const union ibv_gid *peer_gid)
+static unsigned int gid_score(const struct ibv_gid_entry *entry,
+                              const struct sockaddr_storage *local, const union ibv_gid *peer_gid)
 {
     if (entry->gid_type == IBV_GID_TYPE_IB)
         return 0;
     return (peer_gid && is_ipv4(peer_gid) == is_ipv4(&entry->gid) ? 32 : 0) +
            (entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? 16 : 0) +
-           (local && gid_is_address(&entry->gid, local) ? 8 : 0) + reach(&entry->gid);
+           (local && gid_is_address(&entry->gid, local) ? 8 : 0) + scope_rank(&entry->gid);
 }
 
 static void choose_gid(const struct anyrdma_port *port, const struct sockaddr_storage *local,
@@ -81,7 +69,7 @@ static void choose_gid(const struct anyrdma_port *port, const struct sockaddr_st
     const struct ibv_gid_entry *best = port->gids;
 
     for (size_t i = 1; i < port->gid_count; i++) {
-        if (merit(&port->gids[i], local, peer_gid) > merit(best, local, peer_gid))
+        if (gid_score(&port->gids[i], local, peer_gid) > gid_score(best, local, peer_gid))
             best = &port->gids[i];
     }
     info->gid = port->gid_count ? best->gid : (union ibv_gid){0};
@@ -227,23 +215,23 @@ static int find_device(struct anyrdma_port *port, const char *name)
 
 int anyrdma_port_open(const struct anyrdma_port_options *options, struct anyrdma_port **port)
 {
-    struct anyrdma_port_options settled;
-    int status = ar_struct_import(&settled, sizeof(settled), options);
+    struct anyrdma_port_options imported;
+    int status = ar_struct_import(&imported, sizeof(imported), options);
 
     *port = NULL;
     if (status)
         return status;
-    if (ar_check_flags(settled.flags, ANYRDMA_PORT_USE_GID_INDEX) ||
-        ar_check_flags(settled.reserved, 0))
+    if (ar_check_flags(imported.flags, ANYRDMA_PORT_USE_GID_INDEX) ||
+        ar_check_flags(imported.reserved, 0))
         return -EOPNOTSUPP;
 
     struct anyrdma_port *made = calloc(1, sizeof(*made));
 
     if (!made)
         return ar_fail(ENOMEM, "no memory for a port");
-    made->options = settled;
+    made->options = imported;
     pthread_mutex_init(&made->lock, NULL);
-    status = find_device(made, settled.device);
+    status = find_device(made, imported.device);
     if (status)
         anyrdma_port_close(made);
     else
@@ -292,7 +280,7 @@ void anyrdma_port_get_info(struct anyrdma_port *port, struct anyrdma_port_info *
     pthread_mutex_unlock(&port->lock);
 }
 
-static bool outdates_cache(const struct anyrdma_port *port, const struct ibv_async_event *event)
+static bool invalidates_cache(const struct anyrdma_port *port, const struct ibv_async_event *event)
 {
     switch (event->event_type) {
     case IBV_EVENT_PORT_ACTIVE:
@@ -314,13 +302,13 @@ static int take_event(struct anyrdma_port *port, struct ibv_async_event *event)
 
     int result = ibv_get_async_event(port->context, event) == 0;
 
-    if (result && outdates_cache(port, event))
+    if (result && invalidates_cache(port, event))
         port->stale = true;
     if (port->stale) {
         const int status = refresh(port);
 
         port->info.refreshes += status == 0;
-        /* An event must be delivered, so a failure waits for the call that finds none. */
+        /* The event must not be lost, so a failure is reported by the call that finds no event. */
         if (!result)
             result = status;
     }

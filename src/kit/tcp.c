@@ -1,4 +1,3 @@
-/* Non-blocking TCP sockets for the connection manager. */
 #include "kit/tcp.h"
 
 #include <netinet/in.h>
@@ -6,8 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-#define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
 
 static socklen_t length_of(const struct sockaddr_storage *address)
 {
@@ -19,14 +16,19 @@ static void set_option(int fd, int level, int name, int value)
     setsockopt(fd, level, name, &value, sizeof(value));
 }
 
-/* A host that vanishes without a word is given up after 30 s. */
-static void tune(int fd)
+/* Keep-alives notice a dead host within 30 s. Accepted sockets inherit the options. */
+static int open_socket(int family)
 {
+    const int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return ar_fail_system(errno, "cannot create a socket");
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 10);
     set_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, 5);
     set_option(fd, IPPROTO_TCP, TCP_KEEPCNT, 4);
+    return fd;
 }
 
 struct ar_tcp_name ar_tcp_name(const struct sockaddr_storage *address)
@@ -66,14 +68,13 @@ int ar_tcp_resolve(const char *host, const char *service, bool passive, struct a
 static int listen_on(const struct addrinfo *address, uint16_t *port)
 {
     struct sockaddr_in6 bound = {0}; /* IPv4 has its port in the same place */
-    const int fd = socket(address->ai_family, SOCK_STREAM | SOCKET_FLAGS, 0);
+    const int fd = open_socket(address->ai_family);
 
     if (fd < 0)
-        return ar_fail_system(errno, "cannot create a socket");
+        return fd;
     set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
     if (address->ai_family == AF_INET6)
         set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-    tune(fd); /* accepted sockets inherit it */
     if (bind(fd, address->ai_addr, address->ai_addrlen) || listen(fd, SOMAXCONN) ||
         getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){sizeof(bound)})) {
         const int error = errno;
@@ -113,16 +114,15 @@ static int fail_to_connect(int error, const struct sockaddr_storage *address)
 
 int ar_tcp_connect(const struct sockaddr_storage *address)
 {
-    const int fd = socket(address->ss_family, SOCK_STREAM | SOCKET_FLAGS, 0);
+    const int fd = open_socket(address->ss_family);
 
     if (fd < 0)
-        return ar_fail_system(errno, "cannot create a socket");
-    tune(fd);
+        return fd;
     if (connect(fd, (const struct sockaddr *)address, length_of(address)) && errno != EINPROGRESS) {
-        const int error = errno;
+        const int status = fail_to_connect(errno, address);
 
         close(fd);
-        return fail_to_connect(error, address);
+        return status;
     }
     return fd;
 }
@@ -134,12 +134,4 @@ int ar_tcp_connect_result(int fd, const struct sockaddr_storage *address)
     if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof(error)}))
         error = errno;
     return error ? fail_to_connect(error, address) : 0;
-}
-
-int ar_tcp_accept(int listener, struct sockaddr_storage *address)
-{
-    const int fd =
-        accept4(listener, (struct sockaddr *)address, &(socklen_t){sizeof(*address)}, SOCKET_FLAGS);
-
-    return fd < 0 ? -errno : fd;
 }

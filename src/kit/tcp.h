@@ -16,7 +16,6 @@ int ar_tcp_resolve(const char *host, const char *service, bool passive,
 /* These return a descriptor. A connect may still be under way: see ar_tcp_connect_result(). */
 int ar_tcp_listen(const char *host, const char *service, uint16_t *port);
 int ar_tcp_connect(const struct sockaddr_storage *address);
-int ar_tcp_accept(int listener, struct sockaddr_storage *address);
 
 int ar_tcp_connect_result(int fd, const struct sockaddr_storage *address);
 

@@ -1,14 +1,8 @@
-/* The timed loops for the kit's channel. Its one lane only counts messages. */
+#include "perf/channel_traffic.h"
+
 #include "perf/pattern.h"
-#include "perf/worker.h"
 
 #define NAP_MS 20
-
-AR_INLINE void check(struct ar_worker *worker, int status)
-{
-    if (ar_unlikely(status < 0))
-        ar_worker_fail(worker, "%s", anyrdma_error_message());
-}
 
 AR_INLINE void send_one(struct ar_worker *worker)
 {
@@ -16,16 +10,17 @@ AR_INLINE void send_one(struct ar_worker *worker)
 
     if (ar_unlikely(options->verify)) {
         if (anyrdma_channel_loans(worker->channel))
-            check(worker, anyrdma_channel_flush(worker->channel, ANYRDMA_FOREVER));
-        ar_pattern_fill(worker->out, worker->size, worker->lanes->posted);
+            ar_worker_check(worker, anyrdma_channel_flush(worker->channel, ANYRDMA_FOREVER));
+        ar_pattern_fill(worker->out, worker->size, worker->qps->posted);
     }
-    worker->lanes->posted++;
+    worker->qps->posted++;
     if (options->registered)
-        check(worker, anyrdma_channel_send_registered(worker->channel, worker->out, worker->size,
-                                                      worker->memory->rkey, ANYRDMA_FOREVER));
+        ar_worker_check(worker,
+                        anyrdma_channel_send_registered(worker->channel, worker->out, worker->size,
+                                                        worker->memory->rkey, ANYRDMA_FOREVER));
     else
-        check(worker,
-              anyrdma_channel_send(worker->channel, worker->out, worker->size, ANYRDMA_FOREVER));
+        ar_worker_check(worker, anyrdma_channel_send(worker->channel, worker->out, worker->size,
+                                                     ANYRDMA_FOREVER));
 }
 
 /* False if nothing came in time. */
@@ -37,11 +32,11 @@ AR_INLINE bool receive_one(struct ar_worker *worker, int timeout_ms)
 
     if (status == -EAGAIN)
         return false;
-    check(worker, status);
+    ar_worker_check(worker, status);
     if (ar_unlikely(length != worker->size))
         ar_worker_fail(worker, "a message has %zu bytes, not %u", length, worker->size);
     if (ar_unlikely(worker->options->verify))
-        ar_worker_verify(worker, data, length, worker->lanes->received++);
+        ar_worker_verify(worker, data, length, worker->qps->received++);
     return true;
 }
 
@@ -72,7 +67,7 @@ static void stream(struct ar_worker *worker)
         send_one(worker);
         ar_store_relaxed(&worker->messages, ++sent);
     } while (ar_worker_goes_on(worker, sent));
-    check(worker, anyrdma_channel_flush(worker->channel, ANYRDMA_FOREVER));
+    ar_worker_check(worker, anyrdma_channel_flush(worker->channel, ANYRDMA_FOREVER));
 }
 
 static void serve(struct ar_worker *worker)

@@ -1,4 +1,5 @@
-/* The client: connects, leads through the sizes, and works out the results. */
+#include "perf/client.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -12,7 +13,7 @@ struct phase {
     bool is_warmup;
 };
 
-/* A moment by both clocks. Two of them give the length of a tick. */
+/* The clock and the tick counter at one moment. Two of them give the length of a tick. */
 struct moment {
     uint64_t ns;
     uint64_t ticks;
@@ -47,14 +48,13 @@ static void connect_worker(struct ar_session *session, struct ar_worker *worker,
                                                           &worker->channel));
         return;
     }
-    for (struct ar_lane *lane = worker->lanes; lane < worker->lanes + session->options->qps;
-         lane++) {
+    for (struct ar_perf_qp *qp = worker->qps; qp < worker->qps + session->options->qps; qp++) {
         struct anyrdma_connection *connection;
 
-        ar_session_check(session, anyrdma_scm_connect(session->scm, host, service, lane->qp,
+        ar_session_check(session, anyrdma_scm_connect(session->scm, host, service, qp->verbs,
                                                       &options, &connection));
         ar_session_check(session, anyrdma_connection_wait(connection));
-        ar_session_check(session, ar_worker_learn_path(worker, lane, connection));
+        ar_session_check(session, ar_worker_learn_path(worker, qp, connection));
     }
 }
 
@@ -101,7 +101,7 @@ static void watch_workers(struct ar_session *session, const struct phase *phase)
                 timed ? (double)(now - start_ns) / (double)(phase->duration_ms * AR_MS)
                       : (double)messages / (double)(options->iterations * options->threads));
     }
-    ar_report_clear_progress(session);
+    ar_session_clear_progress(session);
 }
 
 /* Returns how many messages were lost. */
@@ -116,9 +116,9 @@ static uint64_t run_phase(struct ar_session *session, const struct phase *phase)
     ar_session_start_workers(session);
     watch_workers(session, phase);
     for (size_t i = 0; i < options->threads * options->qps; i++) {
-        const struct ar_lane *lane = &session->workers[i / options->qps].lanes[i % options->qps];
+        const struct ar_perf_qp *qp = &session->workers[i / options->qps].qps[i % options->qps];
 
-        json_array_append_new(posted, json_integer((json_int_t)lane->posted));
+        json_array_append_new(posted, json_integer((json_int_t)qp->posted));
     }
     ar_session_send(session, "stop", posted);
 
@@ -213,5 +213,6 @@ int ar_client_run(struct ar_session *session, const char *host, uint16_t tcp_por
         ar_session_send(session, "result", result);
     }
     ar_session_send(session, "end", json_true());
+    ar_report_finish(session);
     return ar_session_close(session);
 }

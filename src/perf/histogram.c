@@ -1,4 +1,3 @@
-/* Percentiles, and a coarse histogram for people. */
 #include "perf/histogram.h"
 
 void ar_histogram_merge(struct ar_histogram *total, const struct ar_histogram *part)

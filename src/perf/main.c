@@ -8,7 +8,8 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "perf/session.h"
+#include "perf/client.h"
+#include "perf/server.h"
 
 /* Each QP keeps a socket. */
 static void allow_more_descriptors(void)

@@ -1,4 +1,3 @@
-/* The data of --verify. It is the same on hosts of either byte order. */
 #include "perf/pattern.h"
 
 #include <endian.h>

@@ -1,4 +1,7 @@
-/* Bytes that follow from a key, so that a message that is stale, shifted or torn stands out. */
+/*
+ * The data of --verify: bytes that follow from a key, on hosts of either byte order, so that a
+ * message that is stale, shifted or torn stands out.
+ */
 #pragma once
 
 #include <stddef.h>

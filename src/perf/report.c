@@ -1,4 +1,3 @@
-/* The table, the histogram, the progress line and the JSON. */
 #include "perf/report.h"
 
 #include <inttypes.h>
@@ -199,11 +198,4 @@ void ar_report_progress(struct ar_session *session, uint32_t size, uint64_t mess
     fprintf(stderr, "\r%10s %12" PRIu64 " [%-*.*s] %3d%%", size_text(size).text, messages,
             BAR_WIDTH, percent * BAR_WIDTH / 100, bar, percent);
     session->progress_shown = true;
-}
-
-void ar_report_clear_progress(struct ar_session *session)
-{
-    if (session->progress_shown)
-        fputs("\r\033[K", stderr);
-    session->progress_shown = false;
 }

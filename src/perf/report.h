@@ -9,4 +9,3 @@ void ar_report_finish(struct ar_session *session);
 
 /* A line that rewrites itself, on standard error and only if that is a terminal. */
 void ar_report_progress(struct ar_session *session, uint32_t size, uint64_t messages, double done);
-void ar_report_clear_progress(struct ar_session *session);

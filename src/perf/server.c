@@ -1,8 +1,10 @@
-/* The server: accepts one client, and does as it says. */
+
 #include <inttypes.h>
 #include <unistd.h>
 
 #include "perf/report.h"
+#include "perf/server.h"
+#include "perf/verbs_traffic.h"
 
 static struct anyrdma_connection *next_request(struct ar_session *session, int timeout_ms)
 {
@@ -12,7 +14,7 @@ static struct anyrdma_connection *next_request(struct ar_session *session, int t
     return request;
 }
 
-/* Between the client's connections, its failure would show only on the control channel. */
+/* Also watches the control channel, where a client that fails meanwhile says why. */
 static struct anyrdma_connection *next_request_of_client(struct ar_session *session)
 {
     const uint64_t deadline_ns = ar_deadline_ns((int)session->options->timeout_ms);
@@ -38,17 +40,16 @@ static void accept_worker(struct ar_session *session, struct ar_worker *worker)
         ar_session_check(session, anyrdma_channel_flush(worker->channel, ANYRDMA_FOREVER));
         return;
     }
-    for (struct ar_lane *lane = worker->lanes; lane < worker->lanes + session->options->qps;
-         lane++) {
+    for (struct ar_perf_qp *qp = worker->qps; qp < worker->qps + session->options->qps; qp++) {
         struct anyrdma_connection *request = next_request_of_client(session);
 
-        ar_session_check(session, anyrdma_connection_accept(request, lane->qp, &options));
+        ar_session_check(session, anyrdma_connection_accept(request, qp->verbs, &options));
         ar_session_check(session, anyrdma_connection_wait(request));
-        ar_session_check(session, ar_worker_learn_path(worker, lane, request));
+        ar_session_check(session, ar_worker_learn_path(worker, qp, request));
     }
 }
 
-static bool is_one_of_ours(const struct ar_perf_options *options, json_int_t size)
+static bool is_agreed_size(const struct ar_perf_options *options, json_int_t size)
 {
     for (size_t i = 0; i < options->sizes.count; i++) {
         if (options->sizes.items[i] == (uint64_t)size)
@@ -57,11 +58,10 @@ static bool is_one_of_ours(const struct ar_perf_options *options, json_int_t siz
     return false;
 }
 
-static uint64_t posted_by(const struct ar_session *session, const json_t *posted, size_t worker,
-                          size_t lane)
+/* `qp` counts through the QPs of all workers. */
+static uint64_t posted_by(const json_t *posted, size_t qp)
 {
-    return (uint64_t)json_integer_value(
-        json_array_get(posted, worker * session->options->qps + lane));
+    return (uint64_t)json_integer_value(json_array_get(posted, qp));
 }
 
 /* Lets the workers take the last messages, and returns how many never came. */
@@ -74,8 +74,8 @@ static uint64_t finish_phase(struct ar_session *session, const json_t *posted)
         struct ar_worker *worker = &session->workers[i];
         uint64_t total = 0;
 
-        for (size_t lane = 0; lane < options->qps; lane++)
-            total += posted_by(session, posted, i, lane);
+        for (size_t qp = 0; qp < options->qps; qp++)
+            total += posted_by(posted, i * options->qps + qp);
         ar_store_relaxed(&worker->expected, total - worker->peer_posted);
         worker->peer_posted = total;
     }
@@ -94,22 +94,11 @@ static uint64_t finish_phase(struct ar_session *session, const json_t *posted)
     return lost;
 }
 
-static void verify_writes(struct ar_session *session, const json_t *posted)
-{
-    for (size_t i = 0; i < session->options->threads; i++) {
-        struct ar_worker *worker = &session->workers[i];
-
-        for (size_t lane = 0; lane < session->options->qps; lane++)
-            ar_session_check(session, ar_verbs_verify_writes(worker, &worker->lanes[lane],
-                                                             posted_by(session, posted, i, lane)));
-    }
-}
-
 static void serve_phase(struct ar_session *session, json_int_t size)
 {
     const struct ar_perf_options *options = session->options;
 
-    if (!is_one_of_ours(options, size))
+    if (!is_agreed_size(options, size))
         ar_session_fail(session, "the client asked for a size that was not agreed");
     ar_session_prepare_phase(session, (uint32_t)size, 0);
     if (ar_perf_server_counts(options) || options->polling_target)
@@ -122,7 +111,12 @@ static void serve_phase(struct ar_session *session, json_int_t size)
     const uint64_t lost = finish_phase(session, posted);
 
     if (options->verify && options->operation == AR_PERF_WRITE && !options->latency)
-        verify_writes(session, posted);
+        for (size_t i = 0; i < options->threads * options->qps; i++) {
+            struct ar_worker *worker = &session->workers[i / options->qps];
+
+            ar_session_check(session, ar_verbs_verify_writes(worker, &worker->qps[i % options->qps],
+                                                             posted_by(posted, i)));
+        }
     json_decref(posted);
     ar_session_send(session, "stopped", json_integer((json_int_t)lost));
 }
@@ -144,7 +138,7 @@ static void accept_client(struct ar_session *session, int announce_fd)
 
     int status;
 
-    /* Something that is no channel does not use up the server. */
+    /* A peer that is not a channel, such as a port scan, is ignored. */
     do
         status = anyrdma_channel_accept(next_request(session, ANYRDMA_FOREVER), &control,
                                         &session->control);
@@ -172,5 +166,6 @@ int ar_server_run(struct ar_session *session, int announce_fd)
         ended = json_object_get(message, "end");
         json_decref(message);
     }
+    ar_report_finish(session);
     return ar_session_close(session);
 }

@@ -1,6 +1,5 @@
-/* Setting up, the control channel, and watching over the workers. */
-#include "perf/session.h"
 
+#include <inttypes.h>
 #include <poll.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -10,10 +9,12 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "perf/report.h"
+#include "perf/channel_traffic.h"
+#include "perf/session.h"
+#include "perf/verbs_traffic.h"
 
 #define PROTOCOL 1
-#define PARTING_MS 2000
+#define CLOSE_TIMEOUT_MS 2000
 
 static int timeout_ms(const struct ar_session *session)
 {
@@ -42,6 +43,13 @@ static void make_printable(char *text)
     }
 }
 
+void ar_session_clear_progress(struct ar_session *session)
+{
+    if (session->progress_shown)
+        fputs("\r\033[K", stderr);
+    session->progress_shown = false;
+}
+
 void ar_session_fail(struct ar_session *session, const char *format, ...)
 {
     char text[512];
@@ -51,10 +59,10 @@ void ar_session_fail(struct ar_session *session, const char *format, ...)
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
     make_printable(text);
-    ar_report_clear_progress(session);
+    ar_session_clear_progress(session);
     if (session->control) {
         transmit(session, "error", json_string(text));
-        anyrdma_channel_close(session->control, PARTING_MS);
+        anyrdma_channel_close(session->control, CLOSE_TIMEOUT_MS);
         if (session->quiet)
             exit(EXIT_FAILURE);
     }
@@ -82,7 +90,7 @@ void ar_session_send(struct ar_session *session, const char *type, json_t *body)
     if (status == -EPIPE || status == -ECONNRESET)
         json_decref(ar_session_receive(session, 0));
     ar_session_check(session, status);
-    /* Nothing must linger in the backlog while the main thread does other work. */
+    /* The channel moves only inside calls, so the message must leave its backlog now. */
     if (anyrdma_channel_flush(session->control, timeout_ms(session)) == -EAGAIN)
         ar_session_check(session, -EAGAIN);
 }
@@ -143,7 +151,6 @@ int ar_session_close(struct ar_session *session)
 {
     int server_status = 0;
 
-    ar_report_finish(session);
     anyrdma_channel_close(session->control, timeout_ms(session));
     anyrdma_scm_destroy(session->scm);
     for (size_t i = 0; i < session->options->threads; i++)
@@ -195,22 +202,14 @@ static void check_agreement(struct ar_session *session, json_t *ours, const json
     json_object_foreach(ours, name, value)
     {
         const json_t *other = json_object_get(theirs, name);
-
-        if (json_equal(value, other))
-            continue;
-
         const size_t flags = JSON_ENCODE_ANY | JSON_COMPACT | JSON_REAL_PRECISION(10);
-        char texts[2][160] = {"", "null"};
 
-        for (size_t i = 0; i < (other ? 2U : 1U); i++) {
-            char *text = json_dumps(i ? other : value, flags);
-
-            snprintf(texts[i], sizeof(texts[i]), "%s", text ? text : "?");
-            free(text);
-        }
-        ar_session_fail(session,
-                        "the two ends disagree on '%s': %s at the client, %s at the server", name,
-                        texts[!session->is_client], texts[session->is_client]);
+        if (!json_equal(value, other))
+            ar_session_fail(
+                session,
+                "the two ends disagree on '%s': %.160s at the client, %.160s at the server", name,
+                json_dumps(session->is_client ? value : other, flags) ?: "null",
+                json_dumps(session->is_client ? other : value, flags) ?: "null");
     }
 }
 
@@ -283,17 +282,48 @@ void ar_session_prepare_phase(struct ar_session *session, uint32_t size, uint64_
     }
 }
 
+static void *run_worker(void *argument)
+{
+    struct ar_worker *worker = argument;
+
+    worker->start_ns = ar_now_ns();
+    (worker->channel ? ar_channel_run : ar_verbs_run)(worker);
+    worker->end_ns = ar_now_ns();
+    ar_worker_announce_end(worker);
+    return NULL;
+}
+
+/* `cpu` is NULL for any. */
+static int start_worker(struct ar_worker *worker, const uint64_t *cpu)
+{
+    pthread_attr_t attributes;
+    cpu_set_t set;
+
+    pthread_attr_init(&attributes);
+    if (cpu) {
+        CPU_ZERO(&set);
+        CPU_SET(*cpu, &set);
+        pthread_attr_setaffinity_np(&attributes, sizeof(set), &set);
+    }
+    ar_store_relaxed(&worker->done, false);
+
+    const int status = pthread_create(&worker->thread, &attributes, run_worker, worker);
+
+    pthread_attr_destroy(&attributes);
+    if (status == EINVAL && cpu)
+        return ar_fail(EINVAL, "CPU %" PRIu64 " is not available", *cpu);
+    return status ? ar_fail_system(status, "cannot start a thread") : 0;
+}
+
 void ar_session_start_workers(struct ar_session *session)
 {
     const struct ar_perf_options *options = session->options;
-    /* A lone client's list goes on with its server's CPUs. */
-    const size_t first = session->quiet ? options->threads : 0;
+    /* If one command runs both ends, --cpus has the client's CPUs and then the server's. */
+    const uint64_t *cpus = options->cpus.items + (session->quiet ? options->threads : 0);
 
     for (size_t i = 0; i < options->threads; i++)
         ar_session_check(session,
-                         ar_worker_start(&session->workers[i], options->cpus.count
-                                                                   ? options->cpus.items[first + i]
-                                                                   : AR_PERF_AUTO));
+                         start_worker(&session->workers[i], options->cpus.count ? &cpus[i] : NULL));
     session->running = options->threads;
 }
 

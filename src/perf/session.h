@@ -23,7 +23,7 @@
 struct ar_session {
     const struct ar_perf_options *options;
     bool is_client;
-    bool quiet;       /* the server that a lone client started */
+    bool quiet;       /* a server that its client started */
     pid_t server_pid; /* of that server, at its client */
     struct anyrdma_port *port;
     struct anyrdma_scm *scm;
@@ -35,12 +35,11 @@ struct ar_session {
     bool progress_shown;
 };
 
-/* These two return the exit status, or exit. `announce_fd` is -1, or gets the TCP port. */
-int ar_client_run(struct ar_session *session, const char *host, uint16_t tcp_port);
-int ar_server_run(struct ar_session *session, int announce_fd);
-
 /* Tells the user and the peer, and exits. */
 AR_PRINTF(2, 3) _Noreturn void ar_session_fail(struct ar_session *session, const char *format, ...);
+
+/* Erases the progress line, if there is one. */
+void ar_session_clear_progress(struct ar_session *session);
 
 /* Fails with the kit's message if `status` is negative, and else returns it. */
 int ar_session_check(struct ar_session *session, int status);
@@ -58,7 +57,7 @@ void ar_session_greet(struct ar_session *session);
 /* Sends {type: body}, and takes over `body`. */
 void ar_session_send(struct ar_session *session, const char *type, json_t *body);
 
-/* The next message, for json_decref(). The second call insists on a type, and returns the body. */
+/* Both results need json_decref(). The second call fails on another type, and returns the body. */
 json_t *ar_session_receive(struct ar_session *session, int timeout_ms);
 json_t *ar_session_expect(struct ar_session *session, const char *type);
 
@@ -67,7 +66,7 @@ void ar_session_start_workers(struct ar_session *session);
 void ar_session_stop_workers(struct ar_session *session);
 
 /*
- * Sleeps until the peer speaks, a worker ends or the time is up, making no verbs call meanwhile.
+ * Sleeps until a message comes, a worker ends or the time is up, making no verbs call meanwhile.
  * Joins the workers once all have ended. Returns whether a message waits.
  */
 bool ar_session_sleep(struct ar_session *session, int timeout_ms);

@@ -1,8 +1,6 @@
-/* Builds a worker's queues and memory, and runs its thread. */
 #include "perf/worker.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -86,22 +84,23 @@ static int allocate_memory(struct ar_worker *worker, struct ibv_pd *pd)
     return 0;
 }
 
-static uint64_t send_operation_flags(const struct ar_perf_options *options)
+static enum ibv_wr_opcode opcode_of(const struct ar_perf_options *options)
 {
     switch (options->operation) {
     case AR_PERF_WRITE:
-        return IBV_QP_EX_WITH_RDMA_WRITE;
+        return IBV_WR_RDMA_WRITE;
     case AR_PERF_READ:
-        return IBV_QP_EX_WITH_RDMA_READ;
+        return IBV_WR_RDMA_READ;
     case AR_PERF_ATOMIC:
-        return options->compare_swap ? IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP
-                                     : IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+        return options->compare_swap ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD;
     default:
-        return options->verify ? IBV_QP_EX_WITH_SEND_WITH_IMM : IBV_QP_EX_WITH_SEND;
+        /* The immediate data numbers the message, since an unreliable transport may drop messages.
+         */
+        return options->verify ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
     }
 }
 
-static int create_lane(struct ar_worker *worker, struct ar_lane *lane, struct anyrdma_port *port)
+static int create_qp(struct ar_worker *worker, struct ar_perf_qp *qp, struct anyrdma_port *port)
 {
     static const enum ibv_qp_type types[] = {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
     const struct ar_perf_options *options = worker->options;
@@ -114,34 +113,35 @@ static int create_lane(struct ar_worker *worker, struct ar_lane *lane, struct an
 
     if (options->extended_post) {
         attributes.comp_mask = IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-        attributes.send_ops_flags = send_operation_flags(options);
+        attributes.send_ops_flags = 1U << worker->opcode; /* IBV_QP_EX_WITH_*, for these opcodes */
     }
 
-    const int status = ar_domain_create_qp(&worker->domain, &attributes, &lane->qp);
+    const int status = ar_domain_create_qp(&worker->domain, &attributes, &qp->verbs);
 
     if (status)
         return status;
     if (attributes.cap.max_inline_data < worker->max_inline && options->inline_size != AR_PERF_AUTO)
         return ar_fail(EINVAL, "the device cannot send %u bytes inline", worker->max_inline);
     worker->max_inline = attributes.cap.max_inline_data;
-    if (options->extended_post && !(lane->extended = ibv_qp_to_qp_ex(lane->qp)))
+    if (options->extended_post && !(qp->extended = ibv_qp_to_qp_ex(qp->verbs)))
         return ar_fail(EOPNOTSUPP, "the device has no ibv_wr_* interface");
-    return anyrdma_port_init_qp(port, lane->qp, remote_access(options));
+    return anyrdma_port_init_qp(port, qp->verbs, remote_access(options));
 }
 
-/* A receive's wr_id has the tag, its lane in the upper half and its slot in the lower. */
+/* A receive's wr_id has the tag, its QP's index in the upper half and its slot in the lower. */
 int ar_worker_post_receive(struct ar_worker *worker, uint64_t wr_id)
 {
-    struct ibv_sge piece = {
+    struct ibv_sge sge = {
         .addr = (uintptr_t)worker->in + (uint32_t)wr_id * worker->stride,
         .length = (uint32_t)worker->stride,
         .lkey = worker->memory->lkey,
     };
-    struct ibv_recv_wr request = {.wr_id = wr_id, .sg_list = &piece, .num_sge = 1};
-    struct ibv_recv_wr *refused;
-    const int status = worker->srq ? ibv_post_srq_recv(worker->srq, &request, &refused)
-                                   : ibv_post_recv(worker->lanes[(wr_id ^ AR_RECEIVE_TAG) >> 32].qp,
-                                                   &request, &refused);
+    struct ibv_recv_wr request = {.wr_id = wr_id, .sg_list = &sge, .num_sge = 1};
+    struct ibv_recv_wr *bad_wr;
+    const int status =
+        worker->srq
+            ? ibv_post_srq_recv(worker->srq, &request, &bad_wr)
+            : ibv_post_recv(worker->qps[(wr_id ^ AR_RECEIVE_TAG) >> 32].verbs, &request, &bad_wr);
 
     return ar_unlikely(status) ? ar_fail_system(status, "cannot post a receive") : 0;
 }
@@ -177,8 +177,8 @@ static int create_queues(struct ar_worker *worker, struct anyrdma_port *port)
     if (options->operation > AR_PERF_WRITE)
         worker->max_inline = 0;
     for (uint32_t i = 0; !status && i < options->qps; i++) {
-        worker->lanes[i].index = i;
-        status = create_lane(worker, &worker->lanes[i], port);
+        worker->qps[i].index = i;
+        status = create_qp(worker, &worker->qps[i], port);
     }
     for (uint64_t i = 0; !status && i < all_receives(worker); i++)
         status = ar_worker_post_receive(worker, AR_RECEIVE_TAG | i / options->receives << 32 |
@@ -193,9 +193,10 @@ int ar_worker_build(struct ar_worker *worker, struct anyrdma_port *port)
     if (options->operation == AR_PERF_ATOMIC &&
         anyrdma_port_limits(port)->atomic_cap == IBV_ATOMIC_NONE)
         return ar_fail(EOPNOTSUPP, "the device has no atomics");
-    worker->lanes = calloc(options->qps, sizeof(*worker->lanes));
+    worker->opcode = opcode_of(options);
+    worker->qps = calloc(options->qps, sizeof(*worker->qps));
     worker->histogram = calloc(1, sizeof(*worker->histogram));
-    if (!worker->lanes || !worker->histogram)
+    if (!worker->qps || !worker->histogram)
         return ar_fail(ENOMEM, "out of memory");
 
     const int status = allocate_memory(worker, anyrdma_port_pd(port));
@@ -203,7 +204,7 @@ int ar_worker_build(struct ar_worker *worker, struct anyrdma_port *port)
     return status || options->operation == AR_PERF_CHANNEL ? status : create_queues(worker, port);
 }
 
-int ar_worker_learn_path(struct ar_worker *worker, struct ar_lane *lane,
+int ar_worker_learn_path(struct ar_worker *worker, struct ar_perf_qp *qp,
                          const struct anyrdma_connection *connection)
 {
     struct anyrdma_connection_info info;
@@ -212,44 +213,40 @@ int ar_worker_learn_path(struct ar_worker *worker, struct ar_lane *lane,
     worker->mtu = 128U << info.mtu;
     if (worker->options->transport != AR_PERF_UD)
         return 0;
-    lane->peer_qp_number = info.peer_qp_number;
-    lane->peer_qkey = info.peer_qkey;
-    lane->ah = ibv_create_ah(worker->domain.pd, &info.path);
-    return lane->ah ? 0 : ar_fail_system(errno, "cannot create an address handle");
+    qp->peer_qp_number = info.peer_qp_number;
+    qp->peer_qkey = info.peer_qkey;
+    qp->ah = ibv_create_ah(worker->domain.pd, &info.path);
+    return qp->ah ? 0 : ar_fail_system(errno, "cannot create an address handle");
 }
 
 void ar_worker_destroy(struct ar_worker *worker)
 {
     anyrdma_channel_close(worker->channel, 0);
     for (size_t i = 0; i < worker->options->qps; i++) {
-        if (worker->lanes[i].qp)
-            ibv_destroy_qp(worker->lanes[i].qp);
-        if (worker->lanes[i].ah)
-            ibv_destroy_ah(worker->lanes[i].ah);
+        if (worker->qps[i].verbs)
+            ibv_destroy_qp(worker->qps[i].verbs);
+        if (worker->qps[i].ah)
+            ibv_destroy_ah(worker->qps[i].ah);
     }
     if (worker->srq)
         ibv_destroy_srq(worker->srq);
     ar_domain_close(&worker->domain);
     anyrdma_pool_destroy(worker->pool);
-    free(worker->lanes);
+    free(worker->qps);
     free(worker->histogram);
 }
 
-static void announce_end(struct ar_worker *worker)
+void ar_worker_announce_end(struct ar_worker *worker)
 {
     /* Pairs with the main thread's load, after which it reads the results. */
     ar_store_release(&worker->done, true);
     eventfd_write(worker->done_fd, 1);
 }
 
-void ar_worker_fail(struct ar_worker *worker, const char *format, ...)
+void ar_worker_abort(struct ar_worker *worker)
 {
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(worker->failure, sizeof(worker->failure), format, arguments);
-    va_end(arguments);
-    announce_end(worker);
+    snprintf(worker->failure, sizeof(worker->failure), "%s", anyrdma_error_message());
+    ar_worker_announce_end(worker);
     pthread_exit(NULL);
 }
 
@@ -260,39 +257,4 @@ void ar_worker_verify(struct ar_worker *worker, const void *bytes, size_t length
     if (offset < length)
         ar_worker_fail(worker, "verification failed at byte %zu of a message of %u", offset,
                        worker->size);
-}
-
-static void *run(void *argument)
-{
-    struct ar_worker *worker = argument;
-
-    worker->start_ns = ar_now_ns();
-    if (worker->channel)
-        ar_channel_run(worker);
-    else
-        ar_verbs_run(worker);
-    worker->end_ns = ar_now_ns();
-    announce_end(worker);
-    return NULL;
-}
-
-int ar_worker_start(struct ar_worker *worker, uint64_t cpu)
-{
-    pthread_attr_t attributes;
-    cpu_set_t set;
-
-    pthread_attr_init(&attributes);
-    if (cpu != AR_PERF_AUTO) {
-        CPU_ZERO(&set);
-        CPU_SET(cpu, &set);
-        pthread_attr_setaffinity_np(&attributes, sizeof(set), &set);
-    }
-    ar_store_relaxed(&worker->done, false);
-
-    const int status = pthread_create(&worker->thread, &attributes, run, worker);
-
-    pthread_attr_destroy(&attributes);
-    if (status == EINVAL && cpu != AR_PERF_AUTO)
-        return ar_fail(EINVAL, "CPU %" PRIu64 " is not available", cpu);
-    return status ? ar_fail_system(status, "cannot start a thread") : 0;
 }

@@ -12,11 +12,11 @@
 #include "perf/options.h"
 
 #define AR_GRH_SIZE 40
-#define AR_RECEIVE_TAG (UINT64_C(1) << 63) /* in a wr_id, above the lane's index */
+#define AR_RECEIVE_TAG (UINT64_C(1) << 63) /* in a wr_id, above the QP's index */
 
-/* A QP. Its counts run on from phase to phase. */
-struct ar_lane {
-    struct ibv_qp *qp;
+/* A QP, whose counts are not reset between phases. */
+struct ar_perf_qp {
+    struct ibv_qp *verbs;
     struct ibv_qp_ex *extended;
     uint64_t posted;
     uint64_t signalled; /* `posted` at the latest signalled request */
@@ -50,15 +50,16 @@ struct ar_worker {
 
     struct ar_domain domain;
     struct ibv_srq *srq;
-    struct ar_lane *lanes;
-    size_t next_lane; /* of a latency test */
+    struct ar_perf_qp *qps;
+    size_t next_qp; /* of a latency test */
     struct anyrdma_channel *channel;
+    enum ibv_wr_opcode opcode;
     uint32_t max_inline;
     uint32_t mtu; /* in bytes */
 
     /*
      * Slots of `stride` bytes. Requests use the `out` ones, receives and the peer's requests the
-     * `in` ones. There is one of each unless --verify needs one for everything under way.
+     * `in` ones. There is one of each, unless --verify needs one for each outstanding request.
      */
     struct anyrdma_pool *pool;
     struct anyrdma_buffer *memory;
@@ -75,26 +76,23 @@ struct ar_worker {
 
 /* These report failure as the kit does. `worker` has its options, and is otherwise zeroed. */
 int ar_worker_build(struct ar_worker *worker, struct anyrdma_port *port);
-int ar_worker_learn_path(struct ar_worker *worker, struct ar_lane *lane,
+int ar_worker_learn_path(struct ar_worker *worker, struct ar_perf_qp *qp,
                          const struct anyrdma_connection *connection);
 int ar_worker_post_receive(struct ar_worker *worker, uint64_t wr_id);
 void ar_worker_destroy(struct ar_worker *worker);
 
-/* For the worker's own thread: records why, and ends the thread. */
-AR_PRINTF(2, 3)
-AR_COLD _Noreturn void ar_worker_fail(struct ar_worker *worker, const char *format, ...);
+/* The rest are for the worker's own thread. */
+void ar_worker_announce_end(struct ar_worker *worker);
+/* Ends the thread, with the kit's message as the reason. */
+AR_COLD _Noreturn void ar_worker_abort(struct ar_worker *worker);
+#define ar_worker_fail(worker, ...) (ar_set_error(EIO, __VA_ARGS__), ar_worker_abort(worker))
 void ar_worker_verify(struct ar_worker *worker, const void *bytes, size_t length, uint64_t key);
 
-/* Starts the thread, on `cpu` unless that is AR_PERF_AUTO. */
-int ar_worker_start(struct ar_worker *worker, uint64_t cpu);
-
-/* Readies the memory for a phase of `size`, before the peer can touch it. */
-void ar_verbs_prepare(struct ar_worker *worker);
-void ar_verbs_run(struct ar_worker *worker);
-void ar_channel_run(struct ar_worker *worker);
-
-/* After a phase of write-bw, checks the last write to each slot. `posted` is the peer's count. */
-int ar_verbs_verify_writes(const struct ar_worker *worker, struct ar_lane *lane, uint64_t posted);
+AR_INLINE void ar_worker_check(struct ar_worker *worker, int status)
+{
+    if (ar_unlikely(status < 0))
+        ar_worker_abort(worker);
+}
 
 static inline bool ar_perf_is_ping_pong(const struct ar_perf_options *options)
 {

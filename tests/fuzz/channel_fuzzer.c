@@ -5,7 +5,8 @@
 #include <string.h>
 
 #include "fuzzer.h"
-#include "kit/channel.h"
+#include "kit/channel_socket.h"
+#include "kit/channel_wait.h"
 
 #define BUFFER_SIZE 200
 #define MAX_MESSAGE 50000
@@ -167,7 +168,8 @@ int anyrdma_connection_status(const struct anyrdma_connection *connection)
 /* clang-format off */
 void ar_domain_close(struct ar_domain *domain) {}
 int ar_domain_arm(const struct ar_domain *domain) { return 0; }
-int ar_scm_watch(struct anyrdma_scm *scm, int fd) { return 0; }
+int ar_scm_epoll_ctl(const struct anyrdma_scm *scm, int operation, int fd, uint32_t events,
+                     void *owner) { return 0; }
 int ibv_destroy_qp(struct ibv_qp *qp) { return 0; }
 const char *ibv_wc_status_str(enum ibv_wc_status status) { return ""; }
 int anyrdma_port_init_qp(struct anyrdma_port *port, struct ibv_qp *qp, uint32_t access) { return 0; }

@@ -1,9 +1,9 @@
 /*
- * Inside the socket connection manager. scm.c has the descriptors, the listener, time-outs and
- * events; connection.c has one connection's steps. Every socket is non-blocking and each connection
- * buffers its own input, so none can hold up another.
+ * What the socket connection manager and its connections share: an epoll set, a timer and events.
  */
 #pragma once
+
+#include <sys/epoll.h>
 
 #include "base/list.h"
 #include "kit/pairing.h"
@@ -13,7 +13,7 @@ enum ar_connection_state {
     AR_CONNECTION_DIALLING,
     AR_CONNECTION_AWAITING_REPLY,
     AR_CONNECTION_AWAITING_REQUEST,
-    AR_CONNECTION_AWAITING_ANSWER, /* of the caller */
+    AR_CONNECTION_AWAITING_ANSWER, /* for the program to accept or reject */
     AR_CONNECTION_AWAITING_READY,
     AR_CONNECTION_ESTABLISHED,
     AR_CONNECTION_ENDED,
@@ -31,7 +31,7 @@ struct anyrdma_scm {
     /* The connections in each state, oldest first, which is also the order of their deadlines. */
     struct ar_list states[AR_CONNECTION_STATES];
     size_t counts[AR_CONNECTION_STATES];
-    struct ar_list eventful;
+    struct ar_list eventful; /* the connections that have events */
 };
 
 struct anyrdma_connection {
@@ -61,21 +61,20 @@ struct anyrdma_connection {
     uint8_t input[AR_HANDSHAKE_MAX_SIZE];
 };
 
-/* Makes the manager's descriptor readable whenever `fd` is. */
-int ar_scm_watch(struct anyrdma_scm *scm, int fd);
-int ar_scm_control(const struct anyrdma_scm *scm, int operation, int fd, uint32_t events,
-                   void *owner);
+/* The state must have a connection. */
+static inline struct anyrdma_connection *ar_scm_oldest(const struct anyrdma_scm *scm, size_t state)
+{
+    return ar_list_first(&scm->states[state], struct anyrdma_connection, state_node);
+}
 
+/* As epoll_ctl(). `owner` is a connection, the manager for its listener, or NULL only to wake. */
+int ar_scm_epoll_ctl(const struct anyrdma_scm *scm, int operation, int fd, uint32_t events,
+                     void *owner);
+
+uint64_t ar_scm_next_deadline_ns(const struct anyrdma_scm *scm);
+void ar_scm_set_timer(struct anyrdma_scm *scm, uint64_t time_ns);
 /* Every public call that changes states or events ends with this. */
-void ar_scm_set_timer(struct anyrdma_scm *scm);
+void ar_scm_update_timer(struct anyrdma_scm *scm);
 
 void ar_scm_add_event(struct anyrdma_connection *connection, enum anyrdma_scm_event event);
 void ar_scm_drop_events(struct anyrdma_connection *connection, uint32_t events);
-
-/* Takes over an accepted socket, also on failure. */
-int ar_connection_adopt(struct anyrdma_scm *scm, int fd, const struct sockaddr_storage *address);
-
-/* These three may free the connection, if the caller does not know it yet, but no other. */
-void ar_connection_serve(struct anyrdma_connection *connection);
-void ar_connection_expire(struct anyrdma_connection *connection);
-void ar_connection_evict(struct anyrdma_connection *connection);

@@ -1,0 +1,12 @@
+/* One connection's steps through the handshake. */
+#pragma once
+
+#include "kit/scm_state.h"
+
+/* Takes over an accepted socket, also on failure. */
+void ar_connection_adopt(struct anyrdma_scm *scm, int fd, const struct sockaddr_storage *address);
+
+/* These three may free the connection, if the caller does not know it yet, but no other. */
+void ar_connection_serve(struct anyrdma_connection *connection);
+void ar_connection_expire(struct anyrdma_connection *connection);
+void ar_connection_evict(struct anyrdma_connection *connection);
