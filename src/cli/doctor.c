@@ -223,19 +223,16 @@ static void test_device(void)
         report(OK, NULL, "Self-test: two processes sent, wrote and read");
 }
 
-static bool take_number(char *line, void *value)
-{
-    *(long *)value = strtol(line, NULL, 10);
-    return false;
-}
-
 /* -1 if there is no such setting. */
 static long read_setting(const char *path)
 {
-    long value = -1;
+    FILE *file = fopen(path, "re");
+    long value;
+    const bool found = file && fscanf(file, "%ld", &value) == 1;
 
-    ar_lines_walk(path, take_number, &value);
-    return value;
+    if (file)
+        fclose(file);
+    return found ? value : -1;
 }
 
 /* In a child, since seccomp may kill the caller. Yama forbids a child to read its parent. */
@@ -305,18 +302,15 @@ static void examine_socket_buffers(void)
                receive, send);
 }
 
-/* A line of /proc/net/udp has the local address in column 1, and the uid in column 7. */
+/* A line of /proc/net/udp has a number, both addresses, four fields of state, and then the uid. */
 static bool find_port_owner(char *line, void *user)
 {
-    char *columns[8] = {NULL};
-    char *rest = NULL;
+    unsigned int port;
+    long owner;
 
-    for (size_t i = 0; i < ar_countof(columns); i++)
-        if (!(columns[i] = strtok_r(i ? NULL : line, " ", &rest)))
-            return true;
-    const char *port = strchr(columns[1], ':');
-    if (port && strtol(port + 1, NULL, 16) == ROCE_PORT)
-        *(long *)user = strtol(columns[7], NULL, 10);
+    if (sscanf(line, "%*s %*[^:]:%x %*s %*s %*s %*s %*s %ld", &port, &owner) == 2 &&
+        port == ROCE_PORT)
+        *(long *)user = owner;
     return true;
 }
 

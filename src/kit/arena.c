@@ -1,3 +1,4 @@
+#include "kit/arena.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -6,24 +7,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "kit/arena.h"
-
-void ar_arena_init(struct ar_arena *arena, struct ibv_pd *pd, uint32_t access, bool shareable)
-{
-    *arena = (struct ar_arena){
-        .pd = pd,
-        .access = access | IBV_ACCESS_LOCAL_WRITE,
-        .shareable = shareable,
-        .fd = -1,
-        .numa_node = -1,
-    };
-}
-
 void ar_arena_finish(struct ar_arena *arena)
 {
     if (arena->fd >= 0)
         close(arena->fd);
-    arena->fd = -1;
 }
 
 /* False if the memfd cannot grow. Private memory then serves: it is only slower. */
@@ -65,7 +52,8 @@ static int set_up_region(struct ar_arena *arena, struct ar_region *region)
         ar_numa_bind(region->data, region->size, arena->numa_node, arena->numa_strict) &&
         arena->numa_strict)
         return ar_fail_system(errno, "cannot place memory on NUMA node %d", arena->numa_node);
-    region->mr = ibv_reg_mr(arena->pd, region->data, region->size, arena->access);
+    region->mr =
+        ibv_reg_mr(arena->pd, region->data, region->size, arena->access | IBV_ACCESS_LOCAL_WRITE);
     if (!region->mr)
         return ar_fail_system(errno, "cannot register %zu bytes%s", region->size,
                               errno == ENOMEM ? " (is `ulimit -l` too low?)" : "");

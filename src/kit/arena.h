@@ -12,9 +12,9 @@
 
 struct ar_arena {
     struct ibv_pd *pd;
-    uint32_t access;
+    uint32_t access; /* besides IBV_ACCESS_LOCAL_WRITE */
     bool shareable;
-    int fd;        /* -1 until it is needed */
+    int fd;        /* starts as -1 */
     uint64_t end;  /* of the file; offsets are never reused */
     int numa_node; /* -1 for any */
     bool numa_strict;
@@ -27,7 +27,6 @@ struct ar_region {
     struct ibv_mr *mr;
 };
 
-void ar_arena_init(struct ar_arena *arena, struct ibv_pd *pd, uint32_t access, bool shareable);
 void ar_arena_finish(struct ar_arena *arena);
 
 /* Maps and registers at least `size` bytes, in whole pages. */

@@ -17,13 +17,13 @@ static int read_options(struct anyrdma_channel_options *options,
 
     if (status)
         return status;
-    options->buffer_size = ar_or_default(options->buffer_size, 8192);
-    options->buffers = ar_or_default(options->buffers, 128);
-    options->max_message_size = ar_or_default(options->max_message_size, 1024 * MIB);
-    options->max_backlog_bytes = ar_or_default(options->max_backlog_bytes, 4 * MIB);
-    options->max_unread_bytes = ar_or_default(options->max_unread_bytes, 256 * MIB);
-    options->max_cached_bytes = ar_or_default(options->max_cached_bytes, 256 * MIB);
-    options->spin_ns = ar_or_default(options->spin_ns, 50 * AR_US);
+    options->buffer_size = options->buffer_size ?: 8192;
+    options->buffers = options->buffers ?: 128;
+    options->max_message_size = options->max_message_size ?: 1024 * MIB;
+    options->max_backlog_bytes = options->max_backlog_bytes ?: 4 * MIB;
+    options->max_unread_bytes = options->max_unread_bytes ?: 256 * MIB;
+    options->max_cached_bytes = options->max_cached_bytes ?: 256 * MIB;
+    options->spin_ns = options->spin_ns ?: 50 * AR_US;
     if (ar_check_range("buffer_size", options->buffer_size, ANYRDMA_CHANNEL_MIN_BUFFER_SIZE,
                        ANYRDMA_CHANNEL_MAX_BUFFER_SIZE) ||
         ar_check_range("buffers", options->buffers, ANYRDMA_CHANNEL_MIN_BUFFERS,
@@ -111,7 +111,7 @@ static int build(struct anyrdma_channel *channel, struct anyrdma_port *port)
     if (status)
         return status;
     anyrdma_port_get_info(port, &info, sizeof(info));
-    channel->read_size = ar_min(MIB, ar_or_default(info.max_message_size, MIB));
+    channel->read_size = ar_min(MIB, info.max_message_size ?: MIB);
     ar_mr_cache_init(&channel->cache, anyrdma_port_pd(port), channel->options.max_cached_bytes);
     status = allocate_rings(channel);
     if (!status)

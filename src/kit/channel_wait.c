@@ -1,8 +1,8 @@
+#include "kit/channel_wait.h"
 
 #include <poll.h>
 
 #include "kit/channel_receive.h"
-#include "kit/channel_wait.h"
 
 #define BATCH 32
 #define POLLS_PER_CLOCK_READ 64
@@ -186,7 +186,7 @@ AR_INLINE int poll_briefly(struct anyrdma_channel *channel, uint32_t events, boo
 static int sleep_until(struct anyrdma_channel *channel, uint32_t events, uint64_t deadline_ns,
                        bool sets_aside)
 {
-    struct pollfd descriptor = {.fd = anyrdma_channel_fd(channel), .events = POLLIN};
+    struct pollfd descriptor = {.fd = anyrdma_scm_fd(channel->scm), .events = POLLIN};
     const int ready = arm(channel, events, sets_aside);
 
     if (ready)

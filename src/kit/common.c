@@ -1,10 +1,10 @@
 #include "kit/common.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 #define MAX_STRUCT_SIZE 4096
 
@@ -89,9 +89,7 @@ int ar_check_range(const char *name, uint64_t value, uint64_t least, uint64_t mo
 
 int ar_set_nonblocking(int fd)
 {
-    const int flags = fcntl(fd, F_GETFL);
-
-    if (flags < 0 || fcntl(fd, F_SETFL, flags | O_NONBLOCK) < 0)
+    if (ioctl(fd, FIONBIO, &(int){1}))
         return ar_fail_system(errno, "cannot make descriptor %d non-blocking", fd);
     return 0;
 }

@@ -34,11 +34,6 @@ int ar_check_flags(uint32_t flags, uint32_t known);
 int ar_check_range(const char *name, uint64_t value, uint64_t least, uint64_t most);
 int ar_set_nonblocking(int fd);
 
-static inline uint64_t ar_or_default(uint64_t value, uint64_t fallback)
-{
-    return value ? value : fallback;
-}
-
 static inline uint64_t ar_deadline_ns(int timeout_ms)
 {
     return timeout_ms < 0 ? AR_NEVER : ar_now_ns() + (uint64_t)timeout_ms * AR_MS;

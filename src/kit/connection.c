@@ -81,11 +81,13 @@ static void release(struct anyrdma_connection *connection)
     free(connection);
 }
 
-/* Returns an errno, and leaves the thread's message alone. */
-static int transmit(const struct anyrdma_connection *connection, const struct ar_handshake *message)
+/* `reason` is for a reject. Returns an errno, and leaves the thread's message alone. */
+static int transmit(const struct anyrdma_connection *connection, enum ar_handshake_type type,
+                    uint32_t reason, const void *data, size_t length)
 {
+    const struct ar_handshake message = {type, connection->pairing.local, reason, data, length};
     uint8_t bytes[AR_HANDSHAKE_MAX_SIZE];
-    const size_t size = ar_handshake_encode(message, bytes);
+    const size_t size = ar_handshake_encode(&message, bytes);
     const ssize_t sent = send(connection->fd, bytes, size, MSG_NOSIGNAL);
 
     if (sent < 0)
@@ -96,16 +98,9 @@ static int transmit(const struct anyrdma_connection *connection, const struct ar
 static int send_step(const struct anyrdma_connection *connection, enum ar_handshake_type type,
                      const void *private_data, size_t private_length)
 {
-    const int error = transmit(connection, &(struct ar_handshake){
-                                               .type = type,
-                                               .endpoint = connection->pairing.local,
-                                               .private_data = private_data,
-                                               .private_length = private_length,
-                                           });
+    const int error = transmit(connection, type, 0, private_data, private_length);
 
-    if (error)
-        return ar_fail_system(error, "cannot send to %s", peer_name(connection));
-    return 0;
+    return error ? ar_fail_system(error, "cannot send to %s", peer_name(connection)) : 0;
 }
 
 /* Sends a reject if the handshake is under way, and returns `status`. */
@@ -113,7 +108,7 @@ static int send_reject(const struct anyrdma_connection *connection,
                        enum anyrdma_reject_reason reason, int status)
 {
     if (connection->state != AR_CONNECTION_DIALLING && !connection->established)
-        transmit(connection, &(struct ar_handshake){.type = AR_HANDSHAKE_REJECT, .reason = reason});
+        transmit(connection, AR_HANDSHAKE_REJECT, reason, NULL, 0);
     return status;
 }
 
@@ -434,13 +429,8 @@ static void hang_up(struct anyrdma_connection *connection, const void *data, siz
 
     /* Before the QP breaks, so that the peer can tell why its requests fail. */
     if (connection->state != AR_CONNECTION_DIALLING)
-        transmit(connection,
-                 &(struct ar_handshake){
-                     .type = established ? AR_HANDSHAKE_DISCONNECT : AR_HANDSHAKE_REJECT,
-                     .reason = ANYRDMA_REJECT_USER,
-                     .private_data = data,
-                     .private_length = length,
-                 });
+        transmit(connection, established ? AR_HANDSHAKE_DISCONNECT : AR_HANDSHAKE_REJECT,
+                 ANYRDMA_REJECT_USER, data, length);
     end(connection, established ? -EPIPE : -ECONNREFUSED,
         established ? "this end disconnected" : "this end rejected the connection");
 }

@@ -1,11 +1,5 @@
 #include "kit/domain.h"
 
-/* Providers differ in how they refuse a feature. */
-static bool is_unsupported(int error)
-{
-    return error == EOPNOTSUPP || error == ENOSYS || error == EINVAL;
-}
-
 static void drop_thread_domain(struct ar_domain *domain)
 {
     if (domain->parent)
@@ -52,7 +46,10 @@ static int try_lock_free(struct ar_domain *domain, uint32_t entries)
     const int error = errno;
 
     drop_thread_domain(domain);
-    return is_unsupported(error) ? 0 : ar_fail_system(error, "cannot set up a thread domain");
+    /* Providers differ in how they refuse a feature. */
+    if (error == EOPNOTSUPP || error == ENOSYS || error == EINVAL)
+        return 0;
+    return ar_fail_system(error, "cannot set up a thread domain");
 }
 
 static int open_events(struct ar_domain *domain)

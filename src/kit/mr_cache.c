@@ -5,8 +5,9 @@
 
 void ar_mr_cache_init(struct ar_mr_cache *cache, struct ibv_pd *pd, uint64_t max_idle_bytes)
 {
-    *cache = (struct ar_mr_cache){.max_idle_bytes = max_idle_bytes};
-    ar_arena_init(&cache->arena, pd, IBV_ACCESS_REMOTE_READ, true);
+    *cache = (struct ar_mr_cache){
+        .arena = {pd, IBV_ACCESS_REMOTE_READ, .shareable = true, .fd = -1, .numa_node = -1},
+        .max_idle_bytes = max_idle_bytes};
     ar_list_init(&cache->idle);
 }
 

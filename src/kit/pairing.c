@@ -37,8 +37,8 @@ static int check_options(struct anyrdma_connection_options *options)
         if (ar_check_range(timers[i].name, *timers[i].field, 0, timers[i].most))
             return -EINVAL;
     }
-    options->mtu = ar_or_default(options->mtu, IBV_MTU_4096);
-    options->read_depth = ar_or_default(options->read_depth, 16);
+    options->mtu = options->mtu ?: IBV_MTU_4096;
+    options->read_depth = options->read_depth ?: 16;
     if (ar_check_range("mtu (an enum ibv_mtu)", options->mtu, IBV_MTU_256, IBV_MTU_4096) ||
         ar_check_range("service_level", options->service_level, 0, 15) ||
         ar_check_private_data(options->private_data, options->private_length))

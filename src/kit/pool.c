@@ -6,7 +6,6 @@
  */
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #include "kit/arena.h"
@@ -286,12 +285,11 @@ static int read_options(struct anyrdma_pool_options *options,
 
     if (status)
         return status;
-    options->buffer_size = ar_or_default(options->buffer_size, 2048);
-    options->grow_buffers = ar_or_default(options->grow_buffers, 128);
-    options->max_buffers =
-        ar_or_default(options->max_buffers, ar_max(65536, options->initial_buffers));
-    options->initial_buffers = ar_or_default(options->initial_buffers,
-                                             ar_min(options->grow_buffers, options->max_buffers));
+    options->buffer_size = options->buffer_size ?: 2048;
+    options->grow_buffers = options->grow_buffers ?: 128;
+    options->max_buffers = options->max_buffers ?: ar_max(65536, options->initial_buffers);
+    options->initial_buffers =
+        options->initial_buffers ?: ar_min(options->grow_buffers, options->max_buffers);
     if (ar_check_range("buffer_size", options->buffer_size, 1, ANYRDMA_POOL_MAX_BUFFER_SIZE) ||
         ar_check_range("max_buffers", options->max_buffers, 1, ANYRDMA_POOL_MAX_BUFFERS) ||
         ar_check_range("initial_buffers", options->initial_buffers, 1, options->max_buffers) ||
@@ -315,20 +313,20 @@ static int set_up(struct anyrdma_pool *pool, struct ibv_pd *pd)
     pthread_mutex_init(&pool->growth_lock, NULL);
     for (size_t i = 0; i < FREE_LISTS; i++)
         pthread_mutex_init(&pool->lists[i].lock, NULL);
-    ar_arena_init(&pool->arena, pd, options->access,
-                  !(options->flags & ANYRDMA_POOL_PRIVATE_MEMORY));
-    pool->arena.numa_strict = options->placement == ANYRDMA_PLACE_NODE;
-    if (options->placement == ANYRDMA_PLACE_NODE)
-        pool->arena.numa_node = (int)options->numa_node;
+    pool->arena = (struct ar_arena){
+        .pd = pd,
+        .access = options->access,
+        .shareable = !(options->flags & ANYRDMA_POOL_PRIVATE_MEMORY),
+        .fd = -1,
+        .numa_node = options->placement == ANYRDMA_PLACE_NODE ? (int)options->numa_node : -1,
+        .numa_strict = options->placement == ANYRDMA_PLACE_NODE,
+    };
     if (options->placement == ANYRDMA_PLACE_DEVICE)
         pool->arena.numa_node = ar_device_numa_node(pd->context->device);
-
-    void *descriptors = mmap(NULL, descriptor_bytes(pool), PROT_READ | PROT_WRITE,
+    pool->descriptors = mmap(NULL, descriptor_bytes(pool), PROT_READ | PROT_WRITE,
                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-
-    if (descriptors == MAP_FAILED)
+    if (pool->descriptors == MAP_FAILED)
         return ar_fail_system(errno, "cannot map %u buffer descriptors", options->max_buffers);
-    pool->descriptors = descriptors;
     return grow(pool, own_list(pool), options->initial_buffers);
 }
 
@@ -348,8 +346,7 @@ int anyrdma_pool_create(struct ibv_pd *pd, const struct anyrdma_pool_options *op
 
     if (!made)
         return ar_fail(ENOMEM, "no memory for a pool");
-    memset(made, 0, sizeof(*made));
-    made->options = checked;
+    *made = (struct anyrdma_pool){.options = checked};
     status = set_up(made, pd);
     if (status)
         anyrdma_pool_destroy(made);
@@ -371,39 +368,32 @@ size_t anyrdma_pool_destroy(struct anyrdma_pool *pool)
     ar_list_for_each(struct ar_region, region, &pool->regions, node)
         ar_region_free(region);
     ar_arena_finish(&pool->arena);
-    if (pool->descriptors)
+    if (pool->descriptors != MAP_FAILED)
         munmap(pool->descriptors, descriptor_bytes(pool));
     pthread_mutex_destroy(&pool->growth_lock);
     free(pool);
     return leaked;
 }
 
-static struct ibv_sge *fill_sge(struct anyrdma_buffer *buffer, uint32_t length)
-{
-    struct ibv_sge *sge = &to_descriptor(buffer)->sge;
-
-    *sge = (struct ibv_sge){(uintptr_t)buffer->data, length, buffer->lkey};
-    return sge;
-}
-
 static struct ibv_send_wr *prepare(struct anyrdma_buffer *buffer, enum ibv_wr_opcode opcode,
                                    size_t length, uint64_t remote_address, uint32_t rkey)
 {
-    struct ibv_send_wr *request = &to_descriptor(buffer)->send;
+    struct descriptor *descriptor = to_descriptor(buffer);
 
     if (length > buffer->capacity) {
         ar_set_error(EMSGSIZE, "%zu bytes do not fit a buffer of %u", length, buffer->capacity);
         return NULL;
     }
-    *request = (struct ibv_send_wr){
+    descriptor->sge = (struct ibv_sge){(uintptr_t)buffer->data, (uint32_t)length, buffer->lkey};
+    descriptor->send = (struct ibv_send_wr){
         .wr_id = (uintptr_t)buffer,
-        .sg_list = fill_sge(buffer, (uint32_t)length),
+        .sg_list = &descriptor->sge,
         .num_sge = length != 0, /* some adapters read an entry of length 0 as 2 GiB */
         .opcode = opcode,
         .send_flags = IBV_SEND_SIGNALED,
         .wr.rdma = {remote_address, rkey},
     };
-    return request;
+    return &descriptor->send;
 }
 
 struct ibv_send_wr *anyrdma_buffer_prepare_send(struct anyrdma_buffer *buffer, size_t length)
@@ -425,12 +415,10 @@ struct ibv_send_wr *anyrdma_buffer_prepare_read(struct anyrdma_buffer *buffer, s
 
 struct ibv_recv_wr *anyrdma_buffer_prepare_receive(struct anyrdma_buffer *buffer)
 {
-    struct ibv_recv_wr *request = &to_descriptor(buffer)->receive;
+    struct descriptor *descriptor = to_descriptor(buffer);
 
-    *request = (struct ibv_recv_wr){
-        .wr_id = (uintptr_t)buffer,
-        .sg_list = fill_sge(buffer, buffer->capacity),
-        .num_sge = 1,
-    };
-    return request;
+    descriptor->sge = (struct ibv_sge){(uintptr_t)buffer->data, buffer->capacity, buffer->lkey};
+    descriptor->receive =
+        (struct ibv_recv_wr){.wr_id = (uintptr_t)buffer, .sg_list = &descriptor->sge, .num_sge = 1};
+    return &descriptor->receive;
 }

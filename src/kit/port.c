@@ -123,7 +123,7 @@ static int refresh(struct anyrdma_port *port)
     port->info.port_number = port->number;
     port->info.state = attributes.state;
     port->info.mtu = attributes.active_mtu;
-    port->info.link_layer = ar_or_default(attributes.link_layer, IBV_LINK_LAYER_INFINIBAND);
+    port->info.link_layer = attributes.link_layer ?: IBV_LINK_LAYER_INFINIBAND;
     port->info.lid = attributes.lid;
     port->info.max_message_size = attributes.max_msg_sz;
     choose_gid(port, NULL, NULL, &port->info);
@@ -147,12 +147,12 @@ static int check_usable(const struct anyrdma_port *port)
 static int choose_port(struct anyrdma_port *port)
 {
     const uint32_t wanted = port->options.port_number;
-    const uint32_t last = ar_or_default(wanted, port->limits.phys_port_cnt);
+    const uint32_t last = wanted ?: port->limits.phys_port_cnt;
     int status = -ENODEV;
 
     if (!last || last > port->limits.phys_port_cnt)
         return ar_fail(ENODEV, "%s has no port %u", device_name(port), last);
-    for (uint32_t number = ar_or_default(wanted, 1); status && number <= last; number++) {
+    for (uint32_t number = wanted ?: 1; status && number <= last; number++) {
         port->number = (uint8_t)number;
         status = refresh(port);
         if (!status)
@@ -161,8 +161,14 @@ static int choose_port(struct anyrdma_port *port)
     return status;
 }
 
-static int prepare_device(struct anyrdma_port *port)
+static int open_device(struct anyrdma_port *port, struct ibv_device *device)
 {
+    if (port->context) /* of the device that was tried before */
+        ibv_close_device(port->context);
+    port->context = ibv_open_device(device);
+    if (!port->context)
+        return ar_fail_system(errno, "cannot open %s", device->name);
+
     int status = ibv_query_device(port->context, &port->limits);
 
     if (status)
@@ -175,21 +181,6 @@ static int prepare_device(struct anyrdma_port *port)
     port->info.numa_node = ar_device_numa_node(port->context->device);
     port->pd = ibv_alloc_pd(port->context);
     return port->pd ? 0 : ar_fail_system(errno, "cannot allocate a PD on %s", device_name(port));
-}
-
-static int try_device(struct anyrdma_port *port, struct ibv_device *device)
-{
-    port->context = ibv_open_device(device);
-    if (!port->context)
-        return ar_fail_system(errno, "cannot open %s", device->name);
-
-    const int status = prepare_device(port);
-
-    if (status) {
-        ibv_close_device(port->context);
-        port->context = NULL;
-    }
-    return status;
 }
 
 static int find_device(struct anyrdma_port *port, const char *name)
@@ -207,7 +198,7 @@ static int find_device(struct anyrdma_port *port, const char *name)
         return status;
     for (struct ibv_device **device = devices; status && *device; device++) {
         if (!name || !strcmp(name, (*device)->name))
-            status = try_device(port, *device);
+            status = open_device(port, *device);
     }
     ibv_free_device_list(devices);
     return status;
@@ -215,23 +206,20 @@ static int find_device(struct anyrdma_port *port, const char *name)
 
 int anyrdma_port_open(const struct anyrdma_port_options *options, struct anyrdma_port **port)
 {
-    struct anyrdma_port_options imported;
-    int status = ar_struct_import(&imported, sizeof(imported), options);
-
-    *port = NULL;
-    if (status)
-        return status;
-    if (ar_check_flags(imported.flags, ANYRDMA_PORT_USE_GID_INDEX) ||
-        ar_check_flags(imported.reserved, 0))
-        return -EOPNOTSUPP;
-
     struct anyrdma_port *made = calloc(1, sizeof(*made));
 
+    *port = NULL;
     if (!made)
         return ar_fail(ENOMEM, "no memory for a port");
-    made->options = imported;
     pthread_mutex_init(&made->lock, NULL);
-    status = find_device(made, imported.device);
+
+    int status = ar_struct_import(&made->options, sizeof(made->options), options);
+
+    if (!status && (ar_check_flags(made->options.flags, ANYRDMA_PORT_USE_GID_INDEX) ||
+                    ar_check_flags(made->options.reserved, 0)))
+        status = -EOPNOTSUPP;
+    if (!status)
+        status = find_device(made, made->options.device);
     if (status)
         anyrdma_port_close(made);
     else

@@ -200,8 +200,8 @@ int anyrdma_scm_create(struct anyrdma_port *port, const struct anyrdma_scm_optio
         return status;
     if (!port)
         return ar_fail(EINVAL, "a connection manager needs a port");
-    imported.timeout_ms = ar_or_default(imported.timeout_ms, 10000);
-    imported.max_pending = ar_or_default(imported.max_pending, 1024);
+    imported.timeout_ms = imported.timeout_ms ?: 10000;
+    imported.max_pending = imported.max_pending ?: 1024;
 
     struct anyrdma_scm *made = malloc(sizeof(*made));
 

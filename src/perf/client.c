@@ -40,21 +40,18 @@ static struct moment this_moment(void)
 static void connect_worker(struct ar_session *session, struct ar_worker *worker, const char *host,
                            const char *service)
 {
-    const struct anyrdma_channel_options channel = ar_session_channel_options(session, false);
-    const struct anyrdma_connection_options options = ar_session_connection_options(session);
-
     if (session->options->operation == AR_PERF_CHANNEL) {
-        ar_session_check(session, anyrdma_channel_connect(session->port, host, service, &channel,
-                                                          &worker->channel));
+        ar_session_check(session,
+                         anyrdma_channel_connect(session->port, host, service,
+                                                 &session->channel_options, &worker->channel));
         return;
     }
     for (struct ar_perf_qp *qp = worker->qps; qp < worker->qps + session->options->qps; qp++) {
         struct anyrdma_connection *connection;
 
         ar_session_check(session, anyrdma_scm_connect(session->scm, host, service, qp->verbs,
-                                                      &options, &connection));
-        ar_session_check(session, anyrdma_connection_wait(connection));
-        ar_session_check(session, ar_worker_learn_path(worker, qp, connection));
+                                                      &session->connection_options, &connection));
+        ar_session_check(session, ar_worker_finish_connecting(worker, qp, connection));
     }
 }
 
@@ -176,15 +173,15 @@ static uint64_t largest_possible(const struct ar_session *session)
 int ar_client_run(struct ar_session *session, const char *host, uint16_t tcp_port)
 {
     const struct ar_perf_options *options = session->options;
-    const struct anyrdma_channel_options control = ar_session_channel_options(session, true);
     const struct moment origin = this_moment();
     char service[8];
 
     snprintf(service, sizeof(service), "%u", tcp_port);
     session->is_client = true;
     ar_session_open(session);
-    ar_session_check(session, anyrdma_channel_connect(session->port, host, service, &control,
-                                                      &session->control));
+    ar_session_check(session,
+                     anyrdma_channel_connect(session->port, host, service,
+                                             &session->control_options, &session->control));
     ar_session_greet(session);
     for (size_t i = 0; i < options->threads; i++)
         connect_worker(session, &session->workers[i], host, service);

@@ -45,22 +45,17 @@ static double number(const json_t *object, const char *name)
     return json_number_value(json_object_get(object, name));
 }
 
-static bool is_lock_free(const struct ar_worker *worker)
-{
-    struct anyrdma_channel_stats stats;
-
-    if (!worker->channel)
-        return worker->domain.lock_free;
-    anyrdma_channel_get_stats(worker->channel, &stats, sizeof(stats));
-    return stats.lock_free;
-}
-
 static const char *lock_state(const struct ar_session *session)
 {
     if (!session->options->no_lock)
         return "OFF";
     for (size_t i = 0; i < session->options->threads; i++) {
-        if (!is_lock_free(&session->workers[i]))
+        const struct ar_worker *worker = &session->workers[i];
+        struct anyrdma_channel_stats stats = {.lock_free = worker->domain.lock_free};
+
+        if (worker->channel)
+            anyrdma_channel_get_stats(worker->channel, &stats, sizeof(stats));
+        if (!stats.lock_free)
             return "Unsupported";
     }
     return "ON";

@@ -1,18 +1,10 @@
+#include "perf/server.h"
 
 #include <inttypes.h>
 #include <unistd.h>
 
 #include "perf/report.h"
-#include "perf/server.h"
 #include "perf/verbs_traffic.h"
-
-static struct anyrdma_connection *next_request(struct ar_session *session, int timeout_ms)
-{
-    struct anyrdma_connection *request;
-
-    ar_session_check(session, anyrdma_scm_next_request(session->scm, timeout_ms, &request));
-    return request;
-}
 
 /* Also watches the control channel, where a client that fails meanwhile says why. */
 static struct anyrdma_connection *next_request_of_client(struct ar_session *session)
@@ -26,26 +18,25 @@ static struct anyrdma_connection *next_request_of_client(struct ar_session *sess
         if (anyrdma_channel_wait(session->control, ANYRDMA_CHANNEL_READABLE, 0) != -EAGAIN)
             json_decref(ar_session_expect(session, "error"));
     }
-    return next_request(session, 0);
+    ar_session_check(session, anyrdma_scm_next_request(session->scm, 0, &request));
+    return request;
 }
 
 static void accept_worker(struct ar_session *session, struct ar_worker *worker)
 {
-    const struct anyrdma_channel_options channel = ar_session_channel_options(session, false);
-    const struct anyrdma_connection_options options = ar_session_connection_options(session);
-
     if (session->options->operation == AR_PERF_CHANNEL) {
-        ar_session_check(session, anyrdma_channel_accept(next_request_of_client(session), &channel,
-                                                         &worker->channel));
+        ar_session_check(session,
+                         anyrdma_channel_accept(next_request_of_client(session),
+                                                &session->channel_options, &worker->channel));
         ar_session_check(session, anyrdma_channel_flush(worker->channel, ANYRDMA_FOREVER));
         return;
     }
     for (struct ar_perf_qp *qp = worker->qps; qp < worker->qps + session->options->qps; qp++) {
         struct anyrdma_connection *request = next_request_of_client(session);
 
-        ar_session_check(session, anyrdma_connection_accept(request, qp->verbs, &options));
-        ar_session_check(session, anyrdma_connection_wait(request));
-        ar_session_check(session, ar_worker_learn_path(worker, qp, request));
+        ar_session_check(
+            session, anyrdma_connection_accept(request, qp->verbs, &session->connection_options));
+        ar_session_check(session, ar_worker_finish_connecting(worker, qp, request));
     }
 }
 
@@ -123,7 +114,6 @@ static void serve_phase(struct ar_session *session, json_int_t size)
 
 static void accept_client(struct ar_session *session, int announce_fd)
 {
-    const struct anyrdma_channel_options control = ar_session_channel_options(session, true);
     char service[8];
 
     snprintf(service, sizeof(service), "%u", (uint16_t)session->options->tcp_port);
@@ -136,14 +126,19 @@ static void accept_client(struct ar_session *session, int announce_fd)
     else if (write(announce_fd, &tcp_port, sizeof(tcp_port)) != sizeof(tcp_port))
         ar_session_fail(session, "cannot reach the client: %m");
 
-    int status;
-
     /* A peer that is not a channel, such as a port scan, is ignored. */
-    do
-        status = anyrdma_channel_accept(next_request(session, ANYRDMA_FOREVER), &control,
-                                        &session->control);
-    while (status == -EPROTO);
-    ar_session_check(session, status);
+    while (!session->control) {
+        struct anyrdma_connection *request;
+
+        ar_session_check(session,
+                         anyrdma_scm_next_request(session->scm, ANYRDMA_FOREVER, &request));
+
+        const int status =
+            anyrdma_channel_accept(request, &session->control_options, &session->control);
+
+        if (status != -EPROTO)
+            ar_session_check(session, status);
+    }
 }
 
 int ar_server_run(struct ar_session *session, int announce_fd)

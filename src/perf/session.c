@@ -1,3 +1,4 @@
+#include "perf/session.h"
 
 #include <inttypes.h>
 #include <poll.h>
@@ -10,7 +11,6 @@
 
 #include "cli/cli.h"
 #include "perf/channel_traffic.h"
-#include "perf/session.h"
 #include "perf/verbs_traffic.h"
 
 #define PROTOCOL 1
@@ -140,6 +140,24 @@ void ar_session_open(struct ar_session *session)
         .timeout_ms = options->timeout_ms,
     };
 
+    session->channel_options = (struct anyrdma_channel_options){
+        .struct_size = sizeof(session->channel_options),
+        .flags = options->no_lock ? ANYRDMA_CHANNEL_NO_LOCK : 0,
+        .timeout_ms = options->timeout_ms,
+        .max_cached_bytes = 8 * ar_max(ar_perf_largest_size(options), 32 << 20),
+        .spin_ns = options->events ? 1 : UINT64_MAX,
+    };
+    session->control_options = session->channel_options;
+    session->control_options.buffers = 16;
+    session->control_options.max_message_size = 4 << 20;
+    session->control_options.spin_ns = 1;
+    session->connection_options = (struct anyrdma_connection_options){
+        .struct_size = sizeof(session->connection_options),
+        .flags = ANYRDMA_CONNECTION_USE_RNR_TIMER,
+        .mtu = options->mtu == AR_PERF_AUTO ? 0 : __builtin_ctzll(options->mtu) - 7,
+        .rnr_timer = 1, /* 10 us: a receiver that falls behind should cost little */
+        .read_depth = UINT8_MAX,
+    };
     ar_session_check(session, anyrdma_port_open(&port, &session->port));
     ar_session_check(session, anyrdma_scm_create(session->port, &scm, &session->scm));
     session->done_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -163,35 +181,6 @@ int ar_session_close(struct ar_session *session)
     if (server_status)
         ar_cli_fail(EXIT_FAILURE, "the server did not end well (wait status %#x)", server_status);
     return ar_cli_finish_output();
-}
-
-struct anyrdma_channel_options ar_session_channel_options(const struct ar_session *session,
-                                                          bool for_control)
-{
-    const struct ar_perf_options *options = session->options;
-
-    return (struct anyrdma_channel_options){
-        .struct_size = sizeof(struct anyrdma_channel_options),
-        .flags = options->no_lock ? ANYRDMA_CHANNEL_NO_LOCK : 0,
-        .timeout_ms = options->timeout_ms,
-        .buffers = for_control ? 16 : 0,
-        .max_message_size = for_control ? 4 << 20 : 0,
-        .max_cached_bytes = 8 * ar_max(ar_perf_largest_size(options), 32 << 20),
-        .spin_ns = for_control || options->events ? 1 : UINT64_MAX,
-    };
-}
-
-struct anyrdma_connection_options ar_session_connection_options(const struct ar_session *session)
-{
-    const uint64_t mtu = session->options->mtu;
-
-    return (struct anyrdma_connection_options){
-        .struct_size = sizeof(struct anyrdma_connection_options),
-        .flags = ANYRDMA_CONNECTION_USE_RNR_TIMER,
-        .mtu = mtu == AR_PERF_AUTO ? 0 : __builtin_ctzll(mtu) - 7,
-        .rnr_timer = 1, /* 10 us: a receiver that falls behind should cost little */
-        .read_depth = UINT8_MAX,
-    };
 }
 
 static void check_agreement(struct ar_session *session, json_t *ours, const json_t *theirs)

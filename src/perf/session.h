@@ -27,6 +27,9 @@ struct ar_session {
     pid_t server_pid; /* of that server, at its client */
     struct anyrdma_port *port;
     struct anyrdma_scm *scm;
+    struct anyrdma_channel_options control_options;
+    struct anyrdma_channel_options channel_options; /* of the workers */
+    struct anyrdma_connection_options connection_options;
     struct anyrdma_channel *control;
     struct ar_worker *workers;
     size_t running; /* workers whose threads have not been joined */
@@ -46,10 +49,6 @@ int ar_session_check(struct ar_session *session, int status);
 
 void ar_session_open(struct ar_session *session);
 int ar_session_close(struct ar_session *session);
-
-struct anyrdma_channel_options ar_session_channel_options(const struct ar_session *session,
-                                                          bool for_control);
-struct anyrdma_connection_options ar_session_connection_options(const struct ar_session *session);
 
 /* Checks that the ends agree, builds the workers, and swaps the addresses of their memory. */
 void ar_session_greet(struct ar_session *session);

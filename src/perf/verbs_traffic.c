@@ -1,3 +1,4 @@
+#include "perf/verbs_traffic.h"
 
 #include <endian.h>
 #include <inttypes.h>
@@ -6,7 +7,6 @@
 #include <string.h>
 
 #include "perf/pattern.h"
-#include "perf/verbs_traffic.h"
 
 #define BATCH 32
 #define SPINS_PER_YIELD 4096

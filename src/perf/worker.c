@@ -11,17 +11,12 @@
 
 #define DEFAULT_INLINE 128
 
-static uint32_t remote_access(const struct ar_perf_options *options)
-{
-    static const uint32_t access[] = {
-        [AR_PERF_WRITE] = IBV_ACCESS_REMOTE_WRITE,
-        [AR_PERF_READ] = IBV_ACCESS_REMOTE_READ,
-        [AR_PERF_ATOMIC] = IBV_ACCESS_REMOTE_ATOMIC,
-        [AR_PERF_CHANNEL] = IBV_ACCESS_REMOTE_READ,
-    };
-
-    return access[options->operation];
-}
+static const uint32_t remote_access[] = {
+    [AR_PERF_WRITE] = IBV_ACCESS_REMOTE_WRITE,
+    [AR_PERF_READ] = IBV_ACCESS_REMOTE_READ,
+    [AR_PERF_ATOMIC] = IBV_ACCESS_REMOTE_ATOMIC,
+    [AR_PERF_CHANNEL] = IBV_ACCESS_REMOTE_READ,
+};
 
 /* For each QP, or for the SRQ. */
 static uint64_t receives_per_queue(const struct ar_worker *worker)
@@ -70,7 +65,7 @@ static int allocate_memory(struct ar_worker *worker, struct ibv_pd *pd)
         .flags = options->private_memory ? ANYRDMA_POOL_PRIVATE_MEMORY : 0,
         .buffer_size = (uint32_t)bytes,
         .max_buffers = 1,
-        .access = remote_access(options),
+        .access = remote_access[options->operation],
         .placement = ANYRDMA_PLACE_DEVICE,
     };
     int status = anyrdma_pool_create(pd, &pool, &worker->pool);
@@ -125,7 +120,7 @@ static int create_qp(struct ar_worker *worker, struct ar_perf_qp *qp, struct any
     worker->max_inline = attributes.cap.max_inline_data;
     if (options->extended_post && !(qp->extended = ibv_qp_to_qp_ex(qp->verbs)))
         return ar_fail(EOPNOTSUPP, "the device has no ibv_wr_* interface");
-    return anyrdma_port_init_qp(port, qp->verbs, remote_access(options));
+    return anyrdma_port_init_qp(port, qp->verbs, remote_access[options->operation]);
 }
 
 /* A receive's wr_id has the tag, its QP's index in the upper half and its slot in the lower. */
@@ -204,11 +199,14 @@ int ar_worker_build(struct ar_worker *worker, struct anyrdma_port *port)
     return status || options->operation == AR_PERF_CHANNEL ? status : create_queues(worker, port);
 }
 
-int ar_worker_learn_path(struct ar_worker *worker, struct ar_perf_qp *qp,
-                         const struct anyrdma_connection *connection)
+int ar_worker_finish_connecting(struct ar_worker *worker, struct ar_perf_qp *qp,
+                                struct anyrdma_connection *connection)
 {
+    const int status = anyrdma_connection_wait(connection);
     struct anyrdma_connection_info info;
 
+    if (status)
+        return status;
     anyrdma_connection_get_info(connection, &info, sizeof(info));
     worker->mtu = 128U << info.mtu;
     if (worker->options->transport != AR_PERF_UD)

@@ -76,8 +76,8 @@ struct ar_worker {
 
 /* These report failure as the kit does. `worker` has its options, and is otherwise zeroed. */
 int ar_worker_build(struct ar_worker *worker, struct anyrdma_port *port);
-int ar_worker_learn_path(struct ar_worker *worker, struct ar_perf_qp *qp,
-                         const struct anyrdma_connection *connection);
+int ar_worker_finish_connecting(struct ar_worker *worker, struct ar_perf_qp *qp,
+                                struct anyrdma_connection *connection);
 int ar_worker_post_receive(struct ar_worker *worker, uint64_t wr_id);
 void ar_worker_destroy(struct ar_worker *worker);
 

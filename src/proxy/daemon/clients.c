@@ -1,3 +1,4 @@
+#include "proxy/daemon/clients.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -6,7 +7,6 @@
 #include "base/numa.h"
 #include "base/random.h"
 #include "base/sys.h"
-#include "proxy/daemon/clients.h"
 #include "proxy/daemon/connections.h"
 #include "proxy/daemon/devices.h"
 #include "proxy/daemon/groups.h"

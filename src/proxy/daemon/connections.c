@@ -1,8 +1,8 @@
+#include "proxy/daemon/connections.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
-#include "proxy/daemon/connections.h"
 #include "proxy/daemon/devices.h"
 
 struct connection {

@@ -1,9 +1,8 @@
+#include "proxy/daemon/devices.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#include "proxy/daemon/devices.h"
 
 _Atomic uint64_t ar_proxy_wire_drops[AR_UDP_UNSENT + 1];
 

@@ -1,9 +1,9 @@
+#include "proxy/daemon/groups.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
 #include "proxy/daemon/devices.h"
-#include "proxy/daemon/groups.h"
 
 enum {
     MAX_MEMBERSHIPS = 1024, /* of a client */

@@ -1,3 +1,4 @@
+#include "proxy/daemon/listen_socket.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -7,7 +8,6 @@
 #include "base/sys.h"
 #include "cli/cli.h"
 #include "proxy/call.h"
-#include "proxy/daemon/listen_socket.h"
 
 static char lock_path[AR_PROXY_SOCKET_BYTES + 8];
 

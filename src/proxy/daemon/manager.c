@@ -1,10 +1,10 @@
+#include "proxy/daemon/manager.h"
 
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "cm/protocol/state_machine.h"
 #include "proxy/daemon/devices.h"
-#include "proxy/daemon/manager.h"
 #include "proxy/daemon/ports.h"
 #include "proxy/daemon/sessions.h"
 

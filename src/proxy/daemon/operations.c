@@ -1,3 +1,4 @@
+#include "proxy/daemon/operations.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -7,7 +8,6 @@
 #include "link/local/socket.h"
 #include "proxy/daemon/clients.h"
 #include "proxy/daemon/devices.h"
-#include "proxy/daemon/operations.h"
 #include "proxy/daemon/ports.h"
 #include "proxy/daemon/requests.h"
 #include "proxy/daemon/router.h"

@@ -1,8 +1,7 @@
+#include "proxy/daemon/ports.h"
 
 #include <errno.h>
 #include <stdlib.h>
-
-#include "proxy/daemon/ports.h"
 
 struct claim {
     struct ar_list node;

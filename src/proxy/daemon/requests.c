@@ -1,3 +1,4 @@
+#include "proxy/daemon/requests.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -8,7 +9,6 @@
 #include "proxy/daemon/groups.h"
 #include "proxy/daemon/manager.h"
 #include "proxy/daemon/ports.h"
-#include "proxy/daemon/requests.h"
 
 static int check_user(const struct ar_proxy *proxy, uid_t user, enum ar_proxy_verb verb,
                       struct ar_proxy_reply *reply)

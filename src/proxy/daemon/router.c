@@ -1,3 +1,4 @@
+#include "proxy/daemon/router.h"
 
 #include <sched.h>
 
@@ -5,7 +6,6 @@
 #include "proxy/daemon/devices.h"
 #include "proxy/daemon/groups.h"
 #include "proxy/daemon/manager.h"
-#include "proxy/daemon/router.h"
 
 /* One client's share of a round. The checks of an address and a QP are cached within it. */
 struct burst {

@@ -1,10 +1,10 @@
+#include "proxy/daemon/status.h"
 
 #include <jansson.h>
 #include <stdlib.h>
 
 #include "base/sys.h"
 #include "proxy/daemon/devices.h"
-#include "proxy/daemon/status.h"
 
 static json_t *describe_counters(const struct ar_proxy_account *account)
 {

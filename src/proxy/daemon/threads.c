@@ -1,3 +1,4 @@
+#include "proxy/daemon/threads.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -10,7 +11,6 @@
 #include "proxy/daemon/manager.h"
 #include "proxy/daemon/operations.h"
 #include "proxy/daemon/router.h"
-#include "proxy/daemon/threads.h"
 
 /* False if a packet has come meanwhile. */
 static bool arm_bells(struct ar_proxy *proxy)
