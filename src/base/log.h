@@ -10,11 +10,12 @@ enum ar_log_level {
     AR_LOG_INFO,
     AR_LOG_DEBUG,
 };
+#define AR_LOG_WORDS "off|error|warning|info|debug"
 
-/* Writes "anyrdma[PID]: TEXT" if `--log` asks for this level. Bursts are cut short. */
+/* Writes "anyrdma[PID]: TEXT" if `--log` asks for this level. At most 20 lines a second. */
 AR_PRINTF(2, 3) AR_COLD void ar_log(enum ar_log_level level, const char *format, ...);
 
-/* For the few lines that a burst must not hide. Only `--log off` does. */
+/* For the few lines that must not be lost in a burst. Only `--log off` hides them. */
 AR_PRINTF(1, 2) AR_COLD void ar_log_insist(const char *format, ...);
 
 #define ar_explain(...) ar_log(AR_LOG_ERROR, __VA_ARGS__)

@@ -1,89 +1,11 @@
 #include "base/placement.h"
 
-#include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/log.h"
 
-#define BLANKS " \t"
-
-struct ar_cpus_text ar_cpus_text(const cpu_set_t *cpus)
-{
-    struct ar_cpus_text list = {""};
-    char *end = list.text;
-
-    for (int first = 0, last; first < CPU_SETSIZE; first = last + 1) {
-        for (last = first; CPU_ISSET(last, cpus) && CPU_ISSET(last + 1, cpus);)
-            last++;
-        if (CPU_ISSET(first, cpus))
-            end += sprintf(end, "%s%d", end == list.text ? "" : ",", first);
-        if (last > first)
-            end += sprintf(end, "-%d", last);
-    }
-    return list;
-}
-
-/* Also takes the blanks on both sides. */
-static bool take_cpu(const char **text, unsigned long *cpu)
-{
-    const char *start = *text + strspn(*text, BLANKS);
-    char *end;
-
-    *cpu = strtoul(start, &end, 10);
-    *text = end + strspn(end, BLANKS);
-    return isdigit((unsigned char)*start) && *cpu < CPU_SETSIZE;
-}
-
-static bool parse_cpus(const char *text, struct ar_affinity *affinity)
-{
-    for (unsigned long first, last;; text++) {
-        if (!take_cpu(&text, &first))
-            return false;
-        last = first;
-        affinity->is_base = strcmp(text, "+") == 0 && !CPU_COUNT(&affinity->cpus);
-        if (affinity->is_base) {
-            last = CPU_SETSIZE - 1;
-            text++;
-        } else if (*text == '-') {
-            text++;
-            if (!take_cpu(&text, &last) || last < first)
-                return false;
-        }
-        while (first <= last)
-            CPU_SET(first++, &affinity->cpus);
-        if (*text != ',')
-            return !*text;
-    }
-}
-
-bool ar_affinity_parse(const char *text, struct ar_affinity *affinity)
-{
-    static const char shared[] = "shared";
-    const size_t length = sizeof(shared) - 1;
-
-    *affinity = (struct ar_affinity){.mode = AR_AFFINITY_OWN};
-    if (strcasecmp(text, "off") == 0) {
-        affinity->mode = AR_AFFINITY_OFF;
-        return true;
-    }
-    if (strncasecmp(text, shared, length) == 0) {
-        affinity->mode = AR_AFFINITY_SHARED;
-        return !text[length] || (text[length] == ':' && parse_cpus(text + length + 1, affinity));
-    }
-    return strcasecmp(text, "auto") == 0 || parse_cpus(text, affinity);
-}
-
-bool ar_affinity_is_valid(const char *text)
-{
-    struct ar_affinity affinity;
-
-    return ar_affinity_parse(text, &affinity);
-}
-
-/* Returns why these CPUs. */
+/* Picks the CPUs that threads may go to, and returns their description for the log. */
 static const char *choose_cpus(const struct ar_affinity *affinity,
                                const struct ar_topology *topology, cpu_set_t *cpus)
 {

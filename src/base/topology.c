@@ -8,23 +8,23 @@
 #include "base/sys.h"
 
 #define HWLOC_LIBRARY "libhwloc.so.15"
-#define HWLOC_FUNCTIONS(X)          \
-    X(bitmap_alloc)                 \
-    X(bitmap_first)                 \
-    X(bitmap_free)                  \
-    X(bitmap_isincluded)            \
-    X(bitmap_isset)                 \
-    X(bitmap_weight)                \
-    X(get_cpubind)                  \
-    X(get_obj_by_depth)             \
-    X(get_type_depth)               \
-    X(topology_destroy)             \
-    X(topology_init)                \
-    X(topology_load)                \
-    X(topology_set_components)      \
-    X(topology_set_flags)           \
-    X(topology_set_io_types_filter) \
-    X(topology_get_allowed_cpuset)
+#define HWLOC_FUNCTIONS(X)     \
+    X(bitmap_alloc)            \
+    X(bitmap_first)            \
+    X(bitmap_free)             \
+    X(bitmap_isincluded)       \
+    X(bitmap_isset)            \
+    X(bitmap_weight)           \
+    X(get_cpubind)             \
+    X(get_obj_by_depth)        \
+    X(get_type_depth)          \
+    X(topology_destroy)        \
+    X(topology_init)           \
+    X(topology_is_thissystem)  \
+    X(topology_load)           \
+    X(topology_set_components) \
+    X(topology_set_flags)      \
+    X(topology_set_io_types_filter)
 
 static struct {
 #define DECLARE(name) __typeof__(hwloc_##name) *(name);
@@ -42,8 +42,9 @@ static void load_library(void)
 
 static hwloc_topology_t discover(void)
 {
-    /* These look for accelerators, which is slow and starts their drivers. */
-    static const char *const unwanted[] = {"cuda", "gl", "levelzero", "nvml", "opencl", "rsmi"};
+    /* x86 moves the calling thread to each CPU in turn. The others start accelerators' drivers. */
+    static const char *const unwanted[] = {"x86",  "cuda",   "gl",  "levelzero",
+                                           "nvml", "opencl", "rsmi"};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     hwloc_topology_t machine;
 
@@ -53,8 +54,7 @@ static hwloc_topology_t discover(void)
     for (size_t i = 0; i < ar_countof(unwanted); i++)
         hw.topology_set_components(machine, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, unwanted[i]);
     /* Keeps the CPUs that a cpuset forbids, so that a device's place among them stays known. */
-    hw.topology_set_flags(machine, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED |
-                                       HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
+    hw.topology_set_flags(machine, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
     hw.topology_set_io_types_filter(machine, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
     if (hw.topology_load(machine) == 0)
         return machine;
@@ -72,29 +72,41 @@ static int only_node_of(const struct hwloc_obj *object)
     return hw.bitmap_weight(object->nodeset) == 1 ? hw.bitmap_first(object->nodeset) : -1;
 }
 
+static void add_cpus(cpu_set_t *cpus, hwloc_const_bitmap_t more)
+{
+    for (unsigned int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (hw.bitmap_isset(more, cpu))
+            CPU_SET(cpu, cpus);
+}
+
+/*
+ * The main thread may be pinned, so add the CPUs of the others. Where its variables (HWLOC_XMLFILE,
+ * HWLOC_SYNTHETIC, HWLOC_FSROOT) describe another machine, hwloc does not ask the kernel for them.
+ */
+static void allow_cpus_of_all_threads(hwloc_topology_t machine, cpu_set_t *allowed)
+{
+    hwloc_bitmap_t bound = hw.topology_is_thissystem(machine) ? hw.bitmap_alloc() : NULL;
+
+    if (bound && hw.get_cpubind(machine, bound, HWLOC_CPUBIND_PROCESS) == 0)
+        add_cpus(allowed, bound);
+    hw.bitmap_free(bound);
+}
+
 static void read_cpus(hwloc_topology_t machine, struct ar_topology *topology)
 {
     const bool has_nodes = only_node_of(first_object(machine, HWLOC_OBJ_MACHINE)) < 0;
-    hwloc_bitmap_t bound = hw.bitmap_alloc();
     const struct hwloc_obj *core = NULL;
 
-    if (!bound || hw.get_cpubind(machine, bound, HWLOC_CPUBIND_PROCESS)) {
-        hw.bitmap_free(bound);
-        return;
-    }
-    CPU_ZERO(&topology->allowed);
+    allow_cpus_of_all_threads(machine, &topology->allowed);
     for (hwloc_obj_t cpu = first_object(machine, HWLOC_OBJ_PU); cpu; cpu = cpu->next_cousin) {
-        if (cpu->os_index >= CPU_SETSIZE || !hw.bitmap_isset(bound, cpu->os_index) ||
-            !hw.bitmap_isset(hw.topology_get_allowed_cpuset(machine), cpu->os_index))
+        if (!CPU_ISSET(cpu->os_index, &topology->allowed))
             continue;
-        CPU_SET(cpu->os_index, &topology->allowed);
         if (core && cpu->parent == core && core->type == HWLOC_OBJ_CORE)
             CPU_SET(cpu->os_index, &topology->siblings);
         core = cpu->parent;
         if (has_nodes)
             topology->node_of[cpu->os_index] = (int16_t)only_node_of(cpu);
     }
-    hw.bitmap_free(bound);
 }
 
 /* Returns the end of a sentence about the interface, or NULL if it has CPUs of its own. */
@@ -110,9 +122,7 @@ static const char *locate(hwloc_topology_t machine, const char *name, struct ar_
         place = place->parent;
     if (hw.bitmap_isincluded(first_object(machine, HWLOC_OBJ_MACHINE)->cpuset, place->cpuset))
         return "is equally near to every CPU";
-    for (unsigned int cpu = 0; cpu < CPU_SETSIZE; cpu++)
-        if (hw.bitmap_isset(place->cpuset, cpu))
-            CPU_SET(cpu, &topology->local);
+    add_cpus(&topology->local, place->cpuset);
     topology->node = only_node_of(place);
     return topology->node < 0 ? "is near some CPUs" : NULL;
 }

@@ -1,18 +1,19 @@
 #include "cli/arguments.h"
 
-#include <stdio.h>
+#include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-#include "base/options.h"
 #include "cli/cli.h"
-#include "cli/environment.h"
 
 enum {
     HELP_INDENT = 6,
-    HELP_WIDTH = 80
+    HELP_WIDTH = 80,
+    OPERAND = 1,     /* getopt_long's code for one */
+    FIRST_ROW = 256, /* the code of a long option is this plus its row */
 };
+
+static char hint[128];
 
 static void print_wrapped(const char *text)
 {
@@ -29,124 +30,152 @@ static void print_wrapped(const char *text)
     }
 }
 
-static void print_option(const struct ar_option *option)
+static _Noreturn void show_help(const struct ar_syntax *syntax)
 {
-    printf("  --%s", option->name);
-    if (option->kind != AR_OPTION_FLAG)
-        printf(option->implied ? "[=%s]" : " %s", ar_option_accepted(option).text);
-    putchar('\n');
-    print_wrapped(option->help);
-    printf("%*s", HELP_INDENT, "");
-    if (option->kind == AR_OPTION_LIST)
-        printf("May be repeated. ");
-    if (option->initial)
-        printf("Default: %s. ", option->initial);
-    printf("Variable: %s.\n", ar_option_variable(option).text);
-}
+    printf("%s\nOptions:\n", syntax->usage);
+    for (const struct ar_option *option = syntax->options; option->name; option++) {
+        char notes[256] = "";
+        char *end = stpcpy(notes, option->type == &ar_list_type ? "May be repeated. " : "");
 
-static _Noreturn void show_help(const char *usage)
-{
-    printf("%s\nOptions:\n", usage);
-    for (size_t i = 0; i < ar_option_count; i++)
-        print_option(&ar_option_table[i]);
-    puts("  --help");
-    print_wrapped("Show this text.");
+        if (option->letter)
+            printf("  -%c, --%s", option->letter, option->name);
+        else
+            printf("  --%s", option->name);
+        if (option->placeholder)
+            printf(option->implied ? "[=%s]" : " %s", option->placeholder);
+        putchar('\n');
+        print_wrapped(option->help);
+        if (option->initial)
+            end += sprintf(end, "Default: %s.%s", option->initial, syntax->set_variable ? " " : "");
+        if (syntax->set_variable)
+            sprintf(end, "Variable: %.64s.", ar_option_variable(option).text);
+        print_wrapped(notes);
+    }
+    puts("  -h, --help\n      Show this text.");
     exit(ar_cli_finish_output());
 }
 
-static const struct ar_option *find_option(const char *argument)
+static _Noreturn void refuse_unknown(const struct ar_syntax *syntax, const char *word)
 {
-    const size_t length = strcspn(argument, "=");
-
-    for (size_t i = 0; i < ar_option_count; i++) {
-        const char *name = ar_option_table[i].name;
-
-        if (argument[1] == '-' && strlen(name) + 2 == length &&
-            strncmp(name, argument + 2, length - 2) == 0)
-            return &ar_option_table[i];
-    }
-    fprintf(stderr, "anyrdma: unknown option '%.*s'; expected", (int)length, argument);
-    for (size_t i = 0; i < ar_option_count; i++)
-        fprintf(stderr, " --%s,", ar_option_table[i].name);
+    fprintf(stderr, "anyrdma: unknown option '%.*s'; expected", (int)strcspn(word, "="), word);
+    for (const struct ar_option *option = syntax->options; option->name; option++)
+        fprintf(stderr, " --%s,", option->name);
     fputs(" or --help\n", stderr);
     exit(AR_EXIT_USAGE);
 }
 
-/* The program may change its working directory before it opens the device. */
-static char *absolute_path(const char *path)
+/*
+ * Gives a long option its name as the table spells it. getopt_long would also take abbreviations,
+ * but a new option could change what those mean, so they are refused.
+ */
+static void respell(const struct ar_syntax *syntax, char *word)
 {
-    char *folder = getcwd(NULL, 0);
+    if (strcmp(word, "-") == 0)
+        refuse_unknown(syntax, word);
+    if (strncmp(word, "--", 2) != 0 || !word[2])
+        return;
+    if (ar_word_index("help", word + 2) == 0)
+        show_help(syntax);
 
-    if (!folder)
-        ar_cli_fail(AR_EXIT_USAGE, "cannot tell where '%s' is: %m", path);
-    char *absolute = ar_cli_format("%s/%s", strcmp(folder, "/") == 0 ? "" : folder, path);
-    free(folder);
-    return absolute;
+    const size_t length = strcspn(word + 2, "=");
+    const struct ar_option *option = ar_option_find(syntax->options, word + 2, length);
+    if (!option)
+        refuse_unknown(syntax, word);
+    memcpy(word + 2, option->name, length);
 }
 
-/* `source` is the option or the variable, as the user wrote it. */
-static void set_option(const struct ar_option *option, const char *source, const char *value,
-                       bool repeated)
+void ar_arguments_store(const struct ar_option *option, const char *source, const char *value,
+                        void *target)
 {
-    const struct ar_option_text variable = ar_option_variable(option);
-    struct ar_options scratch;
-
-    if (!ar_option_parse(option, value, &scratch))
-        ar_cli_fail(AR_EXIT_USAGE, "invalid value '%s' for %.*s; expected %s", value,
-                    (int)strcspn(source, "="), source, ar_option_accepted(option).text);
-    if (option->kind == AR_OPTION_PATH && value[0] != '/')
-        ar_environment_take(variable.text, absolute_path(value));
-    else if (option->kind == AR_OPTION_LIST && repeated)
-        ar_environment_take(variable.text, ar_cli_format("%s" AR_OPTION_SEPARATOR "%s",
-                                                         getenv(variable.text), value));
-    else
-        ar_environment_take(variable.text, ar_cli_format("%s", value));
+    if (!ar_option_parse(option, value, target))
+        ar_cli_fail(AR_EXIT_USAGE, "invalid value '%s' for %s; expected %s", value, source,
+                    ar_option_expected(option).text);
 }
 
-/* The value of the option at argv[*at], which may be the next argument. */
-static const char *take_value(const struct ar_option *option, char **argv, int *at)
+/* `code` is what getopt_long returned for `word`; `next` is the word after the option. */
+static void take_option(const struct ar_syntax *syntax, int code, const char *word,
+                        const char *next, void *target)
 {
-    const char *equals = strchr(argv[*at], '=');
+    const int id = code == '?' || code == ':' ? optopt : code;
+    const struct ar_option *option = syntax->options + (id >= FIRST_ROW ? id - FIRST_ROW : 0);
+    char source[64];
 
-    if (equals)
-        return equals + 1;
-    if (option->kind == AR_OPTION_FLAG)
-        return "1";
-    if (option->implied)
-        return option->implied;
-    if (!argv[*at + 1] || strcmp(argv[*at + 1], "--") == 0)
-        ar_cli_fail(AR_EXIT_USAGE, "--%s needs a value; expected %s", option->name,
-                    ar_option_accepted(option).text);
-    return argv[++*at];
+    while (id < FIRST_ROW && option->name && option->letter != id)
+        option++;
+    if (!option->name)
+        refuse_unknown(syntax, word);
+    snprintf(source, sizeof(source), "--%s", option->name);
+    if (code == '?')
+        ar_cli_fail(AR_EXIT_USAGE, "%s takes no value", source);
+    if (code == ':' ||
+        (syntax->takes_program && optarg && strcmp(optarg, "--") == 0 && !strchr(word, '=')))
+        ar_cli_fail(AR_EXIT_USAGE, "%s needs a value; expected %s", source,
+                    ar_option_expected(option).text);
+    if (!optarg && option->implied && next && *next != '-' && !strchr(next, '/') &&
+        (option->type != &ar_choice_type || ar_word_index(option->placeholder, next) >= 0))
+        snprintf(hint, sizeof(hint), "; if it is the value of %.24s, write %.24s=%.32s", source,
+                 source, next);
+
+    const char *value = optarg ? optarg : option->implied ? option->implied : "yes";
+    ar_arguments_store(option, source, value, target);
+    if (syntax->set_variable)
+        syntax->set_variable(option, value);
 }
 
-int ar_arguments_to_environment(int argc, char **argv, const char *usage)
+static void add_operand(const struct ar_syntax *syntax, char **operands, char *word)
 {
-    bool given[ar_option_count];
-    int at = 1;
+    size_t count = 0;
 
-    memset(given, 0, sizeof(given));
-    for (; at < argc && argv[at][0] == '-'; at++) {
-        const char *argument = argv[at];
+    while (operands[count])
+        count++;
+    if (count == syntax->max_operands)
+        ar_cli_fail(AR_EXIT_USAGE, "unexpected argument '%s'%s", word, hint);
+    operands[count] = word;
+}
 
-        if (strcmp(argument, "--") == 0) {
-            at++;
+char **ar_arguments_read(const struct ar_syntax *syntax, int argc, char **argv, void *target)
+{
+    static char *operands[3];
+    int count = 0;
+
+    while (syntax->options[count].name)
+        count++;
+    struct option names[count + 1];
+    char letters[2 * count + 4];
+    /* With either sign getopt_long takes the words in order, whatever POSIXLY_CORRECT says. */
+    char *end = stpcpy(letters, syntax->takes_program ? "+:h" : "-:h");
+
+    for (int row = 0; row < count; row++) {
+        const struct ar_option *option = &syntax->options[row];
+        const int needs = option->placeholder ? required_argument : no_argument;
+
+        names[row] = (struct option){option->name, option->implied ? optional_argument : needs,
+                                     NULL, FIRST_ROW + row};
+        if (option->letter)
+            end += sprintf(end, "%c%s", option->letter, option->placeholder ? ":" : "");
+    }
+    names[count] = (struct option){0};
+    optind = 0; /* starts afresh */
+    for (char *word; (word = argv[optind ? optind : 1]);) {
+        respell(syntax, word);
+
+        const int code = getopt_long(argc, argv, letters, names, NULL);
+        if (code == -1)
             break;
-        }
-        if (strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0)
-            show_help(usage);
-
-        const struct ar_option *option = find_option(argument);
-        set_option(option, argument, take_value(option, argv, &at),
-                   given[option - ar_option_table]);
-        given[option - ar_option_table] = true;
+        if (code == 'h')
+            show_help(syntax);
+        if (code == OPERAND)
+            add_operand(syntax, operands, optarg);
+        else
+            take_option(syntax, code, word, argv[optind], target);
     }
-    for (size_t i = 0; i < ar_option_count; i++) {
-        const struct ar_option_text variable = ar_option_variable(&ar_option_table[i]);
-        const char *inherited = getenv(variable.text);
+    char **rest = argv + (optind ? optind : 1);
+    for (; *rest && !syntax->takes_program; rest++)
+        add_operand(syntax, operands, *rest);
+    return syntax->takes_program ? rest : operands;
+}
 
-        if (!given[i] && inherited && *inherited)
-            set_option(&ar_option_table[i], variable.text, inherited, false);
-    }
-    return at;
+const char *ar_arguments_hint(void)
+{
+    return hint;
 }

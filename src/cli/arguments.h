@@ -1,8 +1,23 @@
-/* The command line of `anyrdma run` and `anyrdma env`, as the table of options describes it. */
+/* Reads the command line of any subcommand, as its table of options describes it. */
 #pragma once
 
-/*
- * Puts each option into its variable, and checks the variables that were already set. Returns the
- * index of the first operand. After --help, which prints `usage` first, or a mistake, it exits.
- */
-int ar_arguments_to_environment(int argc, char **argv, const char *usage);
+#include "base/value.h"
+
+struct ar_syntax {
+    const char *usage; /* what --help prints above the options */
+    const struct ar_option *options;
+    size_t max_operands; /* at most 2; they may stand between the options */
+    bool takes_program;  /* instead, the first operand ends the options */
+    /* If set, it gets each valid value, and help names the options' variables. */
+    void (*set_variable)(const struct ar_option *option, const char *value);
+};
+
+/* Stores the options in `target`, and returns the operands. Exits after --help or a mistake. */
+char **ar_arguments_read(const struct ar_syntax *syntax, int argc, char **argv, void *target);
+
+/* Stores a value, or exits. `source` is the option or the variable that gave it. */
+void ar_arguments_store(const struct ar_option *option, const char *source, const char *value,
+                        void *target);
+
+/* To end a complaint about an operand: how to write it, if it may be meant as an option's value. */
+const char *ar_arguments_hint(void);

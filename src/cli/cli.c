@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 void ar_cli_fail(int status, const char *format, ...)
@@ -103,6 +104,27 @@ char *ar_cli_search_path(const char *name, int mode)
         if (!*at)
             return NULL;
     }
+}
+
+bool ar_cli_is_writable(const char *path)
+{
+    struct stat status;
+
+    if (stat(path, &status) == 0) {
+        errno = EISDIR;
+        return !S_ISDIR(status.st_mode) && eaccess(path, W_OK) == 0;
+    }
+    if (errno != ENOENT)
+        return false;
+    /* Under another name, since a process that starts beside this one may be writing the file. */
+    char *trial = ar_cli_format("%s.XXXXXX", path);
+    const int fd = mkstemp(trial);
+    if (fd >= 0) {
+        unlink(trial);
+        close(fd);
+    }
+    free(trial);
+    return fd >= 0;
 }
 
 int ar_cli_finish_output(void)

@@ -10,11 +10,6 @@ enum ar_exit_status {
     AR_EXIT_NOT_FOUND = 127,
 };
 
-/* Subcommands. argv[0] is the subcommand's name, and the result is the exit status. */
-int ar_cli_run(int argc, char **argv);
-int ar_cli_env(int argc, char **argv);
-int ar_cli_inject(int argc, char **argv);
-
 bool ar_cli_wants_help(int argc, char **argv);
 
 /* Prints "anyrdma: TEXT" and exits. */
@@ -29,6 +24,9 @@ char *ar_cli_find_program(const char *name);
 
 /* Where execvp() would look: the first path, to be freed, that access() allows. Or NULL. */
 char *ar_cli_search_path(const char *name, int mode);
+
+/* Whether the file could be written, or else created. It leaves no trace. Sets errno if not. */
+bool ar_cli_is_writable(const char *path);
 
 /* The exit status after printing: a failure if the output could not be written. */
 int ar_cli_finish_output(void);

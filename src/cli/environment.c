@@ -14,12 +14,18 @@
 static char *names;
 static size_t names_size;
 
+bool ar_environment_was_set(const char *name)
+{
+    const char *known = argz_next(names, names_size, NULL);
+
+    while (known && strcmp(known, name) != 0)
+        known = argz_next(names, names_size, known);
+    return known;
+}
+
 static void note_name(const char *name)
 {
-    for (const char *known = NULL; (known = argz_next(names, names_size, known));)
-        if (strcmp(known, name) == 0)
-            return;
-    if (argz_add(&names, &names_size, name))
+    if (!ar_environment_was_set(name) && argz_add(&names, &names_size, name))
         ar_cli_fail(EXIT_FAILURE, "out of memory");
 }
 

@@ -1,9 +1,10 @@
-/* `anyrdma inject`: puts faults in force in a running process. */
+#include "cli/inject.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/options.h"
+#include "base/value.h"
 #include "cli/cli.h"
 #include "cli/processes.h"
 #include "probe/control.h"

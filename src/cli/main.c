@@ -11,6 +11,8 @@
 
 #include "cli/cli.h"
 #include "cli/environment.h"
+#include "cli/inject.h"
+#include "cli/run.h"
 
 struct command {
     const char *name;

@@ -1,12 +1,60 @@
-/* `anyrdma run` and `anyrdma env`: two ways to hand a program the same settings. */
+#include "cli/run.h"
+
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
+#include "base/options.h"
 #include "cli/arguments.h"
 #include "cli/cli.h"
 #include "cli/environment.h"
-#include "cli/vet.h"
+#include "cli/validate.h"
+
+/* The program may change its working directory before it opens the device. */
+static char *absolute_path(const char *path)
+{
+    char *folder = getcwd(NULL, 0);
+
+    if (!folder)
+        ar_cli_fail(AR_EXIT_USAGE, "cannot tell where '%s' is: %m", path);
+    char *absolute = ar_cli_format("%s/%s", strcmp(folder, "/") == 0 ? "" : folder, path);
+    free(folder);
+    return absolute;
+}
+
+static void set_variable(const struct ar_option *option, const char *value)
+{
+    const struct ar_phrase name = ar_option_variable(option);
+
+    if (option->type == &ar_path_type && value[0] != '/')
+        ar_environment_take(name.text, absolute_path(value));
+    else if (option->type == &ar_list_type && ar_environment_was_set(name.text))
+        ar_environment_take(name.text,
+                            ar_cli_format("%s" AR_OPTION_SEPARATOR "%s", getenv(name.text), value));
+    else
+        ar_environment_take(name.text, ar_cli_format("%s", value));
+}
+
+/* Puts each option into its variable, checks the inherited variables, and returns the operands. */
+static char **read_options(int argc, char **argv, const char *usage)
+{
+    const struct ar_syntax syntax = {usage, ar_option_table, .takes_program = true,
+                                     .set_variable = set_variable};
+    struct ar_options unused;
+    char **operands = ar_arguments_read(&syntax, argc, argv, &unused);
+
+    for (const struct ar_option *option = ar_option_table; option->name; option++) {
+        const struct ar_phrase name = ar_option_variable(option);
+        const char *inherited = ar_environment_was_set(name.text) ? NULL : getenv(name.text);
+
+        if (inherited && *inherited) {
+            ar_arguments_store(option, name.text, inherited, &unused);
+            set_variable(option, inherited);
+        }
+    }
+    return operands;
+}
 
 /* execvp also gives EACCES for a missing program, if a folder in PATH may not be searched. */
 static int start_error(const char *program)
@@ -21,35 +69,36 @@ static int start_error(const char *program)
 
 int ar_cli_run(int argc, char **argv)
 {
-    const int first = ar_arguments_to_environment(
+    char **program = read_options(
         argc, argv,
         "Usage: anyrdma run [OPTION...] -- PROGRAM [ARGUMENT...]\n"
         "\n"
         "Run PROGRAM, and whatever it starts, with the RDMA device anyrdma0. The command\n"
         "becomes the program, so its exit status, signals and terminal are as usual.\n");
 
-    if (first == argc)
+    if (!*program)
         ar_cli_fail(AR_EXIT_USAGE, "no program given; try 'anyrdma run -- ibv_devinfo'");
-    ar_vet_options();
+    ar_validate_options();
     ar_environment_preload();
-    execvp(argv[first], argv + first);
-    errno = start_error(argv[first]);
+    execvp(*program, program);
+    errno = start_error(*program);
     ar_cli_fail(errno == ENOENT || errno == ENOTDIR ? AR_EXIT_NOT_FOUND : AR_EXIT_CANNOT_RUN,
-                "cannot run '%s': %m", argv[first]);
+                "cannot run '%s': %m%s", *program, ar_arguments_hint());
 }
 
 int ar_cli_env(int argc, char **argv)
 {
-    const int first = ar_arguments_to_environment(
+    char **program = read_options(
         argc, argv,
         "Usage: anyrdma env [OPTION...]\n"
         "\n"
         "Print the settings of 'anyrdma run' as shell commands. After\n"
         "eval \"$(anyrdma env)\", every program that the shell starts has the device.\n");
 
-    if (first < argc)
-        ar_cli_fail(AR_EXIT_USAGE, "'env' takes no program; use 'anyrdma run -- %s'", argv[first]);
-    ar_vet_options();
+    if (*program)
+        ar_cli_fail(AR_EXIT_USAGE, "'env' takes no program, such as '%s'%s", *program,
+                    *ar_arguments_hint() ? ar_arguments_hint() : "; use 'anyrdma run'");
+    ar_validate_options();
     ar_environment_preload();
     ar_environment_print();
     return ar_cli_finish_output();

@@ -1,47 +1,38 @@
 /* `anyrdma stat`: the processes that use the device, once. */
 #include <stdlib.h>
-#include <string.h>
 
+#include "cli/arguments.h"
 #include "cli/cli.h"
-#include "cli/survey.h"
+#include "cli/process_stats.h"
+#include "cli/process_stats_table.h"
 
 static const char usage[] =
     "Usage: anyrdma stat [--json] [PID]\n"
     "\n"
     "Show your processes that have the device open, or one of them: their QPs with\n"
-    "state, peer and queue depths, what they have moved and by which way, and errors.\n"
-    "\n"
-    "Options:\n"
-    "  --json  Print JSON, which has every counter\n"
-    "  --help  Show this text\n";
+    "state, peer and queue depths, what they have moved and by which way, and errors.\n";
+
+static const struct ar_option options[] = {
+    {"json", &ar_flag_type, .help = "Print JSON, which has every counter."},
+    {0},
+};
 
 int main(int argc, char **argv)
 {
-    struct ar_process only = {0};
     bool json = false;
-
-    if (ar_cli_wants_help(argc, argv)) {
-        fputs(usage, stdout);
-        return ar_cli_finish_output();
-    }
-    for (int i = 1; i < argc; i++) {
-        if (strcmp(argv[i], "--json") == 0)
-            json = true;
-        else if (argv[i][0] == '-' || only.pid)
-            ar_cli_fail(AR_EXIT_USAGE, "unexpected '%s'; expected --json or one PID", argv[i]);
-        else
-            only = ar_process_get(ar_process_parse_id(argv[i]));
-    }
-
-    json_t *survey = ar_survey_take(only.pid ? &only : NULL);
-    if (only.pid && !json_array_size(json_object_get(survey, "processes")))
+    const char *pid = *ar_arguments_read(&(struct ar_syntax){usage, options, .max_operands = 1},
+                                         argc, argv, &json);
+    struct ar_process only =
+        pid ? ar_process_get(ar_process_parse_id(pid)) : (struct ar_process){0};
+    json_t *stats = ar_process_stats_collect(only.pid ? &only : NULL);
+    if (only.pid && !json_array_size(json_object_get(stats, "processes")))
         ar_cli_fail(EXIT_FAILURE, "process %d has ended, or belongs to another user", only.pid);
     if (json) {
-        json_dumpf(survey, stdout, JSON_INDENT(2));
+        json_dumpf(stats, stdout, JSON_INDENT(2));
         putchar('\n');
     } else {
-        ar_survey_print(stdout, survey, NULL);
+        ar_process_stats_print(stdout, stats, NULL);
     }
-    json_decref(survey);
+    json_decref(stats);
     return ar_cli_finish_output();
 }

@@ -5,53 +5,44 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "cli/arguments.h"
 #include "cli/cli.h"
-#include "cli/survey.h"
+#include "cli/process_stats.h"
+#include "cli/process_stats_table.h"
 
 static const char usage[] = "Usage: anyrdma top [--interval SECONDS] [--count N] [PID]\n"
                             "\n"
-                            "Show what 'anyrdma stat' does, as rates, until it is interrupted.\n"
-                            "\n"
-                            "Options:\n"
-                            "  --interval SECONDS  The time between updates. Default: 1\n"
-                            "  --count N           Stop after N updates\n"
-                            "  --help              Show this text\n";
+                            "Show what 'anyrdma stat' does, as rates, until it is interrupted.\n";
 
-static double read_value(char **argv, int *at, double least, double most)
-{
-    const char *option = argv[*at];
-    const char *equals = strchr(option, '=');
-    const char *word = equals ? equals + 1 : argv[++*at];
-    char *end = NULL;
-    const double value = word ? strtod(word, &end) : 0;
+struct settings {
+    uint64_t interval_ms;
+    uint64_t count;
+};
 
-    if (!end || *end || !(value >= least && value <= most))
-        ar_cli_fail(AR_EXIT_USAGE, "%.*s needs a number from %g to %.0f", (int)strcspn(option, "="),
-                    option, least, most);
-    return value;
-}
-
-static bool is_option(const char *word, const char *name)
-{
-    return strcspn(word, "=") == strlen(name) && strncmp(word, name, strlen(name)) == 0;
-}
+static const struct ar_option options[] = {
+    {"interval", &ar_duration_type, offsetof(struct settings, interval_ms), "SECONDS", "1", 10,
+     3600000, .help = "The time between updates."},
+    {"count", &ar_count_type, offsetof(struct settings, count), "N", NULL, 1, 1000000000,
+     .help = "Stop after N updates."},
+    {0},
+};
 
 /* On a terminal each table replaces the last, and is cut to fit. */
-static void show(const json_t *survey, const json_t *earlier)
+static void show(const json_t *stats, const json_t *earlier)
 {
     struct winsize window;
     char *table = NULL;
     size_t size = 0;
 
     if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) || window.ws_row < 2) {
-        ar_survey_print(stdout, survey, earlier);
+        ar_process_stats_print(stdout, stats, earlier);
         putchar('\n');
         return;
     }
     FILE *out = open_memstream(&table, &size);
     if (!out)
         ar_cli_fail(EXIT_FAILURE, "out of memory");
-    ar_survey_print(out, survey, earlier);
+    ar_process_stats_print(out, stats, earlier);
     fclose(out);
     fputs("\033[H", stdout);
     char *rest = table;
@@ -63,36 +54,23 @@ static void show(const json_t *survey, const json_t *earlier)
 
 int main(int argc, char **argv)
 {
-    struct ar_process only = {0};
-    double seconds = 1;
-    uint64_t count = UINT64_MAX;
+    const struct ar_syntax syntax = {usage, options, .max_operands = 1};
+    struct settings settings = {.count = UINT64_MAX};
 
-    if (ar_cli_wants_help(argc, argv)) {
-        fputs(usage, stdout);
-        return ar_cli_finish_output();
-    }
-    for (int i = 1; i < argc; i++) {
-        if (is_option(argv[i], "--interval"))
-            seconds = read_value(argv, &i, 0.01, 3600);
-        else if (is_option(argv[i], "--count"))
-            count = (uint64_t)read_value(argv, &i, 1, 1e9);
-        else if (argv[i][0] == '-' || only.pid)
-            ar_cli_fail(AR_EXIT_USAGE, "unexpected '%s'; expected --interval, --count or one PID",
-                        argv[i]);
-        else
-            only = ar_process_get(ar_process_parse_id(argv[i]));
-    }
-
-    const struct timespec interval = ar_to_timespec((uint64_t)(seconds * AR_SECOND));
-    json_t *earlier = ar_survey_take(only.pid ? &only : NULL);
-    while (count--) {
+    ar_option_set_defaults(options, &settings);
+    const char *pid = *ar_arguments_read(&syntax, argc, argv, &settings);
+    struct ar_process only =
+        pid ? ar_process_get(ar_process_parse_id(pid)) : (struct ar_process){0};
+    const struct timespec interval = ar_to_timespec(settings.interval_ms * AR_MS);
+    json_t *earlier = ar_process_stats_collect(only.pid ? &only : NULL);
+    while (settings.count--) {
         nanosleep(&interval, NULL);
-        json_t *survey = ar_survey_take(only.pid ? &only : NULL);
+        json_t *stats = ar_process_stats_collect(only.pid ? &only : NULL);
 
-        show(survey, earlier);
+        show(stats, earlier);
         ar_cli_finish_output();
         json_decref(earlier);
-        earlier = survey;
+        earlier = stats;
     }
     json_decref(earlier);
     return EXIT_SUCCESS;

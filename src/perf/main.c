@@ -1,4 +1,4 @@
-/* `anyrdma perf`: is a client, a server, or both. */
+/* `anyrdma perf`: starts a client, a server, or both. */
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -22,7 +22,7 @@ static void allow_more_descriptors(void)
     }
 }
 
-/* The server is a process of its own, as it would be in earnest. */
+/* The server is a child process, so that the traffic crosses between processes as in real use. */
 static int run_both_ends(struct ar_session *session, struct ar_perf_options *options)
 {
     const pid_t client_pid = getpid();

@@ -1,13 +1,11 @@
-/* One table of options, from which parsing, help, JSON and the two ends' agreement follow. */
+/* One table of options gives the parsing, the help, the JSON and what the two ends compare. */
 #include "perf/options.h"
 
-#include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <sched.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "cli/arguments.h"
 #include "cli/cli.h"
 
 #define MAX_SIZE (UINT64_C(1) << 30)
@@ -16,275 +14,138 @@
 
 #define refuse(...) ar_cli_fail(AR_EXIT_USAGE, __VA_ARGS__)
 
-enum kind {
-    FLAG,
-    TEXT,
-    NUMBER,
-    SECONDS,
-    CHOICE, /* `value` has the words, joined by | */
-    SIZES,
-    CPUS,
-};
-
+/* An option's tag. Those without one are not reported. */
 enum scope {
-    UNREPORTED,
-    OWN,    /* each end has its own */
-    SHARED, /* the ends must agree */
+    OWN = 1, /* each end has its own */
+    SHARED,  /* the ends must agree */
 };
 
-struct row {
-    const char *name;
-    char letter;
-    enum kind kind;
-    enum scope scope;
-    size_t field;
-    const char *value;
-    uint64_t least;
-    uint64_t most;
-    const char *help;
-};
+static const struct ar_value_type sizes_type, cpus_type;
 
-#define FIELD(name) offsetof(struct ar_perf_options, name)
-
-/* An option stands before those whose defaults follow from it, so that a mismatch names it. */
-static const struct row table[] = {
-    {"listen", 0, FLAG, UNREPORTED, FIELD(listen), NULL, 0, 0, "Be the server for one client"},
-    {"bind", 0, TEXT, UNREPORTED, FIELD(bind), "ADDRESS", 0, 0, "Listen only there"},
-    {"port", 'p', NUMBER, UNREPORTED, FIELD(tcp_port), "N", 0, 65535,
-     "TCP port; 0 picks a free one (18600)"},
-    {"device", 'd', TEXT, UNREPORTED, FIELD(device), "NAME", 0, 0,
-     "Device (anyrdma0; with a peer, the first active)"},
-    {"device-port", 'i', NUMBER, UNREPORTED, FIELD(device_port), "N", 1, 255,
-     "Its port (the first active)"},
-    {"gid-index", 'x', NUMBER, UNREPORTED, FIELD(gid_index), "N", 0, 255,
-     "GID (that of the socket's address)"},
-    {"mtu", 'm', NUMBER, OWN, FIELD(mtu), "BYTES", 256, 4096, "Upper bound on the path MTU"},
-    {"transport", 'c', CHOICE, SHARED, FIELD(transport), "rc|uc|ud", 0, 0, "Type of the QPs"},
-    {"size", 's', SIZES, SHARED, FIELD(sizes), "LIST", 0, MAX_SIZE,
-     "Such as 8,4K or 1:1M, which doubles (8; bw: 64K)"},
-    {"all", 'a', FLAG, UNREPORTED, FIELD(all_sizes), NULL, 0, 0,
-     "Sizes 1:8M; on UD, up to the MTU"},
-    {"iterations", 'n', NUMBER, SHARED, FIELD(iterations), "N", 1, UINT64_C(1) << 48,
-     "Messages for each thread, in place of a time"},
-    {"duration", 'D', SECONDS, SHARED, FIELD(duration_ms), "SECONDS", 1, MAX_MS,
-     "For each size (1; 0.25 in a sweep)"},
-    {"warmup", 0, SECONDS, SHARED, FIELD(warmup_ms), "SECONDS", 0, MAX_MS,
-     "Untimed traffic before each size (0.1)"},
-    {"timeout", 0, SECONDS, UNREPORTED, FIELD(timeout_ms), "SECONDS", 1, MAX_MS,
-     "Give up after so long without progress (30)"},
-    {"atomic", 0, CHOICE, SHARED, FIELD(compare_swap), "fetch-add|compare-swap", 0, 0, ""},
-    {"target", 0, CHOICE, SHARED, FIELD(polling_target), "passive|polling", 0, 0,
-     "What the target of one-sided requests does"},
-    {"verify", 0, FLAG, SHARED, FIELD(verify), NULL, 0, 0, "Check the data"},
-    {"threads", 0, NUMBER, SHARED, FIELD(threads), "N", 1, 256, "Each has its own queues (1)"},
-    {"qps", 'q', NUMBER, SHARED, FIELD(qps), "N", 1, MAX_QPS, "For each thread, used in turn (1)"},
-    {"depth", 't', NUMBER, SHARED, FIELD(depth), "N", 1, 65536, "Of each send queue (16; bw: 128)"},
-    {"receives", 'r', NUMBER, OWN, FIELD(receives), "N", 2, 65536,
-     "Posted to each QP or the SRQ (4 x depth)"},
-    {"signal-every", 0, NUMBER, OWN, FIELD(signal_every), "N", 1, 65536,
-     "Requests for each completion (depth / 4)"},
-    {"inline", 'I', NUMBER, OWN, FIELD(inline_size), "BYTES", 0, 65536,
-     "The largest inline message (up to 128)"},
-    {"srq", 0, FLAG, OWN, FIELD(srq), NULL, 0, 0, "Receive through a shared receive queue"},
-    {"events", 'e', FLAG, OWN, FIELD(events), NULL, 0, 0, "Sleep until a completion comes"},
-    {"poll", 0, CHOICE, OWN, FIELD(extended_poll), "classic|extended", 0, 0,
-     "ibv_poll_cq or ibv_start_poll"},
-    {"post", 0, CHOICE, OWN, FIELD(extended_post), "classic|extended", 0, 0,
-     "ibv_post_send or ibv_wr_*"},
-    {"no_lock", 0, FLAG, OWN, FIELD(no_lock), NULL, 0, 0,
-     "Queues under a thread domain; also --no-lock"},
-    {"memory", 0, CHOICE, OWN, FIELD(private_memory), "shared|private", 0, 0,
-     "Buffers in a memfd, or in anonymous memory"},
-    {"registered", 0, FLAG, OWN, FIELD(registered), NULL, 0, 0,
-     "Lend the channel registered memory"},
-    {"cpu", 0, CPUS, OWN, FIELD(cpus), "LIST", 0, CPU_SETSIZE - 1,
-     "Pin the threads in order, such as 0,2-3"},
-    {"histogram", 0, FLAG, UNREPORTED, FIELD(histogram), NULL, 0, 0,
-     "Draw latency histograms also in a sweep"},
-    {"json", 0, FLAG, UNREPORTED, FIELD(json), NULL, 0, 0, "Print one JSON object"},
-};
-
-/* Two for each enum ar_perf_operation. */
-static const char tests[] = "send-lat|send-bw|write-lat|write-bw|read-lat|read-bw|"
-                            "atomic-lat|atomic-bw|channel-lat|channel-bw";
-
-static _Noreturn void show_help(void)
+/* A range of sizes, FIRST:LAST, doubles. One of CPUs, FIRST-LAST, counts up. */
+static bool parse_list(const struct ar_option *option, const char *text, void *field)
 {
-    puts("Usage: anyrdma perf TEST [OPTION...]            both ends, on this host\n"
-         "       anyrdma perf TEST [OPTION...] --listen   the server\n"
-         "       anyrdma perf TEST [OPTION...] HOST       the client\n"
-         "\n"
-         "Measure latency or bandwidth on any verbs device.\n"
-         "\n"
-         "Tests: send-lat  write-lat  read-lat  atomic-lat  channel-lat\n"
-         "       send-bw   write-bw   read-bw   atomic-bw   channel-bw\n"
-         "\n"
-         "Options (defaults are in parentheses, or the first choice):");
-    for (const struct row *row = table; row < table + ar_countof(table); row++) {
-        int width = row->letter ? printf("  -%c, ", row->letter) : printf("      ");
+    const bool doubles = option->type == &sizes_type;
+    struct ar_perf_list *list = field;
 
-        width += printf("--%s%s%s", row->name, row->value ? " " : "", row->value ? row->value : "");
-        printf("%*s%s\n", *row->help && width < 31 ? 31 - width : 0, "", row->help);
-    }
-    puts("  -h, --help                   Show this text\n"
-         "\n"
-         "The options of 'anyrdma run' apply through their ANYRDMA_* variables.");
-    exit(ar_cli_finish_output());
-}
-
-/* The index of `word` among words that are joined by |, or -1. */
-static int find_word(const char *words, const char *word)
-{
-    for (int index = 0; *words; index++) {
-        const size_t length = strcspn(words, "|");
-
-        if (strlen(word) == length && !strncmp(words, word, length))
-            return index;
-        words += length + (words[length] != '\0');
-    }
-    return -1;
-}
-
-static json_t *word_at(const char *words, uint64_t index)
-{
-    while (index--)
-        words += strcspn(words, "|") + 1;
-    return json_stringn(words, strcspn(words, "|"));
-}
-
-/* Reads a number, which K, M or G may scale by powers of 1,024, and moves past it. */
-static bool scan_number(const struct row *row, const char **text, uint64_t *number)
-{
-    static const char scales[] = "KMG";
-    char *end;
-
-    if (!isdigit((unsigned char)**text))
-        return false;
-    errno = 0;
-    *number = strtoull(*text, &end, 10);
-
-    const char *scale = *end ? strchr(scales, toupper((unsigned char)*end)) : NULL;
-    const unsigned int shift = scale ? 10 * (unsigned int)(scale - scales + 1) : 0;
-
-    *text = end + (scale != NULL);
-    if (errno || *number > row->most >> shift)
-        return false;
-    *number <<= shift;
-    return *number >= row->least;
-}
-
-static bool parse_list(const struct row *row, const char *text, struct ar_perf_list *list)
-{
     list->count = 0;
     do {
         uint64_t first;
-
-        if (!scan_number(row, &text, &first))
-            return false;
-
+        bool is_valid = ar_scan_number(&text, &first);
         uint64_t last = first;
 
-        if (*text == (row->kind == SIZES ? ':' : '-')) {
+        if (is_valid && *text == (doubles ? ':' : '-')) {
             text++;
-            if (!scan_number(row, &text, &last) || last < first)
-                return false;
+            is_valid = ar_scan_number(&text, &last);
         }
-        for (; first <= last; first += row->kind == SIZES && first ? first : 1) {
+        if (!is_valid || last < first || last > option->most)
+            return false;
+        for (; first <= last; first += doubles && first ? first : 1) {
             if (list->count == AR_PERF_MAX_LIST)
-                refuse("--%s takes at most %d values", row->name, AR_PERF_MAX_LIST);
+                refuse("--%s takes at most %d values", option->name, AR_PERF_MAX_LIST);
             list->items[list->count++] = first;
         }
     } while (*text++ == ',');
     return text[-1] == '\0';
 }
 
-static bool parse_seconds(const struct row *row, const char *text, uint64_t *milliseconds)
+static const struct ar_value_type sizes_type = {parse_list, NULL, "a list of sizes", 1},
+                                  cpus_type = {parse_list, NULL, "a list of CPUs", 1};
+
+#define FIELD(name) offsetof(struct ar_perf_options, name)
+
+/* An option stands before those whose defaults follow from it, so that a mismatch names it. */
+static const struct ar_option table[] = {
+    {"listen", &ar_flag_type, FIELD(listen), .help = "Be the server for one client."},
+    {"bind", &ar_text_type, FIELD(bind), "ADDRESS", .help = "Listen only there."},
+    {"port", &ar_count_type, FIELD(tcp_port), "N", NULL, 0, 65535, 'p',
+     .help = "TCP port; 0 picks a free one. Default: 18600."},
+    {"device", &ar_text_type, FIELD(device), "NAME", .letter = 'd',
+     .help = "Default: anyrdma0; with a peer, the first active device."},
+    {"device-port", &ar_count_type, FIELD(device_port), "N", NULL, 1, 255, 'i',
+     .help = "The device's port. Default: the first active one."},
+    {"gid-index", &ar_count_type, FIELD(gid_index), "N", NULL, 0, 255, 'x',
+     .help = "Default: that of the socket's address."},
+    {"mtu", &ar_size_type, FIELD(mtu), "BYTES", NULL, 256, 4096, 'm', OWN,
+     .help = "Upper bound on the path MTU."},
+    {"transport", &ar_choice_type, FIELD(transport), "rc|uc|ud", "rc", .letter = 'c', SHARED,
+     .help = "Type of the QPs."},
+    {"size", &sizes_type, FIELD(sizes), "LIST", NULL, 0, MAX_SIZE, 's', SHARED,
+     .help = "Such as 8,4K or 1:1M, which doubles. Default: 8; for bandwidth, 64K."},
+    {"all", &ar_flag_type, FIELD(all_sizes), .letter = 'a',
+     .help = "Sizes 1:8M; on UD, up to the MTU."},
+    {"iterations", &ar_count_type, FIELD(iterations), "N", NULL, 1, UINT64_C(1) << 48, 'n', SHARED,
+     .help = "Messages for each thread, in place of a time."},
+    {"duration", &ar_duration_type, FIELD(duration_ms), "SECONDS", NULL, 1, MAX_MS, 'D', SHARED,
+     .help = "For each size. Default: 1; in a sweep, 0.25."},
+    {"warmup", &ar_duration_type, FIELD(warmup_ms), "SECONDS", "0.1", 0, MAX_MS, .tag = SHARED,
+     .help = "Untimed traffic before each size."},
+    {"timeout", &ar_duration_type, FIELD(timeout_ms), "SECONDS", "30", 1, MAX_MS,
+     .help = "Give up after so long without progress."},
+    {"atomic", &ar_choice_type, FIELD(compare_swap), "fetch-add|compare-swap", "fetch-add",
+     .tag = SHARED, .help = "The operation of the atomic tests."},
+    {"target", &ar_choice_type, FIELD(polling_target), "passive|polling", "passive", .tag = SHARED,
+     .help = "What the target of one-sided requests does."},
+    {"verify", &ar_flag_type, FIELD(verify), .tag = SHARED, .help = "Check the data."},
+    {"threads", &ar_count_type, FIELD(threads), "N", "1", 1, 256, .tag = SHARED,
+     .help = "Each has its own queues."},
+    {"qps", &ar_count_type, FIELD(qps), "N", "1", 1, MAX_QPS, 'q', SHARED,
+     .help = "For each thread, used in turn."},
+    {"depth", &ar_count_type, FIELD(depth), "N", NULL, 1, 65536, 't', SHARED,
+     .help = "Of each send queue. Default: 16; for bandwidth, 128."},
+    {"receives", &ar_count_type, FIELD(receives), "N", NULL, 2, 65536, 'r', OWN,
+     .help = "Posted to each QP or the SRQ. Default: 4 times the depth."},
+    {"signal-every", &ar_count_type, FIELD(signal_every), "N", NULL, 1, 65536, .tag = OWN,
+     .help = "Requests for each completion. Default: a quarter of the depth."},
+    {"inline", &ar_size_type, FIELD(inline_size), "BYTES", NULL, 0, 65536, 'I', OWN,
+     .help = "The largest inline message. Default: up to 128."},
+    {"srq", &ar_flag_type, FIELD(srq), .tag = OWN,
+     .help = "Receive through a shared receive queue."},
+    {"events", &ar_flag_type, FIELD(events), .letter = 'e', OWN,
+     .help = "Sleep until a completion comes."},
+    {"poll", &ar_choice_type, FIELD(extended_poll), "classic|extended", "classic", .tag = OWN,
+     .help = "ibv_poll_cq or ibv_start_poll."},
+    {"post", &ar_choice_type, FIELD(extended_post), "classic|extended", "classic", .tag = OWN,
+     .help = "ibv_post_send or ibv_wr_*."},
+    {"no_lock", &ar_flag_type, FIELD(no_lock), .tag = OWN,
+     .help = "Queues under a thread domain; also --no-lock."},
+    {"memory", &ar_choice_type, FIELD(private_memory), "shared|private", "shared", .tag = OWN,
+     .help = "Buffers in a memfd, or in anonymous memory."},
+    {"registered", &ar_flag_type, FIELD(registered), .tag = OWN,
+     .help = "Lend the channel registered memory."},
+    {"cpu", &cpus_type, FIELD(cpus), "LIST", NULL, 0, CPU_SETSIZE - 1, .tag = OWN,
+     .help = "Pin the threads in order, such as 0,2-3."},
+    {"histogram", &ar_flag_type, FIELD(histogram),
+     .help = "Draw latency histograms also in a sweep."},
+    {"json", &ar_flag_type, FIELD(json), .help = "Print one JSON object."},
+    {0},
+};
+
+/* Two for each enum ar_perf_operation. */
+static const char tests[] = "send-lat|send-bw|write-lat|write-bw|read-lat|read-bw|"
+                            "atomic-lat|atomic-bw|channel-lat|channel-bw";
+
+static const char usage[] =
+    "Usage: anyrdma perf TEST [OPTION...]            both ends, on this host\n"
+    "       anyrdma perf TEST [OPTION...] --listen   the server\n"
+    "       anyrdma perf TEST [OPTION...] HOST       the client\n"
+    "\n"
+    "Measure latency or bandwidth on any verbs device. The options of 'anyrdma run'\n"
+    "apply through their ANYRDMA_* variables.\n"
+    "\n"
+    "Tests: send-lat  write-lat  read-lat  atomic-lat  channel-lat\n"
+    "       send-bw   write-bw   read-bw   atomic-bw   channel-bw\n";
+
+static void choose_test(const char *word, struct ar_perf_options *options)
 {
-    char *end;
-    const double value = strtod(text, &end) * 1000;
+    if (!word)
+        refuse("no test given; expected %s", tests);
 
-    if (end == text || *end || !(value >= (double)row->least && value <= (double)row->most))
-        return false;
-    *milliseconds = (uint64_t)(value * (1 + 1e-12));
-    return true;
-}
-
-static void set_option(const struct row *row, const char *value, struct ar_perf_options *options)
-{
-    void *field = (char *)options + row->field;
-    const char *rest = value;
-
-    if (row->kind == TEXT) {
-        *(const char **)field = value;
-    } else if (row->kind == CHOICE) {
-        if (find_word(row->value, value) < 0)
-            refuse("invalid value '%s' for --%s; expected %s", value, row->name, row->value);
-        *(uint64_t *)field = (uint64_t)find_word(row->value, value);
-    } else if (row->kind == SECONDS) {
-        if (!parse_seconds(row, value, field))
-            refuse("invalid value '%s' for --%s; expected seconds from %g to %.0f", value,
-                   row->name, (double)row->least / 1000, (double)row->most / 1000);
-    } else if (row->kind == NUMBER ? !scan_number(row, &rest, field) || *rest
-                                   : !parse_list(row, value, field)) {
-        refuse("invalid value '%s' for --%s; expected %s from %" PRIu64 " to %" PRIu64, value,
-               row->name, row->kind == NUMBER ? "a number" : "a list of numbers", row->least,
-               row->most);
-    }
-}
-
-/* Dashes and underscores inside a name are alike. */
-static bool is_named(const struct row *row, const char *name, size_t length)
-{
-    for (size_t i = 0; i < length; i++) {
-        if (name[i] != row->name[i] &&
-            !(row->name[i] && strchr("-_", name[i]) && strchr("-_", row->name[i])))
-            return false;
-    }
-    return !row->name[length];
-}
-
-/* Handles the option at argv[*at], and moves past its value. */
-static void parse_option(char **argv, int *at, struct ar_perf_options *options)
-{
-    const char *word = argv[*at];
-    const bool is_long = word[1] == '-';
-    const size_t length = is_long ? strcspn(word, "=") : strnlen(word, 2);
-    const struct row *row = table;
-
-    if (!strcmp(word, "--help") || !strcmp(word, "-h"))
-        show_help();
-    while (is_long ? !is_named(row, word + 2, length - 2) : !word[1] || row->letter != word[1]) {
-        if (++row == table + ar_countof(table))
-            refuse("unknown option '%.*s'; see 'anyrdma perf --help'", (int)length, word);
-    }
-
-    const char *value = word[length] ? word + length + is_long : NULL;
-
-    if (row->kind == FLAG) {
-        if (value)
-            refuse("--%s takes no value", row->name);
-        *(bool *)((char *)options + row->field) = true;
-        return;
-    }
-    if (!value && !(value = argv[++*at]))
-        refuse("--%s needs a value: %s", row->name, row->value);
-    set_option(row, value, options);
-}
-
-static void parse_word(const char *word, struct ar_perf_options *options)
-{
-    if (options->host)
-        refuse("unexpected argument '%s' after the host '%s'", word, options->host);
-    if (options->test) {
-        options->host = word;
-        return;
-    }
-
-    const int index = find_word(tests, word);
-
+    const int index = ar_word_index(tests, word);
     if (index < 0)
         refuse("unknown test '%s'; expected %s", word, tests);
-    options->test = word;
+    snprintf(options->test, sizeof(options->test), "%.15s",
+             ar_word_at(tests, (unsigned int)index).text);
     options->operation = (enum ar_perf_operation)(index / 2);
     options->latency = index % 2 == 0;
 }
@@ -363,8 +224,6 @@ static void settle_defaults(struct ar_perf_options *options)
     settle_sizes(options);
     if (options->iterations == AR_PERF_AUTO)
         settle(&options->duration_ms, options->sizes.count > 1 ? 250 : 1000);
-    settle(&options->warmup_ms, 100);
-    settle(&options->timeout_ms, 30000);
     if (options->operation == AR_PERF_CHANNEL)
         return;
     /* To be verified, each request under way needs memory of its own. */
@@ -378,30 +237,27 @@ static void settle_defaults(struct ar_perf_options *options)
 void ar_perf_parse(int argc, char **argv, struct ar_perf_options *options)
 {
     memset(options, 0, sizeof(*options));
-    for (const struct row *row = table; row < table + ar_countof(table); row++) {
-        if (row->kind == NUMBER || row->kind == SECONDS)
+    for (const struct ar_option *row = table; row->name; row++)
+        if (row->most && row->type->parse != parse_list)
             *(uint64_t *)((char *)options + row->field) = AR_PERF_AUTO;
-    }
-    for (int at = 1; at < argc; at++) {
-        if (argv[at][0] == '-')
-            parse_option(argv, &at, options);
-        else
-            parse_word(argv[at], options);
-    }
-    if (!options->test)
-        refuse("no test given; expected %s", tests);
+    ar_option_set_defaults(table, options);
+
+    char **operands = ar_arguments_read(&(struct ar_syntax){usage, table, .max_operands = 2}, argc,
+                                        argv, options);
+    choose_test(operands[0], options);
+    options->host = operands[1];
     settle(&options->tcp_port, options->listen || options->host ? 18600 : 0);
-    settle(&options->threads, 1);
-    settle(&options->qps, 1);
     check_combinations(options);
     settle_defaults(options);
 }
 
-static json_t *to_json(const struct row *row, const void *field)
+static json_t *to_json(const struct ar_option *row, const void *field)
 {
-    if (row->kind == FLAG)
+    if (row->type == &ar_flag_type)
         return json_boolean(*(const bool *)field);
-    if (row->kind == SIZES || row->kind == CPUS) {
+    if (row->type == &ar_choice_type)
+        return json_string(ar_word_at(row->placeholder, *(const unsigned int *)field).text);
+    if (row->type->parse == parse_list) {
         const struct ar_perf_list *list = field;
         json_t *array = json_array();
 
@@ -414,18 +270,16 @@ static json_t *to_json(const struct row *row, const void *field)
 
     if (number == AR_PERF_AUTO)
         return json_null();
-    if (row->kind == CHOICE)
-        return word_at(row->value, number);
-    return row->kind == SECONDS ? json_real((double)number / 1000)
-                                : json_integer((json_int_t)number);
+    return row->type == &ar_duration_type ? json_real((double)number / 1000)
+                                          : json_integer((json_int_t)number);
 }
 
 json_t *ar_perf_options_to_json(const struct ar_perf_options *options, bool only_shared)
 {
     json_t *object = json_object();
 
-    for (const struct row *row = table; row < table + ar_countof(table); row++) {
-        if (row->scope >= (only_shared ? SHARED : OWN))
+    for (const struct ar_option *row = table; row->name; row++) {
+        if (row->tag >= (only_shared ? SHARED : OWN))
             json_object_set_new(object, row->name,
                                 to_json(row, (const char *)options + row->field));
     }

@@ -28,7 +28,7 @@ struct ar_perf_list {
 };
 
 struct ar_perf_options {
-    const char *test;
+    char test[16];
     enum ar_perf_operation operation;
     bool latency;
 
@@ -49,12 +49,12 @@ struct ar_perf_options {
     uint64_t timeout_ms;
 
     /* A choice holds the index of its word. */
-    uint64_t transport; /* enum ar_perf_transport */
-    uint64_t compare_swap;
-    uint64_t polling_target;
-    uint64_t extended_poll;
-    uint64_t extended_post;
-    uint64_t private_memory;
+    unsigned int transport; /* enum ar_perf_transport */
+    unsigned int compare_swap;
+    unsigned int polling_target;
+    unsigned int extended_poll;
+    unsigned int extended_post;
+    unsigned int private_memory;
 
     uint64_t threads;
     uint64_t qps;

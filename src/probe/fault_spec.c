@@ -3,11 +3,10 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/options.h"
+#include "base/value.h"
 
 /* Each setting belongs to one of these groups, and each fault takes some of them. */
 enum group {
@@ -83,10 +82,6 @@ static const struct word errors[] = {
     {ERRNO_WORD(ENETUNREACH)}, {ERRNO_WORD(EHOSTUNREACH)},
     {ERRNO_WORD(ETIMEDOUT)},   {NULL, 0},
 };
-static const struct word time_units[] = {
-    {"ns", 1}, {"us", AR_US}, {"ms", AR_MS}, {"s", AR_SECOND}, {NULL, 0}};
-static const struct word chance_units[] = {
-    {"", AR_FAULT_CERTAIN}, {"%", AR_FAULT_CERTAIN / 100}, {NULL, 0}};
 
 const char *ar_fault_name(enum ar_fault_kind kind)
 {
@@ -112,11 +107,7 @@ static bool read_word(const struct word *words, const char *text, uint64_t *valu
 
 static bool read_number(const char *text, uint64_t *value)
 {
-    char *end;
-
-    errno = 0;
-    *value = strtoull(text, &end, strncmp(text, "0x", 2) == 0 ? 16 : 10);
-    return *text >= '0' && *text <= '9' && !*end && !errno;
+    return ar_scan_number(&text, value) && !*text;
 }
 
 static bool read_positive(const char *text, uint64_t *value)
@@ -129,33 +120,20 @@ static bool read_qpn(const char *text, uint64_t *value)
     return read_positive(text, value) && *value < 1 << 24;
 }
 
-/* A decimal fraction and a unit. Not strtod(), which follows the host program's locale. */
-static bool read_quantity(const struct word *units, const char *text, uint64_t *value)
-{
-    const size_t length = strspn(text, "0123456789.");
-    const size_t whole = strspn(text, "0123456789");
-    uint64_t unit;
-
-    if (!length || whole > 9 || !read_word(units, text + length, &unit))
-        return false;
-    *value = strtoull(text, NULL, 10) * unit;
-    for (size_t i = whole + 1; i < length; i++) {
-        if (text[i] == '.')
-            return false;
-        unit /= 10;
-        *value += (uint64_t)(text[i] - '0') * unit;
-    }
-    return *value;
-}
-
 static bool read_time(const char *text, uint64_t *value)
 {
-    return read_quantity(time_units, text, value);
+    return ar_parse_time(text, 0, value) && *value;
 }
 
 static bool read_chance(const char *text, uint64_t *value)
 {
-    return read_quantity(chance_units, text, value) && *value <= AR_FAULT_CERTAIN;
+    long double chance;
+
+    if (!ar_scan_fraction(&text, &chance) || (*text && strcmp(text, "%") != 0))
+        return false;
+    chance /= *text ? 100 : 1;
+    *value = chance <= 1 ? (uint64_t)(chance * AR_FAULT_CERTAIN + 0.5L) : 0;
+    return *value;
 }
 
 static bool read_errno(const char *text, uint64_t *value)

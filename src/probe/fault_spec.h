@@ -5,7 +5,7 @@
 
 #include "base/compiler.h"
 
-/* The verbs whose calls can be made to fail, and the errno value that they then have at first. */
+/* The verbs whose calls can be made to fail, and the errno value that they give by default. */
 #define AR_FAULT_CALLS(X)                               \
     X(OPEN_DEVICE, open_device, ENOMEM)                 \
     X(QUERY_DEVICE, query_device, EIO)                  \

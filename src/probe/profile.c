@@ -5,19 +5,18 @@
 #include "probe/profile.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "base/sys.h"
+#include "base/text_file.h"
 
 #define DIGITS "0123456789"
-#define WORD_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_" DIGITS
-
-enum {
-    MAX_FILE_BYTES = 1 << 20
-};
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_"
+#define WORD_LETTERS LETTERS DIGITS
+#define INLINE_PREFIX "inline:"
 
 /* What owners of these adapters have published of their `ibv_devinfo -v`. */
 static const struct {
@@ -52,6 +51,8 @@ enum form {
     ATOMICS,
     PAGING,
 };
+
+static const char *const atomics[] = {"ATOMIC_NONE", "ATOMIC_HCA", "ATOMIC_GLOB"};
 
 #define KEY(name) #name, offsetof(struct ar_profile, name)
 static const struct key {
@@ -115,21 +116,24 @@ static const char *end_of_escape(const char *at)
     const char least_final = at[1] == '[' ? '@' : '0';
 
     at += at[1] == '[';
-    while (at[1] >= ' ' && at[1] < least_final)
+    while (at[1] > ' ' && at[1] < least_final)
         at++;
     return at + (at[1] >= least_final && at[1] <= '~');
 }
 
-/* All that matters is ASCII. The rest becomes space. */
-static void make_plain(char *text)
+/* Drops a terminal's escapes and padding. Keys and values are ASCII, so the rest becomes space. */
+static void make_plain(char *text, size_t length)
 {
     char *to = text;
 
+    for (size_t i = 0; i < length; i++)
+        if (text[i])
+            *to++ = text[i];
+    *to = '\0';
+    to = text;
     for (const char *at = text; *at; at++) {
         if (*at == '\033') {
             at = end_of_escape(at);
-        } else if (*at == '\r') {
-            *to++ = at[1] == '\n' ? ' ' : '\n';
         } else if (*at == '\\' && at[1] && strchr("nrt", at[1])) { /* quoted in a log */
             *to++ = ' ';
             at++;
@@ -140,6 +144,29 @@ static void make_plain(char *text)
     *to = '\0';
 }
 
+/* Whether the text has what only `ibv_devinfo` prints. */
+static bool is_devinfo(const char *text)
+{
+    return strcasestr(text, "hca_id") || strcasestr(text, "max_pkeys") ||
+           strcasestr(text, "page_size_cap");
+}
+
+/* In pasted output, a # right after a word belongs to a prompt or to a line's prefix. */
+static void blank_comments(char *text)
+{
+    const bool is_pasted = is_devinfo(text);
+    bool starts_line = true;
+
+    for (char *at = text; *at; at++) {
+        const bool starts_word = starts_line || at[-1] == ' ';
+
+        if ((*at == '#' && (starts_word || !is_pasted)) || (*at == ';' && starts_line) ||
+            (*at == '/' && at[1] == '/' && starts_word))
+            memset(at, ' ', strcspn(at, "\n"));
+        starts_line = *at == '\n' || (starts_line && *at == ' ');
+    }
+}
+
 static bool starts_with(const char *text, const char *start)
 {
     return strncasecmp(text, start, strlen(start)) == 0;
@@ -147,15 +174,13 @@ static bool starts_with(const char *text, const char *start)
 
 static bool starts_with_unit(const char *text)
 {
-    static const char *const endings[] = {"", "b", "ib", "bytes"};
+    const size_t length = strspn(text, WORD_LETTERS);
+    char ending[8];
 
-    if (!*text || !strchr("kmgtKMGT", *text))
+    if (!length || !strchr("kmgtKMGT", *text) || text[length] == ':')
         return false;
-    const size_t length = strspn(++text, WORD_LETTERS);
-    for (size_t i = 0; i < ar_countof(endings); i++)
-        if (strlen(endings[i]) == length && starts_with(text, endings[i]))
-            return text[length] != ':';
-    return false;
+    snprintf(ending, sizeof(ending), "%.*s", (int)length - 1, text + 1);
+    return ar_word_index("|b|ib|bytes", ending) >= 0;
 }
 
 /* None of "1,024", "1 024", "1.5", "64k", "64 KB" and "1 << 20" may pass for its first digits. */
@@ -181,8 +206,6 @@ static bool read_number(const char *text, uint64_t *value)
 /* Returns NULL, or what was expected. */
 static const char *read_value(enum form form, const char *text, uint64_t *value)
 {
-    static const char *const atomics[] = {"ATOMIC_NONE", "ATOMIC_HCA", "ATOMIC_GLOB"};
-
     switch (form) {
     case PAGING:
         /* The flags follow on lines of their own, whatever prefix those have been given. */
@@ -215,6 +238,49 @@ static const struct key *find_key(const char *word, size_t length)
     return NULL;
 }
 
+/* How many letters of the longer of two names lie between what they share at both ends. */
+static size_t difference(const char *typed, const char *name)
+{
+    const size_t lengths[] = {strlen(typed), strlen(name)};
+    const size_t shorter = ar_min(lengths[0], lengths[1]);
+    size_t head = 0;
+    size_t tail = 0;
+
+    while (head < shorter && typed[head] == name[head])
+        head++;
+    while (head + tail < shorter && typed[lengths[0] - 1 - tail] == name[lengths[1] - 1 - tail])
+        tail++;
+    /* So long a start tells the key, as in max_inline or max_locked_mem. */
+    return head >= 10 ? 2 : ar_max(lengths[0], lengths[1]) - head - tail;
+}
+
+/* Warns if the words at `text` come before a value, and are nearly a key. */
+static void check_spelling(const char *text, size_t line, struct ar_profile_problem *problem)
+{
+    /* Those that ibv_devinfo does print. */
+    static const char others[] = "max_ee|max_rdd|max_fmr|max_ee_rd_atom|max_ee_init_rd_atom|"
+                                 "device_cap_flags_ex|device_cap_exp_flags";
+    const size_t used = strlen(problem->warnings);
+    const struct key *nearest = NULL;
+    size_t length = 0;
+    char name[32] = "";
+
+    for (; length < sizeof(name) - 1 && text[length] && strchr(LETTERS "- ", text[length]);
+         length++)
+        name[length] = (char)(strchr("-_ ", text[length]) ? '_' : text[length] | 0x20);
+    if (!text[length] || !strchr(":=" DIGITS, text[length]))
+        return;
+    while (length && text[length - 1] == ' ')
+        name[--length] = '\0';
+    for (const struct key *key = keys; key < keys + ar_countof(keys); key++)
+        if (difference(name, key->name) < (nearest ? difference(name, nearest->name) : 3))
+            nearest = key;
+    if (nearest && ar_word_index(others, name) < 0)
+        snprintf(problem->warnings + used, sizeof(problem->warnings) - used,
+                 "line %zu: ignoring '%.*s'; did you mean %s?\n", line, (int)length, text,
+                 nearest->name);
+}
+
 static bool take(const struct key *key, const char *text, size_t line, struct ar_profile *profile,
                  struct ar_profile_problem *problem)
 {
@@ -230,11 +296,11 @@ static bool take(const struct key *key, const char *text, size_t line, struct ar
     return true;
 }
 
-static bool parse(const char *text, struct ar_profile *profile, struct ar_profile_problem *problem)
+/* `ibv_devinfo` prints many keys that do not matter. Unless `is_output`, such a key is a mistake.
+ */
+static bool parse(const char *text, bool is_output, struct ar_profile *profile,
+                  struct ar_profile_problem *problem)
 {
-    /* Real output has many keys that do not matter. Elsewhere, an unknown one is a slip. */
-    const bool is_output = strcasestr(text, "hca_id") || strcasestr(text, "max_pkeys") ||
-                           strcasestr(text, "page_size_cap");
     bool found = false;
     bool in_tag_matching = false;
     size_t line = 1;
@@ -245,10 +311,8 @@ static bool parse(const char *text, struct ar_profile *profile, struct ar_profil
         const char *colon = length ? at + length + strspn(at + length, " \"'*`") : "";
         const struct key *key = find_key(at, length);
 
-        if (*at == '#' && !is_output) {
-            at += strcspn(at, "\n");
-            continue;
-        }
+        if (length && (!key || !strchr(":=", *colon)))
+            check_spelling(at, line, problem);
         /* The section on tag matching has a max_sge of its own, right after max_ops. */
         if (key && in_tag_matching) {
             in_tag_matching = false;
@@ -268,58 +332,70 @@ static bool parse(const char *text, struct ar_profile *profile, struct ar_profil
         line += *at == '\n';
         at += length ? length : 1;
     }
-    if (!found || (is_output && profile->max_sge == AR_PROFILE_UNSET))
+    if (!found || (is_devinfo(text) && profile->max_sge == AR_PROFILE_UNSET))
         return complain(problem, "it gives no limits; save the output of 'ibv_devinfo -v'");
     return true;
 }
 
-bool ar_profile_read(const char *bytes, size_t size, struct ar_profile *profile,
-                     struct ar_profile_problem *problem)
+static bool parse_file(char *text, size_t length, struct ar_profile *profile,
+                       struct ar_profile_problem *problem)
 {
-    char *text = calloc(1, size + 1);
-    size_t length = 0;
+    make_plain(text, length);
 
-    if (!text)
+    char *uncommented = strdup(text);
+    if (!uncommented)
         return complain(problem, "out of memory");
-    /* UTF-16 only pads ASCII with zeros. */
-    for (size_t i = 0; i < size; i++)
-        if (bytes[i])
-            text[length++] = bytes[i];
-    make_plain(text);
+    blank_comments(uncommented);
 
-    const bool valid = parse(text, profile, problem);
-    free(text);
-    return valid;
-}
-
-static bool read_file(const char *path, char *bytes, struct ar_profile *profile,
-                      struct ar_profile_problem *problem)
-{
-    const int fd = ar_sys_open(path, O_RDONLY | O_NONBLOCK);
-    const ssize_t size = fd < 0 ? -1 : syscall(SYS_pread64, fd, bytes, MAX_FILE_BYTES + 1L, 0L);
-    const int error = errno;
-
-    ar_sys_close(fd);
-    if (size < 0) {
-        complain(problem, "%s; expected a file, or one of", strerror(error));
-        for (size_t i = 0; i < ar_countof(shipped); i++)
-            snprintf(strchr(problem->text, '\0'), 20, " %s", shipped[i].name);
-        return false;
-    }
-    if (size > MAX_FILE_BYTES)
-        return complain(problem, "it has more than %d bytes", MAX_FILE_BYTES);
-    return ar_profile_read(bytes, (size_t)size, profile, problem);
+    /* Output that is wholly behind # has it as a prefix: a root prompt's, or a build log's. */
+    bool is_prefix = is_devinfo(text);
+    for (const struct key *key = keys; key < keys + ar_countof(keys); key++)
+        is_prefix &= !strcasestr(uncommented, key->name);
+    const bool is_valid = parse(is_prefix ? text : uncommented, is_devinfo(text), profile, problem);
+    free(uncommented);
+    return is_valid;
 }
 
 bool ar_profile_load(const char *source, struct ar_profile *profile,
                      struct ar_profile_problem *problem)
 {
-    if (shipped_text(source))
-        return parse(shipped_text(source), profile, problem);
+    const char *reason;
+    size_t length;
 
-    char *bytes = malloc(MAX_FILE_BYTES + 1);
-    const bool loaded =
-        bytes ? read_file(source, bytes, profile, problem) : complain(problem, "out of memory");
-    free(bytes);
-    return loaded;
+    *problem = (struct ar_profile_problem){0};
+    if (shipped_text(source))
+        return parse(shipped_text(source), false, profile, problem);
+    if (starts_with(source, INLINE_PREFIX) && access(source, F_OK))
+        return parse(source + strlen(INLINE_PREFIX), false, profile, problem);
+
+    char *text = ar_text_file_read(source, &length, &reason);
+    if (!text) {
+        complain(problem, "%s; expected a file, or one of", reason);
+        for (size_t i = 0; i < ar_countof(shipped); i++)
+            snprintf(strchr(problem->text, '\0'), 20, " %s", shipped[i].name);
+        return false;
+    }
+    const bool is_valid = parse_file(text, length, profile, problem);
+    free(text);
+    return is_valid;
+}
+
+struct ar_phrase ar_profile_inline(const struct ar_profile *profile)
+{
+    struct ar_phrase source;
+    char *end = stpcpy(source.text, INLINE_PREFIX);
+
+    for (const struct key *key = keys; key < keys + ar_countof(keys); key++) {
+        const uint64_t value = *(const uint64_t *)((const char *)profile + key->field);
+
+        /* The first key is always written, since a profile with none is refused. */
+        if (value == AR_PROFILE_UNSET && key != keys)
+            continue;
+        end += sprintf(end, "%s%s=", key == keys ? "" : ",", key->name);
+        if (key->form == ATOMICS || key->form == PAGING)
+            end = stpcpy(end, key->form == ATOMICS ? atomics[value] : value ? "ODP_SUPPORT" : "");
+        else
+            end += sprintf(end, "%" PRIu64, value);
+    }
+    return source;
 }

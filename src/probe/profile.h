@@ -1,7 +1,7 @@
 /* Another adapter's limits and features, read from `ibv_devinfo -v`. Needs no device. */
 #pragma once
 
-#include "base/compiler.h"
+#include "base/value.h"
 
 #define AR_PROFILE_UNSET UINT64_MAX
 
@@ -34,15 +34,15 @@ struct ar_profile {
 };
 
 struct ar_profile_problem {
-    char text[400];
+    char text[400];      /* why the profile was refused */
+    char warnings[1024]; /* a line for each key that was ignored and looks misspelt */
 };
 
 bool ar_profile_is_shipped(const char *name);
 
-/* Takes the contents of a file. */
-bool ar_profile_read(const char *bytes, size_t size, struct ar_profile *profile,
-                     struct ar_profile_problem *problem);
+/* A source that holds the figures itself, for processes that cannot read the file again. */
+struct ar_phrase ar_profile_inline(const struct ar_profile *profile);
 
-/* `source` is the name of a shipped profile, or a path. */
+/* `source` is the name of a shipped profile, a path, or what ar_profile_inline() gave. */
 bool ar_profile_load(const char *source, struct ar_profile *profile,
                      struct ar_profile_problem *problem);

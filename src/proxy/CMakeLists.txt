@@ -6,7 +6,8 @@ target_link_libraries(ar_proxy_client PUBLIC ar_proxy_protocol ar_cm ar_roce)
 
 # The part with no thread and no listening socket, which the fuzzers use alone.
 add_library(ar_proxy_rules STATIC
-  daemon/clients.c daemon/config.c daemon/config_file.c daemon/connections.c daemon/devices.c
+  daemon/clients.c daemon/config.c daemon/config_file.c daemon/config_types.c
+  daemon/connections.c daemon/devices.c
   daemon/groups.c daemon/manager.c daemon/ports.c daemon/proxy.c daemon/requests.c
   daemon/router.c daemon/sessions.c)
 target_link_libraries(ar_proxy_rules PUBLIC ar_proxy_protocol ar_cm_protocol ar_packets ar_core inih)

@@ -1,5 +1,6 @@
 """The `anyrdma` command: options, variables, exit statuses and what a program inherits."""
 
+import json
 import shutil
 import signal
 import subprocess
@@ -75,6 +76,56 @@ class Command(harness.TestCase):
         self.assertEqual(self.variable(name, env={name: "off"}), "off")
         self.assertEqual(self.variable(name, "--zerocopy=auto", env={name: "wrong"}), "auto")
 
+    def test_repeated_options_replace_the_variable(self):
+        name = "ANYRDMA_STRICT_SKIP"
+        self.assertEqual(self.variable(name, "--strict-skip", "gid", "--strict-skip=psn",
+                                       env={name: "mtu"}), "gid;psn")
+
+    def test_a_value_without_its_equals_sign_gets_a_hint(self):
+        for option, value in (("--net", "lo"), ("--strict", "warn")):
+            hint = f"write {option}={value}\n"
+            self.assertIn(hint, self.call(ANYRDMA, "run", option, value, "--", "true",
+                                          status=127).stderr)
+            self.assertIn(hint, self.refusal("env", option, value))
+        self.assertIn("write --background=no\n", self.refusal("proxy", "--background", "no"))
+        self.assertNotIn("=", self.call(ANYRDMA, "run", "--strict", "absent", status=127).stderr)
+        self.assertEqual(self.call(ANYRDMA, "run", "--net", "printenv", "ANYRDMA_NET").stdout,
+                         "all\n")
+
+    def test_every_command_takes_the_same_spellings(self):
+        said = self.call(ANYRDMA, "run", "--LINK_LAYER", "IB", "ibv_devinfo").stdout
+        self.assertRegex(said, r"link_layer:\s+InfiniBand")
+        said = self.call(ANYRDMA, "proxy", "--check", "--socket=s", "--Ring_Size", "64 KiB",
+                         "--log", "DEBUG", cwd=self.folder()).stdout
+        self.assertRegex(said, r"(?s)ring-size = 64K\n.*log = debug\n")
+        said = self.call(ANYRDMA, "perf", "-n2e1", "Send-Lat", "--SIZE", "1 KiB, 2kb", "-c", "UC",
+                         "--warmup=2ms", "--no-lock", "--json", env={"POSIXLY_CORRECT": 1}).stdout
+        report = json.loads(said)
+        self.assertEqual(report["test"], "send-lat")
+        self.assertEqual([report["options"][name] for name in
+                          ("iterations", "size", "transport", "warmup", "no_lock")],
+                         [20, [1024, 2048], "uc", 0.002, True])
+
+    def test_no_command_takes_abbreviations(self):
+        for command, word in (("env", "--prof"), ("perf", "--iter"), ("proxy", "--sock"),
+                              ("stat", "--js"), ("top", "--he")):
+            self.assertIn(f"unknown option '{word}'", self.refusal(command, word, "1"))
+
+    def test_unwritable_paths_are_refused_at_the_start(self):
+        folder = self.folder()
+        for option in ("--counters-file", "--log-file", "--capture"):
+            for path, reason in ((folder / "absent/file", "No such file or directory"),
+                                 (folder, "Is a directory")):
+                self.assertIn(f"{path}: {reason}", self.refusal("run", option, path, "echo"))
+        self.call(ANYRDMA, "run", "--counters-file", folder / "counters", "true")
+        self.assertEqual(list(folder.iterdir()), [])
+
+    def test_the_library_reports_a_bad_variable_once(self):
+        log = self.folder() / "log"
+        self.with_device("env", "ANYRDMA_ZEROCOPY=of", f"ANYRDMA_LOG_FILE={log}", "ibv_devinfo")
+        self.assertRegex(log.read_text(), r"^anyrdma\[\d+\]: ignoring ANYRDMA_ZEROCOPY='of': "
+                                          r"expected auto\|off\|always\n$")
+
     def test_paths_become_absolute(self):
         folder, name = self.folder(), "ANYRDMA_COUNTERS_FILE"
         self.assertEqual(self.variable(name, "--counters-file", "a", cwd=folder), f"{folder}/a")
@@ -93,7 +144,7 @@ class Command(harness.TestCase):
         self.assertEqual(result.stdout, f"{other}/lib/{LIBRARY.name}:libm.so.6\n")
 
     def test_env_survives_eval(self):
-        path = "/it's \"$(false)\" `false`\n\\"
+        path = f"{self.folder()}/it's \"$(false)\" `false`\n\\"
         script = 'eval "$("$0" env --counters-file "$1")"; printenv ANYRDMA_COUNTERS_FILE LD_PRELOAD'
         self.assertEqual(self.call("sh", "-c", script, ANYRDMA, path).stdout,
                          f"{path}\n{LIBRARY}\n")

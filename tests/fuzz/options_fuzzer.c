@@ -1,6 +1,6 @@
 /* Any text as the value of each option, and as the faults, checks and CPUs that three of them name.
  */
-#include "base/placement.h"
+#include "base/affinity.h"
 #include "fuzzer.h"
 #include "probe/checks.h"
 #include "probe/fault_spec.h"
@@ -12,11 +12,12 @@ static void check_option(const struct ar_option *option, const char *text)
     static const uint64_t zeros[ar_countof(bytes)];
     int index;
 
-    if (!ar_option_parse(option, text, (struct ar_options *)bytes)) {
+    if (!ar_option_parse(option, text, bytes)) {
         FUZZ_CHECK(memcmp(bytes, zeros, sizeof(bytes)) == 0);
-    } else if (option->kind == AR_OPTION_CHOICE) {
+    } else if (option->type == &ar_choice_type) {
         memcpy(&index, (char *)bytes + option->field, sizeof(index));
-        FUZZ_CHECK(strcmp(option->choices[index], text) == 0);
+        FUZZ_CHECK(strcasecmp(ar_word_at(option->placeholder, (unsigned int)index).text, text) ==
+                   0);
     }
 }
 
@@ -29,6 +30,7 @@ static void check_time(const char *text, const char *setting, uint64_t time_ns)
     if (!found)
         return;
     const long double amount = strtold(found + strlen(setting), &unit);
+    unit += strspn(unit, " \t");
     const long double scale = strchr("nN", *unit)   ? 1
                               : strchr("uU", *unit) ? 1e3L
                               : strchr("mM", *unit) ? 1e6L
@@ -83,8 +85,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     char *text = strndup((const char *)data, size);
 
     FUZZ_CHECK(text);
-    for (size_t i = 0; i < ar_option_count; i++)
-        check_option(&ar_option_table[i], text);
+    for (const struct ar_option *option = ar_option_table; option->name; option++)
+        check_option(option, text);
     check_faults(text);
     check_checks(text);
     check_affinity(text);

@@ -1,6 +1,6 @@
 /* Any bytes as a device profile. A result is in range, and is the same however the text is saved.
  */
-#include "fuzzer.h"
+#include "input_file.h"
 #include "probe/profile.h"
 
 static bool is_mtu(uint64_t bytes)
@@ -34,20 +34,24 @@ static size_t widen(const uint8_t *data, size_t size, char *wide)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct ar_profile_problem problem = {""};
+    struct ar_profile_problem problem;
     struct ar_profile profile;
     struct ar_profile again;
-    const bool valid = ar_profile_read((const char *)data, size, &profile, &problem);
+    const bool valid = ar_profile_load(input_file(data, size), &profile, &problem);
 
     FUZZ_CHECK(valid == !*problem.text);
-    if (valid)
+    if (valid) {
         check_ranges(&profile);
+        FUZZ_CHECK(ar_profile_load(ar_profile_inline(&profile).text, &again, &problem));
+        FUZZ_CHECK(memcmp(&profile, &again, sizeof(profile)) == 0 && !*problem.warnings);
+    }
     if (memchr(data, '\r', size) || memchr(data, '\0', size))
         return 0;
 
     char *wide = malloc(2 + 4 * size);
     FUZZ_CHECK(wide);
-    FUZZ_CHECK(ar_profile_read(wide, widen(data, size, wide), &again, &problem) == valid);
+    FUZZ_CHECK(ar_profile_load(input_file(wide, widen(data, size, wide)), &again, &problem) ==
+               valid);
     FUZZ_CHECK(!valid || memcmp(&profile, &again, sizeof(profile)) == 0);
     free(wide);
     return 0;

@@ -92,7 +92,8 @@ class Preload(harness.TestCase):
         names = self.with_device("ls", f"{DEVICE}/ports/1/hw_counters").stdout.split()
         self.assertEqual(sorted(lines[0]["counters"]), names)
         self.assertIn(f"{path}/x: Not a directory",
-                      self.call(*run[:-1], path / "x", "ibv_devinfo").stderr)
+                      self.with_device("env", f"ANYRDMA_COUNTERS_FILE={path}/x",
+                                       "ibv_devinfo").stderr)
 
     def test_bad_variable_is_explained(self):
         result = self.call("ibv_devinfo", env={"LD_PRELOAD": LIBRARY, "ANYRDMA_ZEROCOPY": "yes"})

@@ -5,6 +5,7 @@ import re
 
 import hosts
 import probing
+from harness import ANYRDMA
 
 SMALL = """# An adapter with little of everything.
 max_sge: 3
@@ -56,10 +57,59 @@ class Profiles(probing.TestCase):
             "terminal": "me@host:~# ibv_devinfo -v\n" + re.sub(r"(\w+):", "\033[1m\\1\033[0m:", saved),
             "colours by tput": re.sub(r"(\w+):", "\033[1m\\1\033(B\033[m\033[?25h:", saved),
             "colours on windows": re.sub(r"(\w+):", "\033[1m\\1\033[0m:", saved).encode("utf-16"),
+            "old mac": saved.replace("\n", "\r"),
+            "big-endian": ("\ufeff" + saved).encode("utf-16-be"),
+            "no byte-order mark": saved.encode("utf-16-le"),
+            "utf-32": saved.encode("utf-32"),
+            "latin-1": ("# Gr\u00f6\u00dfe\n" + saved.replace("\t", "\u00a0")).encode("latin-1"),
+            "root prompt, one line": "# ibv_devinfo -v " + " ".join(saved.split()),
+            "build log": re.sub("(?m)^", "#5 0.3 ", saved),
             "with a larger device": self.describe([]) + saved,
         }
         for name, content in forms.items():
             self.assertEqual(self.describe(self.profile(content)), saved, name)
+
+    def sges(self, content):
+        """The max_sge that a profile gives, and what is said about the profile."""
+        result = self.run_with(self.profile(content), "ibv_devinfo", "-v")
+        return int(re.search(r"max_sge:\s+(\d+)", result.stdout)[1]), result.stderr
+
+    def test_comments(self):
+        for start in (self.describe(["--profile", "e810"]), "max_sge: 6\n"):
+            for comment in ("# max_sge: 2", "\t#max_sge: 2", "max_qp: 99 # max_sge: 2",
+                            "; max_sge: 2", "// max_sge: 2", "# max_sge: many", "# max_sgee: 2"):
+                self.assertEqual(self.sges(f"{start}{comment}\n"), (6, ""), comment)
+        self.assertEqual(self.sges("# hca_id: mlx5_0\n# max_sge: 2\nmax_qp: 99\n"), (32, ""))
+
+    def test_lines_added_in_another_encoding(self):
+        saved, line = self.describe([]), "max_sge: 2\n"
+        for content in (saved.encode("utf-16") + line.encode(),
+                        saved.encode() + line.encode("utf-16-le")):
+            self.assertEqual(self.sges(content), (2, ""))
+
+    def test_misspelt_keys_are_named(self):
+        saved = self.describe([])
+        number = saved.count("\n") + 1
+        for line, key in (("max_sgee: 2", "max_sge"), ("max-sge = 2", "max_sge"),
+                          ("Max SGE: 2", "max_sge"), ("mxa_sge 2", "max_sge"),
+                          ("max_inline: 2", "max_inline_data")):
+            sges, said = self.sges(saved + line)
+            self.assertEqual(sges, 32)
+            typed = line.rstrip(" :=2")
+            self.assertRegex(said, rf"^anyrdma: profile '.*': line {number}: "
+                                   rf"ignoring '{typed}'; did you mean {key}\?\n$")
+
+    def test_a_pipe_reaches_every_process(self):
+        for content in (SMALL, self.describe(["--profile", "connectx-3"]), self.describe([])):
+            options = self.profile(content)
+            script = """"$0" run --profile <(cat "$1") -- sh -c \\
+                        'ibv_devinfo -v; "$0" run ibv_devinfo -v' "$0" """
+            self.assertEqual(self.call("bash", "-c", script, ANYRDMA, options[1]).stdout,
+                             2 * self.describe(options))
+
+    def test_endless_input_is_refused(self):
+        self.assertIn("limit of 1 MiB",
+                      self.run_with(["--profile", "/dev/zero"], "true", status=2).stderr)
 
     def test_bad_profiles_are_refused(self):
         brief = self.run_with([], "ibv_devinfo").stdout

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import proxied
-from harness import ANYRDMA
+from harness import ANYRDMA, BUILD
 
 
 def mask(cpus):
@@ -13,7 +13,7 @@ def mask(cpus):
 
 
 class Placement(proxied.TestCase):
-    def machine(self, nodes, near, threads_per_core=1, cpuset=None):
+    def machine(self, nodes, near, threads_per_core=1, allowed=None):
         """`nodes` lists each socket's CPUs. The interface near0 is on node `near`, or -1."""
         root = self.folder()
         every = sorted(cpu for cpus in nodes for cpu in cpus)
@@ -30,9 +30,6 @@ class Placement(proxied.TestCase):
                 for name, value in {"physical_package_id": node, "package_cpus": mask(cpus),
                                     "core_id": core, "core_cpus": mask(siblings)}.items():
                     files[f"sys/devices/system/cpu/cpu{cpu}/topology/{name}"] = value
-        if cpuset:
-            files |= {"proc/mounts": "cgroup /cpuset cgroup rw,cpuset 0 0", "proc/self/cpuset": "/job",
-                      "cpuset/job/cpuset.cpus": cpuset, "cpuset/job/cpuset.effective_cpus": cpuset}
         for name, value in files.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(f"{value}\n")
@@ -42,12 +39,14 @@ class Placement(proxied.TestCase):
                              f"{card}/net/near0/device": "../../../0000:80:01.0"}.items():
             (root / link).parent.mkdir(parents=True, exist_ok=True)
             (root / link).symlink_to(target)
-        return {"HWLOC_FSROOT": root}
+        return {"HWLOC_FSROOT": root, "PRETEND_CPUS": mask(allowed or every),
+                "LD_PRELOAD": BUILD / "tests/cli/libpretend_cpus.so",
+                "ASAN_OPTIONS": "verify_asan_link_order=0:" + os.environ.get("ASAN_OPTIONS", "")}
 
     def expect(self, machine, affinity, places, rings, reason="", interface="near0"):
         """`places` are the CPUs of the data, cm and operations threads."""
         said = self.call(ANYRDMA, "proxy", "--socket", "unused", "--check", "--interface", interface,
-                         "--affinity", affinity, env=machine).stdout
+                         "--affinity", affinity, env=machine, cwd=self.folder()).stdout
         self.assertEqual(" ".join(re.findall(r"thread: CPU (\S+):", said)), places, said)
         self.assertIn(f"# rings: {rings}\n", said)
         self.assertIn(reason, said)
@@ -63,7 +62,7 @@ class Placement(proxied.TestCase):
         self.expect(machine, "shared:3-4", "3-4 3-4 3-4", "any node")
         self.expect(machine, "auto", "0 1 2", "node 0", "lo is virtual", interface="lo")
         refusal = self.call(ANYRDMA, "proxy", "--socket", "unused", "--check", "--affinity", "8-9",
-                            env=machine, status=2).stderr
+                            env=machine, cwd=self.folder(), status=2).stderr
         self.assertIn("asks for CPUs 8-9, but this process may use only 0-7", refusal)
 
     def test_interleaved_numbering(self):
@@ -76,9 +75,9 @@ class Placement(proxied.TestCase):
 
     def test_a_restricted_cpuset(self):
         nodes = [[0, 1, 2, 3], [4, 5, 6, 7]]
-        self.expect(self.machine(nodes, 1, cpuset="0-1,6-7"), "auto", "6 7 7", "node 1", "for want")
-        self.expect(self.machine(nodes, 1, cpuset="3,5"), "auto", "5 5 5", "node 1")
-        self.expect(self.machine(nodes, 1, cpuset="1-3"), "auto", "1 2 3", "node 0", "none of its own")
+        self.expect(self.machine(nodes, 1, allowed=[0, 1, 6, 7]), "auto", "6 7 7", "node 1", "for want")
+        self.expect(self.machine(nodes, 1, allowed=[3, 5]), "auto", "5 5 5", "node 1")
+        self.expect(self.machine(nodes, 1, allowed=[1, 2, 3]), "auto", "1 2 3", "node 0", "none of its own")
 
     def test_no_numa(self):
         self.expect(self.machine([[0, 1, 2, 3]], -1), "auto", "0 1 2", "any node", "equally near")
@@ -105,6 +104,21 @@ class Placement(proxied.TestCase):
         server = self.serve([ANYRDMA, "run", "--affinity", high, "--"], *proxied.rping(1, "::", True))
         self.assertEqual(self.masks(server)["anyrdma"], high)
         self.assertNotEqual(self.masks(server)["rping"], high)
+
+    def test_hwloc_variables_allow_no_more_cpus(self):
+        cpus = sorted(os.sched_getaffinity(0))
+        if len(cpus) < 2:
+            self.skipTest("there is only one CPU")
+        last = str(cpus[-1])
+        for variables in ({"HWLOC_SYNTHETIC": "pack:2 core:4 pu:2"}, {"HWLOC_SYNTHETIC": "pu:1"},
+                          {"HWLOC_SYNTHETIC": "pu:1", "HWLOC_THISSYSTEM": 1},
+                          {"HWLOC_THISSYSTEM": 0},
+                          {"HWLOC_FSROOT": self.machine([[0, 1], [2, 3]], 0)["HWLOC_FSROOT"]}):
+            for affinity in ("auto", "off"):
+                proxy = self.proxy("--affinity", affinity, before=["taskset", "-c", last],
+                                   env=variables)
+                self.assertEqual(set(self.masks(proxy).values()), {last}, variables)
+                proxy.stop()
 
     def test_threads_and_rings_follow_the_device(self):
         if not {0, 1} <= os.sched_getaffinity(0):

@@ -1,30 +1,26 @@
-/* The config file: INI, as people type it. inih splits the lines. */
-#include <errno.h>
+#include "proxy/daemon/config_file.h"
+
 #include <ini.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "proxy/daemon/config.h"
+#include "base/text_file.h"
 
 #define BLANKS " \t"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum {
-    LINE_BYTES = 8192,
-    MAX_SETTINGS = 32,
+    LINE_BYTES = 8192
 };
 
 struct reading {
     struct ar_proxy_config *config;
-    FILE *file;
+    const char *next, *end; /* of the text */
     int line;
-    int first_lines[MAX_SETTINGS]; /* where each setting was given */
-    bool failed;
-    struct ar_proxy_problem problem;
+    int first_lines[AR_PROXY_SETTINGS]; /* where each setting was given */
+    char problem[600];                  /* empty until something is wrong */
 };
 
-#define FAIL(reading, ...)                                                            \
-    (snprintf((reading)->problem.text, sizeof((reading)->problem.text), __VA_ARGS__), \
-     (reading)->failed = true)
+#define FAIL(reading, ...) snprintf((reading)->problem, sizeof((reading)->problem), __VA_ARGS__)
 
 /* A comment starts the line or follows a blank, and is not between quotes. */
 static void cut_comment(char *line)
@@ -45,41 +41,24 @@ static void cut_comment(char *line)
     }
 }
 
-/* No-break spaces come with text that was copied from a web page. */
-static void mend_spaces(char *line)
-{
-    for (char *space; (space = strstr(line, "\xc2\xa0"));) {
-        *space = ' ';
-        memmove(space + 1, space + 2, strlen(space + 2) + 1);
-    }
-}
-
-/* Ends lines at LF, CRLF or CR. Indentation goes, which inih would take for a continuation. */
+/* Hands inih a line without its indentation, which it would take for a continuation. */
 static char *read_line(char *line, int room, void *stream)
 {
     struct reading *reading = stream;
-    int length = 0;
-    int letter = reading->failed ? EOF : getc(reading->file);
 
-    if (letter == EOF)
+    if (*reading->problem || reading->next >= reading->end)
         return NULL;
-    reading->line++;
-    for (; letter != EOF && letter != '\n' && letter != '\r'; letter = getc(reading->file)) {
-        if (!letter || length == room - 2) {
-            FAIL(reading, letter ? "the line is too long"
-                                 : "it is not plain text; if it is UTF-16, save it as UTF-8");
-            return NULL;
-        }
-        line[length++] = (char)letter;
-    }
-    if (letter == '\r' && (letter = getc(reading->file)) != '\n')
-        ungetc(letter, reading->file);
-    line[length] = 0;
-    mend_spaces(line);
+    const char *start = reading->next + strspn(reading->next, BLANKS);
+    const char *stop = strchrnul(start, '\n');
 
-    const char *start = line + (strncmp(line, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0);
-    start += strspn(start, BLANKS);
-    memmove(line, start, strlen(start) + 1);
+    reading->line++;
+    reading->next = stop + 1;
+    if (!*stop && stop < reading->end)
+        FAIL(reading, "it is not plain text; if it is UTF-16, save it as UTF-8");
+    else if (snprintf(line, (size_t)room, "%.*s", (int)(stop - start), start) > room - 2)
+        FAIL(reading, "the line has more than %d bytes", room - 2);
+    if (*reading->problem)
+        return NULL;
     cut_comment(line);
     return line;
 }
@@ -92,33 +71,51 @@ static bool is_our_section(const char *section)
     return !section[strspn(section, BLANKS)];
 }
 
+static void refuse_key(struct reading *reading, const char *name)
+{
+    char *end = reading->problem + FAIL(reading, "unknown key '%.64s'; expected", name);
+
+    for (size_t i = 0; i < AR_PROXY_SETTINGS; i++)
+        end += sprintf(end, "%s %s", i ? "," : "", ar_proxy_settings[i].name);
+}
+
 static int take_setting(void *user, const char *section, const char *name, const char *value)
 {
     struct reading *reading = user;
-    const struct ar_proxy_setting *setting = ar_proxy_setting_find(name, &reading->problem);
+    const struct ar_option *setting = ar_option_find(ar_proxy_settings, name, strlen(name));
     const size_t length = strlen(value);
     const bool is_quoted = length >= 2 && strchr("\"'", *value) && value[length - 1] == *value;
     char text[LINE_BYTES];
 
     snprintf(text, sizeof(text), "%.*s", (int)length - 2 * is_quoted, value + is_quoted);
-    if (!is_our_section(section)) {
+    if (!is_our_section(section))
         FAIL(reading, "'%.64s' is in the unknown section [%s]; expected [proxy] or none", name,
              section);
-    } else if (setting && reading->first_lines[setting - ar_proxy_settings]) {
+    else if (!setting)
+        refuse_key(reading, name);
+    else if (reading->first_lines[setting - ar_proxy_settings])
         FAIL(reading, "%s was already given in line %d", setting->name,
              reading->first_lines[setting - ar_proxy_settings]);
-    } else if (setting && ar_proxy_config_set(reading->config, setting, text, &reading->problem)) {
+    else if (!ar_option_parse(setting, text, reading->config))
+        FAIL(reading, "invalid value '%.200s' for %s; expected %.200s", text, setting->name,
+             ar_option_expected(setting).text);
+    else
         reading->first_lines[setting - ar_proxy_settings] = reading->line;
-    } else {
-        reading->failed = true;
-    }
-    return !reading->failed;
+    return !*reading->problem;
 }
 
-bool ar_proxy_config_read(struct ar_proxy_config *config, FILE *file, const char *name,
-                          struct ar_proxy_problem *problem)
+bool ar_proxy_config_read(struct ar_proxy_config *config, const char *path,
+                          struct ar_phrase *problem)
 {
-    struct reading reading = {.config = config, .file = file};
+    const char *reason;
+    size_t length;
+    char *text = ar_text_file_read(path, &length, &reason);
+
+    if (!text) {
+        snprintf(problem->text, sizeof(problem->text), "cannot read %.400s: %s", path, reason);
+        return false;
+    }
+    struct reading reading = {.config = config, .next = text, .end = text + length};
 
     /* Debian's inih takes these when it runs. Elsewhere a line holds 200 bytes. */
 #ifdef AR_INIH_HAS_VARIABLES
@@ -127,13 +124,12 @@ bool ar_proxy_config_read(struct ar_proxy_config *config, FILE *file, const char
 #endif
     const int bad_line = ini_parse_stream(read_line, &reading, take_setting, &reading);
 
-    if (bad_line && (!reading.failed || bad_line < reading.line)) {
+    if (bad_line && (!*reading.problem || bad_line < reading.line)) {
         reading.line = bad_line;
         FAIL(&reading, "expected KEY = VALUE, [proxy] or a comment");
     }
-    if (ferror(file))
-        FAIL(&reading, "cannot read it: %s", strerror(errno));
-    snprintf(problem->text, sizeof(problem->text), "%.400s:%d: %.600s", name, reading.line,
-             reading.problem.text);
-    return !reading.failed;
+    snprintf(problem->text, sizeof(problem->text), "%.400s:%d: %s", path, reading.line,
+             reading.problem);
+    free(text);
+    return !*reading.problem;
 }

@@ -1,134 +1,100 @@
 /* `anyrdma proxy`: its arguments, and the life of the daemon. */
-#include <errno.h>
+#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include "base/sys.h"
+#include "cli/arguments.h"
 #include "cli/cli.h"
 #include "proxy/call.h"
+#include "proxy/daemon/config_file.h"
 #include "proxy/daemon/listen_socket.h"
 #include "proxy/daemon/status.h"
 #include "proxy/daemon/threads.h"
 
-enum action {
-    SERVE,
-    CHECK,
-    STATUS,
-    STOP,
-    ACTIONS
-};
-
 struct invocation {
-    enum action action;
-    bool as_json;
+    struct ar_proxy_config config; /* first, so that the settings' offsets hold here too */
     const char *file;
-    struct ar_proxy_config config;
+    bool check, status, stop, as_json;
 };
 
-static const char *const action_flags[ACTIONS] = {"", "--check", "--status", "--stop"};
+static const char usage[] =
+    "Usage: anyrdma proxy [--config FILE] [OPTION...]\n"
+    "\n"
+    "Do the network's work for programs that have none. The proxy owns the host's\n"
+    "RoCE port, and serves each 'anyrdma run --proxy PATH'. Every option from\n"
+    "--socket on is also a key of the config file, and overrides that.\n";
 
-static _Noreturn void show_help(void)
+#define FIELD(member) offsetof(struct invocation, member)
+
+static const struct ar_option actions[] = {
+    {"config", &ar_text_type, FIELD(file), "FILE", .help = "Read settings from an INI file."},
+    {"check", &ar_flag_type, FIELD(check),
+     .help = "Check the settings, print them with the threads' places, and exit."},
+    {"status", &ar_flag_type, FIELD(status),
+     .help = "Show the running proxy's clients, threads, CPUs and counters."},
+    {"json", &ar_flag_type, FIELD(as_json), .help = "With --status: as JSON."},
+    {"stop", &ar_flag_type, FIELD(stop),
+     .help = "Stop the running proxy, and wait until it has ended."},
+};
+
+static uint64_t clients_that_fit(const struct ar_proxy_config *config)
 {
-    puts("Usage: anyrdma proxy [--config FILE] [OPTION...]\n"
-         "\n"
-         "Do the network's work for programs that have none. The proxy owns the host's\n"
-         "RoCE port, and serves each 'anyrdma run --proxy PATH'. Every option from\n"
-         "--socket on is also a key of the config file, and overrides that.\n"
-         "\n"
-         "Options:\n"
-         "  --config FILE\n      Read settings from an INI file.\n"
-         "  --check\n      Check the settings, print them with the threads' places, and exit.\n"
-         "  --status\n      Show the running proxy's clients, threads, CPUs and counters.\n"
-         "  --json\n      With --status: as JSON.\n"
-         "  --stop\n      Stop the running proxy, and wait until it has ended.\n"
-         "  --help\n      Show this text.");
-    for (size_t i = 0; i < ar_proxy_setting_count; i++) {
-        const struct ar_proxy_setting *setting = &ar_proxy_settings[i];
-        const char *placeholder = ar_proxy_setting_placeholder(setting);
-
-        printf("  --%s%s%s\n      %s\n", setting->name, placeholder ? " " : "",
-               placeholder ? placeholder : "", setting->help);
-        if (setting->initial)
-            printf("      Default: %s.\n", setting->initial);
-    }
-    exit(ar_cli_finish_output());
+    return config->max_memory / (2 * config->ring_size);
 }
 
-static bool take_switch(struct invocation *invocation, const char *word)
+static void read_settings(struct invocation *invocation, int argc, char **argv)
 {
-    if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0)
-        show_help();
-    for (enum action action = CHECK; action < ACTIONS; action++) {
-        if (strcmp(word, action_flags[action]) != 0)
-            continue;
-        if (invocation->action != SERVE && invocation->action != action)
-            ar_cli_fail(AR_EXIT_USAGE, "%s cannot go with %s", word,
-                        action_flags[invocation->action]);
-        invocation->action = action;
-        return true;
-    }
-    invocation->as_json |= strcmp(word, "--json") == 0;
-    return strcmp(word, "--json") == 0;
-}
+    struct ar_option options[ar_countof(actions) + ar_countof(ar_proxy_settings)];
+    const struct ar_syntax syntax = {.usage = usage, .options = options};
+    struct ar_phrase problem;
 
-/* Returns how many words the option takes. */
-static int take_option(struct invocation *invocation, char **words)
-{
-    const char *equals = strchr(words[0], '=');
-    struct ar_proxy_problem problem;
-    char flag[64];
-
-    snprintf(flag, sizeof(flag), "%.*s", (int)strcspn(words[0], "="), words[0]);
-
-    const struct ar_proxy_setting *setting =
-        strncmp(flag, "--", 2) == 0 ? ar_proxy_setting_find(flag + 2, &problem) : NULL;
-    if (!setting && strcmp(flag, "--config") != 0)
-        ar_cli_fail(AR_EXIT_USAGE, "unknown option '%s'; 'anyrdma proxy --help' lists them", flag);
-
-    const bool takes_word = !equals && (!setting || ar_proxy_setting_placeholder(setting));
-    const char *value = equals ? equals + 1 : takes_word ? words[1] : "yes";
-    if (!value)
-        ar_cli_fail(AR_EXIT_USAGE, "%s needs a value", flag);
-    if (!setting)
-        invocation->file = value;
-    else if (!ar_proxy_config_set(&invocation->config, setting, value, &problem))
-        ar_cli_fail(AR_EXIT_USAGE, "%s", problem.text);
-    return 1 + takes_word;
-}
-
-static void take_arguments(struct invocation *invocation, char **words)
-{
-    while (*words)
-        words += take_switch(invocation, *words) ? 1 : take_option(invocation, words);
-}
-
-static void read_settings(struct invocation *invocation, char **words)
-{
-    struct ar_proxy_problem problem;
-
+    memcpy(mempcpy(options, actions, sizeof(actions)), ar_proxy_settings,
+           sizeof(ar_proxy_settings));
     ar_proxy_config_init(&invocation->config);
-    take_arguments(invocation, words);
-    if (invocation->file) {
-        FILE *file = fopen(invocation->file, "re");
-
-        if (!file)
-            ar_cli_fail(AR_EXIT_USAGE, "cannot open %s: %m", invocation->file);
-        if (!ar_proxy_config_read(&invocation->config, file, invocation->file, &problem))
-            ar_cli_fail(AR_EXIT_USAGE, "%s", problem.text);
-        fclose(file);
-        take_arguments(invocation, words);
-    }
-    if (invocation->as_json && invocation->action != STATUS)
+    ar_arguments_read(&syntax, argc, argv, invocation);
+    if (invocation->check + invocation->status + invocation->stop > 1)
+        ar_cli_fail(AR_EXIT_USAGE, "--check, --status and --stop exclude each other");
+    if (invocation->as_json && !invocation->status)
         ar_cli_fail(AR_EXIT_USAGE, "--json goes with --status");
-    if (!ar_proxy_config_check(&invocation->config, &problem))
-        ar_cli_fail(AR_EXIT_USAGE, "%s", problem.text);
+    if (invocation->file) {
+        if (!ar_proxy_config_read(&invocation->config, invocation->file, &problem))
+            ar_cli_fail(AR_EXIT_USAGE, "%s", problem.text);
+        ar_arguments_read(&syntax, argc, argv, invocation); /* the flags override the file */
+    }
+    if (!*invocation->config.socket)
+        ar_cli_fail(AR_EXIT_USAGE, "no socket is given; use --socket PATH or the key socket");
+    if (!clients_that_fit(&invocation->config))
+        ar_cli_fail(AR_EXIT_USAGE,
+                    "max-memory is less than the two rings of ring-size that a client needs");
+}
+
+#define TOO_LITTLE_MEMORY \
+    "max-memory holds the rings of only %" PRIu64 " clients; max-clients is %" PRIu64
+
+/* Refuses the paths that a start would fail on, and leaves them as they are. */
+static void check_paths(const struct ar_proxy_config *config)
+{
+    char lock[sizeof(config->socket) + 8];
+    struct stat status;
+
+    snprintf(lock, sizeof(lock), "%s.lock", config->socket);
+    if (!ar_cli_is_writable(lock))
+        ar_cli_fail(AR_EXIT_USAGE, "cannot listen on %s: %m", config->socket);
+    if (lstat(config->socket, &status) == 0 && !S_ISSOCK(status.st_mode))
+        ar_cli_fail(AR_EXIT_USAGE, "cannot listen on %s: it exists, and is not a socket",
+                    config->socket);
+    if (*config->log_file && !ar_cli_is_writable(config->log_file))
+        ar_cli_fail(AR_EXIT_USAGE, "cannot open %s: %m", config->log_file);
 }
 
 static int check(const struct ar_proxy_config *config)
 {
     struct ar_proxy_plan plan;
 
+    check_paths(config);
     if (!ar_proxy_plan(config, config->interface, &plan))
         return AR_EXIT_USAGE;
     ar_proxy_config_print(config, stdout);
@@ -139,13 +105,15 @@ static int check(const struct ar_proxy_config *config)
         puts("# rings: any node");
     else
         printf("# rings: node %d\n", plan.places[AR_PROXY_DATA].node);
+    if (clients_that_fit(config) < config->max_clients)
+        printf("# " TOO_LITTLE_MEMORY "\n", clients_that_fit(config), config->max_clients);
     return ar_cli_finish_output();
 }
 
 static int ask(const struct invocation *invocation)
 {
-    const struct ar_proxy_request request = {.verb = invocation->action == STOP ? AR_PROXY_STOP
-                                                                                : AR_PROXY_STATUS};
+    const struct ar_proxy_request request = {.verb = invocation->stop ? AR_PROXY_STOP
+                                                                      : AR_PROXY_STATUS};
     const int socket = ar_proxy_dial(invocation->config.socket);
     struct ar_proxy_reply reply;
     int fds[AR_MAX_ATTACHED];
@@ -156,10 +124,9 @@ static int ask(const struct invocation *invocation)
         ar_cli_fail(EXIT_FAILURE, "the proxy on %s gave no answer", invocation->config.socket);
     if (ar_proxy_verdict(&reply))
         return EXIT_FAILURE;
-    if (invocation->action == STOP && recv(socket, &reply, sizeof(reply), 0) < 0)
+    if (invocation->stop && recv(socket, &reply, sizeof(reply), 0) < 0)
         ar_cli_fail(EXIT_FAILURE, "the proxy has not ended in %d s", AR_PROXY_PATIENCE_SECONDS);
-    if (invocation->action == STATUS &&
-        !ar_proxy_status_print(fds[AR_PROXY_FD_FILE], invocation->as_json))
+    if (invocation->status && !ar_proxy_status_print(fds[AR_PROXY_FD_FILE], invocation->as_json))
         ar_cli_fail(EXIT_FAILURE, "cannot read the proxy's status");
     return ar_cli_finish_output();
 }
@@ -207,6 +174,8 @@ static int serve(const struct ar_proxy_config *config)
         detach();
     dup2(log_fd, STDERR_FILENO);
     ar_proxy_threads_start(&daemon);
+    if (clients_that_fit(config) < config->max_clients)
+        ar_log(AR_LOG_WARNING, TOO_LITTLE_MEMORY, clients_that_fit(config), config->max_clients);
     ar_log(AR_LOG_INFO, "listening on %s", config->socket);
 
     sigwait(&endings, &received);
@@ -220,14 +189,13 @@ int main(int argc, char **argv)
 {
     static struct invocation invocation;
 
-    (void)argc;
-    read_settings(&invocation, argv + 1);
+    read_settings(&invocation, argc, argv);
 
-    /* The log takes its level from there. */
-    const enum ar_log_level level =
-        invocation.action == SERVE ? invocation.config.log : AR_LOG_ERROR;
-    setenv("ANYRDMA_LOG", ar_proxy_log_word(level), 1);
-    if (invocation.action == SERVE)
+    /* ar_log() takes its level from the environment. */
+    const bool serves = !invocation.check && !invocation.status && !invocation.stop;
+    setenv("ANYRDMA_LOG", serves ? ar_word_at(AR_LOG_WORDS, invocation.config.log).text : "error",
+           1);
+    if (serves)
         return serve(&invocation.config);
-    return invocation.action == CHECK ? check(&invocation.config) : ask(&invocation);
+    return invocation.check ? check(&invocation.config) : ask(&invocation);
 }

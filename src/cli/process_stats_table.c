@@ -1,9 +1,9 @@
-/* A survey as text: totals, or rates since an earlier one. */
+#include "cli/process_stats_table.h"
+
 #include "base/clock.h"
 #include "base/compiler.h"
-#include "cli/survey.h"
 
-/* An object, and the same one in the earlier survey, if it was there. */
+/* An object, and the same one in the earlier stats, if it was there. */
 struct view {
     const json_t *now;
     const json_t *before;
@@ -28,7 +28,7 @@ static struct view part(struct view view, const char *key)
                          view.seconds};
 }
 
-/* Both lists are nearly in the same order, so the search starts at the same place. */
+/* Pairs an element with the earlier one of the same `id`, which is likely at the same index. */
 static struct view element(struct view list, size_t index, const char *id)
 {
     struct view view = {json_array_get(list.now, index), NULL, list.seconds};
@@ -40,7 +40,7 @@ static struct view element(struct view list, size_t index, const char *id)
     return view;
 }
 
-/* The places in a queue are counted in 32 bits. */
+/* A total or a rate. A figure that fell is a queue index, which wraps at 32 bits. */
 static double amount(struct view view, const char *key)
 {
     const json_int_t change = number(view.now, key) - number(view.before, key);
@@ -135,12 +135,12 @@ static void print_process(FILE *out, struct view process)
         print_qp(out, element(qps, i, "number"));
 }
 
-void ar_survey_print(FILE *out, const json_t *survey, const json_t *earlier)
+void ar_process_stats_print(FILE *out, const json_t *stats, const json_t *earlier)
 {
     const json_int_t elapsed_ns =
-        earlier ? number(survey, "time_ns") - number(earlier, "time_ns") : 0;
+        earlier ? number(stats, "time_ns") - number(earlier, "time_ns") : 0;
     const struct view processes =
-        part((struct view){survey, earlier, (double)elapsed_ns / AR_SECOND}, "processes");
+        part((struct view){stats, earlier, (double)elapsed_ns / AR_SECOND}, "processes");
 
     if (!json_array_size(processes.now))
         fputs("No process of yours has the device open.\n", out);

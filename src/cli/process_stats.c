@@ -1,4 +1,4 @@
-#include "cli/survey.h"
+#include "cli/process_stats.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 #include "cli/cli.h"
 #include "probe/control.h"
 
-/* A name may hold any byte, and goes to a terminal. */
+/* A process can put any byte in its name, so those that could upset a terminal become ?. */
 static json_t *command_of(pid_t pid)
 {
     char *path = ar_cli_format("/proc/%d/comm", pid);
@@ -42,7 +42,7 @@ static void add_process(json_t *list, struct ar_process *process)
     json_array_append_new(list, entry);
 }
 
-json_t *ar_survey_take(struct ar_process *only)
+json_t *ar_process_stats_collect(struct ar_process *only)
 {
     struct ar_process *processes = only;
     const size_t count = only ? 1 : ar_processes_find(&processes);

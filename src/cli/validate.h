@@ -2,4 +2,4 @@
 #pragma once
 
 /* Goes by the environment, and exits if something is wrong. */
-void ar_vet_options(void);
+void ar_validate_options(void);

@@ -1,7 +1,8 @@
-#include "cli/vet.h"
+#include "cli/validate.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
@@ -11,7 +12,7 @@
 #include "probe/pcap.h"
 #include "probe/profile.h"
 
-static void vet_faults(const char *text)
+static void validate_faults(const char *text)
 {
     struct ar_fault_list list;
 
@@ -19,7 +20,7 @@ static void vet_faults(const char *text)
         ar_cli_fail(AR_EXIT_USAGE, "%s", list.problem);
 }
 
-static void vet_checks(const char *list)
+static void validate_checks(const char *list)
 {
     uint32_t checks = 0;
     const char *bad = ar_checks_parse(list, &checks);
@@ -29,21 +30,33 @@ static void vet_checks(const char *list)
                     (int)strcspn(bad, "," AR_OPTION_SEPARATOR), bad, AR_CHECK_NAMES);
 }
 
-static void vet_profile(const char *source)
+static void validate_profile(const char *source)
 {
     struct ar_profile_problem problem;
     struct ar_profile profile;
+    struct stat status;
 
     if (!ar_profile_load(source, &profile, &problem))
         ar_cli_fail(AR_EXIT_USAGE, "profile '%s': %s", source, problem.text);
+    for (char *rest = problem.warnings, *line; *(line = strsep(&rest, "\n")) && rest;)
+        fprintf(stderr, "anyrdma: profile '%s': %s\n", source, line);
+    if (ar_profile_is_shipped(source))
+        return;
 
-    /* The program may change its working directory before it opens the device. */
-    char *path = ar_profile_is_shipped(source) ? NULL : realpath(source, NULL);
-    if (path)
-        ar_environment_take("ANYRDMA_PROFILE", path);
+    /* Each process loads the profile: from any working directory, and after a pipe is drained. */
+    char *path =
+        stat(source, &status) == 0 && S_ISREG(status.st_mode) ? realpath(source, NULL) : NULL;
+    ar_environment_take("ANYRDMA_PROFILE",
+                        path ? path : ar_cli_format("%s", ar_profile_inline(&profile).text));
 }
 
-static void vet_capture(const char *path)
+static void validate_counters_file(const char *path)
+{
+    if (!ar_cli_is_writable(path))
+        ar_cli_fail(AR_EXIT_USAGE, "cannot append the counters to %s: %m", path);
+}
+
+static void validate_capture(const char *path)
 {
     const char *problem;
     const int fd = ar_pcap_open(path, &problem);
@@ -53,7 +66,7 @@ static void vet_capture(const char *path)
     close(fd);
 }
 
-static void vet_log_file(const char *path)
+static void validate_log_file(const char *path)
 {
     const int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK, 0600);
 
@@ -62,22 +75,22 @@ static void vet_log_file(const char *path)
     close(fd);
 }
 
-void ar_vet_options(void)
+void ar_validate_options(void)
 {
     /* Those that create a file come last. */
     static const struct {
         const char *variable;
-        void (*vet)(const char *value);
+        void (*validate)(const char *value);
     } options[] = {
-        {"ANYRDMA_FAULT", vet_faults},      {"ANYRDMA_STRICT_SKIP", vet_checks},
-        {"ANYRDMA_PROFILE", vet_profile},   {"ANYRDMA_CAPTURE", vet_capture},
-        {"ANYRDMA_LOG_FILE", vet_log_file},
+        {"ANYRDMA_FAULT", validate_faults},    {"ANYRDMA_STRICT_SKIP", validate_checks},
+        {"ANYRDMA_PROFILE", validate_profile}, {"ANYRDMA_COUNTERS_FILE", validate_counters_file},
+        {"ANYRDMA_CAPTURE", validate_capture}, {"ANYRDMA_LOG_FILE", validate_log_file},
     };
 
     for (size_t i = 0; i < ar_countof(options); i++) {
         const char *value = getenv(options[i].variable);
 
         if (value && *value)
-            options[i].vet(value);
+            options[i].validate(value);
     }
 }
