@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <locale.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/clock.h"
 
@@ -139,7 +138,9 @@ static bool parse_number(const struct ar_option *option, const char *text, void 
 {
     uint64_t number;
 
-    return ar_scan_number(&text, &number) && !*text && store_in_range(option, number, field);
+    return ar_scan_number(&text, &number) && !*text &&
+           (option->type != &ar_power_type || __builtin_popcountll(number) == 1) &&
+           store_in_range(option, number, field);
 }
 
 static bool parse_duration(const struct ar_option *option, const char *text, void *field)
@@ -184,6 +185,8 @@ const struct ar_value_type ar_flag_type = {parse_flag, print_flag,
                            ar_choice_type = {parse_choice, print_choice, NULL, 0},
                            ar_count_type = {parse_number, print_number, "a whole number", 1},
                            ar_size_type = {parse_number, print_number, "a size such as 64K,", 1},
+                           ar_power_type = {parse_number, print_number,
+                                            "a power of two such as 512K,", 1},
                            ar_duration_type = {parse_duration, NULL,
                                                "a time such as 250ms, or seconds", 1000},
                            ar_text_type = {parse_text, NULL, NULL, 0},

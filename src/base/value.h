@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdio.h>
+#include <string.h>
 
 #include "base/compiler.h"
 
@@ -32,7 +33,7 @@ struct ar_value_type {
 
 extern const struct ar_value_type ar_flag_type;   /* bool */
 extern const struct ar_value_type ar_choice_type; /* int or enum: the index of the word */
-extern const struct ar_value_type ar_count_type, ar_size_type; /* uint64_t */
+extern const struct ar_value_type ar_count_type, ar_size_type, ar_power_type; /* uint64_t */
 extern const struct ar_value_type ar_duration_type; /* uint64_t milliseconds, typed as seconds */
 /* const char *, which points into the text that was parsed */
 extern const struct ar_value_type ar_text_type, ar_path_type, ar_list_type;
@@ -41,6 +42,10 @@ extern const struct ar_value_type ar_text_type, ar_path_type, ar_list_type;
 struct ar_phrase {
     char text[1024];
 };
+
+/* Adds to the text in an array, as far as it fits. */
+#define ar_append(array, ...) \
+    snprintf(strchr(array, '\0'), sizeof(array) - strlen(array), __VA_ARGS__)
 
 /* Letter case does not count in these two, and `_` is the same as `-`. NULL or -1 if not found. */
 const struct ar_option *ar_option_find(const struct ar_option *table, const char *name,

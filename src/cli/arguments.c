@@ -2,7 +2,6 @@
 
 #include <getopt.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "cli/cli.h"
 
@@ -35,7 +34,6 @@ static _Noreturn void show_help(const struct ar_syntax *syntax)
     printf("%s\nOptions:\n", syntax->usage);
     for (const struct ar_option *option = syntax->options; option->name; option++) {
         char notes[256] = "";
-        char *end = stpcpy(notes, option->type == &ar_list_type ? "May be repeated. " : "");
 
         if (option->letter)
             printf("  -%c, --%s", option->letter, option->name);
@@ -45,11 +43,13 @@ static _Noreturn void show_help(const struct ar_syntax *syntax)
             printf(option->implied ? "[=%s]" : " %s", option->placeholder);
         putchar('\n');
         print_wrapped(option->help);
+        if (option->type == &ar_list_type)
+            ar_append(notes, " May be repeated.");
         if (option->initial)
-            end += sprintf(end, "Default: %s.%s", option->initial, syntax->set_variable ? " " : "");
+            ar_append(notes, " Default: %s.", option->initial);
         if (syntax->set_variable)
-            sprintf(end, "Variable: %.64s.", ar_option_variable(option).text);
-        print_wrapped(notes);
+            ar_append(notes, " Variable: %.64s.", ar_option_variable(option).text);
+        print_wrapped(notes + 1);
     }
     puts("  -h, --help\n      Show this text.");
     exit(ar_cli_finish_output());

@@ -1,34 +1,15 @@
 #include "cli/validate.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
+#include "base/sys.h"
 #include "cli/cli.h"
 #include "cli/environment.h"
 #include "probe/checks.h"
 #include "probe/fault_spec.h"
 #include "probe/pcap.h"
 #include "probe/profile.h"
-
-static void validate_faults(const char *text)
-{
-    struct ar_fault_list list;
-
-    if (!ar_fault_list_parse(text, &list))
-        ar_cli_fail(AR_EXIT_USAGE, "%s", list.problem);
-}
-
-static void validate_checks(const char *list)
-{
-    uint32_t checks = 0;
-    const char *bad = ar_checks_parse(list, &checks);
-
-    if (bad)
-        ar_cli_fail(AR_EXIT_USAGE, "unknown strict check '%.*s'; expected one of %s",
-                    (int)strcspn(bad, "," AR_OPTION_SEPARATOR), bad, AR_CHECK_NAMES);
-}
 
 static void validate_profile(const char *source)
 {
@@ -50,47 +31,32 @@ static void validate_profile(const char *source)
                         path ? path : ar_cli_format("%s", ar_profile_inline(&profile).text));
 }
 
-static void validate_counters_file(const char *path)
-{
-    if (!ar_cli_is_writable(path))
-        ar_cli_fail(AR_EXIT_USAGE, "cannot append the counters to %s: %m", path);
-}
-
-static void validate_capture(const char *path)
-{
-    const char *problem;
-    const int fd = ar_pcap_open(path, &problem);
-
-    if (fd < 0)
-        ar_cli_fail(AR_EXIT_USAGE, "cannot capture to %s: %s", path, problem);
-    close(fd);
-}
-
-static void validate_log_file(const char *path)
-{
-    const int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK, 0600);
-
-    if (fd < 0)
-        ar_cli_fail(AR_EXIT_USAGE, "cannot log to %s: %m", path);
-    close(fd);
-}
-
 void ar_validate_options(void)
 {
-    /* Those that create a file come last. */
-    static const struct {
-        const char *variable;
-        void (*validate)(const char *value);
-    } options[] = {
-        {"ANYRDMA_FAULT", validate_faults},    {"ANYRDMA_STRICT_SKIP", validate_checks},
-        {"ANYRDMA_PROFILE", validate_profile}, {"ANYRDMA_COUNTERS_FILE", validate_counters_file},
-        {"ANYRDMA_CAPTURE", validate_capture}, {"ANYRDMA_LOG_FILE", validate_log_file},
-    };
+    const struct ar_options *options = ar_options();
+    struct ar_fault_list faults;
+    uint32_t checks = 0;
+    const char *bad = options->strict_skip ? ar_checks_parse(options->strict_skip, &checks) : NULL;
 
-    for (size_t i = 0; i < ar_countof(options); i++) {
-        const char *value = getenv(options[i].variable);
+    if (options->fault && !ar_fault_list_parse(options->fault, &faults))
+        ar_cli_fail(AR_EXIT_USAGE, "%s", faults.problem);
+    if (bad)
+        ar_cli_fail(AR_EXIT_USAGE, "unknown strict check '%.*s'; expected one of %s",
+                    (int)strcspn(bad, "," AR_OPTION_SEPARATOR), bad, AR_CHECK_NAMES);
+    if (options->profile)
+        validate_profile(options->profile);
+    if (options->counters_file && !ar_cli_is_writable(options->counters_file))
+        ar_cli_fail(AR_EXIT_USAGE, "cannot append the counters to %s: %m", options->counters_file);
 
-        if (value && *value)
-            options[i].validate(value);
-    }
+    /* These two create their file, so they come last. */
+    int fd = -1;
+    if (options->capture && (fd = ar_pcap_open(options->capture, &bad)) < 0)
+        ar_cli_fail(AR_EXIT_USAGE, "cannot capture to %s: %s", options->capture, bad);
+    ar_sys_close(fd);
+    fd = options->log_file
+             ? ar_sys_open(options->log_file, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK)
+             : -1;
+    if (options->log_file && fd < 0)
+        ar_cli_fail(AR_EXIT_USAGE, "cannot log to %s: %m", options->log_file);
+    ar_sys_close(fd);
 }

@@ -1,9 +1,6 @@
 #include "probe/fault_spec.h"
 
 #include <errno.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/value.h"
@@ -44,44 +41,14 @@ static const struct kind {
 #undef CALL
 };
 
-struct word {
-    const char *name;
-    uint64_t value;
+#define NAME(status) [IBV_WC_##status] = #status
+static const char *const statuses[] = {
+    NAME(LOC_LEN_ERR),    NAME(LOC_QP_OP_ERR), NAME(LOC_PROT_ERR),     NAME(WR_FLUSH_ERR),
+    NAME(MW_BIND_ERR),    NAME(BAD_RESP_ERR),  NAME(LOC_ACCESS_ERR),   NAME(REM_INV_REQ_ERR),
+    NAME(REM_ACCESS_ERR), NAME(REM_OP_ERR),    NAME(RETRY_EXC_ERR),    NAME(RNR_RETRY_EXC_ERR),
+    NAME(REM_ABORT_ERR),  NAME(FATAL_ERR),     NAME(RESP_TIMEOUT_ERR), NAME(GENERAL_ERR),
 };
-
-#define STATUS_WORD(name) #name, IBV_WC_##name
-#define ERRNO_WORD(name) #name, name
-static const struct word statuses[] = {
-    {STATUS_WORD(LOC_LEN_ERR)},
-    {STATUS_WORD(LOC_QP_OP_ERR)},
-    {STATUS_WORD(LOC_PROT_ERR)},
-    {STATUS_WORD(WR_FLUSH_ERR)},
-    {STATUS_WORD(BAD_RESP_ERR)},
-    {STATUS_WORD(LOC_ACCESS_ERR)},
-    {STATUS_WORD(REM_INV_REQ_ERR)},
-    {STATUS_WORD(REM_ACCESS_ERR)},
-    {STATUS_WORD(REM_OP_ERR)},
-    {STATUS_WORD(RETRY_EXC_ERR)},
-    {STATUS_WORD(RNR_RETRY_EXC_ERR)},
-    {STATUS_WORD(REM_ABORT_ERR)},
-    {STATUS_WORD(FATAL_ERR)},
-    {STATUS_WORD(RESP_TIMEOUT_ERR)},
-    {STATUS_WORD(GENERAL_ERR)},
-    {STATUS_WORD(MW_BIND_ERR)},
-    {NULL, 0},
-};
-static const struct word errors[] = {
-    {ERRNO_WORD(EPERM)},       {ERRNO_WORD(ENOENT)},
-    {ERRNO_WORD(EINTR)},       {ERRNO_WORD(EIO)},
-    {ERRNO_WORD(EAGAIN)},      {ERRNO_WORD(ENOMEM)},
-    {ERRNO_WORD(EACCES)},      {ERRNO_WORD(EFAULT)},
-    {ERRNO_WORD(EBUSY)},       {ERRNO_WORD(ENODEV)},
-    {ERRNO_WORD(EINVAL)},      {ERRNO_WORD(ENFILE)},
-    {ERRNO_WORD(EMFILE)},      {ERRNO_WORD(ENOSPC)},
-    {ERRNO_WORD(ENOSYS)},      {ERRNO_WORD(EOPNOTSUPP)},
-    {ERRNO_WORD(ENETUNREACH)}, {ERRNO_WORD(EHOSTUNREACH)},
-    {ERRNO_WORD(ETIMEDOUT)},   {NULL, 0},
-};
+#undef NAME
 
 const char *ar_fault_name(enum ar_fault_kind kind)
 {
@@ -90,19 +57,7 @@ const char *ar_fault_name(enum ar_fault_kind kind)
 
 const char *ar_fault_status_name(enum ibv_wc_status status)
 {
-    const struct word *word = statuses;
-
-    while (word->name && word->value != status)
-        word++;
-    return word->name;
-}
-
-static bool read_word(const struct word *words, const char *text, uint64_t *value)
-{
-    while (words->name && strcasecmp(words->name, text) != 0)
-        words++;
-    *value = words->value;
-    return words->name;
+    return status < ar_countof(statuses) ? statuses[status] : NULL;
 }
 
 static bool read_number(const char *text, uint64_t *value)
@@ -138,12 +93,19 @@ static bool read_chance(const char *text, uint64_t *value)
 
 static bool read_errno(const char *text, uint64_t *value)
 {
-    return read_word(errors, text, value) || (read_positive(text, value) && *value < 4096);
+    for (*value = 1; *value <= EHWPOISON; ++*value)
+        if (strerrorname_np((int)*value) && ar_word_index(strerrorname_np((int)*value), text) == 0)
+            return true;
+    return read_positive(text, value) && *value < 4096;
 }
 
 static bool read_status(const char *text, uint64_t *value)
 {
-    return read_word(statuses, strncasecmp(text, "IBV_WC_", 7) == 0 ? text + 7 : text, value);
+    text += strncasecmp(text, "IBV_WC_", 7) == 0 ? 7 : 0;
+    for (*value = 0; *value < ar_countof(statuses); ++*value)
+        if (statuses[*value] && ar_word_index(statuses[*value], text) == 0)
+            return true;
+    return false;
 }
 
 #define FIELD(member) offsetof(struct ar_fault_spec, member)
@@ -153,32 +115,22 @@ static const struct setting {
     size_t field;
     bool (*read)(const char *text, uint64_t *value);
     const char *expected;
-    const struct word *words;
 } settings[] = {
-    {"nth", WHEN, FIELD(nth), read_positive, "a number from 1", NULL},
-    {"every", WHEN, FIELD(every), read_positive, "a number from 1", NULL},
-    {"chance", WHEN, FIELD(chance), read_chance, "a chance above 0, such as 0.01 or 1%", NULL},
-    {"seed", WHEN, FIELD(seed), read_number, "a number", NULL},
-    {"count", WHEN, FIELD(count), read_positive, "a number from 1", NULL},
-    {"after", WHEN, FIELD(after_ns), read_time, "a time above 0, in ns, us, ms or s", NULL},
-    {"qp", QP, FIELD(qpn), read_qpn, "a QP number, from 1 to 0xffffff", NULL},
-    {"errno", ERRNO, FIELD(error), read_errno, "a number, or one of", errors},
-    {"status", STATUS, FIELD(status), read_status, "one of", statuses},
-    {"time", TIME, FIELD(time_ns), read_time, "a time above 0, in ns, us, ms or s", NULL},
+    {"nth", WHEN, FIELD(nth), read_positive, "a number from 1"},
+    {"every", WHEN, FIELD(every), read_positive, "a number from 1"},
+    {"chance", WHEN, FIELD(chance), read_chance, "a chance above 0, such as 0.01 or 1%"},
+    {"seed", WHEN, FIELD(seed), read_number, "a number"},
+    {"count", WHEN, FIELD(count), read_positive, "a number from 1"},
+    {"after", WHEN, FIELD(after_ns), read_time, "a time above 0, in ns, us, ms or s"},
+    {"qp", QP, FIELD(qpn), read_qpn, "a QP number, from 1 to 0xffffff"},
+    {"errno", ERRNO, FIELD(error), read_errno, "a name such as ENOMEM, or a number"},
+    {"status", STATUS, FIELD(status), read_status, "one of"},
+    {"time", TIME, FIELD(time_ns), read_time, "a time above 0, in ns, us, ms or s"},
 };
 #undef FIELD
 
-/* Adds to the problem's text, and is false. */
-AR_PRINTF(2, 3) static bool complain(struct ar_fault_list *list, const char *format, ...)
-{
-    const size_t used = strlen(list->problem);
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(list->problem + used, sizeof(list->problem) - used, format, arguments);
-    va_end(arguments);
-    return false;
-}
+#define complain(list, ...) ar_append((list)->problem, __VA_ARGS__)
+#define refuse(list, ...) (complain(list, __VA_ARGS__), false)
 
 static const struct setting *find_setting(struct ar_fault_list *list, const struct kind *kind,
                                           const char *name)
@@ -206,18 +158,19 @@ static bool parse_settings(struct ar_fault_list *list, char *rest, struct ar_fau
         if (!setting)
             return false;
         if (given[setting - settings])
-            return complain(list, "'%s' is given twice", setting->name);
+            return refuse(list, "'%s' is given twice", setting->name);
         given[setting - settings] = true;
         if (value && setting->read(value, (uint64_t *)((char *)spec + setting->field)))
             continue;
         complain(list, "invalid value '%.60s' for %s; expected %s", value ? value : "",
                  setting->name, setting->expected);
-        for (const struct word *word = setting->words; word && word->name; word++)
-            complain(list, " %s", word->name);
+        for (size_t i = 0; setting->group == STATUS && i < ar_countof(statuses); i++)
+            if (statuses[i])
+                complain(list, " %s", statuses[i]);
         return false;
     }
     if (spec->chance && (spec->nth || spec->every))
-        return complain(list, "'chance' cannot go with 'nth' or 'every'");
+        return refuse(list, "'chance' cannot go with 'nth' or 'every'");
     return true;
 }
 
@@ -247,10 +200,10 @@ bool ar_fault_list_parse(const char *text, struct ar_fault_list *list)
     list->count = 0;
     list->problem[0] = '\0';
     if (snprintf(copy, sizeof(copy), "%s", text) >= (int)sizeof(copy))
-        return complain(list, "the faults take more than %d characters", AR_MAX_FAULT_TEXT - 1);
+        return refuse(list, "the faults take more than %d characters", AR_MAX_FAULT_TEXT - 1);
     for (char *rest = copy, *one; (one = strsep(&rest, AR_OPTION_SEPARATOR));) {
         if (list->count == AR_MAX_FAULTS)
-            return complain(list, "there are more than %d faults", AR_MAX_FAULTS);
+            return refuse(list, "there are more than %d faults", AR_MAX_FAULTS);
         complain(list, "fault '%.120s': ", one);
         if (!parse_spec(list, one, &list->specs[list->count++]))
             return false;

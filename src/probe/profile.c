@@ -6,9 +6,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/text_file.h"
@@ -54,48 +52,15 @@ enum form {
 
 static const char *const atomics[] = {"ATOMIC_NONE", "ATOMIC_HCA", "ATOMIC_GLOB"};
 
-#define KEY(name) #name, offsetof(struct ar_profile, name)
 static const struct key {
     const char *name;
     size_t field;
     enum form form;
 } keys[] = {
-    {KEY(max_mr_size), POSITIVE},
-    {KEY(max_qp), POSITIVE},
-    {KEY(max_qp_wr), POSITIVE},
-    {KEY(device_cap_flags), FLAGS},
-    {KEY(max_sge), POSITIVE},
-    {KEY(max_cq), POSITIVE},
-    {KEY(max_cqe), POSITIVE},
-    {KEY(max_mr), POSITIVE},
-    {KEY(max_pd), POSITIVE},
-    {KEY(max_qp_rd_atom), COUNT},
-    {KEY(max_qp_init_rd_atom), COUNT},
-    {KEY(atomic_cap), ATOMICS},
-    {KEY(max_mw), COUNT},
-    {KEY(max_ah), COUNT},
-    {KEY(max_srq), COUNT},
-    {KEY(max_srq_wr), COUNT},
-    {KEY(max_srq_sge), COUNT},
-    {KEY(general_odp_caps), PAGING},
-    {KEY(num_comp_vectors), POSITIVE},
-    {KEY(max_mtu), MTU},
-    {KEY(active_mtu), MTU},
-    {KEY(max_msg_sz), POSITIVE},
-    {KEY(max_inline_data), COUNT},
-    {KEY(max_locked_memory), COUNT},
-};
-#undef KEY
+#define KEY(name, form) {#name, offsetof(struct ar_profile, name), form},
+    AR_PROFILE_KEYS(KEY)};
 
-AR_PRINTF(2, 3) static bool complain(struct ar_profile_problem *problem, const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(problem->text, sizeof(problem->text), format, arguments);
-    va_end(arguments);
-    return false;
-}
+#define refuse(problem, ...) (ar_append((problem)->text, __VA_ARGS__), false)
 
 static const char *shipped_text(const char *name)
 {
@@ -260,7 +225,6 @@ static void check_spelling(const char *text, size_t line, struct ar_profile_prob
     /* Those that ibv_devinfo does print. */
     static const char others[] = "max_ee|max_rdd|max_fmr|max_ee_rd_atom|max_ee_init_rd_atom|"
                                  "device_cap_flags_ex|device_cap_exp_flags";
-    const size_t used = strlen(problem->warnings);
     const struct key *nearest = NULL;
     size_t length = 0;
     char name[32] = "";
@@ -276,9 +240,8 @@ static void check_spelling(const char *text, size_t line, struct ar_profile_prob
         if (difference(name, key->name) < (nearest ? difference(name, nearest->name) : 3))
             nearest = key;
     if (nearest && ar_word_index(others, name) < 0)
-        snprintf(problem->warnings + used, sizeof(problem->warnings) - used,
-                 "line %zu: ignoring '%.*s'; did you mean %s?\n", line, (int)length, text,
-                 nearest->name);
+        ar_append(problem->warnings, "line %zu: ignoring '%.*s'; did you mean %s?\n", line,
+                  (int)length, text, nearest->name);
 }
 
 static bool take(const struct key *key, const char *text, size_t line, struct ar_profile *profile,
@@ -290,8 +253,8 @@ static bool take(const struct key *key, const char *text, size_t line, struct ar
     text += strspn(text, " \n\"'*`|");
     const char *expected = read_value(key->form, text, &value);
     if (expected)
-        return complain(problem, "line %zu: invalid value '%.*s' for %s; expected %s", line,
-                        (int)ar_min(strcspn(text, "\n"), 30), text, key->name, expected);
+        return refuse(problem, "line %zu: invalid value '%.*s' for %s; expected %s", line,
+                      (int)ar_min(strcspn(text, "\n"), 30), text, key->name, expected);
     *field = key->form == FLAGS ? *field & value : ar_min(*field, value);
     return true;
 }
@@ -320,11 +283,11 @@ static bool parse(const char *text, bool is_output, struct ar_profile *profile,
         }
         in_tag_matching |= starts_with(at, "max_ops");
         if (key && *colon != ':' && *colon != '=' && (!is_output || strspn(colon, DIGITS)))
-            return complain(problem, "line %zu: expected ':' after %s", line, key->name);
+            return refuse(problem, "line %zu: expected ':' after %s", line, key->name);
         if (*colon == ':' || *colon == '=') {
             if (!key && !is_output)
-                return complain(problem, "line %zu: unknown key '%.*s'", line,
-                                (int)ar_min(length, 60), at);
+                return refuse(problem, "line %zu: unknown key '%.*s'", line,
+                              (int)ar_min(length, 60), at);
             if (key && !take(key, colon + 1, line, profile, problem))
                 return false;
             found |= key != NULL;
@@ -333,7 +296,7 @@ static bool parse(const char *text, bool is_output, struct ar_profile *profile,
         at += length ? length : 1;
     }
     if (!found || (is_devinfo(text) && profile->max_sge == AR_PROFILE_UNSET))
-        return complain(problem, "it gives no limits; save the output of 'ibv_devinfo -v'");
+        return refuse(problem, "it gives no limits; save the output of 'ibv_devinfo -v'");
     return true;
 }
 
@@ -344,7 +307,7 @@ static bool parse_file(char *text, size_t length, struct ar_profile *profile,
 
     char *uncommented = strdup(text);
     if (!uncommented)
-        return complain(problem, "out of memory");
+        return refuse(problem, "out of memory");
     blank_comments(uncommented);
 
     /* Output that is wholly behind # has it as a prefix: a root prompt's, or a build log's. */
@@ -370,9 +333,9 @@ bool ar_profile_load(const char *source, struct ar_profile *profile,
 
     char *text = ar_text_file_read(source, &length, &reason);
     if (!text) {
-        complain(problem, "%s; expected a file, or one of", reason);
+        ar_append(problem->text, "%s; expected a file, or one of", reason);
         for (size_t i = 0; i < ar_countof(shipped); i++)
-            snprintf(strchr(problem->text, '\0'), 20, " %s", shipped[i].name);
+            ar_append(problem->text, " %s", shipped[i].name);
         return false;
     }
     const bool is_valid = parse_file(text, length, profile, problem);
@@ -382,8 +345,7 @@ bool ar_profile_load(const char *source, struct ar_profile *profile,
 
 struct ar_phrase ar_profile_inline(const struct ar_profile *profile)
 {
-    struct ar_phrase source;
-    char *end = stpcpy(source.text, INLINE_PREFIX);
+    struct ar_phrase source = {INLINE_PREFIX};
 
     for (const struct key *key = keys; key < keys + ar_countof(keys); key++) {
         const uint64_t value = *(const uint64_t *)((const char *)profile + key->field);
@@ -391,11 +353,13 @@ struct ar_phrase ar_profile_inline(const struct ar_profile *profile)
         /* The first key is always written, since a profile with none is refused. */
         if (value == AR_PROFILE_UNSET && key != keys)
             continue;
-        end += sprintf(end, "%s%s=", key == keys ? "" : ",", key->name);
-        if (key->form == ATOMICS || key->form == PAGING)
-            end = stpcpy(end, key->form == ATOMICS ? atomics[value] : value ? "ODP_SUPPORT" : "");
+        ar_append(source.text, "%s%s=", key == keys ? "" : ",", key->name);
+        if (key->form == ATOMICS)
+            ar_append(source.text, "%s", atomics[value]);
+        else if (key->form == PAGING)
+            ar_append(source.text, "%s", value ? "ODP_SUPPORT" : "");
         else
-            end += sprintf(end, "%" PRIu64, value);
+            ar_append(source.text, "%" PRIu64, value);
     }
     return source;
 }

@@ -5,32 +5,37 @@
 
 #define AR_PROFILE_UNSET UINT64_MAX
 
+/* The keys, and the form of their values. An MTU is in bytes, and PAGING is 0 or 1. */
+#define AR_PROFILE_KEYS(X)        \
+    X(max_mr_size, POSITIVE)      \
+    X(max_qp, POSITIVE)           \
+    X(max_qp_wr, POSITIVE)        \
+    X(device_cap_flags, FLAGS)    \
+    X(max_sge, POSITIVE)          \
+    X(max_cq, POSITIVE)           \
+    X(max_cqe, POSITIVE)          \
+    X(max_mr, POSITIVE)           \
+    X(max_pd, POSITIVE)           \
+    X(max_qp_rd_atom, COUNT)      \
+    X(max_qp_init_rd_atom, COUNT) \
+    X(atomic_cap, ATOMICS)        \
+    X(max_mw, COUNT)              \
+    X(max_ah, COUNT)              \
+    X(max_srq, COUNT)             \
+    X(max_srq_wr, COUNT)          \
+    X(max_srq_sge, COUNT)         \
+    X(general_odp_caps, PAGING)   \
+    X(num_comp_vectors, POSITIVE) \
+    X(max_mtu, MTU)               \
+    X(active_mtu, MTU)            \
+    X(max_msg_sz, POSITIVE)       \
+    X(max_inline_data, COUNT)     \
+    X(max_locked_memory, COUNT)
+
 /* Each is AR_PROFILE_UNSET unless the profile gives it. */
 struct ar_profile {
-    uint64_t max_mr_size;
-    uint64_t max_qp;
-    uint64_t max_qp_wr;
-    uint64_t device_cap_flags;
-    uint64_t max_sge;
-    uint64_t max_cq;
-    uint64_t max_cqe;
-    uint64_t max_mr;
-    uint64_t max_pd;
-    uint64_t max_qp_rd_atom;
-    uint64_t max_qp_init_rd_atom;
-    uint64_t atomic_cap;
-    uint64_t max_mw;
-    uint64_t max_ah;
-    uint64_t max_srq;
-    uint64_t max_srq_wr;
-    uint64_t max_srq_sge;
-    uint64_t general_odp_caps; /* 0 or 1 */
-    uint64_t num_comp_vectors;
-    uint64_t max_mtu; /* in bytes */
-    uint64_t active_mtu;
-    uint64_t max_msg_sz;
-    uint64_t max_inline_data;
-    uint64_t max_locked_memory;
+#define AR_PROFILE_FIELD(name, form) uint64_t name;
+    AR_PROFILE_KEYS(AR_PROFILE_FIELD)
 };
 
 struct ar_profile_problem {

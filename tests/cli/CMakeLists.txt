@@ -1,5 +1,5 @@
 add_executable(test_options test_options.c)
-target_link_libraries(test_options PRIVATE ar_base cmocka)
+target_link_libraries(test_options PRIVATE ar_probe_options cmocka)
 anyrdma_add_test(cli.option_table COMMAND test_options)
 
 # For the made-up machines of tests/proxy/test_placement.py.

@@ -1,10 +1,12 @@
 /* Each type of value, and how the library reads its variables. */
+#include <errno.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/options.h"
+#include "probe/fault_spec.h"
 
 #include <cmocka.h>
 
@@ -92,6 +94,22 @@ static void durations(void **state)
         assert_int_equal(parsed(&ar_duration_type, bad[i]), REFUSED);
 }
 
+static void faults_take_the_same_spellings(void **state)
+{
+    static struct ar_fault_list list;
+
+    (void)state;
+    assert_true(ar_fault_list_parse("reg_mr:nth=1K:errno=EOPNOTSUPP;poll_cq:errno=eproto;"
+                                    "delay:chance=0.7%:time=1.5 ms;send:status=rem-op-err",
+                                    &list));
+    assert_int_equal(list.specs[0].nth, 1024);
+    assert_int_equal(list.specs[0].error, EOPNOTSUPP);
+    assert_int_equal(list.specs[1].error, EPROTO);
+    assert_int_equal(list.specs[2].chance, 7000000);
+    assert_int_equal(list.specs[2].time_ns, 1500000);
+    assert_int_equal(list.specs[3].status, IBV_WC_REM_OP_ERR);
+}
+
 static void variables_are_read_once(void **state)
 {
     static char file[] = "ANYRDMA_COUNTERS_FILE=/counters";
@@ -117,6 +135,7 @@ int main(void)
         cmocka_unit_test(flags_and_choices),
         cmocka_unit_test(numbers),
         cmocka_unit_test(durations),
+        cmocka_unit_test(faults_take_the_same_spellings),
         cmocka_unit_test(variables_are_read_once),
     };
 

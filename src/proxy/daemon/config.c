@@ -28,7 +28,7 @@ const struct ar_option ar_proxy_settings[] = {
      .help = "QPs of each client."},
     {"max-ports", &ar_count_type, FIELD(max_ports), "N", "4096", 1, 65536,
      .help = "rdma_cm ports of each client."},
-    {"ring-size", &ar_proxy_power_type, FIELD(ring_size), "SIZE", "2M", 64 * KIB, 256 * MIB,
+    {"ring-size", &ar_power_type, FIELD(ring_size), "SIZE", "2M", 64 * KIB, 256 * MIB,
      .help = "Each of a client's two rings."},
     {"max-memory", &ar_size_type, FIELD(max_memory), "SIZE", "1G", 128 * KIB, TIB,
      .help = "The rings of all clients together."},

@@ -20,7 +20,7 @@ struct reading {
     char problem[600];                  /* empty until something is wrong */
 };
 
-#define FAIL(reading, ...) snprintf((reading)->problem, sizeof((reading)->problem), __VA_ARGS__)
+#define FAIL(reading, ...) ar_append((reading)->problem, __VA_ARGS__)
 
 /* A comment starts the line or follows a blank, and is not between quotes. */
 static void cut_comment(char *line)
@@ -73,10 +73,9 @@ static bool is_our_section(const char *section)
 
 static void refuse_key(struct reading *reading, const char *name)
 {
-    char *end = reading->problem + FAIL(reading, "unknown key '%.64s'; expected", name);
-
+    FAIL(reading, "unknown key '%.64s'; expected", name);
     for (size_t i = 0; i < AR_PROXY_SETTINGS; i++)
-        end += sprintf(end, "%s %s", i ? "," : "", ar_proxy_settings[i].name);
+        FAIL(reading, "%s %s", i ? "," : "", ar_proxy_settings[i].name);
 }
 
 static int take_setting(void *user, const char *section, const char *name, const char *value)
@@ -126,7 +125,8 @@ bool ar_proxy_config_read(struct ar_proxy_config *config, const char *path,
 
     if (bad_line && (!*reading.problem || bad_line < reading.line)) {
         reading.line = bad_line;
-        FAIL(&reading, "expected KEY = VALUE, [proxy] or a comment");
+        snprintf(reading.problem, sizeof(reading.problem),
+                 "expected KEY = VALUE, [proxy] or a comment");
     }
     snprintf(problem->text, sizeof(problem->text), "%.400s:%d: %s", path, reading.line,
              reading.problem);

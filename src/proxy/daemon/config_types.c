@@ -3,20 +3,9 @@
 #include <ctype.h>
 #include <pwd.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/affinity.h"
 #include "base/options.h"
-
-static bool parse_power(const struct ar_option *option, const char *text, void *field)
-{
-    return ar_size_type.parse(option, text, field) && __builtin_popcountll(*(uint64_t *)field) == 1;
-}
-
-static void print_power(const struct ar_option *option, const void *field, FILE *out)
-{
-    ar_size_type.print(option, field, out);
-}
 
 static bool parse_text(const struct ar_option *option, const char *text, void *field)
 {
@@ -125,7 +114,6 @@ static void print_affinity(const struct ar_option *option, const void *field, FI
 }
 
 const struct ar_value_type
-    ar_proxy_power_type = {parse_power, print_power, "a power of two such as 512K,", 1},
     ar_proxy_path_type = {parse_text, print_text, "a path whose length is", 1},
     ar_proxy_interface_type = {parse_interface, print_text, "all, or the name of one interface", 0},
     ar_proxy_mode_type = {parse_mode, print_mode, "auto, or permissions in octal such as 0660", 0},

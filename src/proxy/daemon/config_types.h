@@ -16,5 +16,5 @@ struct ar_proxy_users {
 };
 
 /* The two kinds of text are copied into an array, and the option's bounds are on their length. */
-extern const struct ar_value_type ar_proxy_path_type, ar_proxy_interface_type, ar_proxy_power_type,
-    ar_proxy_mode_type, ar_proxy_users_type, ar_proxy_affinity_type;
+extern const struct ar_value_type ar_proxy_path_type, ar_proxy_interface_type, ar_proxy_mode_type,
+    ar_proxy_users_type, ar_proxy_affinity_type;
