@@ -347,13 +347,14 @@ struct ar_phrase ar_profile_inline(const struct ar_profile *profile)
 {
     struct ar_phrase source = {INLINE_PREFIX};
 
-    for (const struct key *key = keys; key < keys + ar_countof(keys); key++) {
+    /* The first key is written even if it is unset, since a profile with none is refused. */
+    ar_append(source.text, "max_mr_size=%" PRIu64, profile->max_mr_size);
+    for (const struct key *key = keys + 1; key < keys + ar_countof(keys); key++) {
         const uint64_t value = *(const uint64_t *)((const char *)profile + key->field);
 
-        /* The first key is always written, since a profile with none is refused. */
-        if (value == AR_PROFILE_UNSET && key != keys)
+        if (value == AR_PROFILE_UNSET)
             continue;
-        ar_append(source.text, "%s%s=", key == keys ? "" : ",", key->name);
+        ar_append(source.text, ",%s=", key->name);
         if (key->form == ATOMICS)
             ar_append(source.text, "%s", atomics[value]);
         else if (key->form == PAGING)
