@@ -1,21 +1,18 @@
 #include "base/affinity.h"
 
-#include <string.h>
-
 #include "base/value.h"
 
 struct ar_cpus_text ar_cpus_text(const cpu_set_t *cpus)
 {
     struct ar_cpus_text list = {""};
-    char *end = list.text;
 
     for (int first = 0, last; first < CPU_SETSIZE; first = last + 1) {
         for (last = first; CPU_ISSET(last, cpus) && CPU_ISSET(last + 1, cpus);)
             last++;
         if (CPU_ISSET(first, cpus))
-            end += sprintf(end, "%s%d", end == list.text ? "" : ",", first);
+            ar_append(list.text, "%s%d", *list.text ? "," : "", first);
         if (last > first)
-            end += sprintf(end, "-%d", last);
+            ar_append(list.text, "-%d", last);
     }
     return list;
 }

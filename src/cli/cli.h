@@ -28,5 +28,7 @@ char *ar_cli_search_path(const char *name, int mode);
 /* Whether the file could be written, or else created. It leaves no trace. Sets errno if not. */
 bool ar_cli_is_writable(const char *path);
 
+void ar_cli_raise_file_limit(void);
+
 /* The exit status after printing: a failure if the output could not be written. */
 int ar_cli_finish_output(void);

@@ -1,6 +1,6 @@
 #include "cli/environment.h"
 
-#include <argz.h>
+#include <envz.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -16,11 +16,7 @@ static size_t names_size;
 
 bool ar_environment_was_set(const char *name)
 {
-    const char *known = argz_next(names, names_size, NULL);
-
-    while (known && strcmp(known, name) != 0)
-        known = argz_next(names, names_size, known);
-    return known;
+    return envz_entry(names, names_size, name);
 }
 
 static void note_name(const char *name)

@@ -1,7 +1,7 @@
 #include "cli/process_stats_table.h"
 
 #include "base/clock.h"
-#include "base/compiler.h"
+#include "base/value.h"
 
 /* An object, and the same one in the earlier stats, if it was there. */
 struct view {
@@ -48,14 +48,10 @@ static double amount(struct view view, const char *key)
     return (double)(change < 0 ? (uint32_t)change : change) / (view.seconds ? view.seconds : 1);
 }
 
-struct figure {
-    char text[48];
-};
-
-static struct figure scaled(struct view view, const char *key)
+static struct ar_phrase scaled(struct view view, const char *key)
 {
     static const char *const prefixes[] = {"", "k", "M", "G", "T", "P", "E"};
-    struct figure figure;
+    struct ar_phrase figure;
     double value = amount(view, key);
     size_t prefix = 0;
 
@@ -66,9 +62,9 @@ static struct figure scaled(struct view view, const char *key)
     return figure;
 }
 
-static struct figure depth(const json_t *queue)
+static struct ar_phrase depth(const json_t *queue)
 {
-    struct figure figure;
+    struct ar_phrase figure;
 
     snprintf(figure.text, sizeof(figure.text), "%lld/%lld%s", number(queue, "used"),
              number(queue, "size"), json_is_true(json_object_get(queue, "shared")) ? "*" : "");

@@ -1,8 +1,8 @@
 #include "cli/run.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/options.h"
@@ -14,13 +14,11 @@
 /* The program may change its working directory before it opens the device. */
 static char *absolute_path(const char *path)
 {
-    char *folder = getcwd(NULL, 0);
+    char folder[PATH_MAX];
 
-    if (!folder)
+    if (!getcwd(folder, sizeof(folder)))
         ar_cli_fail(AR_EXIT_USAGE, "cannot tell where '%s' is: %m", path);
-    char *absolute = ar_cli_format("%s/%s", strcmp(folder, "/") == 0 ? "" : folder, path);
-    free(folder);
-    return absolute;
+    return ar_cli_format("%s/%s", strcmp(folder, "/") == 0 ? "" : folder, path);
 }
 
 static void set_variable(const struct ar_option *option, const char *value)

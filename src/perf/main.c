@@ -3,24 +3,12 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
 #include "perf/client.h"
 #include "perf/server.h"
-
-/* Each QP keeps a socket. */
-static void allow_more_descriptors(void)
-{
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
 
 /* The server is a child process, so that the traffic crosses between processes as in real use. */
 static int run_both_ends(struct ar_session *session, struct ar_perf_options *options)
@@ -59,7 +47,7 @@ int main(int argc, char **argv)
     static struct ar_session session = {.options = &options};
 
     ar_perf_parse(argc, argv, &options);
-    allow_more_descriptors();
+    ar_cli_raise_file_limit(); /* each QP keeps a socket */
     if (options.listen)
         return ar_server_run(&session, -1);
     if (options.host)

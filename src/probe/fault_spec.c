@@ -65,19 +65,9 @@ static bool read_number(const char *text, uint64_t *value)
     return ar_scan_number(&text, value) && !*text;
 }
 
-static bool read_positive(const char *text, uint64_t *value)
-{
-    return read_number(text, value) && *value;
-}
-
-static bool read_qpn(const char *text, uint64_t *value)
-{
-    return read_positive(text, value) && *value < 1 << 24;
-}
-
 static bool read_time(const char *text, uint64_t *value)
 {
-    return ar_parse_time(text, 0, value) && *value;
+    return ar_parse_time(text, 0, value);
 }
 
 static bool read_chance(const char *text, uint64_t *value)
@@ -96,7 +86,7 @@ static bool read_errno(const char *text, uint64_t *value)
     for (*value = 1; *value <= EHWPOISON; ++*value)
         if (strerrorname_np((int)*value) && ar_word_index(strerrorname_np((int)*value), text) == 0)
             return true;
-    return read_positive(text, value) && *value < 4096;
+    return read_number(text, value);
 }
 
 static bool read_status(const char *text, uint64_t *value)
@@ -114,18 +104,21 @@ static const struct setting {
     enum group group;
     size_t field;
     bool (*read)(const char *text, uint64_t *value);
+    uint64_t least, most;
     const char *expected;
 } settings[] = {
-    {"nth", WHEN, FIELD(nth), read_positive, "a number from 1"},
-    {"every", WHEN, FIELD(every), read_positive, "a number from 1"},
-    {"chance", WHEN, FIELD(chance), read_chance, "a chance above 0, such as 0.01 or 1%"},
-    {"seed", WHEN, FIELD(seed), read_number, "a number"},
-    {"count", WHEN, FIELD(count), read_positive, "a number from 1"},
-    {"after", WHEN, FIELD(after_ns), read_time, "a time above 0, in ns, us, ms or s"},
-    {"qp", QP, FIELD(qpn), read_qpn, "a QP number, from 1 to 0xffffff"},
-    {"errno", ERRNO, FIELD(error), read_errno, "a name such as ENOMEM, or a number"},
-    {"status", STATUS, FIELD(status), read_status, "one of"},
-    {"time", TIME, FIELD(time_ns), read_time, "a time above 0, in ns, us, ms or s"},
+    {"nth", WHEN, FIELD(nth), read_number, 1, UINT64_MAX, "a number from 1"},
+    {"every", WHEN, FIELD(every), read_number, 1, UINT64_MAX, "a number from 1"},
+    {"chance", WHEN, FIELD(chance), read_chance, 1, AR_FAULT_CERTAIN,
+     "a chance above 0, such as 0.01 or 1%"},
+    {"seed", WHEN, FIELD(seed), read_number, 0, UINT64_MAX, "a number"},
+    {"count", WHEN, FIELD(count), read_number, 1, UINT64_MAX, "a number from 1"},
+    {"after", WHEN, FIELD(after_ns), read_time, 1, UINT64_MAX,
+     "a time above 0, in ns, us, ms or s"},
+    {"qp", QP, FIELD(qpn), read_number, 1, 0xffffff, "a QP number, from 1 to 0xffffff"},
+    {"errno", ERRNO, FIELD(error), read_errno, 1, 4095, "a name such as ENOMEM, or a number"},
+    {"status", STATUS, FIELD(status), read_status, 1, UINT64_MAX, "one of"},
+    {"time", TIME, FIELD(time_ns), read_time, 1, UINT64_MAX, "a time above 0, in ns, us, ms or s"},
 };
 #undef FIELD
 
@@ -160,7 +153,9 @@ static bool parse_settings(struct ar_fault_list *list, char *rest, struct ar_fau
         if (given[setting - settings])
             return refuse(list, "'%s' is given twice", setting->name);
         given[setting - settings] = true;
-        if (value && setting->read(value, (uint64_t *)((char *)spec + setting->field)))
+        uint64_t *field = (uint64_t *)((char *)spec + setting->field);
+        if (value && setting->read(value, field) && *field >= setting->least &&
+            *field <= setting->most)
             continue;
         complain(list, "invalid value '%.60s' for %s; expected %s", value ? value : "",
                  setting->name, setting->expected);

@@ -66,22 +66,17 @@ static bool find_user(const char *name, uid_t *id)
 
 static bool parse_users(const struct ar_option *option, const char *text, void *field)
 {
-    static const char separators[] = ", \t";
     struct ar_proxy_users *users = field;
-    char name[256];
+    char *names = strdup(text);
+    char *rest = names;
+    bool is_valid = names;
 
     users->count = 0;
-    for (text += strspn(text, separators); *text; text += strspn(text, separators)) {
-        const size_t length = strcspn(text, separators);
-
-        if (length >= sizeof(name) || users->count == option->most)
-            return false;
-        snprintf(name, sizeof(name), "%.*s", (int)length, text);
-        if (!find_user(name, &users->ids[users->count++]))
-            return false;
-        text += length;
-    }
-    return true;
+    for (const char *name; is_valid && (name = strsep(&rest, ", \t"));)
+        is_valid =
+            !*name || (users->count < option->most && find_user(name, &users->ids[users->count++]));
+    free(names);
+    return is_valid;
 }
 
 static void print_users(const struct ar_option *option, const void *field, FILE *out)

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/sys.h"
@@ -152,14 +151,12 @@ static int serve(const struct ar_proxy_config *config)
     const int log_fd = *config->log_file
                            ? ar_sys_open(config->log_file, O_WRONLY | O_CREAT | O_APPEND)
                            : STDERR_FILENO;
-    struct rlimit files;
     sigset_t endings;
     int received;
 
     if (log_fd < 0)
         ar_cli_fail(EXIT_FAILURE, "cannot open %s: %m", config->log_file);
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    ar_cli_raise_file_limit();
     signal(SIGPIPE, SIG_IGN);
     sigemptyset(&endings);
     sigaddset(&endings, SIGTERM);
