@@ -15,7 +15,7 @@ add_executable(bench_connect programs/connect.c)
 target_link_libraries(bench_connect PRIVATE bench_support rdmacm ibverbs)
 
 add_library(bench_endpoint STATIC programs/endpoint.c)
-target_link_libraries(bench_endpoint PUBLIC bench_support ibverbs Threads::Threads)
+target_link_libraries(bench_endpoint PUBLIC bench_support harness_qp Threads::Threads)
 foreach(name growth stream sweep)
   add_executable(bench_${name} programs/${name}.c)
   target_link_libraries(bench_${name} PRIVATE bench_endpoint)

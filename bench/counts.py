@@ -3,7 +3,6 @@
 
 import argparse
 import json
-import math
 import platform
 import re
 import sys
@@ -15,8 +14,11 @@ from rig import SOURCE, ProgramError, Rig, Unavailable, two_cpus
 
 BUDGET = SOURCE / "bench/budget.json"
 STEPS = ("post_receive", "post_send", "poll_receive", "poll_send")
-CASES = [("send", 8), ("send", 4096), ("write", 8), ("read", 8), ("atomic", 8)]
-HEADROOM = 1.15  # for other versions of the compiler and libc
+# The arguments of programs/lock_step.c.
+CASES = ["send 8", "send 4096", "write 8", "read 8", "atomic 8",
+         "send 8 list", "write 8 list", "send 8 inline", "write 8 inline",
+         "send 8 ibv_wr", "write 8 ibv_wr thread-domain", "send 8 srq", "write 8 two-keys"]
+SLACK_PERCENT = 3
 Counts = dict[str, float]
 
 
@@ -32,7 +34,7 @@ def batches(output: str) -> dict[int, int]:
 
 def inclusive_cost(profile: str, step: str) -> int:
     """The line after a call gives the instructions spent in it."""
-    return sum(map(int, re.findall(rf"^cfn=counted_{step}\b.*\ncalls=.*\n\S+ (\d+)", profile,
+    return sum(map(int, re.findall(rf"^cfn=counted_{step}.*\ncalls=.*\n\S+ (\d+)", profile,
                                    re.MULTILINE)))
 
 
@@ -40,7 +42,7 @@ def count(rig: Rig, folder: Path, *arguments: object) -> Counts:
     """Of the cheapest batch: on a busy machine, the progress thread disturbs the others."""
     program = [rig.program("bench_lock_step"), *arguments]
     output = rig.start([*rig.device(), rig.program("valgrind"), "--tool=callgrind",
-                        "--compress-strings=no", "--toggle-collect=counted_*",
+                        "--vgdb=no", "--compress-strings=no", "--toggle-collect=counted_*",
                         f"--callgrind-out-file={folder}/profile", *program]).finish()
     each_batch: list[Counts] = []
     for number, size in batches(output).items():
@@ -63,8 +65,9 @@ def problems(results: dict[str, Counts], budget: dict[str, int] | None) -> list[
     found = [f"{name} makes {counts['system_calls']:.3g} system calls for each message"
              for name, counts in results.items() if counts["system_calls"] >= 0.01]
     if budget is not None:
-        found += [f"{name} takes {counts['instructions']} instructions, and may take {budget[name]}"
-                  for name, counts in results.items() if counts["instructions"] > budget[name]]
+        found += [f"{name} takes {counts['instructions']} instructions, "
+                  f"and may take {budget.get(name, 0)}" for name, counts in results.items()
+                  if counts["instructions"] > budget.get(name, 0)]
     return found
 
 
@@ -72,16 +75,15 @@ def main() -> str | None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default=SOURCE / "build", help="the build folder")
     parser.add_argument("--set-budget", action="store_true",
-                        help="make today's counts, with some headroom, this architecture's budget")
+                        help="make today's counts, with a little slack, this architecture's budget")
     arguments = parser.parse_args()
     rig = Rig(arguments.build.resolve(), two_cpus(), 0, False)
     with tempfile.TemporaryDirectory() as folder:
-        results = {f"{verb} {size} B, {locks}": count(rig, Path(folder), verb, size, locks)
-                   for verb, size in CASES for locks in ("locks", "no-locks")}
+        results = {case: count(rig, Path(folder), *case.split()) for case in CASES}
 
     budgets, machine = json.loads(BUDGET.read_text()), platform.machine()
     if arguments.set_budget:
-        budgets[machine] = {name: math.ceil(counts["instructions"] * HEADROOM)
+        budgets[machine] = {name: int(counts["instructions"]) * (100 + SLACK_PERCENT) // 100
                             for name, counts in results.items()}
         BUDGET.write_text(json.dumps(budgets, indent=2) + "\n")
     budget = budgets.get(machine)
@@ -89,7 +91,7 @@ def main() -> str | None:
     columns = [*STEPS, "instructions", "system_calls"]
     print("\n".join(aligned([["Message", *columns, "budget"]] + [
         [name, *(f"{counts[column]:g}" for column in columns),
-         str(budget[name]) if budget else "none"]
+         str((budget or {}).get(name, "none"))]
         for name, counts in results.items()])))
     (rig.build / "bench/counts.json").write_text(json.dumps(results, indent=1) + "\n")
     return "\n".join(problems(results, budget)) or None

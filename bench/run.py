@@ -160,7 +160,8 @@ def main() -> int | str:
         return 0
 
     seconds, rounds = (0.1, 1) if arguments.quick else (1.0, arguments.rounds)
-    rig = Rig(arguments.build.resolve(), two_cpus(), seconds, enter_private_network())
+    private_network = enter_private_network(own_tmp=False)  # --output may name a new folder there
+    rig = Rig(arguments.build.resolve(), two_cpus(), seconds, private_network)
     outcomes: dict[Run, Outcome] = {}
     together = clusters([row for _, row in rows])
     for number, runs in enumerate(together, 1):

@@ -1,3 +1,7 @@
+# What the tests share: harness for those in C, and support for those in Python.
+add_subdirectory(harness)
+add_subdirectory(support)
+
 # One folder for each kind of test.
 add_subdirectory(unit)
 add_subdirectory(cli)
@@ -10,10 +14,10 @@ add_subdirectory(verbs)
 add_subdirectory(conformance)
 add_subdirectory(wire)
 add_subdirectory(proxy)
-add_subdirectory(soak)
 add_subdirectory(host)
 add_subdirectory(install)
 add_subdirectory(preload)
 add_subdirectory(apps)
+add_subdirectory(bench)
 add_subdirectory(interface)
 add_subdirectory(versions)

@@ -1,31 +1,24 @@
 /* One end of an RC connection, with no options. */
 #include "endpoint.h"
 
-#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 enum {
-    PORT = 1,
     SMALL = 8,
     CQ_ENTRIES = 1024,
 };
 
+static struct ibv_port_attr port;
+static union ibv_gid gid;
+
 struct ibv_pd *bench_open_device(void)
 {
-    struct ibv_device **devices = ibv_get_device_list(NULL);
-    struct ibv_context *context = NULL;
-
-    for (size_t i = 0; devices && devices[i] && !context; i++) {
-        if (strcmp(ibv_get_device_name(devices[i]), "anyrdma0") == 0)
-            context = ibv_open_device(devices[i]);
-    }
-    BENCH_CHECK(context);
-    ibv_free_device_list(devices);
-
+    struct ibv_context *context = open_test_device();
     struct ibv_pd *pd = ibv_alloc_pd(context);
 
-    BENCH_CHECK(pd);
+    BENCH_CHECK(pd && !ibv_query_port(context, PORT, &port));
+    BENCH_CHECK(!ibv_query_gid(context, PORT, 0, &gid));
     return pd;
 }
 
@@ -33,54 +26,41 @@ struct bench_end bench_end_over(struct ibv_pd *pd, void *memory, size_t bytes)
 {
     struct bench_end end = {.pd = pd,
                             .cq = ibv_create_cq(pd->context, CQ_ENTRIES, NULL, NULL, 0),
-                            .mr = ibv_reg_mr(pd, memory, bytes, BENCH_ACCESS)};
+                            .mr = ibv_reg_mr(pd, memory, bytes, FULL_ACCESS)};
 
     BENCH_CHECK(end.cq && end.mr);
     return end;
 }
 
-struct bench_address bench_create_qp(struct bench_end *end, uint32_t depth)
+static struct address create_qp(struct bench_end *end, uint32_t depth)
 {
-    struct ibv_qp_init_attr init = {.send_cq = end->cq,
-                                    .recv_cq = end->cq,
-                                    .cap = {depth, depth, 1, 1, 0},
-                                    .qp_type = IBV_QPT_RC};
-    struct ibv_qp_attr attr = {
-        .qp_state = IBV_QPS_INIT, .port_num = PORT, .qp_access_flags = BENCH_ACCESS};
-
-    end->qp = ibv_create_qp(end->pd, &init);
-    BENCH_CHECK(end->qp);
-    BENCH_CHECK(
-        ibv_modify_qp(end->qp, &attr,
-                      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS) == 0);
-    return (struct bench_address){(uintptr_t)end->mr->addr, end->mr->rkey, end->qp->qp_num};
-}
-
-void bench_connect(struct bench_end *end, struct bench_address peer)
-{
-    struct ibv_qp_attr attr = {
-        .qp_state = IBV_QPS_RTR,
-        .path_mtu = IBV_MTU_1024,
-        .dest_qp_num = peer.qp_num,
-        .ah_attr = {.is_global = 1, .port_num = PORT, .grh.hop_limit = 1},
-        .max_dest_rd_atomic = 16,
-        .max_rd_atomic = 16,
-        .min_rnr_timer = 1,
-        .timeout = 18,
-        .retry_cnt = 7,
-        .rnr_retry = 7,
+    struct ibv_qp_init_attr_ex init = {
+        .send_cq = end->cq,
+        .recv_cq = end->cq,
+        .srq = end->srq,
+        .cap = {depth, depth, 1, 1, end->max_inline},
+        .qp_type = IBV_QPT_RC,
+        .comp_mask = IBV_QP_INIT_ATTR_PD | (end->send_ops ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
+        .pd = end->pd,
+        .send_ops_flags = end->send_ops,
     };
 
+    end->qp = ibv_create_qp_ex(end->pd->context, &init);
+    BENCH_CHECK(end->qp);
+    return (struct address){.gid = gid,
+                            .lid = port.lid,
+                            .qp_num = end->qp->qp_num,
+                            .memory = {.addr = (uintptr_t)end->mr->addr, .rkey = end->mr->rkey}};
+}
+
+static void connect_qp(struct bench_end *end, struct address peer)
+{
+    struct ibv_qp_attr attr = usual_qp_attr(&port, 0, 0, &peer);
+
+    /* A late receive should cost as little as it can. */
+    attr.min_rnr_timer = 1;
     end->peer = peer;
-    BENCH_CHECK(ibv_query_gid(end->pd->context, PORT, 0, &attr.ah_attr.grh.dgid) == 0);
-    BENCH_CHECK(ibv_modify_qp(end->qp, &attr,
-                              IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-                                  IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-                                  IBV_QP_MIN_RNR_TIMER) == 0);
-    attr.qp_state = IBV_QPS_RTS;
-    BENCH_CHECK(ibv_modify_qp(end->qp, &attr,
-                              IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-                                  IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC) == 0);
+    bring_up(end->qp, attr);
 }
 
 static void swap_over(int socket, void *data, size_t bytes)
@@ -91,18 +71,18 @@ static void swap_over(int socket, void *data, size_t bytes)
 
 void bench_connect_over(struct bench_end *end, uint32_t depth, int socket)
 {
-    struct bench_address address = bench_create_qp(end, depth);
+    struct address address = create_qp(end, depth);
 
     swap_over(socket, &address, sizeof(address));
-    bench_connect(end, address);
+    connect_qp(end, address);
 }
 
 void bench_connect_ends(struct bench_end ends[2], uint32_t depth)
 {
-    struct bench_address first = bench_create_qp(&ends[0], depth);
+    struct address first = create_qp(&ends[0], depth);
 
-    bench_connect(&ends[0], bench_create_qp(&ends[1], depth));
-    bench_connect(&ends[1], first);
+    connect_qp(&ends[0], create_qp(&ends[1], depth));
+    connect_qp(&ends[1], first);
 }
 
 int bench_fork_with_socket(pid_t *child)
@@ -137,11 +117,11 @@ struct ibv_send_wr bench_request(const struct bench_end *end, enum ibv_wr_opcode
         .sg_list = sge, .num_sge = 1, .opcode = opcode, .send_flags = flags};
 
     if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
-        request.wr.atomic.remote_addr = end->peer.memory;
-        request.wr.atomic.rkey = end->peer.rkey;
+        request.wr.atomic.remote_addr = end->peer.memory.addr;
+        request.wr.atomic.rkey = (uint32_t)end->peer.memory.rkey;
     } else {
-        request.wr.rdma.remote_addr = end->peer.memory;
-        request.wr.rdma.rkey = end->peer.rkey;
+        request.wr.rdma.remote_addr = end->peer.memory.addr;
+        request.wr.rdma.rkey = (uint32_t)end->peer.memory.rkey;
     }
     return request;
 }

@@ -1,35 +1,26 @@
 /* The least verbs that a benchmark needs: one end of an RC connection, on anyrdma0. */
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include "bench.h"
-
-#define BENCH_ACCESS                                                             \
-    (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | \
-     IBV_ACCESS_REMOTE_ATOMIC)
-
-struct bench_address {
-    uint64_t memory;
-    uint32_t rkey;
-    uint32_t qp_num;
-};
+#include "harness/qp.h"
 
 struct bench_end {
     struct ibv_pd *pd;
     struct ibv_cq *cq; /* for both queues */
     struct ibv_mr *mr;
     struct ibv_qp *qp;
-    struct bench_address peer;
+    struct address peer;
+    /* For the QPs that are made from now on: */
+    struct ibv_srq *srq;
+    uint32_t max_inline;
+    uint64_t send_ops; /* IBV_QP_EX_WITH_* */
 };
 
 struct ibv_pd *bench_open_device(void);
 
 /* A CQ and a region, for any number of QPs. Copy the result for each. */
 struct bench_end bench_end_over(struct ibv_pd *pd, void *memory, size_t bytes);
-struct bench_address bench_create_qp(struct bench_end *end, uint32_t depth);
-void bench_connect(struct bench_end *end, struct bench_address peer);
-/* Both of these, with a process that does the same at the other end of the socket. */
+/* Makes a QP, and joins it to that of a process that does the same at the socket's other end. */
 void bench_connect_over(struct bench_end *end, uint32_t depth, int socket);
 
 /* Makes a QP at each of two ends in this process, and joins them. */

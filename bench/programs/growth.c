@@ -96,7 +96,7 @@ static char *region_memory;
 static void add_region(struct pair *pair, size_t index)
 {
     BENCH_CHECK(
-        ibv_reg_mr(pair->end.pd, region_memory + index * REGION_BYTES, REGION_BYTES, BENCH_ACCESS));
+        ibv_reg_mr(pair->end.pd, region_memory + index * REGION_BYTES, REGION_BYTES, FULL_ACCESS));
 }
 
 static void run_regions(char **arguments)
@@ -155,7 +155,7 @@ static void run_idle(char **arguments)
 static void register_again(void *end)
 {
     const struct ibv_mr *model = ((struct bench_end *)end)->mr;
-    struct ibv_mr *mr = ibv_reg_mr(model->pd, region_memory, REGION_BYTES, BENCH_ACCESS);
+    struct ibv_mr *mr = ibv_reg_mr(model->pd, region_memory, REGION_BYTES, FULL_ACCESS);
 
     BENCH_CHECK(mr && ibv_dereg_mr(mr) == 0);
 }
@@ -187,7 +187,7 @@ static void run_sparse(char **arguments)
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     double before_kib = resident_kib();
 
-    BENCH_CHECK(memory != MAP_FAILED && ibv_reg_mr(end.pd, memory, bytes, BENCH_ACCESS));
+    BENCH_CHECK(memory != MAP_FAILED && ibv_reg_mr(end.pd, memory, bytes, FULL_ACCESS));
     printf("{\"resident_mib\": %g}\n", (resident_kib() - before_kib) / 1024);
 }
 

@@ -11,15 +11,15 @@ TITLE = "Instructions to post and poll, at both ends"
 ORDER = 85
 
 
-def counted(label: str, locks: str) -> Run:
+def counted(label: str, *features: str) -> Run:
     def call(rig: Rig) -> Figures:
         with tempfile.TemporaryDirectory() as folder:
-            return count(rig, Path(folder), "send", 8, locks)
+            return count(rig, Path(folder), "send", 8, *features)
 
-    return Run(label, (locks,), call)
+    return Run(label, features, call)
 
 
 ROWS = [
     Row("no_lock", "Send, 8 B, in a thread domain", Quantity("instructions", "instr."),
-        counted("thread domain", "no-locks"), counted("thread-safe", "locks"), at_most(0.85)),
+        counted("thread domain", "thread-domain"), counted("thread-safe"), at_most(0.85)),
 ]

@@ -1,5 +1,7 @@
 """Open MPI through UCX's verbs transport, beside its own shared memory."""
 
+import tempfile
+
 from model import BANDWIDTH, LATENCY, Figures, Row, Run, at_least, at_most
 from rig import Rig, last_json, open_mpi
 
@@ -11,7 +13,9 @@ def two_ranks(label: str, transport: list[str], with_device: bool) -> Run:
     def call(rig: Rig) -> Figures:
         command = [*(rig.device() if with_device else []), *open_mpi.MPIRUN, "-n", 2, *transport,
                    rig.program("bench_mpi"), rig.seconds, "pair"]
-        return last_json(rig.start(command).finish())
+        # Open MPI's session folder has a fixed name.
+        with tempfile.TemporaryDirectory() as folder:
+            return last_json(rig.start(command, env={"TMPDIR": folder}).finish())
 
     return Run(label, (), call)
 

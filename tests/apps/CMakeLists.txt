@@ -10,11 +10,11 @@ pkg_check_modules(libfabric QUIET IMPORTED_TARGET libfabric)
 foreach(stack ucx libfabric)
   if(${stack}_FOUND)
     add_executable(cache_${stack} cache_check.c cache_${stack}.c)
-    target_link_libraries(cache_${stack} PRIVATE late_write probe_pair PkgConfig::${stack})
+    target_link_libraries(cache_${stack} PRIVATE late_write harness_check PkgConfig::${stack})
   endif()
 endforeach()
 
-foreach(name bench caches ibverbs perftest rdmacm stacks two_hosts)
+foreach(name caches ibverbs perftest rdmacm stacks two_hosts)
   anyrdma_add_python_tests(apps.${name} test_${name}.py TIMEOUT 600 LABELS apps nosan)
 endforeach()
 

@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 
-#include "../host/late_write.h"
-#include "../probe/pair.h"
+#include "host/late_write.h"
+#include "harness/check.h"
 
 #define SIZE ((size_t)1 << 20)
 
@@ -14,13 +14,13 @@ static void *map(void *place, int flags)
 {
     void *pages = mmap(place, SIZE, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | flags, -1, 0);
 
-    NEED(pages != MAP_FAILED && (!place || pages == place));
+    CHECK(pages != MAP_FAILED && (!place || pages == place));
     return pages;
 }
 
 static void unmap(void *pages)
 {
-    NEED(!munmap(pages, SIZE));
+    CHECK(!munmap(pages, SIZE));
 }
 
 static void move(void *pages)
@@ -29,7 +29,7 @@ static void move(void *pages)
     (void)!mmap((char *)pages + SIZE, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
     const void *place = mremap(pages, SIZE, 2 * SIZE, MREMAP_MAYMOVE);
-    NEED(place != MAP_FAILED && place != pages);
+    CHECK(place != MAP_FAILED && place != pages);
 }
 
 static void cover(void *pages)
@@ -39,7 +39,7 @@ static void cover(void *pages)
 
 static void detach(void *pages)
 {
-    NEED(!shmdt(pages));
+    CHECK(!shmdt(pages));
 }
 
 static void *attach(void)
@@ -47,7 +47,7 @@ static void *attach(void)
     const int id = shmget(IPC_PRIVATE, SIZE, 0600);
     void *pages = shmat(id, NULL, 0);
 
-    NEED(!shmctl(id, IPC_RMID, NULL) && pages != MAP_FAILED);
+    CHECK(!shmctl(id, IPC_RMID, NULL) && pages != MAP_FAILED);
     return pages;
 }
 
@@ -56,7 +56,7 @@ static void report(const char *name, void *pages, void (*take_away)(void *))
     const uint64_t key = cached_key(pages, SIZE);
 
     /* Without this, a library that caches nothing would pass. */
-    NEED(cached_key(pages, SIZE) == key);
+    CHECK(cached_key(pages, SIZE) == key);
     take_away(pages);
     if (take_away != cover)
         map(pages, MAP_PRIVATE);

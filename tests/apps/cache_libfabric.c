@@ -3,7 +3,7 @@
 #include <rdma/fi_domain.h>
 #include <string.h>
 
-#include "../probe/pair.h"
+#include "harness/check.h"
 #include "cache_check.h"
 
 static struct fid_domain *domain;
@@ -18,8 +18,8 @@ void open_cache(void)
     hints->ep_attr->type = FI_EP_MSG;
     hints->fabric_attr->prov_name = strdup("verbs");
     hints->domain_attr->mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
-    NEED(!fi_getinfo(FI_VERSION(1, 9), NULL, NULL, 0, hints, &info));
-    NEED(!fi_fabric(info->fabric_attr, &fabric, NULL) && !fi_domain(fabric, info, &domain, NULL));
+    CHECK(!fi_getinfo(FI_VERSION(1, 9), NULL, NULL, 0, hints, &info));
+    CHECK(!fi_fabric(info->fabric_attr, &fabric, NULL) && !fi_domain(fabric, info, &domain, NULL));
     fi_freeinfo(hints);
 }
 
@@ -27,9 +27,9 @@ uint64_t cached_key(void *start, size_t size)
 {
     struct fid_mr *region = NULL;
 
-    NEED(!fi_mr_reg(domain, start, size, FI_REMOTE_WRITE, 0, 0, 0, &region, NULL));
+    CHECK(!fi_mr_reg(domain, start, size, FI_REMOTE_WRITE, 0, 0, 0, &region, NULL));
 
     const uint64_t key = fi_mr_key(region);
-    NEED(!fi_close(&region->fid));
+    CHECK(!fi_close(&region->fid));
     return key;
 }

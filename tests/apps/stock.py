@@ -16,6 +16,7 @@ import harness
 import hosts
 
 NOBODY = 65534
+RPING_GUARD = hosts.RPING_GUARD.relative_to(harness.BUILD)
 PREFIX = os.environ.get("PROGRAMS_PREFIX")
 PATH = (f"{PREFIX}/bin:" if PREFIX else "") + os.environ["PATH"]
 PATIENCE = float(os.environ.get("PATIENCE", 200))  # seconds; spinning crawls on a busy machine
@@ -61,7 +62,7 @@ class TestCase(harness.TestCase):
         # The checkout may lie where the unprivileged user cannot read, so the build is copied.
         self.home = self.folder()
         self.home.chmod(0o777)
-        for name in ("bin/anyrdma", "lib/libanyrdma-preload.so"):
+        for name in ("bin/anyrdma", "lib/libanyrdma-preload.so", RPING_GUARD):
             self.install(name)
 
     def install(self, name):
@@ -103,6 +104,10 @@ class TestCase(harness.TestCase):
         if "--reuid" in " ".join(without_privilege()):
             os.chown(counters, NOBODY, NOBODY)
         libraries = {"LD_LIBRARY_PATH": f"{PREFIX}/lib"} if PREFIX else {}
+        if command[0] == "rping":
+            libraries["LD_PRELOAD"] = self.home / RPING_GUARD
+        if command[0] == "ibv_xsrq_pingpong" or "XRC" in command:
+            self.need_private_network()  # and so a /tmp of our own, for their fixed file names
         program = Program(
             [*host.enter, *without_privilege(), self.home / "bin/anyrdma", "run", *self.options,
              "--counters-file", counters, "--", *command],
@@ -141,8 +146,6 @@ class TestCase(harness.TestCase):
 
     def assert_counted(self, program, **least):
         """The traffic went through the device, and not by some other transport."""
-        if program.lost_rpings_own_race():
-            return  # two threads called exit at once, and the quicker one cut the counters short
         for name, amount in least.items():
             self.assertGreaterEqual(program.counted[name], amount,
                                     f"{name} of {program.command}\n{program.output}")

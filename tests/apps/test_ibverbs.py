@@ -1,6 +1,8 @@
 """The programs of ibverbs-utils."""
 
 import itertools
+import sys
+from pathlib import Path
 
 import hosts
 import stock
@@ -53,6 +55,15 @@ class Ibverbs(stock.TestCase):
         self.pingpong("xsrq", "-g", 0)
         self.pingpong("xsrq", "-g", 0, "-e")
         self.pingpong("xsrq")
+
+    def test_xsrq_pingpong_after_another_user(self):
+        """This test's /tmp stands for the machine's, and holds a file that cannot be opened."""
+        self.need_private_network()
+        leftover = Path("/tmp/xrc_domain")
+        leftover.unlink(missing_ok=True)
+        leftover.touch(mode=0)
+        self.addCleanup(leftover.unlink)
+        self.call(sys.executable, __file__, "test_xsrq_pingpong", env={"PRIVATE_NETWORK": ""})
 
     def test_rc_pingpong_features(self):
         for arguments in (["-o"], ["-O"], ["-o", "-P"], ["-j"], ["-N"]):

@@ -1,4 +1,4 @@
-# The cases use librdmacm alone, and the runner of tests/verbs. support.h says how to run them on
+# The cases use librdmacm alone, and the runner of tests/harness. support.h says how to run them on
 # a kernel's rdma_cm.
 
 pkg_check_modules(CM_TEST_RDMA REQUIRED IMPORTED_TARGET librdmacm libibverbs)
@@ -20,5 +20,8 @@ foreach(topic IN LISTS topics)
   anyrdma_add_test(cm.${topic} TIMEOUT 400
     COMMAND $<TARGET_FILE:anyrdma_cli> run -- $<TARGET_FILE:cm-test> ${topic})
 endforeach()
+anyrdma_add_test(cm.proxy TIMEOUT 900
+  COMMAND ${through_proxy} $<TARGET_FILE:anyrdma_cli> run -- $<TARGET_FILE:cm-test> ^many ^soak)
+anyrdma_add_soaks(cm cm-test soak)
 anyrdma_add_python_tests(cm test_network.py LABELS nosan TIMEOUT 300)
 anyrdma_add_python_tests(cm.interop test_interop.py LABELS interop long nosan TIMEOUT 1200)

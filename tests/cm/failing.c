@@ -318,8 +318,6 @@ PAIR(a_stopped_server_only_delays_its_clients)
         COUNT = 700
     };
 
-    if (setting_is("WAY", "wire"))
-        skip("a stopped process may hold up others' packets");
     if (target()) {
         rendezvous(RDMA_PS_TCP);
         for (int i = 0; i < COUNT; i++)

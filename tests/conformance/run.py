@@ -22,8 +22,7 @@ import hosts
 PACKAGE = "python3-pyverbs"
 SUITE = Path("usr/share/doc/rdma-core/tests")
 VENDORS = ("test_mlx5", "test_efa")
-# What must pass of the suite of rdma-core 44. Other versions have other tests.
-COUNTED_TESTS = 171
+# What passes of the 171 tests of rdma-core 44. Later versions have more tests.
 LEAST_PASSES = 144
 
 
@@ -71,11 +70,11 @@ def run_suite(folder, patterns):
             print(f"      {test.id().removeprefix('tests.')}")
     failed = len({test.id() for test, _ in result.failures + result.errors})
     passed = result.testsRun - failed - len(result.skipped)
-    too_few = result.testsRun == COUNTED_TESTS and passed < LEAST_PASSES
-    if too_few:
-        print(f"at least {LEAST_PASSES} must pass")
+    least = 1 if patterns else LEAST_PASSES
+    if passed < least:
+        print(f"at least {least} must pass")
     print(f"{passed} passed, {failed} failed, {len(result.skipped)} skipped")
-    return 1 if failed or too_few or not passed else 0
+    return 1 if failed or passed < least else 0
 
 
 def main(arguments):

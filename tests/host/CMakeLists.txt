@@ -1,7 +1,7 @@
 # What a host program, or the container around it, may do to the library.
 
 add_library(late_write STATIC late_write.c)
-target_link_libraries(late_write PRIVATE probe_pair)
+target_link_libraries(late_write PRIVATE harness_qp)
 add_library(nulls MODULE nulls.c)
 target_link_libraries(nulls PRIVATE late_write)
 set_target_properties(nulls PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

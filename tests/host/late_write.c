@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "../probe/pair.h"
+#include "harness/pair.h"
 
 #define HALF (BUFFER_BYTES / 2)
 
@@ -12,14 +12,14 @@ static void open_pair(struct pair *pair)
     pair_plan(pair, IBV_QPT_RC);
     pair_open(pair);
     memset(pair->buffer, 1, HALF);
-    NEED(!pair_post(pair, IBV_WR_RDMA_WRITE, 8, 0));
-    NEED(pair_wait(pair, 0).status == IBV_WC_SUCCESS);
+    CHECK(!pair_post(pair, IBV_WR_RDMA_WRITE, 8, 0));
+    CHECK(pair_wait(pair, 0).status == IBV_WC_SUCCESS);
 }
 
 static void expect_failure(struct pair *pair, enum ibv_wr_opcode opcode, enum ibv_wc_status status)
 {
-    NEED(!pair_post(pair, opcode, 8, 0));
-    NEED(pair_wait(pair, 0).status == status);
+    CHECK(!pair_post(pair, opcode, 8, 0));
+    CHECK(pair_wait(pair, 0).status == status);
     pair_close(pair);
 }
 
@@ -40,9 +40,9 @@ void write_to_protected_memory(void)
     for (size_t i = 0; i < sizeof(rows) / sizeof(rows[0]); i++) {
         open_pair(&pair);
         pair_receive(&pair, 8, 0);
-        NEED(!mprotect(pair.buffer + rows[i].protected, HALF, PROT_NONE));
+        CHECK(!mprotect(pair.buffer + rows[i].protected, HALF, PROT_NONE));
         expect_failure(&pair, rows[i].opcode, rows[i].status);
-        NEED(!munmap(pair.buffer, BUFFER_BYTES));
+        CHECK(!munmap(pair.buffer, BUFFER_BYTES));
     }
 }
 
@@ -54,10 +54,10 @@ void write_to_replaced_memory(void)
         open_pair(&pair);
 
         char *inbox = pair.buffer + INBOX;
-        NEED(!unmaps || !munmap(inbox, HALF));
-        NEED(mmap(inbox, HALF, PROT_READ | PROT_WRITE,
+        CHECK(!unmaps || !munmap(inbox, HALF));
+        CHECK(mmap(inbox, HALF, PROT_READ | PROT_WRITE,
                   MAP_PRIVATE | MAP_ANONYMOUS | (unmaps ? 0 : MAP_FIXED), -1, 0) == inbox);
         expect_failure(&pair, IBV_WR_RDMA_WRITE, IBV_WC_REM_ACCESS_ERR);
-        NEED(inbox[0] == 0 && !munmap(pair.buffer, BUFFER_BYTES));
+        CHECK(inbox[0] == 0 && !munmap(pair.buffer, BUFFER_BYTES));
     }
 }

@@ -15,7 +15,8 @@ class Runtimes(harness.TestCase):
         if self.call(*compiler, "-xc", "-", input="int main(){}", status=None).returncode:
             self.skipTest("cc has no AddressSanitizer")
         self.call(*compiler, HERE / "crasher.c", HERE / "late_write.c",
-                  SOURCE / "tests/probe/pair.c", f"-I{SOURCE}/src", "-libverbs")
+                  *(SOURCE / f"tests/harness/{name}.c" for name in ("check", "pair", "qp")),
+                  f"-I{SOURCE}/src", f"-I{SOURCE}/tests", "-D_GNU_SOURCE", "-libverbs")
         result = self.with_device(program, status=1)
         self.assertEqual(result.stdout, "the device's faults were caught\n", result.stderr)
         self.assertEqual(result.stderr.count("ERROR: AddressSanitizer"), 1)

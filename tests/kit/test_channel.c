@@ -1,5 +1,6 @@
 /* The channel, with both ends in one thread unless a peer has to die. */
 #include <endian.h>
+#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -419,7 +420,6 @@ static void thread_domains_are_used_where_they_exist(void **state)
         ibv_dealloc_td(td);
 }
 
-/* -1 on a device other than anyrdma's. */
 static long locks_in_device(void)
 {
     char path[2 * IBV_SYSFS_PATH_MAX];
@@ -430,15 +430,46 @@ static long locks_in_device(void)
 
     FILE *file = fopen(path, "r");
 
-    if (!file)
-        return -1;
+    assert_non_null(file);
     assert_non_null(fgets(text, sizeof(text), file));
     fclose(file);
     return strtol(text, NULL, 10);
 }
 
-/* On a new pair of channels, since the device stops locking for any thread that it gets used to. */
-static long locks_for_ten_exchanges(uint32_t flags)
+/* How often the other threads have left a CPU, or -1 unless all of them are asleep. */
+static long switches_of_other_threads(void)
+{
+    char own[64];
+    glob_t threads;
+    long switches = 0;
+    bool asleep = true;
+
+    snprintf(own, sizeof(own), "/proc/self/task/%d/status", gettid());
+    assert_ok(glob("/proc/self/task/*/status", 0, NULL, &threads));
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        if (strcmp(threads.gl_pathv[i], own) == 0)
+            continue;
+
+        FILE *file = fopen(threads.gl_pathv[i], "r");
+
+        assert_non_null(file);
+        for (char line[256]; fgets(line, sizeof(line), file);) {
+            if (strstr(line, "State:"))
+                asleep &= strstr(line, "(sleeping)") != NULL;
+            else if (strstr(line, "ctxt_switches:"))
+                switches += strtol(strchr(line, ':') + 1, NULL, 10);
+        }
+        fclose(file);
+    }
+    globfree(&threads);
+    return asleep ? switches : -1;
+}
+
+/*
+ * On a new pair of channels, since the device stops locking for any thread that it gets used to.
+ * Returns -1 if the device's own thread ran meanwhile: whoever follows it into a queue must lock.
+ */
+static long try_ten_exchanges(uint32_t flags)
 {
     connect_ends(OPTIONS(channel, .flags = flags), OPTIONS(channel, .flags = flags));
 
@@ -449,6 +480,9 @@ static long locks_for_ten_exchanges(uint32_t flags)
         assert_gives(receive_status(near, 0), -EAGAIN);
         assert_gives(receive_status(far, 0), -EAGAIN);
     }
+
+    const long switches = switches_of_other_threads();
+
     for (uint64_t i = 0; i <= 10; i++) {
         if (i == 1)
             before = locks_in_device();
@@ -459,24 +493,31 @@ static long locks_for_ten_exchanges(uint32_t flags)
     }
 
     const long locks = locks_in_device() - before;
+    const bool undisturbed = switches >= 0 && switches == switches_of_other_threads();
 
     close_ends();
+    return undisturbed ? locks : -1;
+}
+
+static long locks_for_ten_exchanges(uint32_t flags)
+{
+    long locks;
+
+    while ((locks = try_ten_exchanges(flags)) < 0)
+        check_patience();
     return locks;
 }
 
 static void the_device_takes_no_lock_under_a_thread_domain(void **state)
 {
-    int attempts = 1;
-
     (void)state;
-    if (locks_in_device() < 0) {
-        print_message("this device does not count its locks\n");
-        return;
+    /* Only anyrdma counts its locks. */
+    if (!strstr(ibv_get_device_name(anyrdma_port_context(port)->device), "anyrdma"))
+        skip();
+    for (int i = 0; i < 10; i++) {
+        assert_gives(locks_for_ten_exchanges(ANYRDMA_CHANNEL_NO_LOCK), 0);
+        assert_true(locks_for_ten_exchanges(0) > 0);
     }
-    /* The device's own thread locks when it steps in, as it may on a busy machine. */
-    while (locks_for_ten_exchanges(ANYRDMA_CHANNEL_NO_LOCK) != 0)
-        assert_true(++attempts <= 200);
-    assert_true(locks_for_ten_exchanges(0) > 0);
 }
 
 /* A bare QP that greets with `hello`. Returns the status of accepting it as the channel `near`. */

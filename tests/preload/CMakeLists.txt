@@ -5,7 +5,7 @@ add_executable(preload-test files.c wrappers.c)
 target_link_libraries(preload-test PRIVATE verbs_harness ${CMAKE_DL_LIBS})
 
 add_executable(opener opener.c)
-target_link_libraries(opener PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(opener PRIVATE harness_check ${CMAKE_DL_LIBS})
 add_library(plugin MODULE plugin.c)
 add_library(adapter SHARED adapter.c)
 set_target_properties(adapter PROPERTIES OUTPUT_NAME ibverbs SOVERSION 1

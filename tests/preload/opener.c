@@ -6,17 +6,16 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-#define REQUIRE(condition) \
-    ((condition) ? (void)0 : (fprintf(stderr, "not true: %s\n", #condition), exit(1)))
+#include "harness/check.h"
+
 #define FIND(name) ((__typeof__(&(name)))find(library, #name, version))
 
 static void *find(void *library, const char *name, const char *version)
 {
     void *function = version ? dlvsym(library, name, version) : dlsym(library, name);
 
-    REQUIRE(function && !dlerror());
+    CHECK(function && !dlerror());
     return function;
 }
 
@@ -26,33 +25,33 @@ static void list_devices(const char *path, const char *version)
     struct ibv_device_attr attr;
     int count = 0;
 
-    REQUIRE(library);
-    REQUIRE(!dlvsym(library, "ibv_no_such_verb", "IBVERBS_1.1") && dlerror());
+    CHECK(library);
+    CHECK(!dlvsym(library, "ibv_no_such_verb", "IBVERBS_1.1") && dlerror());
 
     struct ibv_device **devices = FIND(ibv_get_device_list)(&count);
-    REQUIRE(devices && !devices[count] && !dlerror());
+    CHECK(devices && !devices[count] && !dlerror());
     for (int i = 0; i < count; i++) {
         struct ibv_context *context = FIND(ibv_open_device)(devices[i]);
 
-        REQUIRE(context && FIND(ibv_query_device)(context, &attr) == 0);
+        CHECK(context && FIND(ibv_query_device)(context, &attr) == 0);
         printf("%s %#x\n", devices[i]->name, attr.vendor_id);
-        REQUIRE(FIND(ibv_close_device)(context) == 0);
+        CHECK(FIND(ibv_close_device)(context) == 0);
     }
     FIND(ibv_free_device_list)(devices);
-    REQUIRE(dlclose(library) == 0);
+    CHECK(dlclose(library) == 0);
 }
 
 int main(int argc, char **argv)
 {
-    REQUIRE(argc >= 3);
+    CHECK(argc >= 3);
     void *plugin = dlopen(argv[2], RTLD_NOW | RTLD_LOCAL);
-    REQUIRE(plugin);
+    CHECK(plugin);
     bool (*finds_itself)(void) = find(plugin, "plugin_finds_itself", NULL);
-    REQUIRE(finds_itself());
+    CHECK(finds_itself());
     /* From the program, the next library is the preloaded one, which has this. */
-    REQUIRE(dlsym(RTLD_NEXT, "ibv_open_device"));
+    CHECK(dlsym(RTLD_NEXT, "ibv_open_device"));
     /* A wrapper is given only for what the library has. */
-    REQUIRE(!dlsym(plugin, "ibv_open_device") && dlerror());
+    CHECK(!dlsym(plugin, "ibv_open_device") && dlerror());
 
     list_devices(argv[1], argv[3]);
     list_devices(argv[1], argv[3]);

@@ -1,8 +1,6 @@
-add_library(probe_pair STATIC pair.c)
-target_link_libraries(probe_pair PUBLIC ibverbs Threads::Threads)
 foreach(name mistakes script)
   add_executable(probe_${name} ${name}.c)
-  target_link_libraries(probe_${name} PRIVATE probe_pair)
+  target_link_libraries(probe_${name} PRIVATE harness_qp)
 endforeach()
 add_executable(probe_confined confined.c)
 

@@ -8,11 +8,11 @@
 #include <sys/mman.h>
 #include <time.h>
 
-#include "pair.h"
+#include "harness/pair.h"
 
 static void send_and_wait(const struct pair *pair, enum ibv_wr_opcode opcode, uint32_t length)
 {
-    NEED(!pair_post(pair, opcode, length, 7));
+    CHECK(!pair_post(pair, opcode, length, 7));
     printf("status %d\n", pair_wait(pair, 0).status);
 }
 
@@ -26,7 +26,7 @@ static void write_with(struct pair *pair, uint32_t lkey, uint32_t rkey, uint64_t
     wr.wr.rdma.rkey = rkey;
     wr.wr.rdma.remote_addr = (uintptr_t)pair->buffer + offset;
     printf("rkey %#x\nbuffer %p\n", rkey, (void *)pair->buffer);
-    NEED(!ibv_post_send(pair->qp[0], &wr, &bad));
+    CHECK(!ibv_post_send(pair->qp[0], &wr, &bad));
     printf("status %d\n", pair_wait(pair, 0).status);
 }
 
@@ -36,15 +36,15 @@ static void none(struct pair *pair)
     for (int round = 0; round < 100; round++) {
         pair->buffer[0]++;
         pair_receive(pair, 64, 0);
-        NEED(!pair_post(pair, IBV_WR_SEND, 64, 0) && !pair_wait(pair, 0).status);
-        NEED(!pair_wait(pair, 1).status);
-        NEED(!pair_post(pair, IBV_WR_RDMA_READ, 64, 0) && !pair_wait(pair, 0).status);
+        CHECK(!pair_post(pair, IBV_WR_SEND, 64, 0) && !pair_wait(pair, 0).status);
+        CHECK(!pair_wait(pair, 1).status);
+        CHECK(!pair_post(pair, IBV_WR_RDMA_READ, 64, 0) && !pair_wait(pair, 0).status);
     }
     /* Flushes, and probing for a limit, deserve no word. */
     pair_receive(pair, 64, 0);
-    NEED(!ibv_modify_qp(pair->qp[1], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
-    NEED(pair_wait(pair, 1).status == IBV_WC_WR_FLUSH_ERR);
-    NEED(!ibv_create_qp(pair->pd, &(struct ibv_qp_init_attr){.send_cq = pair->cq[0],
+    CHECK(!ibv_modify_qp(pair->qp[1], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+    CHECK(pair_wait(pair, 1).status == IBV_WC_WR_FLUSH_ERR);
+    CHECK(!ibv_create_qp(pair->pd, &(struct ibv_qp_init_attr){.send_cq = pair->cq[0],
                                                              .recv_cq = pair->cq[0],
                                                              .cap.max_inline_data = 1 << 20,
                                                              .qp_type = IBV_QPT_RC}));
@@ -65,11 +65,11 @@ static void range(struct pair *pair)
 static void transition(struct pair *pair)
 {
     pair_open(pair);
-    NEED(!ibv_modify_qp(pair->qp[0], &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET},
+    CHECK(!ibv_modify_qp(pair->qp[0], &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET},
                         IBV_QP_STATE));
     pair->attr[0].qp_state = IBV_QPS_INIT;
     for (int i = 0; i < 200; i++)
-        NEED(
+        CHECK(
             ibv_modify_qp(pair->qp[0], pair->attr, IBV_QP_STATE | IBV_QP_PORT | IBV_QP_PKEY_INDEX));
 }
 
@@ -78,7 +78,7 @@ static void unreachable(struct pair *pair)
     pair->attr[0].timeout = 10;
     pair_open(pair);
     printf("from %#x\nto %#x\n", pair->qp[0]->qp_num, pair->qp[1]->qp_num);
-    NEED(!ibv_modify_qp(pair->qp[1], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+    CHECK(!ibv_modify_qp(pair->qp[1], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
     send_and_wait(pair, IBV_WR_SEND, 8);
 }
 
@@ -100,7 +100,7 @@ static void busy(struct pair *pair)
 {
     pair_open(pair);
     printf("qp %#x\nlkey %#x\n", pair->qp[0]->qp_num, pair->mr->lkey);
-    NEED(ibv_destroy_cq(pair->cq[0]) && ibv_dealloc_pd(pair->pd));
+    CHECK(ibv_destroy_cq(pair->cq[0]) && ibv_dealloc_pd(pair->pd));
 }
 
 static void gid(struct pair *pair)
@@ -133,7 +133,7 @@ static void read_depth(struct pair *pair)
 static void buffer(struct pair *pair)
 {
     pair_open(pair);
-    NEED(!pair_post(pair, IBV_WR_RDMA_WRITE, 100, 0x2a));
+    CHECK(!pair_post(pair, IBV_WR_RDMA_WRITE, 100, 0x2a));
     pair->buffer[99]++;
     pair_wait(pair, 0);
 }
@@ -191,10 +191,10 @@ static void threads(struct pair *pair)
     pair_open(pair);
     struct ibv_send_wr wr = pair_request(pair, IBV_WR_SEND, &sge, 8);
     wr.send_flags |= IBV_SEND_INLINE;
-    NEED(!sigaction(SIGSEGV, &(struct sigaction){.sa_handler = hold}, NULL));
-    NEED(!mprotect(pair->buffer, BUFFER_BYTES, PROT_NONE));
-    NEED(!pthread_create(&thread, NULL, intrude, NULL));
-    NEED(!ibv_post_send(pair->qp[0], &wr, &bad));
+    CHECK(!sigaction(SIGSEGV, &(struct sigaction){.sa_handler = hold}, NULL));
+    CHECK(!mprotect(pair->buffer, BUFFER_BYTES, PROT_NONE));
+    CHECK(!pthread_create(&thread, NULL, intrude, NULL));
+    CHECK(!ibv_post_send(pair->qp[0], &wr, &bad));
     pthread_join(thread, NULL);
 }
 
@@ -231,15 +231,15 @@ static void search_fresh_memory(struct pair *pair, unsigned int access)
 
     pair_open(pair);
     struct ibv_mr *mr = ibv_reg_mr(pair->pd, fresh, 100, access);
-    NEED(mr);
+    CHECK(mr);
     puts(memchr(mr->addr, 'x', 100) ? "found" : "not yet");
-    NEED(!ibv_dereg_mr(mr));
+    CHECK(!ibv_dereg_mr(mr));
     free(fresh);
 }
 
 static void open_to_peer(struct pair *pair)
 {
-    search_fresh_memory(pair, ALL_ACCESS);
+    search_fresh_memory(pair, FULL_ACCESS);
 }
 
 static void uninitialised(struct pair *pair)

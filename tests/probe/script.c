@@ -6,7 +6,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "pair.h"
+#include "harness/pair.h"
 
 enum {
     MESSAGE_BYTES = 64,
@@ -21,12 +21,12 @@ static void burst(enum ibv_wr_opcode opcode, int count, uint32_t length)
     for (int i = 0; i < count; i++) {
         if (opcode == IBV_WR_SEND)
             pair_receive(&pair, length, 0);
-        NEED(!pair_post(&pair, opcode, length, (uint64_t)i));
+        CHECK(!pair_post(&pair, opcode, length, (uint64_t)i));
     }
     for (int i = 0; i < count; i++) {
         const struct ibv_wc wc = pair_wait(&pair, 0);
 
-        NEED(wc.wr_id == (uint64_t)i);
+        CHECK(wc.wr_id == (uint64_t)i);
         printf(" %d", wc.status);
     }
 }
@@ -38,7 +38,7 @@ static void datagrams(int count)
         pair_receive(&pair, MESSAGE_BYTES, (uint64_t)i);
     for (int i = 1; i <= count; i++) {
         pair.buffer[0] = (char)i;
-        NEED(!pair_post(&pair, IBV_WR_SEND, 1, 0) && !pair_wait(&pair, 0).status);
+        CHECK(!pair_post(&pair, IBV_WR_SEND, 1, 0) && !pair_wait(&pair, 0).status);
     }
     for (int number = 0; number != count; printf(" %d", number))
         number = (unsigned char)
@@ -50,7 +50,7 @@ static void events(int count)
     struct ibv_async_event event;
 
     for (int i = 0; i < count; i++) {
-        NEED(!ibv_get_async_event(pair.context, &event));
+        CHECK(!ibv_get_async_event(pair.context, &event));
         printf(" %d", event.event_type);
         ibv_ack_async_event(&event);
     }
@@ -62,7 +62,7 @@ static void states(void)
     struct ibv_qp_attr attr;
 
     for (int side = 0; side < 2; side++) {
-        NEED(!ibv_query_qp(pair.qp[side], &attr, IBV_QP_STATE, &init));
+        CHECK(!ibv_query_qp(pair.qp[side], &attr, IBV_QP_STATE, &init));
         printf(" %d", attr.qp_state);
     }
 }
@@ -74,7 +74,7 @@ static void regions(int count, unsigned int access)
         struct ibv_mr *mr = ibv_reg_mr(pair.pd, pair.buffer, BUFFER_BYTES, access);
 
         printf(" %d", mr ? 0 : errno);
-        NEED(!mr || !ibv_dereg_mr(mr));
+        CHECK(!mr || !ibv_dereg_mr(mr));
     }
 }
 
@@ -85,7 +85,7 @@ static void try_qp(struct ibv_qp_cap cap)
     struct ibv_qp *qp = ibv_create_qp(pair.pd, &init);
 
     printf(" %d", qp ? 0 : errno);
-    NEED(!qp || !ibv_destroy_qp(qp));
+    CHECK(!qp || !ibv_destroy_qp(qp));
 }
 
 static void timed_write(void)
@@ -134,7 +134,7 @@ static void step(const char *name, int number)
     else if (!strcmp(name, "timed_write"))
         timed_write();
     else
-        NEED(!strcmp(name, "crash") && !fflush(stdout) && !raise(SIGKILL));
+        CHECK(!strcmp(name, "crash") && !fflush(stdout) && !raise(SIGKILL));
 }
 
 /* Each step is NAME or NAME=NUMBER, and prints one line. */

@@ -130,7 +130,7 @@ class Commands(probing.TestCase):
 
     def test_valgrind_takes_written_memory_as_initialised(self):
         self.need("valgrind")
-        valgrind = ("valgrind", "-q", "--error-exitcode=9", probing.MISTAKES)
+        valgrind = ("valgrind", "-q", "--vgdb=no", "--error-exitcode=9", probing.MISTAKES)
         self.run_with([], *valgrind, "open_to_peer")
         self.assertIn("uninitialised", self.run_with([], *valgrind, "uninitialised", status=9).stderr)
 

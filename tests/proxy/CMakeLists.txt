@@ -15,14 +15,3 @@ anyrdma_add_python_tests(proxy.placement test_placement.py LABELS nosan)
 anyrdma_add_python_tests(proxy.daemon test_daemon.py LABELS nosan)
 anyrdma_add_python_tests(proxy.clients test_clients.py LABELS nosan TIMEOUT 600)
 anyrdma_add_python_tests(proxy.interop test_interop.py LABELS nosan long interop TIMEOUT 900)
-
-# The suites of the verbs and of rdma_cm, run with no network.
-set(through ${ANYRDMA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/through.py
-    $<TARGET_FILE:anyrdma_cli> run --)
-anyrdma_add_test(verbs.proxy TIMEOUT 900
-  COMMAND ${through} $<TARGET_FILE:verbs-test> transfer datagrams passive fork xrc)
-anyrdma_add_test(verbs.changes.proxy TIMEOUT 900
-  COMMAND ${through} $<TARGET_FILE:verbs-test> pinned protection unmapping words)
-anyrdma_add_test(verbs.long.proxy TIMEOUT 1800 LABELS long
-  COMMAND ${through} $<TARGET_FILE:verbs-test>)
-anyrdma_add_test(cm.proxy TIMEOUT 900 COMMAND ${through} $<TARGET_FILE:cm-test> ^many ^soak)

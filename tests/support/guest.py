@@ -23,7 +23,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness import BUILD
-from hosts import Host, Process
+from hosts import RPING_GUARD, Host, Process
 
 KERNEL = BUILD / "soft-roce"
 MODULES = ("virtio_pci", "virtio_net", "9pnet_virtio", "9p", "crc32_generic", "rdma_rxe",
@@ -153,6 +153,8 @@ def soft_roce() -> Iterator[tuple[Host, Host]]:
 
 
 def call(command: list[str]) -> int:
+    if command[0] == "rping":
+        command = ["env", f"LD_PRELOAD={RPING_GUARD}", *command]
     with socket.create_connection((GUEST.address, COMMAND_PORT)) as connection:
         connection.sendall(base64.b64encode(shlex.join(command).encode()) + b"\n")
         answer = connection.makefile("rb").read()

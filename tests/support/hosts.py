@@ -1,7 +1,9 @@
 """Private networks, and servers with their clients, for tests and benchmarks of whole programs."""
 
+import ctypes
 import os
 import random
+import re
 import shlex
 import signal
 import subprocess
@@ -17,18 +19,58 @@ from typing import TypeVar
 Words = Sequence[object]
 _Process = TypeVar("_Process", bound="Process")
 _PRIVATE = "PRIVATE_NETWORK"
+_PRIVATE_TMP = "PRIVATE_TMP"
+_MS_BIND, _MS_REC = 0x1000, 0x4000
 _OWN_SYSFS = "mount -t sysfs sysfs /sys 2>/dev/null"  # some containers forbid it
+_SOURCE = Path(__file__).resolve().parents[2]
+_ANYRDMA = Path(os.environ.get("ANYRDMA", _SOURCE / "build/bin/anyrdma"))
+RPING_GUARD = _ANYRDMA.parents[1] / "tests/librping_guard.so"  # rping_guard.c says why
 
 
 class ProgramError(Exception):
     """A program failed, or did not finish in time."""
 
 
-def enter_private_network() -> bool:
+def _mount(source: str, target: Path, kind: str = "", flags: int = 0) -> None:
+    """mount(8) refuses an ordinary user, whatever capabilities it holds."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.mount(source.encode(), bytes(target), kind.encode(), ctypes.c_ulong(flags), None):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(target))
+
+
+def _cover(folder: Path) -> None:
+    """Mounts an empty folder over a shared one, and keeps just the entries that this run names.
+
+    The checkout may lie there, and so may the build or whatever a variable points to."""
+    paths = [str(_SOURCE), str(_ANYRDMA.resolve()), os.getcwd(), sys.executable, *sys.argv,
+             *os.environ.values()]
+    named = {folder / name for path in paths
+             for name in re.findall(rf"(?:^|[:=]){folder}/+([^/:]+)", path)}
+    kept = {entry: os.open(entry, os.O_PATH) for entry in named
+            if entry.name not in (".", "..") and os.path.exists(entry)}
+    _mount("tmpfs", folder, "tmpfs")
+    for entry, descriptor in kept.items():
+        old = f"/proc/self/fd/{descriptor}"
+        if os.path.isdir(old):
+            entry.mkdir()
+        else:
+            entry.touch()
+        _mount(old, entry, flags=_MS_BIND | _MS_REC)
+        os.close(descriptor)
+
+
+def enter_private_network(own_tmp: bool = True) -> bool:
     """Starts this script again in a network namespace of its own, or returns False if it cannot.
 
-    The user stays the same, and holds the capabilities that are needed to make interfaces."""
-    if os.environ.get(_PRIVATE) == os.readlink("/proc/self/ns/net"):
+    The user stays the same, and holds the capabilities that are needed to make interfaces.
+    With `own_tmp`, /tmp and /dev/shm are new too: programs such as perftest keep files there under
+    fixed names, and fail on those that another user has left."""
+    network = os.readlink("/proc/self/ns/net")
+    if os.environ.get(_PRIVATE) == network:
+        if own_tmp and os.environ.get(_PRIVATE_TMP) != network:
+            for folder in filter(Path.is_dir, (Path("/tmp"), Path("/dev/shm"))):
+                _cover(folder)
+            os.environ[_PRIVATE_TMP] = network
         return True
     os.environ["PATH"] += ":/usr/sbin:/sbin"
     for user in ((), ("--user", "--map-current-user", "--keep-caps")):
@@ -103,6 +145,10 @@ class Process:
     def __init__(self, command: Words, env: Mapping[str, str] | None = None,
                  cwd: Path | None = None) -> None:
         self.command = [str(word) for word in command]
+        if "rping" in self.command:
+            env = dict(os.environ if env is None else env)
+            if RPING_GUARD.name not in env.get("LD_PRELOAD", ""):
+                env["LD_PRELOAD"] = f"{env.get('LD_PRELOAD', '')}:{RPING_GUARD}".lstrip(":")
         self._log = tempfile.TemporaryFile()
         self._child = subprocess.Popen(self.command, env=env, cwd=cwd, stdin=subprocess.DEVNULL,
                                        stdout=self._log, stderr=self._log, start_new_session=True)
@@ -148,15 +194,9 @@ class Process:
                 status = self._child.wait(timeout)
             except subprocess.TimeoutExpired:
                 raise self.error(f"did not finish in {timeout} s") from None
-        if status != 0 and not self.lost_rpings_own_race():
+        if status != 0:
             raise self.error(f"ended with status {status}")
         return self.output
-
-    def lost_rpings_own_race(self) -> bool:
-        """At its end, rping 44 closes its event channel under a thread that still reads it."""
-        return (self.status in (0, 255) and "DISCONNECT EVENT" in self.output
-                and "rdma_get_cm_event: Bad file descriptor" in self.output
-                and not any(word in self.output for word in ("mismatch", "failed", "error")))
 
     def stop(self) -> None:
         """Asks first, because mpirun's ranks are in other groups and only it can end them."""

@@ -1,21 +1,11 @@
 # The suite against public verbs alone. README.md says how to run it and how to add to it.
 
-pkg_check_modules(VERBS_TEST_IBVERBS REQUIRED IMPORTED_TARGET libibverbs)
-
-include(CheckStructHasMember)
-set(CMAKE_REQUIRED_INCLUDES ${VERBS_TEST_IBVERBS_INCLUDE_DIRS})
-check_struct_has_member("struct ibv_qp_ex" wr_flush infiniband/verbs.h VERBS_TEST_HAS_FLUSH)
-
-file(GLOB sources CONFIGURE_DEPENDS harness/*.c)
-add_library(verbs_harness OBJECT ${sources})
-target_include_directories(verbs_harness INTERFACE .)
-string(REPLACE , + sanitizers "${ANYRDMA_SANITIZE}") # a comma would split the expression
-target_compile_definitions(verbs_harness PUBLIC
-  VERBS_TEST_SANITIZED=$<BOOL:${sanitizers}> VERBS_TEST_HAS_FLUSH=$<BOOL:${VERBS_TEST_HAS_FLUSH}>)
-target_link_libraries(verbs_harness PUBLIC PkgConfig::VERBS_TEST_IBVERBS Threads::Threads)
-
-file(GLOB sources CONFIGURE_DEPENDS *.c)
-add_executable(verbs-test ${sources})
+add_executable(verbs-test
+  atomics.c builders.c capacity.c channels.c churn.c completions.c datagrams.c domains.c errors.c
+  events.c flush.c fork.c halts.c halves.c hooks.c huge.c memory.c objects.c order.c paging.c
+  passive.c peers.c pinned.c posting.c process.c protection.c queries.c regions.c revoke.c sandbox.c
+  scale.c sequences.c sharing.c soak.c srq.c states.c tags.c threads.c transfer.c unchanged.c
+  unmapping.c windows.c words.c xrc.c)
 target_link_libraries(verbs-test PRIVATE verbs_harness)
 set_target_properties(verbs-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
@@ -33,12 +23,12 @@ endfunction()
 set(mapped OPTIONS --zerocopy always --process-vm off SET WAY=mapped)
 set(process_vm OPTIONS --zerocopy off --process-vm always SET WAY=process_vm)
 set(ring OPTIONS --zerocopy off --process-vm off SET WAY=ring)
-set(wire OPTIONS --link wire SET WAY=wire
-    THROUGH ${ANYRDMA_PYTHON} ${PROJECT_SOURCE_DIR}/tests/support/private_network.py)
+set(wire OPTIONS --link wire SET WAY=wire THROUGH ${in_private_network})
+set(proxy THROUGH ${through_proxy})
 
 # The topics whose outcome depends on how bytes travel, those of them that watch or change memory
 # meanwhile, and those that wait for a dead peer.
-set(data atomics errors fork model order passive paging regions tags transfer windows)
+set(data atomics errors flush fork order passive paging regions sequences tags transfer windows)
 set(changes halves pinned protection unmapping words)
 set(failures peers revoke ^peers/datagrams_*)
 set(all_short ^huge ^capacity ^threads ^soak ^churn)
@@ -47,15 +37,18 @@ verbs_variant(default CASES ${all_short})
 verbs_variant(mapped ${mapped} CASES ${data} ${failures} halts memory)
 verbs_variant(process_vm ${process_vm} CASES ${data} ${failures} halts)
 verbs_variant(ring ${ring} CASES ${data} ${failures})
+verbs_variant(proxy ${proxy} CASES transfer datagrams flush passive fork xrc)
 verbs_variant(changes.mapped ${mapped} CASES ${changes} unchanged ^halves)
 verbs_variant(changes.process_vm ${process_vm} CASES ${changes} churn)
 verbs_variant(changes.ring ${ring} CASES ${changes} churn)
 verbs_variant(changes.wire ${wire} CASES ${changes})
+verbs_variant(changes.proxy ${proxy} CASES pinned protection unmapping words)
 # A receiver fetches from adopted pages only where it may use process_vm_readv.
 verbs_variant(changes.adopting OPTIONS --zerocopy always CASES unchanged/send_*)
 verbs_variant(infiniband OPTIONS --link-layer ib SET API=extended
               CASES transfer datagrams queries errors xrc)
-verbs_variant(unlocked SET API=unlocked CASES order passive channels srq windows posting model)
+verbs_variant(unlocked SET API=unlocked
+              CASES order passive channels srq windows posting sequences)
 verbs_variant(wire ${wire} CASES ${data} datagrams srq states)
 verbs_variant(threads LABELS threads CASES threads)
 verbs_variant(threads_mapped ${mapped} SET API=extended LABELS threads CASES threads)
@@ -68,3 +61,10 @@ verbs_variant(long.ring ${ring} LABELS long CASES *)
 verbs_variant(long.infiniband OPTIONS --link-layer ib SET API=extended LABELS long CASES * ^huge)
 verbs_variant(long.unlocked SET API=unlocked LABELS long CASES * ^huge)
 verbs_variant(long.wire ${wire} LABELS long CASES *)
+verbs_variant(long.proxy ${proxy} LABELS long CASES *)
+
+anyrdma_add_soaks(verbs verbs-test soak)
+anyrdma_add_soaks(churn verbs-test churn)
+anyrdma_add_test(churn.soak.jemalloc TIMEOUT 604800 LABELS soak nosan
+  COMMAND ${PROJECT_SOURCE_DIR}/tests/support/with_jemalloc.sh
+          $<TARGET_FILE:anyrdma_cli> run --log off -- $<TARGET_FILE:verbs-test> churn)

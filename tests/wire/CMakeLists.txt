@@ -15,7 +15,7 @@ anyrdma_add_test(wire.simulation COMMAND wire_simulate 1 500)
 anyrdma_add_test(wire.simulation_long COMMAND wire_simulate 1000 10000 TIMEOUT 900 LABELS long)
 
 add_executable(wire_stream stream.c)
-target_link_libraries(wire_stream PRIVATE ibverbs)
+target_link_libraries(wire_stream PRIVATE harness_qp)
 
 anyrdma_add_python_tests(wire.hosts test_hosts.py TIMEOUT 600 LABELS nosan)
 anyrdma_add_python_tests(wire.dissect test_dissect.py TIMEOUT 600 LABELS nosan)

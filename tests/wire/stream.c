@@ -5,15 +5,14 @@
  * byte. The two ends meet through files in FOLDER. With 0 MiB it runs until FOLDER/stop exists.
  * The sender prints a line for each 16 MiB.
  */
-#include <infiniband/verbs.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
-#include "cli/qp_steps.h"
-
-#define CHECK(condition) ((condition) ? (void)0 : fail(#condition, __LINE__))
+#include "harness/check.h"
+#include "harness/qp.h"
 
 enum {
     MESSAGE_WORDS = 32 * 1024,
@@ -21,12 +20,6 @@ enum {
     SLOTS = 8,
     LARGEST_PAGE = 65536, /* addresses start at 0, so the memory must start a page */
     ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
-};
-
-struct card {
-    union ibv_gid gid;
-    uint32_t qpn;
-    uint32_t rkey;
 };
 
 static struct memory {
@@ -37,13 +30,7 @@ static struct memory {
 static struct ibv_cq *cq;
 static struct ibv_qp *qp;
 static struct ibv_mr *mr;
-static struct card peer;
-
-static _Noreturn void fail(const char *condition, int line)
-{
-    fprintf(stderr, "stream.c:%d: failed: %s\n", line, condition);
-    exit(1);
-}
+static struct address peer;
 
 static uint64_t word_of(uint64_t message, size_t index)
 {
@@ -58,69 +45,56 @@ static void fill(uint64_t *words, uint64_t message)
 
 static void verify(const uint64_t *words, uint64_t message)
 {
-    for (size_t i = 0; i < MESSAGE_WORDS; i++)
-        CHECK(words[i] == word_of(message, i));
+    for (size_t i = 0; i < MESSAGE_WORDS; i++) {
+        if (words[i] != word_of(message, i))
+            FAIL("word %zu of message %ju is wrong", i, (uintmax_t)message);
+    }
 }
 
-static void publish(const char *name, const struct card *card)
+static void publish(const char *name, const struct address *address)
 {
     FILE *file = fopen(name, "wb");
 
-    CHECK(file && fwrite(card, sizeof(*card), 1, file) == 1 && fclose(file) == 0);
+    CHECK(file && fwrite(address, sizeof(*address), 1, file) == 1 && fclose(file) == 0);
 }
 
-static void await(const char *name, struct card *card)
+static void await(const char *name, struct address *address)
 {
     for (bool found = false; !found; usleep(2000)) {
         FILE *file = fopen(name, "rb");
 
         if (file) {
-            found = fread(card, sizeof(*card), 1, file) == 1;
+            found = fread(address, sizeof(*address), 1, file) == 1;
             fclose(file);
         }
     }
 }
 
-static void connect_qp(enum ibv_mtu mtu)
-{
-    struct ibv_qp_attr attr = {
-        .port_num = 1,
-        .qp_access_flags = ACCESS,
-        .path_mtu = mtu,
-        .dest_qp_num = peer.qpn,
-        .ah_attr = {.grh = {.dgid = peer.gid, .hop_limit = 64}, .is_global = 1, .port_num = 1},
-        .max_rd_atomic = 4,
-        .max_dest_rd_atomic = 4,
-        .min_rnr_timer = 1,
-        .timeout = 18,
-        .retry_cnt = 7,
-        .rnr_retry = 7,
-    };
-
-    CHECK(!ar_qp_step_to_rts(qp, attr));
-}
-
 static void meet(const char *own_name, const char *peer_name)
 {
-    struct ibv_device **devices = ibv_get_device_list(NULL);
-    struct ibv_context *context = devices && devices[0] ? ibv_open_device(devices[0]) : NULL;
-    struct ibv_pd *pd = context ? ibv_alloc_pd(context) : NULL;
+    struct ibv_context *context = open_test_device();
+    struct ibv_pd *pd = ibv_alloc_pd(context);
     struct ibv_port_attr port;
-    struct card own;
+    struct address own = {0};
 
-    CHECK(pd && !ibv_query_port(context, 1, &port) && !ibv_query_gid(context, 1, 0, &own.gid));
-    ibv_free_device_list(devices);
+    CHECK(pd && !ibv_query_port(context, PORT, &port));
+    CHECK_OK(ibv_query_gid(context, PORT, 0, &own.gid));
     CHECK((mr = ibv_reg_mr_iova(pd, &memory, sizeof(memory), 0, ACCESS)));
     CHECK((cq = ibv_create_cq(context, SLOTS, NULL, NULL, 0)));
 
     struct ibv_qp_init_attr init = {
         .send_cq = cq, .recv_cq = cq, .cap = {SLOTS, SLOTS, 1, 1, 0}, .qp_type = IBV_QPT_RC};
     CHECK((qp = ibv_create_qp(pd, &init)));
-    own.qpn = qp->qp_num;
-    own.rkey = mr->rkey;
+    own.qp_num = qp->qp_num;
+    own.memory.rkey = mr->rkey;
     publish(own_name, &own);
     await(peer_name, &peer);
-    connect_qp(port.active_mtu);
+
+    struct ibv_qp_attr attr = usual_qp_attr(&port, 0, own.psn, &peer);
+    attr.min_rnr_timer = 1;
+    attr.timeout = 18;
+    attr.retry_cnt = 7;
+    bring_up(qp, attr);
 }
 
 static struct ibv_wc next_completion(void)
@@ -146,10 +120,10 @@ static void post(enum ibv_wr_opcode opcode, struct ibv_sge sge)
     struct ibv_send_wr *bad;
 
     wr.wr.rdma.remote_addr = sge.addr;
-    wr.wr.rdma.rkey = peer.rkey;
+    wr.wr.rdma.rkey = (uint32_t)peer.memory.rkey;
     if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
         wr.wr.atomic.compare_add = 1;
-        wr.wr.atomic.rkey = peer.rkey;
+        wr.wr.atomic.rkey = (uint32_t)peer.memory.rkey;
     }
     CHECK(!ibv_post_send(qp, &wr, &bad));
 }
@@ -195,7 +169,7 @@ static void post_receive(uint64_t slot)
 static void receive_all(uint64_t mebibytes)
 {
     uint64_t messages = 0;
-    struct card own;
+    struct address own;
 
     fill(memory.shown, UINT32_MAX);
     meet("receiver", "sender");

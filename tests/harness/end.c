@@ -1,6 +1,5 @@
 #include "end.h"
 
-#include "cli/qp_steps.h"
 #include "harness.h"
 
 struct ibv_cq *new_cq(uint32_t depth, struct ibv_comp_channel *channel)
@@ -109,52 +108,38 @@ struct end *new_end(struct end_options options)
 
 struct ibv_ah_attr path_to(const struct address *address)
 {
-    struct ibv_ah_attr path = {.dlid = (uint16_t)address->lid, .port_num = PORT};
+    return path_from(&dev.port, dev.gid_index, address);
+}
 
-    if (dev.port.link_layer == IBV_LINK_LAYER_ETHERNET) {
-        path.is_global = 1;
-        path.grh.dgid = address->gid;
-        path.grh.sgid_index = dev.gid_index;
-        path.grh.hop_limit = 64;
-    }
-    return path;
+static struct ibv_qp_attr attr_of(const struct end *end)
+{
+    const struct end_options *options = &end->options;
+    struct ibv_qp_attr attr = usual_qp_attr(&dev.port, dev.gid_index, end->self.psn, &end->peer);
+
+    attr.qp_access_flags = (attr.qp_access_flags | options->more_access) & ~options->denied_access;
+    /* Off the local link, a peer that waits for a core looks like one that does not answer. */
+    if (options->impatient)
+        attr.timeout = dev.is_local ? 8 : 15;
+    if (options->one_rnr_retry)
+        attr.rnr_retry = 1;
+    return attr;
 }
 
 int transition(const struct end *end, enum ibv_qp_state state, struct ibv_qp_attr *attr)
 {
-    /* Off the local link, a peer that waits for a core looks like one that does not answer. */
-    const uint8_t short_timeout = dev.is_local ? 8 : 15;
-
-    *attr = (struct ibv_qp_attr){
-        .qp_state = state,
-        .port_num = PORT,
-        .qkey = QKEY,
-        .qp_access_flags = (REMOTE_ACCESS | end->options.more_access) & ~end->options.denied_access,
-        .ah_attr = path_to(&end->peer),
-        .path_mtu = dev.port.active_mtu,
-        .dest_qp_num = end->peer.qp_num,
-        .rq_psn = end->peer.psn,
-        .sq_psn = end->self.psn,
-        .max_dest_rd_atomic = 16,
-        .max_rd_atomic = 16,
-        .min_rnr_timer = 12,
-        .timeout = end->options.impatient ? short_timeout : 17,
-        .retry_cnt = 6, /* Soft-RoCE takes 7 for no limit */
-        .rnr_retry = end->options.one_rnr_retry ? 1 : 7,
-    };
-    return ar_qp_step_mask(end->options.type, state);
+    *attr = attr_of(end);
+    attr->qp_state = state;
+    return required_mask(end->options.type, state);
 }
 
 void advance(struct end *end, enum ibv_qp_state state)
 {
-    for (enum ibv_qp_state next = state_of(end) + 1; next <= state; next++) {
-        struct ibv_qp_attr attr;
-        const int mask = transition(end, next, &attr);
+    const enum ibv_qp_state from = state_of(end);
+    struct ibv_qp_attr attr = attr_of(end);
 
-        CHECK_OK(ibv_modify_qp(end->qp, &attr, mask));
-        if (next == IBV_QPS_RTS && end->options.type == IBV_QPT_UD)
-            end->ah = OWN(ibv_create_ah(dev.pd, &attr.ah_attr));
-    }
+    move_qp_up(end->qp, attr, from, state);
+    if (from < state && state == IBV_QPS_RTS && end->options.type == IBV_QPT_UD)
+        end->ah = OWN(ibv_create_ah(dev.pd, &attr.ah_attr));
 }
 
 void swap_addresses(struct end *end)

@@ -3,7 +3,6 @@
 
 #include "buffer.h"
 
-#define QKEY 0x1ee7c0de
 #define GRH_SIZE 40
 #define MAX_SGE 4
 #define MAX_INLINE 128
@@ -29,15 +28,6 @@ struct end_options {
     struct ibv_srq *srq;
     struct ibv_xrcd *xrcd;
     struct ibv_comp_channel *channel;
-};
-
-struct address {
-    union ibv_gid gid;
-    uint32_t lid;
-    uint32_t qp_num;
-    uint32_t psn;
-    uint32_t srq_num;
-    struct remote memory;
 };
 
 struct end {

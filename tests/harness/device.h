@@ -1,11 +1,8 @@
 /* The device under test, the objects made on it, its counters and its asynchronous events. */
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include "case.h"
-
-#define PORT 1
+#include "qp.h"
 
 struct device {
     struct ibv_context *context;

@@ -5,12 +5,8 @@
  */
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include "case.h"
-
-#define REMOTE_ACCESS (IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
-#define FULL_ACCESS (IBV_ACCESS_LOCAL_WRITE | REMOTE_ACCESS)
+#include "qp.h"
 
 struct buffer {
     uint8_t *bytes;
@@ -20,13 +16,6 @@ struct buffer {
     uint64_t seed;
     struct ibv_mr *mr;
     struct buffer *next;
-};
-
-/* What a peer needs to know of a buffer. */
-struct remote {
-    uint64_t addr;
-    uint64_t seed;
-    uint64_t rkey;
 };
 
 /* Writes the bytes of pattern `seed` from position `start` on. */

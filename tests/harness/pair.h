@@ -1,15 +1,14 @@
-/* Two connected QPs in one process, for programs that go wrong on purpose. Failures exit. */
+/* Two connected QPs in one process, for test programs that have a main() of their own. */
 #pragma once
 
-#include <infiniband/verbs.h>
 #include <stdbool.h>
+
+#include "check.h"
+#include "qp.h"
 
 enum {
     BUFFER_BYTES = 1 << 16,
     INBOX = BUFFER_BYTES / 2, /* where receives and writes land */
-    QKEY = 0x1234,
-    ALL_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
-                 IBV_ACCESS_REMOTE_ATOMIC,
 };
 
 struct pair {
@@ -29,9 +28,6 @@ struct pair {
     struct ibv_qp *qp[2];
     char *buffer;
 };
-
-#define NEED(condition) need((condition), #condition)
-void need(bool holds, const char *text);
 
 /* Opens the device. */
 void pair_plan(struct pair *pair, enum ibv_qp_type type);

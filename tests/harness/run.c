@@ -71,10 +71,10 @@ static void start(const struct test_case *test, const char *name, pid_t pids[])
 
 static void report_place(int number, const char *what)
 {
-    const struct seat *seat = &board->seats[number];
-    const char *file = seat->file;
+    const struct last_mark *place = &board->seats[number].place;
+    const char *file = place->file;
 
-    fprintf(stderr, "  %s:%d: process %d: %s\n", file ? basename(file) : "start", seat->line,
+    fprintf(stderr, "  %s:%d: process %d: %s\n", file ? basename(file) : "start", place->line,
             number, what);
 }
 

@@ -12,6 +12,7 @@ static const struct {
     {"atomics/misaligned*", "refuses a misaligned atomic when it is posted"},
     {"events/invalid_request*", "refuses a misaligned atomic when it is posted"},
     {"atomics/atomic_write*", "has no atomic write"},
+    {"flush/*", "has no flush"},
     {"builders/batch_that_overflows*", "does not notice that a batch overflows the queue"},
     {"completions/extended_batch*", "gives the last entry again after ibv_next_poll found none"},
     {"completions/*_removes_its_entries", "leaves a QP's entries in the CQ"},

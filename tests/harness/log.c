@@ -11,6 +11,7 @@ void start_listening(void)
     CHECK(file >= 0 && real_stderr < 0);
     real_stderr = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
     CHECK(real_stderr >= 0);
+    hold_output(stop_listening);
     CHECK_EQ(dup2(file, STDERR_FILENO), STDERR_FILENO);
     close(file);
 }

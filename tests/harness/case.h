@@ -1,4 +1,4 @@
-/* Declaring test cases, and checking, failing and skipping inside them. */
+/* Declaring test cases, and waiting, skipping and drawing numbers inside them. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/compiler.h"
+#include "check.h"
 
 #define KIB ((size_t)1024)
 #define MIB (KIB * KIB)
@@ -51,25 +52,7 @@ void add_case(struct test_case *test);
 #define SOLO_AFTER(before, title) PREPARED_CASE(title, 1, 3, before)
 #define PAIR_AFTER(before, title) PREPARED_CASE(title, 2, 3, before)
 
-/* Records the line that is running, for the report of a failure or a time-out. */
-void mark(const char *file, int line);
-#define AT(call) (mark(__FILE__, __LINE__), call)
-
-/* Adds what the line number cannot say, such as a loop's size, to the report of a failure. */
-void note(const char *format, ...) AR_PRINTF(1, 2);
-_Noreturn void fail(const char *format, ...) AR_PRINTF(1, 2);
 _Noreturn void skip(const char *reason);
-void check_equal(uint64_t actual, uint64_t expected, const char *text);
-
-#define FAIL(...) AT(fail(__VA_ARGS__))
-#define CHECK(condition) AT((condition) ? (void)0 : FAIL("not true: %s", #condition))
-#define CHECK_EQ(actual, expected) \
-    AT(check_equal((uint64_t)(actual), (uint64_t)(expected), #actual))
-#define CHECK_OK(call) CHECK_EQ(call, 0)
-/* For calls that return NULL and set errno. */
-#define CHECK_REFUSED(call, error) (errno = 0, CHECK(!(call)), CHECK_EQ(errno, error))
-/* For calls that return -1 and set errno. */
-#define CHECK_FAILS(call, error) (errno = 0, CHECK_EQ(call, -1), CHECK_EQ(errno, error))
 
 /* Runs the statement that follows until `condition` holds, and fails if it never does. */
 #define UNTIL(condition)                                             \

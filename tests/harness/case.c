@@ -1,69 +1,19 @@
 #include "case.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "board.h"
-#include "log.h"
-#include "side.h"
-
-static _Thread_local const char *marked_file = "harness";
-static _Thread_local int marked_line;
-static _Thread_local char noted[160];
-
-void mark(const char *file, int line)
-{
-    /* The line of the case says more than a line of the harness. */
-    if (strstr(file, "/harness/"))
-        return;
-    marked_file = file;
-    marked_line = line;
-    ar_store_relaxed(&board->seats[rank].file, file);
-    ar_store_relaxed(&board->seats[rank].line, line);
-}
-
-void note(const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(noted, sizeof(noted), format, arguments);
-    va_end(arguments);
-}
-
-void fail(const char *format, ...)
-{
-    const int error = errno;
-    char message[400];
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(message, sizeof(message), format, arguments);
-    va_end(arguments);
-    fputs(stop_listening(), stderr);
-    fprintf(stderr, "  %s:%d: process %d: %s%s%s (errno %d)\n", basename(marked_file), marked_line,
-            rank, message, *noted ? "; " : "", noted, error);
-    _exit(EXIT_FAILURE);
-}
 
 void skip(const char *reason)
 {
     snprintf(board->skip_reason, sizeof(board->skip_reason), "%s", reason);
     _exit(EXIT_SKIPPED);
-}
-
-void check_equal(uint64_t actual, uint64_t expected, const char *text)
-{
-    if (actual != expected)
-        fail("%s is %" PRId64 " (%#" PRIx64 "), not %" PRId64 " (%#" PRIx64 ")", text,
-             (int64_t)actual, actual, (int64_t)expected, expected);
 }
 
 void be_patient(uint64_t start_ns, const char *goal)

@@ -1,4 +1,4 @@
-/* Everything that a test of the verbs needs. ../README.md shows how to write one. */
+/* Everything that a test of the verbs needs. ../verbs/README.md shows how to write one. */
 #pragma once
 
 #include <errno.h>

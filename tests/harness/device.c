@@ -17,18 +17,7 @@ static pthread_mutex_t owned_lock = PTHREAD_MUTEX_INITIALIZER;
 
 struct ibv_context *open_context(void)
 {
-    const char *chosen = getenv("VERBS_TEST_DEVICE");
-    const char *name = chosen ? chosen : "anyrdma0";
-    struct ibv_device **list = ibv_get_device_list(NULL);
-
-    for (size_t i = 0; list && list[i]; i++) {
-        if (strcmp(ibv_get_device_name(list[i]), name) != 0)
-            continue;
-        struct ibv_context *context = OWN(ibv_open_device(list[i]));
-        ibv_free_device_list(list);
-        return context;
-    }
-    fail("there is no device %s: use `anyrdma run`, or set VERBS_TEST_DEVICE", name);
+    return OWN(open_test_device());
 }
 
 void open_device(void)

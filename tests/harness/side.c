@@ -22,6 +22,7 @@ void take_side(int number, int count, int sockets[][2])
     processes = count;
     peer = initiator() ? 1 : 0;
     board->seats[rank].pid = getpid();
+    report_as_process(rank, &board->seats[rank].place);
     for (int i = 1; i < count; i++) {
         if (initiator())
             channels[i] = sockets[i][0];

@@ -6,11 +6,12 @@ import sys
 import harness
 
 sys.path.insert(0, str(harness.SOURCE / "bench"))
-import report
-import run
-from model import LATENCY, Row, Run, at_least, at_most
-from rig import ProgramError, Unavailable, need_memory
-from rows.growth import kept_percent
+import counts  # noqa: E402
+import report  # noqa: E402
+import run  # noqa: E402
+from model import LATENCY, Row, Run, at_least, at_most  # noqa: E402
+from rig import ProgramError, Unavailable, need_memory  # noqa: E402
+from rows.growth import kept_percent  # noqa: E402
 
 RUN = [sys.executable, harness.SOURCE / "bench/run.py", "--build", harness.BUILD]
 

@@ -1,85 +1,66 @@
 #include "pair.h"
 
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
-
-#include "cli/qp_steps.h"
-
-void need(bool holds, const char *text)
-{
-    if (holds)
-        return;
-    printf("failed: %s: %s\n", text, strerror(errno));
-    exit(EXIT_FAILURE);
-}
 
 void pair_plan(struct pair *pair, enum ibv_qp_type type)
 {
-    struct ibv_device **devices = ibv_get_device_list(NULL);
-    struct ibv_qp_attr attr = {
-        .path_mtu = IBV_MTU_1024,
-        .qkey = QKEY,
-        .rq_psn = 5,
-        .sq_psn = 5,
-        .qp_access_flags = ALL_ACCESS,
-        .ah_attr = {.grh.hop_limit = 1, .is_global = 1, .port_num = 1},
-        .max_rd_atomic = 2,
-        .max_dest_rd_atomic = 2,
-        .min_rnr_timer = 1,
-        .port_num = 1,
-        .timeout = 16,
-        .retry_cnt = 7,
-        .rnr_retry = 7,
-    };
+    struct address own = {.psn = 5};
+    struct ibv_port_attr port;
 
-    *pair = (struct pair){.type = type, .cq_size = 255, .context = ibv_open_device(devices[0])};
-    ibv_free_device_list(devices);
-    NEED(pair->context && !ibv_query_gid(pair->context, 1, 0, &attr.ah_attr.grh.dgid));
+    *pair = (struct pair){.type = type, .cq_size = 255, .context = open_test_device()};
+    CHECK_OK(ibv_query_port(pair->context, PORT, &port));
+    CHECK_OK(ibv_query_gid(pair->context, PORT, 0, &own.gid));
+    own.lid = port.lid;
+
+    struct ibv_qp_attr attr = usual_qp_attr(&port, 0, own.psn, &own);
+    /* The tests count packets, read depths and retries by these. */
+    attr.path_mtu = IBV_MTU_1024;
+    attr.max_rd_atomic = attr.max_dest_rd_atomic = 2;
+    attr.min_rnr_timer = 1;
+    attr.timeout = 16;
+    attr.retry_cnt = 7;
     pair->attr[0] = pair->attr[1] = attr;
 }
 
 static void connect_side(struct pair *pair, int side)
 {
     pair->attr[side].dest_qp_num = pair->qp[!side]->qp_num;
-    NEED(!ar_qp_step_to_rts(pair->qp[side], pair->attr[side]));
+    bring_up(pair->qp[side], pair->attr[side]);
 }
 
 void pair_open(struct pair *pair)
 {
-    NEED((pair->pd = pair->plain_pd = ibv_alloc_pd(pair->context)));
+    CHECK((pair->pd = pair->plain_pd = ibv_alloc_pd(pair->context)));
     if (pair->thread_domain) {
-        NEED((pair->td = ibv_alloc_td(pair->context, &(struct ibv_td_init_attr){0})));
+        CHECK((pair->td = ibv_alloc_td(pair->context, &(struct ibv_td_init_attr){0})));
         struct ibv_parent_domain_init_attr parent = {.pd = pair->plain_pd, .td = pair->td};
-        NEED((pair->pd = ibv_alloc_parent_domain(pair->context, &parent)));
+        CHECK((pair->pd = ibv_alloc_parent_domain(pair->context, &parent)));
     }
     pair->buffer =
         mmap(NULL, BUFFER_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    NEED((pair->mr = ibv_reg_mr(pair->pd, pair->buffer, BUFFER_BYTES, ALL_ACCESS)));
+    CHECK((pair->mr = ibv_reg_mr(pair->pd, pair->buffer, BUFFER_BYTES, FULL_ACCESS)));
     for (int side = 0; side < 2; side++) {
-        NEED((pair->cq[side] = ibv_create_cq(pair->context, pair->cq_size, NULL, NULL, 0)));
+        CHECK((pair->cq[side] = ibv_create_cq(pair->context, pair->cq_size, NULL, NULL, 0)));
         struct ibv_qp_init_attr init = {.send_cq = pair->cq[side],
                                         .recv_cq = pair->cq[side],
                                         .cap = {64, 128, 1, 1, 0},
                                         .qp_type = pair->type};
-        NEED((pair->qp[side] = ibv_create_qp(pair->pd, &init)));
+        CHECK((pair->qp[side] = ibv_create_qp(pair->pd, &init)));
     }
     connect_side(pair, 0);
     connect_side(pair, 1);
     if (pair->type == IBV_QPT_UD)
-        NEED((pair->ah = ibv_create_ah(pair->pd, &pair->attr[0].ah_attr)));
+        CHECK((pair->ah = ibv_create_ah(pair->pd, &pair->attr[0].ah_attr)));
 }
 
 void pair_close(struct pair *pair)
 {
     for (int side = 0; side < 2; side++)
-        NEED(!ibv_destroy_qp(pair->qp[side]) && !ibv_destroy_cq(pair->cq[side]));
-    NEED(!pair->ah || !ibv_destroy_ah(pair->ah));
-    NEED(!ibv_dereg_mr(pair->mr));
-    NEED(!pair->td || (!ibv_dealloc_pd(pair->pd) && !ibv_dealloc_td(pair->td)));
-    NEED(!ibv_dealloc_pd(pair->plain_pd) && !ibv_close_device(pair->context));
+        CHECK(!ibv_destroy_qp(pair->qp[side]) && !ibv_destroy_cq(pair->cq[side]));
+    CHECK(!pair->ah || !ibv_destroy_ah(pair->ah));
+    CHECK(!ibv_dereg_mr(pair->mr));
+    CHECK(!pair->td || (!ibv_dealloc_pd(pair->pd) && !ibv_dealloc_td(pair->td)));
+    CHECK(!ibv_dealloc_pd(pair->plain_pd) && !ibv_close_device(pair->context));
 }
 
 struct ibv_send_wr pair_request(const struct pair *pair, enum ibv_wr_opcode opcode,
@@ -119,7 +100,7 @@ void pair_receive(const struct pair *pair, uint32_t length, uint64_t wr_id)
     struct ibv_recv_wr wr = {.wr_id = wr_id, .sg_list = &sge, .num_sge = 1};
     struct ibv_recv_wr *bad;
 
-    NEED(!ibv_post_recv(pair->qp[1], &wr, &bad));
+    CHECK(!ibv_post_recv(pair->qp[1], &wr, &bad));
 }
 
 struct ibv_wc pair_wait(const struct pair *pair, int side)
@@ -129,6 +110,6 @@ struct ibv_wc pair_wait(const struct pair *pair, int side)
 
     while (!(taken = ibv_poll_cq(pair->cq[side], 1, &wc)))
         continue;
-    NEED(taken == 1);
+    CHECK(taken == 1);
     return wc;
 }

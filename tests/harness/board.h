@@ -7,8 +7,7 @@
 
 struct seat {
     _Atomic pid_t pid;
-    _Atomic(const char *) file;
-    atomic_int line;
+    struct last_mark place;
     atomic_bool doomed; /* the case kills this process on purpose */
 };
 
