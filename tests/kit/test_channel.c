@@ -465,6 +465,14 @@ static long switches_of_other_threads(void)
     return asleep ? switches : -1;
 }
 
+static void exchange(uint64_t number)
+{
+    assert_ok(try_send(near, 8, number, 0));
+    expect_message(far, 8, number);
+    assert_ok(try_send(far, 500, number, 0));
+    expect_message(near, 500, number);
+}
+
 /*
  * On a new pair of channels, since the device stops locking for any thread that it gets used to.
  * Returns -1 if the device's own thread ran meanwhile: whoever follows it into a queue must lock.
@@ -472,8 +480,7 @@ static long switches_of_other_threads(void)
 static long try_ten_exchanges(uint32_t flags)
 {
     connect_ends(OPTIONS(channel, .flags = flags), OPTIONS(channel, .flags = flags));
-
-    long before = 0;
+    exchange(0); /* sets the link up */
 
     /* The device's own thread serves queues until it has seen the program poll them in vain. */
     for (int i = 0; i < 32; i++) {
@@ -483,14 +490,12 @@ static long try_ten_exchanges(uint32_t flags)
 
     const long switches = switches_of_other_threads();
 
-    for (uint64_t i = 0; i <= 10; i++) {
-        if (i == 1)
-            before = locks_in_device();
-        assert_ok(try_send(near, 8, i, 0));
-        expect_message(far, 8, i);
-        assert_ok(try_send(far, 500, i, 0));
-        expect_message(near, 500, i);
-    }
+    exchange(1);
+
+    const long before = locks_in_device();
+
+    for (uint64_t i = 2; i < 12; i++)
+        exchange(i);
 
     const long locks = locks_in_device() - before;
     const bool undisturbed = switches >= 0 && switches == switches_of_other_threads();

@@ -5,8 +5,10 @@ import os
 import pty
 import random
 import re
+import resource
 import signal
 import socket
+import statistics
 import subprocess
 from contextlib import suppress
 
@@ -104,19 +106,26 @@ class Programs(harness.TestCase):
                                                   "-s", 257, status=1).stderr)
 
     def test_perf_figures_fit_together(self):
-        def clocks_agree(test, legs):
-            result = json.loads(self.call(ANYRDMA, "perf", test, "--no_lock", "--json",
-                                          "-D", 0.1).stdout)["results"][0]
+        def run(test, legs, *arguments, **env):
+            """Returns the least latency, and the share of the run that the samples add up to."""
+            result = json.loads(self.call(ANYRDMA, "perf", test, "--no_lock", "--json", *arguments,
+                                          env=env).stdout)["results"][0]
             latency, messages = result["latency_ns"], result["messages"]
             ranks = [latency[name] for name in ("min", "p50", "p90", "p99", "p99_9", "max")]
             self.assertEqual(ranks, sorted(ranks))
             self.assertEqual(sum(bin["count"] for bin in result["histogram"]), messages)
             self.assertAlmostEqual(result["bytes_per_second"] * result["seconds"] / messages, 8, 3)
-            return abs(latency["mean"] * legs * messages / 1e9 / result["seconds"] - 1) < 0.02
+            share = latency["mean"] * legs * messages / 1e9 / result["seconds"]
+            self.assertLess(share, 1.002, test)
+            return latency["min"], share
 
-        # The samples add up to the run's time, unless the thread lost its CPU outside of them.
         for test, legs in (("send-lat", 2), ("read-lat", 1)):
-            self.assertTrue(any(clocks_agree(test, legs) for _ in range(20)), test)
+            # However busy the machine, the samples fit in the run and none is below a known delay.
+            least, _ = run(test, legs, "-n", 10, "--warmup", 0, ANYRDMA_FAULT="delay:time=20ms")
+            self.assertGreater(least, 0.99 * 20e6, test)
+            # They fill it too, unless the thread loses its CPU just before or after them.
+            shares = [run(test, legs, "-D", 0.2)[1] for _ in range(5)]
+            self.assertGreater(statistics.median(shares), 0.98, test)
 
     def test_perf_moves_what_it_reports(self):
         few, many = (self.counters("write-bw", "-s", 5000, count=count) for count in (100, 1100))
@@ -124,15 +133,21 @@ class Programs(harness.TestCase):
         self.assertAlmostEqual(many["sent_bytes"] - few["sent_bytes"], 1000 * 5000, delta=1000)
 
     def test_perf_takes_no_lock_under_no_lock(self):
+        count = 400  # too few for the device to stop locking for a thread that it is used to
+
         def locks(test, *more):
-            return self.counters(*test.split(), "-s", 8, *more, count=100)["locked_entries"]
+            return self.counters(*test.split(), "-s", 8, *more, count=count)["locked_entries"]
+
+        def sleeps():
+            return resource.getrusage(resource.RUSAGE_CHILDREN).ru_nvcsw
 
         for test in ("send-lat", "send-bw --srq", "write-bw", "read-lat", "channel-lat"):
             self.assertEqual(self.perf(*test.split(), "--no-lock")["lock_free"], "ON")
-            self.assertGreater(locks(test), 100, test)
-            # Setting up takes a few, and so does the device's own thread whenever it steps in for
-            # a thread that lost its CPU. One on the data path would show in every attempt.
-            self.assertTrue(any(locks(test, "--no_lock") < 100 for _ in range(30)), test)
+            self.assertGreater(locks(test), count, test)
+            # Setting up takes a few. Any other follows the device's own thread into a queue, when
+            # that has woken to step in for a thread that lost its CPU.
+            before = sleeps()
+            self.assertLess(locks(test, "--no_lock"), sleeps() - before, test)
 
     def test_perf_prints_a_table(self):
         text = self.call(ANYRDMA, "perf", "send-lat", "-n", 50, "--no_lock").stdout
