@@ -55,7 +55,7 @@ test-tsan:
 	@$(MAKE) all BUILD=$(BUILD)-tsan CMAKE_FLAGS=-DANYRDMA_SANITIZE=thread
 	@$(call run_tests,$(BUILD)-tsan) -L threads -LE 'long|nosan|uninstrumented'
 
-# Every case of tests/verbs in every way, with the limits and the largest messages.
+# Every case of tests/verbs on every link and data path, up to the limits.
 test-verbs:
 	@$(need) build test
 	@$(MAKE) all

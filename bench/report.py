@@ -17,6 +17,15 @@ from rig import SOURCE
 
 Json = dict[str, Any]
 HEADINGS = ["Measure", "anyrdma", "Peer", "Peer's figure", "Ratio", "Target", ""]
+# The rows that docs/performance.md shows. `make bench` prints all.
+PUBLISHED = {
+    "local.send_lat", "local.send_lat_floor", "local.send_rate", "local.write_lat",
+    "local.write_lat_polling", "local.send_bw_64k", "local.write_bw_64k", "local.write_bw_64k_pool",
+    "consumed.private_send_bw_64k", "ring.write_bw_64k",
+    "mapped.adopted_write_lat", "mapped.adopted_write_rate", "mapped.shared_write_bw_64k",
+    "mpi.lat", "mpi.bw", "wire.send_lat", "wire.write_bw", "proxy.write_bw_out", "proxy.send_lat",
+    "growth.idle_cpu", "growth.idle_memory", "growth.qps_10000_memory",
+}
 BEGIN, END = "<!-- results: written by `make bench-docs` -->", "<!-- end of results -->"
 
 
@@ -69,14 +78,15 @@ def as_markdown(results: Json) -> str:
     guest = f", in a {machine['hypervisor']} guest" if machine["hypervisor"] else ""
     packages = ", ".join(f"{name} {version}" for name, version in machine["packages"].items())
     lines = [f"Measured on {machine['cpu']} with {machine['cpus']} CPUs{guest}, "
-             f"Linux {machine['kernel']}.", f"Packages: {packages}.",
-             f"Each figure is the median of {results['rounds']} runs. {score(results)}"]
+             f"Linux {machine['kernel']}.", f"Packages: {packages}."]
+    rows = [row for row in results["rows"] if row["name"] in PUBLISHED]
+    for title, table in tables({"rows": rows}):
+        lines += ["", f"### {title}", "", "| Measure | anyrdma | Peer |", "|---|---|---|"]
+        for measure, ours, peer, theirs, *_ in table:
+            lines.append(f"| {measure} | {ours} | {f'{theirs}, {peer}' if peer else ''} |")
+    lines += ["", "### By message size"]
     for plot in results["plots"]:
         lines += ["", f"![{plot['title']}](images/{plot_file(plot)})"]
-    for title, rows in tables(results):
-        lines += ["", f"### {title}", ""]
-        lines += [f"| {' | '.join(row)} |".replace("MISSED", "**missed**")
-                  for row in (HEADINGS, ["---"] * len(HEADINGS), *rows)]
     return "\n".join(lines)
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures anyrdma beside its peers. docs/performance.md describes the method."""
+"""Measures anyrdma beside its peers. docs/performance.md and README.md describe the method."""
 
 import argparse
 import dataclasses

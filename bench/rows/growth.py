@@ -49,8 +49,8 @@ def cliff_row(name: str, verb: str, options: tuple[str, ...]) -> Row:
             own("", "bench_sweep", "memcpy").call(rig))}
 
     setting = f", `{' '.join(options)}`" if options else ""
-    return Row(f"cliff_{name}", f"Least {verb} bandwidth kept as size grows{setting}", KEPT,
-               Run(f"{verb} sweep", options, call), target=at_least(75))
+    return Row(f"cliff_{name}", f"{verb.title()} bandwidth in its worst dip between sizes{setting}",
+               KEPT, Run(f"{verb} sweep", options, call), target=at_least(75))
 
 
 def start_delay(rig: Rig) -> Figures:

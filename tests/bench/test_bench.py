@@ -67,8 +67,17 @@ class Bench(harness.TestCase):
         self.assertIn("too rough", report.publish(path, folder))
         path.write_text(json.dumps({**results, "seconds": 1}))
         self.assertIsNone(report.publish(path, folder))
-        self.assertRegex(page.read_text(), r"(?s)^before\n.*\| cache-line ping-pong \|.*\nafter\n$")
-        self.assertNotIn("stale", page.read_text())
+        self.assertRegex(page.read_text(), r"(?s)^before\n.*, cache-line ping-pong \|.*\nafter\n$")
+        self.assertNotRegex(page.read_text(), r"(?i)stale|target|\bmet\b|missed")
+
+    def test_published_rows_exist(self):
+        self.assertLessEqual(report.PUBLISHED, {row.name for _, row in run.named("ROWS")})
+
+    def test_a_count_past_its_budget_or_without_one_fails(self):
+        results = {"send 8": {"instructions": 100, "system_calls": 0}}
+        self.assertEqual(counts.problems(results, {"send 8": 100}), [])
+        for budget in ({"send 8": 99}, {"write 8": 100}):
+            self.assertRegex(counts.problems(results, budget)[0], "send 8 takes 100 instructions")
 
     def test_a_lack_of_memory_is_explained(self):
         need_memory(1)
