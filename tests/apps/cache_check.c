@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 
-#include "host/late_write.h"
 #include "harness/check.h"
+#include "host/late_write.h"
 
 #define SIZE ((size_t)1 << 20)
 

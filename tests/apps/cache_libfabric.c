@@ -3,8 +3,8 @@
 #include <rdma/fi_domain.h>
 #include <string.h>
 
-#include "harness/check.h"
 #include "cache_check.h"
+#include "harness/check.h"
 
 static struct fid_domain *domain;
 

@@ -2,8 +2,8 @@
 #include <string.h>
 #include <uct/api/uct.h>
 
-#include "harness/check.h"
 #include "cache_check.h"
+#include "harness/check.h"
 
 static uct_md_h domain;
 

@@ -56,7 +56,7 @@ void write_to_replaced_memory(void)
         char *inbox = pair.buffer + INBOX;
         CHECK(!unmaps || !munmap(inbox, HALF));
         CHECK(mmap(inbox, HALF, PROT_READ | PROT_WRITE,
-                  MAP_PRIVATE | MAP_ANONYMOUS | (unmaps ? 0 : MAP_FIXED), -1, 0) == inbox);
+                   MAP_PRIVATE | MAP_ANONYMOUS | (unmaps ? 0 : MAP_FIXED), -1, 0) == inbox);
         expect_failure(&pair, IBV_WR_RDMA_WRITE, IBV_WC_REM_ACCESS_ERR);
         CHECK(inbox[0] == 0 && !munmap(pair.buffer, BUFFER_BYTES));
     }

@@ -107,7 +107,7 @@ class Programs(harness.TestCase):
 
     def test_perf_figures_fit_together(self):
         def run(test, legs, *arguments, **env):
-            """Returns the least latency, and the share of the run that the samples add up to."""
+            """Returns the result, and the share of the run that its samples add up to."""
             result = json.loads(self.call(ANYRDMA, "perf", test, "--no_lock", "--json", *arguments,
                                           env=env).stdout)["results"][0]
             latency, messages = result["latency_ns"], result["messages"]
@@ -117,14 +117,16 @@ class Programs(harness.TestCase):
             self.assertAlmostEqual(result["bytes_per_second"] * result["seconds"] / messages, 8, 3)
             share = latency["mean"] * legs * messages / 1e9 / result["seconds"]
             self.assertLess(share, 1.002, test)
-            return latency["min"], share
+            return result, share
 
         for test, legs in (("send-lat", 2), ("read-lat", 1)):
             # However busy the machine, the samples fit in the run and none is below a known delay.
-            least, _ = run(test, legs, "-n", 10, "--warmup", 0, ANYRDMA_FAULT="delay:time=20ms")
-            self.assertGreater(least, 0.99 * 20e6, test)
-            # They fill it too, unless the thread loses its CPU just before or after them.
-            shares = [run(test, legs, "-D", 0.2)[1] for _ in range(5)]
+            slow, _ = run(test, legs, "-n", 10, "--warmup", 0, ANYRDMA_FAULT="delay:time=20ms")
+            self.assertGreater(slow["latency_ns"]["min"], 0.99 * 20e6, test)
+            # They fill it too, unless the thread loses its CPU just before or after them. That is
+            # common only in a timed run, which another thread ends, so these runs are counted.
+            count = max(run(test, legs, "-D", 0.2)[0]["messages"], 1000)
+            shares = [run(test, legs, "-n", count)[1] for _ in range(5)]
             self.assertGreater(statistics.median(shares), 0.98, test)
 
     def test_perf_moves_what_it_reports(self):

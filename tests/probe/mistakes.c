@@ -42,12 +42,13 @@ static void none(struct pair *pair)
     }
     /* Flushes, and probing for a limit, deserve no word. */
     pair_receive(pair, 64, 0);
-    CHECK(!ibv_modify_qp(pair->qp[1], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+    CHECK(
+        !ibv_modify_qp(pair->qp[1], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
     CHECK(pair_wait(pair, 1).status == IBV_WC_WR_FLUSH_ERR);
     CHECK(!ibv_create_qp(pair->pd, &(struct ibv_qp_init_attr){.send_cq = pair->cq[0],
-                                                             .recv_cq = pair->cq[0],
-                                                             .cap.max_inline_data = 1 << 20,
-                                                             .qp_type = IBV_QPT_RC}));
+                                                              .recv_cq = pair->cq[0],
+                                                              .cap.max_inline_data = 1 << 20,
+                                                              .qp_type = IBV_QPT_RC}));
 }
 
 static void lkey(struct pair *pair)
@@ -66,7 +67,7 @@ static void transition(struct pair *pair)
 {
     pair_open(pair);
     CHECK(!ibv_modify_qp(pair->qp[0], &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET},
-                        IBV_QP_STATE));
+                         IBV_QP_STATE));
     pair->attr[0].qp_state = IBV_QPS_INIT;
     for (int i = 0; i < 200; i++)
         CHECK(
@@ -78,7 +79,8 @@ static void unreachable(struct pair *pair)
     pair->attr[0].timeout = 10;
     pair_open(pair);
     printf("from %#x\nto %#x\n", pair->qp[0]->qp_num, pair->qp[1]->qp_num);
-    CHECK(!ibv_modify_qp(pair->qp[1], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
+    CHECK(
+        !ibv_modify_qp(pair->qp[1], &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE));
     send_and_wait(pair, IBV_WR_SEND, 8);
 }
 

@@ -3,7 +3,7 @@
  *
  * Sends numbered messages over an RC QP, with a read and an atomic now and then, and checks every
  * byte. The two ends meet through files in FOLDER. With 0 MiB it runs until FOLDER/stop exists.
- * The sender prints a line for each 16 MiB.
+ * The receiver prints its QP number, and the sender a line for each 16 MiB.
  */
 #include <stdbool.h>
 #include <stdio.h>
@@ -173,6 +173,7 @@ static void receive_all(uint64_t mebibytes)
 
     fill(memory.shown, UINT32_MAX);
     meet("receiver", "sender");
+    dprintf(STDOUT_FILENO, "QP %u\n", qp->qp_num);
     for (uint64_t slot = 0; slot < SLOTS; slot++)
         post_receive(slot);
     await("receiver", &own);

@@ -164,7 +164,7 @@ class Hosts(wired.TestCase):
             self.skipTest("Scapy is not installed")
         near, _ = self.connect_hosts()
         stream = wired.Stream(self).await_progress()
-        qpn = int.from_bytes((stream.folder / "receiver").read_bytes()[16:20], "little")
+        qpn = stream.receiving_qp
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
             sender.bind((near.address, 0))
 

@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import re
 import tempfile
 from pathlib import Path
 
@@ -58,6 +59,10 @@ class Stream:
         self.folder.chmod(0o777)
         self.receiver = test.start([program, "receive", self.folder, mebibytes], test.server_host)
         self.sender = test.start([program, "send", self.folder, mebibytes], test.client_host)
+
+    @property
+    def receiving_qp(self):
+        return int(re.search(r"QP (\d+)", self.receiver.output)[1])
 
     def await_progress(self):
         before = self.sender.output
