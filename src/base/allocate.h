@@ -1,7 +1,9 @@
+/* Aligned memory. */
 #pragma once
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/compiler.h"
 
@@ -16,4 +18,13 @@ static inline void *ar_allocate_aligned(size_t size)
     if (posix_memalign(&memory, AR_CACHE_LINE, size))
         errno = ENOMEM;
     return memory;
+}
+
+/* Zeroed memory in cache lines of its own, so that two threads' objects share none. */
+static inline void *ar_allocate_object(size_t size)
+{
+    size = ar_align_up(size, AR_CACHE_LINE);
+    void *memory = ar_allocate_aligned(size);
+
+    return memory ? memset(memory, 0, size) : NULL;
 }

@@ -1,7 +1,6 @@
 #include "base/fork_copy.h"
 
 #include "base/copy.h"
-#include "base/fork.h"
 #include "base/sys.h"
 
 /* In a page of its own, after the copy. */
@@ -14,7 +13,7 @@ struct snapshot {
 
 static struct snapshot *snapshots; /* forks take turns */
 
-static void finish(bool in_child)
+void ar_fork_copy_finish(bool in_child)
 {
     while (snapshots) {
         const struct snapshot taken = *snapshots;
@@ -30,24 +29,6 @@ static void finish(bool in_child)
         }
         syscall(SYS_munmap, copy, taken.length);
     }
-}
-
-static void drop_all(void)
-{
-    finish(false);
-}
-
-static void move_all_into_place(void)
-{
-    finish(true);
-}
-
-void ar_fork_copy_start(void)
-{
-    static struct ar_fork_hook hook = {
-        .rank = AR_FORK_LEAF, .parent = drop_all, .child = move_all_into_place};
-
-    ar_fork_register(&hook);
 }
 
 void ar_fork_copy_take(uintptr_t start, size_t length, int protection)

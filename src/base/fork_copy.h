@@ -3,8 +3,8 @@
 
 #include "base/compiler.h"
 
-/* Before the first fork that may need one. */
-void ar_fork_copy_start(void);
-
-/* From a fork hook's `prepare`. Without memory for the copy, the child lacks the pages. */
+/* Before the fork. Without memory for the copy, the child lacks the pages. */
 void ar_fork_copy_take(uintptr_t start, size_t length, int protection);
+
+/* After it: the child moves the copies into place, and the parent drops them. */
+void ar_fork_copy_finish(bool in_child);

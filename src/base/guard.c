@@ -1,12 +1,12 @@
 #include "base/guard.h"
 
 #include <linux/membarrier.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/allocate.h"
 #include "base/fault.h"
-#include "base/fork.h"
 #include "base/maps.h"
 #include "base/sys.h"
 
@@ -66,8 +66,10 @@ static void release_record(void *record)
 }
 
 /* Old records are left alone, so that no inherited guard favours a thread of the child. */
-static void forget_threads(void)
+void ar_guards_reset_in_child(void)
 {
+    if (!threads)
+        return;
     threads = NULL;
     ar_guard_self = &stranger;
     pthread_setspecific(exit_key, NULL);
@@ -76,11 +78,8 @@ static void forget_threads(void)
 
 static void initialise(void)
 {
-    static struct ar_fork_hook hook = {.rank = AR_FORK_LEAF, .child = forget_threads};
-
     pthread_key_create(&exit_key, release_record);
     register_membarrier();
-    ar_fork_register(&hook);
 }
 
 /* A new thread's first allocation needs a mapping, so the first records come from a reserve. */

@@ -106,6 +106,8 @@ static inline bool ar_guard_is_helper(void)
     return ar_guard_self->never_favoured;
 }
 
+void ar_guards_reset_in_child(void);
+
 /* Makes other threads pass a barrier, by a command of membarrier(2) that we registered for. */
 void ar_membarrier(int command);
 

@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/kept.h"
+#include "base/owned_fd.h"
 
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22
@@ -26,7 +26,7 @@ static inline int ar_sys_open(const char *path, int flags)
 
 static inline void ar_sys_close(int fd)
 {
-    ar_kept_forget(fd);
+    ar_owned_fd_remove(fd);
 #ifdef __SANITIZE_THREAD__
     /* It would take the next use of the number for a race with the last. */
     extern void __sanitizer_syscall_pre_impl_close(long fd);

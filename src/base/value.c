@@ -177,7 +177,9 @@ static void print_number(const struct ar_option *option, const void *field, FILE
     for (; option->type != &ar_count_type && number && number % 1024 == 0 && size_units[unit];
          unit++)
         number /= 1024;
-    fprintf(out, "%" PRIu64 "%.1s", number, unit ? &size_units[unit - 1] : "");
+    fprintf(out, "%" PRIu64, number);
+    if (unit)
+        fputc(size_units[unit - 1], out);
 }
 
 const struct ar_value_type ar_flag_type = {parse_flag, print_flag,

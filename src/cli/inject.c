@@ -7,7 +7,7 @@
 #include "base/value.h"
 #include "cli/cli.h"
 #include "cli/processes.h"
-#include "probe/control.h"
+#include "probe/control_protocol.h"
 #include "probe/fault_spec.h"
 
 static const char usage[] =
@@ -61,7 +61,7 @@ int ar_cli_inject(int argc, char **argv)
     if (!ar_fault_list_parse(request + strlen(AR_CONTROL_INJECT), &list))
         ar_cli_fail(AR_EXIT_USAGE, "%s", list.problem);
 
-    struct ar_process process = ar_process_get(pid);
+    struct ar_target_process process = ar_process_get(pid);
     const struct ar_process_reply reply = ar_process_ask(&process, request);
     free(request);
     /* A fault can end the process sooner than it answers. */

@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "cli/cli.h"
-#include "probe/control.h"
+#include "probe/control_protocol.h"
 
 /* A process can put any byte in its name, so those that could upset a terminal become ?. */
 static json_t *command_of(pid_t pid)
@@ -26,7 +26,7 @@ static json_t *command_of(pid_t pid)
     return json_string(name);
 }
 
-static void add_process(json_t *list, struct ar_process *process)
+static void add_process(json_t *list, struct ar_target_process *process)
 {
     const struct ar_process_reply reply = ar_process_ask(process, AR_CONTROL_STAT);
 
@@ -37,14 +37,18 @@ static void add_process(json_t *list, struct ar_process *process)
     if (json_object_update_new(entry, file ? json_loadf(file, 0, NULL) : NULL))
         json_object_set_new(entry, "error",
                             json_string(reply.error ? reply.text : "its answer makes no sense"));
+    /* Better its number in its own PID namespace than none. */
+    if (!process->pid && json_object_get(entry, "own_pid"))
+        json_object_set(entry, "pid", json_object_get(entry, "own_pid"));
+    json_object_del(entry, "own_pid");
     if (file)
         fclose(file);
     json_array_append_new(list, entry);
 }
 
-json_t *ar_process_stats_collect(struct ar_process *only)
+json_t *ar_process_stats_collect(struct ar_target_process *only)
 {
-    struct ar_process *processes = only;
+    struct ar_target_process *processes = only;
     const size_t count = only ? 1 : ar_processes_find(&processes);
     json_t *list = json_array();
 

@@ -6,4 +6,4 @@
 #include "cli/processes.h"
 
 /* {"time_ns": N, "processes": [...]}, of one process or, if `only` is NULL, of all of this user. */
-json_t *ar_process_stats_collect(struct ar_process *only);
+json_t *ar_process_stats_collect(struct ar_target_process *only);

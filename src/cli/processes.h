@@ -1,17 +1,18 @@
-/* Finding the processes that have the device open, and asking them things (probe/control.h). */
+/* Finding the processes that have the device open, and asking them things
+ * (probe/control_protocol.h). */
 #pragma once
 
 #include <sys/types.h>
 
 #include "base/compiler.h"
 
-struct ar_process {
-    pid_t pid;
+struct ar_target_process {
+    pid_t pid; /* 0 if it is in a PID namespace that we cannot see */
     char socket_name[64];
 };
 
 /* Those in this network namespace, in order of pid. The array is to be freed. */
-size_t ar_processes_find(struct ar_process **processes);
+size_t ar_processes_find(struct ar_target_process **processes);
 
 /* Exits unless the word is a process id. */
 pid_t ar_process_parse_id(const char *word);
@@ -24,8 +25,7 @@ struct ar_process_reply {
     char text[1024];
 };
 
-/* `pid` becomes the number that the process has in this PID namespace, if it has one. */
-struct ar_process_reply ar_process_ask(struct ar_process *process, const char *request);
+struct ar_process_reply ar_process_ask(struct ar_target_process *process, const char *request);
 
 /* The process with this id. Exits if it does not have the device open. */
-struct ar_process ar_process_get(pid_t pid);
+struct ar_target_process ar_process_get(pid_t pid);

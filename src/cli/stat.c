@@ -22,8 +22,8 @@ int main(int argc, char **argv)
     bool json = false;
     const char *pid = *ar_arguments_read(&(struct ar_syntax){usage, options, .max_operands = 1},
                                          argc, argv, &json);
-    struct ar_process only =
-        pid ? ar_process_get(ar_process_parse_id(pid)) : (struct ar_process){0};
+    struct ar_target_process only =
+        pid ? ar_process_get(ar_process_parse_id(pid)) : (struct ar_target_process){0};
     json_t *stats = ar_process_stats_collect(only.pid ? &only : NULL);
     if (only.pid && !json_array_size(json_object_get(stats, "processes")))
         ar_cli_fail(EXIT_FAILURE, "process %d has ended, or belongs to another user", only.pid);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/options.h"
 #include "base/sys.h"
 #include "cli/cli.h"
 #include "cli/environment.h"

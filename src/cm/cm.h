@@ -7,17 +7,18 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "core/device/device.h"
+
 struct ar_cm_hooks;
 
-/* Once, before the device starts, and in this order. */
-void ar_cm_register(void);
-void ar_cm_set_hooks(const struct ar_cm_hooks *hooks);
+/* From the device's `add_parts`: starts its host's connection manager. Returns 0 or ENOMEM. */
+int ar_cm_add(struct ar_device *device, const struct ar_cm_hooks *hooks);
 
 /* The device has failed for good: connections end, and listeners are told of its removal. */
-void ar_cm_lose_device(void);
+void ar_cm_lose_device(const struct ar_device *device);
 
 /* Opens an event channel. Returns its descriptor, or -1 and errno. */
-int ar_cm_open(int flags);
+int ar_cm_open(struct ar_device *device, int flags);
 
 /* Whether `fd` is the channel that this thread opened last. Safe in a signal handler. */
 bool ar_cm_just_opened(int fd);
@@ -26,4 +27,4 @@ bool ar_cm_just_opened(int fd);
  * Runs a command, and returns as write(2) does: EBADF if `fd` is no channel. Waiting for an event
  * is a cancellation point.
  */
-ssize_t ar_cm_write(int fd, const void *data, size_t size);
+ssize_t ar_cm_write(const struct ar_device *device, int fd, const void *data, size_t size);

@@ -1,11 +1,14 @@
 #include "cm/command.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/log.h"
-#include "base/sys.h"
 #include "cm/id/attributes.h"
 #include "cm/id/connect.h"
+#include "cm/id/event_channel.h"
 #include "cm/id/id.h"
 #include "cm/id/listener.h"
 

@@ -1,44 +1,13 @@
 add_library(ar_core STATIC
-  adopt.c
-  ah.c
-  atomic.c
-  backing.c
-  buffer.c
-  busy.c
-  context.c
-  counters.c
-  cq.c
-  cq_events.c
-  cq_poll.c
-  device.c
-  directory.c
-  dm.c
-  engine.c
-  event_queue.c
-  events.c
-  huge_pages.c
-  keys.c
-  last_thread.c
-  mr.c
-  multicast.c
-  mw.c
-  object.c
-  pd.c
-  polling.c
-  port.c
-  post_send.c
-  progress.c
-  qp.c
-  qp_check.c
-  qp_state.c
-  responder.c
-  rq.c
-  share.c
-  sq.c
-  srq.c
-  survey.c
-  tag_list.c
-  tags.c
-  wr_builders.c
-  xrc.c)
+  device/counters.c device/derived_verbs.c device/device.c device/engine.c device/event_queue.c
+  device/grh.c device/idle.c device/limits.c device/membership.c device/numbers.c device/polling.c
+  device/port.c device/route.c device/start.c host/address.c host/bus.c host/kernel.c host/netif.c
+  memory/adopt.c memory/atomic.c memory/backing.c memory/buf.c memory/buffer.c memory/keys.c
+  memory/queue_memory.c memory/share.c process/huge_pages.c process/last_thread.c process/process.c
+  process/progress.c queue/bind.c queue/cq.c queue/events.c queue/port_control.c queue/post.c
+  queue/qp.c queue/qp_check.c queue/qp_modify.c queue/qp_state.c queue/receive.c queue/responder.c
+  queue/rq.c queue/sq.c queue/sq_complete.c queue/tag_list.c queue/tags.c queue/wqe.c queue/xrc.c
+  setup.c verbs/ah.c verbs/busy.c verbs/comp_channel.c verbs/context.c verbs/cq.c verbs/cq_poll.c
+  verbs/dm.c verbs/mr.c verbs/multicast.c verbs/mw.c verbs/object.c verbs/pd.c verbs/post_recv.c
+  verbs/post_send.c verbs/qp.c verbs/query.c verbs/srq.c verbs/wr_builders.c verbs/xrc.c)
 target_link_libraries(ar_core PUBLIC ar_base)

@@ -4,8 +4,7 @@
 
 #include "base/options.h"
 #include "base/sys.h"
-#include "core/counters.h"
-#include "core/verbs.h"
+#include "core/device/device.h"
 
 enum {
     BYTES_PER_COUNTER = 96
@@ -13,14 +12,16 @@ enum {
 
 __attribute__((destructor)) static void append_counters(void)
 {
-    if (!ar_device_started() || !ar_options()->counters_file)
+    const struct ar_device *device = ar_process.devices;
+
+    if (!device || !device->started || !ar_options()->counters_file)
         return;
 
     char line[(AR_COUNTER_COUNT + 1) * BYTES_PER_COUNTER];
     int length = snprintf(line, BYTES_PER_COUNTER, "{\"pid\":%d,\"counters\":{", getpid());
     for (enum ar_counter counter = 0; counter < AR_COUNTER_COUNT; counter++)
         length += snprintf(line + length, BYTES_PER_COUNTER, "\"%.64s\":%" PRIu64 "%s",
-                           ar_counter_name(counter), ar_counter_read(counter),
+                           ar_counter_name(counter), ar_counter_read(device, counter),
                            counter + 1 < AR_COUNTER_COUNT ? "," : "}}\n");
 
     /* One write, so that the lines of several processes do not mix. */

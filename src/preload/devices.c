@@ -3,6 +3,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "core/device/object.h"
+#include "core/device/start.h"
 #include "preload/signal_hooks.h"
 #include "preload/start.h"
 #include "preload/vfs.h"
@@ -11,7 +13,7 @@
 AR_HOOK(void, ibv_free_device_list, struct ibv_device **list)
 {
     /* A list of ours keeps the system's list after its closing NULL. */
-    if (list && list[0] == ar_device()) {
+    if (list && ar_is_our_device(list[0])) {
         struct ibv_device **ours = list;
 
         while (*list)
@@ -26,9 +28,9 @@ AR_HOOK(void, ibv_free_device_list, struct ibv_device **list)
 /* Without RDMA in the kernel, the system's function fails. That is an empty list. */
 static struct ibv_device **list_devices(struct ibv_device **(*list_real)(int *), int *count)
 {
+    struct ar_device *ours = ar_preload_device();
     int real_count = 0;
 
-    ar_preload_start();
     ar_vfs_hide(true);
     struct ibv_device **real = list_real ? list_real(&real_count) : NULL;
     ar_vfs_hide(false);
@@ -41,7 +43,7 @@ static struct ibv_device **list_devices(struct ibv_device **(*list_real)(int *),
         errno = ENOMEM;
         return NULL;
     }
-    list[0] = ar_device();
+    list[0] = &ours->ibv;
     for (int i = 0; i < real_count; i++)
         list[i + 1] = real[i];
     list[real_count + 2] = (struct ibv_device *)real;
@@ -97,7 +99,10 @@ static struct ibv_context *open_device(struct ibv_device *device)
 
     /* Each time, since a library that was loaded meanwhile may have gone around the hooks. */
     ar_catch_faults();
-    struct ibv_context *context = ar_probed_open_device(device);
+    /* First, since starting stacks the layers that the options ask for. */
+    if (ar_result(ar_device_start(ar_to_device(device))))
+        return NULL;
+    struct ibv_context *context = ar_to_device(device)->verbs->open_device(device);
     if (context)
         ar_container_of(context, struct verbs_context, context)->priv = (void *)refusals;
     return context;
@@ -105,9 +110,9 @@ static struct ibv_context *open_device(struct ibv_device *device)
 
 /* clang-format off */
 AR_VERB(struct ibv_context *, ibv_open_device, (struct ibv_device *device), (device),
-        device == ar_device(), open_device(device))
+        ar_is_our_device(device), open_device(device))
 AR_VERB(__be64, ibv_get_device_guid, (struct ibv_device *device), (device),
-        device == ar_device(), ar_device_guid())
+        ar_is_our_device(device), ar_device_guid(ar_to_device(device)))
 AR_VERB(int, ibv_get_device_index, (struct ibv_device *device), (device),
-        device == ar_device(), (int)AR_DEVICE_INDEX)
+        ar_is_our_device(device), ar_device_index(ar_to_device(device)))
 /* clang-format on */

@@ -2,7 +2,7 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-#include "core/adopt.h"
+#include "core/memory/adopt.h"
 #include "preload/hook.h"
 
 #ifndef MADV_DONTNEED_LOCKED
@@ -17,7 +17,7 @@ AR_HOOK(int, madvise, void *address, size_t length, int advice)
     const int result = AR_NEXT(madvise)(address, length, advice);
 
     if (!result && (advice == MADV_DONTNEED || advice == MADV_DONTNEED_LOCKED) &&
-        ar_adopt_left_bytes())
+        ar_process.adoption_left_bytes)
         ar_adopt_discard((uintptr_t)address, length);
     /* Only anonymous memory takes this advice, and pages that were adopted may not be that now. */
     if (result && advice == MADV_FREE && errno == EINVAL &&

@@ -11,8 +11,8 @@
 
 #include "base/maps.h"
 #include "base/sys.h"
-#include "core/adopt.h"
-#include "core/backing.h"
+#include "core/memory/adopt.h"
+#include "core/memory/backing.h"
 #include "preload/hook.h"
 #include "preload/seams.h"
 #include "preload/shared_files.h"
@@ -21,7 +21,7 @@
 
 static bool is_idle(void)
 {
-    return !ar_backing_count && !ar_adopt_used && !ar_shared_file_count;
+    return !ar_process.region_index.count && !ar_process.has_adopted && !ar_shared_file_count;
 }
 
 /* A call with any other range fails, and must change nothing. */
@@ -46,9 +46,10 @@ static void before_unmapping(uintptr_t start, size_t length)
 static void clear_landing(void *hint, size_t length, int flags)
 {
     const int saved_errno = errno;
-    void *place = ar_backing_count ? ar_sys_mmap(hint, length, PROT_NONE,
-                                                 MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0)
-                                   : MAP_FAILED;
+    void *place =
+        ar_process.region_index.count
+            ? ar_sys_mmap(hint, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0)
+            : MAP_FAILED;
 
     if (place != MAP_FAILED) {
         ar_backing_lose((uintptr_t)place, length, ALL_REGIONS);
@@ -66,7 +67,8 @@ AR_HOOK(int, munmap, void *address, size_t length)
 
 AR_HOOK(int, mprotect, void *address, size_t length, int protection)
 {
-    if (ar_backing_count && (~protection & (PROT_READ | PROT_WRITE)) && is_valid(address, length))
+    if (ar_process.region_index.count && (~protection & (PROT_READ | PROT_WRITE)) &&
+        is_valid(address, length))
         ar_backing_pin((uintptr_t)address, length);
     return AR_NEXT(mprotect)(address, length, protection);
 }
@@ -210,7 +212,7 @@ AR_HOOK(void *, mremap, void *old, size_t old_length, size_t length, int flags, 
     /* Only the result says whether it moves. By then the old place may have a new region. */
     const uint64_t serial = ar_backing_serial();
     void *moved = AR_NEXT(mremap)(old, old_length, length, flags, target);
-    if (moved == MAP_FAILED && errno == EFAULT && ar_adopt_used)
+    if (moved == MAP_FAILED && errno == EFAULT && ar_process.has_adopted)
         moved = ar_remap_across_seams(old, old_bytes, bytes, flags, target);
     if (moved == MAP_FAILED)
         return moved;
@@ -267,7 +269,7 @@ AR_HOOK(int, shmdt, const void *address)
 {
     const int saved_errno = errno;
 
-    if (ar_backing_count)
+    if (ar_process.region_index.count)
         ar_maps_walk(detach_mapping, &(struct attachment){.base = (uintptr_t)address});
     errno = saved_errno;
     return AR_NEXT(shmdt)(address);

@@ -18,9 +18,8 @@ static _Atomic bool ever_opened;
 
 static int start_and_open(int flags)
 {
-    ar_preload_start();
     ever_opened = true;
-    return ar_cm_open(flags);
+    return ar_cm_open(ar_preload_device(), flags);
 }
 
 int ar_rdma_cm_open(int flags)
@@ -48,12 +47,6 @@ dev_t ar_rdma_cm_device_number(void)
     return number;
 }
 
-bool ar_rdma_cm_find_open(int fd, mode_t mode, struct ar_vfs_entry *entry)
-{
-    return S_ISFIFO(mode) && ar_cm_just_opened(fd) &&
-           ar_vfs_find(AT_FDCWD, "/dev/infiniband/rdma_cm", 0, entry);
-}
-
 /* A channel is the read end of a pipe, so a command is a write that fails. Others cost nothing. */
 AR_HOOK(ssize_t, write, int fd, const void *data, size_t size)
 {
@@ -62,7 +55,7 @@ AR_HOOK(ssize_t, write, int fd, const void *data, size_t size)
 
     if (ar_likely(result >= 0) || errno != EBADF || !ever_opened)
         return result;
-    result = ar_cm_write(fd, data, size);
+    result = ar_cm_write(ar_preload_device(), fd, data, size);
     if (result >= 0)
         errno = saved_errno;
     return result;

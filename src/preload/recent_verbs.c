@@ -2,12 +2,7 @@
  * Verbs that rdma-core added after version 44. One binary serves every version, so their types are
  * declared here, whatever headers it is built with.
  */
-#include <stdlib.h>
-
-#include "base/fork.h"
-#include "base/fork_copy.h"
-#include "base/list.h"
-#include "base/sys.h"
+#include "core/memory/buf.h"
 #include "preload/rate.h"
 #include "preload/wrapper.h"
 
@@ -21,7 +16,7 @@ struct region_attr {
     int fd;
     uint64_t fd_offset;
     void *dma_handle;
-    const struct buffer *buffer;
+    const struct ar_buf *buffer;
 };
 
 enum {
@@ -30,82 +25,12 @@ enum {
     REGION_BUFFER = 1 << 5,
 };
 
-/* What a program holds as a struct ibv_buf. */
-struct buffer {
-    struct ar_list node;
-    const struct ibv_pd *pd;
-    void *memory;
-    size_t size;
-    uint32_t generation; /* a forked child has a private copy */
-};
-
-/* The system's struct ibv_buf is private, so only a list can tell whose a buffer is. */
-static struct ar_list buffers = AR_LIST_INIT(buffers);
-static pthread_mutex_t buffers_lock = PTHREAD_MUTEX_INITIALIZER;
-
-/* A buffer is shared so that peers can map it, but to the program it is private. */
-static void copy_for_child(void)
+AR_HOOK(void, ibv_free_buf, struct ar_buf *buffer)
 {
-    ar_list_for_each(struct buffer, buffer, &buffers, node)
-        if (buffer->generation == ar_fork_generation)
-            ar_fork_copy_take((uintptr_t)buffer->memory, ar_align_up(buffer->size, ar_page_size()),
-                              PROT_READ | PROT_WRITE);
-}
-
-static void lock_buffers(void)
-{
-    static struct ar_fork_hook hook = {
-        .rank = AR_FORK_PRELOAD, .lock = &buffers_lock, .prepare = copy_for_child};
-
-    ar_fork_register(&hook);
-    pthread_mutex_lock(&buffers_lock);
-}
-
-static bool is_our_buffer(const struct buffer *buffer)
-{
-    bool found = false;
-
-    lock_buffers();
-    ar_list_for_each(struct buffer, known, &buffers, node)
-        found |= known == buffer;
-    pthread_mutex_unlock(&buffers_lock);
-    return found;
-}
-
-static void *alloc_buffer(const struct ibv_pd *pd, size_t size, struct buffer **handle)
-{
-    struct buffer *buffer = malloc(sizeof(*buffer));
-
-    if (!buffer)
-        return NULL;
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED) {
-        free(buffer);
-        return NULL;
-    }
-    ar_sys_madvise((uintptr_t)memory, size, MADV_DONTFORK);
-    ar_fork_copy_start();
-    *buffer =
-        (struct buffer){.pd = pd, .memory = memory, .size = size, .generation = ar_fork_generation};
-    lock_buffers();
-    ar_list_append(&buffers, &buffer->node);
-    pthread_mutex_unlock(&buffers_lock);
-    *handle = buffer;
-    return memory;
-}
-
-AR_HOOK(void, ibv_free_buf, struct buffer *buffer)
-{
-    if (!is_our_buffer(buffer)) {
-        if (AR_REAL(ibv_free_buf))
-            AR_REAL(ibv_free_buf)(buffer);
-        return;
-    }
-    lock_buffers();
-    ar_list_remove(&buffer->node);
-    pthread_mutex_unlock(&buffers_lock);
-    munmap(buffer->memory, buffer->size);
-    free(buffer);
+    if (ar_buf_is_ours(buffer))
+        ar_buf_free(buffer);
+    else if (AR_REAL(ibv_free_buf))
+        AR_REAL(ibv_free_buf)(buffer);
 }
 
 static int check_region(const struct ibv_pd *pd, const struct region_attr *attr)
@@ -117,8 +42,8 @@ static int check_region(const struct ibv_pd *pd, const struct region_attr *attr)
     if (!(attr->mask & REGION_BUFFER))
         return 0;
 
-    const struct buffer *buffer = attr->buffer;
-    if (!is_our_buffer(buffer) || buffer->pd != pd)
+    const struct ar_buf *buffer = attr->buffer;
+    if (!ar_buf_is_ours(buffer) || buffer->pd != pd)
         return ar_refuse(EINVAL, "cannot register a buffer that was allocated for another PD");
     if (!ar_range_within((uintptr_t)attr->addr, attr->length, (uintptr_t)buffer->memory,
                          buffer->size))
@@ -133,16 +58,17 @@ static struct ibv_mr *register_region(struct ibv_pd *pd, const struct region_att
 
     if (error)
         return AR_FAIL(struct ibv_mr *, error);
-    return ar_probed_reg_mr_iova2(pd, attr->addr, attr->length,
-                                  attr->mask & REGION_IOVA ? attr->iova : (uintptr_t)attr->addr,
-                                  (unsigned int)attr->access);
+    return ar_verbs_of(pd->context)
+        ->reg_mr_iova2(pd, attr->addr, attr->length,
+                       attr->mask & REGION_IOVA ? attr->iova : (uintptr_t)attr->addr,
+                       (unsigned int)attr->access);
 }
 
 static int query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed)
 {
     struct ibv_port_attr attr;
-    const int error =
-        ar_probed_query_port(context, (uint8_t)ar_min(port, UINT8_MAX), &attr, sizeof(attr));
+    const int error = ar_verbs_of(context)->query_port(context, (uint8_t)ar_min(port, UINT8_MAX),
+                                                       &attr, sizeof(attr));
 
     if (!error)
         *speed = ar_rate_of(&attr).tenths_of_gbps;
@@ -150,14 +76,14 @@ static int query_port_speed(struct ibv_context *context, uint32_t port, uint64_t
 }
 
 /* clang-format off */
-AR_VERB(void *, ibv_alloc_buf, (struct ibv_pd *pd, size_t size, struct buffer **handle),
-        (pd, size, handle), ar_is_ours(pd->context), alloc_buffer(pd, size, handle))
-AR_VERB(int, ibv_export_buf_dmabuf_fd, (struct buffer *buffer), (buffer), is_our_buffer(buffer),
+AR_VERB(void *, ibv_alloc_buf, (struct ibv_pd *pd, size_t size, struct ar_buf **handle),
+        (pd, size, handle), ar_is_ours(pd->context), ar_buf_alloc(pd, size, handle))
+AR_VERB(int, ibv_export_buf_dmabuf_fd, (struct ar_buf *buffer), (buffer), ar_buf_is_ours(buffer),
         (errno = ENODATA, -1))
 AR_VERB(struct ibv_mr *, ibv_reg_mr_ex, (struct ibv_pd *pd, struct region_attr *attr), (pd, attr),
         ar_is_ours(pd->context), register_region(pd, attr))
 AR_VERB(struct ibv_mr *, ibv_reg_buf_mr,
-        (struct ibv_pd *pd, struct buffer *buffer, void *addr, size_t length, int access),
+        (struct ibv_pd *pd, struct ar_buf *buffer, void *addr, size_t length, int access),
         (pd, buffer, addr, length, access), ar_is_ours(pd->context),
         register_region(pd, &(struct region_attr){.length = length, .access = access, .addr = addr,
                                                   .mask = REGION_ADDR | REGION_BUFFER,

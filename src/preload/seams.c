@@ -3,10 +3,9 @@
 #include <errno.h>
 #include <string.h>
 
-#include "base/compiler.h"
 #include "base/maps.h"
 #include "base/sys.h"
-#include "core/adopt.h"
+#include "core/memory/adopt.h"
 
 enum {
     MAX_PIECES = 256,

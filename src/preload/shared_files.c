@@ -1,11 +1,11 @@
 #include "preload/shared_files.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/descriptors.h"
-#include "base/fork.h"
 #include "base/memfd.h"
 #include "base/options.h"
 #include "base/sys.h"
@@ -44,10 +44,8 @@ static void renew_lock(void)
 
 void ar_shared_files_start(void)
 {
-    static struct ar_fork_hook hook = {.rank = AR_FORK_LEAF, .child = renew_lock};
-
     if (!atomic_exchange(&started, true))
-        ar_fork_register(&hook);
+        pthread_atfork(NULL, NULL, renew_lock);
 }
 
 bool ar_shared_files_wanted(void)

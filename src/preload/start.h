@@ -1,5 +1,7 @@
-/* Puts the device together. */
+/* Puts the device together, as the options say. */
 #pragma once
 
-/* Registers the links and layers with the core, once, before anything asks it about the device. */
-void ar_preload_start(void);
+#include "core/device/device.h"
+
+/* The same at every call. It starts only when a program opens it or rdma_cm. */
+struct ar_device *ar_preload_device(void);

@@ -1,12 +1,14 @@
 /* The calls of libc that ask about a file, for the paths of vfs.h. None of them is a link. */
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
-#include "base/sys.h"
+#include "cm/cm.h"
 #include "preload/hook.h"
-#include "preload/rdma_cm.h"
 #include "preload/vfs.h"
 
 /* Whether a real call failed on a path that is ours to answer for. */
@@ -18,7 +20,9 @@ static bool missed(long result, int folder_fd, const char *path, struct ar_vfs_e
 /* Whether a descriptor, whose real status has this mode and link count, stands for an entry. */
 static bool find_open(int fd, mode_t mode, nlink_t links, struct ar_vfs_entry *entry)
 {
-    return ar_vfs_find_open_folder(fd, mode, links, entry) || ar_rdma_cm_find_open(fd, mode, entry);
+    return ar_vfs_find_open_folder(fd, mode, links, entry) ||
+           (S_ISFIFO(mode) && ar_cm_just_opened(fd) &&
+            ar_vfs_find(AT_FDCWD, "/dev/infiniband/rdma_cm", 0, entry));
 }
 
 static bool names_descriptor(const char *path)

@@ -1,20 +1,24 @@
 /* The device's files in /sys and /dev, in the formats of the kernel's sysfs-class-infiniband. */
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <sys/sysmacros.h>
+#include <unistd.h>
 
-#include "base/sys.h"
-#include "core/counters.h"
-#include "core/port.h"
-#include "core/verbs.h"
+#include "core/device/port.h"
+#include "core/setup.h"
 #include "preload/rate.h"
 #include "preload/rdma_cm.h"
 #include "preload/start.h"
 #include "preload/vfs.h"
+
+#define DEVICE_NAME "anyrdma0"
+#define UVERBS_NAME "uverbs191"
 
 #define FOLDER(...)                          \
     .children = (const struct ar_vfs_node[]) \
@@ -48,26 +52,20 @@ static int print_groups(struct ar_vfs_text *out, const void *data, size_t size)
 
 static struct ibv_device_attr device(void)
 {
-    struct ibv_device_attr_ex attr;
-
-    ar_preload_start();
-    ar_device_describe(&attr);
-    return attr.orig_attr;
+    return ar_device_attributes(ar_preload_device());
 }
 
 static struct ibv_port_attr port(void)
 {
     struct ibv_port_attr attr;
 
-    ar_preload_start();
-    ar_port_describe(&attr);
+    ar_port_describe(ar_preload_device(), &attr);
     return attr;
 }
 
 static bool find_gid(uint32_t index, struct ar_gid *entry)
 {
-    ar_preload_start();
-    return ar_port_gid(index, entry);
+    return ar_port_gid(ar_preload_device(), index, entry);
 }
 
 /* Defines the `show` function of a file that is one formatted line. */
@@ -92,18 +90,18 @@ SHOW(lid, "0x%x", port().lid)
 SHOW(lmc, "%u", port().lmc)
 SHOW(sm_lid, "0x%x", port().sm_lid)
 SHOW(sm_sl, "%u", port().sm_sl)
-SHOW(counter, "%" PRIu64, ar_counter_read(index))
+SHOW(counter, "%" PRIu64, ar_counter_read(ar_preload_device(),index))
 /* These two count words of four bytes. */
-SHOW(sent_words, "%" PRIu64, ar_counter_read(AR_COUNT_SENT_BYTES) / 4)
-SHOW(received_words, "%" PRIu64, ar_counter_read(AR_COUNT_RECEIVED_BYTES) / 4)
-SHOW(sent, "%" PRIu64, ar_counter_read(AR_COUNT_SENT_REQUESTS))
-SHOW(received, "%" PRIu64, ar_counter_read(AR_COUNT_RECEIVED_MESSAGES))
-SHOW(dropped, "%" PRIu64, ar_counter_read(AR_COUNT_DROPPED_MESSAGES))
+SHOW(sent_words, "%" PRIu64, ar_counter_read(ar_preload_device(),AR_COUNT_SENT_BYTES) / 4)
+SHOW(received_words, "%" PRIu64, ar_counter_read(ar_preload_device(),AR_COUNT_RECEIVED_BYTES) / 4)
+SHOW(sent, "%" PRIu64, ar_counter_read(ar_preload_device(),AR_COUNT_SENT_REQUESTS))
+SHOW(received, "%" PRIu64, ar_counter_read(ar_preload_device(),AR_COUNT_RECEIVED_MESSAGES))
+SHOW(dropped, "%" PRIu64, ar_counter_read(ar_preload_device(),AR_COUNT_DROPPED_MESSAGES))
 
 static int show_guid(uint32_t index, struct ar_vfs_text *out)
 /* clang-format on */
 {
-    const __be64 guid = ar_device_guid();
+    const __be64 guid = ar_device_guid(ar_preload_device());
 
     (void)index;
     return print_groups(out, &guid, sizeof(guid));
@@ -146,7 +144,7 @@ static int show_gid_type(uint32_t index, struct ar_vfs_text *out)
 
     if (!find_gid(index, &entry))
         return EINVAL;
-    return print(out, ar_port_is_infiniband() ? "IB/RoCE v1" : "RoCE v2");
+    return print(out, ar_preload_device()->config.is_infiniband ? "IB/RoCE v1" : "RoCE v2");
 }
 
 static int show_gid_interface(uint32_t index, struct ar_vfs_text *out)
@@ -246,13 +244,13 @@ static const struct ar_vfs_node port_files[] = {
 static const struct ar_vfs_node uverbs_files[] = {
     {"abi_version", .text = "1"},
     {"dev", .text = UVERBS_NUMBER},
-    {"ibdev", .text = AR_DEVICE_NAME},
+    {"ibdev", .text = DEVICE_NAME},
     {},
 };
 
 static const struct ar_vfs_node bus_files[] = {
     {"device", .show = show_part},
-    {"infiniband_verbs", FOLDER({AR_UVERBS_NAME, .children = uverbs_files})},
+    {"infiniband_verbs", FOLDER({UVERBS_NAME, .children = uverbs_files})},
     {"local_cpulist", .show = show_cpu_list},
     {"local_cpus", .show = show_cpu_mask},
     {"net", FOLDER({.list = list_interfaces,
@@ -268,7 +266,7 @@ static const struct ar_vfs_node device_files[] = {
     {"fw_ver", .show = show_firmware},
     {"hca_type", .text = "anyrdma"},
     {"hw_rev", .show = show_hardware},
-    {"node_desc", .text = AR_DEVICE_NAME},
+    {"node_desc", .text = DEVICE_NAME},
     {"node_guid", .show = show_guid},
     {"node_type", .text = "1: CA"},
     {"ports", FOLDER({"1", .children = port_files})},
@@ -277,15 +275,15 @@ static const struct ar_vfs_node device_files[] = {
 };
 
 static const struct ar_vfs_node character_devices[] = {
-    {AR_UVERBS_NAME, .open = open_uverbs, .device_number = uverbs_number},
+    {UVERBS_NAME, .open = open_uverbs, .device_number = uverbs_number},
     {"rdma_cm", .open = ar_rdma_cm_open, .device_number = ar_rdma_cm_device_number},
     {},
 };
 
 const struct ar_vfs_node ar_vfs_roots[] = {
-    {"/sys/class/infiniband", FOLDER({AR_DEVICE_NAME, .children = device_files})},
+    {"/sys/class/infiniband", FOLDER({DEVICE_NAME, .children = device_files})},
     {"/sys/class/infiniband_verbs", FOLDER({"abi_version", .text = "6"},
-                                           {AR_UVERBS_NAME, .children = uverbs_files})},
+                                           {UVERBS_NAME, .children = uverbs_files})},
     {"/sys/class/misc/rdma_cm", FOLDER({"abi_version", .text = "4"})},
     {"/dev/infiniband", .children = character_devices},
     {},

@@ -5,18 +5,23 @@
 #include <pthread.h>
 
 #include "base/log.h"
-#include "core/verbs.h"
+#include "core/device/device.h"
 #include "preload/hook.h"
-#include "probe/calls.h"
 
 /* The system's own function, or NULL if its libibverbs is not loaded or has none. */
 void *ar_wrapper_find_real(const char *name);
 
 #define AR_REAL(name) AR_CACHED(name, ar_wrapper_find_real)
 
+static inline bool ar_is_our_device(const struct ibv_device *ibv)
+{
+    ar_for_each_device(device) if (ibv == &device->ibv) return true;
+    return false;
+}
+
 static inline bool ar_is_ours(const struct ibv_context *context)
 {
-    return context->device == ar_device();
+    return ar_is_our_device(context->device);
 }
 
 /* Sets errno, and has the value by which a verb of this type reports a failure. */
@@ -49,14 +54,14 @@ static inline bool ar_is_ours(const struct ibv_context *context)
 #define AR_VERB(type, name, parameters, arguments, ours, answer) \
     AR_BLOCKING_VERB(type, name, parameters, arguments, ours, AR_UNCANCELLED(answer))
 
-/* The usual case: the core's ar_foo takes the arguments of ibv_foo. */
-#define AR_CORE_VERB(type, name, parameters, arguments, context) \
-    AR_VERB(type, ibv_##name, parameters, arguments, ar_is_ours(context), ar_##name arguments)
-
-/* The same for a verb that reaches the core through the probe. */
-#define AR_PROBED_VERB(type, name, parameters, arguments, context)        \
+/* The usual case: the device's table has the verb. */
+#define AR_TABLE_VERB(type, name, parameters, arguments, context)         \
     AR_VERB(type, ibv_##name, parameters, arguments, ar_is_ours(context), \
-            ar_probed_##name arguments)
+            ar_verbs_of(context)->name arguments)
+
+/* One of core/device/derived_verbs.h. */
+#define AR_DERIVED_VERB(type, name, parameters, arguments, context) \
+    AR_VERB(type, ibv_##name, parameters, arguments, ar_is_ours(context), ar_##name arguments)
 
 /* A verb for a feature that the device lacks. */
 #define AR_REFUSED_VERB(type, name, parameters, arguments, context)          \

@@ -1,42 +1,26 @@
 #include "probe/capture.h"
 
-#include "base/options.h"
 #include "base/sys.h"
+#include "core/queue/sq_complete.h"
 #include "link/roce/icrc.h"
 #include "link/roce/management.h"
 #include "probe/pcap.h"
 
-static bool is_on;
-static int file = -1;
-static _Atomic bool has_failed;
-
-int ar_capture_start(void)
+int ar_capture_start(struct ar_probe_state *state, const char *path)
 {
-    const char *path = ar_options()->capture;
     const char *problem = NULL;
+    const int fd = ar_pcap_open(path, &problem);
 
-    if (file < 0)
-        file = ar_keep_fd(ar_pcap_open(path, &problem));
-    is_on = true;
-    has_failed = file < 0;
-    return file < 0 ? ar_refuse(EINVAL, "cannot capture to %s: %s", path, problem) : 0;
-}
-
-/* Nothing keeps a child from closing its parent's descriptors, so it opens the file anew. */
-void ar_capture_forget(void)
-{
-    ar_sys_close(file);
-    file = -1;
-}
-
-bool ar_capture_is_on(void)
-{
-    return is_on;
+    state->capture_fd = ar_own_fd(fd);
+    state->captures = fd >= 0;
+    return fd < 0 ? ar_refuse(EINVAL, "cannot capture to %s: %s", path, problem) : 0;
 }
 
 /* One write for each packet: processes do not mix their bytes, and a crash loses nothing. */
-void ar_capture_frame(const struct ar_address *address, const struct ar_frame *frame)
+void ar_capture_frame(const struct ar_device *device, const struct ar_address *address,
+                      const struct ar_frame *frame)
 {
+    struct ar_probe_state *state = ar_probe_state_of(device);
     const struct ar_envelope envelope = {.address = address, .source_port = AR_ROCE_PORT};
     const uint64_t now_ns = ar_clock_ns(CLOCK_REALTIME);
     const int saved_errno = errno;
@@ -45,7 +29,7 @@ void ar_capture_frame(const struct ar_address *address, const struct ar_frame *f
         uint8_t data[AR_MAX_ENVELOPE_BYTES + AR_MAX_PACKET_BYTES + AR_ICRC_BYTES];
     } entry;
 
-    if (has_failed)
+    if (!state->captures || state->capture_has_failed)
         return;
     size_t length =
         ar_envelope_build(&envelope, ar_frame_length(frame) + AR_ICRC_BYTES, entry.data);
@@ -54,37 +38,36 @@ void ar_capture_frame(const struct ar_address *address, const struct ar_frame *f
                                            (uint32_t)(now_ns % AR_SECOND), length, length};
     length += sizeof(entry.record);
     errno = ENOSPC;
-    if (ar_sys_write(file, &entry, length) != (ssize_t)length &&
-        !atomic_exchange(&has_failed, true))
+    if (ar_sys_write(state->capture_fd, &entry, length) != (ssize_t)length &&
+        !atomic_exchange(&state->capture_has_failed, true))
         ar_explain("the capture ends here: %m");
     errno = saved_errno;
 }
 
-static void write_packet(const struct ar_address *address, struct ar_packet *packet)
+static void write_packet(const struct ar_device *device, const struct ar_address *address,
+                         struct ar_packet *packet)
 {
     uint8_t head[AR_MAX_HEAD_BYTES];
 
     packet->psn &= AR_PSN_MASK;
     const struct ar_frame frame = ar_packet_build(packet, head);
-    ar_capture_frame(address, &frame);
+    ar_capture_frame(device, address, &frame);
 }
 
-void ar_capture_mad(const struct ar_address *address, const uint8_t *mad)
+void ar_capture_mad(const struct ar_device *device, const struct ar_address *address,
+                    const uint8_t *mad)
 {
-    static _Atomic uint32_t psn;
-    struct ar_packet packet = ar_management_packet(mad, psn++);
+    struct ar_packet packet = ar_management_packet(mad, ar_probe_state_of(device)->mad_psn++);
     struct ar_address routed = *address;
 
-    routed.hop_limit = routed.hop_limit ? routed.hop_limit : 64;
-    write_packet(&routed, &packet);
+    routed.hop_limit = routed.hop_limit ?: 64;
+    write_packet(device, &routed, &packet);
 }
 
 void ar_capture_qp_init(struct ar_capture_qp *capture, const struct ar_qp *qp)
 {
-    *capture = (struct ar_capture_qp){.unsent = qp->sq.next,
-                                      .unanswered = qp->sq.next,
-                                      .request_psn = qp->attr.sq_psn,
-                                      .response_psn = qp->attr.sq_psn};
+    *capture = (struct ar_capture_qp){
+        .unsent = qp->sq.next, .request_psn = qp->attr.sq_psn, .response_psn = qp->attr.sq_psn};
 }
 
 static uint32_t mtu_of(const struct ar_qp *qp)
@@ -115,7 +98,7 @@ static void write_data(const struct ar_qp *qp, const struct ar_address *address,
         if (packet.payload_length &&
             !ar_buffer_gather(buffer, (uint64_t)i * mtu, payload, packet.payload_length))
             return;
-        write_packet(address, &packet);
+        write_packet(qp->device, address, &packet);
     }
 }
 
@@ -160,30 +143,30 @@ void ar_capture_request(struct ar_capture_qp *capture, const struct ar_qp *qp,
     }
     capture->request_psn += ar_packet_count(wqe->length, mtu_of(qp));
     set_operands(&packet, wqe);
-    if ((ar_wqe_traits(wqe) & AR_OP_FETCHES) || wqe->opcode == AR_WR_FLUSH)
-        write_packet(address, &packet);
+    if ((ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC) || wqe->opcode == AR_WR_FLUSH)
+        write_packet(qp->device, address, &packet);
     else
         write_data(qp, address, packet, wqe, buffer);
 }
 
 static void write_response(struct ar_capture_qp *capture, const struct ar_qp *qp,
-                           const struct ar_wqe *wqe, uint8_t syndrome)
+                           const struct ar_wqe *wqe, uint8_t aeth_syndrome)
 {
-    const bool accepted = syndrome == AR_ACK_WITHOUT_CREDITS;
+    const bool accepted = aeth_syndrome == AR_ACK_WITHOUT_CREDITS;
     const uint8_t traits = accepted ? ar_wqe_traits(wqe) : 0;
     struct ar_address back = qp->address;
     struct ar_buffer buffer = {0};
     struct ar_packet packet = {.opcode = ar_service_of(qp->type) | AR_ACKNOWLEDGE,
                                .dest_qpn = qp->number,
                                .psn = capture->response_psn,
-                               .syndrome = syndrome,
+                               .aeth_syndrome = aeth_syndrome,
                                .msn = (capture->msn += accepted) & AR_PSN_MASK};
 
     back.sgid = qp->address.dgid;
     back.dgid = qp->address.sgid;
     capture->response_psn += ar_packet_count(wqe->length, mtu_of(qp));
-    if ((traits & AR_OP_FETCHES) &&
-        ar_buffer_resolve(&buffer, wqe->sges, wqe->sge_count, qp->pd_id, 0))
+    if ((traits & AR_OP_RD_ATOMIC) &&
+        ar_buffer_resolve(qp->device, &buffer, wqe->sges, wqe->sge_count, qp->pd_id, 0))
         return;
     if (traits & AR_OP_READS) {
         write_data(qp, &back, packet, wqe, &buffer);
@@ -193,41 +176,22 @@ static void write_response(struct ar_capture_qp *capture, const struct ar_qp *qp
         packet.opcode = ar_service_of(qp->type) | AR_ATOMIC_ACKNOWLEDGE;
     if (accepted)
         packet.psn = capture->response_psn - 1;
-    write_packet(&back, &packet);
+    write_packet(qp->device, &back, &packet);
 }
 
-void ar_capture_responses(struct ar_capture_qp *capture, const struct ar_qp *qp, uint32_t end)
-{
-    for (; (int32_t)(end - capture->unanswered) > 0; capture->unanswered++) {
-        const struct ar_wqe *wqe = ar_sq_at(&qp->sq, capture->unanswered);
-
-        if (ar_qp_is_reliable(qp) && !(ar_wqe_traits(wqe) & AR_OP_LOCAL))
-            write_response(capture, qp, wqe, AR_ACK_WITHOUT_CREDITS);
-    }
-}
-
-/* If a request has just failed, its completion is the newest in the CQ. */
-static enum ibv_wc_status latest_status(const struct ar_qp *qp)
-{
-    const struct ar_cq *cq = qp->send_cq;
-    const struct ar_cqe *entry = &cq->entries[(cq->pushed - 1) & cq->mask];
-
-    return cq->pushed != cq->polled && entry->retired == &qp->sq.retired ? entry->wc.status
-                                                                         : IBV_WC_SUCCESS;
-}
-
-void ar_capture_ending(struct ar_capture_qp *capture, const struct ar_qp *qp)
+void ar_capture_completion(struct ar_capture_qp *capture, const struct ar_qp *qp,
+                           const struct ar_wqe *wqe, enum ibv_wc_status status)
 {
     static const uint8_t syndromes[] = {
+        [IBV_WC_SUCCESS] = AR_ACK_WITHOUT_CREDITS,
         [IBV_WC_REM_INV_REQ_ERR] = AR_NAK_INVALID_REQUEST,
         [IBV_WC_REM_ACCESS_ERR] = AR_NAK_ACCESS,
         [IBV_WC_REM_OP_ERR] = AR_NAK_OPERATION,
-        [IBV_WC_RNR_RETRY_EXC_ERR] = AR_SYNDROME_RNR,
+        [IBV_WC_RNR_RETRY_EXC_ERR] = AR_AETH_RNR,
     };
-    const enum ibv_wc_status status = latest_status(qp);
-    const uint32_t end = qp->sq.completed - (status != IBV_WC_SUCCESS);
+    const bool was_sent = (int32_t)(capture->unsent - qp->sq.completed) >= 0;
 
-    ar_capture_responses(capture, qp, end);
-    if (status < ar_countof(syndromes) && syndromes[status] && (int32_t)(capture->unsent - end) > 0)
-        write_response(capture, qp, ar_sq_at(&qp->sq, end), syndromes[status]);
+    if (was_sent && ar_qp_is_reliable(qp) && !(ar_wqe_traits(wqe) & AR_OP_LOCAL) &&
+        status < ar_countof(syndromes) && syndromes[status])
+        write_response(capture, qp, wqe, syndromes[status]);
 }

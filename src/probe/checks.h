@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "base/options.h"
+#include "base/value.h"
 
 #define AR_CHECK_NAMES "gid psn mtu read-depth buffer unmapped cq-size threads leak"
 

@@ -1,4 +1,7 @@
-/* The probe's hooks in rdma_cm: faults that strike connections, and the capture of handshakes. */
+/* The layer on rdma_cm's messages: faults that strike connections, and the capture of handshakes.
+ */
 #pragma once
 
-void ar_connections_register(void);
+#include "cm/mad/agent.h"
+
+extern const struct ar_cm_hooks ar_probe_cm_hooks;

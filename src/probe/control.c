@@ -2,110 +2,78 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
 
-#include "base/log.h"
 #include "base/sys.h"
-#include "core/directory.h"
-#include "core/progress.h"
-#include "link/local/socket.h"
-#include "probe/probe.h"
+#include "probe/control_protocol.h"
+#include "probe/fault_verbs.h"
+#include "probe/faults.h"
+#include "probe/links.h"
+#include "probe/snapshot.h"
+#include "probe/state.h"
 
-/* A caller that says nothing keeps the others waiting for this long. */
-#define PATIENCE_NS (500 * AR_MS)
-
-static void accept_caller(struct ar_watch *watch, uint32_t events);
-static void take_request(struct ar_watch *watch, uint32_t events);
-static void next_caller(struct ar_task *task);
-
-/* One caller at a time. All of this runs on the progress thread. */
-static struct ar_watch listener = {.fd = -1, .ready = accept_caller};
-static struct ar_watch caller = {.fd = -1, .ready = take_request};
-static struct ar_task hang_up = {.run = next_caller};
-
-static void next_caller(struct ar_task *task)
+bool ar_control_inject(struct ar_device *device, struct ar_fault_list *list)
 {
-    (void)task;
-    if (caller.fd >= 0)
-        ar_progress_unwatch(&caller);
-    ar_sys_close(caller.fd);
-    caller.fd = -1;
-    ar_progress_watch(&listener, EPOLLIN);
+    struct ar_verbs_layer *layer = &ar_probe_of(device)->fault_verbs;
+
+    ar_probe_stack_links(device);
+    if (!layer->below)
+        ar_device_stack_verbs(device, layer, &ar_fault_verbs);
+    return ar_faults_add(device, list);
 }
 
-static void reply(const char *text, int fd)
+static void reply(const struct ar_bus_connection *connection, const char *text, int fd)
 {
-    ar_socket_send(caller.fd, text, strlen(text), (const int[]){fd, -1});
+    struct {
+        struct ar_bus_header header;
+        char text[sizeof(((struct ar_fault_list *)NULL)->problem)];
+    } message;
+
+    snprintf(message.text, sizeof(message.text), "%s", text);
+    ar_bus_send(connection, &message.header, sizeof(message.header) + strlen(message.text),
+                (const int[]){fd, -1});
 }
 
-static void inject(const char *text)
+static void inject(struct ar_device *device, const struct ar_bus_connection *connection,
+                   const char *text)
 {
     struct ar_fault_list *list = malloc(sizeof(*list));
 
     if (!list)
-        reply("it is out of memory", -1);
-    else if (ar_fault_list_parse(text, list) && ar_probe_inject(list))
-        reply(AR_CONTROL_OK, -1);
+        reply(connection, "it is out of memory", -1);
+    else if (ar_fault_list_parse(text, list) && ar_control_inject(device, list))
+        reply(connection, AR_CONTROL_OK, -1);
     else
-        reply(list->problem, -1);
+        reply(connection, list->problem, -1);
     free(list);
 }
 
-static void take_request(struct ar_watch *watch, uint32_t events)
+static bool take_request(struct ar_bus_connection *connection, void *message, size_t size,
+                         const int fds[AR_MAX_ATTACHED])
 {
+    struct ar_device *device =
+        ar_container_of(connection->service, struct ar_probe_state, control)->device;
     char request[sizeof(AR_CONTROL_INJECT) + AR_MAX_FAULT_TEXT] = "";
 
-    (void)events;
-    if (ar_sys_read(watch->fd, request, sizeof(request) - 1) < 0 && errno == EAGAIN)
-        return;
+    (void)fds;
+    memcpy(request, (struct ar_bus_header *)message + 1,
+           ar_min(size - sizeof(struct ar_bus_header), sizeof(request) - 1));
     if (strcmp(request, AR_CONTROL_STAT) == 0) {
-        const int fd = ar_snapshot_take();
+        const int fd = ar_snapshot_take(device);
 
-        reply(fd < 0 ? strerror(errno) : AR_CONTROL_OK, fd);
+        reply(connection, fd < 0 ? strerror(errno) : AR_CONTROL_OK, fd);
         ar_sys_close(fd);
     } else if (strncmp(request, AR_CONTROL_INJECT, strlen(AR_CONTROL_INJECT)) == 0) {
-        inject(request + strlen(AR_CONTROL_INJECT));
+        inject(device, connection, request + strlen(AR_CONTROL_INJECT));
     } else {
-        reply("its release of anyrdma does not know this request", -1);
+        reply(connection, "its release of anyrdma does not know this request", -1);
     }
-    ar_task_schedule(&hang_up, 0);
+    return false;
 }
 
-static void accept_caller(struct ar_watch *watch, uint32_t events)
+void ar_control_start(struct ar_device *device)
 {
-    struct ucred credentials;
-    socklen_t size = sizeof(credentials);
+    struct ar_bus_service *service = &ar_probe_state_of(device)->control;
 
-    (void)events;
-    if (caller.fd >= 0)
-        return;
-    const int fd = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    if (fd >= 0 && (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size) ||
-                    credentials.uid != geteuid())) {
-        ar_sys_close(fd);
-        return;
-    }
-    /* Without a descriptor to spare, this is a pause. */
-    ar_progress_unwatch(watch);
-    ar_task_schedule(&hang_up, ar_now_ns() + PATIENCE_NS);
-    caller.fd = ar_keep_fd(fd);
-    if (caller.fd >= 0)
-        ar_progress_watch(&caller, EPOLLIN);
-}
-
-void ar_control_start(void)
-{
-    char name[64];
-
-    snprintf(name, sizeof(name), AR_CONTROL_PREFIX "%d/%u", getpid(), ar_published.block);
-    listener.fd = ar_keep_fd(ar_socket_bind(name));
-    if (listener.fd < 0 || listen(listener.fd, SOMAXCONN) || ar_progress_watch(&listener, EPOLLIN))
-        ar_log(AR_LOG_INFO, "'anyrdma stat' and 'anyrdma inject' cannot reach this process: %m");
-}
-
-void ar_control_forget(void)
-{
-    ar_sys_close(listener.fd);
-    ar_sys_close(caller.fd);
-    listener.fd = caller.fd = -1;
+    *service = (struct ar_bus_service){.id = AR_BUS_CONTROL, .receive = take_request};
+    ar_bus_add_service(device->bus, service);
 }

@@ -1,19 +1,10 @@
-/*
- * The socket through which `anyrdma stat` and `anyrdma inject` reach a process of the same user.
- * A connection carries one request, which is text, and one reply: "ok" or the reason for a refusal.
- * The reply to AR_CONTROL_STAT has a memfd attached, which holds JSON.
- */
+/* Serves the requests of control_protocol.h. */
 #pragma once
 
-/* An abstract name, which goes on with "PID/BLOCK": PID namespaces may share a host. */
-#define AR_CONTROL_PREFIX "anyrdma/control/"
-#define AR_CONTROL_STAT "stat"
-#define AR_CONTROL_INJECT "inject " /* and the faults */
-#define AR_CONTROL_OK "ok"
+#include "core/device/device.h"
+#include "probe/fault_spec.h"
 
-/* The device works without it, so a failure is only logged. */
-void ar_control_start(void);
-void ar_control_forget(void);
+void ar_control_start(struct ar_device *device);
 
-/* snapshot.c: the process's QPs and counters in a new memfd, or -1. Outside any engine. */
-int ar_snapshot_take(void);
+/* Puts faults in force, as ar_faults_add() does, and the layers that they need in place. */
+bool ar_control_inject(struct ar_device *device, struct ar_fault_list *list);

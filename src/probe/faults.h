@@ -1,16 +1,15 @@
-/* The faults in force in this process, and when each strikes. Safe from any thread. */
+/* The faults in force on a device, and when each strikes. Safe from any thread. */
 #pragma once
 
+#include "core/device/device.h"
 #include "probe/fault_spec.h"
 
 /* Adds the faults, or none of them. If not, the list's `problem` says why. Outside any engine. */
-bool ar_faults_add(struct ar_fault_list *list);
+bool ar_faults_add(const struct ar_device *device, struct ar_fault_list *list);
 
 /* Counts an occasion for faults of a kind. True, with a copy in `spec`, if one strikes. */
-bool ar_fault_strikes(enum ar_fault_kind kind, uint32_t qpn, struct ar_fault_spec *spec);
+bool ar_fault_strikes(const struct ar_device *device, enum ar_fault_kind kind, uint32_t qpn,
+                      struct ar_fault_spec *spec);
 
-/* Counts a call of a verb. Returns 0, or the errno value that it fails with, also in errno. */
-int ar_fault_call(enum ar_fault_kind kind);
-
-/* For a forked child, which counts from the start. */
-void ar_faults_forget(void);
+/* The task that strikes those which wait only for their time. */
+void ar_faults_run_timed(struct ar_task *task);

@@ -1,45 +1,26 @@
-/* Reporting strict findings, what is left at the end, and the exit status. */
+#include "probe/findings.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/sys.h"
-#include "core/verbs.h"
-#include "probe/strict.h"
+#include "base/clock.h"
+#include "base/options.h"
+#include "core/device/object.h"
 
 enum {
     EXIT_FINDINGS = 86,
     SHOWN_OF_A_KIND = 10,
 };
 
-uint32_t ar_strict_checks;
-static _Atomic uint32_t findings[AR_CHECK_COUNT];
-
-int ar_strict_start(const char *skipped)
+void ar_strict_report(const struct ar_device *device, enum ar_check check, const char *format, ...)
 {
-    uint32_t off = 0;
-    const char *bad = skipped ? ar_checks_parse(skipped, &off) : NULL;
-
-    if (bad)
-        return ar_refuse(EINVAL, "ANYRDMA_STRICT_SKIP: unknown check at '%s'; expected %s", bad,
-                         AR_CHECK_NAMES);
-    ar_strict_checks = ((1U << AR_CHECK_COUNT) - 1) & ~off;
-    return 0;
-}
-
-void ar_strict_forget(void)
-{
-    for (enum ar_check check = 0; check < AR_CHECK_COUNT; check++)
-        findings[check] = 0;
-}
-
-void ar_strict_report(enum ar_check check, const char *format, ...)
-{
+    struct ar_probe_state *state = ar_probe_state_of(device);
     char text[400];
     va_list arguments;
     int length;
 
-    if (!ar_strict_wants(check) || findings[check]++ >= SHOWN_OF_A_KIND)
+    if (!state || !ar_strict_wants(device, check) || state->findings[check]++ >= SHOWN_OF_A_KIND)
         return;
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
@@ -68,31 +49,42 @@ static void report_leftovers(const struct ar_context *context, const char *when)
                                  count, ar_kind_name(kind), count == 1 ? "" : "s");
     }
     if (matters)
-        ar_strict_report(AR_CHECK_LEAK, "never destroyed %s: %s", when, list);
+        ar_strict_report(ar_device_of(&context->verbs.context), AR_CHECK_LEAK,
+                         "never destroyed %s: %s", when, list);
 }
 
-void ar_strict_closing(struct ar_context *context)
+void ar_strict_closing(struct ibv_context *context)
 {
-    if (!ar_strict_wants(AR_CHECK_LEAK) || context->generation != ar_fork_generation)
-        return;
-    ar_device_lock();
-    report_leftovers(context, "before ibv_close_device");
-    ar_device_unlock();
+    struct ar_device *device = ar_device_of(context);
+
+    pthread_mutex_lock(&device->lock);
+    if (ar_to_context(context)->generation == ar_process.generation)
+        report_leftovers(ar_to_context(context), "before ibv_close_device");
+    pthread_mutex_unlock(&device->lock);
 }
 
-static void conclude(int status, void *argument)
+static uint32_t count_findings(struct ar_device *device, int status)
+{
+    const struct timespec limit = ar_to_timespec(ar_clock_ns(CLOCK_REALTIME) + AR_SECOND);
+    uint32_t total = 0;
+
+    /* A program that gives up need not tidy up. A signal handler may have interrupted the lock. */
+    if (!status && pthread_mutex_timedlock(&device->lock, &limit) == 0) {
+        ar_list_for_each(struct ar_context, context, &device->contexts, node)
+            report_leftovers(context, "before exit");
+        pthread_mutex_unlock(&device->lock);
+    }
+    for (enum ar_check check = 0; check < AR_CHECK_COUNT; check++)
+        total += ar_probe_state_of(device)->findings[check];
+    return total;
+}
+
+static void conclude(int status, void *unused)
 {
     uint32_t total = 0;
 
-    (void)argument;
-    /* A program that gives up need not tidy up. A signal handler may have interrupted the lock. */
-    if (!status && ar_device_try_lock()) {
-        ar_list_for_each(struct ar_context, context, &ar_contexts, node)
-            report_leftovers(context, "before exit");
-        ar_device_unlock();
-    }
-    for (enum ar_check check = 0; check < AR_CHECK_COUNT; check++)
-        total += findings[check];
+    (void)unused;
+    ar_for_each_device(device) total += device->started ? count_findings(device, status) : 0;
     if (!total)
         return;
 
@@ -107,6 +99,6 @@ static void conclude(int status, void *argument)
 /* A handler that is added now runs after every destructor, any of which may still tidy up. */
 __attribute__((destructor)) static void conclude_last(void)
 {
-    if (ar_strict_is_on() && ar_device_started())
+    if (ar_process.devices && ar_options()->strict != AR_STRICT_OFF)
         on_exit(conclude, NULL);
 }

@@ -2,25 +2,14 @@
 
 #include <stdlib.h>
 
-#include "probe/probe.h"
-#include "probe/walk.h"
+#include "probe/requests.h"
 
-static struct ar_link real[AR_LINK_COUNT];
-
-enum ar_send_result ar_links_pass(struct ar_probed_qp *probed, enum ar_link_id link,
-                                  struct ar_wqe *wqe, const struct ar_buffer *buffer)
+static const struct ar_link *below(const struct ar_qp *qp, enum ar_link_id link)
 {
-    const bool captured = link == AR_LINK_LOCAL && ar_capture_is_on();
-
-    if (captured)
-        ar_capture_request(&probed->capture, probed->qp, wqe, buffer);
-    const enum ar_send_result result = real[link].send(probed->qp, wqe, buffer);
-    if (captured && result == AR_SEND_COMPLETE)
-        ar_capture_responses(&probed->capture, probed->qp, probed->qp->sq.next + 1);
-    return result;
+    return ar_probe_state_of(qp->device)->links_below[link];
 }
 
-static struct ar_probed_qp *adopt(struct ar_qp *qp)
+static struct ar_probed_qp *start_probing(struct ar_qp *qp)
 {
     struct ar_probed_qp *probed = calloc(1, sizeof(*probed));
 
@@ -30,7 +19,7 @@ static struct ar_probed_qp *adopt(struct ar_qp *qp)
     probed->unseen = qp->sq.next;
     ar_request_faults_init(&probed->faults, qp);
     ar_capture_qp_init(&probed->capture, qp);
-    qp->probed = probed;
+    qp->object.layer_state = probed;
     return probed;
 }
 
@@ -38,80 +27,65 @@ static enum ar_send_result send_request(struct ar_qp *qp, struct ar_wqe *wqe,
                                         const struct ar_buffer *buffer)
 {
     const enum ar_link_id link = qp->link ? qp->address.link : wqe->address.link;
-    struct ar_probed_qp *probed = qp->probed ? qp->probed : adopt(qp);
+    struct ar_probed_qp *probed = ar_probed_qp_of(qp) ?: start_probing(qp);
 
     if (!probed)
-        return real[link].send(qp, wqe, buffer);
+        return below(qp, link)->send(qp, wqe, buffer);
     /* A link that was blocked, or that goes back, is offered the same request again. */
     if ((int32_t)(qp->sq.next - probed->unseen) >= 0) {
         probed->unseen = qp->sq.next + 1;
         ar_request_faults_judge(probed, wqe);
-        if (ar_strict_is_on() && !ar_strict_request(&probed->strict, qp, wqe, buffer))
-            ar_request_faults_doom(probed, IBV_WC_LOC_PROT_ERR);
+        if (ar_probe_of(qp->device)->strict_checks &&
+            !ar_strict_request(&probed->strict, qp, wqe, buffer))
+            ar_request_faults_pick(probed, IBV_WC_LOC_PROT_ERR);
     }
     return ar_request_faults_send(probed, link, wqe, buffer);
 }
 
-static void release(struct ar_qp *qp)
+static void detach(struct ar_qp *qp, enum ar_link_id link)
 {
-    struct ar_probed_qp *probed = qp->probed;
+    struct ar_probed_qp *probed = ar_probed_qp_of(qp);
 
-    if (!probed)
-        return;
-    if (qp->link == ar_links[AR_LINK_LOCAL] && ar_capture_is_on())
-        ar_capture_ending(&probed->capture, qp);
-    ar_request_faults_end(&probed->faults);
-    qp->probed = NULL;
+    if (probed)
+        ar_request_faults_end(&probed->faults);
     free(probed);
+    qp->object.layer_state = NULL;
+    below(qp, link)->detach(qp);
 }
 
 static void detach_local(struct ar_qp *qp)
 {
-    release(qp);
-    real[AR_LINK_LOCAL].detach(qp);
+    detach(qp, AR_LINK_LOCAL);
 }
 
 static void detach_roce(struct ar_qp *qp)
 {
-    release(qp);
-    real[AR_LINK_ROCE].detach(qp);
+    detach(qp, AR_LINK_ROCE);
 }
 
-static void capture_responses(struct ar_qp *qp, void *argument)
+/* The program has not seen the completion yet, so what was read is still in its buffer. */
+static void capture_completion(struct ar_qp *qp, const struct ar_wqe *wqe,
+                               enum ibv_wc_status status)
 {
-    (void)argument;
-    if (qp->probed && qp->link == ar_links[AR_LINK_LOCAL])
-        ar_capture_responses(&qp->probed->capture, qp, qp->sq.completed);
+    if (ar_probed_qp_of(qp))
+        ar_capture_completion(&ar_probed_qp_of(qp)->capture, qp, wqe, status);
 }
 
-/* The program has not seen the completions yet, so what was read is still in its buffers. */
-static bool serve_local(struct ar_engine *engine)
+void ar_probe_stack_links(struct ar_device *device)
 {
-    const uint64_t before = ar_load_relaxed(&engine->counters[AR_COUNT_SENT_REQUESTS]);
-    const bool worked = real[AR_LINK_LOCAL].serve(engine);
+    struct ar_probe_state *state = ar_probe_state_of(device);
 
-    if (ar_load_relaxed(&engine->counters[AR_COUNT_SENT_REQUESTS]) != before)
-        ar_walk_engine_qps(engine, capture_responses, NULL);
-    return worked;
-}
+    for (enum ar_link_id id = 0; id < AR_LINK_COUNT; id++) {
+        struct ar_link *layer = &state->links[id];
 
-void ar_links_register(void)
-{
-    for (enum ar_link_id link = 0; link < AR_LINK_COUNT; link++) {
-        if (!ar_links[link])
+        if (state->links_below[id] || !(state->links_below[id] = ar_device_link(device, id)))
             continue;
-        real[link] = *ar_links[link];
-        ar_links_edit(link)->detach = link == AR_LINK_LOCAL ? detach_local : detach_roce;
+        *layer = *state->links_below[id];
+        layer->send = send_request;
+        layer->execute_now = NULL;
+        layer->detach = id == AR_LINK_LOCAL ? detach_local : detach_roce;
+        if (id == AR_LINK_LOCAL && state->captures)
+            layer->completed = capture_completion;
+        ar_device_stack_link(device, id, layer);
     }
-    if (ar_capture_is_on())
-        ar_links_edit(AR_LINK_LOCAL)->serve = serve_local;
-}
-
-void ar_links_intercept(void)
-{
-    for (enum ar_link_id link = 0; link < AR_LINK_COUNT; link++)
-        if (ar_links[link] && ar_links[link]->send != send_request) {
-            ar_probe_swap(ar_links_edit(link)->at_once, NULL);
-            ar_probe_swap(ar_links_edit(link)->send, send_request);
-        }
 }

@@ -1,98 +1,49 @@
 #include "probe/outage.h"
 
 #include "base/clock.h"
-#include "core/events.h"
-#include "link/local/connection.h"
-#include "probe/walk.h"
-
-static void settle(struct ar_task *task);
-
-static _Atomic bool fatal;
-static _Atomic uint64_t up_at_ns;  /* 0 unless the port is to come back by itself */
-static _Atomic uint32_t changes;   /* of the port's state: odd while it is down */
-static uint32_t announced_changes; /* the progress thread's */
-static bool announced_fatal;       /* likewise */
-static struct ar_task settling = {.run = settle};
-
-bool ar_outage_is_fatal(void)
-{
-    return ar_load_relaxed(&fatal);
-}
-
-void ar_outage_fail_qp(struct ar_qp *qp)
-{
-    if (qp->state == IBV_QPS_RESET || qp->state == IBV_QPS_ERR)
-        return;
-    if (!fatal)
-        ar_raise_qp_event(qp, IBV_EVENT_QP_FATAL);
-    ar_qp_enter_error(qp);
-}
+#include "core/queue/port_control.h"
+#include "core/queue/qp_state.h"
+#include "probe/state.h"
 
 static void fail_if_chosen(struct ar_qp *qp, void *argument)
 {
     const uint32_t *qpn = argument;
 
     if (!*qpn || *qpn == qp->number)
-        ar_outage_fail_qp(qp);
+        ar_qp_fail(qp, !qp->device->has_failed);
 }
 
-void ar_outage_fail_qps(uint32_t qpn)
+void ar_outage_fail_qps(const struct ar_device *device, uint32_t qpn)
 {
-    ar_walk_all_qps(fail_if_chosen, &qpn);
+    ar_device_for_each_qp(device, fail_if_chosen, &qpn);
 }
 
-/* Peers on this host pass the port by, so the QP itself has to turn them away. */
-static void follow_port(struct ar_qp *qp, void *argument)
+void ar_outage_follow(struct ar_task *task)
 {
-    (void)argument;
-    ar_qp_publish_gate(qp);
-    if (ar_port_unplugged && ar_connection_of(qp))
-        ar_connection_of(qp)->inbound = 0;
-}
+    struct ar_probe_state *state = ar_container_of(task, struct ar_probe_state, outage_timer);
+    struct ar_device *device = state->device;
+    const uint64_t up_ns = device->has_failed ? 0 : state->port_up_ns;
 
-static void set_unplugged(bool unplugged)
-{
-    if (atomic_exchange(&ar_port_unplugged, unplugged) != unplugged)
-        changes++;
-}
-
-static void settle(struct ar_task *task)
-{
-    const uint64_t deadline_ns = up_at_ns;
-
-    if (deadline_ns && deadline_ns <= ar_now_ns() && !fatal) {
-        up_at_ns = 0;
-        set_unplugged(false);
-    } else if (deadline_ns && !fatal) {
-        ar_task_schedule(task, deadline_ns);
-    }
-    if (fatal && !announced_fatal) {
-        announced_fatal = true;
-        ar_raise_port_event(IBV_EVENT_DEVICE_FATAL);
-        ar_outage_fail_qps(0);
-    }
-    while (!fatal && announced_changes != changes) {
-        ar_walk_all_qps(follow_port, NULL);
-        ar_raise_port_event(++announced_changes % 2 ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
+    if (up_ns > ar_now_ns()) {
+        ar_task_schedule(task, up_ns);
+    } else if (up_ns) {
+        state->port_up_ns = 0;
+        ar_port_disable(device, false);
+    } else if (device->has_failed && !state->announced_fatal) {
+        state->announced_fatal = true;
+        ar_device_raise_event(device, IBV_EVENT_DEVICE_FATAL);
+        ar_outage_fail_qps(device, 0);
     }
 }
 
-void ar_outage_begin(const struct ar_fault_spec *spec)
+void ar_outage_begin(struct ar_device *device, const struct ar_fault_spec *spec)
 {
-    if (fatal)
+    struct ar_probe_state *state = ar_probe_state_of(device);
+
+    if (device->has_failed)
         return;
-    fatal = spec->kind == AR_FAULT_DEVICE_FATAL;
-    up_at_ns = spec->time_ns ? ar_now_ns() + spec->time_ns : 0;
-    set_unplugged(spec->kind != AR_FAULT_PORT_UP);
-    ar_task_schedule(&settling, 0);
-}
-
-void ar_outage_forget(void)
-{
-    fatal = false;
-    announced_fatal = false;
-    ar_port_unplugged = false;
-    up_at_ns = 0;
-    changes = 0;
-    announced_changes = 0;
+    device->has_failed = spec->kind == AR_FAULT_DEVICE_FATAL;
+    state->port_up_ns = spec->time_ns ? ar_now_ns() + spec->time_ns : 0;
+    ar_port_disable(device, spec->kind != AR_FAULT_PORT_UP);
+    ar_task_schedule(&state->outage_timer, 0);
 }

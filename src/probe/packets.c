@@ -1,32 +1,40 @@
 #include "probe/packets.h"
 
 #include "base/clock.h"
-#include "link/roce/receiver.h"
+#include "core/device/port.h"
+#include "link/roce/packet.h"
 #include "probe/capture.h"
 #include "probe/faults.h"
-#include "probe/probe.h"
 
 #define OVERTAKING_NS AR_MS
 
-static void run_release(struct ar_task *task);
+struct layer {
+    struct ar_carrier carrier;
+    struct ar_carrier *below;
+    struct ar_device *device;
 
-static struct ar_carrier real;
+    /* The packet that waits for the next one to overtake it. */
+    struct {
+        pthread_mutex_t lock;
+        struct ar_task release;
+        _Atomic uint32_t length; /* 0 if there is none */
+        struct ar_address address;
+        uint8_t data[AR_MAX_PACKET_BYTES];
+    } held;
+};
 
-/* The packet that waits for the next one to overtake it. */
-static struct {
-    pthread_mutex_t lock;
-    struct ar_task release;
-    _Atomic uint32_t length; /* 0 if there is none */
-    struct ar_address address;
-    uint8_t data[AR_MAX_PACKET_BYTES];
-} held = {.lock = PTHREAD_MUTEX_INITIALIZER, .release.run = run_release};
-
-static void emit(const struct ar_address *address, const struct ar_frame *frames, size_t count)
+static struct layer *to_layer(struct ar_carrier *carrier)
 {
-    for (size_t i = 0; i < count && ar_capture_is_on(); i++)
-        ar_capture_frame(address, &frames[i]);
+    return ar_container_of(carrier, struct layer, carrier);
+}
+
+static void emit(const struct layer *layer, const struct ar_address *address,
+                 const struct ar_frame *frames, size_t count)
+{
+    for (size_t i = 0; i < count && ar_probe_state_of(layer->device)->captures; i++)
+        ar_capture_frame(layer->device, address, &frames[i]);
     if (count)
-        real.send(ar_roce_carrier, address, frames, count);
+        layer->below->send(layer->below, address, frames, count);
 }
 
 static struct ar_frame frame_of(const uint8_t *data, uint32_t length)
@@ -34,95 +42,123 @@ static struct ar_frame frame_of(const uint8_t *data, uint32_t length)
     return (struct ar_frame){data, data + AR_BTH_BYTES, AR_BTH_BYTES, length - AR_BTH_BYTES};
 }
 
-static void release_held(void)
+static void release_held(struct layer *layer)
 {
-    pthread_mutex_lock(&held.lock);
-    if (held.length) {
-        const struct ar_frame frame = frame_of(held.data, held.length);
+    pthread_mutex_lock(&layer->held.lock);
+    if (layer->held.length) {
+        const struct ar_frame frame = frame_of(layer->held.data, layer->held.length);
 
-        emit(&held.address, &frame, 1);
-        held.length = 0;
+        emit(layer, &layer->held.address, &frame, 1);
+        layer->held.length = 0;
     }
-    pthread_mutex_unlock(&held.lock);
+    pthread_mutex_unlock(&layer->held.lock);
 }
 
 static void run_release(struct ar_task *task)
 {
-    (void)task;
-    release_held();
+    release_held(ar_container_of(task, struct layer, held.release));
 }
 
-static bool hold(const struct ar_address *address, const struct ar_frame *frame)
+static bool hold(struct layer *layer, const struct ar_address *address,
+                 const struct ar_frame *frame)
 {
-    pthread_mutex_lock(&held.lock);
-    const bool is_free = !held.length;
-    if (is_free && ar_frame_flatten(frame, held.data)) {
-        held.address = *address;
-        held.length = ar_frame_length(frame);
-        ar_task_schedule(&held.release, ar_now_ns() + OVERTAKING_NS);
+    pthread_mutex_lock(&layer->held.lock);
+    const bool is_free = !layer->held.length;
+    if (is_free && ar_frame_flatten(frame, layer->held.data)) {
+        layer->held.address = *address;
+        layer->held.length = ar_frame_length(frame);
+        ar_task_schedule(&layer->held.release, ar_now_ns() + OVERTAKING_NS);
     }
-    pthread_mutex_unlock(&held.lock);
+    pthread_mutex_unlock(&layer->held.lock);
     return is_free;
 }
 
 static void send_packets(struct ar_carrier *carrier, const struct ar_address *address,
                          const struct ar_frame *frames, size_t count)
 {
+    struct layer *layer = to_layer(carrier);
+    const bool has_faults = ar_load_relaxed(&ar_probe_state_of(layer->device)->armed_kinds);
     const struct ar_frame *unsent = frames;
     struct ar_fault_spec spec;
 
-    (void)carrier;
-    if (ar_port_unplugged)
+    if (ar_load_relaxed(&layer->device->port.is_disabled))
         return;
-    for (const struct ar_frame *frame = frames; frame < frames + count; frame++) {
-        const bool overtakes = held.length;
+    for (const struct ar_frame *frame = frames; has_faults && frame < frames + count; frame++) {
+        const bool overtakes = layer->held.length;
 
-        if (ar_fault_strikes(AR_FAULT_DROP, 0, &spec) ||
-            (ar_fault_strikes(AR_FAULT_REORDER, 0, &spec) && hold(address, frame))) {
-            emit(address, unsent, (size_t)(frame - unsent));
+        if (ar_fault_strikes(layer->device, AR_FAULT_DROP, 0, &spec) ||
+            (ar_fault_strikes(layer->device, AR_FAULT_REORDER, 0, &spec) &&
+             hold(layer, address, frame))) {
+            emit(layer, address, unsent, (size_t)(frame - unsent));
             unsent = frame + 1;
-        } else if (ar_fault_strikes(AR_FAULT_DUPLICATE, 0, &spec)) {
-            emit(address, unsent, (size_t)(frame + 1 - unsent));
+        } else if (ar_fault_strikes(layer->device, AR_FAULT_DUPLICATE, 0, &spec)) {
+            emit(layer, address, unsent, (size_t)(frame + 1 - unsent));
             unsent = frame;
         } else if (overtakes) {
-            emit(address, unsent, (size_t)(frame + 1 - unsent));
+            emit(layer, address, unsent, (size_t)(frame + 1 - unsent));
             unsent = frame + 1;
-            release_held();
+            release_held(layer);
         }
     }
-    emit(address, unsent, (size_t)(frames + count - unsent));
+    emit(layer, address, unsent, (size_t)(frames + count - unsent));
 }
 
 static size_t receive_packets(struct ar_carrier *carrier, const struct ar_inbound **packets)
 {
-    const size_t count = real.receive(carrier, packets);
+    const struct layer *layer = to_layer(carrier);
+    const size_t count = layer->below->receive(layer->below, packets);
 
-    if (ar_port_unplugged)
+    if (ar_load_relaxed(&layer->device->port.is_disabled))
         return 0;
     /* What this host sent is recorded by its sender. */
-    for (size_t i = 0; i < count && ar_capture_is_on(); i++) {
+    for (size_t i = 0; i < count && ar_probe_state_of(layer->device)->captures; i++) {
         const struct ar_inbound *packet = &(*packets)[i];
         const struct ar_frame frame = frame_of(packet->data, packet->length);
 
-        if (!ar_port_is_this_host(&packet->address->sgid))
-            ar_capture_frame(packet->address, &frame);
+        if (!ar_port_is_this_host(layer->device, &packet->address->sgid))
+            ar_capture_frame(layer->device, packet->address, &frame);
     }
     return count;
 }
 
-void ar_packets_intercept(void)
+static int subscribe(struct ar_carrier *carrier, const union ibv_gid *group, uint32_t ifindex,
+                     bool member)
 {
-    struct ar_carrier *carrier = ar_roce_carrier;
-
-    if (!carrier || carrier->send == send_packets)
-        return;
-    real = *carrier;
-    ar_probe_swap(carrier->send, send_packets);
-    ar_probe_swap(carrier->receive, receive_packets);
+    return to_layer(carrier)->below->subscribe(to_layer(carrier)->below, group, ifindex, member);
 }
 
-void ar_packets_forget(void)
+static void await_ready(struct ar_carrier *carrier)
 {
-    pthread_mutex_init(&held.lock, NULL);
-    held.length = 0;
+    to_layer(carrier)->below->await_ready(to_layer(carrier)->below);
+}
+
+static void set_watched(struct ar_carrier *carrier, bool watched)
+{
+    to_layer(carrier)->below->set_watched(to_layer(carrier)->below, watched);
+}
+
+static void suspect_loss(struct ar_carrier *carrier)
+{
+    to_layer(carrier)->below->suspect_loss(to_layer(carrier)->below);
+}
+
+struct ar_carrier *ar_probe_wrap_carrier(struct ar_device *device, struct ar_carrier *below)
+{
+    struct layer *layer = ar_process_allocate(sizeof(*layer));
+
+    if (!layer)
+        return NULL;
+    layer->carrier = (struct ar_carrier){
+        .fd = below->fd,
+        .send = send_packets,
+        .receive = receive_packets,
+        .subscribe = subscribe,
+        .await_ready = below->await_ready ? await_ready : NULL,
+        .set_watched = below->set_watched ? set_watched : NULL,
+        .suspect_loss = below->suspect_loss ? suspect_loss : NULL,
+    };
+    layer->below = below;
+    layer->device = device;
+    layer->held.release.run = run_release;
+    return &layer->carrier;
 }

@@ -1,6 +1,8 @@
 /* The layer around the RoCE link's carrier: faults that strike packets, and their capture. */
 #pragma once
 
-/* Does nothing without that link. */
-void ar_packets_intercept(void);
-void ar_packets_forget(void);
+#include "core/device/device.h"
+#include "link/roce/carrier.h"
+
+/* NULL without memory. */
+struct ar_carrier *ar_probe_wrap_carrier(struct ar_device *device, struct ar_carrier *below);

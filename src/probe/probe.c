@@ -4,61 +4,14 @@
 
 #include "base/options.h"
 #include "probe/capture.h"
-#include "probe/connections.h"
 #include "probe/control.h"
-#include "probe/data_path.h"
 #include "probe/faults.h"
-#include "probe/imitate.h"
 #include "probe/links.h"
 #include "probe/outage.h"
-#include "probe/packets.h"
-#include "probe/strict.h"
+#include "probe/profile_limits.h"
+#include "probe/strict_verbs.h"
 
-static struct ar_fault_list *initial_faults;
-static int options_error;
-static int (*start_last_link)(void);
-
-static void install_layer(void)
-{
-    ar_links_intercept();
-    ar_packets_intercept();
-    ar_data_path_intercept();
-}
-
-bool ar_probe_inject(struct ar_fault_list *list)
-{
-    install_layer();
-    return ar_faults_add(list);
-}
-
-static void forget_parent(void)
-{
-    ar_capture_forget();
-    ar_control_forget();
-    ar_faults_forget();
-    ar_outage_forget();
-    ar_packets_forget();
-    ar_strict_forget();
-}
-
-/* The last step of the device's start, in a forked child too. */
-static int start(void)
-{
-    const int error = start_last_link();
-
-    if (error)
-        return error;
-    if (ar_capture_is_on())
-        ar_capture_start();
-    if (ar_strict_is_on() || ar_capture_is_on())
-        install_layer();
-    if (initial_faults)
-        ar_probe_inject(initial_faults);
-    ar_control_start();
-    return 0;
-}
-
-static int read_faults(const char *text)
+static int read_faults(struct ar_probe *probe, const char *text)
 {
     struct ar_fault_list *list = malloc(sizeof(*list));
 
@@ -73,38 +26,67 @@ static int read_faults(const char *text)
     for (struct ar_fault_spec *spec = list->specs; spec < list->specs + list->count; spec++)
         if (spec->kind == AR_FAULT_QP_FATAL && !ar_fault_has_pattern(spec) && !spec->after_ns)
             spec->nth = 1;
-    initial_faults = list;
+    probe->initial_faults = list;
     return 0;
 }
 
-static int take_options(const struct ar_options *options)
+static int choose_checks(struct ar_probe *probe, const char *skipped)
 {
-    int error = options->fault ? read_faults(options->fault) : 0;
+    uint32_t off = 0;
+    const char *bad = skipped ? ar_checks_parse(skipped, &off) : NULL;
+
+    if (bad)
+        return ar_refuse(EINVAL, "ANYRDMA_STRICT_SKIP: unknown check at '%s'; expected %s", bad,
+                         AR_CHECK_NAMES);
+    probe->strict_checks = ((1U << AR_CHECK_COUNT) - 1) & ~off;
+    return 0;
+}
+
+void ar_probe_init(struct ar_probe *probe, struct ar_device *device)
+{
+    const struct ar_options *options = ar_options();
+    int error = options->fault ? read_faults(probe, options->fault) : 0;
 
     if (!error && options->profile)
-        error = ar_imitate_start(options->profile);
+        error = ar_profile_apply(options->profile, &device->limits);
     if (!error && options->strict != AR_STRICT_OFF)
-        error = ar_strict_start(options->strict_skip);
-    if (!error && options->capture)
-        error = ar_capture_start();
-    return error;
+        error = choose_checks(probe, options->strict_skip);
+    probe->options_error = error;
+    probe->generation = ar_process.generation;
+    device->layers = probe;
+    if (probe->strict_checks)
+        ar_device_stack_verbs(device, &probe->strict_verbs, &ar_strict_verbs);
 }
 
-void ar_probe_register(void)
+int ar_probe_prepare(struct ar_device *device)
 {
-    static struct ar_fork_hook hook = {.rank = AR_FORK_PROBE, .child = forget_parent};
-    struct ar_link *last = ar_links_edit(ar_links[AR_LINK_ROCE] ? AR_LINK_ROCE : AR_LINK_LOCAL);
+    const struct ar_probe *probe = ar_probe_of(device);
+    struct ar_probe_state *state = ar_probe_state_of(device);
 
-    ar_fork_register(&hook);
-    options_error = take_options(ar_options());
-    ar_links_register();
-    ar_connections_register();
-    start_last_link = last->start;
-    last->start = start;
+    if (probe->options_error)
+        return ar_refuse(probe->options_error, "the device stays closed because of an option");
+    if (!state) {
+        if (!(state = ar_process_allocate(sizeof(*state))))
+            return ENOMEM;
+        state->device = device;
+        state->fault_timer.run = ar_faults_run_timed;
+        state->outage_timer.run = ar_outage_follow;
+        device->layer_state = state;
+    }
+    const int error = ar_options()->capture && !state->captures
+                          ? ar_capture_start(state, ar_options()->capture)
+                          : 0;
+    /* A child may have dropped the rights that its parent opened the file with. */
+    return probe->generation == ar_process.generation ? error : 0;
 }
 
-int ar_probe_check_options(void)
+void ar_probe_start(struct ar_device *device)
 {
-    return options_error ? ar_refuse(options_error, "the device stays closed because of an option")
-                         : 0;
+    const struct ar_probe *probe = ar_probe_of(device);
+
+    if (probe->strict_checks || ar_probe_state_of(device)->captures)
+        ar_probe_stack_links(device);
+    if (probe->initial_faults)
+        ar_control_inject(device, probe->initial_faults);
+    ar_control_start(device);
 }

@@ -1,20 +1,16 @@
 /*
- * The probe: faults, strict checks, profiles, capture, and the socket behind `anyrdma stat`. It is
- * a layer around the device. Verbs that manage objects always pass through it (calls.h), but the
- * entries of the data path are only swapped for its own once something needs them.
+ * The probe: faults, strict checks, profiles, capture, and the service behind `anyrdma stat`. It is
+ * a set of layers around the device, which knows nothing of them. Those on the verbs and the links
+ * are stacked only once something needs them, so that they cost nothing until then.
  */
 #pragma once
 
-#include "probe/fault_spec.h"
+#include "probe/state.h"
 
-/* Once, after the links are registered and before the device starts. */
-void ar_probe_register(void);
+/* Once, before the device starts: reads the options. `probe` lasts as long as the device. */
+void ar_probe_init(struct ar_probe *probe, struct ar_device *device);
 
-/* 0, or an explained errno value if the options cannot be honoured. */
-int ar_probe_check_options(void);
-
-/* Puts faults in force, as ar_faults_add() does, and the layer in place. */
-bool ar_probe_inject(struct ar_fault_list *list);
-
-/* Replaces an entry of a table that other threads may be calling through. */
-#define ar_probe_swap(entry, function) __atomic_store_n(&(entry), function, __ATOMIC_RELEASE)
+/* The first step of the device's `add_parts`. An explained errno value if an option is wrong. */
+int ar_probe_prepare(struct ar_device *device);
+/* The last. */
+void ar_probe_start(struct ar_device *device);

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/log.h"
+#include "core/queue/qp_state.h"
+#include "core/queue/sq.h"
 #include "probe/faults.h"
-#include "probe/links.h"
 #include "probe/outage.h"
 
 #define LOOK_AGAIN_NS (200 * AR_US)
@@ -19,6 +19,17 @@ struct ar_overtaken {
     bool is_duplicate;
     char data[];
 };
+
+/* Hands a request to the link itself. */
+static enum ar_send_result pass_on(struct ar_probed_qp *probed, enum ar_link_id link,
+                                   struct ar_wqe *wqe, const struct ar_buffer *buffer)
+{
+    const struct ar_probe_state *state = ar_probe_state_of(probed->qp->device);
+
+    if (link == AR_LINK_LOCAL && state->captures)
+        ar_capture_request(&probed->capture, probed->qp, wqe, buffer);
+    return state->links_below[link]->send(probed->qp, wqe, buffer);
+}
 
 static void wake_at(struct ar_probed_qp *probed, uint64_t deadline_ns)
 {
@@ -41,7 +52,7 @@ static void send_overtaken(struct ar_probed_qp *probed)
     if (!overtaken)
         return;
     ar_buffer_set(&buffer, (struct ar_span){overtaken->data, overtaken->wqe->length, 0});
-    if (ar_links_pass(probed, AR_LINK_LOCAL, overtaken->wqe, &buffer) == AR_SEND_BLOCKED)
+    if (pass_on(probed, AR_LINK_LOCAL, overtaken->wqe, &buffer) == AR_SEND_BLOCKED)
         wake_at(probed, ar_now_ns() + OVERTAKING_NS);
     else
         free_overtaken(&probed->faults);
@@ -67,7 +78,7 @@ static bool hold_back(struct ar_probed_qp *probed, const struct ar_wqe *wqe,
     return true;
 }
 
-/* Completions come in order, so the doomed request waits for those before it. */
+/* Completions come in order, so the failing request waits for those before it. */
 static void fire(struct ar_timer *timer)
 {
     struct ar_probed_qp *probed = ar_container_of(timer, struct ar_probed_qp, faults.timer);
@@ -75,18 +86,18 @@ static void fire(struct ar_timer *timer)
     struct ar_qp *qp = probed->qp;
 
     send_overtaken(probed);
-    if (faults->doomed && (int32_t)(qp->sq.completed - faults->doomed_index) > 0)
-        faults->doomed = false; /* it was flushed */
-    if (!faults->doomed) {
+    if (faults->failing && (int32_t)(qp->sq.completed - faults->failing_index) > 0)
+        faults->failing = false; /* it was flushed */
+    if (!faults->failing) {
         ar_sq_transmit(qp);
-    } else if (qp->sq.completed != faults->doomed_index) {
+    } else if (qp->sq.completed != faults->failing_index) {
         wake_at(probed, ar_now_ns() + LOOK_AGAIN_NS);
         ar_sq_transmit(qp);
-    } else if (faults->doomed_status == IBV_WC_SUCCESS) {
-        ar_outage_fail_qp(qp);
+    } else if (faults->failing_status == IBV_WC_SUCCESS) {
+        ar_qp_fail(qp, !qp->device->has_failed);
     } else {
-        faults->doomed = false;
-        ar_sq_fail(qp, faults->doomed_status);
+        faults->failing = false;
+        ar_sq_fail(qp, faults->failing_status);
     }
 }
 
@@ -103,11 +114,11 @@ void ar_request_faults_end(struct ar_request_faults *faults)
     free_overtaken(faults);
 }
 
-void ar_request_faults_doom(struct ar_probed_qp *probed, enum ibv_wc_status status)
+void ar_request_faults_pick(struct ar_probed_qp *probed, enum ibv_wc_status status)
 {
-    probed->faults.doomed = true;
-    probed->faults.doomed_index = probed->qp->sq.next;
-    probed->faults.doomed_status = status;
+    probed->faults.failing = true;
+    probed->faults.failing_index = probed->qp->sq.next;
+    probed->faults.failing_status = status;
 }
 
 static enum ar_fault_kind kind_of(const struct ar_wqe *wqe)
@@ -132,7 +143,7 @@ static void fail_request(struct ar_probed_qp *probed, struct ar_wqe *wqe, enum i
         !(ar_wqe_traits(wqe) & AR_OP_SENDS))
         wqe->rkey = 0;
     else
-        ar_request_faults_doom(probed, status);
+        ar_request_faults_pick(probed, status);
 }
 
 void ar_request_faults_judge(struct ar_probed_qp *probed, struct ar_wqe *wqe)
@@ -143,23 +154,23 @@ void ar_request_faults_judge(struct ar_probed_qp *probed, struct ar_wqe *wqe)
 
     faults->untried = true;
     faults->losses = 0;
-    if (ar_fault_strikes(AR_FAULT_DELAY, qp->number, &spec) &&
+    if (ar_fault_strikes(qp->device, AR_FAULT_DELAY, qp->number, &spec) &&
         (int32_t)(qp->sq.next - faults->delayed_end) >= 0) {
         faults->release_ns = ar_now_ns() + spec.time_ns;
         faults->delayed_end = qp->sq.posted;
     }
     /* Both count the request, whichever strikes. */
-    const bool struck = ar_fault_strikes(AR_FAULT_REQUEST, qp->number, &spec);
-    if (ar_fault_strikes(kind_of(wqe), qp->number, &spec) || struck)
+    const bool struck = ar_fault_strikes(qp->device, AR_FAULT_REQUEST, qp->number, &spec);
+    if (ar_fault_strikes(qp->device, kind_of(wqe), qp->number, &spec) || struck)
         fail_request(probed, wqe, (enum ibv_wc_status)spec.status);
-    if (ar_fault_strikes(AR_FAULT_QP_FATAL, qp->number, &spec))
-        ar_request_faults_doom(probed, IBV_WC_SUCCESS);
-    if (ar_fault_strikes(AR_FAULT_PORT_DOWN, 0, &spec))
-        ar_outage_begin(&spec);
-    if (ar_fault_strikes(AR_FAULT_PORT_UP, 0, &spec))
-        ar_outage_begin(&spec);
-    if (ar_fault_strikes(AR_FAULT_DEVICE_FATAL, 0, &spec))
-        ar_outage_begin(&spec);
+    if (ar_fault_strikes(qp->device, AR_FAULT_QP_FATAL, qp->number, &spec))
+        ar_request_faults_pick(probed, IBV_WC_SUCCESS);
+    if (ar_fault_strikes(qp->device, AR_FAULT_PORT_DOWN, 0, &spec))
+        ar_outage_begin(qp->device, &spec);
+    if (ar_fault_strikes(qp->device, AR_FAULT_PORT_UP, 0, &spec))
+        ar_outage_begin(qp->device, &spec);
+    if (ar_fault_strikes(qp->device, AR_FAULT_DEVICE_FATAL, 0, &spec))
+        ar_outage_begin(qp->device, &spec);
 }
 
 static enum ar_send_result lose(struct ar_probed_qp *probed)
@@ -176,8 +187,8 @@ static enum ar_send_result lose(struct ar_probed_qp *probed)
         ar_explain("QP %#x at %s: retries exceeded: QP %#x at %s does not answer: %s", qp->number,
                    ar_gid_text(&qp->address.sgid).text, qp->attr.dest_qp_num,
                    ar_gid_text(&qp->address.dgid).text,
-                   ar_port_unplugged ? "our port is down" : "a fault dropped every try");
-        ar_request_faults_doom(probed, IBV_WC_RETRY_EXC_ERR);
+                   qp->device->port.is_disabled ? "our port is down" : "a fault dropped every try");
+        ar_request_faults_pick(probed, IBV_WC_RETRY_EXC_ERR);
     } else {
         ar_engine_count(ar_qp_engine(qp), AR_COUNT_RETRANSMITTED_PACKETS, 1);
     }
@@ -194,18 +205,18 @@ static enum ar_send_result try_locally(struct ar_probed_qp *probed, struct ar_wq
     const struct ar_qp *qp = probed->qp;
     struct ar_fault_spec spec;
 
-    if (ar_port_unplugged || ar_fault_strikes(AR_FAULT_DROP, 0, &spec))
+    if (qp->device->port.is_disabled || ar_fault_strikes(qp->device, AR_FAULT_DROP, 0, &spec))
         return lose(probed);
     probed->faults.untried = false;
 
-    const bool reordered = ar_fault_strikes(AR_FAULT_REORDER, 0, &spec);
-    const bool duplicated = ar_fault_strikes(AR_FAULT_DUPLICATE, 0, &spec);
+    const bool reordered = ar_fault_strikes(qp->device, AR_FAULT_REORDER, 0, &spec);
+    const bool duplicated = ar_fault_strikes(qp->device, AR_FAULT_DUPLICATE, 0, &spec);
     if (reordered && qp->type == IBV_QPT_UC)
         return lose(probed);
     if (qp->type == IBV_QPT_UD && (reordered || duplicated) && !probed->faults.overtaken &&
         hold_back(probed, wqe, buffer, duplicated) && !duplicated)
         return AR_SEND_COMPLETE;
-    return ar_links_pass(probed, AR_LINK_LOCAL, wqe, buffer);
+    return pass_on(probed, AR_LINK_LOCAL, wqe, buffer);
 }
 
 enum ar_send_result ar_request_faults_send(struct ar_probed_qp *probed, enum ar_link_id link,
@@ -215,14 +226,14 @@ enum ar_send_result ar_request_faults_send(struct ar_probed_qp *probed, enum ar_
     const uint32_t index = probed->qp->sq.next;
     const bool overtakes = faults->overtaken;
 
-    if (ar_outage_is_fatal())
+    if (probed->qp->device->has_failed)
         return AR_SEND_BLOCKED; /* until it is flushed */
     if (faults->release_ns && ar_now_ns() < faults->release_ns) {
         wake_at(probed, faults->release_ns);
         return AR_SEND_BLOCKED;
     }
     faults->release_ns = 0;
-    if (faults->doomed && faults->doomed_index == index) {
+    if (faults->failing && faults->failing_index == index) {
         wake_at(probed, 0);
         return AR_SEND_BLOCKED;
     }
@@ -230,7 +241,7 @@ enum ar_send_result ar_request_faults_send(struct ar_probed_qp *probed, enum ar_
     const bool is_first_try =
         link == AR_LINK_LOCAL && faults->untried && index + 1 == probed->unseen;
     const enum ar_send_result result =
-        is_first_try ? try_locally(probed, wqe, buffer) : ar_links_pass(probed, link, wqe, buffer);
+        is_first_try ? try_locally(probed, wqe, buffer) : pass_on(probed, link, wqe, buffer);
     if (result == AR_SEND_COMPLETE && faults->overtaken &&
         (overtakes || faults->overtaken->is_duplicate))
         send_overtaken(probed);

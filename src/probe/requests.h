@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "core/sq.h"
+#include "probe/capture.h"
+#include "probe/strict_requests.h"
 
-struct ar_probed_qp;
 struct ar_overtaken;
 
 struct ar_request_faults {
@@ -15,18 +15,33 @@ struct ar_request_faults {
     uint32_t delayed_end; /* the requests before this one have waited already */
     uint32_t losses;      /* of the newest request */
     bool untried;         /* the newest request has not got through yet */
-    bool doomed;
-    uint32_t doomed_index;
-    enum ibv_wc_status doomed_status; /* IBV_WC_SUCCESS: the QP itself is to fail */
-    struct ar_overtaken *overtaken;   /* a copy of a datagram, to follow the next one */
+    bool failing;
+    uint32_t failing_index;
+    enum ibv_wc_status failing_status; /* IBV_WC_SUCCESS: the QP itself is to fail */
+    struct ar_overtaken *overtaken;    /* a copy of a datagram, to follow the next one */
 };
+
+/* What the layer knows of a QP: from its first request until it leaves its links. */
+struct ar_probed_qp {
+    struct ar_qp *qp;
+    uint32_t unseen; /* the first request that was never offered */
+    struct ar_request_faults faults;
+    struct ar_strict_qp strict;
+    struct ar_capture_qp capture;
+};
+
+/* NULL before its first request. */
+static inline struct ar_probed_qp *ar_probed_qp_of(const struct ar_qp *qp)
+{
+    return qp->object.layer_state;
+}
 
 void ar_request_faults_init(struct ar_request_faults *faults, const struct ar_qp *qp);
 void ar_request_faults_end(struct ar_request_faults *faults);
 
 /* Once for each request, which is the one at sq.next. */
 void ar_request_faults_judge(struct ar_probed_qp *probed, struct ar_wqe *wqe);
-void ar_request_faults_doom(struct ar_probed_qp *probed, enum ibv_wc_status status);
+void ar_request_faults_pick(struct ar_probed_qp *probed, enum ibv_wc_status status);
 
 /* In place of the link's `send`. */
 enum ar_send_result ar_request_faults_send(struct ar_probed_qp *probed, enum ar_link_id link,

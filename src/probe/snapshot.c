@@ -1,11 +1,11 @@
-/* What `anyrdma stat` shows of a process, as JSON. The names are public. */
+#include "probe/snapshot.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/sys.h"
-#include "probe/control.h"
-#include "probe/walk.h"
+#include "core/queue/qp.h"
 
 struct snapshot {
     FILE *out;
@@ -40,6 +40,7 @@ static void write_shared_counters(FILE *out, const struct ar_engine *engine)
 static void write_qp(struct ar_qp *qp, void *argument)
 {
     struct snapshot *snapshot = argument;
+    const struct ar_rq *rq = qp->target->rq;
     FILE *out = snapshot->out;
 
     fprintf(out, "%s{\"number\":%u,\"type\":\"%s\",\"state\":\"%s\",\"peer\":", snapshot->comma,
@@ -53,15 +54,15 @@ static void write_qp(struct ar_qp *qp, void *argument)
     fprintf(out, ",\"send_queue\":{\"used\":%u,\"size\":%u,\"completed\":%u}",
             qp->sq.posted - qp->sq.retired, qp->attr.cap.max_send_wr, qp->sq.completed);
     fprintf(out, ",\"receive_queue\":{\"used\":%u,\"size\":%u,\"completed\":%u,\"shared\":%s}",
-            qp->rq ? qp->rq->posted - qp->rq->taken : 0, qp->rq ? qp->rq->capacity : 0,
-            qp->rq ? qp->rq->taken : 0, qp->srq ? "true" : "false");
+            rq ? rq->posted - rq->taken : 0, rq ? rq->capacity : 0, rq ? rq->taken : 0,
+            rq && rq != &qp->own_rq ? "true" : "false");
     fputs(",\"cq_counters\":{", out);
     write_shared_counters(out, ar_qp_engine(qp));
     fputs("}}", out);
     snapshot->comma = ",";
 }
 
-int ar_snapshot_take(void)
+int ar_snapshot_take(const struct ar_device *device)
 {
     char *text = NULL;
     size_t size = 0;
@@ -69,12 +70,12 @@ int ar_snapshot_take(void)
 
     if (!snapshot.out)
         return -1;
-    fputs("{\"counters\":{", snapshot.out);
+    fprintf(snapshot.out, "{\"own_pid\":%d,\"counters\":{", getpid());
     for (enum ar_counter counter = 0; counter < AR_COUNTER_COUNT; counter++)
         fprintf(snapshot.out, "%s\"%s\":%" PRIu64, counter ? "," : "", ar_counter_name(counter),
-                ar_counter_read(counter));
+                ar_counter_read(device, counter));
     fputs("},\"qps\":[", snapshot.out);
-    ar_walk_all_qps(write_qp, &snapshot);
+    ar_device_for_each_qp(device, write_qp, &snapshot);
     fputs("]}", snapshot.out);
 
     int fd = fclose(snapshot.out) ? -1 : memfd_create("anyrdma-stat", MFD_CLOEXEC);

@@ -1,20 +1,19 @@
-/* The strict checks of send requests: the terms that both QPs must agree on, and the buffers. */
+#include "probe/strict_requests.h"
+
 #include <inttypes.h>
 
 #include "base/sys.h"
 #include "link/local/peer.h"
-#include "probe/strict.h"
+#include "probe/findings.h"
 
 enum {
     DIGESTED_BYTES = 2048, /* at each end of a buffer */
     RECEIVES_COMPARED = 64,
 };
 
-static _Atomic uint64_t epoch;
-
-void ar_strict_note_answer(void)
+void ar_strict_note_answer(const struct ar_device *device)
 {
-    epoch++;
+    ar_probe_state_of(device)->answers_seen++;
 }
 
 bool ar_strict_is_mapped(uintptr_t start, uint64_t length)
@@ -37,52 +36,53 @@ static bool is_first(struct ar_strict_qp *strict, enum ar_check check)
 }
 
 /* False until the peer, on this host, is connected to the QP. */
-static bool read_peer_terms(const struct ar_qp *qp, union ar_terms *terms)
+static bool read_peer_qp_params(const struct ar_qp *qp, union ar_qp_params *qp_params)
 {
     const uint32_t number = qp->attr.dest_qp_num;
-    struct ar_peer *peer = ar_peer_find(ar_number_block(number));
+    struct ar_peer *peer = ar_peer_find(qp->device, ar_number_block(number));
     bool connected = false;
 
     if (!peer)
         return false;
     if (peer->ready && ar_peer_record(peer, number)->number == number) {
-        const union ar_gate gate = {ar_peer_record(peer, number)->gate};
+        const union ar_qp_access qp_access = {ar_peer_record(peer, number)->qp_access};
 
-        connected = gate.dest_qpn == qp->number;
-        terms->word = peer->directory->terms[ar_number_slot(number)];
+        connected = qp_access.dest_qpn == qp->number;
+        qp_params->word = peer->directory->qp_params[ar_number_slot(number)];
     }
     ar_peer_release(peer);
     return connected;
 }
 
-static void check_terms(struct ar_strict_qp *strict, const struct ar_qp *qp)
+static void check_qp_params(struct ar_strict_qp *strict, const struct ar_qp *qp)
 {
     const struct ibv_qp_attr *attr = &qp->attr;
-    union ar_terms peer;
+    union ar_qp_params peer;
 
-    if (strict->terms_checked || qp->type == IBV_QPT_UD || qp->address.link != AR_LINK_LOCAL ||
-        !read_peer_terms(qp, &peer))
+    if (strict->qp_params_checked || qp->type == IBV_QPT_UD || qp->address.link != AR_LINK_LOCAL ||
+        !read_peer_qp_params(qp, &peer))
         return;
-    strict->terms_checked = true;
+    strict->qp_params_checked = true;
     strict->peer_read_depth = peer.max_dest_rd_atomic;
     /* UC takes up any sequence number at the start of a message. */
     if (attr->sq_psn != peer.rq_psn && ar_qp_is_reliable(qp))
-        ar_strict_report(AR_CHECK_PSN,
+        ar_strict_report(qp->device, AR_CHECK_PSN,
                          "QP %#x has sq_psn %#x, but its peer, QP %#x, has rq_psn %#x", qp->number,
                          attr->sq_psn, attr->dest_qp_num, peer.rq_psn);
     if (attr->path_mtu != peer.path_mtu)
-        ar_strict_report(AR_CHECK_MTU, "QP %#x has path_mtu %u, but its peer, QP %#x, has %u",
-                         qp->number, ar_mtu_bytes(attr->path_mtu), attr->dest_qp_num,
+        ar_strict_report(qp->device, AR_CHECK_MTU,
+                         "QP %#x has path_mtu %u, but its peer, QP %#x, has %u", qp->number,
+                         ar_mtu_bytes(attr->path_mtu), attr->dest_qp_num,
                          ar_mtu_bytes((enum ibv_mtu)(peer.path_mtu & 7)));
 }
 
 /* The first requests often leave before the peer is known, so completions check it too. */
 static void check_peer(struct ar_strict_qp *strict, const struct ar_qp *qp)
 {
-    check_terms(strict, qp);
-    if (strict->terms_checked && strict->fetches &&
+    check_qp_params(strict, qp);
+    if (strict->qp_params_checked && strict->fetches &&
         qp->attr.max_rd_atomic > strict->peer_read_depth && is_first(strict, AR_CHECK_READ_DEPTH))
-        ar_strict_report(AR_CHECK_READ_DEPTH,
+        ar_strict_report(qp->device, AR_CHECK_READ_DEPTH,
                          "QP %#x reads with max_rd_atomic %u, but its peer, QP %#x, has "
                          "max_dest_rd_atomic %u",
                          qp->number, qp->attr.max_rd_atomic, qp->attr.dest_qp_num,
@@ -107,11 +107,11 @@ static uint64_t digest(const char *data, uint32_t length)
 static void end_watch(struct ar_strict_qp *strict, const struct ar_qp *qp,
                       struct ar_buffer_watch *watch)
 {
-    if (watch->epoch == epoch &&
+    if (watch->epoch == ar_probe_state_of(qp->device)->answers_seen &&
         (!ar_strict_is_mapped((uintptr_t)watch->data, watch->length) ||
          digest(watch->data, watch->length) != watch->digest) &&
         is_first(strict, AR_CHECK_BUFFER))
-        ar_strict_report(AR_CHECK_BUFFER,
+        ar_strict_report(qp->device, AR_CHECK_BUFFER,
                          "QP %#x: the %u bytes at %p changed before request %#" PRIx64 " was "
                          "known to be complete; an adapter may send the new ones",
                          qp->number, watch->length, (const void *)watch->data, watch->wr_id);
@@ -135,7 +135,7 @@ static bool overlaps(const struct ar_span *span, uint64_t start, uint64_t length
 /* Ping-pong programs take the answer in the buffer that they sent from. */
 static bool awaits_receive(const struct ar_qp *qp, const struct ar_span *span)
 {
-    const struct ar_rq *rq = qp->rq;
+    const struct ar_rq *rq = qp->target->rq;
 
     for (uint32_t i = 0; rq && i < ar_min(rq->posted - rq->retired, RECEIVES_COMPARED); i++) {
         const struct ar_receive *receive = ar_rq_at(rq, rq->retired + i);
@@ -158,8 +158,8 @@ static void watch_buffer(struct ar_strict_qp *strict, const struct ar_qp *qp,
         if (watch->data && overlaps(span, (uintptr_t)watch->data, watch->length))
             end_watch(strict, qp, watch);
     /* The answer to an unsignalled write may be a write, which the program sees and we do not. */
-    if ((traits & AR_OP_FETCHES) || !((traits & AR_OP_SENDS) || (wqe->flags & IBV_SEND_SIGNALED)) ||
-        awaits_receive(qp, span))
+    if ((traits & AR_OP_RD_ATOMIC) ||
+        !((traits & AR_OP_SENDS) || (wqe->flags & IBV_SEND_SIGNALED)) || awaits_receive(qp, span))
         return;
 
     struct ar_buffer_watch *watch = &strict->watches[qp->sq.next % AR_STRICT_WATCHES];
@@ -168,7 +168,7 @@ static void watch_buffer(struct ar_strict_qp *strict, const struct ar_qp *qp,
     *watch = (struct ar_buffer_watch){.data = span->data,
                                       .wr_id = wqe->wr_id,
                                       .digest = digest(span->data, span->length),
-                                      .epoch = epoch,
+                                      .epoch = ar_probe_state_of(qp->device)->answers_seen,
                                       .length = span->length,
                                       .index = qp->sq.next};
 }
@@ -176,20 +176,20 @@ static void watch_buffer(struct ar_strict_qp *strict, const struct ar_qp *qp,
 bool ar_strict_request(struct ar_strict_qp *strict, const struct ar_qp *qp,
                        const struct ar_wqe *wqe, const struct ar_buffer *buffer)
 {
-    strict->fetches |= (ar_wqe_traits(wqe) & AR_OP_FETCHES) != 0;
+    strict->fetches |= (ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC) != 0;
     check_peer(strict, qp);
     if ((wqe->flags & IBV_SEND_INLINE) || (buffer->special & ~(uint32_t)AR_KEY_REMAPPED))
         return true;
     for (const struct ar_span *span = buffer->spans; span < buffer->spans + buffer->count; span++) {
         if (!span->special && ar_strict_is_mapped((uintptr_t)span->data, span->length))
             continue;
-        ar_strict_report(AR_CHECK_UNMAPPED,
+        ar_strict_report(qp->device, AR_CHECK_UNMAPPED,
                          "QP %#x: the %u bytes at %p of request %#" PRIx64 " were freed or "
                          "unmapped while registered; an adapter would use the old pages",
                          qp->number, span->length, (void *)span->data, wqe->wr_id);
         return false;
     }
-    if (buffer->count && ar_strict_wants(AR_CHECK_BUFFER))
+    if (buffer->count && ar_strict_wants(qp->device, AR_CHECK_BUFFER))
         watch_buffer(strict, qp, wqe, buffer->spans);
     return true;
 }

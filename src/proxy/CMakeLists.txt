@@ -1,5 +1,5 @@
-add_library(ar_proxy_protocol STATIC call.c ring.c)
-target_link_libraries(ar_proxy_protocol PUBLIC ar_link_local)
+add_library(ar_proxy_protocol STATIC call.c packet_ring.c)
+target_link_libraries(ar_proxy_protocol PUBLIC ar_base)
 
 add_library(ar_proxy_client STATIC client/carrier.c client/client.c client/session.c)
 target_link_libraries(ar_proxy_client PUBLIC ar_proxy_protocol ar_cm ar_roce)
@@ -7,9 +7,8 @@ target_link_libraries(ar_proxy_client PUBLIC ar_proxy_protocol ar_cm ar_roce)
 # The part with no thread and no listening socket, which the fuzzers use alone.
 add_library(ar_proxy_rules STATIC
   daemon/clients.c daemon/config.c daemon/config_file.c daemon/config_types.c
-  daemon/connections.c daemon/devices.c
-  daemon/groups.c daemon/manager.c daemon/ports.c daemon/proxy.c daemon/requests.c
-  daemon/router.c daemon/sessions.c)
+  daemon/connections.c daemon/devices.c daemon/groups.c daemon/manager.c daemon/ports.c
+  daemon/proxy.c daemon/requests.c daemon/router.c daemon/sessions.c)
 target_link_libraries(ar_proxy_rules PUBLIC ar_proxy_protocol ar_cm_protocol ar_packets ar_core inih)
 include(CheckSymbolExists)
 set(CMAKE_REQUIRED_LIBRARIES inih)

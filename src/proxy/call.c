@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/sys.h"
+#include "base/versions.h"
 
 bool ar_proxy_address(const char *path, struct sockaddr_un *address)
 {
@@ -32,7 +33,7 @@ static bool connect_patiently(int fd, const struct sockaddr_un *address)
 int ar_proxy_dial(const char *path)
 {
     struct sockaddr_un address;
-    const int fd = ar_keep_fd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+    const int fd = ar_own_fd(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
 
     if (fd >= 0 && ar_proxy_address(path, &address) && connect_patiently(fd, &address))
         return fd;

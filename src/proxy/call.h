@@ -3,7 +3,7 @@
 
 #include <sys/un.h>
 
-#include "link/local/socket.h"
+#include "base/socket.h"
 #include "proxy/protocol.h"
 
 enum {

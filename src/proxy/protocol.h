@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include "base/versions.h"
-#include "core/gateway.h"
+#include "core/host/netif.h"
 
 enum {
     AR_PROXY_REASON_BYTES = 200,
@@ -49,7 +48,7 @@ struct ar_proxy_reply {
     uint32_t max_qps;
     uint32_t ifindex;
     union ibv_gid gid;
-    struct ar_survey survey; /* sent only in reply to SURVEY */
+    struct ar_netifs survey; /* sent only in reply to SURVEY */
 };
 
 /* The descriptors that come with a reply. */

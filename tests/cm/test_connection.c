@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "base/clock.h"
+#include "base/compiler.h"
 #include "cm/protocol/state_machine.h"
 
 #include <cmocka.h>

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/compiler.h"
 #include "cm/protocol/message.h"
 
 #include <cmocka.h>

@@ -27,7 +27,7 @@ foreach(part arena channel channel_receive channel_send channel_socket channel_w
   target_sources(channel_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/src/kit/${part}.c)
 endforeach()
 target_compile_options(channel_fuzzer PRIVATE -Wno-unused-parameter)
-anyrdma_add_fuzzer(transport wire_bed)
+anyrdma_add_fuzzer(transport wire_fixture)
 
 anyrdma_add_fuzzer(proxy proxy_fixture)
 anyrdma_add_fuzzer(proxy_config ar_proxy_rules)

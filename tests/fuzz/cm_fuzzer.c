@@ -4,8 +4,11 @@
  */
 #include <string.h>
 
+#include "base/clock.h"
+#include "base/compiler.h"
 #include "cm/protocol/address.h"
 #include "cm/protocol/state_machine.h"
+#include "core/host/address.h"
 #include "fuzzer.h"
 
 struct end {

@@ -1,12 +1,19 @@
 #include "fake_peer.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "base/clock.h"
 #include "base/memfd.h"
-#include "base/sys.h"
+#include "base/random.h"
+#include "core/host/kernel.h"
+#include "core/setup.h"
 #include "fuzzer.h"
-#include "link/local/channel.h"
+#include "link/local/control.h"
+#include "link/local/local.h"
 
 enum {
     REGION_HOST = 1 << 20,
@@ -30,25 +37,46 @@ static void *map_zeros(size_t size)
     return memory;
 }
 
-int ar_peers_start(void)
+static int assign_block(struct ar_host *host, uint32_t *block, uint32_t *max_qps)
+{
+    (void)host;
+    *max_qps = (uint32_t)ar_min(*max_qps, AR_BLOCK_NUMBERS);
+    *block = FAKE_OWN_BLOCK;
+    return 0;
+}
+
+static int add_peer(struct ar_device *device)
 {
     struct ar_directory *directory = map_zeros(sizeof(*directory));
 
-    ar_published.block = FAKE_OWN_BLOCK;
     /* Or each input would interrupt the host's other users of the device. */
-    ar_published.directory->fences_peers = false;
+    device->directory->fences_peers = false;
     directory->key_inverse = 1;
     fake.peer = (struct ar_peer){.directory = directory,
                                  .doorbell = map_zeros(sizeof(struct ar_doorbell)),
                                  .instance = 1,
                                  .block = FAKE_BLOCK,
                                  .needs_fence = true,
+                                 .device = device,
                                  .ready = true};
     fake.numbers = directory->numbers;
     fake.key = &directory->keys[ar_key_slot(directory, FAKE_KEY)];
     fake.region_fd = ar_memfd_create("region", FAKE_REGION_BYTES);
     FUZZ_CHECK(fake.region_fd >= 0);
-    return 0;
+    return ar_local_link_add(device);
+}
+
+/* On a host of its own, where its block is always the same. */
+void fake_device_init(void)
+{
+    static char prefix[64];
+    static struct ar_host_ops ops;
+    static struct ar_host host = {.ops = &ops, .socket_prefix = prefix};
+
+    snprintf(prefix, sizeof(prefix), "anyrdma-fuzz/%" PRIx64 "/", ar_random());
+    ops = ar_kernel_host_ops;
+    ops.assign_block = assign_block;
+    ar_device_init(&fake.device, &(struct ar_device_config){.host = &host, .add_parts = add_peer});
 }
 
 void fake_peer_start(void)
@@ -63,18 +91,19 @@ void fake_peer_start(void)
         .flags = AR_KEY_MAPPABLE | AR_KEY_ADOPTED | IBV_ACCESS_LOCAL_WRITE |
                  IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
         .length = FAKE_REGION_BYTES,
-        .host = REGION_HOST,
+        .va = REGION_HOST,
     };
 }
 
 void fake_peer_hang_up(void)
 {
-    fake.peer.hung_up = true;
-    ar_channels_close_peer(&fake.peer);
+    ar_peer_mark_hung_up(&fake.peer);
+    ar_ring_pairs_close_peer(&fake.peer);
 }
 
-struct ar_peer *ar_peer_find(uint32_t block)
+struct ar_peer *ar_peer_find(struct ar_device *device, uint32_t block)
 {
+    (void)device;
     if (block != FAKE_BLOCK || fake.peer.hung_up)
         return NULL;
     fake.peer.references++;
@@ -96,14 +125,15 @@ bool ar_peer_send(const struct ar_peer *peer, struct ar_message *message, int fd
         FUZZ_CHECK(fstat(fake.region_fd, &status) == 0);
         fake.question = *message;
         fake.question.pages.piece.inode = status.st_ino;
-        fake.question.pages.piece.host = REGION_HOST;
+        fake.question.pages.piece.va = REGION_HOST;
         fake.question.pages.piece.length = FAKE_REGION_BYTES;
     }
     return !peer->hung_up;
 }
 
-void ar_peers_withdraw_pages(void)
+void ar_peers_withdraw_pages(const struct ar_device *device)
 {
+    (void)device;
 }
 
 void ar_peer_wake(struct ar_peer *peer, uint32_t sleep_epoch)
@@ -112,10 +142,31 @@ void ar_peer_wake(struct ar_peer *peer, uint32_t sleep_epoch)
     (void)sleep_epoch;
 }
 
-int ar_peer_call(uint32_t qpn, void *call, size_t size)
+int ar_peer_call(struct ar_device *device, struct ar_xrc_call *call)
 {
-    (void)qpn;
+    (void)device;
     (void)call;
-    (void)size;
     return EINVAL;
+}
+
+/* Nobody knows its host, so nothing comes over the bus. */
+
+struct ar_peer *ar_peer_accept(struct ar_device *device, struct ar_bus_connection *connection)
+{
+    (void)device;
+    (void)connection;
+    abort();
+}
+
+bool ar_peer_take_hello(struct ar_peer *peer, const struct ar_message *hello, const int *fds)
+{
+    (void)peer;
+    (void)hello;
+    (void)fds;
+    abort();
+}
+
+void ar_peer_mark_hung_up(struct ar_peer *peer)
+{
+    peer->hung_up = true;
 }

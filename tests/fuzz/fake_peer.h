@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "core/keys.h"
 #include "link/local/peer.h"
 
 enum {
@@ -19,6 +18,7 @@ enum {
 };
 
 extern struct fake_peer {
+    struct ar_device device; /* the program's */
     struct ar_peer peer;
     struct ar_number_record *numbers; /* from FAKE_FIRST_QPN on */
     struct ar_key_record *key;
@@ -26,6 +26,8 @@ extern struct fake_peer {
     struct ar_message question; /* the last one for pages */
     _Atomic uint64_t now_ns;
 } fake;
+
+void fake_device_init(void);
 
 /* Gives the peer a fresh directory, in which nothing is connected. */
 void fake_peer_start(void);

@@ -33,7 +33,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         data += used;
         size -= (size_t)used;
     }
-    /* A connection's buffer is this large, and must never fill up without a verdict. */
+    /* A connection's buffer is this large, and must never fill up without a syndrome. */
     FUZZ_CHECK(used < 0 || size < AR_HANDSHAKE_MAX_SIZE);
     return 0;
 }

@@ -1,36 +1,38 @@
 /*
  * The local link against a peer that writes anything to the memory that they share: records in the
- * lanes, the channel's header, and the peer's own directory. Meanwhile the program posts and polls.
+ * rings, the ring pair's header, and the peer's own directory. Meanwhile the program posts and
+ * polls.
  */
-#include "base/clock.h"
 #include "base/memfd.h"
 #include "base/sys.h"
+#include "core/device/numbers.h"
 #include "fake_peer.h"
 #include "fuzzer.h"
-#include "link/local/connection.h"
-#include "link/local/direct.h"
+#include "link/local/control.h"
+#include "link/local/pair_table.h"
+#include "link/local/remote_mrs.h"
 #include "local_program.h"
 
 enum {
     MAX_CHANNELS = 3,
 };
 
-static bool is_any(const struct ar_channel *channel, const void *unused)
+static bool is_any(const struct ar_ring_pair *pair, const void *unused)
 {
-    (void)channel;
+    (void)pair;
     (void)unused;
     return true;
 }
 
-/* With no other thread at work, a channel lasts until the next call into the device. */
-static size_t list_channels(struct ar_channel *channels[MAX_CHANNELS])
+/* With no other thread at work, a ring pair lasts until the next call into the device. */
+static size_t list_pairs(struct ar_ring_pair *pairs[MAX_CHANNELS])
 {
     size_t count = 0;
 
-    for (uint64_t after = 0;
-         count < MAX_CHANNELS && (channels[count] = ar_registry_find(after, is_any, NULL));) {
-        after = channels[count]->serial;
-        ar_channel_release(channels[count++]);
+    for (uint64_t after = 0; count < MAX_CHANNELS && (pairs[count] = ar_pair_table_find(
+                                                          &fake.device, after, is_any, NULL));) {
+        after = pairs[count]->serial;
+        ar_ring_pair_release(pairs[count++]);
     }
     return count;
 }
@@ -46,16 +48,17 @@ static uint32_t take_size(struct fuzz_input *input)
 }
 
 /* A position in our requests: their end, near that of one in flight, or anything. */
-static uint32_t take_position(struct fuzz_input *input, const struct ar_channel *channel)
+static uint32_t take_position(struct fuzz_input *input, const struct ar_ring_pair *pair)
 {
     const uint32_t byte = fuzz_take(input, 1);
-    const uint32_t flights = channel->end_flight - channel->first_flight;
+    const uint32_t outstanding = pair->end_outstanding - pair->first_outstanding;
 
     if (byte >= 254)
-        return byte == 254 ? channel->requests_out.tail : fuzz_take(input, 4);
-    if (byte < 128 || !flights)
-        return channel->requests_out.head + byte % 16 - byte / 64;
-    return channel->flights[(channel->first_flight + byte / 4 % flights) % AR_LANE_LINES].end -
+        return byte == 254 ? pair->requests_out.tail : fuzz_take(input, 4);
+    if (byte < 128 || !outstanding)
+        return pair->requests_out.head + byte % 16 - byte / 64;
+    return pair->outstanding[(pair->first_outstanding + byte / 4 % outstanding) % AR_RING_LINES]
+               .end -
            byte % 4;
 }
 
@@ -78,22 +81,22 @@ static uint32_t take_key(struct fuzz_input *input)
     return FUZZ_PICK(input, keys);
 }
 
-static void ring(const struct ar_channel *channel)
+static void ring(const struct ar_ring_pair *pair)
 {
-    ar_doorbell_ring(ar_published.doorbell, program_engine()->slot, channel->bit);
+    ar_doorbell_ring(fake.device.doorbell, program_engine()->slot, pair->bit);
 }
 
 /* Puts a record behind those that wait, whether or not there is room. */
-static void append(struct ar_consumer lane, const struct ar_header *header, const void *body,
+static void append(struct ar_consumer ring, const struct ar_header *header, const void *body,
                    size_t size)
 {
-    for (uint32_t start = lane.head; lane.head - start < AR_LANE_LINES && ar_lane_peek(&lane);)
-        lane.head += ar_record_lines(ar_lane_peek(&lane)->header.length);
+    for (uint32_t start = ring.head; ring.head - start < AR_RING_LINES && ar_ring_peek(&ring);)
+        ring.head += ar_record_lines(ar_ring_peek(&ring)->header.length);
 
-    struct ar_record *record = ar_lane_at(lane.lane, lane.head);
+    struct ar_record *record = ar_ring_at(ring.ring, ring.head);
     record->header = *header;
     memcpy(record->body, body, size);
-    record->stamp = lane.head + 1;
+    record->stamp = ring.head + 1;
 }
 
 static uint8_t fitting_flags(enum ibv_qp_type type)
@@ -106,7 +109,7 @@ static uint8_t fitting_flags(enum ibv_qp_type type)
 }
 
 /* Zeros in the input make a valid request, from which the other values stray. */
-static void write_request(struct fuzz_input *input, const struct ar_channel *channel)
+static void write_request(struct fuzz_input *input, const struct ar_ring_pair *pair)
 {
     const uint32_t choices = fuzz_take(input, 1);
     const struct ibv_qp *qp = program.qps[choices & 1];
@@ -115,7 +118,7 @@ static void write_request(struct fuzz_input *input, const struct ar_channel *cha
         .flags = fitting_flags(qp->qp_type),
         .dest_qpn = qp->qp_num,
         .source_qpn = FAKE_FIRST_QPN + (choices & 1),
-        .ack = channel->requests_out.head,
+        .ack = pair->requests_out.head,
         .detail = qp->qp_type == IBV_QPT_UD ? PROGRAM_QKEY : program.srq_number,
     };
     const uint32_t prefix = header.opcode <= IBV_WR_RDMA_WRITE_WITH_IMM ? 16 : 0;
@@ -131,7 +134,7 @@ static void write_request(struct fuzz_input *input, const struct ar_channel *cha
     if (choices & 4)
         header.flags ^= fuzz_take(input, 1);
     if (choices & 8)
-        header.ack = take_position(input, channel);
+        header.ack = take_position(input, pair);
     if (choices & 16)
         header.dest_qpn = take_number(input);
     if (choices & 32)
@@ -140,19 +143,19 @@ static void write_request(struct fuzz_input *input, const struct ar_channel *cha
         body.reference.extra = take_size(input);
     if (choices & 128)
         fuzz_take_bytes(input, body.bytes, fuzz_take(input, 1) % sizeof(body));
-    append(channel->requests_in, &header, &body, sizeof(body));
+    append(pair->requests_in, &header, &body, sizeof(body));
 }
 
-static void write_response(struct fuzz_input *input, const struct ar_channel *channel)
+static void write_response(struct fuzz_input *input, const struct ar_ring_pair *pair)
 {
     struct ar_header header = {.opcode = fuzz_take(input, 1) % 6};
 
     header.dest_qpn = take_number(input);
-    header.ack = take_position(input, channel);
+    header.ack = take_position(input, pair);
     header.remaining = take_size(input);
     header.length = take_size(input);
     header.detail = take_size(input);
-    append(channel->responses_in, &header, "", 0);
+    append(pair->responses_in, &header, "", 0);
 }
 
 /* Changes one byte of an object. */
@@ -163,67 +166,67 @@ static void scribble(struct fuzz_input *input, void *object, size_t size)
     *byte ^= fuzz_take(input, 1);
 }
 
-static void scribble_on_channel(struct fuzz_input *input, const struct ar_channel *channel)
+static void scribble_on_pair(struct fuzz_input *input, const struct ar_ring_pair *pair)
 {
-    const struct ar_producer *own = &channel->requests_out;
-    void *const records[] = {ar_lane_at(own->lane, own->head), ar_lane_at(own->lane, own->tail + 1),
-                             ar_lane_at(channel->requests_in.lane, channel->requests_in.head),
-                             ar_lane_at(channel->responses_in.lane, channel->responses_in.head)};
+    const struct ar_producer *own = &pair->requests_out;
+    void *const records[] = {ar_ring_at(own->ring, own->head), ar_ring_at(own->ring, own->tail + 1),
+                             ar_ring_at(pair->requests_in.ring, pair->requests_in.head),
+                             ar_ring_at(pair->responses_in.ring, pair->responses_in.head)};
 
     if (fuzz_take(input, 1) % 2)
         scribble(input, FUZZ_PICK(input, records), AR_CACHE_LINE);
     else
-        scribble(input, channel->memory, offsetof(struct ar_channel_memory, requests));
+        scribble(input, pair->memory, offsetof(struct ar_ring_pair_memory, requests));
     /* A peer that claims to be copying is waited for while it lives, which is as it must be. */
-    channel->theirs->busy = 0;
+    pair->theirs->busy = 0;
 }
 
-static void write_to_channel(struct fuzz_input *input, uint32_t action, struct ar_channel *channel)
+static void write_to_pair(struct fuzz_input *input, uint32_t action, struct ar_ring_pair *pair)
 {
     switch (action) {
     case 0:
-        write_response(input, channel);
+        write_response(input, pair);
         break;
     case 1:
-        channel->theirs->request_head = take_position(input, channel);
+        pair->theirs->request_head = take_position(input, pair);
         break;
     case 2:
-        channel->theirs->response_head = channel->responses_out.tail - take_size(input);
+        pair->theirs->response_head = pair->responses_out.tail - take_size(input);
         break;
     case 3:
-        scribble_on_channel(input, channel);
+        scribble_on_pair(input, pair);
         break;
     case 4:
-        channel->theirs->bell = AR_BELL_VALID | fuzz_take(input, 1) << 24;
+        pair->theirs->bell = AR_BELL_VALID | fuzz_take(input, 1) << 24;
         break;
     default:
-        write_request(input, channel);
+        write_request(input, pair);
     }
-    ring(channel);
+    ring(pair);
 }
 
-/* As if it had been in use for long: near the end of the lanes, or of the positions. */
-static void age(struct ar_channel *channel, uint32_t position)
+/* As if it had been in use for long: near the end of the rings, or of the positions. */
+static void age(struct ar_ring_pair *pair, uint32_t position)
 {
-    channel->requests_in.head = channel->responses_in.head = position;
-    channel->theirs->request_head = channel->theirs->response_head = position;
-    channel->requests_out.head = channel->requests_out.tail = position;
-    channel->responses_out.head = channel->responses_out.tail = position;
+    pair->requests_in.head = pair->responses_in.head = position;
+    pair->theirs->request_head = pair->theirs->response_head = position;
+    pair->requests_out.head = pair->requests_out.tail = position;
+    pair->responses_out.head = pair->responses_out.tail = position;
 }
 
-static void offer_channel(struct fuzz_input *input)
+static void offer_pair(struct fuzz_input *input)
 {
     const struct ar_message offer = {
         .offer = {.your_engine = program_engine()->id, .my_engine = FAKE_ENGINE}};
-    const int fd = ar_memfd_create("channel", sizeof(struct ar_channel_memory));
-    const uint32_t lap = fuzz_take(input, 1) % 2 * AR_LANE_LINES;
-    struct ar_channel *channels[MAX_CHANNELS];
-    const size_t count = list_channels(channels);
+    const int fd = ar_memfd_create("channel", sizeof(struct ar_ring_pair_memory));
+    const uint32_t lap = fuzz_take(input, 1) % 2 * AR_RING_LINES;
+    struct ar_ring_pair *pairs[MAX_CHANNELS];
+    const size_t count = list_pairs(pairs);
 
     if (count < MAX_CHANNELS) {
-        FUZZ_CHECK(ar_channel_accept(&fake.peer, &offer, fd));
-        FUZZ_CHECK(list_channels(channels) == count + 1);
-        age(channels[count], lap - 2 - fuzz_take(input, 1));
+        FUZZ_CHECK(ar_ring_pair_accept(&fake.peer, &offer, fd));
+        FUZZ_CHECK(list_pairs(pairs) == count + 1);
+        age(pairs[count], lap - 2 - fuzz_take(input, 1));
     }
     ar_sys_close(fd);
 }
@@ -233,29 +236,31 @@ static void change_directory(struct fuzz_input *input)
     const uint32_t choice = fuzz_take(input, 1);
     struct ar_number_record *record = &fake.numbers[choice / 4 % FAKE_NUMBERS];
     const struct ibv_qp *qp = program.qps[choice / 4 % PROGRAM_QPS];
-    union ar_gate gate = {.dest_qpn = qp->qp_num, .type = qp->qp_type, .access = 7, .direct = 1};
+    union ar_qp_access qp_access = {
+        .dest_qpn = qp->qp_num, .type = qp->qp_type, .access = 7, .direct = 1};
 
     if (choice % 4 == 0) {
         scribble(input, fake.key, sizeof(*fake.key));
     } else if (choice % 4 == 1) {
         scribble(input, record, sizeof(*record));
     } else if (choice % 4 == 2) {
-        record->gate = gate.word;
+        record->qp_access = qp_access.word;
     } else {
-        /* An XRC receive QP of the peer's, for which the program's SRQ needs a stand-in. */
-        gate.type = IBV_QPT_XRC_RECV;
-        gate.dest_qpn = FAKE_FIRST_QPN;
-        fake.numbers[PROGRAM_QPS].gate = gate.word;
-        fake.numbers[PROGRAM_QPS].xrcd_id = ar_own_record(program.srq_number)->xrcd_id;
+        /* An XRC receive QP of the peer's, for which the program's SRQ needs a shadow QP. */
+        qp_access.type = IBV_QPT_XRC_RECV;
+        qp_access.dest_qpn = FAKE_FIRST_QPN;
+        fake.numbers[PROGRAM_QPS].qp_access = qp_access.word;
+        fake.numbers[PROGRAM_QPS].xrcd_id =
+            ar_own_record(&fake.device, program.srq_number)->xrcd_id;
     }
 }
 
-static void grant_pages(struct fuzz_input *input)
+static void send_pages(struct fuzz_input *input)
 {
     struct ar_message answer = fake.question;
 
     scribble(input, &answer.pages, sizeof(answer.pages));
-    ar_direct_take_pages(&fake.peer, &answer, fake.region_fd);
+    ar_remote_mrs_take_pages(&fake.peer, &answer, fake.region_fd);
 }
 
 static void post_send(struct fuzz_input *input, size_t qp)
@@ -277,15 +282,15 @@ static void step(struct fuzz_input *input)
 {
     const uint32_t byte = fuzz_take(input, 1);
     const uint32_t which = byte / 16;
-    struct ar_channel *channels[MAX_CHANNELS];
-    const size_t count = list_channels(channels);
+    struct ar_ring_pair *pairs[MAX_CHANNELS];
+    const size_t count = list_pairs(pairs);
 
     for (size_t i = 0; i < count; i++) {
-        const struct ar_channel *channel = channels[i];
+        const struct ar_ring_pair *pair = pairs[i];
 
-        FUZZ_CHECK(channel->requests_out.tail - channel->requests_out.head < AR_LANE_LINES);
-        FUZZ_CHECK(channel->responses_out.tail - channel->responses_out.head < AR_LANE_LINES);
-        FUZZ_CHECK(channel->end_flight - channel->first_flight <= AR_LANE_LINES);
+        FUZZ_CHECK(pair->requests_out.tail - pair->requests_out.head < AR_RING_LINES);
+        FUZZ_CHECK(pair->responses_out.tail - pair->responses_out.head < AR_RING_LINES);
+        FUZZ_CHECK(pair->end_outstanding - pair->first_outstanding <= AR_RING_LINES);
     }
     switch (byte % 16) {
     case 8:
@@ -298,7 +303,7 @@ static void step(struct fuzz_input *input)
         program_post_receive(which % PROGRAM_QPS, take_size(input));
         break;
     case 11:
-        /* Enough polls make the device watch its channels. */
+        /* Enough polls make the device watch its ring pairs. */
         for (uint32_t polls = which < 12 ? 1 : 1U << (which - 9); polls; polls--)
             program_poll();
         break;
@@ -309,19 +314,19 @@ static void step(struct fuzz_input *input)
         change_directory(input);
         break;
     case 14:
-        grant_pages(input);
+        send_pages(input);
         break;
     case 15:
         if (which < 12)
             program_reconnect(which % PROGRAM_QPS);
         else
-            offer_channel(input);
+            offer_pair(input);
         break;
     default:
         if (count)
-            write_to_channel(input, byte % 16, channels[which % count]);
+            write_to_pair(input, byte % 16, pairs[which % count]);
         else
-            offer_channel(input);
+            offer_pair(input);
     }
 }
 

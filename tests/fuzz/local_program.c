@@ -1,16 +1,20 @@
 #include "local_program.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 
-#include "base/clock.h"
-#include "base/sys.h"
-#include "core/cq.h"
-#include "core/polling.h"
-#include "core/qp.h"
-#include "core/verbs.h"
+#include "core/device/derived_verbs.h"
+#include "core/device/polling.h"
+#include "core/queue/qp.h"
+#include "core/verbs/ah.h"
+#include "core/verbs/context.h"
+#include "core/verbs/cq.h"
+#include "core/verbs/mr.h"
+#include "core/verbs/pd.h"
+#include "core/verbs/qp.h"
+#include "core/verbs/srq.h"
 #include "fake_peer.h"
 #include "fuzzer.h"
-#include "link/local/local.h"
 
 enum {
     DEPTH = 16,
@@ -50,9 +54,9 @@ static struct ibv_mr *register_fenced(int protection, unsigned int access)
 static void open_device(void)
 {
     setenv("ANYRDMA_LOG", "off", 0);
-    ar_local_link_register();
+    fake_device_init();
 
-    struct ibv_context *context = ar_open_device(ar_device());
+    struct ibv_context *context = ar_open_device(&fake.device.ibv);
     FUZZ_CHECK(context && (pd = ar_alloc_pd(context)));
     FUZZ_CHECK(ar_query_gid(context, AR_PORT, 0, &own_address.grh.dgid) == 0);
     ah = ar_create_ah(pd, &own_address);
@@ -257,6 +261,6 @@ void program_wait(uint64_t time_ns)
 
     fake.now_ns += time_ns;
     engine->tick_task.run(&engine->tick_task);
-    ar_serve_summoned();
+    ar_serve_summoned(&fake.device);
     engine->timer_task.run(&engine->timer_task);
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "core/engine.h"
+#include "core/device/engine.h"
 
 enum {
     PROGRAM_QPS = 2, /* QP i is connected to the peer's QP i */

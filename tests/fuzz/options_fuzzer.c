@@ -1,6 +1,9 @@
 /* Any text as the value of each option, and as the faults, checks and CPUs that three of them name.
  */
+#include <stdlib.h>
+
 #include "base/affinity.h"
+#include "base/options.h"
 #include "fuzzer.h"
 #include "probe/checks.h"
 #include "probe/fault_spec.h"

@@ -4,7 +4,13 @@
  */
 #include "../proxy/fixture.h"
 #include "base/sys.h"
+#include "cm/protocol/bind_key.h"
 #include "fuzzer.h"
+#include "link/roce/management.h"
+#include "proxy/daemon/clients.h"
+#include "proxy/daemon/connections.h"
+#include "proxy/daemon/ports.h"
+#include "proxy/daemon/requests.h"
 
 enum {
     GUARDED_QPN = 0x123456,

@@ -3,20 +3,22 @@
  * Its memory is one allocation, so a sanitizer sees what goes astray; the first half is only
  * readable, and must stay as it was.
  */
-#include "../wire/bed.h"
-#include "core/verbs.h"
+#include "../wire/fixture.h"
+#include "base/clock.h"
+#include "core/verbs/mr.h"
 #include "fuzzer.h"
+#include "link/roce/packet.h"
 
 enum {
     HALF_BYTES = 2048,
     MTU = 256,
 };
 
-static struct bed_end end;
+static struct fixture_end end;
 static struct ibv_mr *readable;
 static struct ibv_mr *writable;
 
-static void check_sent(struct bed_end *from, const struct ar_frame *frame)
+static void check_sent(struct fixture_end *from, const struct ar_frame *frame)
 {
     uint8_t bytes[AR_MAX_PACKET_BYTES];
     struct ar_packet packet;
@@ -45,7 +47,7 @@ static void receive_plausible(struct fuzz_input *input)
         .ack_request = choices & 1,
         .rkey = (choices & 2 ? readable : writable)->rkey,
         .srq_number = end.srq_number,
-        .qkey = BED_QKEY,
+        .qkey = FIXTURE_QKEY,
         .swap_add = 1,
         .payload = ones,
     };
@@ -57,7 +59,7 @@ static void receive_plausible(struct fuzz_input *input)
                                              : end.transport.responder.expected_psn;
     packet.psn += choices & 4 ? (int8_t)fuzz_take(input, 1) : 0;
     packet.imm = packet.rkey;
-    packet.syndrome = packet.flush_placement = fuzz_take(input, 1);
+    packet.aeth_syndrome = packet.flush_placement = fuzz_take(input, 1);
     packet.address = (int32_t)take_size(input) + (int64_t)HALF_BYTES / 2;
     packet.dma_length = take_size(input);
     if (traits & AR_HAS_PAYLOAD)
@@ -66,7 +68,7 @@ static void receive_plausible(struct fuzz_input *input)
 
     const struct ar_frame frame = ar_packet_build(&packet, head);
     ar_frame_flatten(&frame, bytes);
-    bed_receive(&end, bytes, ar_frame_length(&frame));
+    fixture_receive(&end, bytes, ar_frame_length(&frame));
 }
 
 static void receive_raw(struct fuzz_input *input)
@@ -74,21 +76,21 @@ static void receive_raw(struct fuzz_input *input)
     const size_t wanted = fuzz_take(input, 1);
     const size_t length = ar_min(wanted, input->size);
 
-    bed_receive(&end, input->data, length);
+    fixture_receive(&end, input->data, length);
     input->data += length;
     input->size -= length;
 }
 
 static void post(struct fuzz_input *input, bool receive)
 {
-    struct ibv_sge sge = bed_sge(&end, HALF_BYTES, take_size(input) % HALF_BYTES);
+    struct ibv_sge sge = fixture_sge(&end, HALF_BYTES, take_size(input) % HALF_BYTES);
     struct ibv_send_wr wr = {.sg_list = &sge, .num_sge = 1};
 
     wr.opcode = fuzz_take(input, 1) % (IBV_WR_ATOMIC_FETCH_AND_ADD + 1);
     if (receive && end.qp->qp_type != IBV_QPT_XRC_SEND)
-        bed_post_receive(&end, 0, sge.addr, sge.length);
+        fixture_post_receive(&end, 0, sge.addr, sge.length);
     else if (end.qp->qp_type != IBV_QPT_XRC_RECV && end.qp->qp_type != IBV_QPT_UD)
-        bed_post_send(&end, &wr);
+        fixture_post_send(&end, &wr);
 }
 
 static void step(struct fuzz_input *input)
@@ -98,11 +100,11 @@ static void step(struct fuzz_input *input)
     if (action < 2) {
         post(input, action);
     } else if (action == 2) {
-        bed_settle(&end, true);
+        fixture_settle(&end, true);
     } else if (action == 3) {
-        if (bed_deadline(&end) != AR_NEVER)
-            bed_now_ns = ar_max(bed_now_ns, bed_deadline(&end));
-        bed_tick(&end);
+        if (fixture_deadline(&end) != AR_NEVER)
+            fixture_now_ns = ar_max(fixture_now_ns, fixture_deadline(&end));
+        fixture_tick(&end);
     } else if (action == 4) {
         receive_raw(input);
     } else {
@@ -117,16 +119,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const uint8_t zeros[HALF_BYTES];
     struct fuzz_input input = {data, size};
 
-    bed_open(&end, FUZZ_PICK(&input, types), 2 * HALF_BYTES, check_sent);
-    readable = ar_reg_mr_iova2(bed_pd, end.memory, HALF_BYTES, 0, IBV_ACCESS_REMOTE_READ);
-    writable = ar_reg_mr_iova2(bed_pd, end.memory + HALF_BYTES, HALF_BYTES, HALF_BYTES,
-                               IBV_ACCESS_LOCAL_WRITE | BED_REMOTE_ACCESS);
+    fixture_open(&end, FUZZ_PICK(&input, types), 2 * HALF_BYTES, check_sent);
+    readable = ar_reg_mr_iova2(fixture_pd, end.memory, HALF_BYTES, 0, IBV_ACCESS_REMOTE_READ);
+    writable = ar_reg_mr_iova2(fixture_pd, end.memory + HALF_BYTES, HALF_BYTES, HALF_BYTES,
+                               IBV_ACCESS_LOCAL_WRITE | FIXTURE_REMOTE_ACCESS);
     FUZZ_CHECK(readable && writable);
-    bed_connect(&end, bed_defaults());
+    fixture_connect(&end, fixture_defaults());
     while (input.size && end.transport.qp)
         step(&input);
     FUZZ_CHECK(memcmp(end.memory, zeros, HALF_BYTES) == 0);
     FUZZ_CHECK(ar_dereg_mr(readable) == 0 && ar_dereg_mr(writable) == 0);
-    bed_close(&end);
+    fixture_close(&end);
     return 0;
 }

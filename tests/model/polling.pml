@@ -4,7 +4,7 @@
  * left once all is quiet. doorbell.pml shows that a summons is always answered.
  */
 #define WITHOUT_MEMBARRIER_ON_UNWATCHING (mutant == 1)
-#define WITHOUT_LAST_LOOK_AT_THE_LANE (mutant == 2)
+#define WITHOUT_LAST_LOOK_AT_THE_RING (mutant == 2)
 #define WITHOUT_LAST_LOOK_AT_THE_BELL (mutant == 3)
 #define WITHOUT_FENCE_WHEN_POLLING_STOPS (mutant == 4)
 
@@ -24,7 +24,7 @@ View summoner;
 byte handled;
 
 inline summon() {
-    d_step { join(summoner, views[self]); summoned = true }
+    d_step { join(summoner, remote_mrs[self]); summoned = true }
 }
 
 inline ring() {
@@ -65,7 +65,7 @@ inline stop_polling() {
         membarrier_if(!WITHOUT_MEMBARRIER_ON_UNWATCHING);
         load(SENT, seen, ACQUIRE);
         if
-        :: seen != handled && !WITHOUT_LAST_LOOK_AT_THE_LANE -> ring()
+        :: seen != handled && !WITHOUT_LAST_LOOK_AT_THE_RING -> ring()
         :: else
         fi
     :: else
@@ -97,7 +97,7 @@ proctype engine(byte self) {
 
 end:
     do
-    :: d_step { summoned -> summoned = false; join(views[self], summoner) };
+    :: d_step { summoned -> summoned = false; join(remote_mrs[self], summoner) };
         serve()
     :: polls < 2 && (polling || !polls) ->
         polls++;

@@ -9,7 +9,7 @@
 #define WITHOUT_SECOND_LOOK_AT_THE_OFFER (mutant == 3)
 #define WITHOUT_WAITING_FOR_THE_FLAG (mutant == 4)
 #define WITHOUT_LOOK_AT_THE_TAIL (mutant == 5)
-#define WITHOUT_CONFIRMING_BY_THE_LANE (mutant == 6)
+#define WITHOUT_CONFIRMING_BY_THE_RING (mutant == 6)
 
 #define CELLS 1
 #define THREADS 2
@@ -21,7 +21,7 @@ mtype = { HELD, OPEN, TAKEN };
 bool offered = true, unclaimed = true; /* the second chunk */
 mtype tail = HELD;
 bool busy, reported_chunk, reported_tail;
-bool helper_left; /* and so goes on to the lane */
+bool helper_left; /* and so goes on to the ring */
 bool first_landed, second_landed, tail_landed, next_landed;
 
 inline land_second() {
@@ -45,7 +45,7 @@ proctype leader() {
         :: true ->
             atomic { offered = false; taken = (tail == TAKEN && !WITHOUT_LOOK_AT_THE_TAIL) };
             if
-            :: taken -> helper_left || WITHOUT_CONFIRMING_BY_THE_LANE
+            :: taken -> helper_left || WITHOUT_CONFIRMING_BY_THE_RING
             :: else -> reported_chunk || !busy || WITHOUT_WAITING_FOR_THE_FLAG
             fi
         fi

@@ -34,8 +34,8 @@ class Models(harness.TestCase):
                 # A history that overflows is a fault of the model, and would prove nothing.
                 self.assertRegex(search(number), "assertion violated (?!- invalid array index)")
 
-    def test_lane(self):
-        self.check("lane")
+    def test_ring(self):
+        self.check("ring")
 
     def test_doorbell(self):
         self.check("doorbell")
@@ -55,8 +55,8 @@ class Models(harness.TestCase):
     def test_split(self):
         self.check("split")
 
-    def test_ring(self):
-        self.check("ring")
+    def test_packet_ring(self):
+        self.check("packet_ring")
 
 
 if __name__ == "__main__":

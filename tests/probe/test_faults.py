@@ -18,12 +18,12 @@ DOWN, ACTIVE = 1, 4
 PINGPONG = ("ibv_rc_pingpong", "-g0")
 ENDLESS = (*PINGPONG, "-e", "-n", 2000000000)
 ASK = """
-import socket, sys
+import socket, struct, sys
 caller = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
 caller.connect("\\0" + sys.argv[1])
 try:
-    caller.send(b"inject clear")
-    print(caller.recv(100).decode() or "refused")
+    caller.send(struct.pack("II", 0, 4) + b"inject clear")
+    print(caller.recv(100)[8:].decode() or "refused")
 except ConnectionError:
     print("refused")
 """
@@ -108,7 +108,7 @@ class Faults(probing.TestCase):
             self.skipTest("this user may not become another")
         server = self.start([], *PINGPONG)
         server.wait_until(lambda: server.listens(18515))
-        name = re.search(r"@(anyrdma/control/\S+)", Path("/proc/net/unix").read_text())[1]
+        name = re.search(r"@(anyrdma/block/\S+)", Path("/proc/net/unix").read_text())[1]
         answer = self.call(*stranger, sys.executable, "-c", ASK, name, cwd="/").stdout
         self.assertEqual(answer, "refused\n")
         self.assertEqual(self.call(sys.executable, "-c", ASK, name).stdout, "ok\n")

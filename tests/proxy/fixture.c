@@ -4,6 +4,8 @@
 
 #include "base/memfd.h"
 #include "base/sys.h"
+#include "base/versions.h"
+#include "cm/protocol/bind_key.h"
 
 struct ar_proxy proxy;
 struct fixture_wire wire;
@@ -62,9 +64,9 @@ static int open_wire(const struct ar_udp_config *config, struct ar_carrier **car
     return 0;
 }
 
-static int survey_host(const char *interface, struct ar_survey *survey)
+static int survey_host(const char *interface, struct ar_netifs *survey)
 {
-    *survey = (struct ar_survey){.count = !interface || strcmp(interface, "test0") == 0,
+    *survey = (struct ar_netifs){.count = !interface || strcmp(interface, "test0") == 0,
                                  .mtu = IBV_MTU_4096,
                                  .gids = {{here, FIXTURE_IFINDEX, "test0"}}};
     return 0;
@@ -125,9 +127,10 @@ int fixture_join(struct guest *guest, uid_t user, const char *interface)
         fixture_leave(guest);
         return error;
     }
-    guest->rings = ar_memfd_map(fds[AR_PROXY_FD_FILE], ar_rings_size(FIXTURE_RING_BYTES), true);
+    guest->rings =
+        ar_memfd_map(fds[AR_PROXY_FD_FILE], ar_packet_rings_size(FIXTURE_RING_BYTES), true);
     ar_sys_close(fds[AR_PROXY_FD_FILE]);
-    ar_rings_attach(guest->rings, FIXTURE_RING_BYTES, &guest->outbound, &guest->inbound);
+    ar_packet_rings_attach(guest->rings, FIXTURE_RING_BYTES, &guest->outbound, &guest->inbound);
     guest->qpn = last_reply.block << AR_BLOCK_BITS;
     guest->id = last_reply.block << (32 - AR_CM_TAG_BITS) | 1;
     return 0;
@@ -142,7 +145,7 @@ void fixture_leave(struct guest *guest)
     ar_sys_close(guest->socket);
     ar_sys_close(guest->bell);
     if (guest->rings)
-        munmap(guest->rings, ar_rings_size(FIXTURE_RING_BYTES));
+        munmap(guest->rings, ar_packet_rings_size(FIXTURE_RING_BYTES));
 }
 
 struct ar_address fixture_address(const union ibv_gid *from, const union ibv_gid *to)
@@ -161,8 +164,8 @@ void fixture_send(struct guest *guest, struct ar_address address, struct ar_pack
     uint8_t head[AR_MAX_HEAD_BYTES];
     const struct ar_frame frame = ar_packet_build(&packet, head);
 
-    if (ar_ring_put(&guest->outbound, &address, &frame))
-        ar_ring_publish(&guest->outbound, guest->bell);
+    if (ar_packet_ring_put(&guest->outbound, &address, &frame))
+        ar_packet_ring_publish(&guest->outbound, guest->bell);
     fixture_settle();
 }
 
@@ -175,10 +178,10 @@ void fixture_arrive(struct ar_address address, const uint8_t *data, uint32_t len
 
 bool fixture_receive(struct guest *guest, struct ar_packet *packet)
 {
-    struct ar_ring_record record;
+    struct ar_packet_ring_record record;
     const uint8_t *data;
 
-    ar_ring_release(&guest->inbound);
-    return ar_ring_take(&guest->inbound, &record, &data) == AR_RING_PACKET &&
+    ar_packet_ring_release(&guest->inbound);
+    return ar_packet_ring_take(&guest->inbound, &record, &data) == AR_PACKET_RING_PACKET &&
            ar_packet_parse(data, record.length, packet) == AR_PARSED;
 }

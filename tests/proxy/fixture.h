@@ -18,9 +18,9 @@ struct guest {
     struct ar_proxy_client *client; /* NULL unless it was admitted */
     int socket;
     int bell;
-    struct ar_rings *rings;
-    struct ar_ring outbound;
-    struct ar_ring inbound;
+    struct ar_packet_rings *rings;
+    struct ar_packet_ring outbound;
+    struct ar_packet_ring inbound;
     uint32_t qpn; /* its first */
     uint32_t id;  /* a communication id of its own */
 };

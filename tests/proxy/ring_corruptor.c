@@ -11,12 +11,12 @@
 #include "base/memfd.h"
 #include "base/sys.h"
 #include "proxy/call.h"
-#include "proxy/ring.h"
+#include "proxy/packet_ring.h"
 
 static void corrupt_rings(int socket, const int *fds, const struct ar_proxy_reply *welcome)
 {
     static const uint8_t payload[1024];
-    const size_t size = ar_rings_size(welcome->ring_bytes);
+    const size_t size = ar_packet_rings_size(welcome->ring_bytes);
     const struct ar_packet packet = {.opcode = AR_SERVICE_UD | AR_SEND_ONLY,
                                      .source_qpn = welcome->block << AR_BLOCK_BITS,
                                      .dest_qpn = welcome->block << AR_BLOCK_BITS,
@@ -28,18 +28,20 @@ static void corrupt_rings(int socket, const int *fds, const struct ar_proxy_repl
     const struct ar_frame frame = ar_packet_build(&packet, head);
     uint8_t *memory = ar_memfd_map(fds[AR_PROXY_FD_FILE], size, true);
     struct pollfd hang_up = {.fd = socket, .events = POLLIN};
-    struct ar_ring outbound;
-    struct ar_ring inbound;
+    struct ar_packet_ring outbound;
+    struct ar_packet_ring inbound;
 
     if (!memory)
         exit(EXIT_FAILURE);
-    ar_rings_attach((struct ar_rings *)memory, welcome->ring_bytes, &outbound, &inbound);
+    ar_packet_rings_attach((struct ar_packet_rings *)memory, welcome->ring_bytes, &outbound,
+                           &inbound);
     while (poll(&hang_up, 1, 1) == 0) {
-        while (ar_ring_put(&outbound, &address, &frame))
+        while (ar_packet_ring_put(&outbound, &address, &frame))
             continue;
-        ar_ring_publish(&outbound, fds[AR_PROXY_FD_BELL]);
+        ar_packet_ring_publish(&outbound, fds[AR_PROXY_FD_BELL]);
         for (int i = 0; i < 100; i++)
-            memory[(size_t)lrand48() % (i ? size : sizeof(struct ar_rings))] = (uint8_t)lrand48();
+            memory[(size_t)lrand48() % (i ? size : sizeof(struct ar_packet_rings))] =
+                (uint8_t)lrand48();
         ar_bell_ring(fds[AR_PROXY_FD_BELL]);
     }
     munmap(memory, size);

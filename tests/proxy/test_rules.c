@@ -5,9 +5,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include <cmocka.h>
-
+#include "cm/protocol/bind_key.h"
 #include "fixture.h"
+#include "link/roce/management.h"
+#include "proxy/daemon/manager.h"
+
+#include <cmocka.h>
 
 #define TEST(name) static void name(__attribute__((unused)) void **state)
 #define ASK(guest, what, ...) \
@@ -138,8 +141,8 @@ TEST(packets_from_before_a_disconnection_still_go)
 
     ASK(&first, CONNECT, .qpn = first.qpn, .gid = there, .remote_qpn = FAR_QPN);
     for (int i = 0; i < 100; i++)
-        assert_true(ar_ring_put(&first.outbound, &address, &frame));
-    ar_ring_publish(&first.outbound, first.bell);
+        assert_true(ar_packet_ring_put(&first.outbound, &address, &frame));
+    ar_packet_ring_publish(&first.outbound, first.bell);
     ASK(&first, DISCONNECT, .qpn = first.qpn);
     assert_int_equal(ASK(&first, CONNECT, .qpn = first.qpn, .gid = there, .remote_qpn = 9), 0);
     assert_int_equal(wire.sent, 0);
@@ -193,7 +196,7 @@ TEST(a_corrupt_ring_ends_its_client)
     char byte;
 
     first.rings->outbound.written = 3 * FIXTURE_RING_BYTES;
-    ((struct ar_ring_record *)second.outbound.bytes)->length = FIXTURE_RING_BYTES;
+    ((struct ar_packet_ring_record *)second.outbound.bytes)->length = FIXTURE_RING_BYTES;
     second.rings->outbound.written = 64;
     assert_true(reaches_wire(&third, datagram(third.qpn, FAR_QPN)));
     assert_int_equal(proxy.evicted_clients, 2);

@@ -17,20 +17,20 @@ struct stream {
     uint64_t bytes;
 };
 
-/* The percentage of the time that went to the lane. */
-static uint64_t run_for(struct stream *stream, uint64_t duration_ns, uint64_t lane_ns,
+/* The percentage of the time that went to the ring. */
+static uint64_t run_for(struct stream *stream, uint64_t duration_ns, uint64_t ring_ns,
                         uint64_t split_ns)
 {
-    uint64_t in_lane_ns = 0;
+    uint64_t in_ring_ns = 0;
 
     for (const uint64_t end_ns = stream->now_ns + duration_ns; stream->now_ns < end_ns;) {
-        const bool lane = ar_bulk_prefers_lane(&stream->way, stream->bytes, stream->now_ns);
+        const bool ring = ar_bulk_prefers_ring(&stream->way, stream->bytes, stream->now_ns);
 
-        stream->now_ns += lane ? lane_ns : split_ns;
+        stream->now_ns += ring ? ring_ns : split_ns;
         stream->bytes += MESSAGE_BYTES;
-        in_lane_ns += lane ? lane_ns : 0;
+        in_ring_ns += ring ? ring_ns : 0;
     }
-    return in_lane_ns * 100 / duration_ns;
+    return in_ring_ns * 100 / duration_ns;
 }
 
 static void follows_the_faster_way(void **state)

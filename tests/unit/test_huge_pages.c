@@ -7,9 +7,8 @@
 
 #include "base/maps.h"
 #include "base/sys.h"
-#include "core/directory.h"
-#include "core/huge_pages.h"
-#include "core/progress.h"
+#include "core/process/huge_pages.h"
+#include "core/process/progress.h"
 
 #include <cmocka.h>
 
@@ -88,7 +87,8 @@ int main(void)
         puts("this kernel does not make huge pages on request alone");
         return SKIPPED;
     }
-    if (ar_directory_start() || ar_progress_start())
+    ar_huge_pages_start();
+    if (ar_progress_start())
         return EXIT_FAILURE;
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

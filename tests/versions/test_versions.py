@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import socket
+import struct
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -17,6 +18,7 @@ LATER = BUILD / "tests/liblater_preload.so"
 COMPLAINT = {THIS: r"protocol 99, and this one has \d: use one release for both",
              LATER: r"protocol \d, and this one has 99: use one release for both"}
 PORT = 18515
+CONTROL_HEADER = struct.pack("II", 99, 4)  # any version, and AR_BUS_CONTROL
 
 
 class Versions(harness.TestCase):
@@ -102,13 +104,13 @@ class Versions(harness.TestCase):
         process.wait_until(lambda: state() == "ERR")
 
     def test_a_later_command_is_told_what_is_unknown(self):
-        process = self.pingpong(THIS)
-        name = re.search(rf"@(anyrdma/control/{process.pid}/\d+)", Path("/proc/net/unix").read_text())
+        self.pingpong(THIS)
+        name = re.search(r"@(anyrdma/block/\d+)", Path("/proc/net/unix").read_text())
         for request, answer in ((b"rewind", b"its release of anyrdma does not know"),
                                 (b"inject meteor", b"meteor")):
             with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as control:
                 control.connect(f"\0{name[1]}")
-                control.send(request)
+                control.send(CONTROL_HEADER + request)
                 self.assertIn(answer, control.recv(4096))
 
 

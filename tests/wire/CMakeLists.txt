@@ -2,15 +2,15 @@ add_executable(test_packets test_packets.c)
 target_link_libraries(test_packets PRIVATE ar_packets cmocka)
 anyrdma_add_test(wire.packets COMMAND test_packets)
 
-add_library(wire_bed STATIC bed.c)
-target_link_libraries(wire_bed PUBLIC ar_roce ar_link_local)
+add_library(wire_fixture STATIC fixture.c)
+target_link_libraries(wire_fixture PUBLIC ar_roce ar_link_local)
 
 add_executable(test_transport test_transport.c)
-target_link_libraries(test_transport PRIVATE wire_bed cmocka)
+target_link_libraries(test_transport PRIVATE wire_fixture cmocka)
 anyrdma_add_test(wire.transport COMMAND test_transport)
 
 add_executable(wire_simulate simulate.c network.c)
-target_link_libraries(wire_simulate PRIVATE wire_bed)
+target_link_libraries(wire_simulate PRIVATE wire_fixture)
 anyrdma_add_test(wire.simulation COMMAND wire_simulate 1 500)
 anyrdma_add_test(wire.simulation_long COMMAND wire_simulate 1000 10000 TIMEOUT 900 LABELS long)
 

@@ -1,11 +1,15 @@
+#include <stdlib.h>
+
 #include "network.h"
 
+#include "base/clock.h"
+#include "base/list.h"
 #include "link/roce/icrc.h"
 
 struct flight {
     struct ar_list node;
     uint64_t arrival_ns;
-    struct bed_end *to;
+    struct fixture_end *to;
     size_t length;
     uint8_t bytes[];
 };
@@ -50,14 +54,14 @@ static bool befalls(uint32_t chance)
     return harmed;
 }
 
-static void launch(struct bed_end *to, const struct ar_frame *frame, uint64_t delay_ns)
+static void launch(struct fixture_end *to, const struct ar_frame *frame, uint64_t delay_ns)
 {
     const struct ar_envelope envelope = {.address = &address};
     struct flight *flight = malloc(sizeof(*flight) + ar_frame_length(frame) + AR_ICRC_BYTES);
     struct ar_list *later = &flights;
 
-    BED_CHECK(flight);
-    flight->arrival_ns = bed_now_ns + weather.latency_ns + delay_ns;
+    FIXTURE_CHECK(flight);
+    flight->arrival_ns = fixture_now_ns + weather.latency_ns + delay_ns;
     flight->to = to;
     flight->length = ar_icrc_seal(&envelope, frame, flight->bytes);
     if (befalls(weather.corruption)) {
@@ -79,10 +83,10 @@ static uint64_t random_delay(void)
     return 1 + network_random(network_random(20) ? 3 * weather.latency_ns : 100 * AR_MS);
 }
 
-void network_send(struct bed_end *to, const struct ar_frame *frame)
+void network_send(struct fixture_end *to, const struct ar_frame *frame)
 {
     network_totals.packets++;
-    if (bed_now_ns >= weather.blackout_ns || befalls(weather.loss))
+    if (fixture_now_ns >= weather.blackout_ns || befalls(weather.loss))
         return;
     launch(to, frame, befalls(weather.reordering) ? random_delay() : 0);
     if (befalls(weather.duplication))
@@ -100,7 +104,7 @@ void network_deliver(void)
     struct ar_list landed = AR_LIST_INIT(landed);
 
     ar_list_for_each(struct flight, flight, &flights, node) {
-        if (flight->arrival_ns > bed_now_ns)
+        if (flight->arrival_ns > fixture_now_ns)
             break;
         ar_list_remove(&flight->node);
         ar_list_append(&landed, &flight->node);
@@ -110,7 +114,7 @@ void network_deliver(void)
 
         if (ar_is_packet_length(flight->length) &&
             ar_icrc_check(&envelope, flight->bytes, flight->length))
-            bed_receive(flight->to, flight->bytes, flight->length - AR_ICRC_BYTES);
+            fixture_receive(flight->to, flight->bytes, flight->length - AR_ICRC_BYTES);
         free(flight);
     }
 }

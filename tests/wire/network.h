@@ -1,7 +1,7 @@
 /* A seeded network that drops, duplicates, reorders, delays and corrupts packets. */
 #pragma once
 
-#include "bed.h"
+#include "fixture.h"
 
 /* Chances are per thousand packets. */
 struct weather {
@@ -24,7 +24,7 @@ void network_reset(uint64_t seed);
 uint32_t network_random(uint32_t below);
 void network_set_weather(const struct weather *weather);
 
-void network_send(struct bed_end *to, const struct ar_frame *frame);
+void network_send(struct fixture_end *to, const struct ar_frame *frame);
 
 /* When the next packet arrives, or AR_NEVER. */
 uint64_t network_deadline(void);

@@ -7,7 +7,9 @@
  */
 #include <inttypes.h>
 
-#include "core/counters.h"
+#include "base/clock.h"
+#include "core/queue/qp.h"
+#include "link/roce/packet.h"
 #include "network.h"
 
 enum {
@@ -29,7 +31,7 @@ struct request {
 };
 
 struct side {
-    struct bed_end end;
+    struct fixture_end end;
     struct side *peer;
     struct ibv_qp_attr attr;
     struct request requests[REQUESTS];
@@ -109,11 +111,11 @@ static void post_request(struct side *side)
 {
     const uint32_t index = side->posted++;
     const struct request *request = &side->requests[index];
-    const struct bed_end *peer = &side->peer->end;
+    const struct fixture_end *peer = &side->peer->end;
     const uint32_t local = fetches(request) ? request->destination : request->source;
     const uint32_t split = !is_atomic(request) && index % 3 == 0 ? request->length / 3 : 0;
-    struct ibv_sge sges[] = {bed_sge(&side->end, local, split),
-                             bed_sge(&side->end, local + split, request->length - split)};
+    struct ibv_sge sges[] = {fixture_sge(&side->end, local, split),
+                             fixture_sge(&side->end, local + split, request->length - split)};
     struct ibv_send_wr wr = {
         .wr_id = index,
         .sg_list = sges + !split,
@@ -133,11 +135,11 @@ static void post_request(struct side *side)
         wr.wr.atomic.swap = request->counter + 1;
     }
     if (!index)
-        side->activity_ns = bed_now_ns;
-    BED_CHECK(bed_post_send(&side->end, &wr) == 0);
+        side->activity_ns = fixture_now_ns;
+    FIXTURE_CHECK(fixture_post_send(&side->end, &wr) == 0);
     side->next_post_ns = side->posted == side->count ? AR_NEVER
-                         : network_random(3)         ? bed_now_ns
-                                                     : bed_now_ns + network_random(200 * AR_US);
+                         : network_random(3)         ? fixture_now_ns
+                                                     : fixture_now_ns + network_random(200 * AR_US);
 }
 
 static void post_receive(struct side *side)
@@ -146,12 +148,12 @@ static void post_receive(struct side *side)
     const struct request *request = &side->peer->requests[index];
 
     if (takes_receive(request))
-        BED_CHECK(bed_post_receive(&side->end, index, request->destination,
-                                   is_reliable ? request->length : MAX_BYTES) == 0);
+        FIXTURE_CHECK(fixture_post_receive(&side->end, index, request->destination,
+                                           is_reliable ? request->length : MAX_BYTES) == 0);
     if (side->receives_posted == side->peer->count)
         side->next_receive_ns = AR_NEVER;
     else if (is_reliable && !network_random(10))
-        side->next_receive_ns = bed_now_ns + network_random(3 * AR_MS);
+        side->next_receive_ns = fixture_now_ns + network_random(3 * AR_MS);
 }
 
 /* Checks that a request of `side` has had its whole effect. */
@@ -161,9 +163,10 @@ static void check_effect(const struct side *side, const struct request *request,
     const uint8_t *found = source->peer->end.memory + at;
 
     if (is_atomic(request))
-        BED_CHECK(memcmp(found, &request->counter, 8) == 0);
+        FIXTURE_CHECK(memcmp(found, &request->counter, 8) == 0);
     else
-        BED_CHECK(memcmp(found, patterns[source - sides] + request->source, request->length) == 0);
+        FIXTURE_CHECK(memcmp(found, patterns[source - sides] + request->source, request->length) ==
+                      0);
 }
 
 static void check_arrival(struct side *side, const struct ibv_wc *wc)
@@ -171,18 +174,18 @@ static void check_arrival(struct side *side, const struct ibv_wc *wc)
     const struct request *requests = side->peer->requests;
     const uint32_t index = is_reliable ? wc->wr_id : wc->imm_data;
 
-    BED_CHECK(index >= side->delivered && index < side->peer->posted);
+    FIXTURE_CHECK(index >= side->delivered && index < side->peer->posted);
     /* Writes that went before it have landed, and no message was skipped. */
     for (; is_reliable && side->delivered < index; side->delivered++) {
         const struct request *earlier = &requests[side->delivered];
-        BED_CHECK(!takes_receive(earlier));
+        FIXTURE_CHECK(!takes_receive(earlier));
         if (!fetches(earlier))
             check_effect(side->peer, earlier, earlier->destination);
     }
     side->delivered = index + 1;
-    BED_CHECK(wc->byte_len == requests[index].length);
-    BED_CHECK(requests[index].opcode == IBV_WR_SEND ? !(wc->wc_flags & IBV_WC_WITH_IMM)
-                                                    : wc->imm_data == index);
+    FIXTURE_CHECK(wc->byte_len == requests[index].length);
+    FIXTURE_CHECK(requests[index].opcode == IBV_WR_SEND ? !(wc->wc_flags & IBV_WC_WITH_IMM)
+                                                        : wc->imm_data == index);
     check_effect(side->peer, &requests[index], requests[wc->wr_id].destination);
 }
 
@@ -191,31 +194,32 @@ static void check_failure(const struct side *side, enum ibv_wc_status status)
     const struct ibv_qp_attr *attr = &side->attr;
 
     if (status == IBV_WC_RNR_RETRY_EXC_ERR) {
-        BED_CHECK(attr->rnr_retry != ENDLESS);
-        BED_CHECK(ar_counter_read(AR_COUNT_RNR_RETRIES) - start_rnr_retries >= attr->rnr_retry);
+        FIXTURE_CHECK(attr->rnr_retry != ENDLESS);
+        FIXTURE_CHECK(ar_counter_read(&fixture_device, AR_COUNT_RNR_RETRIES) - start_rnr_retries >=
+                      attr->rnr_retry);
         return;
     }
-    BED_CHECK(status == IBV_WC_RETRY_EXC_ERR);
+    FIXTURE_CHECK(status == IBV_WC_RETRY_EXC_ERR);
     /* With all of its retries, a QP gives up only on a peer that is out of reach. */
-    BED_CHECK(
-        bed_now_ns >= weather.blackout_ns || !side->peer->end.transport.qp ||
+    FIXTURE_CHECK(
+        fixture_now_ns >= weather.blackout_ns || !side->peer->end.transport.qp ||
         (attr->retry_cnt < ENDLESS && network_totals.harmed - start_harmed > attr->retry_cnt));
-    BED_CHECK(!attr->retry_cnt || bed_now_ns - side->activity_ns >=
-                                      (attr->retry_cnt + 1) * ar_ack_timeout_ns(attr->timeout));
+    FIXTURE_CHECK(!attr->retry_cnt || fixture_now_ns - side->activity_ns >=
+                                          (attr->retry_cnt + 1) * ar_ack_timeout_ns(attr->timeout));
 }
 
 static void check_completion(struct side *side, const struct ibv_wc *wc)
 {
-    BED_CHECK(wc->wr_id >= side->completed && wc->wr_id < side->posted);
+    FIXTURE_CHECK(wc->wr_id >= side->completed && wc->wr_id < side->posted);
     if (side->failure) {
-        BED_CHECK(wc->status == IBV_WC_WR_FLUSH_ERR && wc->wr_id == side->completed++);
+        FIXTURE_CHECK(wc->status == IBV_WC_WR_FLUSH_ERR && wc->wr_id == side->completed++);
         return;
     }
     for (; side->completed <= wc->wr_id; side->completed++) {
         const struct request *request = &side->requests[side->completed];
         const bool is_last = side->completed == wc->wr_id;
 
-        BED_CHECK(is_last ? request->signaled || wc->status : !request->signaled);
+        FIXTURE_CHECK(is_last ? request->signaled || wc->status : !request->signaled);
         if (is_last && wc->status)
             check_failure(side, side->failure = wc->status);
         else if (is_reliable)
@@ -227,14 +231,14 @@ static void act(struct side *side)
 {
     struct ibv_wc wc;
 
-    while (side->next_receive_ns <= bed_now_ns)
+    while (side->next_receive_ns <= fixture_now_ns)
         post_receive(side);
-    while (side->next_post_ns <= bed_now_ns)
+    while (side->next_post_ns <= fixture_now_ns)
         post_request(side);
     while (ibv_poll_cq(side->end.send_cq, 1, &wc) == 1)
         check_completion(side, &wc);
     while (ibv_poll_cq(side->end.recv_cq, 1, &wc) == 1) {
-        BED_CHECK(!wc.status || (wc.status == IBV_WC_WR_FLUSH_ERR && side->failure));
+        FIXTURE_CHECK(!wc.status || (wc.status == IBV_WC_WR_FLUSH_ERR && side->failure));
         if (!wc.status)
             check_arrival(side, &wc);
     }
@@ -242,22 +246,22 @@ static void act(struct side *side)
 
 static void play(void)
 {
-    const uint64_t limit_ns = bed_now_ns + 600 * AR_SECOND;
+    const uint64_t limit_ns = fixture_now_ns + 600 * AR_SECOND;
 
     for (;;) {
         uint64_t next_ns = network_deadline();
         for (const struct side *side = sides; side < sides + 2; side++)
-            next_ns = ar_min(ar_min(next_ns, bed_deadline(&side->end)),
+            next_ns = ar_min(ar_min(next_ns, fixture_deadline(&side->end)),
                              ar_min(side->next_post_ns, side->next_receive_ns));
         if (next_ns == AR_NEVER)
             return;
-        BED_CHECK(next_ns < limit_ns);
-        bed_now_ns = ar_max(bed_now_ns, next_ns);
+        FIXTURE_CHECK(next_ns < limit_ns);
+        fixture_now_ns = ar_max(fixture_now_ns, next_ns);
         network_deliver();
         for (struct side *side = sides; side < sides + 2; side++) {
-            bed_settle(&side->end, true);
+            fixture_settle(&side->end, true);
             act(side);
-            bed_tick(&side->end);
+            fixture_tick(&side->end);
             act(side);
         }
     }
@@ -268,19 +272,19 @@ static void check_end(const struct side *side)
     uint64_t atomics = 0;
     uint64_t counter;
 
-    BED_CHECK(side->completed == side->count);
-    BED_CHECK(memcmp(side->end.memory, patterns[side - sides], PATTERN_BYTES) == 0);
+    FIXTURE_CHECK(side->completed == side->count);
+    FIXTURE_CHECK(memcmp(side->end.memory, patterns[side - sides], PATTERN_BYTES) == 0);
     for (uint32_t i = 0; i < side->count; i++) {
         atomics += is_atomic(&side->requests[i]);
         if (takes_receive(&side->requests[i]) && !side->failure &&
             (is_reliable || (network_totals.harmed == start_harmed && !~weather.blackout_ns)))
-            BED_CHECK(side->peer->delivered > i);
+            FIXTURE_CHECK(side->peer->delivered > i);
     }
     memcpy(&counter, side->peer->end.memory + COUNTER_OFFSET, 8);
-    BED_CHECK(side->failure ? counter <= atomics : counter == atomics);
+    FIXTURE_CHECK(side->failure ? counter <= atomics : counter == atomics);
 }
 
-static void carry(struct bed_end *end, const struct ar_frame *frame)
+static void carry(struct fixture_end *end, const struct ar_frame *frame)
 {
     network_send(&ar_container_of(end, struct side, end)->peer->end, frame);
 }
@@ -296,13 +300,13 @@ static void choose_conditions(void)
         .reordering = is_reliable && network_random(2) ? network_random(50) : 0,
         .corruption = network_random(2) ? network_random(20) : 0,
         .latency_ns = 2 * AR_US + network_random(network_random(4) ? 50 * AR_US : 5 * AR_MS),
-        .blackout_ns = network_random(12) ? AR_NEVER : bed_now_ns + network_random(AR_MS),
+        .blackout_ns = network_random(12) ? AR_NEVER : fixture_now_ns + network_random(AR_MS),
     };
     network_set_weather(&weather);
     for (size_t i = 0; i < 2; i++) {
         struct ibv_qp_attr *attr = &sides[i].attr;
 
-        sides[i] = (struct side){.peer = &sides[!i], .attr = bed_defaults()};
+        sides[i] = (struct side){.peer = &sides[!i], .attr = fixture_defaults()};
         sides[i].memory_bytes = AREA_OFFSET;
         attr->path_mtu = mtu;
         attr->sq_psn =
@@ -326,40 +330,40 @@ static void run(uint64_t seed)
     is_reliable = types[0] != IBV_QPT_UC;
     choose_conditions();
     start_harmed = network_totals.harmed;
-    start_rnr_retries = ar_counter_read(AR_COUNT_RNR_RETRIES);
+    start_rnr_retries = ar_counter_read(&fixture_device, AR_COUNT_RNR_RETRIES);
     plan_requests(&sides[0], REQUESTS);
     plan_requests(&sides[1], types[0] == types[1] ? network_random(REQUESTS) : 0);
     for (size_t i = 0; i < 2; i++) {
-        bed_open(&sides[i].end, types[i], sides[i].memory_bytes, carry);
+        fixture_open(&sides[i].end, types[i], sides[i].memory_bytes, carry);
         memcpy(sides[i].end.memory, patterns[i], PATTERN_BYTES);
     }
     for (struct side *side = sides; side < sides + 2; side++) {
         side->attr.dest_qp_num = side->peer->end.qp->qp_num;
         side->attr.rq_psn = side->peer->attr.sq_psn;
         side->attr.max_dest_rd_atomic = side->peer->attr.max_rd_atomic;
-        side->next_post_ns = side->count ? bed_now_ns : AR_NEVER;
-        side->next_receive_ns = side->peer->count ? bed_now_ns : AR_NEVER;
-        bed_connect(&side->end, side->attr);
+        side->next_post_ns = side->count ? fixture_now_ns : AR_NEVER;
+        side->next_receive_ns = side->peer->count ? fixture_now_ns : AR_NEVER;
+        fixture_connect(&side->end, side->attr);
     }
     play();
     check_end(&sides[0]);
     check_end(&sides[1]);
     outcomes[sides[0].failure ?: sides[1].failure]++;
-    bed_close(&sides[0].end);
-    bed_close(&sides[1].end);
+    fixture_close(&sides[0].end);
+    fixture_close(&sides[1].end);
 }
 
 int main(int argc, char **argv)
 {
     static char context[40];
 
-    BED_CHECK(argc == 3);
+    FIXTURE_CHECK(argc == 3);
 
     const uint64_t first = strtoull(argv[1], NULL, 10);
     const uint64_t runs = strtoull(argv[2], NULL, 10);
     for (size_t i = 0; i < sizeof(patterns); i++)
         patterns[i % 2][i / 2] = 1 + network_random(255);
-    bed_context = context;
+    fixture_context = context;
     for (uint64_t seed = first; seed < first + runs; seed++) {
         snprintf(context, sizeof(context), "(seed %" PRIu64 ")", seed);
         run(seed);

@@ -156,7 +156,7 @@ static void fields_are_where_soft_roce_puts_them(void **state)
     load(&sample, fetch_add);
     assert_int_equal(packet->swap_add, 1);
     load(&sample, rnr_nak);
-    assert_int_equal(packet->syndrome, AR_SYNDROME_RNR | 0x14);
+    assert_int_equal(packet->aeth_syndrome, AR_AETH_RNR | 0x14);
     load(&sample, datagram);
     assert_int_equal(packet->qkey, 0x11111111);
 }

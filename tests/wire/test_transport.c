@@ -3,8 +3,12 @@
 #include <setjmp.h>
 #include <stdarg.h>
 
-#include "bed.h"
-#include "core/verbs.h"
+#include "base/clock.h"
+#include "core/device/device.h"
+#include "core/verbs/mr.h"
+#include "core/verbs/qp.h"
+#include "fixture.h"
+#include "link/roce/packet.h"
 
 #include <cmocka.h>
 
@@ -16,14 +20,14 @@ enum {
     MAX_SENT = 8192,
 };
 
-static struct bed_end end;
+static struct fixture_end end;
 static struct ar_packet sent[MAX_SENT];
 static size_t sent_count;
 static bool peer_asks; /* for acknowledgements */
 static uint64_t counts_at_start[AR_COUNTER_COUNT];
 static uint8_t ones[AR_MAX_PAYLOAD_BYTES];
 
-static void record(struct bed_end *from, const struct ar_frame *frame)
+static void record(struct fixture_end *from, const struct ar_frame *frame)
 {
     uint8_t bytes[AR_MAX_PACKET_BYTES];
 
@@ -37,26 +41,26 @@ static void record(struct bed_end *from, const struct ar_frame *frame)
 static void start_with(enum ibv_qp_type type, struct ibv_qp_attr attr)
 {
     if (end.qp)
-        bed_close(&end);
+        fixture_close(&end);
     memset(ones, 1, sizeof(ones));
     peer_asks = true;
     attr.rq_psn = PEER_PSN;
     attr.sq_psn = OWN_PSN;
-    bed_open(&end, type, BYTES, record);
-    bed_connect(&end, attr);
+    fixture_open(&end, type, BYTES, record);
+    fixture_connect(&end, attr);
     sent_count = 0;
     for (size_t i = 0; i < AR_COUNTER_COUNT; i++)
-        counts_at_start[i] = ar_counter_read(i);
+        counts_at_start[i] = ar_counter_read(&fixture_device, i);
 }
 
 static void start(void)
 {
-    start_with(IBV_QPT_RC, bed_defaults());
+    start_with(IBV_QPT_RC, fixture_defaults());
 }
 
 static uint64_t counted(enum ar_counter counter)
 {
-    return ar_counter_read(counter) - counts_at_start[counter];
+    return ar_counter_read(&fixture_device, counter) - counts_at_start[counter];
 }
 
 static void feed(struct ar_packet packet)
@@ -70,7 +74,7 @@ static void feed(struct ar_packet packet)
 
     const struct ar_frame frame = ar_packet_build(&packet, head);
     ar_frame_flatten(&frame, bytes);
-    bed_receive(&end, bytes, ar_frame_length(&frame));
+    fixture_receive(&end, bytes, ar_frame_length(&frame));
 }
 
 /* The packet arrives alone. Afterwards `sent` holds what it drew. */
@@ -78,20 +82,21 @@ static void arrive(struct ar_packet packet)
 {
     sent_count = 0;
     feed(packet);
-    bed_settle(&end, false);
+    fixture_settle(&end, false);
 }
 
 #define REQUEST(operation, index, ...) \
     ((struct ar_packet){.opcode = (operation), .psn = PEER_PSN + (index), __VA_ARGS__})
 #define ANSWER(code, index) \
-    ((struct ar_packet){.opcode = AR_ACKNOWLEDGE, .psn = OWN_PSN + (index), .syndrome = (code)})
+    ((struct ar_packet){    \
+        .opcode = AR_ACKNOWLEDGE, .psn = OWN_PSN + (index), .aeth_syndrome = (code)})
 #define SMALL_WRITE(index) REQUEST(AR_WRITE_ONLY, index, .dma_length = 4, .payload_length = 4)
 
-static void expect_answer(uint8_t syndrome, uint32_t index)
+static void expect_answer(uint8_t aeth_syndrome, uint32_t index)
 {
     assert_int_equal(sent_count, 1);
     assert_int_equal(sent[0].opcode, AR_ACKNOWLEDGE);
-    assert_int_equal(sent[0].syndrome, syndrome);
+    assert_int_equal(sent[0].aeth_syndrome, aeth_syndrome);
     assert_int_equal(sent[0].psn, (PEER_PSN + index) & AR_PSN_MASK);
 }
 
@@ -106,11 +111,11 @@ static size_t bytes_written(void)
 
 static void post(enum ibv_wr_opcode opcode, uint32_t length)
 {
-    struct ibv_sge sge = bed_sge(&end, 0, length);
+    struct ibv_sge sge = fixture_sge(&end, 0, length);
     struct ibv_send_wr wr = {
         .sg_list = &sge, .num_sge = 1, .opcode = opcode, .send_flags = IBV_SEND_SIGNALED};
 
-    assert_int_equal(bed_post_send(&end, &wr), 0);
+    assert_int_equal(fixture_post_send(&end, &wr), 0);
 }
 
 /* -1 if nothing has completed. */
@@ -124,12 +129,12 @@ static int completion(void)
 /* Returns how long it was until the next deadline. */
 static uint64_t wait_for_timer(void)
 {
-    const uint64_t waited_ns = bed_deadline(&end) - bed_now_ns;
+    const uint64_t waited_ns = fixture_deadline(&end) - fixture_now_ns;
 
-    assert_true(bed_deadline(&end) != AR_NEVER);
+    assert_true(fixture_deadline(&end) != AR_NEVER);
     sent_count = 0;
-    bed_now_ns += waited_ns;
-    bed_tick(&end);
+    fixture_now_ns += waited_ns;
+    fixture_tick(&end);
     return waited_ns;
 }
 
@@ -140,7 +145,7 @@ TEST(one_acknowledgement_covers_a_batch_across_the_wrap)
     start();
     for (uint32_t i = 0; i < 5; i++)
         feed(SMALL_WRITE(i));
-    bed_settle(&end, false);
+    fixture_settle(&end, false);
     expect_answer(AR_ACK_WITHOUT_CREDITS, 4);
     assert_int_equal(sent[0].msn, 5);
 }
@@ -225,9 +230,9 @@ TEST(strays_are_counted_and_ignored)
     end.from_peer.sgid.raw[15]++;
     feed(SMALL_WRITE(0));
     end.from_peer.sgid.raw[15]--;
-    bed_receive(&end, (const uint8_t *)"\x0a\0\xff\xff\0\0\0\0\0\xff\xff\xfe", AR_BTH_BYTES);
+    fixture_receive(&end, (const uint8_t *)"\x0a\0\xff\xff\0\0\0\0\0\xff\xff\xfe", AR_BTH_BYTES);
     feed(ANSWER(AR_NAK_ACCESS, 0));
-    bed_settle(&end, false);
+    fixture_settle(&end, false);
     assert_int_equal(sent_count + bytes_written(), 0);
     assert_int_equal(counted(AR_COUNT_MISDIRECTED_PACKETS), 2);
     assert_int_equal(counted(AR_COUNT_MALFORMED_PACKETS), 1);
@@ -250,7 +255,8 @@ TEST(a_repeated_atomic_gets_its_old_result)
 TEST(a_repeated_read_of_memory_that_has_gone_leaves_the_qp_working)
 {
     start();
-    struct ibv_mr *mr = ar_reg_mr_iova2(bed_pd, ones, 8, (uintptr_t)ones, IBV_ACCESS_REMOTE_READ);
+    struct ibv_mr *mr =
+        ar_reg_mr_iova2(fixture_pd, ones, 8, (uintptr_t)ones, IBV_ACCESS_REMOTE_READ);
     const struct ar_packet read =
         REQUEST(AR_READ_REQUEST, 0, .dma_length = 8, .address = (uintptr_t)ones, .rkey = mr->rkey);
 
@@ -270,8 +276,8 @@ TEST(a_long_read_is_answered_in_bursts_before_later_acknowledgements)
     start();
     feed(REQUEST(AR_READ_REQUEST, 0, .dma_length = BYTES));
     feed(SMALL_WRITE(BYTES / MTU));
-    bed_settle(&end, false);
-    for (; bed_deadline(&end) != AR_NEVER; wait_for_timer()) {
+    fixture_settle(&end, false);
+    for (; fixture_deadline(&end) != AR_NEVER; wait_for_timer()) {
         assert_in_range(sent_count, 1, BYTES / MTU / 4);
         assert_int_equal(sent[sent_count - 1].opcode, AR_READ_RESPONSE_MIDDLE);
         responses += sent_count;
@@ -285,15 +291,15 @@ TEST(without_a_receive_the_nak_names_the_timer)
 {
     start();
     arrive(REQUEST(AR_SEND_ONLY, 0));
-    expect_answer(AR_SYNDROME_RNR | bed_defaults().min_rnr_timer, 0);
-    assert_int_equal(bed_post_receive(&end, 0, 0, 0), 0);
+    expect_answer(AR_AETH_RNR | fixture_defaults().min_rnr_timer, 0);
+    assert_int_equal(fixture_post_receive(&end, 0, 0, 0), 0);
     arrive(REQUEST(AR_SEND_ONLY, 0));
     expect_answer(AR_ACK_WITHOUT_CREDITS, 0);
 }
 
 TEST(silence_uses_up_retry_cnt_one_timeout_at_a_time)
 {
-    struct ibv_qp_attr attr = bed_defaults();
+    struct ibv_qp_attr attr = fixture_defaults();
 
     attr.retry_cnt = 3;
     start_with(IBV_QPT_RC, attr);
@@ -309,24 +315,24 @@ TEST(silence_uses_up_retry_cnt_one_timeout_at_a_time)
     attr.timeout = 0;
     start_with(IBV_QPT_RC, attr);
     post(IBV_WR_SEND, 1);
-    assert_true(bed_deadline(&end) == AR_NEVER);
+    assert_true(fixture_deadline(&end) == AR_NEVER);
 }
 
 TEST(rnr_naks_use_up_rnr_retry_at_the_responders_pace)
 {
-    struct ibv_qp_attr attr = bed_defaults();
+    struct ibv_qp_attr attr = fixture_defaults();
 
     attr.rnr_retry = 2;
     start_with(IBV_QPT_RC, attr);
     post(IBV_WR_SEND, 1);
     for (int retry = 0; retry < 2; retry++) {
-        arrive(ANSWER(AR_SYNDROME_RNR | 14, 0));
-        arrive(ANSWER(AR_SYNDROME_RNR | 14, 0));
+        arrive(ANSWER(AR_AETH_RNR | 14, 0));
+        arrive(ANSWER(AR_AETH_RNR | 14, 0));
         assert_int_equal(sent_count, 0);
         assert_int_equal(wait_for_timer(), 1280 * AR_US);
         assert_int_equal(sent_count, 1);
     }
-    arrive(ANSWER(AR_SYNDROME_RNR | 14, 0));
+    arrive(ANSWER(AR_AETH_RNR | 14, 0));
     assert_int_equal(completion(), IBV_WC_RNR_RETRY_EXC_ERR);
 }
 
@@ -380,10 +386,10 @@ TEST(a_congestion_mark_draws_a_notification)
     end.from_peer.traffic_class = IPTOS_ECN_CE;
     feed(SMALL_WRITE(0));
     feed(SMALL_WRITE(1));
-    bed_settle(&end, false);
+    fixture_settle(&end, false);
     assert_int_equal(sent_count, 2);
     assert_int_equal(sent[0].opcode, AR_CONGESTION_NOTIFICATION);
-    assert_int_equal(sent[0].dest_qpn, bed_defaults().dest_qp_num);
+    assert_int_equal(sent[0].dest_qpn, fixture_defaults().dest_qp_num);
 }
 
 TEST(reads_keep_to_max_rd_atomic_and_refuse_a_wrong_response)
@@ -394,7 +400,7 @@ TEST(reads_keep_to_max_rd_atomic_and_refuse_a_wrong_response)
     start();
     for (int i = 0; i < 9; i++)
         post(IBV_WR_RDMA_READ, 8);
-    assert_int_equal(sent_count, bed_defaults().max_rd_atomic);
+    assert_int_equal(sent_count, fixture_defaults().max_rd_atomic);
     arrive(response);
     assert_int_equal(sent_count, 1);
     assert_int_equal(completion(), IBV_WC_SUCCESS);
@@ -415,7 +421,7 @@ TEST(only_a_program_that_keeps_replying_has_its_acknowledgement_held)
         assert_true(rounds < 100);
         sent_count = 0;
         feed(SMALL_WRITE(rounds));
-        held = bed_settle(&end, true);
+        held = fixture_settle(&end, true);
         assert_int_equal(sent_count, !held);
         post(IBV_WR_SEND, 8);
         assert_int_equal(sent_count, 2);
@@ -424,12 +430,12 @@ TEST(only_a_program_that_keeps_replying_has_its_acknowledgement_held)
     assert_int_equal(sent[1].opcode, AR_ACKNOWLEDGE);
 
     feed(SMALL_WRITE(rounds));
-    assert_true(bed_settle(&end, true));
+    assert_true(fixture_settle(&end, true));
     sent_count = 0;
-    bed_settle(&end, false);
+    fixture_settle(&end, false);
     expect_answer(AR_ACK_WITHOUT_CREDITS, rounds);
     feed(SMALL_WRITE(rounds + 1));
-    assert_false(bed_settle(&end, true));
+    assert_false(fixture_settle(&end, true));
 }
 
 int main(void)

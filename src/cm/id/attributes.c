@@ -4,7 +4,6 @@
 
 #include "base/log.h"
 #include "cm/id/id.h"
-#include "core/verbs.h"
 
 enum {
     EXACTLY = 2, /* the selector of a path's MTU, rate and lifetime */
@@ -111,8 +110,8 @@ void ar_cm_id_query_address(const struct ar_cm_id *id, bool as_gids,
         ar_cm_address_write(&from, &response->src_addr, sizeof(response->src_addr));
     response->dst_size = ar_cm_address_write(&to, &response->dst_addr, sizeof(response->dst_addr));
     if (id->has_device) {
-        response->node_guid = ar_device_guid();
-        response->ibdev_index = AR_DEVICE_INDEX;
+        response->node_guid = ar_device_guid(id->cma->agent->device);
+        response->ibdev_index = (uint32_t)ar_device_index(id->cma->agent->device);
         response->port_num = AR_PORT;
         response->pkey = AR_DEFAULT_PKEY;
     }
@@ -122,7 +121,7 @@ static struct ib_user_path_rec path_of(const struct ar_cm_id *id)
 {
     const struct ar_address *address = &id->route.address;
     const uint8_t ack_timeout = ar_cm_id_ack_timeout(id);
-    const __be16 lid = htobe16(ar_port_is_infiniband() ? AR_LID : 0);
+    const __be16 lid = htobe16(id->cma->agent->device->config.is_infiniband ? AR_LID : 0);
     struct ib_user_path_rec path = {
         .dlid = lid,
         .slid = lid,
@@ -179,8 +178,8 @@ void ar_cm_id_query_route(const struct ar_cm_id *id, struct rdma_ucm_query_route
     ar_cm_address_write(&id->destination, &response->dst_addr, sizeof(response->dst_addr));
     if (!id->has_device)
         return;
-    response->node_guid = ar_device_guid();
-    response->ibdev_index = AR_DEVICE_INDEX;
+    response->node_guid = ar_device_guid(id->cma->agent->device);
+    response->ibdev_index = (uint32_t)ar_device_index(id->cma->agent->device);
     response->port_num = AR_PORT;
     response->num_paths = id->state >= AR_CM_ID_ROUTE_RESOLVED;
     response->ib_route[0] = path_of(id);
@@ -209,7 +208,7 @@ static void describe_rtr(const struct ar_cm_id *id, struct ib_uverbs_qp_attr *at
 
     attr->qp_attr_mask =
         IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-    ar_cm_route_describe(&id->route, &attr->ah_attr);
+    ar_cm_route_describe(id->cma->agent->device, &id->route, &attr->ah_attr);
     attr->path_mtu = id->route.mtu;
     attr->dest_qp_num = params->remote_qpn;
     attr->rq_psn = id->ib_id->machine.receive_psn;

@@ -1,6 +1,7 @@
 /* The objects of rdma_cm proper, as in Linux's cma.c and ucma.c: ids, events and their channels. */
 #pragma once
 
+#include "cm/mad/route.h"
 #include "cm/session/ib_cm.h"
 
 enum {

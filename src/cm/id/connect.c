@@ -1,5 +1,6 @@
 #include "cm/id/connect.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "cm/id/attributes.h"
 #include "cm/id/id.h"

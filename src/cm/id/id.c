@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "base/sys.h"
+#include "cm/id/event_channel.h"
+#include "core/device/port.h"
 
 /*
  * The lowest free one, as the kernel gives, or 0. librdmacm indexes ids by handle, in a table that
@@ -225,7 +227,7 @@ int ar_cm_id_bind(struct ar_cm_id *id, const struct ar_cm_address *address)
 
     if (id->state != AR_CM_ID_IDLE)
         return ar_cm_id_refuse(id, "rdma_bind_addr");
-    if (!wildcard && !ar_cm_address_is_local(&address->gid))
+    if (!wildcard && !ar_port_is_this_host(id->cma->agent->device, &address->gid))
         return ar_refuse(EADDRNOTAVAIL, "rdma_bind_addr: %s is not an address of this host",
                          ar_cm_address_text(address).text);
     id->source = *address;
@@ -238,7 +240,7 @@ int ar_cm_id_bind(struct ar_cm_id *id, const struct ar_cm_address *address)
     id->state = AR_CM_ID_BOUND;
     id->has_device = !wildcard;
     if (id->has_device)
-        ar_cm_route_from(&address->gid, &id->route);
+        ar_cm_route_from(id->cma->agent->device, &address->gid, &id->route);
     return 0;
 }
 
@@ -258,7 +260,7 @@ int ar_cm_id_resolve_address(struct ar_cm_id *id, const struct ar_cm_address *so
         return ar_refuse(EINVAL, "rdma_resolve_addr: the two addresses are of different families");
 
     struct ar_cm_address from = id->source;
-    if ((error = ar_cm_route_find(&from, &to, &route)))
+    if ((error = ar_cm_route_find(id->cma->agent->device, &from, &to, &route)))
         return raise_event(id, AR_CM_EVENT_ADDR_ERROR, -error);
     id->source = from;
     id->destination = to;
@@ -297,7 +299,9 @@ int ar_cm_group_join(struct ar_cm_id *id, const struct ar_cm_address *address, u
     if (!id->has_device || id->qp_type != IBV_QPT_UD)
         return ar_refuse(EINVAL, "rdma_join_multicast: needs a UD id that is bound to an address");
     route.address.dgid =
-        ar_cm_gid_is_any(&address->gid) && ar_port_is_infiniband() ? new_group() : address->gid;
+        ar_cm_gid_is_any(&address->gid) && id->cma->agent->device->config.is_infiniband
+            ? new_group()
+            : address->gid;
     route.address.traffic_class = id->options.type_of_service;
     if (!ar_gid_is_multicast(&route.address.dgid))
         return ar_refuse(EINVAL, "rdma_join_multicast: %s is not a multicast address",
@@ -322,7 +326,7 @@ int ar_cm_group_join(struct ar_cm_id *id, const struct ar_cm_address *address, u
     event->response.id = *handle;
     event->response.param.ud.qp_num = AR_MULTICAST_QPN;
     event->response.param.ud.qkey = AR_CM_QKEY;
-    ar_cm_route_describe(&route, &event->response.param.ud.ah_attr);
+    ar_cm_route_describe(id->cma->agent->device, &route, &event->response.param.ud.ah_attr);
     ar_cm_event_channel_push(id->channel, event);
     return 0;
 }

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "cm/id/event_channel.h"
+#include "cm/id/cma.h"
 
 /* Opens an event channel, whose ids are destroyed when the program closes it. */
 int ar_cma_open(struct ar_cma *cma, int flags, int *fd);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "cm/id/event_channel.h"
 #include "cm/id/id.h"
 #include "cm/id/report.h"
 
@@ -56,6 +57,7 @@ void ar_cm_request_taken(const struct ar_cm_event *event)
 
 /* A request, with what has been worked out about it. */
 struct arrival {
+    struct ar_device *device;
     const struct ar_cm_path *path;
     const struct ar_cm_message *request;
     struct ar_cm_address source;
@@ -68,7 +70,7 @@ static void choose_route(struct arrival *arrival)
     const struct ar_cm_message *request = arrival->request;
     struct ar_address *address = &arrival->route.address;
 
-    ar_cm_route_from(&arrival->path->address.sgid, &arrival->route);
+    ar_cm_route_from(arrival->device, &arrival->path->address.sgid, &arrival->route);
     address->dgid = arrival->path->address.dgid;
     address->link = arrival->path->address.link;
     if (request->type != AR_CM_REQ)
@@ -86,8 +88,8 @@ static void choose_route(struct arrival *arrival)
  */
 static bool header_matches_packet(const struct arrival *arrival)
 {
-    const union ibv_gid from = ar_cm_gid_for(&arrival->source.gid);
-    const union ibv_gid to = ar_cm_gid_for(&arrival->destination.gid);
+    const union ibv_gid from = ar_cm_gid_for(arrival->device, &arrival->source.gid);
+    const union ibv_gid to = ar_cm_gid_for(arrival->device, &arrival->destination.gid);
 
     return ar_gid_equal(&from, &arrival->path->address.dgid) &&
            ar_gid_equal(&to, &arrival->path->address.sgid);
@@ -161,6 +163,7 @@ void ar_cm_request_arrived(void *context, const struct ar_cm_path *path,
 {
     const struct ar_cma *cma = context;
     struct arrival arrival = {
+        .device = cma->agent->device,
         .path = path,
         .request = request,
         .source.gid = path->address.dgid,

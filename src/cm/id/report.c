@@ -15,7 +15,7 @@ void ar_cm_event_describe(struct ar_cm_event *event, const struct ar_cm_message 
     if (message->type == AR_CM_SIDR_REP && message->reason == AR_CM_SIDR_SUCCESS) {
         ud->qp_num = message->qpn;
         ud->qkey = message->qkey;
-        ar_cm_route_describe(&event->id->route, &ud->ah_attr);
+        ar_cm_route_describe(event->id->cma->agent->device, &event->id->route, &ud->ah_attr);
     }
     if (message->type == AR_CM_SIDR_REQ || message->type == AR_CM_SIDR_REP) {
         ud->private_data_len = length;

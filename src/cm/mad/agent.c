@@ -1,7 +1,8 @@
 #include "cm/mad/agent.h"
 
 #include "base/log.h"
-#include "link/roce/management.h"
+#include "cm/mad/route.h"
+#include "core/device/port.h"
 
 _Static_assert((int)AR_MAD_BYTES == (int)AR_CM_MAD_BYTES, "a message is one MAD");
 
@@ -62,17 +63,17 @@ static void receive_from_bus(struct ar_cm_bus *bus, struct ar_cm_process *proces
         .forwarded = frame->forwarded,
     };
 
-    if (frame->forwarded && !ar_links[AR_LINK_ROCE])
+    if (frame->forwarded && !bus->device->config.has_wire)
         ar_explain("rdma_cm: ignored a request from %s, since this process runs without --net",
                    ar_gid_text(&path.address.dgid).text);
     else
         deliver(ar_container_of(bus, struct ar_cm_agent, bus), &path, frame->mad);
 }
 
-void ar_cm_agent_init(struct ar_cm_agent *agent)
+void ar_cm_agent_init(struct ar_cm_agent *agent, struct ar_device *device)
 {
     pthread_mutex_init(&agent->loop.lock, NULL);
-    ar_list_init(&agent->loop.fds);
+    agent->device = agent->bus.device = device;
     agent->bus.loop = &agent->loop;
     agent->bus.receive = receive_from_bus;
     agent->ports.bus = &agent->bus;
@@ -84,7 +85,7 @@ int ar_cm_agent_find_listener(struct ar_cm_agent *agent, struct ar_cm_path *path
     struct ar_cm_claim *claim;
     int error = ECONNREFUSED;
 
-    if (!ar_cm_address_is_local(&destination->gid))
+    if (!ar_port_is_this_host(agent->device, &destination->gid))
         return 0;
     const uint32_t tag = ar_cm_port_listener(&agent->ports, destination, &claim);
     if (tag != AR_CM_NOBODY) {
@@ -102,10 +103,11 @@ void ar_cm_agent_send(struct ar_cm_agent *agent, const struct ar_cm_path *path,
     trace("sent", path, message);
     ar_cm_message_encode(message, frame.mad);
     if (agent->hooks.sent_locally && !ar_cm_on_wire(&path->address))
-        agent->hooks.sent_locally(&path->address, frame.mad);
-    if (ar_cm_on_wire(&path->address))
-        ar_management_send(&path->address, frame.mad);
-    else if (path->process)
+        agent->hooks.sent_locally(agent->device, &path->address, frame.mad);
+    const struct ar_link *link = ar_device_link(agent->device, path->address.link);
+    if (link && link->send_mad)
+        link->send_mad(agent->device, &path->address, frame.mad);
+    else if (path->process && !ar_cm_on_wire(&path->address))
         ar_cm_bus_send(path->process, &frame);
 }
 

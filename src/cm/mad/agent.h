@@ -5,7 +5,6 @@
 #pragma once
 
 #include "cm/mad/port_space.h"
-#include "cm/mad/route.h"
 
 struct ar_cm_path {
     struct ar_address address; /* sgid is ours */
@@ -20,13 +19,15 @@ struct ar_cm_fault {
     uint64_t silence_ns; /* if not 0 it is lost, and its sender gives up after this long */
 };
 
-/* For src/probe. Either may be NULL. */
+/* For a layer that watches or disturbs connections. Either may be NULL. */
 struct ar_cm_hooks {
-    struct ar_cm_fault (*request_fault)(bool arriving);
-    void (*sent_locally)(const struct ar_address *address, const uint8_t *mad);
+    struct ar_cm_fault (*request_fault)(const struct ar_device *device, bool arriving);
+    void (*sent_locally)(const struct ar_device *device, const struct ar_address *address,
+                         const uint8_t *mad);
 };
 
 struct ar_cm_agent {
+    struct ar_device *device;
     struct ar_cm_loop loop;
     struct ar_cm_bus bus;
     struct ar_cm_port_space ports;
@@ -38,11 +39,11 @@ struct ar_cm_agent {
 };
 
 /* Of a zeroed agent. */
-void ar_cm_agent_init(struct ar_cm_agent *agent);
+void ar_cm_agent_init(struct ar_cm_agent *agent, struct ar_device *device);
 
 static inline struct ar_cm_fault ar_cm_agent_fault(const struct ar_cm_agent *agent, bool arriving)
 {
-    return agent->hooks.request_fault ? agent->hooks.request_fault(arriving)
+    return agent->hooks.request_fault ? agent->hooks.request_fault(agent->device, arriving)
                                       : (struct ar_cm_fault){0};
 }
 

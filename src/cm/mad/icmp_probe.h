@@ -6,7 +6,7 @@
 #pragma once
 
 #include "cm/mad/loop.h"
-#include "core/port.h"
+#include "core/host/address.h"
 
 /* Zero-initialise it, and set the first three. */
 struct ar_cm_icmp {

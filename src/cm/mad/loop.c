@@ -4,13 +4,14 @@
 #include <stdlib.h>
 
 #include "base/sys.h"
+#include "core/process/progress.h"
 
 static void run_handler(struct ar_watch *watch, uint32_t events)
 {
     const struct ar_cm_fd *fd = ar_container_of(watch, struct ar_cm_fd, watch);
 
     pthread_mutex_lock(&fd->loop->lock);
-    if (!ar_list_empty(&fd->node))
+    if (!fd->is_closed)
         fd->ready(fd->context, events);
     pthread_mutex_unlock(&fd->loop->lock);
 }
@@ -29,12 +30,11 @@ struct ar_cm_fd *ar_cm_fd_open(struct ar_cm_loop *loop, int number, uint32_t epo
         ar_sys_close(number);
         return NULL;
     }
-    *fd = (struct ar_cm_fd){.watch = {ar_keep_fd(number), run_handler},
+    *fd = (struct ar_cm_fd){.watch = {ar_own_fd(number), run_handler},
                             .release.run = release,
                             .loop = loop,
                             .ready = ready,
                             .context = context};
-    ar_list_append(&loop->fds, &fd->node);
     const int error = ar_cm_fd_watch(fd, epoll_events);
     if (!error)
         return fd;
@@ -55,7 +55,7 @@ void ar_cm_fd_close(struct ar_cm_fd *fd)
 {
     ar_progress_unwatch(&fd->watch);
     ar_sys_close(fd->watch.fd);
-    ar_list_remove(&fd->node);
+    fd->is_closed = true;
     ar_task_schedule(&fd->release, 0);
 }
 

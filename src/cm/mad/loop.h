@@ -7,11 +7,10 @@
 
 #include <pthread.h>
 
-#include "core/progress.h"
+#include "core/process/process.h"
 
 struct ar_cm_loop {
     pthread_mutex_t lock;
-    struct ar_list fds; /* all that are open, so that a forked child can close them */
 };
 
 typedef void ar_cm_fd_handler(void *context, uint32_t epoll_events);
@@ -19,7 +18,7 @@ typedef void ar_cm_fd_handler(void *context, uint32_t epoll_events);
 struct ar_cm_fd {
     struct ar_watch watch;
     struct ar_task release;
-    struct ar_list node;
+    bool is_closed;
     struct ar_cm_loop *loop;
     ar_cm_fd_handler *ready;
     void *context;

@@ -1,23 +1,14 @@
 /*
- * A claim is a one-byte lock on the network namespace's own file, which every process of the host
- * can open. The lock's offset is a key: what is claimed and by whom. So there is no file to create
- * or clean up, any number of claims take one descriptor, and the kernel drops them with the
- * process. The file opens only for reading and read locks never exclude each other, so a process
- * locks first and then looks for rivals.
- *
- * bind_key.h describes a port's key. A request's is 1 | hash of its sender and id (48) | tag (12).
- * Behind a gateway there are no locks: it keeps the ports, and brings each request to its owner.
+ * Ports and requests are claims on the host (core/host/host.h). A claim's number is a key: what is
+ * claimed, and by whom. bind_key.h describes a port's. A request's is 1 | hash of its sender and id
+ * (48) | tag (12).
  */
 #include "cm/mad/port_space.h"
 
-#include "base/log.h"
 #include "base/random.h"
 #include "base/sys.h"
-#include "core/gateway.h"
 
-#define NAMESPACE_FILE "/proc/thread-self/ns/net"
 #define REQUESTS (UINT64_C(1) << (AR_CM_PORT_SHIFT + 18))
-#define NO_KEY UINT64_MAX
 
 enum {
     /* Linux's default range. */
@@ -27,38 +18,17 @@ enum {
     BIND_ATTEMPTS = 4,
 };
 
-static int call_kernel(struct ar_cm_port_space *ports, int command, struct flock *range)
+static struct ar_host *host_of(const struct ar_cm_port_space *ports)
 {
-    if (!ports->lock_file)
-        ports->lock_file =
-            ar_cm_fd_open(ports->bus->loop, ar_sys_open(NAMESPACE_FILE, O_RDONLY), 0, NULL, NULL);
-    if (!ports->lock_file)
-        return errno;
-    return syscall(SYS_fcntl, ports->lock_file->watch.fd, command, range) == 0 ? 0 : errno;
-}
-
-static int set_lock(struct ar_cm_port_space *ports, uint64_t key, short type)
-{
-    struct flock range = {.l_type = type, .l_start = (off_t)key, .l_len = 1};
-
-    return call_kernel(ports, F_OFD_SETLK, &range);
+    return ports->bus->device->config.host;
 }
 
 /* The lowest key in [start, end) that another process holds. */
 static uint64_t first_foreign(struct ar_cm_port_space *ports, uint64_t start, uint64_t end)
 {
-    uint64_t lowest = NO_KEY;
+    struct ar_host *host = host_of(ports);
 
-    while (start < end && !ar_gateway) {
-        struct flock range = {
-            .l_type = F_WRLCK, .l_start = (off_t)start, .l_len = (off_t)(end - start)};
-
-        /* A lock of more than one byte is not a claim of rdma_cm. */
-        if (call_kernel(ports, F_OFD_GETLK, &range) || range.l_type == F_UNLCK || range.l_len != 1)
-            break;
-        lowest = end = (uint64_t)range.l_start;
-    }
-    return lowest;
+    return host->ops->find_claim ? host->ops->find_claim(host, start, end) : AR_NO_CLAIM;
 }
 
 /* Claims of this process that share a key share its lock. */
@@ -67,10 +37,7 @@ static void unlock_unless_held(struct ar_cm_port_space *ports, uint64_t key)
     ar_cm_table_for_each(struct ar_cm_claim, claim, &ports->claims, key >> AR_CM_PORT_SHIFT, entry)
         if (claim->key == key)
             return;
-    if (ar_gateway)
-        ar_gateway->release_port(key);
-    else
-        set_lock(ports, key, F_UNLCK);
+    host_of(ports)->ops->release(host_of(ports), key);
 }
 
 void ar_cm_claim_release(struct ar_cm_port_space *ports, struct ar_cm_claim *claim)
@@ -97,13 +64,10 @@ static int lock_port(struct ar_cm_port_space *ports, uint64_t key, bool alone)
 {
     const uint64_t port = key >> AR_CM_PORT_SHIFT;
     const uint64_t end = (port + 1) << AR_CM_PORT_SHIFT;
-    int error;
+    int error = host_of(ports)->ops->claim(host_of(ports), key, alone);
 
-    if ((error = set_lock(ports, key, F_RDLCK)))
-        return ar_refuse(error, "rdma_cm: cannot keep its ports as locks on %s: %s", NAMESPACE_FILE,
-                         strerror(error));
     for (uint64_t other = first_foreign(ports, port << AR_CM_PORT_SHIFT, end);
-         other != NO_KEY && !error; other = first_foreign(ports, other + 1, end))
+         other != AR_NO_CLAIM && !error; other = first_foreign(ports, other + 1, end))
         error = alone ? EADDRINUSE : ar_cm_bind_key_clash(key, other);
     return error;
 }
@@ -118,7 +82,7 @@ static int try_claim(struct ar_cm_port_space *ports, struct ar_cm_claim *claim, 
     ar_cm_table_for_each(struct ar_cm_claim, other, &ports->claims, port, entry)
         if (other != claim && (error = alone ? EADDRINUSE : ar_cm_bind_key_clash(key, other->key)))
             return error;
-    error = ar_gateway ? ar_gateway->claim_port(key, alone) : lock_port(ports, key, alone);
+    error = lock_port(ports, key, alone);
     if (error)
         unlock_unless_held(ports, key);
     else
@@ -171,7 +135,7 @@ uint32_t ar_cm_port_listener(struct ar_cm_port_space *ports, const struct ar_cm_
             return ports->bus->tag;
     }
     *claim = NULL;
-    for (uint64_t other = first_foreign(ports, port << AR_CM_PORT_SHIFT, end); other != NO_KEY;
+    for (uint64_t other = first_foreign(ports, port << AR_CM_PORT_SHIFT, end); other != AR_NO_CLAIM;
          other = first_foreign(ports, other + 1, end))
         if (ar_cm_bind_key_listens(other, address))
             return ar_cm_bind_key_tag(other);
@@ -188,7 +152,7 @@ void ar_cm_request_claim(struct ar_cm_port_space *ports, struct ar_cm_claim *cla
     const uint64_t key = request_key(hash) | ports->bus->tag;
 
     /* Without the claim, a repeated request still finds us for as long as we listen. */
-    if (!ar_gateway && set_lock(ports, key, F_RDLCK) == 0)
+    if (host_of(ports)->ops->find_claim && !host_of(ports)->ops->claim(host_of(ports), key, false))
         record(ports, claim, key);
 }
 
@@ -197,5 +161,5 @@ uint32_t ar_cm_request_owner(struct ar_cm_port_space *ports, uint64_t hash)
     const uint64_t start = request_key(hash);
     const uint64_t key = first_foreign(ports, start, start + (1U << AR_CM_TAG_BITS));
 
-    return key == NO_KEY ? AR_CM_NOBODY : ar_cm_bind_key_tag(key);
+    return key == AR_NO_CLAIM ? AR_CM_NOBODY : ar_cm_bind_key_tag(key);
 }

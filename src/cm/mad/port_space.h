@@ -9,8 +9,7 @@
 /* Zero-initialise it, and set `bus`, which has our tag. */
 struct ar_cm_port_space {
     const struct ar_cm_bus *bus;
-    struct ar_cm_fd *lock_file;
-    struct ar_cm_table claims; /* ours, by key >> AR_CM_PORT_SHIFT; the kernel shows the others */
+    struct ar_cm_table claims; /* ours, by key >> AR_CM_PORT_SHIFT; the host shows the others */
 };
 
 /* Zero-initialise it. */

@@ -4,7 +4,8 @@
 
 #include "base/log.h"
 #include "base/random.h"
-#include "core/gateway.h"
+#include "core/device/port.h"
+#include "core/device/route.h"
 
 enum {
     HOP_LIMIT = 64,
@@ -20,45 +21,45 @@ static bool is_ipv4_loopback(const union ibv_gid *address)
     return ar_gid_is_ipv4(address) && address->raw[12] == 127;
 }
 
-bool ar_cm_address_is_local(const union ibv_gid *address)
+union ibv_gid ar_cm_gid_for(struct ar_device *device, const union ibv_gid *address)
 {
-    return ar_port_is_this_host(address);
+    return is_ipv4_loopback(address) && ar_port_find_gid(device, address) < 0 ? ipv4_loopback
+                                                                              : *address;
 }
 
-union ibv_gid ar_cm_gid_for(const union ibv_gid *address)
-{
-    return is_ipv4_loopback(address) && ar_port_find_gid(address) < 0 ? ipv4_loopback : *address;
-}
-
-void ar_cm_route_from(const union ibv_gid *source, struct ar_cm_route *route)
+void ar_cm_route_from(struct ar_device *device, const union ibv_gid *source,
+                      struct ar_cm_route *route)
 {
     struct ibv_port_attr port;
     struct ar_gid entry;
 
-    ar_port_describe(&port);
+    ar_port_describe(device, &port);
     *route = (struct ar_cm_route){
-        .address = {.sgid = ar_cm_gid_for(source), .hop_limit = HOP_LIMIT, .is_global = true},
+        .address = {.sgid = ar_cm_gid_for(device, source),
+                    .hop_limit = HOP_LIMIT,
+                    .is_global = true},
         .mtu = port.active_mtu,
     };
-    const int index = ar_port_find_gid(&route->address.sgid);
-    if (index >= 0 && ar_port_gid((uint32_t)index, &entry))
+    const int index = ar_port_find_gid(device, &route->address.sgid);
+    if (index >= 0 && ar_port_gid(device, (uint32_t)index, &entry))
         route->address.ifindex = entry.ifindex;
 }
 
-static int choose_source(struct ar_cm_address *source, const struct ar_cm_address *destination)
+static int choose_source(struct ar_device *device, struct ar_cm_address *source,
+                         const struct ar_cm_address *destination)
 {
     const union ibv_gid *target = &destination->gid;
     const bool unbound = ar_cm_gid_is_any(&source->gid);
     const bool multicast = ar_gid_is_multicast(target);
     struct ar_gid found = {.gid = ar_gid_is_ipv4(target) ? ipv4_loopback : ipv6_loopback};
 
-    if (ar_cm_address_is_local(target)) {
-        found.gid = ar_cm_gid_for(target);
+    if (ar_port_is_this_host(device, target)) {
+        found.gid = ar_cm_gid_for(device, target);
         found.ifindex = destination->scope;
-    } else if (ar_links[AR_LINK_ROCE] && (unbound || !multicast)) {
+    } else if (device->config.has_wire && (unbound || !multicast)) {
+        struct ar_host *host = device->config.host;
         struct ar_gid routed;
-        const int error = (ar_gateway ? ar_gateway->find_source
-                                      : ar_survey_find_source)(target, destination->scope, &routed);
+        const int error = host->ops->find_source(host, target, destination->scope, &routed);
 
         if (!error)
             found = routed;
@@ -76,41 +77,38 @@ static int choose_source(struct ar_cm_address *source, const struct ar_cm_addres
     return 0;
 }
 
-int ar_cm_route_find(struct ar_cm_address *source, struct ar_cm_address *destination,
-                     struct ar_cm_route *route)
+int ar_cm_route_find(struct ar_device *device, struct ar_cm_address *source,
+                     struct ar_cm_address *destination, struct ar_cm_route *route)
 {
-    const struct ar_link *wire = ar_links[AR_LINK_ROCE];
-
     /* As with sockets, the wildcard as a destination means this host. */
     if (ar_cm_gid_is_any(&destination->gid) && !ar_cm_gid_is_any(&source->gid))
         destination->gid = source->gid;
     else if (ar_cm_gid_is_any(&destination->gid))
         destination->gid = destination->family == AF_INET6 ? ipv6_loopback : ipv4_loopback;
 
-    const int error = choose_source(source, destination);
+    const int error = choose_source(device, source, destination);
     if (error)
         return error;
 
-    const bool local = ar_cm_address_is_local(&destination->gid);
+    const bool local = ar_port_is_this_host(device, &destination->gid);
     if (!local && !ar_gid_is_multicast(&destination->gid) &&
         (is_ipv4_loopback(&source->gid) || ar_gid_equal(&source->gid, &ipv6_loopback)))
         return ar_refuse(ENETUNREACH, "rdma_cm: a loopback address cannot reach %s",
                          ar_cm_address_text(destination).text);
-    ar_cm_route_from(&source->gid, route);
-    if (ar_port_find_gid(&route->address.sgid) < 0)
+    ar_cm_route_from(device, &source->gid, route);
+    if (ar_port_find_gid(device, &route->address.sgid) < 0)
         return ar_refuse(ENODEV, "rdma_cm: the way to %s starts at %s, which is not a GID",
                          ar_cm_address_text(destination).text, ar_gid_text(&source->gid).text);
-    route->address.dgid = ar_cm_gid_for(&destination->gid);
+    route->address.dgid = ar_cm_gid_for(device, &destination->gid);
     route->address.flow_label = (uint32_t)ar_random() & FLOW_LABEL_MASK;
-    if (wire && (!local || wire->takes_local_traffic))
-        route->address.link = AR_LINK_ROCE;
-    return 0;
+    return ar_route_pick_link(device, &route->address);
 }
 
-void ar_cm_route_describe(const struct ar_cm_route *route, struct ib_uverbs_ah_attr *attr)
+void ar_cm_route_describe(struct ar_device *device, const struct ar_cm_route *route,
+                          struct ib_uverbs_ah_attr *attr)
 {
     const struct ar_address *address = &route->address;
-    const int index = ar_port_find_gid(&address->sgid);
+    const int index = ar_port_find_gid(device, &address->sgid);
 
     *attr = (struct ib_uverbs_ah_attr){
         .grh.flow_label = address->flow_label,
@@ -122,6 +120,6 @@ void ar_cm_route_describe(const struct ar_cm_route *route, struct ib_uverbs_ah_a
         .port_num = AR_PORT,
     };
     memcpy(attr->grh.dgid, &address->dgid, sizeof(attr->grh.dgid));
-    if (ar_port_is_infiniband())
+    if (device->config.is_infiniband)
         attr->dlid = ar_gid_is_multicast(&address->dgid) ? MULTICAST_LID : AR_LID;
 }

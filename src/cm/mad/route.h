@@ -2,30 +2,30 @@
 #pragma once
 
 #include "cm/protocol/address.h"
-#include "core/link.h"
+#include "core/device/device.h"
 
 struct ar_cm_route {
     struct ar_address address; /* sgid is ours */
     enum ibv_mtu mtu;
 };
 
-bool ar_cm_address_is_local(const union ibv_gid *address);
-
 /* The GID that stands for an address: itself, but one GID serves all of 127.0.0.0/8. */
-union ibv_gid ar_cm_gid_for(const union ibv_gid *address);
+union ibv_gid ar_cm_gid_for(struct ar_device *device, const union ibv_gid *address);
 
 /*
  * Finds the route, and replaces a wildcard in either address with the address that will be used.
  * Sends nothing. Returns 0 or an explained errno value.
  */
-int ar_cm_route_find(struct ar_cm_address *source, struct ar_cm_address *destination,
-                     struct ar_cm_route *route);
+int ar_cm_route_find(struct ar_device *device, struct ar_cm_address *source,
+                     struct ar_cm_address *destination, struct ar_cm_route *route);
 
 /* The source half of a route, for an id that is only bound. */
-void ar_cm_route_from(const union ibv_gid *source, struct ar_cm_route *route);
+void ar_cm_route_from(struct ar_device *device, const union ibv_gid *source,
+                      struct ar_cm_route *route);
 
 /* The route as an address handle's attributes. */
-void ar_cm_route_describe(const struct ar_cm_route *route, struct ib_uverbs_ah_attr *attr);
+void ar_cm_route_describe(struct ar_device *device, const struct ar_cm_route *route,
+                          struct ib_uverbs_ah_attr *attr);
 
 static inline bool ar_cm_on_wire(const struct ar_address *address)
 {

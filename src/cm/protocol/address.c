@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "core/host/address.h"
 
 union socket_address {
     sa_family_t family;

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <infiniband/ib.h>
+#include <netinet/in.h>
 #include <rdma/rdma_user_cm.h>
 
 #include "cm/protocol/message.h"
 #include "cm/protocol/table.h"
-#include "core/port.h"
 
 struct ar_cm_address {
     sa_family_t family;

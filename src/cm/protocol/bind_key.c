@@ -2,6 +2,9 @@
 
 #include <errno.h>
 
+#include "base/compiler.h"
+#include "core/host/address.h"
+
 #define CODE_BITS 28
 
 /* Bit-fields start at the low end on every target. */

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "base/compiler.h"
+
 enum {
     HEADER_BYTES = 24,
     ATTRIBUTE_OFFSET = 16,

@@ -2,8 +2,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
-
-#include "base/compiler.h"
+#include <stdbool.h>
 
 enum {
     AR_CM_MAD_BYTES = 256,

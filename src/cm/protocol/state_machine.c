@@ -1,5 +1,8 @@
 #include "cm/protocol/state_machine.h"
 
+#include "base/clock.h"
+#include "base/compiler.h"
+
 /* The time-outs and the retry count are those of Linux's cma.c. */
 enum {
     RESPONSE_TIMEOUT = 20, /* 4.3 s */

@@ -5,7 +5,6 @@
  */
 #pragma once
 
-#include "base/clock.h"
 #include "cm/protocol/message.h"
 
 enum ar_cm_state {

@@ -1,7 +1,8 @@
 /* A hash table whose entries live inside their owners. Keys may repeat. All zeros is empty. */
 #pragma once
 
-#include "base/compiler.h"
+#include <stddef.h>
+#include <stdint.h>
 
 #define AR_CM_TABLE_BITS 11
 

@@ -2,9 +2,11 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "core/verbs.h"
+#include "cm/mad/route.h"
+#include "core/device/port.h"
 
 /* A communication id starts with its process's tag, so that any process can forward to it. */
 enum {
@@ -51,7 +53,7 @@ struct ar_ib_cm_id *ar_ib_cm_create_id(struct ar_ib_cm *ib_cm, const struct ar_c
     if (!ib_id)
         return NULL;
     ib_id->machine.local_id = free_local_id(ib_cm);
-    ib_id->machine.local_guid = be64toh(ar_device_guid());
+    ib_id->machine.local_guid = be64toh(ar_device_guid(ib_cm->agent->device));
     ib_id->machine.receive_psn = (uint32_t)ar_random() & PSN_MASK;
     ib_id->machine.lossless = !ar_cm_on_wire(&path->address);
     ib_id->path = *path;
@@ -71,7 +73,8 @@ void ar_ib_cm_admit(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *reque
 
     ar_cm_machine_admit(&ib_id->machine, request);
     /* A requester on this host is watched for its death, even if it came over the wire. */
-    if (!ib_id->path.process && ar_cm_address_is_local(&ib_id->path.address.dgid))
+    if (!ib_id->path.process &&
+        ar_port_is_this_host(ib_id->ib_cm->agent->device, &ib_id->path.address.dgid))
         ib_id->path.process = ar_cm_bus_reach(&ib_cm->agent->bus, request->local_id >> SERIAL_BITS);
     ar_cm_table_add(&ib_cm->by_request, &ib_id->by_request, key);
     if (!ar_cm_on_wire(&ib_id->path.address))

@@ -1,6 +1,7 @@
 #include "link/local/bulk_way.h"
 
 #include "base/clock.h"
+#include "base/compiler.h"
 
 enum phase {
     STEADY,
@@ -19,7 +20,7 @@ static void end_steady_window(struct ar_bulk_way *way, uint32_t rate, uint64_t n
     way->rate = (uint32_t)ar_max(rate, way->last_rate);
     way->last_rate = rate;
     if (now_ns - way->trial_ns > (way->rate < way->other_rate ? SHORT_REST_NS : LONG_REST_NS)) {
-        way->lane = !way->lane;
+        way->ring = !way->ring;
         way->phase = SWITCHING;
     }
 }
@@ -30,17 +31,17 @@ static void end_trial(struct ar_bulk_way *way, uint32_t rate, uint64_t now_ns)
 
     way->other_rate = won ? way->rate : rate;
     way->last_rate = won ? rate : way->rate;
-    way->lane = won ? way->lane : !way->lane;
+    way->ring = won ? way->ring : !way->ring;
     way->phase = won ? STEADY : RETURNING;
     way->trial_ns = now_ns;
 }
 
-bool ar_bulk_prefers_lane(struct ar_bulk_way *way, uint64_t completed_bytes, uint64_t now_ns)
+bool ar_bulk_prefers_ring(struct ar_bulk_way *way, uint64_t completed_bytes, uint64_t now_ns)
 {
     const uint64_t elapsed_ns = now_ns - way->since_ns;
 
     if (elapsed_ns < WINDOW_NS)
-        return way->lane;
+        return way->ring;
 
     const uint32_t rate = (uint32_t)((completed_bytes - way->bytes) / (elapsed_ns / AR_US));
     if (way->phase == TRYING)
@@ -51,5 +52,5 @@ bool ar_bulk_prefers_lane(struct ar_bulk_way *way, uint64_t completed_bytes, uin
         end_steady_window(way, rate, now_ns);
     way->since_ns = now_ns;
     way->bytes = completed_bytes;
-    return way->lane;
+    return way->ring;
 }

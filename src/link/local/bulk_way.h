@@ -1,12 +1,13 @@
 /*
- * Which way large requests take to private memory when both processes have a core. The lane copies
+ * Which way large requests take to private memory when both processes have a core. The ring copies
  * twice and moves each line between caches; a split system call pins pages. Which is faster depends
  * on the CPU, on whether the receiver reads the data, and in a virtual machine on where its cores
  * happen to run, which changes by the second. So now and then the other way gets a short trial.
  */
 #pragma once
 
-#include "base/compiler.h"
+#include <stdbool.h>
+#include <stdint.h>
 
 struct ar_bulk_way {
     uint64_t since_ns; /* when this window of time began */
@@ -17,8 +18,8 @@ struct ar_bulk_way {
     uint32_t rate; /* the better of the last two windows, since one may have had a hiccup */
     uint32_t other_rate;
     uint8_t phase;
-    bool lane;
+    bool ring;
 };
 
 /* For each large request. `completed_bytes` counts what the requester has got done so far. */
-bool ar_bulk_prefers_lane(struct ar_bulk_way *way, uint64_t completed_bytes, uint64_t now_ns);
+bool ar_bulk_prefers_ring(struct ar_bulk_way *way, uint64_t completed_bytes, uint64_t now_ns);

@@ -1,11 +1,9 @@
-/*
- * An adapter reads a datagram within microseconds of its posting, and programs come to rely on it:
- * UCX reuses the buffer of one that it no longer cares about. First contact with a process can take
- * milliseconds, so the datagrams that wait for it are copied meanwhile.
- */
+#include "link/local/copies.h"
+
 #include <stdlib.h>
 
-#include "link/local/connection.h"
+#include "core/queue/sq_complete.h"
+#include "link/local/ring.h"
 
 struct copy {
     struct ar_list node;
@@ -25,42 +23,40 @@ static void discard(struct copy *copy)
 }
 
 /* A request that cannot be copied is read, or found faulty, when its turn comes. */
-static void copy_request(struct ar_connection *connection, uint32_t index)
+static void copy_request(struct ar_list *copies, const struct ar_qp *qp, uint32_t index)
 {
-    const struct ar_qp *qp = connection->qp;
     const struct ar_wqe *wqe = ar_sq_at(&qp->sq, index);
     struct ar_buffer buffer;
 
     if ((wqe->flags & IBV_SEND_INLINE) || wqe->length > qp->max_message ||
-        ar_buffer_resolve(&buffer, wqe->sges, wqe->sge_count, qp->pd_id, 0))
+        ar_buffer_resolve(qp->device, &buffer, wqe->sges, wqe->sge_count, qp->pd_id, 0))
         return;
 
     struct copy *copy = malloc(sizeof(*copy) + wqe->length);
     if (copy && ar_buffer_gather(&buffer, 0, copy->bytes, wqe->length)) {
         copy->index = index;
-        ar_list_append(&connection->copies, &copy->node);
+        ar_list_append(copies, &copy->node);
     } else {
         free(copy);
     }
 }
 
-void ar_copies_take(struct ar_connection *connection)
+void ar_copies_take(struct ar_list *copies, const struct ar_qp *qp)
 {
-    const struct ar_sq *sq = &connection->qp->sq;
+    const struct ar_sq *sq = &qp->sq;
     uint32_t index = sq->next;
 
-    if (!ar_list_empty(&connection->copies) &&
-        !ar_position_before(to_copy(connection->copies.prev)->index, index))
-        index = to_copy(connection->copies.prev)->index + 1;
+    if (!ar_list_empty(copies) && !ar_position_before(to_copy(copies->prev)->index, index))
+        index = to_copy(copies->prev)->index + 1;
     for (; index != sq->posted; index++)
-        copy_request(connection, index);
+        copy_request(copies, qp, index);
 }
 
-char *ar_copies_find(struct ar_connection *connection)
+char *ar_copies_find(struct ar_list *copies, const struct ar_qp *qp)
 {
-    const uint32_t next = connection->qp->sq.next;
+    const uint32_t next = qp->sq.next;
 
-    ar_list_for_each(struct copy, copy, &connection->copies, node) {
+    ar_list_for_each(struct copy, copy, copies, node) {
         if (!ar_position_before(copy->index, next))
             return copy->index == next ? copy->bytes : NULL;
         discard(copy);
@@ -68,8 +64,8 @@ char *ar_copies_find(struct ar_connection *connection)
     return NULL;
 }
 
-void ar_copies_free(struct ar_connection *connection)
+void ar_copies_free(struct ar_list *copies)
 {
-    ar_list_for_each(struct copy, copy, &connection->copies, node)
+    ar_list_for_each(struct copy, copy, copies, node)
         discard(copy);
 }

@@ -1,33 +1,34 @@
 #include "link/local/direct.h"
 
-#include "base/log.h"
 #include "base/options.h"
-#include "base/sys.h"
-#include "core/atomic.h"
-#include "link/local/connection.h"
+#include "core/memory/atomic.h"
+#include "core/queue/sq.h"
+#include "link/local/bell.h"
+#include "link/local/local_qp.h"
+#include "link/local/remote_mrs.h"
 #include "link/local/split.h"
 
 enum {
-    LANE_SPELL = 64,
+    RING_USES = 64,
     SMALL_BYTES = 4096, /* at most one packet on a network */
 };
 
 struct access {
-    struct ar_channel *channel;
+    struct ar_ring_pair *pair;
     const struct ar_wqe *wqe;
     const struct ar_buffer *buffer;
-    const struct ar_view *view;
-    const _Atomic uint64_t *gate;
-    uint64_t gate_word;
-    uint64_t host;
+    const struct ar_remote_mr *remote_mr;
+    const _Atomic uint64_t *qp_access;
+    uint64_t qp_access_word;
+    uint64_t va;
     uint32_t qpn;
 };
 
-AR_INLINE char *mapped_address(const struct ar_view *view, uint64_t host, uint64_t length)
+AR_INLINE char *mapped_address(const struct ar_remote_mr *remote_mr, uint64_t va, uint64_t length)
 {
-    if (!ar_range_within(host, length, view->pages.host, view->pages.length))
+    if (!ar_range_within(va, length, remote_mr->pages.va, remote_mr->pages.length))
         return NULL;
-    return view->pages.local + (host - view->pages.host);
+    return remote_mr->pages.local + (va - remote_mr->pages.va);
 }
 
 AR_INLINE union ar_busy busy_with(const struct access *access, enum ar_way way)
@@ -38,31 +39,31 @@ AR_INLINE union ar_busy busy_with(const struct access *access, enum ar_way way)
 
 AR_INLINE bool is_unchanged(const struct access *access)
 {
-    return ar_load_acquire(access->gate) == access->gate_word &&
-           ar_load_acquire(&access->view->record->version) == access->view->grant.version;
+    return ar_load_acquire(access->qp_access) == access->qp_access_word &&
+           ar_load_acquire(&access->remote_mr->record->version) == access->remote_mr->mkey.version;
 }
 
 /* Raises the flag. False, with the flag down again, if the owner has changed anything. */
 AR_INLINE bool enter(const struct access *access, enum ar_way way)
 {
-    const struct ar_channel *channel = access->channel;
+    const struct ar_ring_pair *pair = access->pair;
 
-    ar_store_release(&channel->mine->busy, busy_with(access, way).word);
+    ar_store_release(&pair->mine->busy, busy_with(access, way).word);
     /* The owner makes us pass a barrier only for a region that can be mapped. */
-    if (!(access->view->grant.flags & AR_KEY_MAPPABLE))
+    if (!(access->remote_mr->mkey.flags & AR_KEY_MAPPABLE))
         ar_full_fence();
-    ar_light_fence(channel->peer);
-    if (ar_likely(is_unchanged(access) && !ar_peer_has_died(channel->peer)))
+    ar_light_fence(pair->peer);
+    if (ar_likely(is_unchanged(access) && !ar_peer_has_died(pair->peer)))
         return true;
-    ar_store_release(&channel->mine->busy, 0);
-    channel->mine->overtaken = 0;
+    ar_store_release(&pair->mine->busy, 0);
+    pair->mine->overtaken = 0;
     return false;
 }
 
 /* False if we were stopped half-way, and the owner took its pages back meanwhile. */
 AR_INLINE bool leave(const struct access *access)
 {
-    struct ar_side *mine = access->channel->mine;
+    struct ar_side *mine = access->pair->mine;
 
     /* Pairs with the owner's load: it then sees all that we wrote. */
     ar_store_release(&mine->busy, 0);
@@ -70,7 +71,7 @@ AR_INLINE bool leave(const struct access *access)
     if (ar_likely(!ar_load_relaxed(&mine->overtaken)))
         return true;
     mine->overtaken = 0;
-    return access->view->record->version == access->view->grant.version;
+    return access->remote_mr->record->version == access->remote_mr->mkey.version;
 }
 
 AR_INLINE bool copy_simple(char *local, char *remote, uint32_t length, bool writes)
@@ -115,10 +116,9 @@ static bool copy_mapped(const struct access *access, char *remote, bool writes)
 }
 
 /* An owner that takes its pages back copies them, and then poisons the word of a stopped atomic. */
-AR_COLD static bool came_before_swap(struct ar_connection *connection, char *remote,
-                                     uint64_t original)
+AR_COLD static bool came_before_swap(struct ar_local_qp *local_qp, char *remote, uint64_t original)
 {
-    const struct ar_peer *owner = connection->channel->peer;
+    const struct ar_peer *owner = local_qp->pair->peer;
 
     if (original == owner->instance) {
         atomic_store((_Atomic uint64_t *)remote, original);
@@ -127,31 +127,31 @@ AR_COLD static bool came_before_swap(struct ar_connection *connection, char *rem
     if (!owner->directory->frozen)
         return true;
     ar_explain("QP %#x: an atomic may be lost: it went on while process %d took its pages back",
-               connection->qp->number, owner->pid);
-    ar_connection_give_up(connection);
+               local_qp->qp->number, owner->pid);
+    ar_local_qp_give_up(local_qp);
     return false;
 }
 
-AR_INLINE bool apply_mapped(struct ar_connection *connection, const struct access *access,
-                            char *remote, uint64_t *original)
+AR_INLINE bool apply_mapped(struct ar_local_qp *local_qp, const struct access *access, char *remote,
+                            uint64_t *original)
 {
     const struct ar_wqe *wqe = access->wqe;
 
-    if ((access->host | wqe->remote_address) % sizeof(*original))
+    if ((access->va | wqe->remote_address) % sizeof(*original))
         return false;
-    ar_store_relaxed(&access->channel->mine->atomic_host, access->host);
+    ar_store_relaxed(&access->pair->mine->atomic_va, access->va);
     if (!enter(access, AR_WAY_MAPPED_ATOMIC))
         return false;
     const bool applied =
         ar_atomic_apply(wqe->opcode, remote, wqe->atomic.compare_add, wqe->atomic.swap, original);
-    return leave(access) ? applied : applied && came_before_swap(connection, remote, *original);
+    return leave(access) ? applied : applied && came_before_swap(local_qp, remote, *original);
 }
 
-AR_COLD static void lose_result(struct ar_connection *connection)
+AR_COLD static void lose_result(struct ar_local_qp *local_qp)
 {
-    connection->result_lost = true;
-    connection->precedent.view = NULL;
-    connection->lane_spell = 0;
+    local_qp->result_lost = true;
+    local_qp->rkey_cache.remote_mr = NULL;
+    local_qp->ring_uses_left = 0;
 }
 
 static bool is_access_allowed(void *access)
@@ -161,9 +161,9 @@ static bool is_access_allowed(void *access)
 
 static struct ar_vm_copy describe_copy(const struct access *access)
 {
-    return (struct ar_vm_copy){.channel = access->channel,
+    return (struct ar_vm_copy){.pair = access->pair,
                                .local = access->buffer,
-                               .host = access->host,
+                               .va = access->va,
                                .writes = ar_wqe_traits(access->wqe) & AR_OP_WRITES,
                                .busy = busy_with(access, AR_WAY_SYSTEM_CALL),
                                .is_allowed = is_access_allowed,
@@ -171,74 +171,73 @@ static struct ar_vm_copy describe_copy(const struct access *access)
 }
 
 static enum ar_split_result copy_by_system_call(const struct ar_vm_copy *copy,
-                                                const struct ar_view *view, uint32_t qpn,
+                                                const struct ar_remote_mr *remote_mr, uint32_t qpn,
                                                 uint32_t length)
 {
-    const struct ar_number_record *record = ar_peer_record(copy->channel->peer, qpn);
-    const struct ar_split_terms terms = {record->gate, view->grant.key, view->grant.version, qpn,
-                                         record->resets};
+    const struct ar_number_record *record = ar_peer_record(copy->pair->peer, qpn);
+    const struct ar_split_plan plan = {record->qp_access, remote_mr->mkey.key,
+                                       remote_mr->mkey.version, qpn, record->resets};
 
-    /* Asked after the terms were read, so that they are those under which it is allowed. */
-    return copy->is_allowed(copy->argument) ? ar_split_copy(copy, length, &terms) : AR_SPLIT_FAILED;
+    /* Asked after the plan were read, so that they are those under which it is allowed. */
+    return copy->is_allowed(copy->argument) ? ar_split_copy(copy, length, &plan) : AR_SPLIT_FAILED;
 }
 
-static bool target_polls(const struct ar_channel *channel)
+static bool target_polls(const struct ar_ring_pair *pair)
 {
-    return !channel->passive_for && ar_channel_is_served(channel);
+    return !pair->passive_for && ar_ring_pair_is_served(pair);
 }
 
-/* A direct access must not overtake a request of the same QP that is still in the lane. */
-AR_INLINE bool is_lane_clear(const struct ar_connection *connection)
+/* A direct access must not overtake a request of the same QP that is still in the ring. */
+AR_INLINE bool is_ring_clear(const struct ar_local_qp *local_qp)
 {
-    const struct ar_channel *channel = connection->channel;
+    const struct ar_ring_pair *pair = local_qp->pair;
 
-    if (connection->flags & AR_RECORD_RELIABLE)
-        return ar_sq_is_caught_up(&connection->qp->sq);
-    return connection->last_end - channel->requests_out.head - 1 >= AR_LANE_LINES ||
-           !ar_position_before(ar_load_acquire(&channel->theirs->request_head),
-                               connection->last_end);
+    if (local_qp->flags & AR_RECORD_RELIABLE)
+        return ar_sq_is_caught_up(&local_qp->qp->sq);
+    return local_qp->last_end - pair->requests_out.head - 1 >= AR_RING_LINES ||
+           !ar_position_before(ar_load_acquire(&pair->theirs->request_head), local_qp->last_end);
 }
 
 /* A target that polls takes a request sooner than one system call would carry it. */
-static bool takes_lane(const struct access *access, const struct ar_vm_copy *copy,
-                       struct ar_connection *connection)
+static bool takes_ring(const struct access *access, const struct ar_vm_copy *copy,
+                       struct ar_local_qp *local_qp)
 {
-    struct ar_channel *channel = access->channel;
+    struct ar_ring_pair *pair = access->pair;
 
-    if (ar_split_suits(copy, access->wqe->length) && !ar_channel_prefers_lane(channel))
+    if (ar_split_suits(copy, access->wqe->length) && !ar_ring_pair_prefers_ring(pair))
         return false;
-    if (!target_polls(channel)) {
-        channel->passive_for -= channel->passive_for != 0;
+    if (!target_polls(pair)) {
+        pair->passive_for -= pair->passive_for != 0;
         return false;
     }
     /* Each request that it takes by itself shortens the next spell of distrust. */
-    channel->passive_span -= channel->passive_span / 8;
-    if (!(access->view->grant.flags & AR_KEY_MAPPABLE) && channel->passive_span < 8) {
-        connection->lane_key = access->wqe->rkey;
-        connection->lane_spell = LANE_SPELL;
+    pair->passive_span -= pair->passive_span / 8;
+    if (!(access->remote_mr->mkey.flags & AR_KEY_MAPPABLE) && pair->passive_span < 8) {
+        local_qp->ring_key = access->wqe->rkey;
+        local_qp->ring_uses_left = RING_USES;
     }
     return true;
 }
 
 AR_NOINLINE static enum ar_direct access_unmapped(const struct access *access,
-                                                  struct ar_connection *connection)
+                                                  struct ar_local_qp *local_qp)
 {
-    struct ar_channel *channel = access->channel;
+    struct ar_ring_pair *pair = access->pair;
     const uint8_t traits = ar_wqe_traits(access->wqe);
 
-    if (!channel->peer->process_vm || (traits & AR_OP_ATOMIC) ||
-        !ar_vm_keeps_words(access->host, access->wqe->length))
+    if (!pair->peer->process_vm || (traits & AR_OP_ATOMIC) ||
+        !ar_vm_keeps_words(access->va, access->wqe->length))
         return AR_DIRECT_UNSUITED;
     const struct ar_vm_copy copy = describe_copy(access);
-    if (ar_options()->process_vm != AR_ALWAYS && takes_lane(access, &copy, connection))
+    if (ar_options()->process_vm != AR_ALWAYS && takes_ring(access, &copy, local_qp))
         return AR_DIRECT_UNSUITED;
-    if (!is_lane_clear(connection))
+    if (!is_ring_clear(local_qp))
         return AR_DIRECT_LATER;
     const enum ar_split_result result =
-        copy_by_system_call(&copy, access->view, access->qpn, access->wqe->length);
+        copy_by_system_call(&copy, access->remote_mr, access->qpn, access->wqe->length);
     if (result == AR_SPLIT_FAILED)
         return AR_DIRECT_UNSUITED;
-    ar_engine_count(ar_channel_engine(channel), AR_COUNT_PROCESS_VM_REQUESTS, 1);
+    ar_engine_count(ar_ring_pair_engine(pair), AR_COUNT_PROCESS_VM_REQUESTS, 1);
     return result == AR_SPLIT_DONE ? AR_DIRECT_DONE : AR_DIRECT_UNCONFIRMED;
 }
 
@@ -249,106 +248,108 @@ AR_INLINE uint32_t needed_access(uint8_t traits)
     return traits & AR_OP_READS ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_ATOMIC;
 }
 
-enum ar_direct ar_direct_access(struct ar_connection *connection, const struct ar_wqe *wqe,
+enum ar_direct ar_direct_access(struct ar_local_qp *local_qp, const struct ar_wqe *wqe,
                                 const struct ar_buffer *buffer)
 {
-    const struct ar_qp *qp = connection->qp;
-    struct ar_channel *channel = connection->channel;
+    const struct ar_qp *qp = local_qp->qp;
+    struct ar_ring_pair *pair = local_qp->pair;
     const uint8_t traits = ar_wqe_traits(wqe);
     const uint32_t needed = needed_access(traits);
-    const struct ar_number_record *target = ar_peer_record(channel->peer, qp->attr.dest_qp_num);
-    const union ar_gate gate = {ar_load_acquire(&target->gate)};
+    const struct ar_number_record *target = ar_peer_record(pair->peer, qp->attr.dest_qp_num);
+    const union ar_qp_access qp_access = {ar_load_acquire(&target->qp_access)};
 
-    if (ar_unlikely(!gate.direct || gate.dest_qpn != qp->number || gate.type != qp->type ||
-                    !(gate.access << 1 & needed) || !traits || !wqe->length || connection->offset))
+    if (ar_unlikely(!qp_access.direct || qp_access.dest_qpn != qp->number ||
+                    qp_access.type != qp->type || !(qp_access.access << 1 & needed) || !traits ||
+                    !wqe->length || local_qp->offset))
         return AR_DIRECT_UNSUITED;
     if (ar_unlikely(traits & AR_OP_IMM)) {
         /* A short one lands only once it has a receive, as a single packet would. */
         if (wqe->length <= SMALL_BYTES)
             return AR_DIRECT_UNSUITED;
-        if (!ar_lane_has_room(&channel->requests_out, AR_CACHE_LINE))
+        if (!ar_ring_has_room(&pair->requests_out, AR_CACHE_LINE))
             return AR_DIRECT_LATER;
     }
-    if (ar_unlikely(!channel->goes_direct)) {
-        /* The owner looks for us only in channels that it has. */
-        if (!channel->theirs->bell)
+    if (ar_unlikely(!pair->goes_direct)) {
+        /* The owner looks for us only in ring pairs that it has. */
+        if (!pair->theirs->bell)
             return AR_DIRECT_UNSUITED;
-        ar_channel_go_direct(channel);
+        ar_ring_pair_go_direct(pair);
     }
-    struct ar_view *view = ar_view_find(channel, wqe->rkey);
-    if (ar_unlikely(!view || !ar_grant_allows(&view->grant, gate.pd_id, needed, wqe->remote_address,
-                                              wqe->length)))
+    struct ar_remote_mr *remote_mr = ar_remote_mr_find(pair, wqe->rkey);
+    if (ar_unlikely(!remote_mr || !ar_mkey_allows(&remote_mr->mkey, qp_access.pd_id, needed,
+                                                  wqe->remote_address, wqe->length)))
         return AR_DIRECT_UNSUITED;
 
-    const struct access access = {channel,
+    const struct access access = {pair,
                                   wqe,
                                   buffer,
-                                  view,
-                                  &target->gate,
-                                  gate.word,
-                                  view->grant.host + (wqe->remote_address - view->grant.iova),
+                                  remote_mr,
+                                  &target->qp_access,
+                                  qp_access.word,
+                                  remote_mr->mkey.va + (wqe->remote_address - remote_mr->mkey.iova),
                                   qp->attr.dest_qp_num};
-    char *remote = mapped_address(view, access.host, wqe->length);
+    char *remote = mapped_address(remote_mr, access.va, wqe->length);
     if (ar_unlikely(!remote)) {
-        ar_view_want_pages(channel, view);
-        return access_unmapped(&access, connection);
+        ar_remote_mr_want_pages(pair, remote_mr);
+        return access_unmapped(&access, local_qp);
     }
-    if (ar_unlikely(!is_lane_clear(connection)))
-        return wqe->length <= SMALL_BYTES && connection->sent_message && target_polls(channel)
+    if (ar_unlikely(!is_ring_clear(local_qp)))
+        return wqe->length <= SMALL_BYTES && local_qp->sent_message && target_polls(pair)
                    ? AR_DIRECT_UNSUITED
                    : AR_DIRECT_LATER;
     if (traits & AR_OP_ATOMIC) {
         uint64_t original;
 
-        if (buffer->special || !apply_mapped(connection, &access, remote, &original))
+        if (buffer->special || !apply_mapped(local_qp, &access, remote, &original))
             return AR_DIRECT_UNSUITED;
         if (!ar_buffer_scatter(buffer, 0, &original, sizeof(original))) {
-            lose_result(connection);
+            lose_result(local_qp);
             return AR_DIRECT_UNSUITED;
         }
     } else if (ar_unlikely(!copy_mapped(&access, remote, traits & AR_OP_WRITES))) {
         return AR_DIRECT_UNSUITED;
     }
     if (!(traits & AR_OP_IMM)) {
-        connection->precedent = (struct ar_precedent){view,      &target->gate,       gate.word,
-                                                      wqe->rkey, view->grant.version, wqe->opcode};
+        local_qp->rkey_cache =
+            (struct ar_rkey_cache){remote_mr, &target->qp_access,      qp_access.word,
+                                   wqe->rkey, remote_mr->mkey.version, wqe->opcode};
     }
-    ar_engine_count(ar_channel_engine(channel), AR_COUNT_MAPPED_REQUESTS, 1);
+    ar_engine_count(ar_ring_pair_engine(pair), AR_COUNT_MAPPED_REQUESTS, 1);
     return AR_DIRECT_DONE;
 }
 
 bool ar_direct_repeat(struct ar_qp *qp, const struct ar_wqe *wqe, char *local)
 {
-    struct ar_connection *connection = ar_connection_of(qp);
-    const struct ar_precedent *last = &connection->precedent;
-    const struct ar_view *view = last->view;
+    struct ar_local_qp *local_qp = ar_local_qp_of(qp);
+    const struct ar_rkey_cache *last = &local_qp->rkey_cache;
+    const struct ar_remote_mr *remote_mr = last->remote_mr;
     const uint32_t length = wqe->length;
 
-    if (ar_unlikely(!view || last->opcode != wqe->opcode || last->key != wqe->rkey ||
-                    view->grant.key != wqe->rkey || view->grant.version != last->version ||
-                    !view->record || !length || connection->paused || connection->offset ||
-                    !is_lane_clear(connection)))
+    if (ar_unlikely(!remote_mr || last->opcode != wqe->opcode || last->key != wqe->rkey ||
+                    remote_mr->mkey.key != wqe->rkey || remote_mr->mkey.version != last->version ||
+                    !remote_mr->record || !length || local_qp->paused || local_qp->offset ||
+                    !is_ring_clear(local_qp)))
         return false;
 
-    const struct access access = {connection->channel,
+    const struct access access = {local_qp->pair,
                                   wqe,
                                   NULL,
-                                  view,
-                                  last->gate,
-                                  last->gate_word,
-                                  view->grant.host + (wqe->remote_address - view->grant.iova),
-                                  connection->target};
+                                  remote_mr,
+                                  last->qp_access,
+                                  last->qp_access_word,
+                                  remote_mr->mkey.va + (wqe->remote_address - remote_mr->mkey.iova),
+                                  local_qp->target};
     /* Mapped pages lie within their region, so this checks the bounds too. */
-    char *remote = mapped_address(view, access.host, length);
+    char *remote = mapped_address(remote_mr, access.va, length);
     if (ar_unlikely(!remote))
         return false;
     if (wqe->opcode > IBV_WR_RDMA_READ) {
         uint64_t original;
 
-        if (ar_unlikely(!apply_mapped(connection, &access, remote, &original)))
+        if (ar_unlikely(!apply_mapped(local_qp, &access, remote, &original)))
             return false;
         if (ar_unlikely(!ar_copy_in(local, &original, sizeof(original)))) {
-            lose_result(connection);
+            lose_result(local_qp);
             return false;
         }
     } else {
@@ -358,13 +359,13 @@ bool ar_direct_repeat(struct ar_qp *qp, const struct ar_wqe *wqe, char *local)
         if (ar_unlikely(!leave(&access) || !copied))
             return false;
     }
-    ar_engine_count(ar_channel_engine(access.channel), AR_COUNT_MAPPED_REQUESTS, 1);
+    ar_engine_count(ar_ring_pair_engine(access.pair), AR_COUNT_MAPPED_REQUESTS, 1);
     return true;
 }
 
 /* A send's source, which is valid while its QP has not been reset and its key not changed. */
 struct source {
-    const struct ar_view *view;
+    const struct ar_remote_mr *remote_mr;
     const _Atomic uint32_t *resets;
     uint32_t resets_seen;
 };
@@ -374,45 +375,46 @@ static bool is_source_valid(void *argument)
     const struct source *source = argument;
 
     return *source->resets == source->resets_seen &&
-           source->view->record->version == source->view->grant.version;
+           source->remote_mr->record->version == source->remote_mr->mkey.version;
 }
 
-bool ar_direct_pull(struct ar_channel *channel, uint32_t source_qpn,
+bool ar_direct_pull(struct ar_ring_pair *pair, uint32_t source_qpn,
                     const struct ar_reference *named, const struct ar_buffer *buffer,
                     uint32_t length)
 {
-    struct ar_view *view = ar_view_find(channel, named->key);
-    struct source source = {view, &ar_peer_record(channel->peer, source_qpn)->resets, named->extra};
+    struct ar_remote_mr *remote_mr = ar_remote_mr_find(pair, named->key);
+    struct source source = {remote_mr, &ar_peer_record(pair->peer, source_qpn)->resets,
+                            named->extra};
     bool copied;
 
-    if (!view || !length || !is_source_valid(&source) ||
-        !ar_range_within(named->address, length, view->grant.iova, view->grant.length))
+    if (!remote_mr || !length || !is_source_valid(&source) ||
+        !ar_range_within(named->address, length, remote_mr->mkey.iova, remote_mr->mkey.length))
         return false;
-    const uint64_t host = view->grant.host + (named->address - view->grant.iova);
-    const char *data = mapped_address(view, host, length);
+    const uint64_t va = remote_mr->mkey.va + (named->address - remote_mr->mkey.iova);
+    const char *data = mapped_address(remote_mr, va, length);
     if (data) {
         copied = ar_buffer_is_simple(buffer)
                      ? ar_copy_mapped(buffer->spans[0].data, data, length, true)
                      : ar_buffer_scatter(buffer, 0, data, length);
     } else {
         const struct ar_vm_copy copy = {
-            .channel = channel,
+            .pair = pair,
             .local = buffer,
-            .host = host,
+            .va = va,
             .busy = {.qpn = AR_MULTICAST_QPN, .way = AR_WAY_SYSTEM_CALL, .key = named->key},
             .is_allowed = is_source_valid,
             .argument = &source};
 
-        ar_view_want_pages(channel, view);
-        copied = channel->peer->process_vm &&
-                 copy_by_system_call(&copy, view, source_qpn, length) == AR_SPLIT_DONE;
-        ar_store_relaxed(&channel->mine->pulls, ar_load_relaxed(&channel->peer->process_vm));
+        ar_remote_mr_want_pages(pair, remote_mr);
+        copied = pair->peer->process_vm &&
+                 copy_by_system_call(&copy, remote_mr, source_qpn, length) == AR_SPLIT_DONE;
+        ar_store_relaxed(&pair->mine->pulls, ar_load_relaxed(&pair->peer->process_vm));
     }
     /* The sender does not wait for us before it gives the buffer back to its program. */
     ar_full_fence();
     if (!copied || !is_source_valid(&source))
         return false;
-    ar_engine_count(ar_channel_engine(channel),
+    ar_engine_count(ar_ring_pair_engine(pair),
                     data ? AR_COUNT_MAPPED_REQUESTS : AR_COUNT_PROCESS_VM_REQUESTS, 1);
     return true;
 }

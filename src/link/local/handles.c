@@ -1,8 +1,9 @@
-/* Which peer holds which XRC receive QP open, so that a peer's end closes its handles. */
+#include "link/local/handles.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
-#include "link/local/peer.h"
+#include "link/local/state.h"
 
 struct handle {
     struct ar_list node;
@@ -10,21 +11,20 @@ struct handle {
     struct ar_xrc_call closing;
 };
 
-static struct ar_list handles = AR_LIST_INIT(handles);
-
-static void open_handle(struct ar_xrc_call *call)
+static void open_handle(struct ar_device *device, struct ar_xrc_call *call)
 {
     /* The call's own connection ends with the call. */
-    struct ar_peer *holder = call->caller < AR_BLOCK_COUNT ? ar_peer_find(call->caller) : NULL;
+    struct ar_peer *holder =
+        call->caller < AR_BLOCK_COUNT ? ar_peer_find(device, call->caller) : NULL;
     struct handle *handle = holder ? malloc(sizeof(*handle)) : NULL;
 
     call->result = ENOMEM;
     if (handle)
-        ar_xrc_serve_call(call);
+        ar_xrc_serve_call(device, call, NULL);
     if (handle && !call->result) {
         *handle = (struct handle){.holder = holder, .closing = *call};
         handle->closing.operation = AR_XRC_CLOSE;
-        ar_list_append(&handles, &handle->node);
+        ar_list_append(&ar_local_link_of(device)->xrc_handles, &handle->node);
     } else {
         free(handle);
     }
@@ -34,42 +34,37 @@ static void open_handle(struct ar_xrc_call *call)
 
 static void close_handle(struct handle *handle)
 {
-    ar_xrc_serve_call(&handle->closing);
+    ar_xrc_serve_call(handle->holder->device, &handle->closing, NULL);
     ar_list_remove(&handle->node);
     free(handle);
 }
 
-static struct handle *find(const struct ar_xrc_call *call)
+static struct handle *find(const struct ar_device *device, const struct ar_xrc_call *call)
 {
-    ar_list_for_each(struct handle, handle, &handles, node)
+    ar_list_for_each(struct handle, handle, &ar_local_link_of(device)->xrc_handles, node)
         if (handle->closing.caller == call->caller && handle->closing.qpn == call->qpn)
             return handle;
     return NULL;
 }
 
-void ar_handles_serve(struct ar_xrc_call *call)
+void ar_handles_serve(struct ar_device *device, struct ar_xrc_call *call)
 {
     if (call->operation == AR_XRC_OPEN) {
-        open_handle(call);
+        open_handle(device, call);
     } else if (call->operation == AR_XRC_CLOSE) {
-        struct handle *handle = find(call);
+        struct handle *handle = find(device, call);
 
         call->result = handle ? 0 : EINVAL;
         if (handle)
             close_handle(handle);
     } else {
-        ar_xrc_serve_call(call);
+        ar_xrc_serve_call(device, call, NULL);
     }
 }
 
 void ar_handles_close_peer(const struct ar_peer *peer)
 {
-    ar_list_for_each(struct handle, handle, &handles, node)
+    ar_list_for_each(struct handle, handle, &ar_local_link_of(peer->device)->xrc_handles, node)
         if (handle->holder == peer)
             close_handle(handle);
-}
-
-void ar_handles_forget(void)
-{
-    ar_list_init(&handles);
 }

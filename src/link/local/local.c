@@ -1,29 +1,59 @@
 #include "link/local/local.h"
 
-#include "link/local/connection.h"
+#include "base/versions.h"
+#include "link/local/control.h"
 #include "link/local/direct.h"
+#include "link/local/groups.h"
+#include "link/local/lending.h"
+#include "link/local/local_qp.h"
+#include "link/local/pair_life.h"
+#include "link/local/request.h"
+#include "link/local/revoke.h"
+#include "link/local/serve.h"
+#include "link/local/state.h"
 
-void ar_local_link_register(void)
+static const struct ar_link operations = {
+    .attach = ar_local_qp_attach,
+    .detach = ar_local_qp_detach,
+    .send = ar_request_send,
+    .execute_now = ar_direct_repeat,
+    .makes_contact = ar_local_qp_makes_contact,
+    .port_disabled = ar_local_qp_port_disabled,
+    .join = ar_group_join,
+    .leave = ar_group_leave,
+};
+
+static const struct ar_peer_access peer_access = {
+    .revoke_key = ar_revoke_key,
+    .revoke_system_calls = ar_revoke_system_calls,
+    .withdraw_pages = ar_lending_withdraw,
+    .before_swap = ar_revoke_before_swap,
+    .after_swap = ar_revoke_after_swap,
+    .call_xrc_owner = ar_peer_call,
+};
+
+int ar_local_link_add(struct ar_device *device)
 {
-    static struct ar_link link = {
-        .start = ar_peers_start,
-        .attach = ar_connection_attach,
-        .detach = ar_connection_detach,
-        .send = ar_request_send,
-        .at_once = ar_direct_repeat,
-        .makes_contact = ar_connection_makes_contact,
-        .join = ar_group_join,
-        .leave = ar_group_leave,
-        .serve = ar_switchboard_serve,
-        .unwatch = ar_switchboard_unwatch,
-        .dissolve = ar_switchboard_dissolve,
-        .revoke_key = ar_revoke_key,
-        .revoke_system_calls = ar_revoke_system_calls,
-        .withdraw_pages = ar_direct_withdraw_pages,
-        .before_swap = ar_revoke_before_swap,
-        .after_swap = ar_revoke_after_swap,
-        .call_owner = ar_peer_call,
-    };
+    if (ar_local_link_of(device))
+        return 0;
 
-    ar_links[AR_LINK_LOCAL] = &link;
+    struct ar_local_link *link = ar_process_allocate(sizeof(*link));
+    if (!link)
+        return ENOMEM;
+    link->device = device;
+    link->service = (struct ar_bus_service){.id = AR_BUS_LOCAL_LINK,
+                                            .version = ar_versions.local,
+                                            .receive = ar_local_receive,
+                                            .hung_up = ar_local_hung_up};
+    link->poll_set = (struct ar_poll_set){ar_local_poll_set_serve, ar_local_poll_set_unwatch,
+                                          ar_local_poll_set_dissolve};
+    ar_list_init(&link->peers);
+    ar_list_init(&link->pairs);
+    ar_list_init(&link->memberships);
+    ar_list_init(&link->xrc_handles);
+    device->port.link_state[AR_LINK_LOCAL] = link;
+    device->port.links[AR_LINK_LOCAL] = &operations;
+    device->peer_access = &peer_access;
+    ar_bus_add_service(device->bus, &link->service);
+    return 0;
 }

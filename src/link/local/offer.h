@@ -1,7 +1,7 @@
 /* What the two sides of a split copy share: see split.h. */
 #pragma once
 
-#include "core/directory.h"
+#include "base/compiler.h"
 
 /* The key in a side's busy flag while it copies for its peer. No region has it. */
 #define AR_HELPING_KEY UINT32_MAX
@@ -33,8 +33,8 @@ union ar_report {
 };
 
 /* What the helper checks before it touches its own memory. */
-struct ar_split_terms {
-    uint64_t gate;
+struct ar_split_plan {
+    uint64_t qp_access;
     uint32_t key;
     uint32_t version;
     uint32_t qpn;
@@ -42,9 +42,9 @@ struct ar_split_terms {
 };
 
 struct ar_split_work {
-    uint64_t leader_host;
-    uint64_t helper_host;
-    struct ar_split_terms terms;
+    uint64_t leader_va;
+    uint64_t helper_va;
+    struct ar_split_plan plan;
     uint32_t length;     /* of the chunks together */
     uint16_t lead_pages; /* by which the first of two chunks is the longer */
     uint16_t tail_bytes; /* that follow them; not 0 if, and only if, it is a write */

@@ -1,172 +1,177 @@
-/* What becomes of the requests that went through a lane. */
-#include "base/log.h"
-#include "link/local/connection.h"
+#include "link/local/outcome.h"
+
+#include "core/queue/responder.h"
+#include "core/queue/sq.h"
+#include "core/queue/sq_complete.h"
+#include "link/local/bell.h"
+#include "link/local/local_qp.h"
 
 /* After a receiver could not reach our memory, this many sends carry their data. */
 enum {
     BY_VALUE_SENDS = 32
 };
 
-uint32_t ar_flight_bytes(const struct ar_channel *channel)
+uint32_t ar_flight_bytes(const struct ar_ring_pair *pair)
 {
-    const struct ar_qp *qp = channel->first_flight == channel->end_flight
+    const struct ar_qp *qp = pair->first_outstanding == pair->end_outstanding
                                  ? NULL
-                                 : channel->flights[channel->first_flight % AR_LANE_LINES].qp;
+                                 : pair->outstanding[pair->first_outstanding % AR_RING_LINES].qp;
 
     return qp ? ar_sq_at(&qp->sq, qp->sq.completed)->length : 0;
 }
 
-/* Room in the lane stands for room among the flights, and later ones have not been retired yet. */
-AR_NOINLINE static void transmit_amid_flights(struct ar_channel *channel, struct ar_flight flight,
-                                              uint32_t head)
+/* Room in the ring stands for room among the outstanding requests, and later ones have not been
+ * retired yet. */
+AR_NOINLINE static void transmit_behind_outstanding(struct ar_ring_pair *pair,
+                                                    struct ar_outstanding request, uint32_t head)
 {
-    channel->requests_out.head = flight.end;
-    ar_sq_transmit(flight.qp);
-    ar_lane_release(&channel->requests_out, head);
+    pair->requests_out.head = request.end;
+    ar_sq_transmit(request.qp);
+    ar_ring_release(&pair->requests_out, head);
 }
 
-AR_INLINE bool acknowledge(struct ar_channel *channel, uint32_t head)
+AR_INLINE bool acknowledge(struct ar_ring_pair *pair, uint32_t head)
 {
-    if (!ar_lane_release(&channel->requests_out, head))
+    if (!ar_ring_release(&pair->requests_out, head))
         return false;
-    channel->waited_polls = 0;
-    while (channel->first_flight != channel->end_flight) {
-        const struct ar_flight flight = channel->flights[channel->first_flight % AR_LANE_LINES];
+    pair->waited_polls = 0;
+    while (pair->first_outstanding != pair->end_outstanding) {
+        const struct ar_outstanding request =
+            pair->outstanding[pair->first_outstanding % AR_RING_LINES];
 
-        if (ar_position_before(head, flight.end))
+        if (ar_position_before(head, request.end))
             break;
-        channel->first_flight++;
-        if (ar_unlikely(!flight.qp))
+        pair->first_outstanding++;
+        if (ar_unlikely(!request.qp))
             continue;
 
-        struct ar_connection *connection = ar_connection_of(flight.qp);
-        connection->rnr_count = 0;
-        connection->troubled_since_ns = 0;
-        ar_sq_complete(flight.qp);
+        struct ar_local_qp *local_qp = ar_local_qp_of(request.qp);
+        local_qp->rnr_count = 0;
+        local_qp->troubled_since_ns = 0;
+        ar_sq_complete(request.qp);
         /* A fence, a local operation or a faulty request may have waited for this. */
-        if (ar_unlikely(flight.qp->sq.next != flight.qp->sq.posted) &&
-            ar_sq_is_caught_up(&flight.qp->sq))
-            transmit_amid_flights(channel, flight, head);
+        if (ar_unlikely(request.qp->sq.next != request.qp->sq.posted) &&
+            ar_sq_is_caught_up(&request.qp->sq))
+            transmit_behind_outstanding(pair, request, head);
     }
     return true;
 }
 
-AR_NOINLINE static void resume_waiting(struct ar_channel *channel)
+AR_NOINLINE static void resume_waiting(struct ar_ring_pair *pair)
 {
     struct ar_list waiting = AR_LIST_INIT(waiting);
 
-    channel->starved = false;
-    channel->stalled = false;
-    if (!channel->watched)
-        channel->mine->starved = false;
-    ar_list_splice(&waiting, &channel->waiting);
-    /* Whoever was first goes last the next time, so that one QP cannot keep the lane to itself. */
+    pair->starved = false;
+    pair->stalled = false;
+    if (!pair->watched)
+        pair->mine->starved = false;
+    ar_list_splice(&waiting, &pair->waiting);
+    /* Whoever was first goes last the next time, so that one QP cannot keep the ring to itself. */
     if (!ar_list_empty(&waiting)) {
         struct ar_list *first = waiting.next;
         ar_list_remove(first);
         ar_list_append(&waiting, first);
     }
     while (!ar_list_empty(&waiting)) {
-        struct ar_connection *connection =
-            ar_list_first(&waiting, struct ar_connection, waiting_node);
+        struct ar_local_qp *local_qp = ar_list_first(&waiting, struct ar_local_qp, waiting_node);
 
-        ar_list_remove(&connection->waiting_node);
-        ar_timer_cancel(&connection->timer);
-        ar_sq_transmit(connection->qp);
+        ar_list_remove(&local_qp->waiting_node);
+        ar_timer_cancel(&local_qp->timer);
+        ar_sq_transmit(local_qp->qp);
     }
     /* The flag also stood for a request of theirs that waits for room to be answered. */
-    if (!channel->parked_until_ns && ar_lane_peek(&channel->requests_in))
-        ar_channel_starve(channel);
+    if (!pair->parked_until_ns && ar_ring_peek(&pair->requests_in))
+        ar_ring_pair_starve(pair);
 }
 
-static void take_verdict(struct ar_connection *connection, const struct ar_header *response)
+static void take_nak(struct ar_local_qp *local_qp, const struct ar_header *response)
 {
-    struct ar_qp *qp = connection->qp;
+    struct ar_qp *qp = local_qp->qp;
     const char *name = ar_opcodes[ar_sq_at(&qp->sq, qp->sq.completed)->opcode].name;
 
-    connection->troubled_since_ns = 0;
-    if (response->detail != AR_NOT_READY) {
+    local_qp->troubled_since_ns = 0;
+    if (response->detail != AR_RNR_NAK) {
         static const char *const reasons[] = {"is invalid for it", "is not allowed by its key",
                                               "met a faulty receive"};
-        const enum ar_verdict verdict =
-            (enum ar_verdict)ar_min(response->detail, AR_OPERATION_ERROR);
+        const enum ar_syndrome syndrome =
+            (enum ar_syndrome)ar_min(response->detail, AR_OPERATION_ERROR);
 
         ar_explain("QP %#x: QP %#x of process %d refused the %s, which %s", qp->number,
-                   qp->attr.dest_qp_num, connection->channel->peer->pid, name,
-                   reasons[ar_max(verdict, AR_INVALID_REQUEST) - AR_INVALID_REQUEST]);
-        ar_sq_fail(qp, ar_verdict_status(verdict));
-    } else if (qp->attr.rnr_retry != 7 && connection->rnr_count++ >= qp->attr.rnr_retry) {
+                   qp->attr.dest_qp_num, local_qp->pair->peer->pid, name,
+                   reasons[ar_max(syndrome, AR_INVALID_REQUEST) - AR_INVALID_REQUEST]);
+        ar_sq_fail(qp, ar_syndrome_status(syndrome));
+    } else if (qp->attr.rnr_retry != 7 && local_qp->rnr_count++ >= qp->attr.rnr_retry) {
         ar_explain("QP %#x: QP %#x had no receive posted for the %s, and rnr_retry is %u",
                    qp->number, qp->attr.dest_qp_num, name, qp->attr.rnr_retry);
         ar_sq_fail(qp, IBV_WC_RNR_RETRY_EXC_ERR);
     } else {
         ar_engine_count(ar_qp_engine(qp), AR_COUNT_RNR_RETRIES, 1);
-        ar_connection_retry(connection, ar_rnr_delay_ns((uint8_t)response->remaining));
+        ar_local_qp_retry(local_qp, ar_rnr_delay_ns((uint8_t)response->remaining));
     }
 }
 
 /* A response's `ack` is the position of its request. */
-static void take_response(struct ar_channel *channel, const struct ar_header *response,
+static void take_response(struct ar_ring_pair *pair, const struct ar_header *response,
                           const void *data)
 {
-    acknowledge(channel, response->ack);
+    acknowledge(pair, response->ack);
 
-    struct ar_qp *qp = ar_qp_find(ar_channel_engine(channel), response->dest_qpn);
-    struct ar_connection *connection = qp ? ar_connection_of(qp) : NULL;
-    if (!connection || connection->channel != channel || !ar_qp_is_reliable(qp) ||
-        (ar_sq_is_caught_up(&qp->sq) && !connection->offset))
+    struct ar_qp *qp = ar_qp_find(ar_ring_pair_engine(pair), response->dest_qpn);
+    struct ar_local_qp *local_qp = qp ? ar_local_qp_of(qp) : NULL;
+    if (!local_qp || local_qp->pair != pair || !ar_qp_is_reliable(qp) ||
+        (ar_sq_is_caught_up(&qp->sq) && !local_qp->offset))
         return;
     const struct ar_wqe *wqe = ar_sq_at(&qp->sq, qp->sq.completed);
     if (ar_position_before(response->ack, (uint32_t)wqe->link_scratch[0]))
         return; /* about a request that has been sent again since */
 
-    if (response->opcode == AR_RESPONSE_DATA && (ar_wqe_traits(wqe) & AR_OP_FETCHES)) {
+    if (response->opcode == AR_RESPONSE_DATA && (ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC)) {
         const enum ibv_wc_status status = ar_sq_place_response(
             qp, wqe, (uint64_t)wqe->length - response->remaining, data, response->length);
         if (status)
             ar_sq_fail(qp, status);
-        acknowledge(channel, response->ack + 1);
-    } else if (response->opcode == AR_RESPONSE_VERDICT) {
-        take_verdict(connection, response);
+        acknowledge(pair, response->ack + 1);
+    } else if (response->opcode == AR_RESPONSE_NAK) {
+        take_nak(local_qp, response);
     } else if (response->opcode == AR_RESPONSE_ABSENT) {
-        ar_connection_retry_absent(connection);
+        ar_local_qp_retry_absent(local_qp);
     } else {
         if (response->opcode == AR_RESPONSE_SEND_THE_DATA)
-            channel->by_value = BY_VALUE_SENDS + (qp->sq.next - qp->sq.completed);
-        ar_connection_retry(connection, 0);
+            pair->by_value = BY_VALUE_SENDS + (qp->sq.next - qp->sq.completed);
+        ar_local_qp_retry(local_qp, 0);
     }
 }
 
-/* A lane holds a limited number, so this ends even if the peer keeps writing. */
-AR_NOINLINE static bool take_responses(struct ar_channel *channel)
+/* A ring holds a limited number, so this ends even if the peer keeps writing. */
+AR_NOINLINE static bool take_responses(struct ar_ring_pair *pair)
 {
-    struct ar_consumer *lane = &channel->responses_in;
-    const uint32_t start = lane->head;
+    struct ar_consumer *ring = &pair->responses_in;
+    const uint32_t start = ring->head;
     const struct ar_record *record;
     struct ar_header response;
 
-    while (lane->head - start < AR_LANE_LINES && (record = ar_lane_peek(lane))) {
+    while (ring->head - start < AR_RING_LINES && (record = ar_ring_peek(ring))) {
         if (!ar_record_read_header(record, &response)) {
-            channel->broken = true;
+            pair->broken = true;
             return false;
         }
-        take_response(channel, &response, record->body);
-        lane->head += ar_record_lines(response.length);
-        ar_store_release(&channel->mine->response_head, lane->head);
+        take_response(pair, &response, record->body);
+        ring->head += ar_record_lines(response.length);
+        ar_store_release(&pair->mine->response_head, ring->head);
     }
-    ar_channel_notify(channel, true);
+    ar_ring_pair_notify(pair, true);
     return true;
 }
 
-bool ar_requester_catch_up(struct ar_channel *channel, uint32_t head)
+bool ar_requester_catch_up(struct ar_ring_pair *pair, uint32_t head)
 {
     /* Every response to a request before `head` was written before that head, so none is missed. */
-    bool moved = ar_lane_peek(&channel->responses_in) && take_responses(channel);
+    bool moved = ar_ring_peek(&pair->responses_in) && take_responses(pair);
 
-    if (ar_unlikely(channel->broken))
+    if (ar_unlikely(pair->broken))
         return false;
-    moved |= acknowledge(channel, head);
-    if (moved && ar_unlikely(channel->starved))
-        resume_waiting(channel);
+    moved |= acknowledge(pair, head);
+    if (moved && ar_unlikely(pair->starved))
+        resume_waiting(pair);
     return moved;
 }

@@ -1,31 +1,28 @@
 /*
- * Peers: other processes of this user on this host, and this process as its own peer. A process
- * claims a block of QP numbers by binding an abstract socket named for the block. The connection
- * carries descriptors and rare messages, and its hang-up says that the peer has ended.
+ * Peers: the other devices of this user on this host, and this one as its own peer. The connection
+ * on the bus carries descriptors and rare messages, and its hang-up says that the peer has ended.
  */
 #pragma once
 
 #include <linux/futex.h>
 #include <sys/types.h>
 
-#include "core/directory.h"
-#include "core/progress.h"
-#include "core/share.h"
-#include "core/xrc.h"
+#include "core/host/bus.h"
+#include "core/memory/share.h"
+#include "core/queue/xrc.h"
 
 enum ar_message_type {
     AR_MESSAGE_HELLO, /* with the directory and the doorbell */
     AR_MESSAGE_WAKE,
-    AR_MESSAGE_OFFER, /* with a channel */
+    AR_MESSAGE_OFFER, /* with a ring pair */
     AR_MESSAGE_ASK,   /* for the pages behind a key */
-    AR_MESSAGE_GRANT, /* with the next piece of those pages */
+    AR_MESSAGE_PAGES, /* with the next piece of those pages */
     AR_MESSAGE_CALL,
     AR_MESSAGE_REPLY,
 };
 
-/* `version` stays first in every release, so that a mismatch can always be told. */
 struct ar_message {
-    uint32_t version;
+    struct ar_bus_header header;
     uint32_t type;
     union {
         struct {
@@ -36,10 +33,10 @@ struct ar_message {
             uint32_t number;
             uint32_t your_engine;
             uint32_t my_engine;
-            uint64_t address; /* of the channel's memory in the sender */
+            uint64_t address; /* of the ring pair's memory in the sender */
         } offer;
         struct {
-            uint64_t channel; /* the asker's serial number for it */
+            uint64_t pair; /* the asker's serial number for it */
             uint32_t key;
             uint32_t version;
             struct ar_piece piece; /* a question has only its `host` */
@@ -65,21 +62,19 @@ struct ar_peer {
     uint32_t withdrawals_seen; /* the progress thread's */
     _Atomic uint32_t woken_epoch;
     _Atomic uint32_t references;
-    bool connected_by_us;
-    struct ar_watch watch;
+    struct ar_device *device; /* ours */
+    struct ar_bus_connection *_Atomic connection;
     struct ar_task disposal;
     struct ar_list node;
 };
 
-int ar_peers_start(void);
-
 /* The owner of a block, maybe not yet ready, with a reference. NULL if nobody owns it. */
-struct ar_peer *ar_peer_find(uint32_t block);
+struct ar_peer *ar_peer_find(struct ar_device *device, uint32_t block);
 void ar_peer_release(struct ar_peer *peer);
 
 static inline bool ar_peer_has_died(const struct ar_peer *peer)
 {
-    return ar_load_relaxed(&peer->directory->life) & FUTEX_OWNER_DIED;
+    return ar_load_relaxed(&peer->directory->life.futex) & FUTEX_OWNER_DIED;
 }
 
 static inline bool ar_peer_is_gone(const struct ar_peer *peer)
@@ -99,12 +94,14 @@ bool ar_peer_send(const struct ar_peer *peer, struct ar_message *message, int fd
 /* Takes the sleep epoch that ringing the peer's doorbell returned. */
 void ar_peer_wake(struct ar_peer *peer, uint32_t sleep_epoch);
 
-void ar_peers_withdraw_pages(void);
+void ar_peers_withdraw_pages(const struct ar_device *device);
 
-int ar_peer_call(uint32_t qpn, void *call, size_t size);
+int ar_peer_call(struct ar_device *device, struct ar_xrc_call *call);
 
-/* handles.c, on the progress thread: the XRC receive QPs of ours that peers have opened. */
+/* On the progress thread. */
 
-void ar_handles_serve(struct ar_xrc_call *call);
-void ar_handles_close_peer(const struct ar_peer *peer);
-void ar_handles_forget(void);
+/* For a connection that the peer made. NULL without memory. */
+struct ar_peer *ar_peer_accept(struct ar_device *device, struct ar_bus_connection *connection);
+/* False if the connection cannot go on. */
+bool ar_peer_take_hello(struct ar_peer *peer, const struct ar_message *hello, const int *fds);
+void ar_peer_mark_hung_up(struct ar_peer *peer);

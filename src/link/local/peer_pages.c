@@ -19,8 +19,8 @@ static bool reserve(struct ar_peer_pages *pages, size_t granule)
     struct ar_pages *wanted = &pages->wanted;
     const size_t alignment =
         wanted->length < HUGE_PAGE_BYTES ? granule : ar_max(granule, HUGE_PAGE_BYTES);
-    const uint64_t first = ar_align_down(wanted->host, alignment);
-    const size_t bytes = ar_align_up(wanted->host + wanted->length, alignment) - first + alignment;
+    const uint64_t first = ar_align_down(wanted->va, alignment);
+    const size_t bytes = ar_align_up(wanted->va + wanted->length, alignment) - first + alignment;
     char *area = mmap(NULL, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 
     if (area == MAP_FAILED)
@@ -28,7 +28,7 @@ static bool reserve(struct ar_peer_pages *pages, size_t granule)
     ar_sys_madvise((uintptr_t)area, bytes, MADV_DONTFORK);
     pages->area = area;
     pages->area_bytes = bytes;
-    wanted->local = (char *)ar_align_up((uintptr_t)area, alignment) + (wanted->host - first);
+    wanted->local = (char *)ar_align_up((uintptr_t)area, alignment) + (wanted->va - first);
     return true;
 }
 
@@ -132,7 +132,7 @@ static bool attach_segment(struct ar_peer_pages *pages, const struct ar_piece *p
 bool ar_peer_pages_add(struct ar_peer_pages *pages, const struct ar_piece *piece, int fd,
                        bool populates)
 {
-    if (piece->host != pages->wanted.host + pages->mapped || !piece->length ||
+    if (piece->va != pages->wanted.va + pages->mapped || !piece->length ||
         piece->length > pages->wanted.length - pages->mapped ||
         (piece->length | piece->offset) % ar_page_size() ||
         !(piece->ipc_namespace ? attach_segment(pages, piece)

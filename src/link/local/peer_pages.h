@@ -1,11 +1,11 @@
 /* Mapping the whole pages of a peer's region, piece by piece as the owner grants them. */
 #pragma once
 
-#include "core/share.h"
+#include "core/memory/share.h"
 
 struct ar_pages {
     char *local;
-    uint64_t host;
+    uint64_t va;
     uint64_t length; /* 0 if nothing is mapped */
 };
 

@@ -1,12 +1,13 @@
 #include "link/local/process_vm.h"
 
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <sys/utsname.h>
 #if defined(__x86_64__)
 #include <cpuid.h>
 #endif
-
-#include "base/sys.h"
 
 enum {
     BOUNCE_BYTES = 64 << 10,
@@ -35,60 +36,60 @@ static bool kernel_copies_four_at_once(void)
 }
 
 /* The bytes from `host` on that the kernel should get as one element. */
-static uint32_t element_bytes(uint64_t host, uint32_t length, bool ends)
+static uint32_t element_bytes(uint64_t va, uint32_t length, bool ends)
 {
-    if (host % 4)
-        return (uint32_t)ar_min(length, 4 - host % 4);
-    if (host % AR_WORD || length < AR_WORD)
+    if (va % 4)
+        return (uint32_t)ar_min(length, 4 - va % 4);
+    if (va % AR_WORD || length < AR_WORD)
         return (uint32_t)ar_min(length, 4);
     return (uint32_t)ar_align_down(length, AR_WORD) - (ends && length >= 2 * AR_WORD ? AR_WORD : 0);
 }
 
-bool ar_vm_keeps_words(uint64_t host, uint32_t length)
+bool ar_vm_keeps_words(uint64_t va, uint32_t length)
 {
-    static _Atomic int verdict; /* 0 until it is known */
+    static _Atomic int syndrome; /* 0 until it is known */
     bool has_short_word = false;
 
-    for (uint32_t bytes; length; host += bytes, length -= bytes) {
-        bytes = element_bytes(host, length, false);
+    for (uint32_t bytes; length; va += bytes, length -= bytes) {
+        bytes = element_bytes(va, length, false);
         has_short_word |= bytes == 4;
     }
-    if (has_short_word && !verdict)
-        verdict = kernel_copies_four_at_once() ? 1 : -1;
-    return !has_short_word || verdict > 0;
+    if (has_short_word && !syndrome)
+        syndrome = kernel_copies_four_at_once() ? 1 : -1;
+    return !has_short_word || syndrome > 0;
 }
 
 /* The kernel finishes one element before it begins the next. */
-static size_t describe_remote(struct iovec *elements, uint64_t host, uint32_t length, bool ends)
+static size_t describe_remote(struct iovec *elements, uint64_t va, uint32_t length, bool ends)
 {
     size_t count = 0;
 
-    for (uint32_t bytes; length; host += bytes, length -= bytes) {
-        bytes = element_bytes(host, length, ends);
+    for (uint32_t bytes; length; va += bytes, length -= bytes) {
+        bytes = element_bytes(va, length, ends);
         bytes -= ends && bytes == length && bytes > 1 && bytes < 4; /* the last byte, alone */
-        elements[count++] = (struct iovec){(void *)(uintptr_t)host, bytes};
+        elements[count++] = (struct iovec){(void *)(uintptr_t)va, bytes};
     }
     return count;
 }
 
 static bool call_kernel(const struct ar_vm_copy *copy, const struct iovec *local,
-                        size_t local_count, uint64_t host, uint32_t length, bool ends)
+                        size_t local_count, uint64_t va, uint32_t length, bool ends)
 {
-    struct ar_channel *channel = copy->channel;
-    struct ar_peer *peer = channel->peer;
-    const size_t count = describe_remote(channel->mine->remote, host, length, ends);
+    struct ar_ring_pair *pair = copy->pair;
+    struct ar_peer *peer = pair->peer;
+    const size_t count = describe_remote(pair->mine->remote, va, length, ends);
     long copied = 0;
 
-    ar_channel_go_direct(channel);
+    ar_ring_pair_go_direct(pair);
     /* Pairs with the owner's fence: it sees the flag, or we see what it has changed. */
-    channel->mine->busy = copy->busy.word;
+    pair->mine->busy = copy->busy.word;
     if (!peer->directory->frozen && !ar_peer_has_died(peer) && copy->is_allowed(copy->argument))
         copied = syscall(copy->writes ? SYS_process_vm_writev : SYS_process_vm_readv, peer->pid,
-                         local, local_count, channel->mine->remote, count, 0L);
-    ar_store_release(&channel->mine->busy, 0);
+                         local, local_count, pair->mine->remote, count, 0L);
+    ar_store_release(&pair->mine->busy, 0);
     if (copied < 0 && (errno == EPERM || errno == ENOSYS)) {
         peer->process_vm = false;
-        channel->mine->pulls = false;
+        pair->mine->pulls = false;
     }
     return copied == (long)length;
 }
@@ -97,7 +98,7 @@ static bool call_kernel(const struct ar_vm_copy *copy, const struct iovec *local
 static size_t describe_local(const struct ar_vm_copy *copy, uint32_t offset, uint32_t length,
                              struct iovec *elements)
 {
-    uint64_t host = copy->host + offset;
+    uint64_t va = copy->va + offset;
     size_t count = 0;
 
     for (const struct ar_span *span = copy->local->spans; length; span++) {
@@ -107,11 +108,11 @@ static size_t describe_local(const struct ar_vm_copy *copy, uint32_t offset, uin
         }
         const uintptr_t local = (uintptr_t)span->data + offset;
         const uint32_t bytes = (uint32_t)ar_min(length, span->length - offset);
-        if ((span->special & (AR_KEY_NULL | AR_KEY_REMAPPED)) || (count && host % AR_WORD) ||
-            !ar_string_copy_keeps_words(copy->writes ? host : local, copy->writes ? local : host))
+        if ((span->special & (AR_KEY_NULL | AR_KEY_REMAPPED)) || (count && va % AR_WORD) ||
+            !ar_string_copy_keeps_words(copy->writes ? va : local, copy->writes ? local : va))
             return 0;
         elements[count++] = (struct iovec){(void *)local, bytes};
-        host += bytes;
+        va += bytes;
         length -= bytes;
         offset = 0;
     }
@@ -122,21 +123,21 @@ static size_t describe_local(const struct ar_vm_copy *copy, uint32_t offset, uin
 AR_NOINLINE static bool bounce(const struct ar_vm_copy *copy, uint32_t offset, uint32_t length,
                                bool ends)
 {
-    struct ar_channel *channel = copy->channel;
+    struct ar_ring_pair *pair = copy->pair;
 
-    if (!channel->bounce && !(channel->bounce = malloc(BOUNCE_BYTES + ALIAS_BYTES)))
+    if (!pair->bounce && !(pair->bounce = malloc(BOUNCE_BYTES + ALIAS_BYTES)))
         return false;
     for (uint32_t bytes; length; offset += bytes, length -= bytes) {
-        const uint64_t host = copy->host + offset;
+        const uint64_t va = copy->va + offset;
         char *staged =
-            channel->bounce + (host + ALIAS_BYTES / 2 - (uintptr_t)channel->bounce) % ALIAS_BYTES;
+            pair->bounce + (va + ALIAS_BYTES / 2 - (uintptr_t)pair->bounce) % ALIAS_BYTES;
 
-        bytes = (uint32_t)ar_min(length, BOUNCE_BYTES - host % AR_WORD);
+        bytes = (uint32_t)ar_min(length, BOUNCE_BYTES - va % AR_WORD);
         /* The last word goes with the bytes after it, or a repeated write could end twice. */
         if (bytes < length && length - bytes < AR_WORD)
             bytes -= AR_WORD;
         if ((copy->writes && !ar_buffer_gather(copy->local, offset, staged, bytes)) ||
-            !call_kernel(copy, &(struct iovec){staged, bytes}, 1, host, bytes,
+            !call_kernel(copy, &(struct iovec){staged, bytes}, 1, va, bytes,
                          ends && bytes == length) ||
             (!copy->writes && !ar_buffer_scatter(copy->local, offset, staged, bytes)))
             return false;
@@ -149,6 +150,6 @@ bool ar_vm_copy(const struct ar_vm_copy *copy, uint32_t offset, uint32_t length,
     struct iovec local[AR_MAX_SGE];
     const size_t count = describe_local(copy, offset, length, local);
 
-    return count ? call_kernel(copy, local, count, copy->host + offset, length, ends)
+    return count ? call_kernel(copy, local, count, copy->va + offset, length, ends)
                  : bounce(copy, offset, length, ends);
 }

@@ -4,14 +4,13 @@
  */
 #pragma once
 
-#include "core/buffer.h"
-#include "link/local/channel.h"
+#include "link/local/ring_pair.h"
 
 struct ar_vm_copy {
-    struct ar_channel *channel;
+    struct ar_ring_pair *pair;
     const struct ar_buffer *local;
-    uint64_t host; /* the peer's address that matches the start of `local` */
-    bool writes;   /* to the peer */
+    uint64_t va; /* the peer's address that matches the start of `local` */
+    bool writes; /* to the peer */
     union ar_busy busy;
     /* Asked before each call, once `busy` is up. */
     bool (*is_allowed)(void *argument);
@@ -22,4 +21,4 @@ struct ar_vm_copy {
 bool ar_vm_copy(const struct ar_vm_copy *copy, uint32_t offset, uint32_t length, bool ends);
 
 /* False if the range has an aligned word of 4 bytes at an end, which this kernel might tear. */
-bool ar_vm_keeps_words(uint64_t host, uint32_t length);
+bool ar_vm_keeps_words(uint64_t va, uint32_t length);

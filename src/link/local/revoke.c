@@ -1,18 +1,15 @@
-/*
- * The owner's side of direct access: after closing a key or a QP, wait until no peer is still
- * copying. A peer that is stopped in the middle may stay so for ever, so its access is made
- * harmless instead. That is impossible only for memory that was shared to begin with.
- */
+#include "link/local/revoke.h"
+
 #include <dirent.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/log.h"
 #include "base/maps.h"
 #include "base/sys.h"
-#include "core/adopt.h"
-#include "link/local/direct.h"
+#include "core/memory/adopt.h"
+#include "link/local/bell.h"
+#include "link/local/pair_table.h"
 
 /* A peer may also be frozen, asleep in a signal handler, or in a namespace that we cannot see. */
 #define STUCK_NS AR_SECOND
@@ -35,27 +32,27 @@ static bool is_in_scope(union ar_busy busy, const struct scope *scope)
                          (scope->system_calls && busy.way == AR_WAY_SYSTEM_CALL));
 }
 
-static bool goes_direct(const struct ar_channel *channel, const void *unused)
+static bool goes_direct(const struct ar_ring_pair *pair, const void *unused)
 {
     (void)unused;
-    return channel->theirs->goes_direct;
+    return pair->theirs->goes_direct;
 }
 
 /* A peer that is marked as dead may have a thread in the kernel until its socket closes. */
 static bool has_ended(const struct ar_peer *peer, union ar_busy busy)
 {
-    struct pollfd socket = {.fd = peer->watch.fd};
+    struct pollfd socket = {.fd = peer->connection->watch.fd};
 
     return peer->hung_up || (ar_peer_is_gone(peer) &&
                              (busy.way != AR_WAY_SYSTEM_CALL ||
                               syscall(SYS_ppoll, &socket, 1, &(struct timespec){0}, NULL, 0) != 0));
 }
 
-static bool is_busy(const struct ar_channel *channel, const void *scope)
+static bool is_busy(const struct ar_ring_pair *pair, const void *scope)
 {
-    const union ar_busy busy = {channel->theirs->busy};
+    const union ar_busy busy = {pair->theirs->busy};
 
-    return is_in_scope(busy, scope) && !has_ended(channel->peer, busy);
+    return is_in_scope(busy, scope) && !has_ended(pair->peer, busy);
 }
 
 /* The only sleep inside a copy that shows as S. */
@@ -108,35 +105,35 @@ static bool is_still(const struct ar_peer *peer, const struct scope *scope, bool
 }
 
 /* True if the peer's access can no longer touch our memory. Harmless if the peer runs. */
-static bool disarm(const struct ar_channel *channel, union ar_busy busy, struct scope *scope,
+static bool disarm(const struct ar_ring_pair *pair, union ar_busy busy, struct scope *scope,
                    bool stuck)
 {
-    struct ar_side *theirs = channel->theirs;
+    struct ar_side *theirs = pair->theirs;
 
     if (busy.way == AR_WAY_SYSTEM_CALL) {
         /* In one store, since the peer may be running. The kernel then refuses the whole call. */
         theirs->remote[0].iov_len = SIZE_MAX;
         ar_full_fence();
-        return is_still(channel->peer, scope, stuck);
+        return is_still(pair->peer, scope, stuck);
     }
     if (scope->swapping) {
         theirs->overtaken = busy.key;
         /* The peer sees this as it leaves, or the swap sees all that it wrote. */
-        ar_fence_peers();
+        ar_fence_peers(pair->peer->device);
         scope->overtook = true;
         return true;
     }
     /* In this order, since another thread may be in the middle of the swap. */
-    return ar_adopt_undo(busy.key) || theirs->overtaken == busy.key;
+    return ar_adopt_undo(pair->peer->device, busy.key) || theirs->overtaken == busy.key;
 }
 
-static void await_peer(const struct ar_channel *channel, struct scope *scope)
+static void await_peer(const struct ar_ring_pair *pair, struct scope *scope)
 {
-    const struct ar_peer *peer = channel->peer;
+    const struct ar_peer *peer = pair->peer;
     const uint64_t start_ns = ar_now_ns();
     bool explained = false;
 
-    for (uint32_t round = 0; is_busy(channel, scope); ar_backoff(&round)) {
+    for (uint32_t round = 0; is_busy(pair, scope); ar_backoff(&round)) {
         if (round < ROUNDS_BEFORE_LOOKING || peer->is_self)
             continue;
         const bool stuck = ar_now_ns() - start_ns > STUCK_NS;
@@ -144,8 +141,8 @@ static void await_peer(const struct ar_channel *channel, struct scope *scope)
             return; /* a child of its holds the socket */
         if (!stuck && !is_still(peer, scope, false))
             continue;
-        const union ar_busy busy = {channel->theirs->busy};
-        if (!is_in_scope(busy, scope) || disarm(channel, busy, scope, stuck))
+        const union ar_busy busy = {pair->theirs->busy};
+        if (!is_in_scope(busy, scope) || disarm(pair, busy, scope, stuck))
             return;
         if (stuck && !explained)
             ar_explain("waiting for process %d, which halted in the middle of a copy", peer->pid);
@@ -154,74 +151,74 @@ static void await_peer(const struct ar_channel *channel, struct scope *scope)
     }
 }
 
-static void revoke_scope(struct scope *scope, bool mappable)
+static void revoke_scope(const struct ar_device *device, struct scope *scope, bool mappable)
 {
     ar_full_fence();
-    struct ar_channel *channel = ar_registry_find(0, goes_direct, NULL);
-    if (!channel)
+    struct ar_ring_pair *pair = ar_pair_table_find(device, 0, goes_direct, NULL);
+    if (!pair)
         return;
-    ar_channel_release_later(channel);
+    ar_ring_pair_release_later(pair);
     /* Pairs with the light fence after a peer raises its flag. */
     if (mappable)
-        ar_fence_peers();
-    for (uint64_t after = 0; (channel = ar_registry_find(after, is_busy, scope));) {
-        await_peer(channel, scope);
-        after = channel->serial;
-        ar_channel_release_later(channel);
+        ar_fence_peers(device);
+    for (uint64_t after = 0; (pair = ar_pair_table_find(device, after, is_busy, scope));) {
+        await_peer(pair, scope);
+        after = pair->serial;
+        ar_ring_pair_release_later(pair);
     }
 }
 
-void ar_revoke_qp(uint32_t qpn)
+void ar_revoke_qp(struct ar_device *device, uint32_t qpn)
 {
-    revoke_scope(&(struct scope){.qpn = qpn}, true);
+    revoke_scope(device, &(struct scope){.qpn = qpn}, true);
 }
 
-void ar_revoke_key(uint32_t key)
+void ar_revoke_key(struct ar_device *device, uint32_t key)
 {
-    revoke_scope(&(struct scope){.key = key},
-                 ar_key_record(ar_published.directory, key)->flags & AR_KEY_MAPPABLE);
+    revoke_scope(device, &(struct scope){.key = key},
+                 ar_key_record(device->directory, key)->flags & AR_KEY_MAPPABLE);
 }
 
-void ar_revoke_system_calls(void)
+void ar_revoke_system_calls(struct ar_device *device)
 {
     /* Else a peer that streams through another key would hardly ever be seen at rest. */
-    ar_published.directory->frozen++;
-    revoke_scope(&(struct scope){.system_calls = true}, false);
-    ar_published.directory->frozen--;
+    device->directory->frozen++;
+    revoke_scope(device, &(struct scope){.system_calls = true}, false);
+    device->directory->frozen--;
 }
 
-void ar_revoke_help(const struct ar_channel *channel)
+void ar_revoke_help(const struct ar_ring_pair *pair)
 {
     /* In another PID namespace, its own numbers mean nothing to us. */
-    const bool knows_thread = channel->theirs->helper_pid == channel->peer->pid;
+    const bool knows_thread = pair->theirs->helper_pid == pair->peer->pid;
 
-    await_peer(channel,
-               &(struct scope){.key = AR_HELPING_KEY,
-                               .thread = knows_thread ? channel->theirs->helper_thread : 0});
+    await_peer(pair, &(struct scope){.key = AR_HELPING_KEY,
+                                     .thread = knows_thread ? pair->theirs->helper_thread : 0});
 }
 
 /* A system call through any key may have pinned the pages that are about to be replaced. */
-bool ar_revoke_before_swap(uint32_t key)
+bool ar_revoke_before_swap(struct ar_device *device, uint32_t key)
 {
     struct scope scope = {.key = key, .system_calls = true, .swapping = true};
 
-    ar_published.directory->frozen++;
-    revoke_scope(&scope, true);
+    device->directory->frozen++;
+    revoke_scope(device, &scope, true);
     return scope.overtook;
 }
 
-void ar_revoke_after_swap(uint32_t key, int fd, uintptr_t host)
+void ar_revoke_after_swap(struct ar_device *device, uint32_t key, int fd, uintptr_t va)
 {
     const struct scope scope = {.key = key};
-    const uint64_t poison = ar_published.directory->instance;
-    struct ar_channel *channel;
+    const uint64_t poison = device->directory->instance;
+    struct ar_ring_pair *pair;
 
     /* An atomic must run once. The poison tells a stopped one that it came after the swap. */
-    for (uint64_t after = 0; fd >= 0 && (channel = ar_registry_find(after, is_busy, &scope));) {
-        if ((union ar_busy){channel->theirs->busy}.way == AR_WAY_MAPPED_ATOMIC)
-            syscall(SYS_pwrite64, fd, &poison, sizeof(poison), channel->theirs->atomic_host - host);
-        after = channel->serial;
-        ar_channel_release_later(channel);
+    for (uint64_t after = 0;
+         fd >= 0 && (pair = ar_pair_table_find(device, after, is_busy, &scope));) {
+        if ((union ar_busy){pair->theirs->busy}.way == AR_WAY_MAPPED_ATOMIC)
+            syscall(SYS_pwrite64, fd, &poison, sizeof(poison), pair->theirs->atomic_va - va);
+        after = pair->serial;
+        ar_ring_pair_release_later(pair);
     }
-    ar_published.directory->frozen--;
+    device->directory->frozen--;
 }

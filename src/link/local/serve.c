@@ -1,18 +1,14 @@
-/*
- * Which channels a poll looks at. A few busy ones are watched: their lanes are read directly, and
- * the peer rings no bell. The rest cost nothing until their bit appears in the engine's bell.
- */
-#include <linux/membarrier.h>
+#include "link/local/serve.h"
 
-#include "base/log.h"
-#include "base/sys.h"
-#include "core/polling.h"
-#include "link/local/channel.h"
-#include "link/local/connection.h"
-#include "link/local/split.h"
+#include "core/device/polling.h"
+#include "link/local/bell.h"
+#include "link/local/outcome.h"
+#include "link/local/pair_life.h"
+#include "link/local/respond.h"
+#include "link/local/split_help.h"
 
 enum {
-    IDLE_POLLS = 1 << 15, /* after which a channel is no longer worth watching */
+    IDLE_POLLS = 1 << 15, /* after which a ring pair is no longer worth watching */
     POLL_BUDGET_LINES = 64,
     CLOCK_POLLS = 128,
     OWN_POLL_WEIGHT = 32,
@@ -20,301 +16,240 @@ enum {
 };
 
 /* A peer that claims to poll, yet lets a request wait this long, gets its thread woken. */
-#define NUDGE_NS (8 * AR_US)
-#define NUDGE_NS_PER_LINE 32
+#define WAKE_NS (8 * AR_US)
+#define WAKE_NS_PER_LINE 32
 #define UNPARK_NS (50 * AR_US)
 /* The progress thread stays with a stream through such gaps, and does its other work so often. */
 #define STREAM_GAP_NS (100 * AR_US)
 #define STREAM_TURN_NS (200 * AR_US)
 
-void ar_fence_peers(void)
+AR_INLINE bool awaits_head(const struct ar_ring_pair *pair)
 {
-    if (ar_published.directory->fences_peers)
-        ar_membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED);
-    ar_full_fence();
+    return pair->first_outstanding != pair->end_outstanding || pair->starved;
 }
 
-void ar_channel_publish_bell(const struct ar_channel *channel)
+AR_INLINE bool needs_attention(const struct ar_ring_pair *pair)
 {
-    channel->mine->bell = AR_BELL_VALID |
-                          (channel->watched || channel->attended ? AR_BELL_WATCHED : 0) |
-                          (ar_channel_engine(channel)->slot * AR_BELL_BITS + channel->bit);
+    return ar_ring_peek(&pair->requests_in) || awaits_head(pair) ||
+           ar_offer_is_open(&pair->theirs->offer);
 }
 
-void ar_channel_ring(const struct ar_channel *channel, bool only_if_starved)
-{
-    /* Pairs with the fences after a change of the bell and of the starved flag. */
-    ar_full_fence();
-    const uint32_t bell = channel->theirs->bell;
-
-    if (bell && (!only_if_starved || channel->theirs->starved))
-        ar_peer_wake(channel->peer, ar_doorbell_ring(channel->peer->doorbell, ar_bell_slot(bell),
-                                                     bell % AR_BELL_BITS));
-}
-
-void ar_channel_starve(struct ar_channel *channel)
-{
-    if (channel->starved)
-        return;
-    channel->starved = true;
-    /* A watched channel is looked at anyway, and publishes the flag when that ends. */
-    if (!channel->watched) {
-        channel->mine->starved = true;
-        ar_engine_ring(ar_channel_engine(channel), channel->bit);
-    }
-}
-
-void ar_channel_watch(struct ar_channel *channel)
-{
-    const struct ar_engine *engine = ar_channel_engine(channel);
-    struct ar_switchboard *board = ar_switchboard_of(engine);
-
-    /* Only a watched channel notices that the peer has stopped polling. */
-    if (!engine->polling && channel->first_flight != channel->end_flight)
-        board->deferred_bits |= UINT64_C(1) << channel->bit;
-    if (!engine->polling || board->watched_count == AR_MAX_WATCHED)
-        return;
-    board->watched[board->watched_count++] = channel;
-    channel->watched = true;
-    channel->attended = false;
-    channel->active_at = ar_load_relaxed(&engine->polls);
-    channel->mine->starved = false;
-    ar_channel_publish_bell(channel);
-}
-
-void ar_channel_drop_watch(struct ar_channel *channel)
-{
-    struct ar_switchboard *board = ar_switchboard_of(ar_channel_engine(channel));
-
-    for (uint32_t i = 0; i < board->watched_count; i++)
-        if (board->watched[i] == channel)
-            board->watched[i] = board->watched[--board->watched_count];
-    channel->watched = false;
-    channel->mine->starved = channel->starved;
-    ar_channel_publish_bell(channel);
-}
-
-AR_INLINE bool awaits_head(const struct ar_channel *channel)
-{
-    return channel->first_flight != channel->end_flight || channel->starved;
-}
-
-AR_INLINE bool needs_attention(const struct ar_channel *channel)
-{
-    return ar_lane_peek(&channel->requests_in) || awaits_head(channel) ||
-           ar_offer_is_open(&channel->theirs->offer);
-}
-
-/* Stops watching the channels that have been idle for so many polls. */
+/* Stops watching the ring pairs that have been idle for so many polls. */
 static void unwatch(struct ar_engine *engine, uint32_t idle_polls)
 {
-    struct ar_switchboard *board = ar_switchboard_of(engine);
-    struct ar_channel *dropped[AR_MAX_WATCHED];
+    struct ar_local_poll_set *poll_set = ar_local_poll_set_of(engine);
+    struct ar_ring_pair *dropped[AR_MAX_WATCHED];
     uint32_t count = 0;
 
-    for (uint32_t i = board->watched_count; i--;) {
-        if (ar_load_relaxed(&engine->polls) - board->watched[i]->active_at >= idle_polls) {
-            dropped[count] = board->watched[i];
-            ar_channel_drop_watch(dropped[count++]);
+    for (uint32_t i = poll_set->watched_count; i--;) {
+        if (ar_load_relaxed(&engine->polls) - poll_set->watched[i]->active_at >= idle_polls) {
+            dropped[count] = poll_set->watched[i];
+            ar_ring_pair_drop_watch(dropped[count++]);
         }
     }
-    /* Pairs with ar_channel_notify(): the peer sees the change, or we see what it wrote. */
+    /* Pairs with ar_ring_pair_notify(): the peer sees the change, or we see what it wrote. */
     if (count)
-        ar_fence_peers();
+        ar_fence_peers(engine->device);
     while (count--)
-        if (needs_attention(dropped[count]) || ar_lane_peek(&dropped[count]->responses_in))
+        if (needs_attention(dropped[count]) || ar_ring_peek(&dropped[count]->responses_in))
             ar_engine_ring(engine, dropped[count]->bit);
 }
 
-void ar_switchboard_unwatch(struct ar_engine *engine)
+void ar_local_poll_set_unwatch(struct ar_engine *engine)
 {
     unwatch(engine, 0);
 }
 
 /* The peer's program may have stopped polling, which its own thread notices only after a while. */
-AR_COLD static void consider_nudge(struct ar_channel *channel)
+AR_COLD static void consider_wake(struct ar_ring_pair *pair)
 {
     const uint64_t now_ns = ar_now_ns();
-    const uint32_t bell = channel->theirs->bell;
+    const uint32_t bell = pair->theirs->bell;
 
-    if (channel->waited_polls == CLOCK_POLLS) {
-        const uint32_t lines = channel->requests_out.tail - channel->requests_out.head;
-        channel->nudge_at_ns =
-            now_ns + NUDGE_NS + (uint64_t)lines * NUDGE_NS_PER_LINE + ar_flight_bytes(channel) / 4;
-    } else if (now_ns >= channel->nudge_at_ns && bell) {
-        struct ar_doorbell *doorbell = channel->peer->doorbell;
+    if (pair->waited_polls == CLOCK_POLLS) {
+        const uint32_t lines = pair->requests_out.tail - pair->requests_out.head;
+        pair->wake_at_ns =
+            now_ns + WAKE_NS + (uint64_t)lines * WAKE_NS_PER_LINE + ar_flight_bytes(pair) / 4;
+    } else if (now_ns >= pair->wake_at_ns && bell) {
+        struct ar_doorbell *doorbell = pair->peer->doorbell;
 
-        channel->nudge_at_ns = AR_NEVER;
-        channel->passive_span = (uint32_t)ar_min(channel->passive_span * 4 + 16, MAX_PASSIVE_SPAN);
-        channel->passive_for = channel->passive_span;
-        ar_peer_wake(channel->peer, ar_doorbell_summon(doorbell, ar_bell_slot(bell)));
+        pair->wake_at_ns = AR_NEVER;
+        pair->passive_span = (uint32_t)ar_min(pair->passive_span * 4 + 16, MAX_PASSIVE_SPAN);
+        pair->passive_for = pair->passive_span;
+        ar_peer_wake(pair->peer, ar_doorbell_summon(doorbell, ar_bell_slot(bell)));
     }
 }
 
 /* Reading the peer's head moves a cache line, which a prompt reply makes unnecessary. */
-AR_INLINE bool look_at_head(struct ar_channel *channel, bool thorough)
+AR_INLINE bool look_at_head(struct ar_ring_pair *pair, bool thorough)
 {
     /* The other end may be this very thread's, and an interpreter's polls are far apart. */
-    const uint32_t weight = channel->peer->is_self ? OWN_POLL_WEIGHT : 1;
+    const uint32_t weight = pair->peer->is_self ? OWN_POLL_WEIGHT : 1;
 
-    if (!thorough && channel->patience) {
-        channel->patience -= (uint32_t)ar_min(weight, channel->patience);
+    if (!thorough && pair->patience) {
+        pair->patience -= (uint32_t)ar_min(weight, pair->patience);
         return false;
     }
-    if (ar_requester_catch_up(channel, ar_load_acquire(&channel->theirs->request_head)))
+    if (ar_requester_catch_up(pair, ar_load_acquire(&pair->theirs->request_head)))
         return true;
-    if (!thorough && (channel->waited_polls += weight) % CLOCK_POLLS == 0)
-        consider_nudge(channel);
+    if (!thorough && (pair->waited_polls += weight) % CLOCK_POLLS == 0)
+        consider_wake(pair);
     return false;
 }
 
-AR_COLD static void end_channel(struct ar_channel *channel)
+AR_COLD static void end_pair(struct ar_ring_pair *pair)
 {
-    if (channel->broken) {
+    if (pair->broken) {
         ar_explain("process %d wrote nonsense into shared memory, which is no longer used",
-                   channel->peer->pid);
+                   pair->peer->pid);
     } else {
         /* The last records may have come since we looked. */
-        ar_requester_catch_up(channel, channel->theirs->request_head);
-        ar_respond(channel, AR_LANE_LINES);
+        ar_requester_catch_up(pair, pair->theirs->request_head);
+        ar_respond(pair, AR_RING_LINES);
     }
-    ar_channel_close(channel);
+    ar_ring_pair_close(pair);
 }
 
-AR_INLINE bool take_arrivals(struct ar_channel *channel, uint32_t budget, bool thorough)
+AR_INLINE bool take_arrivals(struct ar_ring_pair *pair, uint32_t budget, bool thorough)
 {
     bool worked = false;
 
-    if (ar_unlikely(ar_offer_is_open(&channel->theirs->offer)))
-        worked = ar_split_help(channel);
-    if (ar_lane_peek(&channel->requests_in))
-        worked |= ar_respond(channel, budget);
-    if (awaits_head(channel) || ar_lane_peek(&channel->responses_in))
-        worked |= look_at_head(channel, thorough);
+    if (ar_unlikely(ar_offer_is_open(&pair->theirs->offer)))
+        worked = ar_split_help(pair);
+    if (ar_ring_peek(&pair->requests_in))
+        worked |= ar_respond(pair, budget);
+    if (awaits_head(pair) || ar_ring_peek(&pair->responses_in))
+        worked |= look_at_head(pair, thorough);
     return worked;
 }
 
 /* Whether large requests have come lately. */
-static bool is_streaming(struct ar_channel *channel, uint64_t now_ns)
+static bool is_streaming(struct ar_ring_pair *pair, uint64_t now_ns)
 {
-    const uint32_t offer =
-        (union ar_claims){ar_load_relaxed(&channel->theirs->offer.claims)}.serial;
+    const uint32_t offer = (union ar_claims){ar_load_relaxed(&pair->theirs->offer.claims)}.serial;
 
-    if (channel->bulky || offer != channel->offer_seen)
-        channel->bulk_ns = now_ns;
-    channel->bulky = false;
-    channel->offer_seen = offer;
-    return now_ns - channel->bulk_ns < STREAM_GAP_NS && !channel->broken;
+    if (pair->bulky || offer != pair->offer_seen)
+        pair->bulk_ns = now_ns;
+    pair->bulky = false;
+    pair->offer_seen = offer;
+    return now_ns - pair->bulk_ns < STREAM_GAP_NS && !pair->broken;
 }
 
 /*
- * A passive target lends its core to a stream: its progress thread looks at the channel as a
+ * A passive target lends its core to a stream: its progress thread looks at the ring pair as a
  * polling thread would. It leaves the engine as soon as a thread of the program wants it.
  */
-AR_NOINLINE static void attend(struct ar_channel *channel)
+AR_NOINLINE static void attend(struct ar_ring_pair *pair)
 {
-    struct ar_engine *engine = ar_channel_engine(channel);
+    struct ar_engine *engine = ar_ring_pair_engine(pair);
     const uint64_t start_ns = ar_now_ns();
-    bool streams = ar_guard_is_helper() && !engine->polling && is_streaming(channel, start_ns);
+    bool streams = ar_guard_is_helper() && !engine->polling && is_streaming(pair, start_ns);
 
-    if (streams && ar_channel_shares_cpu(channel)) {
+    if (streams && ar_ring_pair_shares_cpu(pair)) {
         ar_progress_change_cpu();
         streams = false;
     }
-    if (!streams && !channel->attended)
+    if (!streams && !pair->attended)
         return;
-    if (!channel->attended) {
-        channel->attended = true;
-        ar_channel_publish_bell(channel);
+    if (!pair->attended) {
+        pair->attended = true;
+        ar_ring_pair_publish_bell(pair);
     }
     for (uint64_t now_ns = start_ns; streams && now_ns - start_ns < STREAM_TURN_NS &&
                                      !ar_load_relaxed(&engine->guard.waiters);) {
         bool worked = false;
 
         for (uint32_t polls = 0; polls < 16 && !worked; polls++)
-            worked = take_arrivals(channel, POLL_BUDGET_LINES, true);
+            worked = take_arrivals(pair, POLL_BUDGET_LINES, true);
         now_ns = ar_now_ns();
-        streams = is_streaming(channel, now_ns);
+        streams = is_streaming(pair, now_ns);
     }
     if (!streams) {
-        channel->attended = false;
-        ar_channel_publish_bell(channel);
-        /* Pairs with ar_channel_notify(): the peer sees the change, or we see what it wrote. */
-        ar_fence_peers();
+        pair->attended = false;
+        ar_ring_pair_publish_bell(pair);
+        /* Pairs with ar_ring_pair_notify(): the peer sees the change, or we see what it wrote. */
+        ar_fence_peers(engine->device);
     }
-    ar_engine_ring(engine, channel->bit);
+    ar_engine_ring(engine, pair->bit);
+}
+
+static void unpark(struct ar_timer *timer)
+{
+    ar_ring_pair_drain(ar_container_of(timer, struct ar_ring_pair, unpark));
 }
 
 /* Only reached when there may be something to do. */
-static bool serve_channel(struct ar_channel *channel, bool thorough)
+static bool serve_pair(struct ar_ring_pair *pair, bool thorough)
 {
-    struct ar_engine *engine = ar_channel_engine(channel);
+    struct ar_engine *engine = ar_ring_pair_engine(pair);
     const bool worked =
-        take_arrivals(channel, engine->thorough ? AR_LANE_LINES : POLL_BUDGET_LINES, thorough);
+        take_arrivals(pair, engine->thorough ? AR_RING_LINES : POLL_BUDGET_LINES, thorough);
 
     if (worked)
-        channel->active_at = ar_load_relaxed(&engine->polls);
-    if (ar_unlikely(channel->broken || (thorough && channel->theirs->closed))) {
-        end_channel(channel);
+        pair->active_at = ar_load_relaxed(&engine->polls);
+    if (ar_unlikely(pair->broken || (thorough && pair->theirs->closed))) {
+        end_pair(pair);
         return true;
     }
-    if (ar_likely(channel->watched))
+    if (ar_likely(pair->watched))
         return worked;
 
-    attend(channel);
-    ar_channel_watch(channel);
-    if (channel->watched || !ar_lane_peek(&channel->requests_in))
+    attend(pair);
+    ar_ring_pair_watch(pair);
+    if (pair->watched || !ar_ring_peek(&pair->requests_in))
         return worked;
-    if (channel->parked_until_ns)
-        ar_timer_set(engine, &channel->unpark, ar_now_ns() + UNPARK_NS);
+    pair->unpark.fire = unpark;
+    if (pair->parked_until_ns)
+        ar_timer_set(engine, &pair->unpark, ar_now_ns() + UNPARK_NS);
     else if (worked)
-        ar_engine_ring(engine, channel->bit);
+        ar_engine_ring(engine, pair->bit);
     return worked;
 }
 
-void ar_channel_drain(struct ar_channel *channel)
+void ar_ring_pair_drain(struct ar_ring_pair *pair)
 {
-    serve_channel(channel, true);
+    serve_pair(pair, true);
 }
 
 AR_NOINLINE static bool answer_bell(struct ar_engine *engine)
 {
-    const struct ar_switchboard *board = ar_switchboard_of(engine);
+    const struct ar_local_poll_set *poll_set = ar_local_poll_set_of(engine);
     bool worked = false;
 
     for (uint64_t bits = atomic_exchange(&engine->bell->pending, 0); bits; bits &= bits - 1)
-        ar_list_for_each(struct ar_channel, channel, &board->channels[__builtin_ctzll(bits)],
+        ar_list_for_each(struct ar_ring_pair, pair, &poll_set->pairs[__builtin_ctzll(bits)],
                          bit_node)
-            worked |= serve_channel(channel, true);
+            worked |= serve_pair(pair, true);
     return worked;
 }
 
-AR_COLD static void watch_deferred(struct ar_switchboard *board)
+AR_COLD static void watch_deferred(struct ar_local_poll_set *poll_set)
 {
-    for (uint64_t bits = board->deferred_bits; bits; bits &= bits - 1)
-        ar_list_for_each(struct ar_channel, channel, &board->channels[__builtin_ctzll(bits)],
+    for (uint64_t bits = poll_set->deferred_bits; bits; bits &= bits - 1)
+        ar_list_for_each(struct ar_ring_pair, pair, &poll_set->pairs[__builtin_ctzll(bits)],
                          bit_node)
-            if (!channel->watched && awaits_head(channel))
-                ar_channel_watch(channel);
-    board->deferred_bits = 0;
+            if (!pair->watched && awaits_head(pair))
+                ar_ring_pair_watch(pair);
+    poll_set->deferred_bits = 0;
 }
 
-bool ar_switchboard_serve(struct ar_engine *engine)
+bool ar_local_poll_set_serve(struct ar_engine *engine)
 {
-    struct ar_switchboard *board = ar_switchboard_of(engine);
+    struct ar_local_poll_set *poll_set = ar_local_poll_set_of(engine);
     bool worked = false;
 
-    if (ar_unlikely(board->deferred_bits) && engine->polling)
-        watch_deferred(board);
-    for (uint32_t i = board->watched_count; i--;) {
-        struct ar_channel *channel = board->watched[i];
+    if (ar_unlikely(poll_set->deferred_bits) && engine->polling)
+        watch_deferred(poll_set);
+    for (uint32_t i = poll_set->watched_count; i--;) {
+        struct ar_ring_pair *pair = poll_set->watched[i];
 
-        if (needs_attention(channel) || ar_unlikely(ar_lane_peek(&channel->responses_in)))
-            worked |= serve_channel(channel, engine->thorough);
+        if (needs_attention(pair) || ar_unlikely(ar_ring_peek(&pair->responses_in)))
+            worked |= serve_pair(pair, engine->thorough);
     }
     if (ar_unlikely(ar_load_relaxed(&engine->bell->pending)))
         worked |= answer_bell(engine);
-    if (ar_unlikely(ar_load_relaxed(&engine->polls) % IDLE_POLLS == 0) && board->watched_count > 1)
+    if (ar_unlikely(ar_load_relaxed(&engine->polls) % IDLE_POLLS == 0) &&
+        poll_set->watched_count > 1)
         unwatch(engine, IDLE_POLLS);
     return worked;
 }

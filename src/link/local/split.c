@@ -1,8 +1,8 @@
 #include "link/local/split.h"
 
-#include "base/clock.h"
-#include "core/huge_pages.h"
-#include "link/local/direct.h"
+#include "core/process/huge_pages.h"
+#include "link/local/bell.h"
+#include "link/local/revoke.h"
 
 enum {
     CHUNK_BYTES = 512 << 10,
@@ -32,12 +32,11 @@ uint32_t ar_chunk_start(const struct ar_split_work *work, uint32_t chunk)
     const uint32_t count = ar_chunk_count(length);
     const uint64_t lead =
         count == 2 ? ar_min((uint64_t)work->lead_pages * BOUNDARY_BYTES, length / 4) : 0;
-    const uint64_t start = work->helper_host + (uint64_t)length * chunk / count + lead;
+    const uint64_t start = work->helper_va + (uint64_t)length * chunk / count + lead;
 
     if (chunk == 0 || chunk >= count)
         return chunk ? length : 0;
-    return (uint32_t)(ar_align_down(start + BOUNDARY_BYTES / 2, BOUNDARY_BYTES) -
-                      work->helper_host);
+    return (uint32_t)(ar_align_down(start + BOUNDARY_BYTES / 2, BOUNDARY_BYTES) - work->helper_va);
 }
 
 bool ar_split_suits(const struct ar_vm_copy *copy, uint32_t length)
@@ -46,21 +45,21 @@ bool ar_split_suits(const struct ar_vm_copy *copy, uint32_t length)
 
     /* A helper that went through a buffer could store its bytes after we have given up on it. */
     return length >= AR_SPLIT_BYTES && ar_buffer_is_simple(copy->local) &&
-           !copy->channel->peer->is_self &&
-           ar_string_copy_keeps_words(copy->writes ? copy->host : local,
-                                      copy->writes ? local : copy->host);
+           !copy->pair->peer->is_self &&
+           ar_string_copy_keeps_words(copy->writes ? copy->va : local,
+                                      copy->writes ? local : copy->va);
 }
 
 /* Whether a thread of the peer's may be looking. Wakes one for a stream, but not for one copy. */
-static bool finds_helper(struct ar_channel *channel, uint32_t length, uint64_t now_ns)
+static bool finds_helper(struct ar_ring_pair *pair, uint32_t length, uint64_t now_ns)
 {
-    struct ar_split_history *history = &channel->splits;
+    struct ar_split_history *history = &pair->splits;
 
     history->burst_bytes =
         length + (now_ns - history->last_end_ns < BURST_GAP_NS ? history->burst_bytes : 0);
-    if (now_ns < history->alone_until_ns || !ar_load_relaxed(&channel->theirs->pulls))
+    if (now_ns < history->alone_until_ns || !ar_load_relaxed(&pair->theirs->pulls))
         return false;
-    if (ar_channel_is_served(channel))
+    if (ar_ring_pair_is_served(pair))
         return true;
     if (history->burst_bytes < BURST_BYTES || now_ns - history->woken_ns < WAKE_PERIOD_NS)
         return false;
@@ -78,13 +77,13 @@ struct lead {
 
 static void publish(const struct lead *lead, const struct ar_split_work *work)
 {
-    struct ar_channel *channel = lead->copy->channel;
+    struct ar_ring_pair *pair = lead->copy->pair;
 
-    ar_channel_publish_cpu(channel);
+    ar_ring_pair_publish_cpu(pair);
     lead->offer->work = *work;
     /* Pairs with the helper's load of the claims. */
     ar_store_release(&lead->offer->claims, lead->claims.word);
-    ar_channel_notify(channel, false);
+    ar_ring_pair_notify(pair, false);
 }
 
 /*
@@ -167,15 +166,15 @@ static void account_for_wait(struct ar_split_history *history, uint64_t start_ns
 /* Returns once the helper copies no more chunks. True if it has taken the tail. */
 static bool withdraw(const struct lead *lead)
 {
-    struct ar_channel *channel = lead->copy->channel;
+    struct ar_ring_pair *pair = lead->copy->pair;
     /* Pairs with the helper's flag: it sees that the offer is gone, or we see it at work. */
     const union ar_claims last = {atomic_exchange(&lead->offer->claims, 0)};
 
     if (!read_report(lead).word && last.tail != AR_TAIL_TAKEN) {
         const uint64_t before_ns = ar_now_ns();
 
-        ar_revoke_help(channel);
-        account_for_wait(&channel->splits, before_ns);
+        ar_revoke_help(pair);
+        account_for_wait(&pair->splits, before_ns);
     }
     return last.tail == AR_TAIL_TAKEN;
 }
@@ -194,20 +193,20 @@ static enum ar_split_result result_of(bool copied)
 }
 
 static enum ar_split_result lead_copy(const struct ar_vm_copy *copy, uint32_t length,
-                                      const struct ar_split_terms *terms, uint64_t start_ns)
+                                      const struct ar_split_plan *plan, uint64_t start_ns)
 {
-    struct ar_channel *channel = copy->channel;
+    struct ar_ring_pair *pair = copy->pair;
     const char *local = copy->local->spans[0].data;
-    const uint32_t tail = copy->writes ? AR_WORD + (copy->host + length) % AR_WORD : 0;
+    const uint32_t tail = copy->writes ? AR_WORD + (copy->va + length) % AR_WORD : 0;
     const uint32_t body = length - tail;
     const uint32_t count = ar_chunk_count(body);
     struct lead lead = {copy,
-                        &channel->mine->offer,
-                        {.serial = ++channel->splits.serial | 1U << 31, .front = 1, .back = count},
+                        &pair->mine->offer,
+                        {.serial = ++pair->splits.serial | 1U << 31, .front = 1, .back = count},
                         count,
                         start_ns};
-    const struct ar_split_work work = {(uintptr_t)local,           copy->host,    *terms, body,
-                                       channel->splits.lead_pages, (uint16_t)tail};
+    const struct ar_split_work work = {(uintptr_t)local,        copy->va,      *plan, body,
+                                       pair->splits.lead_pages, (uint16_t)tail};
     uint32_t done = 0;
     bool copied = true;
 
@@ -223,7 +222,7 @@ static enum ar_split_result lead_copy(const struct ar_vm_copy *copy, uint32_t le
     } while (claim_front(&lead, !copied));
     if (done == length)
         return result_of(copied);
-    rebalance(&channel->splits, !read_report(&lead).word);
+    rebalance(&pair->splits, !read_report(&lead).word);
     ar_huge_pages_note((uintptr_t)local, length);
     if (!spin_for_report(&lead) && withdraw(&lead))
         return AR_SPLIT_UNCONFIRMED;
@@ -235,20 +234,20 @@ static enum ar_split_result lead_copy(const struct ar_vm_copy *copy, uint32_t le
 }
 
 enum ar_split_result ar_split_copy(const struct ar_vm_copy *copy, uint32_t length,
-                                   const struct ar_split_terms *terms)
+                                   const struct ar_split_plan *plan)
 {
-    struct ar_channel *channel = copy->channel;
+    struct ar_ring_pair *pair = copy->pair;
 
     if (!ar_split_suits(copy, length))
         return result_of(ar_vm_copy(copy, 0, length, copy->writes));
 
     const uint64_t now_ns = ar_now_ns();
-    /* An unconfirmed write needs a line of the lane. */
+    /* An unconfirmed write needs a line of the ring. */
     const enum ar_split_result result =
-        finds_helper(channel, length, now_ns) &&
-                (!copy->writes || ar_lane_has_room(&channel->requests_out, AR_CACHE_LINE))
-            ? lead_copy(copy, length, terms, now_ns)
+        finds_helper(pair, length, now_ns) &&
+                (!copy->writes || ar_ring_has_room(&pair->requests_out, AR_CACHE_LINE))
+            ? lead_copy(copy, length, plan, now_ns)
             : result_of(ar_vm_copy(copy, 0, length, copy->writes));
-    channel->splits.last_end_ns = ar_now_ns();
+    pair->splits.last_end_ns = ar_now_ns();
     return result;
 }

@@ -17,7 +17,7 @@
 enum ar_split_result {
     AR_SPLIT_FAILED,
     AR_SPLIT_DONE,
-    /* The helper halted as it stored a write's last word. It does so before it reads the lane. */
+    /* The helper halted as it stored a write's last word. It does so before it reads the ring. */
     AR_SPLIT_UNCONFIRMED,
 };
 
@@ -26,10 +26,7 @@ bool ar_split_suits(const struct ar_vm_copy *copy, uint32_t length);
 
 /* Like ar_vm_copy() of a whole request. */
 enum ar_split_result ar_split_copy(const struct ar_vm_copy *copy, uint32_t length,
-                                   const struct ar_split_terms *terms);
+                                   const struct ar_split_plan *plan);
 
 uint32_t ar_chunk_count(uint32_t length);
 uint32_t ar_chunk_start(const struct ar_split_work *work, uint32_t chunk);
-
-/* Copies some of what the peer offers. True if it did. */
-bool ar_split_help(struct ar_channel *channel);

@@ -1,7 +1,9 @@
-/* The helper's side of a split copy. */
+#include "link/local/split_help.h"
+
 #include "base/sys.h"
-#include "core/huge_pages.h"
-#include "link/local/connection.h"
+#include "core/device/numbers.h"
+#include "core/process/huge_pages.h"
+#include "link/local/local_qp.h"
 #include "link/local/split.h"
 
 enum {
@@ -23,72 +25,72 @@ static bool is_still_offered(void *argument)
 }
 
 /* Once this holds, it does until we leave the engine: the QP is in it, and a key waits for us. */
-static bool may_help(const struct ar_channel *channel, const struct ar_split_work *work)
+static bool may_help(const struct ar_ring_pair *pair, const struct ar_split_work *work)
 {
-    const struct ar_split_terms *terms = &work->terms;
-    const struct ar_number_record *record = ar_own_record(terms->qpn);
+    const struct ar_split_plan *plan = &work->plan;
+    const struct ar_number_record *record = ar_own_record(pair->peer->device, plan->qpn);
     const uint32_t access = work->tail_bytes ? IBV_ACCESS_REMOTE_WRITE : 0;
-    struct ar_grant region;
+    struct ar_mkey region;
 
-    return record->number == terms->qpn && record->engine_id == ar_channel_engine(channel)->id &&
-           record->gate == terms->gate && record->resets == terms->resets &&
-           ar_key_read(ar_published.directory, terms->key, &region) &&
-           region.version == terms->version &&
+    return record->number == plan->qpn && record->engine_id == ar_ring_pair_engine(pair)->id &&
+           record->qp_access == plan->qp_access && record->resets == plan->resets &&
+           ar_key_read(pair->peer->device->directory, plan->key, &region) &&
+           region.version == plan->version &&
            (region.flags & (access | AR_KEY_WINDOW | AR_KEY_NULL | AR_KEY_REMAPPED)) == access &&
            work->length >= AR_SPLIT_BYTES / 2 && work->tail_bytes < 2 * AR_WORD &&
-           ar_range_within(work->helper_host, (uint64_t)work->length + work->tail_bytes,
-                           region.host, region.length) &&
-           channel->peer->process_vm && !ar_channel_shares_cpu(channel);
+           ar_range_within(work->helper_va, (uint64_t)work->length + work->tail_bytes, region.va,
+                           region.length) &&
+           pair->peer->process_vm && !ar_ring_pair_shares_cpu(pair);
 }
 
-static bool copy_chunk(struct ar_channel *channel, const struct ar_split_work *work,
+static bool copy_chunk(struct ar_ring_pair *pair, const struct ar_split_work *work,
                        union ar_claims claims)
 {
     const uint32_t start = ar_chunk_start(work, claims.back);
     const uint32_t end = ar_chunk_start(work, claims.back + 1U);
-    struct help help = {&channel->theirs->offer, claims.serial};
+    struct help help = {&pair->theirs->offer, claims.serial};
     struct ar_buffer local;
     const struct ar_vm_copy copy = {
-        .channel = channel,
+        .pair = pair,
         .local = &local,
-        .host = work->leader_host,
+        .va = work->leader_va,
         .writes = !work->tail_bytes,
         .busy = {.qpn = AR_MULTICAST_QPN, .way = AR_WAY_SYSTEM_CALL, .key = AR_HELPING_KEY},
         .is_allowed = is_still_offered,
         .argument = &help};
 
-    ar_buffer_set(&local, ar_span_of(0, work->helper_host, work->length));
+    ar_buffer_set(&local, ar_span_of(0, work->helper_va, work->length));
     return start < end && ar_vm_copy(&copy, start, end - start, false);
 }
 
 /* If it faults, the leader takes the write for unconfirmed, and the record that it sends fails. */
-static bool store_tail(const struct ar_channel *channel, const struct ar_split_work *work,
+static bool store_tail(const struct ar_ring_pair *pair, const struct ar_split_work *work,
                        const char *bytes)
 {
-    if (ar_copy_in((char *)(uintptr_t)work->helper_host + work->length, bytes, work->tail_bytes))
+    if (ar_copy_in((char *)(uintptr_t)work->helper_va + work->length, bytes, work->tail_bytes))
         return true;
-    const struct ar_qp *qp = ar_qp_find(ar_channel_engine(channel), work->terms.qpn);
-    if (qp && ar_connection_of(qp))
-        ar_connection_of(qp)->refuses_next = true;
+    const struct ar_qp *qp = ar_qp_find(ar_ring_pair_engine(pair), work->plan.qpn);
+    if (qp && ar_local_qp_of(qp))
+        ar_local_qp_of(qp)->refuses_next = true;
     return false;
 }
 
 /* The leader waits for what we claim, so no handler of the program's may run meanwhile. */
-static void prepare_to_claim(const struct ar_channel *channel, uint64_t *mask)
+static void prepare_to_claim(const struct ar_ring_pair *pair, uint64_t *mask)
 {
     const uint64_t signals = AR_ASYNC_SIGNALS;
 
-    if (ar_load_relaxed(&channel->mine->helper_thread) != ar_guard_self->id) {
-        channel->mine->helper_pid = getpid();
-        channel->mine->helper_thread = ar_guard_self->id;
+    if (ar_load_relaxed(&pair->mine->helper_thread) != ar_guard_self->id) {
+        pair->mine->helper_pid = getpid();
+        pair->mine->helper_thread = ar_guard_self->id;
     }
     if (!ar_guard_is_helper() && *mask == NO_MASK)
         ar_sys_sigmask(SIG_BLOCK, &signals, mask);
 }
 
-bool ar_split_help(struct ar_channel *channel)
+bool ar_split_help(struct ar_ring_pair *pair)
 {
-    struct ar_offer *offer = &channel->theirs->offer;
+    struct ar_offer *offer = &pair->theirs->offer;
     union ar_report report = {ar_load_relaxed(&offer->report)};
     uint64_t mask = NO_MASK;
     bool helped = false;
@@ -112,16 +114,16 @@ bool ar_split_help(struct ar_channel *channel)
         }
         /* Checks and uses go by these copies, which the claim below shows to be the offer's. */
         __asm__ volatile("" : "+m"(work), "+m"(tail));
-        if (!may_help(channel, &work))
+        if (!may_help(pair, &work))
             break;
-        prepare_to_claim(channel, &mask);
+        prepare_to_claim(pair, &mask);
         if (!atomic_compare_exchange_strong(&offer->claims, &seen.word, claims.word))
             continue;
         /* What fails is never reported, so the leader stops waiting and does it again. */
-        if (claims.tail ? !store_tail(channel, &work, tail) : !copy_chunk(channel, &work, claims))
+        if (claims.tail ? !store_tail(pair, &work, tail) : !copy_chunk(pair, &work, claims))
             break;
         if (!report.chunks)
-            ar_huge_pages_note(work.helper_host, work.length);
+            ar_huge_pages_note(work.helper_va, work.length);
         report.chunks += !claims.tail;
         report.tail = claims.tail == AR_TAIL_TAKEN;
         ar_store_release(&offer->report, report.word);
@@ -129,6 +131,6 @@ bool ar_split_help(struct ar_channel *channel)
     }
     if (mask != NO_MASK)
         ar_sys_sigmask(SIG_SETMASK, &mask, NULL);
-    channel->bulky |= helped;
+    pair->bulky |= helped;
     return helped;
 }

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/copy.h"
-#include "core/port.h"
+#include "core/host/address.h"
 
 enum {
     AR_CARRIER_BATCH = 64, /* the most frames in one `send` */
@@ -45,8 +45,11 @@ struct ar_carrier {
     int (*subscribe)(struct ar_carrier *carrier, const union ibv_gid *group, uint32_t ifindex,
                      bool member);
 
-    /* Frees the carrier. Also runs in a forked child, where it must not disturb the parent's. */
+    /* Frees it. NULL in one that a device has, which lasts as long as the process. */
     void (*close)(struct ar_carrier *carrier);
+
+    /* May be NULL. Once, when `receive` has begun to be called. May wait a moment. */
+    void (*await_ready)(struct ar_carrier *carrier);
 
     /* May be NULL. Whether anybody waits for `fd`; while not, `receive` is called all the time. */
     void (*set_watched)(struct ar_carrier *carrier, bool watched);

@@ -5,7 +5,8 @@
  */
 #pragma once
 
-#include "base/compiler.h"
+#include <stddef.h>
+#include <stdint.h>
 
 uint32_t ar_crc32(uint32_t crc, const void *data, size_t length);
 

@@ -4,9 +4,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "base/log.h"
-#include "link/roce/attachment.h"
-#include "link/roce/receiver.h"
+#include "core/device/port.h"
+#include "link/roce/roce_qp.h"
 
 struct group {
     struct ar_list node;
@@ -21,13 +20,9 @@ struct member {
     uint32_t qpn;
 };
 
-/* Taken inside engines, so never held while entering one. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct ar_list groups = AR_LIST_INIT(groups);
-
-static struct group *find_group(const union ibv_gid *gid)
+static struct group *find_group(struct ar_roce_link *link, const union ibv_gid *gid)
 {
-    ar_list_for_each(struct group, group, &groups, node) {
+    ar_list_for_each(struct group, group, &link->groups, node) {
         if (ar_gid_equal(&group->gid, gid))
             return group;
     }
@@ -43,9 +38,9 @@ static struct member *first_member_from(const struct group *group, uint32_t qpn)
     return NULL;
 }
 
-static void drop_group(struct group *group)
+static void drop_group(struct ar_roce_link *link, struct group *group)
 {
-    struct ar_carrier *carrier = ar_roce_carrier;
+    struct ar_carrier *carrier = link->carrier;
 
     for (uint32_t i = 0; i < group->interface_count; i++)
         carrier->subscribe(carrier, &group->gid, group->interfaces[i], false);
@@ -54,13 +49,13 @@ static void drop_group(struct group *group)
 }
 
 /* On each interface that has a GID of the group's family. */
-static int subscribe(struct group *group)
+static int subscribe(struct ar_roce_link *link, struct group *group)
 {
-    struct ar_carrier *carrier = ar_roce_carrier;
+    struct ar_carrier *carrier = link->carrier;
     struct ar_gid entry;
 
     for (uint32_t index = 0; index < AR_GID_SLOTS; index++) {
-        if (!ar_port_gid(index, &entry) ||
+        if (!ar_port_gid(link->device, index, &entry) ||
             ar_gid_is_ipv4(&entry.gid) != ar_gid_is_ipv4(&group->gid))
             continue;
 
@@ -76,9 +71,9 @@ static int subscribe(struct group *group)
     return 0;
 }
 
-static int add_member(struct member *member, const union ibv_gid *gid)
+static int add_member(struct ar_roce_link *link, struct member *member, const union ibv_gid *gid)
 {
-    struct group *group = find_group(gid);
+    struct group *group = find_group(link, gid);
 
     if (!group) {
         group = calloc(1, sizeof(*group));
@@ -86,11 +81,11 @@ static int add_member(struct member *member, const union ibv_gid *gid)
             return ENOMEM;
         group->gid = *gid;
         ar_list_init(&group->members);
-        ar_list_append(&groups, &group->node);
+        ar_list_append(&link->groups, &group->node);
 
-        const int error = subscribe(group);
+        const int error = subscribe(link, group);
         if (error) {
-            drop_group(group);
+            drop_group(link, group);
             return error;
         }
     }
@@ -102,14 +97,15 @@ static int add_member(struct member *member, const union ibv_gid *gid)
 
 int ar_groups_join(struct ar_qp *qp, const union ibv_gid *gid)
 {
+    struct ar_roce_link *link = ar_roce_link_of(qp->device);
     struct member *member = malloc(sizeof(*member));
 
     if (!member)
         return ENOMEM;
     member->qpn = qp->number;
-    pthread_mutex_lock(&lock);
-    const int error = add_member(member, gid);
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_lock(&link->groups_lock);
+    const int error = add_member(link, member, gid);
+    pthread_mutex_unlock(&link->groups_lock);
     if (error)
         free(member);
     return error;
@@ -117,50 +113,46 @@ int ar_groups_join(struct ar_qp *qp, const union ibv_gid *gid)
 
 void ar_groups_leave(struct ar_qp *qp, const union ibv_gid *gid)
 {
-    pthread_mutex_lock(&lock);
-    struct group *group = find_group(gid);
+    struct ar_roce_link *link = ar_roce_link_of(qp->device);
+
+    pthread_mutex_lock(&link->groups_lock);
+    struct group *group = find_group(link, gid);
     struct member *member = group ? first_member_from(group, qp->number) : NULL;
     if (member && member->qpn == qp->number) {
         ar_list_remove(&member->node);
         free(member);
         if (ar_list_empty(&group->members))
-            drop_group(group);
+            drop_group(link, group);
     }
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&link->groups_lock);
 }
 
 /* 0 after the last. */
-static uint32_t next_member(const union ibv_gid *gid, uint32_t after)
+static uint32_t next_member(struct ar_roce_link *link, const union ibv_gid *gid, uint32_t after)
 {
-    pthread_mutex_lock(&lock);
-    const struct group *group = find_group(gid);
+    pthread_mutex_lock(&link->groups_lock);
+    const struct group *group = find_group(link, gid);
     const struct member *member = group ? first_member_from(group, after + 1) : NULL;
     const uint32_t qpn = member ? member->qpn : 0;
-    pthread_mutex_unlock(&lock);
+    pthread_mutex_unlock(&link->groups_lock);
     return qpn;
 }
 
-void ar_groups_deliver(const struct ar_inbound *packet)
+void ar_groups_deliver(struct ar_roce_link *link, const struct ar_inbound *packet)
 {
     const union ibv_gid *gid = &packet->address->dgid;
-    uint32_t qpn = next_member(gid, 0);
+    uint32_t qpn = next_member(link, gid, 0);
 
     if (!qpn)
-        ar_counter_add(AR_COUNT_MISDIRECTED_PACKETS, 1);
-    for (; qpn; qpn = next_member(gid, qpn)) {
-        struct ar_qp *qp = ar_qp_enter_number(qpn);
+        ar_counter_add(link->device, AR_COUNT_MISDIRECTED_PACKETS, 1);
+    for (; qpn; qpn = next_member(link, gid, qpn)) {
+        struct ar_qp *qp = ar_qp_enter_number(link->device, qpn);
         if (!qp)
             continue;
 
         struct ar_engine *engine = ar_qp_engine(qp);
-        if (ar_attachment_of(qp) && ar_qp_in_group(qp, gid))
-            ar_attachment_receive(ar_attachment_of(qp), packet, 1, false);
+        if (ar_roce_qp_of(qp) && ar_qp_in_group(qp, gid))
+            ar_roce_qp_receive(ar_roce_qp_of(qp), packet, 1, false);
         ar_engine_leave(engine);
     }
-}
-
-void ar_groups_forget(void)
-{
-    pthread_mutex_init(&lock, NULL);
-    ar_list_init(&groups);
 }

@@ -1,6 +1,8 @@
-/* Passes packets on to another process of this user and host, which its block of numbers names. */
+/* Passes packets on, over the bus, to another process of this user and host. Any may be lost. */
 #pragma once
 
+#include "core/device/device.h"
+#include "core/host/bus.h"
 #include "link/roce/carrier.h"
 
 enum {
@@ -12,38 +14,38 @@ enum {
 /* Packets with one address. */
 struct ar_handover {
     struct ar_handover_label {
-        uint32_t version;
+        struct ar_bus_header header;
         struct ar_address address;
         uint32_t block; /* of the process that passed them on */
         uint32_t count;
         uint16_t lengths[AR_HANDOVER_PACKETS];
         uint8_t note[AR_HANDOVER_NOTE_BYTES];
     } label;
-    bool is_sound;
     uint8_t bytes[AR_HANDOVER_BYTES];
     struct ar_inbound packets[AR_HANDOVER_PACKETS];
+    struct ar_list node; /* for whoever takes it */
 };
 
-/* Binds a socket to a name that is unique on the host. -1 and errno if it is taken. */
-int ar_handover_claim(const char *name);
-
-/* The socket on which this process is handed packets for one purpose, or -1 and errno. */
-int ar_handover_open(const char *purpose);
-
-struct ar_addressee {
-    const char *purpose;
-    uint32_t block;
-    const void *note; /* goes with the packets; may be NULL */
-    size_t note_bytes;
+struct ar_handover_endpoint {
+    struct ar_bus_service service;
+    struct ar_device *device;
+    /* On the progress thread. Gives the handover to ar_scratch_return(), now or later. */
+    void (*take)(struct ar_handover_endpoint *endpoint, struct ar_handover *handover);
+    pthread_mutex_t lock;
+    struct ar_bus_connection *connections[AR_BLOCK_COUNT];
+    bool refused[AR_BLOCK_COUNT]; /* the last connection, by a process without the service */
 };
+
+/* Set `device` and `take` first, and zero the rest. */
+void ar_handover_open(struct ar_handover_endpoint *endpoint, enum ar_bus_service_id id);
 
 /*
  * Passes on the first of the packets, and those after it that fit and have the same address and
- * owner, and sets `count` to their number. Returns 0, or an errno value if they are lost:
- * ECONNREFUSED if no process has the block, or EAGAIN if that one is far behind.
+ * owner, and sets `count` to their number. `note` goes with them. Returns 0, or an errno value if
+ * they are lost: ECONNREFUSED if the block has no such endpoint, or EAGAIN if it is far behind.
  */
-int ar_handover_send(int fd, const struct ar_addressee *to, const struct ar_inbound *packets,
-                     size_t *count);
+int ar_handover_send(struct ar_handover_endpoint *endpoint, uint32_t block, const void *note,
+                     size_t note_bytes, const struct ar_inbound *packets, size_t *count);
 
-/* False if nothing is waiting. What is not sound arrives with a count of zero. */
-bool ar_handover_receive(int fd, struct ar_handover *handover);
+/* On the progress thread: gives back the descriptors of our connections, until the next send. */
+void ar_handover_disconnect(struct ar_handover_endpoint *endpoint);

@@ -3,7 +3,6 @@
 #include <endian.h>
 #include <netinet/in.h>
 
-#include "base/fault.h"
 #include "link/roce/crc32.h"
 
 enum {

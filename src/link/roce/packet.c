@@ -2,7 +2,7 @@
 
 #include <endian.h>
 
-#include "core/sq.h"
+#include "core/device/verbs.h"
 
 enum {
     BTH_SOLICITED = 0x80,
@@ -17,7 +17,7 @@ enum {
     ONLY = AR_PACKET_FIRST | AR_PACKET_LAST,
     SEND = AR_PACKET_SEND | AR_HAS_PAYLOAD,
     WRITE = AR_PACKET_WRITE | AR_HAS_PAYLOAD,
-    FETCH = AR_PACKET_FETCH | ONLY,
+    FETCH = AR_PACKET_RD_ATOMIC | ONLY,
     READ_RESPONSE = AR_PACKET_RESPONSE | AR_HAS_PAYLOAD,
 };
 
@@ -200,7 +200,7 @@ static void parse_extensions(const uint8_t *at, uint32_t traits, struct ar_packe
     }
     if (traits & AR_HAS_AETH) {
         const uint32_t word = take32(&at);
-        packet->syndrome = word >> 24;
+        packet->aeth_syndrome = word >> 24;
         packet->msn = word & AR_PSN_MASK;
     }
     if (traits & AR_HAS_ATOMICACKETH)
@@ -264,7 +264,7 @@ static uint8_t *build_extensions(uint8_t *at, uint32_t traits, const struct ar_p
         put64(&at, packet->compare);
     }
     if (traits & AR_HAS_AETH)
-        put32(&at, (uint32_t)packet->syndrome << 24 | (packet->msn & AR_PSN_MASK));
+        put32(&at, (uint32_t)packet->aeth_syndrome << 24 | (packet->msn & AR_PSN_MASK));
     if (traits & AR_HAS_ATOMICACKETH)
         put64(&at, packet->original);
     if (traits & AR_HAS_IMM)

@@ -74,17 +74,17 @@ enum ar_packet_trait {
     AR_PACKET_LAST = 1 << 12,
     AR_PACKET_SEND = 1 << 13,
     AR_PACKET_WRITE = 1 << 14,
-    AR_PACKET_FETCH = 1 << 15, /* a request that has a response of its own */
+    AR_PACKET_RD_ATOMIC = 1 << 15, /* a request that has a response of its own */
     AR_PACKET_RESPONSE = 1 << 16,
 };
 
 /* The AETH's syndrome: a kind, plus a credit count, an RNR timer or a NAK code. */
-enum ar_syndrome {
-    AR_SYNDROME_ACK = 0x00,
-    AR_SYNDROME_RNR = 0x20,
-    AR_SYNDROME_NAK = 0x60,
-    AR_SYNDROME_KIND = 0xe0,
-    AR_SYNDROME_VALUE = 0x1f,
+enum ar_aeth_syndrome {
+    AR_AETH_ACK = 0x00,
+    AR_AETH_RNR = 0x20,
+    AR_AETH_NAK = 0x60,
+    AR_AETH_KIND = 0xe0,
+    AR_AETH_VALUE = 0x1f,
     AR_ACK_WITHOUT_CREDITS = 0x1f,
     AR_NAK_SEQUENCE = 0x60,
     AR_NAK_INVALID_REQUEST = 0x61,
@@ -97,7 +97,7 @@ struct ar_packet {
     uint8_t opcode;
     bool solicited;
     bool ack_request;
-    uint8_t syndrome;
+    uint8_t aeth_syndrome;
     uint32_t traits; /* set by parsing */
     uint32_t dest_qpn;
     uint32_t psn;

@@ -1,12 +1,8 @@
-/*
- * What a reliable requester makes of responses, and of their absence.
- *
- * It goes back to the oldest unacknowledged packet on a NAK, on a gap in responses, and on a
- * time-out. A QP's time-out is far longer than a round trip, so well before it the newest packet
- * is repeated as a probe, which draws an acknowledgement or a NAK. Only time-outs use up retries.
- */
+#include "link/roce/recovery.h"
+
 #include "base/clock.h"
-#include "base/log.h"
+#include "core/queue/sq.h"
+#include "core/queue/sq_complete.h"
 #include "link/roce/requester.h"
 
 /* A peer in software can be off its CPU for this long. Adapters round short time-outs up too. */
@@ -104,7 +100,7 @@ static bool acknowledge(struct ar_transport *transport, uint64_t psn, uint64_t n
     while (transport->qp && transport->requester.acked_psn < psn) {
         const struct ar_wqe *wqe = oldest_request(transport);
 
-        if (ar_request_fetches(wqe)) {
+        if (ar_request_is_rd_atomic(wqe)) {
             repair_loss(transport, now_ns);
             return false;
         }
@@ -131,9 +127,9 @@ static void take_rnr_nak(struct ar_transport *transport, uint8_t timer, uint64_t
     resend_from(transport, requester->acked_psn);
 }
 
-static void take_nak(struct ar_transport *transport, uint8_t syndrome, uint64_t now_ns)
+static void take_nak(struct ar_transport *transport, uint8_t aeth_syndrome, uint64_t now_ns)
 {
-    switch (syndrome) {
+    switch (aeth_syndrome) {
     case AR_NAK_SEQUENCE:
         ar_transport_count(transport, AR_COUNT_SEQUENCE_NAKS);
         repair_loss(transport, now_ns);
@@ -153,26 +149,27 @@ static void take_nak(struct ar_transport *transport, uint8_t syndrome, uint64_t 
 }
 
 /* A read that was refused half-way has failed, whether or not its earlier responses arrived. */
-static bool ends_oldest_request(struct ar_transport *transport, uint8_t syndrome, uint64_t psn)
+static bool ends_oldest_request(struct ar_transport *transport, uint8_t aeth_syndrome, uint64_t psn)
 {
-    return transport->qp && syndrome != AR_NAK_SEQUENCE &&
+    return transport->qp && aeth_syndrome != AR_NAK_SEQUENCE &&
            psn < ar_request_end_psn(transport, oldest_request(transport));
 }
 
-static void take_acknowledgement(struct ar_transport *transport, uint8_t syndrome, uint64_t psn,
-                                 uint64_t now_ns)
+static void take_acknowledgement(struct ar_transport *transport, uint8_t aeth_syndrome,
+                                 uint64_t psn, uint64_t now_ns)
 {
-    switch (syndrome & AR_SYNDROME_KIND) {
-    case AR_SYNDROME_ACK:
+    switch (aeth_syndrome & AR_AETH_KIND) {
+    case AR_AETH_ACK:
         acknowledge(transport, psn + 1, now_ns);
         break;
-    case AR_SYNDROME_RNR:
+    case AR_AETH_RNR:
         if (acknowledge(transport, psn, now_ns))
-            take_rnr_nak(transport, syndrome & AR_SYNDROME_VALUE, now_ns);
+            take_rnr_nak(transport, aeth_syndrome & AR_AETH_VALUE, now_ns);
         break;
-    case AR_SYNDROME_NAK:
-        if (acknowledge(transport, psn, now_ns) || ends_oldest_request(transport, syndrome, psn))
-            take_nak(transport, syndrome, now_ns);
+    case AR_AETH_NAK:
+        if (acknowledge(transport, psn, now_ns) ||
+            ends_oldest_request(transport, aeth_syndrome, psn))
+            take_nak(transport, aeth_syndrome, now_ns);
         break;
     default:
         ar_transport_count(transport, AR_COUNT_MALFORMED_PACKETS);
@@ -188,7 +185,7 @@ static enum ibv_wc_status place_response(struct ar_transport *transport, const s
     const uint64_t length =
         wqe->opcode == IBV_WR_RDMA_READ ? ar_min(wqe->length - offset, transport->mtu) : 0;
 
-    if (!ar_request_fetches(wqe) || is_atomic != !!(packet->traits & AR_HAS_ATOMICACKETH) ||
+    if (!ar_request_is_rd_atomic(wqe) || is_atomic != !!(packet->traits & AR_HAS_ATOMICACKETH) ||
         packet->payload_length != length)
         return IBV_WC_BAD_RESP_ERR;
     if (is_atomic)
@@ -213,7 +210,7 @@ static void take_fetched(struct ar_transport *transport, const struct ar_packet 
     } else {
         if ((index + 1) % ar_read_part_packets(transport) == 0 ||
             psn + 1 == ar_request_end_psn(transport, wqe))
-            transport->requester.finished_fetches++;
+            transport->requester.finished_rd_atomics++;
         make_progress(transport, psn + 1, now_ns);
     }
 }
@@ -228,7 +225,8 @@ void ar_requester_take_response(struct ar_transport *transport, const struct ar_
     if (ahead >= requester->unsent_psn - requester->acked_psn)
         return;
     if ((packet->opcode & AR_OPERATION_MASK) == AR_ACKNOWLEDGE)
-        take_acknowledgement(transport, packet->syndrome, requester->acked_psn + ahead, now_ns);
+        take_acknowledgement(transport, packet->aeth_syndrome, requester->acked_psn + ahead,
+                             now_ns);
     else
         take_fetched(transport, packet, requester->acked_psn + ahead, now_ns);
 }
@@ -299,7 +297,7 @@ void ar_requester_tick(struct ar_transport *transport, uint64_t now_ns)
         requester->probes++;
         requester->activity_ns = now_ns;
         /* Soft-RoCE, once asked for the end of a read, ignores requests for what comes before. */
-        const bool fetching = requester->finished_fetches != requester->numbered_fetches;
+        const bool fetching = requester->finished_rd_atomics != requester->numbered_rd_atomics;
         const uint64_t psn = fetching ? requester->acked_psn : requester->send_psn - 1;
         requester->probe_end_psn = psn + 1;
         resend_from(transport, psn);

@@ -1,9 +1,17 @@
-/* XRC requests for an SRQ that lives in another process of this host than the receive QP. */
+/*
+ * Only an SRQ's own process can reach its receives and its keys. So between two messages the
+ * receive QP lends its turn, which is the expected PSN, to a shadow QP there, and passes packets
+ * on. The shadow QP answers the requester itself, from the same address and port. When a message
+ * for some other process is due, it gives the turn back with the packets that it did not take.
+ *
+ * Any note may be lost: each says all that its reader needs, and the requester sends again.
+ */
 #pragma once
 
+#include "link/roce/state.h"
 #include "link/roce/transport.h"
 
-/* Of a receive QP, or of a stand-in for one. */
+/* Of a receive QP, or of a shadow QP for one. */
 struct ar_relay {
     uint64_t identity; /* of the connection; 0 until its first relay */
     uint32_t epoch;    /* counts the loans */
@@ -12,10 +20,40 @@ struct ar_relay {
     uint32_t loan_msn;
 };
 
-/* Returns 0 or an explained errno value. */
-int ar_relay_start(void);
-/* In a forked child. */
-void ar_relay_forget(void);
+enum ar_relay_note_kind {
+    AR_RELAY_LEND,    /* to a shadow QP: requests, and the turn */
+    AR_RELAY_DISMISS, /* to a shadow QP: its QP is gone */
+    AR_RELAY_REPEAT,  /* to whoever carried out a fetch: it was asked for again */
+    AR_RELAY_RETURN,  /* to the QP: the turn, and requests */
+    AR_RELAY_DISOWN,  /* to the QP: the request at `psn` names no SRQ of ours */
+    AR_RELAY_FAIL,    /* to the QP: the shadow QP has refused a request, and sent the NAK */
+    AR_RELAY_INQUIRE, /* to the QP: is it still there? */
+};
+
+struct ar_relay_note {
+    uint8_t kind;
+    uint8_t syndrome;
+    uint8_t path_mtu;
+    uint8_t min_rnr_timer;
+    uint8_t max_dest_rd_atomic;
+    uint32_t qpn;
+    uint32_t dest_qpn;
+    uint32_t access;
+    uint32_t epoch;
+    uint32_t psn;
+    uint32_t msn;
+    uint64_t identity;
+    uint64_t xrcd_id;
+    struct ar_address address;
+};
+
+/* Sends a note without packets. Returns 0 or an errno value, as ar_handover_send() does. */
+int ar_relay_tell(struct ar_roce_link *link, uint32_t block, struct ar_relay_note note,
+                  enum ar_relay_note_kind kind);
+
+/* Continues from the PSN in the note. */
+void ar_relay_take_turn(struct ar_transport *transport, struct ar_relay *relay,
+                        const struct ar_relay_note *note);
 
 /* Inside the engine. Returns how many of the first packets went elsewhere: 0 if none has to. */
 size_t ar_relay_divert(struct ar_transport *transport, struct ar_relay *relay,

@@ -1,4 +1,3 @@
-/* Cuts requests into packets, as far as the window, the read depth or the pace allows. */
 #include "link/roce/requester.h"
 
 #include "base/clock.h"
@@ -109,10 +108,10 @@ static void number_request(struct ar_transport *transport, struct ar_wqe *wqe)
 
     requester->numbered = transport->qp->sq.next + 1;
     wqe->link_scratch[0] = requester->free_psn;
-    wqe->link_scratch[1] = requester->numbered_fetches;
+    wqe->link_scratch[1] = requester->numbered_rd_atomics;
     requester->free_psn = ar_request_end_psn(transport, wqe);
-    if (ar_request_fetches(wqe))
-        requester->numbered_fetches += ar_packet_count(
+    if (ar_request_is_rd_atomic(wqe))
+        requester->numbered_rd_atomics += ar_packet_count(
             requester->free_psn - ar_request_first_psn(wqe), ar_read_part_packets(transport));
     ar_transport_count(transport, AR_COUNT_WIRE_REQUESTS);
 }
@@ -177,8 +176,8 @@ static enum ar_send_result send_message(struct ar_transport *transport, const st
 }
 
 /* Asks for `psns` packets of the response, from packet `index` on. */
-static bool send_fetch(struct ar_transport *transport, const struct ar_wqe *wqe,
-                       const struct ar_buffer *buffer, uint32_t index, uint32_t psns)
+static bool send_rd_atomic(struct ar_transport *transport, const struct ar_wqe *wqe,
+                           const struct ar_buffer *buffer, uint32_t index, uint32_t psns)
 {
     const uint64_t offset = (uint64_t)index * transport->mtu;
     struct ar_packet packet = ar_transport_packet(
@@ -213,8 +212,8 @@ static bool send_fetch(struct ar_transport *transport, const struct ar_wqe *wqe,
     return true;
 }
 
-static enum ar_send_result send_fetches(struct ar_transport *transport, const struct ar_wqe *wqe,
-                                        const struct ar_buffer *buffer, uint64_t now_ns)
+static enum ar_send_result send_rd_atomics(struct ar_transport *transport, const struct ar_wqe *wqe,
+                                           const struct ar_buffer *buffer, uint64_t now_ns)
 {
     struct ar_requester *requester = &transport->requester;
     const uint64_t end_psn = ar_request_end_psn(transport, wqe);
@@ -226,9 +225,9 @@ static enum ar_send_result send_fetches(struct ar_transport *transport, const st
         const uint32_t psns = ar_min(part - index % part, end_psn - requester->send_psn);
         const uint64_t ordinal = wqe->link_scratch[1] + index / part;
 
-        if (ordinal - requester->finished_fetches >= depth || !window_admits(requester, psns))
+        if (ordinal - requester->finished_rd_atomics >= depth || !window_admits(requester, psns))
             return AR_SEND_BLOCKED;
-        if (!send_fetch(transport, wqe, buffer, index, psns))
+        if (!send_rd_atomic(transport, wqe, buffer, index, psns))
             return AR_SEND_FAULT;
         advance(transport, psns, true, now_ns);
     }
@@ -252,8 +251,8 @@ enum ar_send_result ar_requester_send(struct ar_transport *transport, struct ar_
         return send_unreliably(transport, wqe, buffer, now_ns);
     if ((int32_t)(transport->qp->sq.next - requester->numbered) >= 0)
         number_request(transport, wqe);
-    return ar_request_fetches(wqe) ? send_fetches(transport, wqe, buffer, now_ns)
-                                   : send_message(transport, wqe, buffer, now_ns);
+    return ar_request_is_rd_atomic(wqe) ? send_rd_atomics(transport, wqe, buffer, now_ns)
+                                        : send_message(transport, wqe, buffer, now_ns);
 }
 
 void ar_requester_end_run(struct ar_transport *transport)

@@ -1,5 +1,4 @@
-/* The sending half of a transport: requests go out (requester.c), responses come in (recovery.c).
- */
+/* Cuts requests into packets, as far as the window, the read depth or the pace allows. */
 #pragma once
 
 #include "link/roce/transport.h"
@@ -7,11 +6,7 @@
 enum ar_send_result ar_requester_send(struct ar_transport *transport, struct ar_wqe *wqe,
                                       const struct ar_buffer *buffer, uint64_t now_ns);
 void ar_requester_end_run(struct ar_transport *transport);
-void ar_requester_take_response(struct ar_transport *transport, const struct ar_packet *packet,
-                                uint64_t now_ns);
 void ar_requester_slow_down(struct ar_transport *transport, uint64_t now_ns);
-uint64_t ar_requester_deadline(const struct ar_transport *transport);
-void ar_requester_tick(struct ar_transport *transport, uint64_t now_ns);
 
 static inline uint64_t ar_request_first_psn(const struct ar_wqe *wqe)
 {
@@ -19,9 +14,9 @@ static inline uint64_t ar_request_first_psn(const struct ar_wqe *wqe)
 }
 
 /* Whether the request has a response of its own, which no acknowledgement can stand for. */
-static inline bool ar_request_fetches(const struct ar_wqe *wqe)
+static inline bool ar_request_is_rd_atomic(const struct ar_wqe *wqe)
 {
-    return ar_wqe_traits(wqe) & AR_OP_FETCHES || wqe->opcode == AR_WR_FLUSH ||
+    return ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC || wqe->opcode == AR_WR_FLUSH ||
            wqe->opcode == AR_WR_ATOMIC_WRITE;
 }
 

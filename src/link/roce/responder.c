@@ -1,10 +1,10 @@
-/* Checks the order and the form of a connected QP's requests, and hands them to the core. */
 #include "link/roce/responder.h"
 
-#include "base/log.h"
+#include "core/queue/responder.h"
+#include "link/roce/responses.h"
 
-static enum ar_verdict invalid(const struct ar_transport *transport, const struct ar_packet *packet,
-                               const char *cause)
+static enum ar_syndrome invalid(const struct ar_transport *transport,
+                                const struct ar_packet *packet, const char *cause)
 {
     const struct ar_qp *qp = transport->qp;
 
@@ -14,7 +14,7 @@ static enum ar_verdict invalid(const struct ar_transport *transport, const struc
     return AR_INVALID_REQUEST;
 }
 
-static enum ar_verdict deliver(struct ar_transport *transport, const struct ar_packet *packet)
+static enum ar_syndrome deliver(struct ar_transport *transport, const struct ar_packet *packet)
 {
     const struct ar_arrival arrival = {
         .opcode = ar_packet_wr_opcode(packet),
@@ -26,24 +26,24 @@ static enum ar_verdict deliver(struct ar_transport *transport, const struct ar_p
     return ar_responder_deliver(transport->qp, &arrival);
 }
 
-static enum ar_verdict take_send(struct ar_transport *transport, const struct ar_packet *packet)
+static enum ar_syndrome take_send(struct ar_transport *transport, const struct ar_packet *packet)
 {
-    enum ar_verdict verdict = AR_ACCEPTED;
+    enum ar_syndrome syndrome = AR_ACCEPTED;
 
     if (packet->traits & AR_PACKET_FIRST)
-        verdict = ar_responder_begin(transport->qp);
-    if (verdict == AR_ACCEPTED && packet->payload_length)
-        verdict = ar_responder_place(transport->qp, packet->payload, packet->payload_length);
-    if (verdict == AR_ACCEPTED && packet->traits & AR_PACKET_LAST)
-        verdict = deliver(transport, packet);
-    return verdict;
+        syndrome = ar_responder_begin(transport->qp);
+    if (syndrome == AR_ACCEPTED && packet->payload_length)
+        syndrome = ar_responder_place(transport->qp, packet->payload, packet->payload_length);
+    if (syndrome == AR_ACCEPTED && packet->traits & AR_PACKET_LAST)
+        syndrome = deliver(transport, packet);
+    return syndrome;
 }
 
-static enum ar_verdict take_write(struct ar_transport *transport, const struct ar_packet *packet)
+static enum ar_syndrome take_write(struct ar_transport *transport, const struct ar_packet *packet)
 {
-    struct ar_wire_responder *responder = &transport->responder;
+    struct ar_responder *responder = &transport->responder;
     const uint32_t length = packet->payload_length;
-    enum ar_verdict verdict;
+    enum ar_syndrome syndrome;
 
     if (packet->traits & AR_PACKET_FIRST) {
         responder->rkey = packet->rkey;
@@ -53,35 +53,35 @@ static enum ar_verdict take_write(struct ar_transport *transport, const struct a
     if (packet->traits & AR_PACKET_LAST ? length != responder->write_remaining
                                         : length >= responder->write_remaining)
         return invalid(transport, packet, "does not fit the length of its write");
-    if (packet->traits & AR_HAS_IMM && (verdict = ar_responder_begin(transport->qp)))
-        return verdict;
-    verdict = ar_responder_write(
+    if (packet->traits & AR_HAS_IMM && (syndrome = ar_responder_begin(transport->qp)))
+        return syndrome;
+    syndrome = ar_responder_write(
         transport->qp,
         &(struct ar_write_part){responder->address, responder->rkey, responder->write_remaining,
                                 packet->payload, length, packet->traits & AR_PACKET_FIRST});
-    if (verdict != AR_ACCEPTED)
-        return verdict;
+    if (syndrome != AR_ACCEPTED)
+        return syndrome;
     responder->address += length;
     responder->write_remaining -= length;
     return packet->traits & AR_HAS_IMM ? deliver(transport, packet) : AR_ACCEPTED;
 }
 
-static enum ar_verdict carry_out(struct ar_transport *transport, const struct ar_packet *packet,
-                                 struct ar_answer *answer)
+static enum ar_syndrome carry_out(struct ar_transport *transport, const struct ar_packet *packet,
+                                  struct ar_responder_resource *resource)
 {
     struct ar_qp *qp = transport->qp;
     uint64_t operand = packet->swap_add;
 
-    switch (answer->wr_opcode) {
+    switch (resource->wr_opcode) {
     case IBV_WR_RDMA_READ:
         /* It is read as it is answered; this only checks. */
-        if (packet->dma_length > ar_limits.message_bytes)
+        if (packet->dma_length > qp->device->limits.message_bytes)
             return invalid(transport, packet, "asks for more than the largest message");
-        return ar_responder_read(qp, packet->rkey, packet->address, packet->dma_length, &operand,
-                                 0);
+        return ar_responder_read(qp, resource->pd_id, packet->rkey, packet->address,
+                                 packet->dma_length, &operand, 0);
     case AR_WR_FLUSH:
-        return ar_responder_flush(qp, packet->rkey, packet->address, packet->dma_length,
-                                  packet->flush_placement, packet->flush_level);
+        return ar_responder_persist(qp, packet->rkey, packet->address, packet->dma_length,
+                                    packet->flush_placement, packet->flush_level);
     case AR_WR_ATOMIC_WRITE:
         if (packet->payload_length != sizeof(operand) || packet->dma_length != sizeof(operand))
             return invalid(transport, packet, "is an atomic write of other than 8 bytes");
@@ -93,29 +93,30 @@ static enum ar_verdict carry_out(struct ar_transport *transport, const struct ar
     default:
         break;
     }
-    return ar_responder_atomic(qp, answer->wr_opcode, packet->rkey, packet->address, operand,
-                               packet->swap_add, &answer->value);
+    return ar_responder_atomic(qp, resource->wr_opcode, packet->rkey, packet->address, operand,
+                               packet->swap_add, &resource->value);
 }
 
-static enum ar_verdict take_fetch(struct ar_transport *transport, const struct ar_packet *packet)
+static enum ar_syndrome take_rd_atomic(struct ar_transport *transport,
+                                       const struct ar_packet *packet)
 {
-    struct ar_answer *answer = ar_answers_add(transport, packet);
+    struct ar_responder_resource *resource = ar_responses_add(transport, packet);
 
-    if (!answer)
+    if (!resource)
         return invalid(transport, packet, "exceeds the read depth");
 
-    const enum ar_verdict verdict = carry_out(transport, packet, answer);
-    if (verdict == AR_ACCEPTED) {
-        transport->responder.answer_count++;
-        transport->responder.expected_psn += answer->packets - 1;
+    const enum ar_syndrome syndrome = carry_out(transport, packet, resource);
+    if (syndrome == AR_ACCEPTED) {
+        transport->responder.resource_count++;
+        transport->responder.expected_psn += resource->packets - 1;
     }
-    return verdict;
+    return syndrome;
 }
 
-static enum ar_verdict check_form(const struct ar_transport *transport,
-                                  const struct ar_packet *packet)
+static enum ar_syndrome check_form(const struct ar_transport *transport,
+                                   const struct ar_packet *packet)
 {
-    const struct ar_wire_responder *responder = &transport->responder;
+    const struct ar_responder *responder = &transport->responder;
     const uint32_t traits = packet->traits;
 
     if (!traits)
@@ -131,24 +132,24 @@ static enum ar_verdict check_form(const struct ar_transport *transport,
 }
 
 /* The packet is the one that was expected. */
-static enum ar_verdict execute(struct ar_transport *transport, const struct ar_packet *packet)
+static enum ar_syndrome execute(struct ar_transport *transport, const struct ar_packet *packet)
 {
-    struct ar_wire_responder *responder = &transport->responder;
+    struct ar_responder *responder = &transport->responder;
     const uint32_t traits = packet->traits;
-    enum ar_verdict verdict = check_form(transport, packet);
+    enum ar_syndrome syndrome = check_form(transport, packet);
 
-    if (verdict == AR_ACCEPTED && traits & AR_HAS_XRCETH)
-        verdict = ar_responder_select_srq(transport->qp, packet->srq_number);
-    if (verdict != AR_ACCEPTED)
-        return verdict;
+    if (syndrome == AR_ACCEPTED && traits & AR_HAS_XRCETH)
+        syndrome = ar_responder_select_srq(transport->qp, packet->srq_number);
+    if (syndrome != AR_ACCEPTED)
+        return syndrome;
     if (traits & AR_PACKET_SEND)
-        verdict = take_send(transport, packet);
+        syndrome = take_send(transport, packet);
     else if (traits & AR_PACKET_WRITE)
-        verdict = take_write(transport, packet);
+        syndrome = take_write(transport, packet);
     else
-        verdict = take_fetch(transport, packet);
-    if (verdict != AR_ACCEPTED)
-        return verdict;
+        syndrome = take_rd_atomic(transport, packet);
+    if (syndrome != AR_ACCEPTED)
+        return syndrome;
 
     responder->expected_psn = (responder->expected_psn + 1) & AR_PSN_MASK;
     responder->srq_number = packet->srq_number;
@@ -161,7 +162,7 @@ static enum ar_verdict execute(struct ar_transport *transport, const struct ar_p
 /* A message with a gap is dropped whole, and the next one starts afresh. */
 static void take_unreliable(struct ar_transport *transport, const struct ar_packet *packet)
 {
-    struct ar_wire_responder *responder = &transport->responder;
+    struct ar_responder *responder = &transport->responder;
     const bool first = packet->traits & AR_PACKET_FIRST;
 
     if (packet->psn != responder->expected_psn)
@@ -176,18 +177,18 @@ static void take_unreliable(struct ar_transport *transport, const struct ar_pack
         return;
     }
 
-    const enum ar_verdict verdict = execute(transport, packet);
-    if (verdict != AR_ACCEPTED) {
+    const enum ar_syndrome syndrome = execute(transport, packet);
+    if (syndrome != AR_ACCEPTED) {
         responder->expected_psn = (packet->psn + 1) & AR_PSN_MASK;
         responder->message = 0;
-        ar_responder_refuse(transport->qp, verdict);
+        ar_responder_refuse(transport->qp, syndrome);
     }
 }
 
-static void owe_nak(struct ar_wire_responder *responder, uint8_t syndrome, uint32_t psn)
+static void owe_nak(struct ar_responder *responder, uint8_t aeth_syndrome, uint32_t psn)
 {
-    if ((responder->owed & AR_SYNDROME_KIND) != AR_SYNDROME_RNR)
-        responder->owed = syndrome;
+    if ((responder->owed & AR_AETH_KIND) != AR_AETH_RNR)
+        responder->owed = aeth_syndrome;
     responder->resynchronising = true;
     responder->stray_psn = psn;
 }
@@ -195,7 +196,7 @@ static void owe_nak(struct ar_wire_responder *responder, uint8_t syndrome, uint3
 /* One NAK for each attempt: PSNs that do not rise show that the requester has gone back. */
 static void take_early(struct ar_transport *transport, const struct ar_packet *packet)
 {
-    struct ar_wire_responder *responder = &transport->responder;
+    struct ar_responder *responder = &transport->responder;
 
     ar_transport_count(transport, AR_COUNT_OUT_OF_SEQUENCE_PACKETS);
     if (!responder->resynchronising || ar_psn_distance(packet->psn, responder->stray_psn) <= 0)
@@ -206,33 +207,33 @@ static void take_early(struct ar_transport *transport, const struct ar_packet *p
 static void take_duplicate(struct ar_transport *transport, const struct ar_packet *packet)
 {
     ar_transport_count(transport, AR_COUNT_DUPLICATE_REQUESTS);
-    if (packet->traits & AR_PACKET_FETCH)
-        ar_answers_repeat(transport, packet);
+    if (packet->traits & AR_PACKET_RD_ATOMIC)
+        ar_responses_replay(transport, packet);
     else if (!transport->responder.owed)
         transport->responder.owed = AR_ACK_WITHOUT_CREDITS;
 }
 
 static void take_expected(struct ar_transport *transport, const struct ar_packet *packet)
 {
-    struct ar_wire_responder *responder = &transport->responder;
-    const enum ar_verdict verdict = execute(transport, packet);
+    struct ar_responder *responder = &transport->responder;
+    const enum ar_syndrome syndrome = execute(transport, packet);
 
     if (!transport->qp)
         return;
-    if (verdict == AR_ACCEPTED) {
-        responder->is_ahead = !(packet->traits & AR_PACKET_FETCH);
+    if (syndrome == AR_ACCEPTED) {
+        responder->is_ahead = !(packet->traits & AR_PACKET_RD_ATOMIC);
         const bool wanted = responder->owed || packet->ack_request;
         responder->owed =
-            wanted && !(packet->traits & AR_PACKET_FETCH) ? AR_ACK_WITHOUT_CREDITS : 0;
-    } else if (verdict == AR_NOT_READY) {
-        owe_nak(responder, AR_SYNDROME_RNR | transport->qp->attr.min_rnr_timer, packet->psn);
-        ar_responder_refuse(transport->qp, verdict);
+            wanted && !(packet->traits & AR_PACKET_RD_ATOMIC) ? AR_ACK_WITHOUT_CREDITS : 0;
+    } else if (syndrome == AR_RNR_NAK) {
+        owe_nak(responder, AR_AETH_RNR | transport->qp->attr.min_rnr_timer, packet->psn);
+        ar_responder_refuse(transport->qp, syndrome);
     } else {
         /* The requests before it succeeded, and the QP is about to fall silent. */
-        while (transport->qp && !ar_answers_send(transport))
+        while (transport->qp && !ar_responses_send(transport))
             continue;
         if (transport->qp)
-            ar_answers_refuse(transport, packet->psn, verdict);
+            ar_responses_refuse(transport, packet->psn, syndrome);
     }
 }
 
@@ -253,6 +254,6 @@ void ar_wire_take_request(struct ar_transport *transport, const struct ar_packet
         take_duplicate(transport, packet);
 
     /* At once, so that a read does not see what later requests write. */
-    if (transport->qp && packet->traits & AR_PACKET_FETCH && !transport->responder.resume_ns)
-        ar_answers_send(transport);
+    if (transport->qp && packet->traits & AR_PACKET_RD_ATOMIC && !transport->responder.resume_ns)
+        ar_responses_send(transport);
 }

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/allocate.h"
-#include "base/compiler.h"
 
 enum {
     SHELVES = 32,

@@ -1,29 +1,32 @@
 #include "link/roce/shared_port.h"
 
-#include <errno.h>
-#include <stdlib.h>
-#include <sys/epoll.h>
-
+#include "base/clock.h"
 #include "base/log.h"
-#include "base/sys.h"
-#include "core/counters.h"
-#include "core/directory.h"
-#include "core/progress.h"
 #include "link/roce/handover.h"
 #include "link/roce/packet.h"
-#include "link/roce/roce.h"
+#include "link/roce/scratch.h"
 #include "link/roce/steering.h"
 #include "link/roce/udp.h"
 
-#define PURPOSE "port"
+/* Strays are rare, and a roll call brings one from every process, so connections are not kept. */
+#define CONNECTION_NS AR_SECOND
+
+enum {
+    MAX_WAITING_HANDOVERS = 256,
+};
 
 struct shared_port {
     struct ar_carrier carrier;
     struct ar_carrier *udp;
-    struct ar_watch watch; /* of the socket for handovers */
-    _Atomic bool was_handed;
+    struct ar_steering steering;
+    struct ar_handover_endpoint strays;
+    struct ar_task disconnect;
+    struct ar_task drain;
+    pthread_mutex_t lock; /* of the list */
+    struct ar_list waiting;
+    _Atomic uint32_t waiting_count;
+    struct ar_handover *current; /* whose packets the last `receive` returned */
     struct ar_inbound kept[AR_UDP_MAX_RECEIVED];
-    struct ar_handover handover;
 };
 
 static struct shared_port *to_port(struct ar_carrier *carrier)
@@ -31,25 +34,31 @@ static struct shared_port *to_port(struct ar_carrier *carrier)
     return ar_container_of(carrier, struct shared_port, carrier);
 }
 
-static bool is_ours(const struct ar_inbound *packet)
+/* Returns how many of the packets it took. */
+static size_t hand_over(struct shared_port *port, const struct ar_inbound *packets, size_t count)
+{
+    const uint32_t owner = ar_number_block(ar_bth_dest_qpn(packets->data));
+    const int error = ar_handover_send(&port->strays, owner, NULL, 0, packets, &count);
+
+    if (!error)
+        ar_task_schedule(&port->disconnect, ar_now_ns() + CONNECTION_NS);
+    if (packets->data[0] != AR_ROLL_CALL_OPCODE)
+        ar_counter_add(port->strays.device,
+                       error ? AR_COUNT_MISDIRECTED_PACKETS : AR_COUNT_HANDED_OVER_PACKETS, count);
+    return count;
+}
+
+static void disconnect(struct ar_task *task)
+{
+    ar_handover_disconnect(&ar_container_of(task, struct shared_port, disconnect)->strays);
+}
+
+static bool is_ours(const struct shared_port *port, const struct ar_inbound *packet)
 {
     const uint32_t qpn = ar_bth_dest_qpn(packet->data);
 
-    return ar_number_block(qpn) == ar_published.block || qpn == AR_MANAGEMENT_QPN ||
+    return ar_number_block(qpn) == port->strays.device->block || qpn == AR_MANAGEMENT_QPN ||
            qpn == AR_MULTICAST_QPN;
-}
-
-/* Returns how many of the packets it took. */
-static size_t hand_over(const struct shared_port *port, const struct ar_inbound *packets,
-                        size_t count)
-{
-    const struct ar_addressee owner = {.purpose = PURPOSE,
-                                       .block = ar_number_block(ar_bth_dest_qpn(packets->data))};
-    const int error = ar_handover_send(port->watch.fd, &owner, packets, &count);
-
-    if (packets->data[0] != AR_ROLL_CALL_OPCODE)
-        ar_counter_add(error ? AR_COUNT_MISDIRECTED_PACKETS : AR_COUNT_HANDED_OVER_PACKETS, count);
-    return count;
 }
 
 /* Keeps this process's packets, and disposes of the rest. `block` is whose socket they came to. */
@@ -59,14 +68,28 @@ static size_t sort(struct shared_port *port, const struct ar_inbound *packets, s
     size_t kept = 0;
 
     for (size_t at = 0; at < count;) {
-        if (!is_ours(&packets[at]))
+        if (!is_ours(port, &packets[at]))
             at += hand_over(port, packets + at, count - at);
         else if (packets[at].data[0] == AR_ROLL_CALL_OPCODE)
-            ar_steering_hear(&packets[at++], block);
+            ar_steering_hear(&port->steering, &packets[at++], block);
         else
             port->kept[kept++] = packets[at++];
     }
     return kept;
+}
+
+static struct ar_handover *next_handover(struct shared_port *port)
+{
+    ar_scratch_return(port->current);
+    port->current = NULL;
+    if (!port->waiting_count)
+        return NULL;
+    pthread_mutex_lock(&port->lock);
+    port->current = ar_list_first(&port->waiting, struct ar_handover, node);
+    ar_list_remove(&port->current->node);
+    port->waiting_count--;
+    pthread_mutex_unlock(&port->lock);
+    return port->current;
 }
 
 static size_t port_receive(struct ar_carrier *carrier, const struct ar_inbound **packets)
@@ -76,28 +99,45 @@ static size_t port_receive(struct ar_carrier *carrier, const struct ar_inbound *
 
     *packets = port->kept;
     /* These first: they are older than any that come straight once the steering is mended. */
-    while (ar_unlikely(ar_load_relaxed(&port->was_handed))) {
-        struct ar_handover *handover = &port->handover;
+    for (const struct ar_handover *handover;
+         ar_unlikely(port->current || ar_load_relaxed(&port->waiting_count)) &&
+         (handover = next_handover(port));) {
+        const size_t kept =
+            sort(port, handover->packets, handover->label.count, handover->label.block);
 
-        port->was_handed = ar_handover_receive(port->watch.fd, handover);
-        const size_t kept = port->was_handed ? sort(port, handover->packets, handover->label.count,
-                                                    handover->label.block)
-                                             : 0;
         if (kept) {
-            ar_steering_doubt();
+            ar_steering_doubt(&port->steering);
             return kept;
         }
     }
 
     const size_t count = port->udp->receive(port->udp, &arrived);
-    return sort(port, arrived, count, ar_published.block);
+    return sort(port, arrived, count, port->strays.device->block);
 }
 
-static void handed(struct ar_watch *watch, uint32_t events)
+static void take_strays(struct ar_handover_endpoint *endpoint, struct ar_handover *handover)
 {
-    (void)events;
-    ar_container_of(watch, struct shared_port, watch)->was_handed = true;
-    ar_roce_receive();
+    struct shared_port *port = ar_container_of(endpoint, struct shared_port, strays);
+
+    if (!endpoint->device->port.poller || port->waiting_count == MAX_WAITING_HANDOVERS) {
+        ar_scratch_return(handover);
+        return;
+    }
+    pthread_mutex_lock(&port->lock);
+    ar_list_append(&port->waiting, &handover->node);
+    port->waiting_count++;
+    pthread_mutex_unlock(&port->lock);
+    ar_task_schedule(&port->drain, 0);
+}
+
+/* Again and again, since another thread may be receiving, and be about to stop. */
+static void drain(struct ar_task *task)
+{
+    struct shared_port *port = ar_container_of(task, struct shared_port, drain);
+
+    port->strays.device->port.poller->drain(port->strays.device);
+    if (port->waiting_count)
+        ar_task_schedule(task, 0);
 }
 
 static void port_send(struct ar_carrier *carrier, const struct ar_address *address,
@@ -118,22 +158,15 @@ static int port_subscribe(struct ar_carrier *carrier, const union ibv_gid *group
 
 static void port_suspect_loss(struct ar_carrier *carrier)
 {
-    (void)carrier;
-    ar_steering_doubt();
+    ar_steering_doubt(&to_port(carrier)->steering);
 }
 
-static void port_close(struct ar_carrier *carrier)
+static void port_await_ready(struct ar_carrier *carrier)
 {
-    struct shared_port *port = to_port(carrier);
-
-    ar_steering_forget();
-    ar_sys_close(port->watch.fd);
-    if (port->udp)
-        port->udp->close(port->udp);
-    free(port);
+    ar_steering_start(&to_port(carrier)->steering);
 }
 
-static void count_drop(enum ar_udp_drop reason, uint64_t count)
+static void count_drop(void *device, enum ar_udp_drop reason, uint64_t count)
 {
     static const enum ar_counter counters[] = {
         [AR_UDP_MALFORMED] = AR_COUNT_MALFORMED_PACKETS,
@@ -141,43 +174,38 @@ static void count_drop(enum ar_udp_drop reason, uint64_t count)
         [AR_UDP_UNSENT] = AR_COUNT_UNSENT_PACKETS,
     };
 
-    ar_counter_add(counters[reason], count);
+    ar_counter_add(device, counters[reason], count);
 }
 
-static int open_sockets(struct shared_port *port)
+int ar_shared_port_open(struct ar_device *device, struct ar_carrier **carrier)
 {
-    static const struct ar_udp_config config = {.shared = true, .dropped = count_drop};
+    const struct ar_udp_config config = {.shared = true, .dropped = count_drop, .owner = device};
+    struct ar_carrier *udp;
+    const int error = ar_udp_open(&config, &udp);
 
-    port->watch = (struct ar_watch){ar_handover_open(PURPOSE), handed};
-    int error = port->watch.fd < 0 ? errno : 0;
     if (error)
-        return ar_refuse(error, "cannot open the socket that shares UDP port %d: %s", AR_ROCE_PORT,
-                         strerror(error));
-    error = ar_udp_open(&config, &port->udp);
-    return error ?: ar_progress_watch(&port->watch, EPOLLIN);
-}
-
-int ar_shared_port_open(struct ar_carrier **carrier)
-{
-    struct shared_port *port = calloc(1, sizeof(*port));
-
-    if (!port)
-        return ar_refuse(ENOMEM, "no memory for the buffers of the UDP port");
-
-    const int error = open_sockets(port);
-    if (error) {
-        port_close(&port->carrier);
         return error;
+    struct shared_port *port = ar_process_allocate(sizeof(*port));
+    if (!port) {
+        udp->close(udp);
+        return ar_refuse(ENOMEM, "no memory for the buffers of the UDP port");
     }
     port->carrier = (struct ar_carrier){
-        .fd = port->udp->fd,
+        .fd = udp->fd,
         .send = port_send,
         .receive = port_receive,
         .subscribe = port_subscribe,
-        .close = port_close,
+        .await_ready = port_await_ready,
         .suspect_loss = port_suspect_loss,
     };
-    ar_steering_start(port->udp);
+    port->udp = udp;
+    port->disconnect.run = disconnect;
+    port->drain.run = drain;
+    port->strays.device = device;
+    port->strays.take = take_strays;
+    ar_list_init(&port->waiting);
+    ar_steering_init(&port->steering, device, udp);
+    ar_handover_open(&port->strays, AR_BUS_PACKETS);
     *carrier = &port->carrier;
     return 0;
 }

@@ -1,24 +1,51 @@
-/* Has the kernel give each packet to the socket of the process that owns its QP. */
+/*
+ * Has the kernel give each packet to the socket of the process that owns its QP.
+ *
+ * A filter on the shared port picks a socket by its position in the kernel's list. Nothing tells
+ * a process its position, and it changes as others leave. So we hold a roll call: the filter sends
+ * packet N of it to position N, and whoever gets that hands it over to us like any other stray.
+ * A position past the end falls to some process that has already answered. From the answers we
+ * write a new filter, which replaces the old one for the whole port.
+ */
 #pragma once
 
+#include "core/device/device.h"
 #include "link/roce/carrier.h"
 
 enum {
     /* Of a roll call's packets, which never leave the host: the first that vendors may use. */
     AR_ROLL_CALL_OPCODE = 0xc0,
+    AR_MAX_POSITIONS = 256, /* further processes get their packets handed over */
+};
+
+struct ar_steering {
+    struct ar_device *device;
+    struct ar_carrier *udp;
+    pthread_mutex_t lock;
+    struct ar_task task;
+    enum ar_roll_call_phase {
+        AR_CALL_RESTING,
+        AR_CALL_DUE,
+        AR_CALL_RUNNING
+    } phase;
+    int turn_fd; /* held so that an older call cannot overwrite a newer one's filter */
+    uint16_t nonce;
+    uint32_t called;
+    uint16_t blocks[AR_MAX_POSITIONS];
+    uint64_t until_ns; /* the end of the phase */
+    uint64_t rest_ns;
+    bool repeated;
+    _Atomic bool awaited;
 };
 
 /* `udp` has just joined the sockets that share the port. */
-void ar_steering_start(struct ar_carrier *udp);
+void ar_steering_init(struct ar_steering *call, struct ar_device *device, struct ar_carrier *udp);
 
-/* Waits, briefly, until the first roll call has ended. Packets must be received meanwhile. */
-void ar_steering_await(void);
+/* Holds the first roll call, and waits for it briefly. Packets must be received meanwhile. */
+void ar_steering_start(struct ar_steering *call);
 
 /* Packets seem to be going to the wrong process. */
-void ar_steering_doubt(void);
+void ar_steering_doubt(struct ar_steering *call);
 
 /* A packet of our roll call came to the process that owns `block`. */
-void ar_steering_hear(const struct ar_inbound *packet, uint32_t block);
-
-/* In a forked child. */
-void ar_steering_forget(void);
+void ar_steering_hear(struct ar_steering *call, const struct ar_inbound *packet, uint32_t block);

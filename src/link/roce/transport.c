@@ -5,8 +5,13 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "core/device/port.h"
+#include "core/queue/responder.h"
+#include "core/queue/sq.h"
+#include "link/roce/recovery.h"
 #include "link/roce/requester.h"
 #include "link/roce/responder.h"
+#include "link/roce/responses.h"
 
 #define NOTIFICATION_PERIOD_NS (50 * AR_US)
 #define ANSWER_PERIOD_NS (200 * AR_US)
@@ -47,15 +52,15 @@ void ar_transport_close(struct ar_transport *transport)
     if (transport->responder.is_ahead && !transport->responder.owed)
         transport->responder.owed = AR_ACK_WITHOUT_CREDITS;
     ar_transport_flush(transport);
-    free(transport->responder.answers);
-    transport->responder.answers = NULL;
+    free(transport->responder.resources);
+    transport->responder.resources = NULL;
     transport->qp = NULL;
 }
 
 enum ar_send_result ar_transport_send(struct ar_transport *transport, struct ar_wqe *wqe,
                                       const struct ar_buffer *buffer, uint64_t now_ns)
 {
-    struct ar_wire_responder *responder = &transport->responder;
+    struct ar_responder *responder = &transport->responder;
 
     follow_address(transport);
     if (responder->received_ns && now_ns < responder->received_ns + QUICK_REPLY_NS) {
@@ -69,7 +74,7 @@ void ar_transport_flush(struct ar_transport *transport)
 {
     ar_requester_end_run(transport);
     /* Last, where a carrier can make it the short tail of a run of packets. */
-    ar_answers_acknowledge(transport);
+    ar_responses_acknowledge(transport);
     ar_outbox_flush(&transport->outbox);
     ar_engine_count(ar_qp_engine(transport->qp), AR_COUNT_SENT_PACKETS,
                     transport->outbox.sent_packets);
@@ -88,7 +93,7 @@ static void take_datagram(struct ar_transport *transport, const struct ar_packet
 
     if (packet->dest_qpn == AR_MULTICAST_QPN && packet->source_qpn == transport->qp->number &&
         transport->qp->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB &&
-        ar_port_is_this_host(&address->sgid))
+        ar_port_is_this_host(transport->qp->device, &address->sgid))
         return;
     ar_responder_datagram(transport->qp, &datagram, packet->payload, packet->payload_length);
 }
@@ -160,7 +165,7 @@ void ar_transport_receive(struct ar_transport *transport, const struct ar_inboun
         ar_wire_take_request(transport, &packet);
 }
 
-static bool should_hold_ack(struct ar_wire_responder *responder, uint64_t now_ns)
+static bool should_hold_ack(struct ar_responder *responder, uint64_t now_ns)
 {
     if (responder->owed != AR_ACK_WITHOUT_CREDITS)
         return false;
@@ -173,7 +178,7 @@ static bool should_hold_ack(struct ar_wire_responder *responder, uint64_t now_ns
 bool ar_transport_settle(struct ar_transport *transport, bool may_hold, uint64_t now_ns)
 {
     struct ar_requester *requester = &transport->requester;
-    struct ar_wire_responder *responder = &transport->responder;
+    struct ar_responder *responder = &transport->responder;
 
     if (transport->qp && requester->wants_to_send) {
         ar_window_grow(&requester->window, requester->newly_acked);
@@ -183,7 +188,7 @@ bool ar_transport_settle(struct ar_transport *transport, bool may_hold, uint64_t
     }
     if (!transport->qp)
         return false;
-    if (responder->unanswered < responder->answer_count && !responder->resume_ns)
+    if (responder->unanswered < responder->resource_count && !responder->resume_ns)
         responder->resume_ns = now_ns + ANSWER_PERIOD_NS;
     if (should_hold_ack(responder, now_ns) && may_hold && !transport->outbox.batch)
         return true;
@@ -200,11 +205,11 @@ uint64_t ar_transport_deadline(const struct ar_transport *transport)
 
 void ar_transport_tick(struct ar_transport *transport, uint64_t now_ns)
 {
-    struct ar_wire_responder *responder = &transport->responder;
+    struct ar_responder *responder = &transport->responder;
 
     if (responder->resume_ns && now_ns >= responder->resume_ns) {
         responder->resume_ns = 0;
-        ar_answers_send(transport);
+        ar_responses_send(transport);
     }
     if (transport->qp)
         ar_requester_tick(transport, now_ns);

@@ -5,8 +5,7 @@
  */
 #pragma once
 
-#include "core/responder.h"
-#include "core/sq.h"
+#include "core/queue/qp.h"
 #include "link/roce/outbox.h"
 #include "link/roce/window.h"
 
@@ -23,8 +22,8 @@ struct ar_requester {
     uint64_t free_psn;      /* the first that no request has */
     uint64_t asked_psn;     /* the last that asked for an acknowledgement */
     uint64_t probe_end_psn; /* one past the packet that the last probe repeated */
-    uint64_t numbered_fetches;
-    uint64_t finished_fetches;
+    uint64_t numbered_rd_atomics;
+    uint64_t finished_rd_atomics;
     struct ar_window window;
     uint32_t newly_acked; /* packets that the window has yet to hear of */
     bool must_ask;        /* the newest packet in the outbox asks for no acknowledgement */
@@ -46,7 +45,7 @@ struct ar_requester {
 };
 
 /* A read, an atomic or a flush, kept so that it can be answered again. */
-struct ar_answer {
+struct ar_responder_resource {
     uint32_t psn;
     uint32_t packets;
     uint32_t from; /* the first packet of the response that is under way */
@@ -61,7 +60,7 @@ struct ar_answer {
     uint64_t value; /* a read's address, or what an atomic found */
 };
 
-struct ar_wire_responder {
+struct ar_responder {
     uint32_t expected_psn;
     uint32_t msn;
     uint32_t message; /* AR_PACKET_SEND or AR_PACKET_WRITE while inside one, else 0 */
@@ -76,9 +75,9 @@ struct ar_wire_responder {
     bool resynchronising; /* a NAK was given for expected_psn */
     uint32_t stray_psn;   /* the last that came too early since then */
 
-    struct ar_answer *answers; /* a ring, made at the first fetch */
-    uint32_t answer_slots;
-    uint64_t answer_count;
+    struct ar_responder_resource *resources; /* a ring, made at the first fetch */
+    uint32_t resource_slots;
+    uint64_t resource_count;
     uint64_t unanswered; /* no earlier answer has packets to send */
     uint64_t resume_ns;  /* when to go on with them; 0 if there are none */
 
@@ -93,7 +92,7 @@ struct ar_transport {
     uint64_t notified_ns;
     struct ar_outbox outbox;
     struct ar_requester requester;
-    struct ar_wire_responder responder;
+    struct ar_responder responder;
 };
 
 /* As the QP goes to RTR. */

@@ -82,7 +82,7 @@ static struct udp *to_udp(struct ar_carrier *carrier)
 static void count_drop(const struct udp *udp, enum ar_udp_drop reason, uint64_t count)
 {
     if (udp->config.dropped)
-        udp->config.dropped(reason, count);
+        udp->config.dropped(udp->config.owner, reason, count);
 }
 
 static void add_control(struct msghdr *message, int level, int type, const void *data, size_t size)
@@ -450,10 +450,10 @@ static bool configure(struct udp *udp)
 static int open_socket(struct udp *udp)
 {
     udp->family = AF_INET6;
-    udp->carrier.fd = ar_keep_fd(socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+    udp->carrier.fd = ar_own_fd(socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     if (udp->carrier.fd < 0 && errno == EAFNOSUPPORT) {
         udp->family = AF_INET;
-        udp->carrier.fd = ar_keep_fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+        udp->carrier.fd = ar_own_fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     }
 
     const union endpoint any = {

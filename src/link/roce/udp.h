@@ -16,7 +16,8 @@ enum ar_udp_drop {
 
 struct ar_udp_config {
     bool shared; /* with this user's other sockets that ask for it */
-    void (*dropped)(enum ar_udp_drop reason, uint64_t count); /* may be NULL */
+    void (*dropped)(void *owner, enum ar_udp_drop reason, uint64_t count); /* may be NULL */
+    void *owner;
 };
 
 /* Returns 0 or an explained errno value: EADDRINUSE if something else holds the port. */

@@ -4,10 +4,7 @@
 #include <sched.h>
 
 #include "base/sys.h"
-#include "core/counters.h"
-#include "core/progress.h"
-#include "link/roce/roce.h"
-#include "proxy/client/session.h"
+#include "core/device/port.h"
 
 #define YIELD_NS (200 * AR_US)
 #define WAY_NS (100 * AR_US)
@@ -18,74 +15,81 @@ enum {
     LONG_BACKLOG_BYTES = 64 * 1024,
 };
 
-static struct rings_carrier {
+struct rings_carrier {
     struct ar_carrier carrier;
+    struct ar_proxy_session *session;
 
     _Alignas(AR_CACHE_LINE) pthread_mutex_t sending;
-    struct ar_ring outbound;
+    struct ar_packet_ring outbound;
     bool is_stalled; /* a wait for room was in vain, and no packet has fitted since */
 
-    _Alignas(AR_CACHE_LINE) struct ar_ring inbound;
+    _Alignas(AR_CACHE_LINE) struct ar_packet_ring inbound;
     _Atomic bool is_watched;
     bool holds_packets;
     uint32_t surveys;
     struct ar_task resume;
     struct ar_task resurvey;
-    struct ar_ring_record records[RECEIVE_BATCH];
+    struct ar_packet_ring_record records[RECEIVE_BATCH];
     struct ar_inbound packets[RECEIVE_BATCH];
-} own;
+};
 
-static bool put_patiently(const struct ar_address *address, const struct ar_frame *frame)
+static struct rings_carrier *to_rings(struct ar_carrier *carrier)
 {
-    if (own.is_stalled)
+    return ar_container_of(carrier, struct rings_carrier, carrier);
+}
+
+static bool put_patiently(struct rings_carrier *own, const struct ar_address *address,
+                          const struct ar_frame *frame)
+{
+    if (own->is_stalled)
         return false;
-    ar_ring_publish(&own.outbound, ar_proxy_session.bell);
+    ar_packet_ring_publish(&own->outbound, own->session->bell);
 
     const int saved_errno = errno;
     const uint64_t start_ns = ar_now_ns();
-    while (!own.is_stalled && !ar_ring_put(&own.outbound, address, frame)) {
+    while (!own->is_stalled && !ar_packet_ring_put(&own->outbound, address, frame)) {
         const uint64_t waited_ns = ar_now_ns() - start_ns;
 
         if (waited_ns < YIELD_NS)
             sched_yield();
         else
             ar_sys_sleep(YIELD_NS);
-        own.is_stalled = waited_ns > ROOM_WAIT_NS || ar_proxy_session.is_lost;
+        own->is_stalled = waited_ns > ROOM_WAIT_NS || own->session->is_lost;
     }
     errno = saved_errno;
-    return !own.is_stalled;
+    return !own->is_stalled;
 }
 
 static void rings_send(struct ar_carrier *carrier, const struct ar_address *address,
                        const struct ar_frame *frames, size_t count)
 {
+    struct rings_carrier *own = to_rings(carrier);
     size_t sent = 0;
 
-    (void)carrier;
-    pthread_mutex_lock(&own.sending);
+    pthread_mutex_lock(&own->sending);
     for (; sent < count; sent++) {
-        if (!ar_ring_put(&own.outbound, address, &frames[sent]) &&
-            !put_patiently(address, &frames[sent]))
+        if (!ar_packet_ring_put(&own->outbound, address, &frames[sent]) &&
+            !put_patiently(own, address, &frames[sent]))
             break;
-        own.is_stalled = false;
+        own->is_stalled = false;
     }
-    ar_ring_publish(&own.outbound, ar_proxy_session.bell);
-    pthread_mutex_unlock(&own.sending);
+    ar_packet_ring_publish(&own->outbound, own->session->bell);
+    pthread_mutex_unlock(&own->sending);
     if (sent < count)
-        ar_counter_add(AR_COUNT_UNSENT_PACKETS, count - sent);
+        ar_counter_add(own->session->device, AR_COUNT_UNSENT_PACKETS, count - sent);
 }
 
-static size_t take_batch(void)
+static size_t take_batch(struct rings_carrier *own)
 {
     size_t count = 0;
 
     for (; count < RECEIVE_BATCH; count++) {
-        struct ar_ring_record *record = &own.records[count];
+        struct ar_packet_ring_record *record = &own->records[count];
         const uint8_t *data;
 
-        if (ar_ring_take(&own.inbound, record, &data) != AR_RING_PACKET)
+        if (ar_packet_ring_take(&own->inbound, record, &data) != AR_PACKET_RING_PACKET)
             break;
-        own.packets[count] = (struct ar_inbound){&record->address, data, record->length};
+        own->packets[count] = (struct ar_inbound){&record->address, data, record->length};
     }
     return count;
 }
@@ -94,9 +98,9 @@ static size_t take_batch(void)
  * Polling is futile while our own packets wait for a proxy that needs this very CPU. A yield would
  * leave it half of the CPU at best, since the scheduler shares fairly among threads that can run.
  */
-static void make_way_for_proxy(void)
+static void make_way_for_proxy(const struct rings_carrier *own)
 {
-    const struct ar_ring_state *state = own.outbound.state;
+    const struct ar_packet_ring_state *state = own->outbound.state;
     const uint32_t backlog = ar_load_relaxed(&state->written) - ar_load_relaxed(&state->released);
 
     if (backlog >= LONG_BACKLOG_BYTES && ar_load_relaxed(&state->reader_cpu) == sched_getcpu())
@@ -106,41 +110,43 @@ static void make_way_for_proxy(void)
 /* The bell is silenced only when the ring is empty, so that a stream rings it once. */
 static size_t rings_receive(struct ar_carrier *carrier, const struct ar_inbound **packets)
 {
-    const bool is_watched = ar_load_relaxed(&own.is_watched);
+    struct rings_carrier *own = to_rings(carrier);
+    const bool is_watched = ar_load_relaxed(&own->is_watched);
 
-    if (own.holds_packets)
-        ar_ring_release(&own.inbound);
+    if (own->holds_packets)
+        ar_packet_ring_release(&own->inbound);
 
-    size_t count = take_batch();
+    size_t count = take_batch(own);
     if (!count && is_watched) {
         ar_bell_silence(carrier->fd);
-        ar_ring_ask_for_bell(&own.inbound);
-        count = take_batch();
+        ar_packet_ring_ask_for_bell(&own->inbound);
+        count = take_batch(own);
     } else if (!count) {
-        make_way_for_proxy();
+        make_way_for_proxy(own);
     }
     /* No bell may come for these, and their room is given back only by another call. */
-    if (count && is_watched && ar_load_relaxed(&own.inbound.state->wants_bell))
-        ar_task_schedule(&own.resume, 0);
+    if (count && is_watched && ar_load_relaxed(&own->inbound.state->wants_bell))
+        ar_task_schedule(&own->resume, 0);
 
-    const uint32_t surveys = ar_load_relaxed(&ar_proxy_session.rings->surveys);
-    if (ar_unlikely(surveys != own.surveys)) {
-        own.surveys = surveys;
-        ar_task_schedule(&own.resurvey, 0);
+    const uint32_t surveys = ar_load_relaxed(&own->session->rings->surveys);
+    if (ar_unlikely(surveys != own->surveys)) {
+        own->surveys = surveys;
+        ar_task_schedule(&own->resurvey, 0);
     }
-    own.holds_packets = count;
-    *packets = own.packets;
+    own->holds_packets = count;
+    *packets = own->packets;
     return count;
 }
 
 static void rings_set_watched(struct ar_carrier *carrier, bool watched)
 {
-    (void)carrier;
-    own.is_watched = watched;
+    struct rings_carrier *own = to_rings(carrier);
+
+    own->is_watched = watched;
     if (watched)
-        ar_ring_ask_for_bell(&own.inbound);
+        ar_packet_ring_ask_for_bell(&own->inbound);
     else
-        own.inbound.state->wants_bell = 0;
+        own->inbound.state->wants_bell = 0;
 }
 
 static int rings_subscribe(struct ar_carrier *carrier, const union ibv_gid *group, uint32_t ifindex,
@@ -150,46 +156,41 @@ static int rings_subscribe(struct ar_carrier *carrier, const union ibv_gid *grou
         .verb = member ? AR_PROXY_JOIN : AR_PROXY_LEAVE, .gid = *group, .ifindex = ifindex};
     struct ar_proxy_reply reply;
 
-    (void)carrier;
-    return ar_proxy_call(request, &reply);
-}
-
-/* The descriptors and the memory are the session's. */
-static void rings_close(struct ar_carrier *carrier)
-{
-    carrier->fd = -1;
+    return ar_proxy_call(to_rings(carrier)->session, request, &reply);
 }
 
 static void resume(struct ar_task *task)
 {
-    ar_roce_receive();
+    const struct rings_carrier *own = ar_container_of(task, struct rings_carrier, resume);
+    struct ar_device *device = own->session->device;
+
+    device->port.poller->drain(device);
     /* Another thread may have been receiving, and have left some. */
-    if (own.is_watched && own.inbound.state->wants_bell &&
-        own.inbound.state->written != own.inbound.state->released)
+    if (own->is_watched && own->inbound.state->wants_bell &&
+        own->inbound.state->written != own->inbound.state->released)
         ar_task_schedule(task, 0);
 }
 
 static void resurvey(struct ar_task *task)
 {
-    (void)task;
-    ar_port_refresh();
+    ar_port_refresh(ar_container_of(task, struct rings_carrier, resurvey)->session->device);
 }
 
-int ar_proxy_carrier_open(struct ar_carrier **carrier)
+int ar_proxy_carrier_open(struct ar_proxy_session *session, struct ar_carrier **carrier)
 {
-    own = (struct rings_carrier){
-        .carrier = {.fd = ar_proxy_session.bell,
-                    .send = rings_send,
-                    .receive = rings_receive,
-                    .subscribe = rings_subscribe,
-                    .close = rings_close,
-                    .set_watched = rings_set_watched},
-        .sending = PTHREAD_MUTEX_INITIALIZER,
-        .resume.run = resume,
-        .resurvey.run = resurvey,
-    };
-    ar_rings_attach(ar_proxy_session.rings, ar_proxy_session.ring_bytes, &own.outbound,
-                    &own.inbound);
-    *carrier = &own.carrier;
+    struct rings_carrier *own = ar_process_allocate(sizeof(*own));
+
+    if (!own)
+        return ENOMEM;
+    own->carrier = (struct ar_carrier){.fd = session->bell,
+                                       .send = rings_send,
+                                       .receive = rings_receive,
+                                       .subscribe = rings_subscribe,
+                                       .set_watched = rings_set_watched};
+    own->session = session;
+    own->resume.run = resume;
+    own->resurvey.run = resurvey;
+    ar_packet_rings_attach(session->rings, session->ring_bytes, &own->outbound, &own->inbound);
+    *carrier = &own->carrier;
     return 0;
 }

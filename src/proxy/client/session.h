@@ -1,24 +1,37 @@
 /* This process's one connection to the proxy. Once lost, it stays lost. */
 #pragma once
 
-#include "proxy/call.h"
-#include "proxy/ring.h"
+#include "core/device/device.h"
+#include "proxy/packet_ring.h"
+#include "proxy/protocol.h"
 
+/* host->state, from the time that the device starts. */
 struct ar_proxy_session {
-    int socket; /* -1 before the device starts */
+    pthread_mutex_t lock; /* one request at a time; taken under those of the port and of rdma_cm */
+    int socket;
     int bell;
-    struct ar_rings *rings;
+    struct ar_packet_rings *rings;
     uint32_t ring_bytes;
     _Atomic bool is_lost;
+
+    /* client.c */
+    struct ar_device *device;
+    struct ar_watch hang_up;
+    struct ar_link link;
+    const struct ar_link *link_below;
 };
 
-extern struct ar_proxy_session ar_proxy_session;
+static inline struct ar_proxy_session *ar_proxy_session_of(const struct ar_device *device)
+{
+    return device->config.host->state;
+}
 
 /* Becomes a client, in place of the one that it was. Returns 0 or an explained errno value. */
-int ar_proxy_session_open(struct ar_proxy_reply *welcome);
+int ar_proxy_session_open(struct ar_host *host, struct ar_proxy_reply *welcome);
 
 /* From any thread. `reply` is NULL for a verb that has none. 0 or an explained errno value. */
-int ar_proxy_call(struct ar_proxy_request request, struct ar_proxy_reply *reply);
+int ar_proxy_call(struct ar_proxy_session *session, struct ar_proxy_request request,
+                  struct ar_proxy_reply *reply);
 
 /* Also works before the session opens. */
-int ar_proxy_survey(struct ar_survey *survey);
+int ar_proxy_read_netifs(struct ar_host *host, const char *interface, struct ar_netifs *netifs);

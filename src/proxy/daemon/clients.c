@@ -59,7 +59,7 @@ static uint32_t free_block(const struct ar_proxy *proxy)
 static int make_rings(const struct ar_proxy *proxy, struct ar_proxy_client *client, int *fds)
 {
     const uint32_t ring_bytes = (uint32_t)proxy->config.ring_size;
-    const size_t size = ar_rings_size(ring_bytes);
+    const size_t size = ar_packet_rings_size(ring_bytes);
     int bells[2];
 
     if (socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, bells))
@@ -72,8 +72,8 @@ static int make_rings(const struct ar_proxy *proxy, struct ar_proxy_client *clie
         return errno;
     if (proxy->ring_node >= 0 && ar_numa_bind(client->rings, size, proxy->ring_node, false))
         ar_log(AR_LOG_WARNING, "cannot put rings on node %d: %m", proxy->ring_node);
-    ar_rings_attach(client->rings, ring_bytes, &client->outbound, &client->inbound);
-    ar_ring_ask_for_bell(&client->outbound);
+    ar_packet_rings_attach(client->rings, ring_bytes, &client->outbound, &client->inbound);
+    ar_packet_ring_ask_for_bell(&client->outbound);
     return 0;
 }
 
@@ -129,7 +129,7 @@ void ar_proxy_client_destroy(struct ar_proxy *proxy, struct ar_proxy_client *cli
     if (client->device)
         ar_proxy_device_release(proxy, client->device);
     if (client->rings)
-        munmap(client->rings, ar_rings_size(client->outbound.size));
+        munmap(client->rings, ar_packet_rings_size(client->outbound.size));
     ar_list_remove(&client->node);
     ar_list_remove(&client->leaving);
     ar_sys_close(client->socket);

@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-#include "core/limits.h"
+#include "base/options.h"
+#include "core/host/address.h"
 
 #define KIB (UINT64_C(1) << 10)
 #define MIB (UINT64_C(1) << 20)

@@ -3,8 +3,8 @@
 
 #include <net/if.h>
 
-#include "base/options.h"
-#include "base/placement.h"
+#include "base/affinity.h"
+#include "base/log.h"
 #include "proxy/daemon/config_types.h"
 
 enum {

@@ -92,7 +92,7 @@ void ar_proxy_disconnect(struct ar_proxy *proxy, struct ar_proxy_client *client,
     if (!connection || connection->client != client)
         return;
     /* Its last acknowledgement may still be in the ring. */
-    connection->end = ar_ring_end(&client->outbound);
+    connection->end = ar_packet_ring_end(&client->outbound);
     if (connection->end == client->outbound.position ||
         client->closing_count >= proxy->config.max_qps) {
         free_connection(connection);
@@ -108,7 +108,7 @@ void ar_proxy_disconnect(struct ar_proxy *proxy, struct ar_proxy_client *client,
 void ar_proxy_disconnect_finished(struct ar_proxy_client *client)
 {
     ar_list_for_each(struct connection, connection, &client->closing, node) {
-        if (!ar_ring_has_passed(&client->outbound, connection->end))
+        if (!ar_packet_ring_has_passed(&client->outbound, connection->end))
             return;
         free_connection(connection);
     }

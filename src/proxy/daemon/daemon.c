@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 
 #include "base/clock.h"
+#include "base/options.h"
 
 #define LONE_YIELD_NS (5 * AR_US) /* the most that a yield takes on a CPU of its own */
 #define CROWDED_FACTOR 1000 /* after a slow yield, spinning pauses for this many times as long */
@@ -14,10 +15,10 @@ const char *const ar_proxy_role_names[AR_PROXY_ROLES] = {"data", "cm", "operatio
 /* With all interfaces in use, the one with the first GID. */
 static void name_interface(const char *device, char name[IF_NAMESIZE])
 {
-    struct ar_survey survey;
+    struct ar_netifs survey;
 
     if (strcmp(device, AR_ALL_INTERFACES) == 0) {
-        ar_survey_take(NULL, &survey);
+        ar_netifs_read(NULL, &survey);
         device = survey.gids[0].interface;
     }
     snprintf(name, IF_NAMESIZE, "%s", device);

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "base/placement.h"
 #include "proxy/daemon/proxy.h"
 
 /* Marks a client's bell in an epoll event of the data thread, above the descriptor. */

@@ -4,19 +4,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/options.h"
+
 _Atomic uint64_t ar_proxy_wire_drops[AR_UDP_UNSENT + 1];
 
-static void count_drop(enum ar_udp_drop reason, uint64_t count)
+static void count_drop(void *unused, enum ar_udp_drop reason, uint64_t count)
 {
+    (void)unused;
     ar_proxy_wire_drops[reason] += count;
 }
 
-static int take_survey(const struct ar_proxy *proxy, const char *name, struct ar_survey *survey)
+static int take_survey(const struct ar_proxy *proxy, const char *name, struct ar_netifs *survey)
 {
     return proxy->survey(strcmp(name, AR_ALL_INTERFACES) == 0 ? NULL : name, survey);
 }
 
-int ar_proxy_device_survey(const struct ar_proxy *proxy, const char *name, struct ar_survey *survey,
+int ar_proxy_device_survey(const struct ar_proxy *proxy, const char *name, struct ar_netifs *survey,
                            struct ar_proxy_reply *reply)
 {
     const int error = take_survey(proxy, name, survey);
@@ -85,21 +88,21 @@ void ar_proxy_device_release(struct ar_proxy *proxy, struct ar_proxy_device *dev
 void ar_proxy_devices_refresh(struct ar_proxy *proxy)
 {
     ar_list_for_each(struct ar_proxy_device, device, &proxy->devices, node) {
-        struct ar_survey survey;
+        struct ar_netifs survey;
 
         if (take_survey(proxy, device->name, &survey) == 0)
             device->survey = survey;
     }
     ar_list_for_each(struct ar_proxy_client, client, &proxy->clients, node) {
         client->rings->surveys++;
-        ar_ring_publish(&client->inbound, client->bell);
+        ar_packet_ring_publish(&client->inbound, client->bell);
     }
 }
 
 const struct ar_gid *ar_proxy_device_find(const struct ar_proxy_device *device,
                                           const union ibv_gid *gid)
 {
-    const struct ar_survey *survey = &device->survey;
+    const struct ar_netifs *survey = &device->survey;
 
     for (const struct ar_gid *entry = survey->gids; entry < survey->gids + survey->count; entry++)
         if (ar_gid_equal(&entry->gid, gid))

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "cm/protocol/bind_key.h"
 #include "cm/protocol/state_machine.h"
+#include "link/roce/management.h"
 #include "proxy/daemon/devices.h"
 #include "proxy/daemon/ports.h"
 #include "proxy/daemon/sessions.h"

@@ -4,8 +4,9 @@
 #include <signal.h>
 #include <sys/epoll.h>
 
+#include "base/options.h"
+#include "base/socket.h"
 #include "base/sys.h"
-#include "link/local/socket.h"
 #include "proxy/daemon/clients.h"
 #include "proxy/daemon/devices.h"
 #include "proxy/daemon/ports.h"
@@ -52,7 +53,7 @@ static void begin_leaving(struct operations *operations, struct ar_proxy_client 
     epoll_ctl(operations->epoll_fd, EPOLL_CTL_DEL, client->socket, NULL);
     ar_list_append(&operations->leaving, &client->leaving);
     ar_proxy_lock(operations->daemon);
-    client->last_position = ar_ring_end(&client->outbound);
+    client->last_position = ar_packet_ring_end(&client->outbound);
     ar_proxy_port_release_all(client);
     ar_proxy_unlock(operations->daemon);
 }
@@ -156,7 +157,7 @@ static void follow_addresses(const struct operations *operations)
     struct ar_proxy_daemon *daemon = operations->daemon;
     struct ar_proxy *proxy = &daemon->proxy;
 
-    ar_survey_acknowledge(operations->address_watch);
+    ar_netifs_acknowledge(operations->address_watch);
     ar_proxy_lock(daemon);
     ar_proxy_devices_refresh(proxy);
     ar_proxy_unlock(daemon);
@@ -172,7 +173,7 @@ void ar_proxy_operate(struct ar_proxy_daemon *daemon)
     struct operations operations = {
         .daemon = daemon,
         .epoll_fd = self->epoll_fd,
-        .address_watch = ar_survey_watch(),
+        .address_watch = ar_netifs_watch(),
         .pending = AR_LIST_INIT(operations.pending),
         .leaving = AR_LIST_INIT(operations.leaving),
     };

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "cm/protocol/bind_key.h"
+
 struct claim {
     struct ar_list node;
     struct ar_cm_entry by_port;

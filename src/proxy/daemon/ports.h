@@ -1,6 +1,7 @@
 /* rdma_cm's ports, which the clients of a proxy share as the processes of a host do. */
 #pragma once
 
+#include "cm/protocol/address.h"
 #include "proxy/daemon/proxy.h"
 
 int ar_proxy_port_claim(struct ar_proxy *proxy, struct ar_proxy_client *client, uint64_t position,

@@ -13,8 +13,8 @@ void ar_proxy_init(struct ar_proxy *proxy, const struct ar_proxy_config *config)
     proxy->hash_seed = ar_random();
     proxy->ring_node = -1;
     proxy->open_wire = ar_udp_open;
-    proxy->survey = ar_survey_take;
-    proxy->find_source = ar_survey_find_source;
+    proxy->survey = ar_netifs_read;
+    proxy->find_source = ar_netifs_find_source;
     ar_list_init(&proxy->devices);
     ar_list_init(&proxy->clients);
     ar_list_init(&proxy->unpublished);
@@ -37,7 +37,7 @@ void ar_proxy_deliver(struct ar_proxy *proxy, struct ar_proxy_client *client,
 {
     uint64_t *counters = client->account.counters;
 
-    if (!ar_ring_put(&client->inbound, address, frame)) {
+    if (!ar_packet_ring_put(&client->inbound, address, frame)) {
         counters[AR_PROXY_OVERFLOWED_PACKETS]++;
         return;
     }
@@ -51,7 +51,7 @@ void ar_proxy_publish(struct ar_proxy *proxy)
 {
     ar_list_for_each(struct ar_proxy_client, client, &proxy->unpublished, unpublished) {
         ar_list_remove(&client->unpublished);
-        ar_ring_publish(&client->inbound, client->bell);
+        ar_packet_ring_publish(&client->inbound, client->bell);
     }
 }
 

@@ -7,13 +7,11 @@
 #include <sys/socket.h>
 
 #include "base/list.h"
-#include "cm/protocol/bind_key.h"
 #include "cm/protocol/table.h"
-#include "link/roce/management.h"
 #include "link/roce/udp.h"
 #include "proxy/daemon/config.h"
+#include "proxy/packet_ring.h"
 #include "proxy/protocol.h"
-#include "proxy/ring.h"
 
 /* Kept for each client, whose "sent" is what it sent, and for the UDP port. */
 #define AR_PROXY_COUNTERS(X)                    \
@@ -44,7 +42,7 @@ struct ar_proxy_device {
     struct ar_list node;
     char name[IF_NAMESIZE];
     uint32_t users;
-    struct ar_survey survey;
+    struct ar_netifs survey;
 };
 
 /* A connection to the control socket. It is a client once it has a block of QP numbers. */
@@ -56,9 +54,9 @@ struct ar_proxy_client {
     uint64_t netns; /* names its network namespace; 0 if the kernel does not say */
     uint32_t block;
     struct ar_proxy_device *device;
-    struct ar_rings *rings;
-    struct ar_ring outbound;
-    struct ar_ring inbound;
+    struct ar_packet_rings *rings;
+    struct ar_packet_ring outbound;
+    struct ar_packet_ring inbound;
     struct ar_list unpublished; /* on the proxy's list while `inbound` holds unseen packets */
     bool is_broken;
     struct ar_list leaving; /* it has hung up, and its ring is being read up to `last_position` */
@@ -84,7 +82,7 @@ struct ar_proxy {
     int ring_node;      /* or -1 */
     /* Access to the host, which tests replace. */
     int (*open_wire)(const struct ar_udp_config *config, struct ar_carrier **carrier);
-    int (*survey)(const char *interface, struct ar_survey *survey);
+    int (*survey)(const char *interface, struct ar_netifs *survey);
     int (*find_source)(const union ibv_gid *destination, uint32_t scope, struct ar_gid *source);
 
     struct ar_carrier *wire; /* while any device is open */

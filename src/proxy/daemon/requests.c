@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "base/options.h"
+#include "base/versions.h"
 #include "proxy/daemon/clients.h"
 #include "proxy/daemon/connections.h"
 #include "proxy/daemon/devices.h"

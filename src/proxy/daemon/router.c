@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include "link/roce/management.h"
 #include "proxy/daemon/connections.h"
 #include "proxy/daemon/devices.h"
 #include "proxy/daemon/groups.h"
@@ -91,8 +92,8 @@ static bool is_from_own_qp(struct burst *burst, const struct ar_packet *packet)
 }
 
 /* Returns the counter that records what became of the packet. */
-static enum ar_proxy_counter forward(struct burst *burst, const struct ar_ring_record *record,
-                                     const uint8_t *data)
+static enum ar_proxy_counter
+forward(struct burst *burst, const struct ar_packet_ring_record *record, const uint8_t *data)
 {
     struct ar_packet packet;
 
@@ -134,7 +135,7 @@ static size_t serve_client(struct ar_proxy *proxy, struct ar_proxy_client *clien
     struct burst burst;
     size_t count = 0;
 
-    if (client->is_broken || !ar_ring_has_more(&client->outbound))
+    if (client->is_broken || !ar_packet_ring_has_more(&client->outbound))
         return 0;
     burst.proxy = proxy;
     burst.client = client;
@@ -143,19 +144,20 @@ static size_t serve_client(struct ar_proxy *proxy, struct ar_proxy_client *clien
     burst.peer = NULL;
     burst.count = 0;
     for (; count < AR_CARRIER_BATCH; count++) {
-        struct ar_ring_record record;
+        struct ar_packet_ring_record record;
         const uint8_t *data;
-        const enum ar_ring_result result = ar_ring_take(&client->outbound, &record, &data);
+        const enum ar_packet_ring_result result =
+            ar_packet_ring_take(&client->outbound, &record, &data);
 
-        if (result == AR_RING_BROKEN)
+        if (result == AR_PACKET_RING_BROKEN)
             evict(proxy, client);
-        if (result != AR_RING_PACKET)
+        if (result != AR_PACKET_RING_PACKET)
             break;
         client->account.counters[forward(&burst, &record, data)]++;
     }
     send_batch(&burst);
     ar_store_relaxed(&client->outbound.state->reader_cpu, sched_getcpu());
-    ar_ring_release(&client->outbound);
+    ar_packet_ring_release(&client->outbound);
     ar_proxy_disconnect_finished(client);
     ar_proxy_publish(proxy);
     return count;
@@ -163,7 +165,7 @@ static size_t serve_client(struct ar_proxy *proxy, struct ar_proxy_client *clien
 
 bool ar_proxy_drain(struct ar_proxy *proxy, struct ar_proxy_client *client, uint32_t end)
 {
-    return !serve_client(proxy, client) || ar_ring_has_passed(&client->outbound, end);
+    return !serve_client(proxy, client) || ar_packet_ring_has_passed(&client->outbound, end);
 }
 
 static bool route_inbound(struct ar_proxy *proxy, const struct ar_inbound *inbound)

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "cm/protocol/message.h"
 #include "proxy/daemon/proxy.h"
 
 /* The client whose peer is this communication id at `gid`, or NULL. */

@@ -6,7 +6,7 @@
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 
-#include "base/sys.h"
+#include "base/clock.h"
 #include "cli/cli.h"
 #include "proxy/daemon/manager.h"
 #include "proxy/daemon/operations.h"
@@ -18,8 +18,8 @@ static bool arm_bells(struct ar_proxy *proxy)
     bool is_quiet = true;
 
     ar_list_for_each(struct ar_proxy_client, client, &proxy->clients, node) {
-        ar_ring_ask_for_bell(&client->outbound);
-        is_quiet &= client->is_broken || !ar_ring_has_more(&client->outbound);
+        ar_packet_ring_ask_for_bell(&client->outbound);
+        is_quiet &= client->is_broken || !ar_packet_ring_has_more(&client->outbound);
     }
     return is_quiet;
 }

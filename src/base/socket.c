@@ -1,0 +1,78 @@
+#include "base/socket.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/un.h>
+
+#include "base/sys.h"
+
+union attachments {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(AR_MAX_ATTACHED * sizeof(int))];
+};
+
+static int open_socket(const char *name, bool binds, bool blocking)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    const size_t length = strnlen(name, sizeof(address.sun_path) - 1);
+    const socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
+    const int fd = ar_own_fd(
+        socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | (blocking ? 0 : SOCK_NONBLOCK), 0));
+
+    memcpy(address.sun_path + 1, name, length);
+    if (fd < 0 || (binds ? bind(fd, (const struct sockaddr *)&address, size)
+                         : ar_sys_connect(fd, &address, size)) == 0)
+        return fd;
+
+    const int error = errno;
+    ar_sys_close(fd);
+    errno = error;
+    return -1;
+}
+
+int ar_socket_bind(const char *name)
+{
+    return open_socket(name, true, false);
+}
+
+int ar_socket_connect(const char *name, bool blocking)
+{
+    return open_socket(name, false, blocking);
+}
+
+bool ar_socket_send(int socket, const void *data, size_t size, const int fds[AR_MAX_ATTACHED])
+{
+    struct iovec part = {(void *)data, size};
+    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+    union attachments attached = {.bytes = {0}};
+    size_t count = 0;
+
+    while (fds && count < AR_MAX_ATTACHED && fds[count] >= 0)
+        count++;
+    if (count) {
+        attached.header.cmsg_len = CMSG_LEN(count * sizeof(int));
+        attached.header.cmsg_level = SOL_SOCKET;
+        attached.header.cmsg_type = SCM_RIGHTS;
+        memcpy(attached.bytes + CMSG_LEN(0), fds, count * sizeof(int));
+        message.msg_control = attached.bytes;
+        message.msg_controllen = CMSG_SPACE(count * sizeof(int));
+    }
+    return ar_sys_sendmsg(socket, &message, MSG_NOSIGNAL) == (ssize_t)size;
+}
+
+ssize_t ar_socket_receive(int socket, void *data, size_t size, int fds[AR_MAX_ATTACHED])
+{
+    struct iovec part = {data, size};
+    union attachments attached = {.bytes = {0}};
+    struct msghdr message = {.msg_iov = &part,
+                             .msg_iovlen = 1,
+                             .msg_control = attached.bytes,
+                             .msg_controllen = sizeof(attached.bytes)};
+    const ssize_t received = syscall(SYS_recvmsg, socket, &message, MSG_CMSG_CLOEXEC);
+
+    for (size_t i = 0; i < AR_MAX_ATTACHED; i++)
+        fds[i] = -1;
+    if (received >= 0 && message.msg_controllen && attached.header.cmsg_type == SCM_RIGHTS)
+        memcpy(fds, attached.bytes + CMSG_LEN(0), attached.header.cmsg_len - CMSG_LEN(0));
+    return received;
+}

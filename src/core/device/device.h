@@ -1,0 +1,157 @@
+/*
+ * A device and its one port, as one process has them. Everything of theirs is reached from here,
+ * and a device from any of its contexts. core/setup.h makes one.
+ */
+#pragma once
+
+#include "core/device/counters.h"
+#include "core/device/directory.h"
+#include "core/device/doorbell.h"
+#include "core/device/link.h"
+#include "core/device/verbs.h"
+#include "core/host/host.h"
+
+struct ar_bus;
+struct ar_engine;
+struct ar_key_entry;
+
+struct ar_device_config {
+    uint32_t index; /* among the devices of the host, which gives it its name */
+    struct ar_host *host;
+    const char *interface; /* the only one whose addresses are GIDs; NULL for all */
+    bool is_infiniband;
+    bool has_wire;  /* it gets the RoCE link */
+    bool wire_only; /* ... which also carries the traffic within the host */
+    /*
+     * The last step of its start in each process: adds the links, and whatever runs on the bus.
+     * Returns 0 or an explained errno value. After a failure it is called again.
+     */
+    int (*add_parts)(struct ar_device *device);
+};
+
+struct ar_port {
+    pthread_mutex_t lock;             /* of these four */
+    struct ar_gid gids[AR_GID_SLOTS]; /* a slot is empty while its ifindex is 0 */
+    enum ibv_mtu active_mtu;
+    bool is_down;
+    bool is_loaded;
+    struct ar_watch netif_watch;
+
+    /* By ar_port_disable(): it is down, and passes nothing even within this host. */
+    _Atomic bool is_disabled;
+    _Atomic uint32_t disablings; /* counts the changes: odd while it is disabled */
+    uint32_t announced_disablings;
+    struct ar_task announce;
+
+    const struct ar_link *_Atomic links[AR_LINK_COUNT]; /* NULL for a link that is off */
+    void *link_state[AR_LINK_COUNT];
+    const struct ar_port_poller *_Atomic poller; /* may be NULL */
+    /*
+     * Takes the MADs that come to QP 1; may be NULL. `address` is as the sender saw it, except that
+     * `ifindex` is that of dgid. It runs outside any engine, one call at a time, on the progress
+     * thread or on one that polls a CQ. It must not block or poll, but it may send.
+     */
+    void (*_Atomic mad_handler)(struct ar_device *device, const struct ar_address *address,
+                                const uint8_t mad[AR_MAD_BYTES]);
+    pthread_mutex_t polling_lock;
+    uint32_t polled_engines;
+    _Atomic uint64_t counters[AR_COUNTER_COUNT]; /* beside those that each engine keeps */
+};
+
+struct ar_device {
+    struct ibv_device ibv;
+    char private_fields[256]; /* libibverbs keeps some here, and some callers peek at them */
+    struct ar_device_config config;
+    struct ar_limits limits;
+    const struct ar_verbs *_Atomic verbs; /* the uppermost layer's */
+    void *layers;                         /* for whoever stacks those */
+    _Atomic uint64_t guid;
+    _Atomic uint32_t last_pd_id;
+    struct ar_device *next;
+
+    /* A forked child starts with zeros from here on. */
+    _Atomic bool started;
+    _Atomic bool has_failed; /* fatally, so that its port has no more events */
+    void *_Atomic layer_state;
+    const struct ar_peer_access *_Atomic peer_access;
+    bool is_swapping; /* it has had `before_swap`; under the lock of the adoptions */
+
+    /* What its peers on the host know. */
+    struct ar_bus *bus;
+    uint32_t block;
+    struct ar_directory *directory;
+    struct ar_doorbell *doorbell;
+    int directory_fd;
+    int doorbell_fd;
+    struct ar_work_source doorbell_source;
+
+    pthread_mutex_t lock; /* of what follows, up to the keys. Never held while entering an engine */
+    struct ar_list contexts;
+    uint32_t object_counts[AR_KIND_COUNT];
+    void **number_owners; /* by slot. Read one only inside the engine that its record names */
+    uint32_t number_cursor;
+    uint32_t number_stride;
+    struct ar_engine **engines; /* by slot */
+    _Atomic uint32_t engine_count;
+    struct ar_engine *free_engines;
+
+    /* Under ar_process.keys_lock. */
+    struct ar_key_table {
+        struct ar_key_entry *_Atomic slots;
+        uint32_t used; /* slots from here on were never issued */
+        uint32_t free_count;
+        uint32_t first_free;
+        uint32_t last_free;
+        uint64_t noise;
+    } keys;
+
+    pthread_mutex_t merging;   /* only a merge holds two engines, and only one runs at a time */
+    pthread_mutex_t xrcd_lock; /* keeps an XRC domain alive while another is merged with it */
+    _Atomic uint64_t dm_bytes;
+    _Atomic uint64_t locked_bytes;
+    _Atomic uint32_t multicast_attachments;
+    struct ar_port port;
+};
+
+#define ar_for_each_device(device) \
+    for (struct ar_device * (device) = ar_process.devices; (device); (device) = (device)->next)
+
+static inline struct ar_device *ar_to_device(struct ibv_device *device)
+{
+    return (struct ar_device *)device;
+}
+
+static inline struct ar_device *ar_device_of(const struct ibv_context *context)
+{
+    return ar_to_device(context->device);
+}
+
+static inline const struct ar_verbs *ar_verbs_of(const struct ibv_context *context)
+{
+    return ar_load_acquire(&ar_device_of(context)->verbs);
+}
+
+static inline const struct ar_link *ar_device_link(const struct ar_device *device,
+                                                   enum ar_link_id link)
+{
+    return ar_load_acquire(&device->port.links[link]);
+}
+
+/* As netlink would number it: far from the kernel's own devices. */
+static inline int ar_device_index(const struct ar_device *device)
+{
+    return 0x7fff - (int)device->config.index;
+}
+
+/* Counts from outside any engine. Inside one, ar_engine_count() is cheaper. */
+static inline void ar_counter_add(struct ar_device *device, enum ar_counter counter,
+                                  uint64_t amount)
+{
+    atomic_fetch_add_explicit(&device->port.counters[counter], amount, memory_order_relaxed);
+}
+
+/* The same in every process of a host. It is fixed at the first call, which starts nothing. */
+__be64 ar_device_guid(struct ar_device *device);
+
+/* An event about the port or the device, on every context. Outside any engine. */
+void ar_device_raise_event(struct ar_device *device, enum ibv_event_type type);

@@ -1,0 +1,82 @@
+/*
+ * The directory: a device's QP numbers and memory keys, in memory that peers on the host map
+ * read-only. They find a QP's engine here, and check a direct access by the owner's own tables.
+ */
+#pragma once
+
+#include "core/device/limits.h"
+#include "core/host/address.h"
+#include "core/process/progress.h"
+
+/* Another process can write any byte, and a bool that is neither 0 nor 1 is undefined. */
+typedef uint8_t ar_shared_flag;
+
+/* What a QP accepts, as one word so that one load sees all of it. Zero accepts nothing. */
+union ar_qp_access {
+    uint64_t word;
+    struct {
+        uint32_t pd_id;
+        uint32_t dest_qpn : 24;
+        uint32_t type : 4;   /* enum ibv_qp_type */
+        uint32_t access : 3; /* the IBV_ACCESS_REMOTE_* flags, shifted right by one */
+        uint32_t direct : 1; /* a peer may reach memory without telling the QP */
+    };
+};
+
+/* A QP or an XRC SRQ, found by the low bits of its number. */
+struct ar_number_record {
+    _Atomic uint32_t number; /* 0 while free */
+    _Atomic uint32_t engine_id;
+    _Atomic uint64_t qp_access;
+    _Atomic uint64_t xrcd_id;
+    _Atomic uint32_t resets; /* changes when the QP abandons its requests */
+    _Atomic ar_shared_flag is_srq;
+    _Atomic uint8_t rnr_timer;
+};
+
+/* What a QP expects of its peer. The local link needs none of it, but a wire would. */
+union ar_qp_params {
+    uint64_t word;
+    struct {
+        uint32_t rq_psn;
+        uint16_t path_mtu; /* enum ibv_mtu */
+        uint16_t max_dest_rd_atomic;
+    };
+};
+
+/* Flags of a key beyond the IBV_ACCESS_* ones. */
+enum {
+    AR_KEY_WINDOW = 1 << 24,
+    AR_KEY_NULL = 1 << 25,     /* reads give zeros, and writes are discarded */
+    AR_KEY_MAPPABLE = 1 << 26, /* worth asking the owner for a descriptor */
+    AR_KEY_ADOPTED = 1 << 27,  /* ... and the answer will be yes */
+    AR_KEY_REMAPPED = 1 << 28, /* some pages have left their addresses: see backing.h */
+};
+
+struct ar_key_record {
+    _Alignas(AR_CACHE_LINE) _Atomic uint32_t version; /* odd during a change */
+    _Atomic uint32_t key;                             /* 0 while it grants nothing */
+    _Atomic uint32_t pd_id;
+    _Atomic uint32_t flags;
+    _Atomic uint64_t iova;
+    _Atomic uint64_t length;
+    _Atomic uint64_t va;
+    _Atomic uint32_t qpn; /* of a type 2 window: the only QP that may use it */
+};
+
+struct ar_directory {
+    struct ar_life life;
+    /* Above zero, peers must not use system calls on our memory: pages are changing. */
+    _Atomic uint32_t frozen;
+    _Atomic uint32_t withdrawals; /* counts the closed keys whose pages peers may have mapped */
+    /* Whether this process can make its peers pass a barrier, which spares them their fences. */
+    ar_shared_flag fences_peers;
+    uint64_t instance; /* random: tells this process from an earlier owner of its block */
+    /* A key's upper 24 bits are (slot * multiplier + offset), which makes keys hard to guess. */
+    uint32_t key_multiplier;
+    uint32_t key_inverse;
+    uint32_t key_offset;
+    _Alignas(AR_CACHE_LINE) struct ar_number_record numbers[AR_BLOCK_NUMBERS];
+    struct ar_key_record keys[AR_KEY_SLOTS];
+    _Atomic uint64_t qp_params[AR_BLOCK_NUMBERS];
+};

@@ -1,0 +1,46 @@
+/*
+ * The doorbell: shared memory in which peers mark the engines of this process that have work.
+ * Peers can write all of it, so it only ever says where to look.
+ */
+#pragma once
+
+#include "base/compiler.h"
+#include "core/device/limits.h"
+
+enum {
+    AR_BELL_BITS = 64,
+    AR_DOORBELL_WORDS = AR_ENGINE_SLOTS / 64,
+    AR_WORDS_PER_SUMMARY_BIT = AR_DOORBELL_WORDS / 64,
+};
+
+struct ar_bell {
+    _Alignas(AR_CACHE_LINE) _Atomic uint64_t pending; /* the local link gives each bit a meaning */
+    _Atomic uint32_t polling; /* a program's thread reads `pending` all the time */
+};
+
+struct ar_doorbell {
+    /* Odd while the progress thread sleeps, and different for each sleep. */
+    _Alignas(AR_CACHE_LINE) _Atomic uint32_t sleep_epoch;
+    _Atomic uint64_t summary;
+    _Alignas(AR_CACHE_LINE) _Atomic uint64_t waiting_engines[AR_DOORBELL_WORDS];
+    struct ar_bell bells[AR_ENGINE_SLOTS];
+};
+
+/* Asks the progress thread to serve an engine. Returns the sleep epoch: if odd, wake it. */
+static inline uint32_t ar_doorbell_summon(struct ar_doorbell *doorbell, uint32_t slot)
+{
+    const uint32_t word = slot / 64;
+
+    doorbell->waiting_engines[word] |= UINT64_C(1) << slot % 64;
+    doorbell->summary |= UINT64_C(1) << word / AR_WORDS_PER_SUMMARY_BIT;
+    return doorbell->sleep_epoch;
+}
+
+/* As above, unless somebody polls the engine. Whoever stops polling reads `pending` once more. */
+static inline uint32_t ar_doorbell_ring(struct ar_doorbell *doorbell, uint32_t slot, uint32_t bit)
+{
+    struct ar_bell *bell = &doorbell->bells[slot];
+
+    bell->pending |= UINT64_C(1) << bit;
+    return bell->polling ? 0 : ar_doorbell_summon(doorbell, slot);
+}

@@ -1,0 +1,92 @@
+#include "core/device/engine.h"
+
+#include "base/clock.h"
+#include "core/device/numbers.h"
+
+void ar_engine_enter_any(struct ar_engine *engine)
+{
+    if (!ar_guard_try_bias(&engine->guard))
+        ar_guard_lock(&engine->guard);
+}
+
+struct ar_engine *ar_engine_enter_locked(const struct ar_member *member)
+{
+    for (;;) {
+        struct ar_engine *engine = ar_load_acquire(&member->engine);
+
+        if (engine->generation != ar_process.generation)
+            return NULL;
+        ar_guard_lock(&engine->guard);
+        if (ar_engine_of(member) == engine) {
+            ar_engine_count(engine, AR_COUNT_LOCKED_ENTRIES, 1);
+            return engine;
+        }
+        ar_guard_unlock(&engine->guard);
+    }
+}
+
+struct ar_engine *ar_engine_enter_id(const struct ar_device *device, uint32_t id)
+{
+    struct ar_engine *engine = id ? ar_engine_at(device, id % AR_ENGINE_SLOTS) : NULL;
+
+    if (!engine)
+        return NULL;
+    ar_engine_enter_any(engine);
+    if (ar_load_relaxed(&engine->id) == id)
+        return engine;
+    ar_engine_leave(engine);
+    return NULL;
+}
+
+struct ar_engine *ar_engine_enter_number(const struct ar_device *device, uint32_t number)
+{
+    const struct ar_number_record *record = ar_own_record(device, number);
+
+    /* Only a merge or a destruction that runs right now makes this go round again. */
+    while (number && ar_load_acquire(&record->number) == number) {
+        const uint32_t id = ar_load_acquire(&record->engine_id);
+        struct ar_engine *engine = ar_engine_enter_id(device, id);
+
+        if (engine && record->engine_id == id && record->number == number)
+            return engine;
+        if (engine)
+            ar_engine_leave(engine);
+    }
+    return NULL;
+}
+
+void ar_engine_wake_by(struct ar_engine *engine, uint64_t deadline_ns)
+{
+    if (deadline_ns >= ar_load_relaxed(&engine->wake_ns))
+        return;
+    ar_store_relaxed(&engine->wake_ns, deadline_ns);
+    if (!engine->polling)
+        ar_task_schedule(&engine->timer_task, deadline_ns);
+}
+
+void ar_engine_fire_timers(struct ar_engine *engine)
+{
+    struct ar_list waiting = AR_LIST_INIT(waiting);
+    const uint64_t now_ns = ar_now_ns();
+
+    ar_store_relaxed(&engine->wake_ns, AR_NEVER);
+    /* Taken one at a time, since a timer may cancel or move another. */
+    ar_list_splice(&waiting, &engine->timers);
+    while (!ar_list_empty(&waiting)) {
+        struct ar_timer *timer = ar_list_first(&waiting, struct ar_timer, node);
+
+        ar_list_remove(&timer->node);
+        if (timer->deadline_ns <= now_ns)
+            timer->fire(timer);
+        else
+            ar_timer_set(engine, timer, timer->deadline_ns);
+    }
+}
+
+void ar_timer_set(struct ar_engine *engine, struct ar_timer *timer, uint64_t deadline_ns)
+{
+    timer->deadline_ns = deadline_ns;
+    if (!ar_timer_pending(timer))
+        ar_list_append(&engine->timers, &timer->node);
+    ar_engine_wake_by(engine, deadline_ns);
+}

@@ -1,0 +1,136 @@
+/*
+ * An engine is a set of CQs, QPs and SRQs that refer to each other, behind one guard. Whoever is
+ * inside may touch all of them: a posting thread, a polling thread or the progress thread. Each CQ
+ * starts as an engine of its own, and creating a QP merges those that it joins, so threads that
+ * use separate CQs share nothing.
+ */
+#pragma once
+
+#include "base/guard.h"
+#include "core/device/device.h"
+
+struct ar_engine;
+
+/* What a link keeps in an engine to find its arrivals. The calls are made inside the engine. */
+struct ar_poll_set {
+    /* Handles what has arrived, within a budget. True if there was anything. */
+    bool (*serve)(struct ar_engine *engine);
+    /* Nobody polls the engine any more: from now on peers must ring its bell. */
+    void (*unwatch)(struct ar_engine *engine);
+    /* Moves the set to `into`, or frees it if `into` is NULL. */
+    void (*dissolve)(struct ar_engine *from, struct ar_engine *into);
+};
+
+/* Engines are reused but never freed, so a stale pointer to one can be entered and checked. */
+struct ar_engine {
+    _Alignas(AR_CACHE_LINE) struct ar_guard guard;
+    struct ar_bell *bell;
+    struct ar_poll_set *poll_set; /* may be NULL */
+    struct ar_device *device;
+    /* The device's, one load nearer. */
+    struct ar_number_record *numbers;
+    void **number_owners;
+    _Atomic uint32_t id; /* a serial number above the slot; 0 while unused */
+    uint32_t slot;
+    _Atomic uint32_t polls; /* by a program's threads */
+    bool polling;           /* our own copy of bell->polling */
+    bool thorough;          /* during ar_engine_catch_up() */
+    bool single_threaded;
+    bool waits_in_get_event; /* so the device sees when the program goes to sleep */
+    uint32_t armed_cqs;
+    uint32_t polls_at_arm;
+    _Atomic uint64_t counters[AR_COUNTER_COUNT];
+
+    uint32_t generation;
+    uint32_t serial;
+    uint32_t member_count;
+    struct ar_list members;
+    struct ar_list timers;
+    _Atomic uint64_t wake_ns; /* no timer is due before this */
+    struct ar_task timer_task;
+    struct ar_task tick_task;
+    uint32_t polls_at_tick; /* the progress thread's */
+    struct ar_engine *next_free;
+    uint64_t inherited[AR_COUNTER_COUNT]; /* what `counters` held when it was last reused */
+};
+
+/* An object's membership of an engine. */
+struct ar_member {
+    struct ar_engine *_Atomic engine;
+    _Atomic uint32_t *published_id; /* if not NULL, kept equal to the engine's id */
+    struct ar_list node;
+};
+
+/* Fires inside its engine. Initialise `node` and `fire`; cancel before it is freed. */
+struct ar_timer {
+    struct ar_list node;
+    uint64_t deadline_ns;
+    void (*fire)(struct ar_timer *timer);
+};
+
+struct ar_engine *ar_engine_enter_locked(const struct ar_member *member);
+
+/* NULL unless the engine favours this thread. Leave it as usual, or with ar_guard_leave_bias(). */
+AR_INLINE struct ar_engine *ar_engine_enter_by_bias(const struct ar_member *member)
+{
+    struct ar_engine *engine = ar_load_acquire(&member->engine);
+
+    /* A merge clears the bias, so an engine that still favours us is still the member's. */
+    return ar_likely(ar_guard_try_bias(&engine->guard)) ? engine : NULL;
+}
+
+/* Enters the member's engine. NULL if the member was inherited through fork. */
+AR_INLINE struct ar_engine *ar_engine_enter(const struct ar_member *member)
+{
+    return ar_engine_enter_by_bias(member) ?: ar_engine_enter_locked(member);
+}
+
+/* NULL if no engine has that id any more. */
+struct ar_engine *ar_engine_enter_id(const struct ar_device *device, uint32_t id);
+
+/* Enters the engine of a QP or an XRC SRQ of the device. NULL if the number is not in use. */
+struct ar_engine *ar_engine_enter_number(const struct ar_device *device, uint32_t number);
+
+AR_INLINE void ar_engine_leave(struct ar_engine *engine)
+{
+    ar_guard_leave(&engine->guard);
+}
+
+/* From inside. */
+static inline struct ar_engine *ar_engine_of(const struct ar_member *member)
+{
+    return ar_load_relaxed(&member->engine);
+}
+
+static inline void ar_engine_count(struct ar_engine *engine, enum ar_counter counter,
+                                   uint64_t amount)
+{
+    ar_add_relaxed(&engine->counters[counter], amount);
+}
+
+/* The engine in a slot, in use or not; NULL past the last. Entering it is up to the caller. */
+static inline struct ar_engine *ar_engine_at(const struct ar_device *device, uint32_t slot)
+{
+    return slot < ar_load_acquire(&device->engine_count) ? device->engines[slot] : NULL;
+}
+
+void ar_engine_enter_any(struct ar_engine *engine);
+
+/* Has the timers looked at no later than this. */
+void ar_engine_wake_by(struct ar_engine *engine, uint64_t deadline_ns);
+
+/* Sets or moves a timer. Moving it later is cheap. */
+void ar_timer_set(struct ar_engine *engine, struct ar_timer *timer, uint64_t deadline_ns);
+
+/* From inside. While the engine is polled, the polling thread calls this, and no task does. */
+void ar_engine_fire_timers(struct ar_engine *engine);
+
+static inline void ar_timer_cancel(struct ar_timer *timer)
+{
+    ar_list_remove(&timer->node);
+}
+
+static inline bool ar_timer_pending(const struct ar_timer *timer)
+{
+    return !ar_list_empty(&timer->node);
+}

@@ -1,0 +1,60 @@
+/* What the device reports, and enforces, about its size and its features. */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+enum {
+    AR_KEY_SLOTS = 1 << 20,
+    AR_ENGINE_SLOTS = 1 << 16,
+    AR_MAX_SGE = 32,
+    AR_MAX_INLINE = 1024,
+};
+
+/* Objects that are counted, in an order in which each comes before all that it depends on. */
+enum ar_kind {
+    AR_KIND_QP,
+    AR_KIND_SRQ,
+    AR_KIND_MW,
+    AR_KIND_MR,
+    AR_KIND_AH,
+    AR_KIND_DM,
+    AR_KIND_CQ,
+    AR_KIND_COMP_CHANNEL,
+    AR_KIND_XRCD,
+    AR_KIND_PD,
+    AR_KIND_TD,
+    AR_KIND_COUNT,
+};
+
+struct ar_limits {
+    uint32_t objects[AR_KIND_COUNT]; /* for each process */
+    uint32_t qp_wr;
+    uint32_t srq_wr;
+    uint32_t sge;
+    uint32_t srq_sge;
+    uint32_t max_mtu_bytes;
+    uint32_t active_mtu_bytes;
+    uint32_t inline_bytes;
+    uint32_t cqe;
+    uint32_t rd_atomic;
+    uint32_t message_bytes;
+    uint32_t comp_vectors;
+    uint32_t multicast_attachments;
+    uint64_t mr_bytes;
+    uint64_t dm_bytes;
+    uint64_t locked_bytes; /* of all regions together, as RLIMIT_MEMLOCK would limit them */
+    uint32_t cap_flags;    /* enum ibv_device_cap_flags */
+    enum ibv_atomic_cap atomic_cap;
+    bool on_demand_paging;
+};
+
+/* The most that a device can have. Its creator may lower any of them. */
+extern const struct ar_limits ar_default_limits;
+
+const char *ar_kind_name(enum ar_kind kind);
+
+enum {
+    AR_VENDOR_ID = 0xffffff,
+    AR_VENDOR_PART_ID = 0xa27d,
+};

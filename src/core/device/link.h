@@ -1,0 +1,89 @@
+/*
+ * A link moves requests and responses between ports; the rules stay in core. It takes requests
+ * through `send`, reports on them with queue/sq.h, and hands what arrives to queue/responder.h.
+ *
+ * Every link has a struct ar_link. What arrives is fetched through an ar_poll_set (engine.h), if it
+ * comes to one engine, or else through an ar_port_poller. A link whose peers reach into this
+ * process also has an ar_peer_access.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+#include "core/host/address.h"
+
+struct ar_buffer;
+struct ar_device;
+struct ar_qp;
+struct ar_wqe;
+struct ar_xrc_call;
+
+/* Senders may go by a list of a group's members that is this old, so attaching waits as long. */
+#define AR_GROUP_SETTLE_NS 2000000
+
+enum ar_send_result {
+    AR_SEND_COMPLETE,  /* it has taken effect; allowed only if no earlier request is outstanding */
+    AR_SEND_IN_FLIGHT, /* the link will call ar_sq_complete() or ar_sq_fail() */
+    AR_SEND_BLOCKED,   /* not, or not wholly, sent: the link will call ar_sq_transmit() */
+    AR_SEND_FAULT,     /* a page of the local buffer cannot be reached */
+};
+
+/* Inside the QP's engine, except for `send_mad`. Only the first three must not be NULL. */
+struct ar_link {
+    /* The QP goes to RTR: on the link of its address, or on each if UD. 0 or an errno value. */
+    int (*attach)(struct ar_qp *qp);
+    /* The QP left for ERR or RESET, or is being destroyed. No byte may land after this returns. */
+    void (*detach)(struct ar_qp *qp);
+    /* Sends the request at qp->sq.next, whose local memory is `buffer`. */
+    enum ar_send_result (*send)(struct ar_qp *qp, struct ar_wqe *wqe,
+                                const struct ar_buffer *buffer);
+    /*
+     * A short cut past an empty send queue: carries out a write, a read or an atomic at once, or
+     * returns false. `wqe` has no gather list, and `local` is the request's memory.
+     */
+    bool (*execute_now)(struct ar_qp *qp, const struct ar_wqe *wqe, char *local);
+    /* Ends a run of `send` calls, which the link may have been collecting. */
+    void (*end_burst)(struct ar_qp *qp);
+    /* A request of a connected QP has completed, and the program has not seen that yet. */
+    void (*completed)(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status status);
+    /* Whether an unreliable request waits for first contact with its peer. That ends by itself. */
+    bool (*makes_contact)(const struct ar_qp *qp);
+    /* The port was disabled: the QP must take nothing more, not even the rest of a message. */
+    void (*port_disabled)(struct ar_qp *qp);
+    /* A UD QP joins or leaves a multicast group. */
+    int (*join)(struct ar_qp *qp, const union ibv_gid *group);
+    void (*leave)(struct ar_qp *qp, const union ibv_gid *group);
+    /* From QP 1 to that of address->dgid, on any thread. The MAD may be lost. */
+    void (*send_mad)(struct ar_device *device, const struct ar_address *address,
+                     const uint8_t mad[AR_MAD_BYTES]);
+};
+
+/* Receives what comes to the port as a whole, as packets do. */
+struct ar_port_poller {
+    /* Outside any engine, on a program's thread whose CQ was empty. True if anything had come. */
+    bool (*poll)(struct ar_device *device);
+    /* On the progress thread, for packets that no descriptor shows. */
+    void (*drain)(struct ar_device *device);
+    /* Whether any of the program's threads now calls `poll` at least once a millisecond. */
+    void (*set_polling)(struct ar_device *device, bool polling);
+};
+
+/* Control of what peers on this host do in our memory, and calls to them. Anywhere. */
+struct ar_peer_access {
+    /* A key was closed: returns once no peer can still reach memory through it. */
+    void (*revoke_key)(struct ar_device *device, uint32_t key);
+    /* Returns once every system call that a peer has begun on our memory is over. */
+    void (*revoke_system_calls)(struct ar_device *device);
+    /* A key whose pages peers may have mapped was closed: has them unmap those, soon. */
+    void (*withdraw_pages)(struct ar_device *device);
+    /*
+     * Before an adopted region's pages are swapped; `key` is 0 if another device has it. True if a
+     * peer may yet write to the old pages.
+     */
+    bool (*before_swap)(struct ar_device *device, uint32_t key);
+    /* `fd` is their memfd, which was mapped at `host`; or -1 if it is still in use. */
+    void (*after_swap)(struct ar_device *device, uint32_t key, int fd, uintptr_t host);
+    /* Runs ar_xrc_serve_call() in the process that has the QP. Blocks; outside any engine. */
+    int (*call_xrc_owner)(struct ar_device *device, struct ar_xrc_call *call);
+};

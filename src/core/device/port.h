@@ -1,0 +1,16 @@
+/* The port's state and its GID table, which follow the host's interfaces. */
+#pragma once
+
+#include "core/device/device.h"
+
+/* These work before the device starts. ar_port_gid() is false for an empty slot. */
+bool ar_port_gid(struct ar_device *device, uint32_t index, struct ar_gid *entry);
+int ar_port_find_gid(struct ar_device *device, const union ibv_gid *gid); /* its index, or -1 */
+bool ar_port_is_this_host(struct ar_device *device, const union ibv_gid *gid);
+void ar_port_describe(struct ar_device *device, struct ibv_port_attr *attr);
+
+/* Follows the interfaces from now on. Returns 0 or an explained errno value. */
+int ar_port_start(struct ar_device *device);
+
+/* Looks at the host again, and raises events for what has changed. */
+void ar_port_refresh(struct ar_device *device);

@@ -1,0 +1,61 @@
+#include "core/device/route.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+
+#include "base/log.h"
+#include "core/device/port.h"
+
+int ar_route_pick_link(struct ar_device *device, struct ar_address *address)
+{
+    const bool has_wire = device->config.has_wire;
+    const bool multicast = ar_gid_is_multicast(&address->dgid);
+    const bool local = multicast || ar_port_is_this_host(device, &address->dgid);
+
+    if (!has_wire && !local)
+        return ar_refuse(ENETUNREACH, "GID %s is not on this host, and `anyrdma run` lacks --net",
+                         ar_gid_text(&address->dgid).text);
+
+    const bool one_family = ar_gid_is_ipv4(&address->sgid) == ar_gid_is_ipv4(&address->dgid);
+    /* A group that IP cannot carry from this source still has its members on this host. */
+    const bool by_packets = multicast ? one_family && memcmp(&address->sgid, &in6addr_loopback,
+                                                             sizeof(in6addr_loopback)) != 0
+                                      : !local || device->config.wire_only;
+    address->link = has_wire && by_packets ? AR_LINK_ROCE : AR_LINK_LOCAL;
+    if (address->link == AR_LINK_ROCE && !one_family)
+        return ar_refuse(EINVAL, "GID %s cannot be reached from GID %s: only one of them is IPv4",
+                         ar_gid_text(&address->dgid).text, ar_gid_text(&address->sgid).text);
+    return 0;
+}
+
+int ar_address_resolve(struct ar_device *device, const struct ibv_ah_attr *attr,
+                       struct ar_address *address)
+{
+    static const union ibv_gid no_gid;
+    uint32_t index = attr->is_global ? attr->grh.sgid_index : 0;
+    struct ar_gid source;
+
+    if (attr->port_num != AR_PORT)
+        return ar_refuse(EINVAL, "an address names port %u, but there is only port 1",
+                         attr->port_num);
+    while (!ar_port_gid(device, index, &source))
+        if (attr->is_global || ++index == AR_GID_SLOTS)
+            return ar_refuse(EINVAL, "an address names sgid_index %u, which holds no GID", index);
+
+    *address = (struct ar_address){
+        .sgid = source.gid,
+        .dgid = source.gid,
+        .ifindex = source.ifindex,
+        .hop_limit = 64,
+        .sl = attr->sl & 0xf,
+        .is_global = attr->is_global,
+    };
+    if (attr->is_global) {
+        if (!ar_gid_equal(&attr->grh.dgid, &no_gid))
+            address->dgid = attr->grh.dgid;
+        address->flow_label = attr->grh.flow_label & 0xfffff;
+        address->traffic_class = attr->grh.traffic_class;
+        address->hop_limit = attr->grh.hop_limit;
+    }
+    return ar_route_pick_link(device, address);
+}

@@ -1,0 +1,122 @@
+#include "core/device/start.h"
+
+#include <linux/membarrier.h>
+
+#include "base/log.h"
+#include "base/memfd.h"
+#include "base/random.h"
+#include "base/sys.h"
+#include "core/device/polling.h"
+#include "core/device/port.h"
+#include "core/host/bus.h"
+#include "core/process/huge_pages.h"
+#include "core/process/last_thread.h"
+
+static void *create_shared(const char *name, size_t size, int *fd)
+{
+    *fd = ar_own_fd(ar_memfd_create(name, size));
+
+    void *memory = *fd < 0 ? NULL : ar_memfd_map(*fd, size, true);
+    if (!memory)
+        ar_sys_close(*fd);
+    return memory;
+}
+
+/* Newton's iteration doubles the correct bits, and an odd number is its own inverse modulo 8. */
+static uint32_t inverse_of_odd(uint32_t value)
+{
+    uint32_t inverse = value;
+
+    for (int i = 0; i < 4; i++)
+        inverse *= 2 - value * inverse;
+    return inverse;
+}
+
+static void draw_secrets(struct ar_device *device, struct ar_directory *directory)
+{
+    directory->instance = ar_random();
+    directory->key_multiplier = (uint32_t)ar_random() | 1;
+    directory->key_inverse = inverse_of_odd(directory->key_multiplier);
+    directory->key_offset = (uint32_t)ar_random();
+    device->keys.noise = ar_random();
+    device->number_cursor = (uint32_t)ar_random();
+    device->number_stride = (uint32_t)ar_random() | 1;
+}
+
+static int create_tables(struct ar_device *device)
+{
+    if (!device->engines)
+        device->engines = ar_process_allocate(AR_ENGINE_SLOTS * sizeof(struct ar_engine *));
+    if (!device->number_owners)
+        device->number_owners = ar_process_allocate(AR_BLOCK_NUMBERS * sizeof(void *));
+    return device->engines && device->number_owners ? 0 : ENOMEM;
+}
+
+static int create_directory(struct ar_device *device)
+{
+    if (!device->doorbell)
+        device->doorbell =
+            create_shared("anyrdma-doorbell", sizeof(*device->doorbell), &device->doorbell_fd);
+
+    struct ar_directory *directory =
+        device->doorbell
+            ? create_shared("anyrdma-directory", sizeof(*directory), &device->directory_fd)
+            : NULL;
+    if (!directory)
+        return ar_refuse(errno, "cannot create the device's shared memory: %m%s",
+                         errno == EFBIG ? " (raise `ulimit -f`)" : "");
+    /* Our own mapping stays writable. Kernels before 5.1 lack this seal. */
+    fcntl(device->directory_fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
+    directory->fences_peers =
+        syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED, 0, 0) == 0;
+    draw_secrets(device, directory);
+    device->directory = directory;
+    return 0;
+}
+
+static bool serve_doorbell(struct ar_work_source *source)
+{
+    return ar_serve_summoned(ar_container_of(source, struct ar_device, doorbell_source));
+}
+
+static void join_progress_thread(struct ar_device *device)
+{
+    device->doorbell_source = (struct ar_work_source){serve_doorbell, &device->doorbell->summary,
+                                                      &device->doorbell->sleep_epoch, NULL};
+    ar_progress_add_source(&device->doorbell_source);
+    ar_progress_tie_life(&device->directory->life);
+    ar_huge_pages_start();
+    ar_last_thread_watch();
+}
+
+/* Each step that succeeds stays done, so that a later call goes on where this one failed. */
+static int start(struct ar_device *device)
+{
+    int error = device->directory ? 0 : create_tables(device) ?: create_directory(device);
+
+    if (error || (error = ar_progress_start()))
+        return error;
+    if (!device->doorbell_source.serve)
+        join_progress_thread(device);
+    if (!device->bus)
+        error = ar_bus_open(device->config.host, &device->bus, &device->block,
+                            &device->limits.objects[AR_KIND_QP]);
+    if (error || (error = ar_port_start(device)) || (error = device->config.add_parts(device)))
+        return error;
+
+    struct ar_gid first = {0};
+    ar_port_gid(device, 0, &first);
+    ar_progress_place(first.interface);
+    return 0;
+}
+
+int ar_device_start(struct ar_device *device)
+{
+    if (ar_likely(device->started))
+        return 0;
+    pthread_mutex_lock(&ar_process.starting);
+    const int error = device->started ? 0 : start(device);
+    device->started = !error;
+    pthread_mutex_unlock(&ar_process.starting);
+    return error;
+}

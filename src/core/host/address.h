@@ -1,0 +1,89 @@
+/* Addresses: GIDs, QP numbers, and the route between two ports. */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <net/if.h>
+#include <stdbool.h>
+
+enum {
+    /* Each device of each process owns a block of QP numbers. The upper bits name the block. */
+    AR_BLOCK_BITS = 14,
+    AR_BLOCK_NUMBERS = 1 << AR_BLOCK_BITS,
+    AR_BLOCK_COUNT = 1 << (24 - AR_BLOCK_BITS),
+    AR_GID_SLOTS = 64,
+    AR_PORT = 1,
+    AR_LID = 1,
+    AR_DEFAULT_PKEY = 0xffff,
+    AR_MULTICAST_QPN = 0xffffff,
+    AR_GRH_BYTES = 40,
+    AR_MAD_BYTES = 256,
+};
+
+enum ar_link_id {
+    AR_LINK_LOCAL,
+    AR_LINK_ROCE,
+    AR_LINK_COUNT,
+};
+
+struct ar_gid {
+    union ibv_gid gid;
+    uint32_t ifindex;
+    char interface[IF_NAMESIZE];
+};
+
+/* A checked ibv_ah_attr. An address given without GIDs has this host's first GID as both. */
+struct ar_address {
+    union ibv_gid sgid;
+    union ibv_gid dgid;
+    uint32_t flow_label;
+    uint32_t ifindex; /* of sgid */
+    uint8_t traffic_class;
+    uint8_t hop_limit;
+    uint8_t sl;
+    uint8_t link; /* enum ar_link_id */
+    bool is_global;
+};
+
+static inline uint32_t ar_number_block(uint32_t number)
+{
+    return (number >> AR_BLOCK_BITS) % AR_BLOCK_COUNT;
+}
+
+static inline uint32_t ar_number_slot(uint32_t number)
+{
+    return number % AR_BLOCK_NUMBERS;
+}
+
+static inline bool ar_gid_is_ipv4(const union ibv_gid *gid)
+{
+    static const uint8_t prefix[12] = {[10] = 0xff, [11] = 0xff};
+
+    return memcmp(gid->raw, prefix, sizeof(prefix)) == 0;
+}
+
+static inline bool ar_gid_is_multicast(const union ibv_gid *gid)
+{
+    return gid->raw[0] == 0xff || (ar_gid_is_ipv4(gid) && gid->raw[12] >> 4 == 0xe);
+}
+
+static inline bool ar_gid_equal(const union ibv_gid *a, const union ibv_gid *b)
+{
+    return memcmp(a, b, sizeof(*a)) == 0;
+}
+
+static inline uint32_t ar_mtu_bytes(enum ibv_mtu mtu)
+{
+    return 128U << mtu;
+}
+
+/* `bytes` is a power of two. */
+static inline enum ibv_mtu ar_mtu_of(uint32_t bytes)
+{
+    return (enum ibv_mtu)__builtin_ctz(bytes / 128);
+}
+
+/* For messages: ar_gid_text(&gid).text lasts to the end of the statement. */
+struct ar_gid_text {
+    char text[46];
+};
+struct ar_gid_text ar_gid_text(const union ibv_gid *gid);

@@ -1,0 +1,48 @@
+/*
+ * The host: the addresses, the socket names and the rdma_cm ports that its processes share. It is
+ * the kernel's network namespace (kernel.h), or a proxy for a process without a network of its own.
+ */
+#pragma once
+
+#include "core/host/netif.h"
+
+struct ar_host;
+
+#define AR_NO_CLAIM UINT64_MAX
+
+/* Those that return an int return 0 or an errno value, explained unless it is an ordinary answer.
+ */
+struct ar_host_ops {
+    /* Of one interface, or of all if NULL. ENETDOWN means that the port is down. */
+    int (*read_netifs)(struct ar_host *host, const char *interface, struct ar_netifs *netifs);
+    /* Sets `fd` as ar_netifs_watch() does. NULL in a host that refreshes the ports itself. */
+    int (*watch_netifs)(struct ar_host *host, const char *interface, int *fd);
+    /* The address, and its scope, from which the host would send to `destination`. */
+    int (*find_source)(struct ar_host *host, const union ibv_gid *destination, uint32_t scope,
+                       struct ar_gid *source);
+    /* Assigns a block of QP numbers, and may lower `max_qps`. NULL if any free block will do. */
+    int (*assign_block)(struct ar_host *host, uint32_t *block, uint32_t *max_qps);
+
+    /*
+     * Claims are numbers that a process holds until it releases them or ends; rdma_cm encodes its
+     * ports in them, and calls these under its lock. The host may refuse one that conflicts with
+     * another process's. With `alone`, any other claim on that port conflicts.
+     */
+    int (*claim)(struct ar_host *host, uint64_t claim, bool alone);
+    void (*release)(struct ar_host *host, uint64_t claim);
+    /*
+     * The lowest claim of another process in [start, end), or AR_NO_CLAIM. NULL in a host that
+     * settles all conflicts, and takes each MAD to the process that it is for.
+     */
+    uint64_t (*find_claim)(struct ar_host *host, uint64_t start, uint64_t end);
+};
+
+struct ar_host {
+    const struct ar_host_ops *ops;
+    const char *socket_prefix; /* of the abstract Unix sockets by which its processes meet */
+
+    void *_Atomic cm; /* its connection manager; in a forked child, at first the parent's */
+
+    /* A forked child starts with zeros from here on. */
+    void *_Atomic state; /* the implementation's */
+};

@@ -1,0 +1,99 @@
+#include "core/host/kernel.h"
+
+#include <errno.h>
+
+#include "base/log.h"
+#include "base/sys.h"
+#include "core/process/process.h"
+
+#define NAMESPACE_FILE "/proc/thread-self/ns/net"
+
+struct kernel_state {
+    int claims_fd;
+};
+
+static int read_netifs(struct ar_host *host, const char *interface, struct ar_netifs *netifs)
+{
+    (void)host;
+    return ar_netifs_read(interface, netifs);
+}
+
+/* Where netlink is forbidden, the GID table simply stays as it is. */
+static int watch_netifs(struct ar_host *host, const char *interface, int *fd)
+{
+    (void)host;
+    if (interface && !if_nametoindex(interface))
+        return ar_refuse(ENODEV, "--net names the interface '%s', which does not exist", interface);
+    *fd = ar_netifs_watch();
+    return *fd < 0 && (errno == EMFILE || errno == ENFILE) ? errno : 0;
+}
+
+static int find_source(struct ar_host *host, const union ibv_gid *destination, uint32_t scope,
+                       struct ar_gid *source)
+{
+    (void)host;
+    return ar_netifs_find_source(destination, scope, source);
+}
+
+/*
+ * A claim is a one-byte lock on the namespace's own file, which every process of the host can
+ * open. So there is no file to clean up, all claims take one descriptor, and the kernel drops them
+ * with the process. The file opens only for reading and read locks never exclude each other, so
+ * the caller claims first and then looks for conflicts.
+ */
+static int lock_range(struct ar_host *host, int command, struct flock *range)
+{
+    struct kernel_state *state = host->state;
+
+    if (!state) {
+        if (!(host->state = state = ar_process_allocate(sizeof(*state))))
+            return ENOMEM;
+        state->claims_fd = -1;
+    }
+    if (state->claims_fd < 0)
+        state->claims_fd = ar_own_fd(ar_sys_open(NAMESPACE_FILE, O_RDONLY));
+    return state->claims_fd < 0 || syscall(SYS_fcntl, state->claims_fd, command, range) ? errno : 0;
+}
+
+static int take_claim(struct ar_host *host, uint64_t claim, bool alone)
+{
+    struct flock range = {.l_type = F_RDLCK, .l_start = (off_t)claim, .l_len = 1};
+    const int error = lock_range(host, F_OFD_SETLK, &range);
+
+    (void)alone;
+    return error ? ar_refuse(error, "rdma_cm: cannot keep its ports as locks on %s: %s",
+                             NAMESPACE_FILE, strerror(error))
+                 : 0;
+}
+
+static void release_claim(struct ar_host *host, uint64_t claim)
+{
+    struct flock range = {.l_type = F_UNLCK, .l_start = (off_t)claim, .l_len = 1};
+
+    lock_range(host, F_OFD_SETLK, &range);
+}
+
+static uint64_t find_claim(struct ar_host *host, uint64_t start, uint64_t end)
+{
+    uint64_t lowest = AR_NO_CLAIM;
+
+    while (start < end) {
+        struct flock range = {
+            .l_type = F_WRLCK, .l_start = (off_t)start, .l_len = (off_t)(end - start)};
+
+        /* A wider lock is some other program's. */
+        if (lock_range(host, F_OFD_GETLK, &range) || range.l_type == F_UNLCK || range.l_len != 1)
+            break;
+        lowest = end = (uint64_t)range.l_start;
+    }
+    return lowest;
+}
+
+const struct ar_host_ops ar_kernel_host_ops = {
+    .read_netifs = read_netifs,
+    .watch_netifs = watch_netifs,
+    .find_source = find_source,
+    .claim = take_claim,
+    .release = release_claim,
+    .find_claim = find_claim,
+};

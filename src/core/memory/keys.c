@@ -1,0 +1,202 @@
+#include "core/memory/keys.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+
+/* A slot rests this many releases before its reuse, so that a stale key stays invalid. */
+enum {
+    RESTING_SLOTS = 256
+};
+
+struct ar_key_entry {
+    void *owner;
+    uint32_t key; /* the last one issued */
+    uint32_t next_free;
+};
+
+AR_THREAD_LOCAL bool ar_keys_held;
+
+void ar_keys_lock(void)
+{
+    ar_keys_held = true;
+    atomic_signal_fence(memory_order_seq_cst);
+    pthread_mutex_lock(&ar_process.keys_lock);
+}
+
+void ar_keys_unlock(void)
+{
+    pthread_mutex_unlock(&ar_process.keys_lock);
+    atomic_signal_fence(memory_order_seq_cst);
+    ar_keys_held = false;
+}
+
+static uint32_t make_key(struct ar_device *device, uint32_t slot)
+{
+    const struct ar_directory *directory = device->directory;
+    const uint32_t index =
+        (slot * directory->key_multiplier + directory->key_offset) % AR_KEY_SLOTS;
+    uint32_t key;
+
+    /* Twelve bits are free. The upper 24 are never all 0, so no key of a window can be 0. */
+    do {
+        device->keys.noise = device->keys.noise * 6364136223846793005U + 1442695040888963407U;
+        key = ((uint32_t)(device->keys.noise >> 32) & 0xf00000ffU) | index << 8;
+    } while (key >> 8 == 0 || key == UINT32_MAX || key == device->keys.slots[slot].key);
+    return key;
+}
+
+static uint32_t take_slot(struct ar_device *device, void *owner)
+{
+    uint32_t slot;
+
+    if (device->keys.free_count > (device->keys.used < AR_KEY_SLOTS ? RESTING_SLOTS : 0)) {
+        slot = device->keys.first_free;
+        device->keys.first_free = device->keys.slots[slot].next_free;
+        device->keys.free_count--;
+    } else if (device->keys.used < AR_KEY_SLOTS) {
+        slot = device->keys.used++;
+    } else {
+        return 0;
+    }
+    device->keys.slots[slot].owner = owner;
+    device->keys.slots[slot].key = make_key(device, slot);
+    return device->keys.slots[slot].key;
+}
+
+uint32_t ar_key_reserve(struct ar_device *device, void *owner)
+{
+    if (ar_unlikely(!device->keys.slots)) {
+        pthread_mutex_lock(&ar_process.starting);
+        if (!device->keys.slots)
+            device->keys.slots = ar_process_allocate(AR_KEY_SLOTS * sizeof(struct ar_key_entry));
+        pthread_mutex_unlock(&ar_process.starting);
+    }
+    ar_keys_lock();
+    const uint32_t key = device->keys.slots ? take_slot(device, owner) : 0;
+    ar_keys_unlock();
+    return key;
+}
+
+void ar_key_release(struct ar_device *device, uint32_t key)
+{
+    const uint32_t slot = ar_key_slot(device->directory, key);
+
+    device->keys.slots[slot].owner = NULL;
+    if (device->keys.free_count++)
+        device->keys.slots[device->keys.last_free].next_free = slot;
+    else
+        device->keys.first_free = slot;
+    device->keys.last_free = slot;
+}
+
+void *ar_key_owner(struct ar_device *device, uint32_t key)
+{
+    const struct ar_key_entry *slot =
+        device->keys.slots ? &device->keys.slots[ar_key_slot(device->directory, key)] : NULL;
+
+    return slot && slot->key >> 8 == key >> 8 ? slot->owner : NULL;
+}
+
+/* The stores of a change release, which keeps them after the version has turned odd. */
+static struct ar_key_record *step_version(const struct ar_device *device, uint32_t key)
+{
+    struct ar_key_record *record = &device->directory->keys[ar_key_slot(device->directory, key)];
+
+    ar_store_release(&record->version, ar_load_relaxed(&record->version) + 1);
+    return record;
+}
+
+void ar_key_write(struct ar_device *device, const struct ar_mkey *mkey)
+{
+    struct ar_key_record *record = step_version(device, mkey->key);
+
+    ar_store_release(&record->pd_id, mkey->pd_id);
+    ar_store_release(&record->flags, mkey->flags);
+    ar_store_release(&record->iova, mkey->iova);
+    ar_store_release(&record->length, mkey->length);
+    ar_store_release(&record->va, mkey->va);
+    ar_store_release(&record->qpn, mkey->qpn);
+    ar_store_release(&record->key, mkey->key);
+    step_version(device, mkey->key);
+}
+
+void ar_key_close(struct ar_device *device, uint32_t key)
+{
+    ar_store_release(&step_version(device, key)->key, 0);
+    step_version(device, key);
+}
+
+void ar_key_change_flags(struct ar_device *device, uint32_t key, uint32_t clear, uint32_t set)
+{
+    struct ar_key_record *record = step_version(device, key);
+
+    ar_store_release(&record->flags, (ar_load_relaxed(&record->flags) & ~clear) | set);
+    step_version(device, key);
+}
+
+bool ar_key_read_own(const struct ar_device *device, uint32_t key, struct ar_mkey *mkey)
+{
+    if (ar_likely(ar_key_read(device->directory, key, mkey)))
+        return true;
+    /* It may only have been in the middle of a change. */
+    ar_keys_lock();
+    const bool valid = ar_key_read(device->directory, key, mkey);
+    ar_keys_unlock();
+    return valid;
+}
+
+bool ar_keys_overlap(struct ar_device *device, uint32_t key, uintptr_t va, size_t length)
+{
+    for (uint32_t slot = 0; slot < device->keys.used; slot++) {
+        struct ar_mkey other;
+
+        if ((!key || slot != ar_key_slot(device->directory, key)) &&
+            ar_key_read(device->directory, device->directory->keys[slot].key, &other) &&
+            !(other.flags & AR_KEY_NULL) && other.va < va + length &&
+            (va < other.va || va - other.va < other.length))
+            return true;
+    }
+    return false;
+}
+
+static const char *access_name(uint32_t access)
+{
+    if (access & IBV_ACCESS_LOCAL_WRITE)
+        return "IBV_ACCESS_LOCAL_WRITE";
+    if (access & IBV_ACCESS_REMOTE_WRITE)
+        return "IBV_ACCESS_REMOTE_WRITE";
+    if (access & IBV_ACCESS_REMOTE_READ)
+        return "IBV_ACCESS_REMOTE_READ";
+    return access & IBV_ACCESS_REMOTE_ATOMIC ? "IBV_ACCESS_REMOTE_ATOMIC" : "IBV_ACCESS_FLUSH_*";
+}
+
+void ar_key_explain(const struct ar_device *device, uint32_t qpn, const char *role, uint32_t key,
+                    uint32_t pd_id, uint32_t access, uint64_t address, uint64_t length)
+{
+    struct ar_mkey mkey;
+
+    if (!ar_key_read_own(device, key, &mkey))
+        ar_explain("QP %#x: %s %#x is not a valid key of this process", qpn, role, key);
+    else if (mkey.pd_id != pd_id)
+        ar_explain("QP %#x: %s %#x belongs to PD %u, but the queue to PD %u", qpn, role, key,
+                   mkey.pd_id, pd_id);
+    else if ((mkey.flags & access) != access)
+        ar_explain("QP %#x: %s %#x lacks %s", qpn, role, key, access_name(access & ~mkey.flags));
+    else if (!ar_range_within(address, length, mkey.iova, mkey.length))
+        ar_explain("QP %#x: %" PRIu64 " bytes at %#" PRIx64 " are outside %s %#x, which covers "
+                   "%" PRIu64 " bytes at %#" PRIx64,
+                   qpn, length, address, role, key, mkey.length, mkey.iova);
+    else if (mkey.qpn && mkey.qpn != qpn)
+        ar_explain("QP %#x: %s %#x is a window bound to QP %#x", qpn, role, key, mkey.qpn);
+    else if (mkey.flags & IBV_ACCESS_ON_DEMAND)
+        ar_explain("QP %#x: %" PRIu64 " bytes at %#" PRIx64 " of on-demand %s %#x are not mapped",
+                   qpn, length, address, role, key);
+    else if ((mkey.flags & AR_KEY_WINDOW) && role[0] == 'l')
+        ar_explain("QP %#x: key %#x is a window, which cannot serve as an lkey", qpn, key);
+    else
+        ar_explain("QP %#x: a page of the %" PRIu64 " bytes at %#" PRIx64
+                   " (%s %#x) " AR_UNREACHABLE,
+                   qpn, length, address, role, key);
+}

@@ -1,0 +1,324 @@
+#include "core/process/progress.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+
+#include "base/guard.h"
+#include "base/options.h"
+#include "base/placement.h"
+#include "base/sys.h"
+
+/* After serving a passive process the thread lingers: a streaming peer then need not wake it. */
+#define LINGER_NS (4 * AR_US)
+#define MOVE_PERIOD_NS AR_MS
+
+static struct ar_progress *const progress = &ar_process.progress;
+
+void ar_progress_wake(void)
+{
+    const uint64_t one = 1;
+
+    ar_sys_write(progress->wake.fd, &one, sizeof(one));
+}
+
+void ar_progress_pause(void)
+{
+    progress->pausers++;
+    pthread_mutex_lock(&progress->working);
+    progress->pausers--;
+}
+
+void ar_progress_resume(void)
+{
+    pthread_mutex_unlock(&progress->working);
+}
+
+int ar_progress_watch(struct ar_watch *watch, uint32_t epoll_events)
+{
+    struct epoll_event event = {.events = epoll_events, .data.ptr = watch};
+
+    progress->watch_changes++;
+    if (epoll_ctl(progress->epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) == 0 ||
+        (errno == EEXIST && epoll_ctl(progress->epoll_fd, EPOLL_CTL_MOD, watch->fd, &event) == 0))
+        return 0;
+    return errno;
+}
+
+void ar_progress_unwatch(struct ar_watch *watch)
+{
+    epoll_ctl(progress->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+}
+
+void ar_task_schedule(struct ar_task *task, uint64_t deadline_ns)
+{
+    pthread_mutex_lock(&progress->task_lock);
+    if (task->queued) {
+        task->deadline_ns = ar_min(task->deadline_ns, deadline_ns);
+    } else {
+        task->deadline_ns = deadline_ns;
+        task->queued = true;
+        ar_list_append(&progress->tasks, &task->node);
+    }
+    const bool oversleeps = deadline_ns < progress->sleeps_until_ns;
+    if (oversleeps)
+        progress->sleeps_until_ns = 0;
+    pthread_mutex_unlock(&progress->task_lock);
+    if (oversleeps)
+        ar_progress_wake();
+}
+
+static void change_cpu(struct ar_task *task)
+{
+    const int cpu = sched_getcpu();
+    cpu_set_t allowed;
+
+    (void)task;
+    if (cpu < 0 || sched_getaffinity(0, sizeof(allowed), &allowed) || CPU_COUNT(&allowed) < 2)
+        return;
+    cpu_set_t others = allowed;
+    CPU_CLR(cpu, &others);
+    if (sched_setaffinity(0, sizeof(others), &others) == 0)
+        sched_setaffinity(0, sizeof(allowed), &allowed);
+}
+
+void ar_progress_change_cpu(void)
+{
+    const uint64_t now_ns = ar_now_ns();
+
+    if (now_ns - progress->changed_cpu_ns < MOVE_PERIOD_NS)
+        return;
+    progress->changed_cpu_ns = now_ns;
+    ar_task_schedule(&progress->change_cpu, 0);
+}
+
+static void run_due_tasks(uint64_t now_ns)
+{
+    struct ar_list due = AR_LIST_INIT(due);
+
+    pthread_mutex_lock(&progress->task_lock);
+    progress->sleeps_until_ns = 0;
+    ar_list_for_each(struct ar_task, task, &progress->tasks, node) {
+        if (task->deadline_ns <= now_ns) {
+            ar_list_remove(&task->node);
+            ar_list_append(&due, &task->node);
+        }
+    }
+    while (!ar_list_empty(&due)) {
+        struct ar_task *task = ar_list_first(&due, struct ar_task, node);
+
+        ar_list_remove(&task->node);
+        task->queued = false;
+        pthread_mutex_unlock(&progress->task_lock);
+        task->run(task);
+        pthread_mutex_lock(&progress->task_lock);
+    }
+    pthread_mutex_unlock(&progress->task_lock);
+}
+
+static uint64_t announce_deadline(void)
+{
+    uint64_t deadline_ns = AR_NEVER;
+
+    pthread_mutex_lock(&progress->task_lock);
+    ar_list_for_each(struct ar_task, task, &progress->tasks, node)
+        deadline_ns = ar_min(deadline_ns, task->deadline_ns);
+    progress->sleeps_until_ns = deadline_ns;
+    pthread_mutex_unlock(&progress->task_lock);
+    return deadline_ns;
+}
+
+/* epoll_wait counts in milliseconds, and RNR timers are shorter than that. */
+static int wait_until(uint64_t deadline_ns, struct epoll_event *events, int capacity)
+{
+    const uint64_t now_ns = deadline_ns == AR_NEVER ? 0 : ar_now_ns();
+
+    if (deadline_ns != AR_NEVER && deadline_ns > now_ns) {
+        const struct timespec timeout = ar_to_timespec(deadline_ns - now_ns);
+        struct pollfd descriptor = {.fd = progress->epoll_fd, .events = POLLIN};
+
+        if (ppoll(&descriptor, 1, &timeout, NULL) == 0)
+            return 0;
+    }
+    const int count =
+        epoll_wait(progress->epoll_fd, events, capacity, deadline_ns == AR_NEVER ? -1 : 0);
+    /* The program closed our descriptor. Looking now and then still serves existing peers. */
+    if (count < 0 && errno != EINTR)
+        ar_sys_sleep(AR_MS);
+    return count;
+}
+
+void ar_progress_add_source(struct ar_work_source *source)
+{
+    source->next = progress->sources;
+    progress->sources = source;
+    ar_progress_wake(); /* if it sleeps, the new source does not show that yet */
+}
+
+static bool serve_sources(void)
+{
+    bool served = false;
+
+    for (struct ar_work_source *source = progress->sources; source; source = source->next)
+        served |= source->serve(source);
+    return served;
+}
+
+/* Pairs with ar_doorbell_summon(): a peer sees us asleep, or we see its work. True if we do. */
+static bool advance_sleep_epoch(void)
+{
+    bool pending = false;
+
+    progress->sleep_epoch++;
+    for (const struct ar_work_source *source = progress->sources; source; source = source->next) {
+        *source->sleep_epoch = progress->sleep_epoch;
+        pending |= *source->pending != 0;
+    }
+    return pending;
+}
+
+static int sleep_for_events(uint64_t deadline_ns, struct epoll_event *events, int capacity)
+{
+    const bool pending = advance_sleep_epoch();
+
+    ar_guard_park(true);
+    const int count = wait_until(pending ? 0 : deadline_ns, events, capacity);
+    ar_guard_park(false);
+    advance_sleep_epoch();
+    return count;
+}
+
+/* The thread ends only with the process, and the kernel then walks its list of robust futexes. */
+void ar_progress_tie_life(struct ar_life *life)
+{
+    struct robust_list *list = &progress->robust_futexes.list;
+
+    life->futex = (uint32_t)progress->thread_id;
+    life->entry.next = list->next;
+    __atomic_store_n(&list->next, &life->entry, __ATOMIC_RELEASE);
+}
+
+/* From Linux 6.12 on, a thread with a short time slice preempts a busy one as it wakes. */
+static void ask_for_short_slices(void)
+{
+    struct {
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime_ns, deadline_ns, period_ns;
+    } attributes = {0};
+
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) == 0 &&
+        attributes.policy == SCHED_OTHER) {
+        attributes.runtime_ns = 100 * AR_US;
+        syscall(SYS_sched_setattr, 0, &attributes, 0);
+    }
+}
+
+static void *run(void *unused)
+{
+    struct epoll_event events[32];
+    uint64_t linger_until_ns = 0;
+
+    prctl(PR_SET_NAME, "anyrdma");
+    prctl(PR_SET_TIMERSLACK, AR_US);
+    ask_for_short_slices();
+    syscall(SYS_set_robust_list, &progress->robust_futexes, sizeof(progress->robust_futexes));
+    progress->thread_id = (pid_t)syscall(SYS_gettid);
+    pthread_mutex_lock(&progress->working);
+    ar_guard_become_helper();
+    for (;;) {
+        const bool served = serve_sources();
+        const uint64_t now_ns = ar_now_ns();
+
+        if (served)
+            linger_until_ns = now_ns + LINGER_NS;
+        run_due_tasks(now_ns);
+        /* Tasks are on the heap, whose pages whoever pauses us may be replacing. */
+        const bool lingers = now_ns < linger_until_ns;
+        const uint64_t deadline_ns = lingers ? 0 : announce_deadline();
+        pthread_mutex_unlock(&progress->working);
+        const int count = lingers ? wait_until(0, events, ar_countof(events))
+                                  : sleep_for_events(deadline_ns, events, ar_countof(events));
+        for (uint32_t round = 0; progress->pausers;)
+            ar_backoff(&round);
+        pthread_mutex_lock(&progress->working);
+        (void)ar_load_acquire(&progress->watch_changes);
+        for (int i = 0; i < count; i++) {
+            struct ar_watch *watch = events[i].data.ptr;
+            watch->ready(watch, events[i].events);
+        }
+    }
+    return unused;
+}
+
+static void acknowledge_wake(struct ar_watch *watch, uint32_t events)
+{
+    uint64_t count;
+
+    (void)events;
+    ar_sys_read(watch->fd, &count, sizeof(count));
+}
+
+/* Processes of one host start from different CPUs, or all their threads would take the same. */
+void ar_progress_place(const char *interface)
+{
+    struct ar_affinity affinity;
+    struct ar_topology topology;
+    struct ar_place place;
+
+    if (!ar_affinity_parse(ar_options()->affinity, &affinity) || affinity.mode == AR_AFFINITY_OFF)
+        return;
+    ar_topology_read(interface, &topology);
+    if (ar_placement_plan(&affinity, &topology, (uint32_t)getpid(), &place, 1))
+        ar_place_thread(progress->thread, "progress", &place);
+}
+
+static int create_thread(void)
+{
+    sigset_t all;
+    sigset_t before;
+
+    sigfillset(&all);
+    ar_sys_sigmask(SIG_SETMASK, &all, &before);
+    const int error = pthread_create(&progress->thread, NULL, run, NULL);
+    ar_sys_sigmask(SIG_SETMASK, &before, NULL);
+    if (error)
+        return error;
+    pthread_detach(progress->thread);
+    for (uint32_t round = 0; !progress->thread_id;)
+        ar_backoff(&round);
+    return 0;
+}
+
+int ar_progress_start(void)
+{
+    if (progress->running)
+        return 0;
+    progress->epoll_fd = ar_own_fd(epoll_create1(EPOLL_CLOEXEC));
+    progress->wake.fd =
+        progress->epoll_fd < 0 ? -1 : ar_own_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    progress->wake.ready = acknowledge_wake;
+    progress->change_cpu.run = change_cpu;
+    progress->robust_futexes =
+        (struct robust_list_head){.list.next = &progress->robust_futexes.list,
+                                  .futex_offset = offsetof(struct ar_life, futex)};
+    ar_list_init(&progress->tasks);
+
+    int error = progress->wake.fd < 0 ? errno : ar_progress_watch(&progress->wake, EPOLLIN);
+    if (!error)
+        error = create_thread();
+    if (error) {
+        ar_sys_close(progress->epoll_fd);
+        ar_sys_close(progress->wake.fd);
+        return ar_refuse(error, "cannot start the device's thread: %s", strerror(error));
+    }
+    progress->running = true;
+    return 0;
+}

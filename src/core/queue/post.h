@@ -1,0 +1,140 @@
+/* The steps that build a send request, shared by ibv_post_send and the ibv_wr_* calls. */
+#pragma once
+
+#include "core/queue/sq.h"
+#include "core/queue/sq_complete.h"
+
+enum ar_post_fault {
+    AR_POST_STATE,
+    AR_POST_OPCODE,
+    AR_POST_FLAGS,
+    AR_POST_FULL,
+    AR_POST_SGES,
+    AR_POST_INLINE,
+};
+
+/* Explains, and returns the errno value. `value` is the offending one. */
+AR_COLD int ar_post_refuse(const struct ar_qp *qp, enum ar_post_fault fault, uint64_t value);
+
+static inline bool ar_qp_takes_sends(const struct ar_qp *qp)
+{
+    return qp->state >= IBV_QPS_RTS;
+}
+
+static inline uint32_t ar_sq_room(const struct ar_qp *qp)
+{
+    return qp->attr.cap.max_send_wr - (qp->sq.posted - qp->sq.retired);
+}
+
+AR_INLINE void ar_wqe_open(const struct ar_qp *qp, struct ar_wqe *wqe, uint32_t opcode,
+                           uint64_t wr_id, uint32_t flags)
+{
+    wqe->wr_id = wr_id;
+    wqe->opcode = (uint8_t)opcode;
+    wqe->flags = (uint8_t)((flags & ~(uint32_t)IBV_SEND_INLINE) | qp->forced_flags);
+    wqe->sge_count = 0;
+    wqe->length = 0;
+}
+
+AR_INLINE int ar_wqe_begin(const struct ar_qp *qp, struct ar_wqe *wqe, uint32_t allowed_opcodes,
+                           uint32_t opcode, uint64_t wr_id, uint32_t flags)
+{
+    const uint32_t known =
+        IBV_SEND_FENCE | IBV_SEND_SIGNALED | IBV_SEND_SOLICITED | IBV_SEND_INLINE;
+
+    if (ar_unlikely(opcode >= AR_WR_OPCODE_COUNT || !(allowed_opcodes >> opcode & 1)))
+        return ar_post_refuse(qp, AR_POST_OPCODE, opcode);
+    if (ar_unlikely(flags & ~known))
+        return ar_post_refuse(qp, AR_POST_FLAGS, flags);
+    ar_wqe_open(qp, wqe, opcode, wr_id, flags);
+    return 0;
+}
+
+/* An atomic moves eight bytes, however long its buffer. */
+static inline bool ar_wqe_is_atomic(const struct ar_wqe *wqe)
+{
+    return (ar_wqe_traits(wqe) & AR_OP_ATOMIC) || wqe->opcode == AR_WR_ATOMIC_WRITE;
+}
+
+AR_INLINE int ar_wqe_set_sges(const struct ar_qp *qp, struct ar_wqe *wqe,
+                              const struct ibv_sge *list, size_t count)
+{
+    uint64_t length = 0;
+
+    if (ar_unlikely(count > qp->attr.cap.max_send_sge))
+        return ar_post_refuse(qp, AR_POST_SGES, count);
+    for (size_t i = 0; i < count; i++)
+        length += list[i].length;
+    ar_copy_sges(wqe->sges, list, (uint32_t)count);
+    wqe->sge_count = (uint16_t)count;
+    wqe->length = ar_unlikely(ar_wqe_is_atomic(wqe)) ? 8 : (uint32_t)ar_min(length, UINT32_MAX);
+    return 0;
+}
+
+AR_INLINE int ar_wqe_append_inline(const struct ar_qp *qp, struct ar_wqe *wqe, const void *data,
+                                   size_t length)
+{
+    if (ar_unlikely(length > qp->attr.cap.max_inline_data - wqe->length ||
+                    (ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC)))
+        return ar_post_refuse(qp, AR_POST_INLINE, length + wqe->length);
+    if (length)
+        ar_copy((char *)wqe->sges + wqe->length, data, length);
+    wqe->length += (uint32_t)length;
+    wqe->flags |= IBV_SEND_INLINE;
+    return 0;
+}
+
+int ar_wqe_set_datagram(const struct ar_qp *qp, struct ar_wqe *wqe, struct ibv_ah *ah, uint32_t qpn,
+                        uint32_t qkey);
+int ar_wqe_set_bind(const struct ar_qp *qp, struct ar_wqe *wqe, const struct ibv_mw *mw,
+                    uint32_t rkey, const struct ibv_mw_bind_info *info, enum ibv_mw_type type);
+
+/* Sends the request at sq.next, which is the last one, and whose memory is known to be `data`. */
+AR_INLINE void ar_sq_transmit_last(struct ar_qp *qp, struct ar_wqe *wqe, char *data)
+{
+    const struct ar_link *link = qp->link;
+    struct ar_buffer buffer;
+
+    ar_buffer_set(&buffer, (struct ar_span){data, wqe->length, 0});
+    const enum ar_send_result result = link->send(qp, wqe, &buffer);
+    qp->sq.next += result <= AR_SEND_IN_FLIGHT;
+    if (result == AR_SEND_COMPLETE)
+        ar_sq_complete_as(qp, wqe);
+    if (link->end_burst)
+        link->end_burst(qp);
+    if (ar_unlikely(result == AR_SEND_FAULT))
+        ar_sq_fault(qp, IBV_WC_LOC_PROT_ERR);
+}
+
+/* Sends the one request that was just posted, if nothing stands in its way; else as usual. */
+AR_INLINE void ar_sq_transmit_newest(struct ar_qp *qp, struct ar_wqe *wqe)
+{
+    const uint32_t length = wqe->length;
+    char *data = NULL;
+
+    if (ar_likely(qp->link && qp->state == IBV_QPS_RTS && qp->sq.posted - qp->sq.next == 1 &&
+                  !(wqe->flags & IBV_SEND_FENCE) && length - 1 < qp->max_message)) {
+        if (wqe->flags & IBV_SEND_INLINE)
+            data = (char *)wqe->sges;
+        else if (ar_likely(wqe->sge_count == 1 && wqe->sges[0].length == length))
+            data = ar_resolve_simple(&qp->device, &qp->send_key_hint, wqe->sges[0], qp->pd_id,
+                                     ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC ? IBV_ACCESS_LOCAL_WRITE
+                                                                          : 0);
+    }
+    if (ar_likely(data))
+        ar_sq_transmit_last(qp, wqe, data);
+    else
+        ar_sq_transmit(qp);
+}
+
+/* Enters the QP's engine once no other thread is between ibv_wr_start and ibv_wr_complete. */
+struct ar_engine *ar_sq_enter_after_batch(const struct ar_qp *qp, struct ar_engine *engine);
+
+AR_INLINE struct ar_engine *ar_sq_enter(const struct ar_qp *qp)
+{
+    struct ar_engine *engine = ar_engine_enter(&qp->member);
+
+    return ar_likely(engine && !ar_load_acquire(&qp->batch.owner))
+               ? engine
+               : ar_sq_enter_after_batch(qp, engine);
+}

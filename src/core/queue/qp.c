@@ -1,0 +1,92 @@
+#include "core/queue/qp.h"
+
+#include "base/clock.h"
+#include "core/device/numbers.h"
+
+struct ar_qp *ar_qp_enter_number(const struct ar_device *device, uint32_t number)
+{
+    struct ar_engine *engine = ar_engine_enter_number(device, number);
+    struct ar_qp *qp = engine ? ar_qp_find(engine, number) : NULL;
+
+    if (engine && !qp)
+        ar_engine_leave(engine);
+    return qp;
+}
+
+void ar_device_for_each_qp(const struct ar_device *device, ar_qp_visitor *visit, void *argument)
+{
+    for (uint32_t slot = 0; slot < AR_BLOCK_NUMBERS; slot++) {
+        struct ar_qp *qp = ar_qp_enter_number(device, device->block << AR_BLOCK_BITS | slot);
+
+        if (qp) {
+            visit(qp, argument);
+            ar_engine_leave(ar_qp_engine(qp));
+        }
+    }
+}
+
+void ar_engine_for_each_qp(struct ar_engine *engine, ar_qp_visitor *visit, void *argument)
+{
+    ar_list_for_each(struct ar_member, member, &engine->members, node) {
+        if (!member->published_id)
+            continue;
+        const struct ar_number_record *record =
+            ar_container_of(member->published_id, struct ar_number_record, engine_id);
+        struct ar_qp *qp = ar_qp_find(engine, record->number);
+        if (qp)
+            visit(qp, argument);
+    }
+}
+
+void ar_qp_publish_access(const struct ar_qp *qp)
+{
+    const union ar_qp_params qp_params = {.rq_psn = qp->attr.rq_psn,
+                                          .path_mtu = qp->attr.path_mtu,
+                                          .max_dest_rd_atomic = qp->attr.max_dest_rd_atomic};
+    union ar_qp_access qp_access = {0};
+
+    if (ar_qp_is_shadow(qp))
+        return;
+    if (ar_qp_receives(qp) && !qp->device->port.is_disabled) {
+        qp->device->directory->qp_params[ar_number_slot(qp->number)] = qp_params.word;
+        qp_access.pd_id = qp->pd_id;
+        qp_access.dest_qpn = qp->attr.dest_qp_num & AR_MULTICAST_QPN;
+        qp_access.type = qp->type & 0xf;
+        qp_access.access = ar_qp_remote_access(qp) >> 1 & 7;
+        /* Until the QP is established, the first request must come through it to raise an event. */
+        qp_access.direct = qp->established && qp->link && qp->address.link == AR_LINK_LOCAL &&
+                           (qp->type == IBV_QPT_RC || qp->type == IBV_QPT_UC);
+    }
+    ar_own_record(qp->device, qp->number)->rnr_timer = qp->attr.min_rnr_timer;
+    ar_own_record(qp->device, qp->number)->qp_access = qp_access.word;
+}
+
+struct ar_membership *ar_qp_in_group(const struct ar_qp *qp, const union ibv_gid *group)
+{
+    ar_list_for_each(struct ar_membership, membership, &qp->groups, node)
+        if (ar_gid_equal(&membership->group, group))
+            return membership;
+    return NULL;
+}
+
+const char *ar_qp_state_name(enum ibv_qp_state state)
+{
+    static const char *const names[] = {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
+
+    return (size_t)state < ar_countof(names) ? names[state] : "an unknown state";
+}
+
+uint64_t ar_ack_timeout_ns(uint8_t timeout)
+{
+    return timeout ? UINT64_C(4096) << (timeout & 31) : AR_NEVER;
+}
+
+/* The codes stand for 0.01, 0.02, 0.03, 0.04, 0.06, 0.08, 0.12 ms and so on; 0 counts as 32. */
+uint64_t ar_rnr_delay_ns(uint8_t code)
+{
+    const uint32_t step = code & 31 ? code & 31 : 32;
+
+    if (step == 1)
+        return 10 * AR_US;
+    return (step % 2 ? 15 * AR_US : 10 * AR_US) << step / 2;
+}

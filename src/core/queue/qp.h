@@ -1,0 +1,232 @@
+/* Queue pairs. Everything here is used from inside the QP's engine. */
+#pragma once
+
+#include "core/memory/buffer.h"
+#include "core/queue/rq.h"
+#include "core/queue/wqe.h"
+
+struct ar_matcher;
+struct ar_xrcd;
+
+/* What needs to hear of each completion of a send queue. Usually nothing does. */
+enum ar_sq_notice {
+    AR_SQ_DRAINING = 1 << 0, /* in SQD, until `drain_end` */
+    AR_SQ_LINK = 1 << 1,     /* its link has `completed` */
+    AR_SQ_INTERNAL = 1 << 2, /* the requests are the receive side's, which has `sent` */
+};
+
+/* Indexes count up for ever: retired <= reported <= completed <= next <= posted. */
+struct ar_sq {
+    char *entries;
+    uint32_t stride;
+    uint32_t mask;
+    uint32_t posted;
+    uint32_t next; /* to send */
+    uint32_t completed;
+    uint32_t reported;  /* covered by a completion entry */
+    uint32_t retired;   /* covered by one that was polled */
+    uint32_t drain_end; /* in SQD, the first request that must wait */
+    uint8_t notices;    /* enum ar_sq_notice */
+    struct ar_queue_memory memory;
+};
+
+enum ar_syndrome {
+    AR_ACCEPTED,
+    AR_RNR_NAK, /* no receive is posted */
+    AR_INVALID_REQUEST,
+    AR_ACCESS_ERROR,
+    AR_OPERATION_ERROR,
+};
+
+/* The end of a message that uses a receive. */
+struct ar_arrival {
+    uint8_t opcode; /* enum ibv_wr_opcode */
+    bool solicited;
+    uint32_t imm;          /* as in struct ar_wqe */
+    uint32_t write_length; /* of a write with immediate data */
+};
+
+/*
+ * How a QP finds room for a message: in a receive queue (receive.h), in the XRC SRQ that the
+ * request names (xrc.h), or by matching tags (tags.h). Links call these through responder.h.
+ */
+struct ar_recv_ops {
+    enum ar_syndrome (*begin)(struct ar_qp *qp);
+    enum ar_syndrome (*open)(struct ar_qp *qp, uint32_t length, struct ar_buffer *buffer);
+    enum ar_syndrome (*deliver)(struct ar_qp *qp, const struct ar_arrival *arrival);
+    enum ar_syndrome (*take_whole)(struct ar_qp *qp, const struct ar_arrival *arrival,
+                                   const void *data, uint32_t length);
+    /* The rest may be NULL. */
+    enum ar_syndrome (*select_srq)(struct ar_qp *qp, uint32_t srq_number);
+    /* The QP has gone to ERR or RESET, and is about to be flushed or emptied. */
+    void (*stop)(struct ar_qp *qp);
+    /* With AR_SQ_INTERNAL, in place of a completion entry. */
+    void (*sent)(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status status);
+};
+
+/* The receive that an arriving message fills. */
+struct ar_incoming {
+    bool active;
+    enum ibv_wc_status error; /* why it could not take the message */
+    uint32_t offset;
+    uint32_t sge_count;
+    uint64_t wr_id;
+    uint32_t *retired; /* for its completion entry */
+    struct ibv_sge sges[AR_MAX_SGE];
+};
+
+/* The start of a word whose end is in the next packet of a write. */
+struct ar_split_word {
+    char bytes[8];
+    uint8_t length;
+};
+
+/* Requests under construction between ibv_wr_start and ibv_wr_complete. */
+struct ar_wr_batch {
+    struct ar_guard_thread *_Atomic owner;
+    uint32_t first;
+    uint32_t count;
+    uint32_t room;
+    int error;
+    struct ar_wqe *current;
+    uint8_t missing; /* setters that the current request still needs */
+};
+
+enum ar_xrc_role {
+    AR_XRC_TARGET, /* the QP itself, which has the number, and which no program holds */
+    AR_XRC_HANDLE, /* what a program holds, in the target's process or another */
+    AR_XRC_SHADOW, /* acts for a target of another process, on the SRQs of this one */
+};
+
+/* Of an XRC receive QP: see xrc.h. */
+struct ar_xrc_qp {
+    enum ar_xrc_role role;
+    uint64_t xrcd_id;
+    struct ar_xrcd *xrcd;    /* of a handle */
+    uint32_t handle_count;   /* of a target, in every process */
+    struct ar_list handles;  /* of a target: those in this process; of a handle: its node */
+    struct ar_list srq_node; /* among the responders of the selected SRQ */
+    uint8_t refusal;         /* of a shadow in ERR: the syndrome that its target must hear of */
+};
+
+struct ar_qp {
+    union {
+        struct ibv_qp ibv;
+        struct ibv_qp_ex ex;
+    };
+    /* The builders that newer headers have after ibv_qp_ex's, then zeros. */
+    void *newer_builders[16];
+
+    struct ar_member member;
+    struct ar_device *device;
+    enum ibv_qp_state state; /* ibv.state is only what the program last asked for or was told */
+    enum ibv_qp_type type;
+    uint32_t number;
+    uint32_t pd_id;
+    uint32_t opcodes;                /* a bit for each that the transport has */
+    uint32_t max_message;            /* for UD, the port's MTU */
+    uint8_t forced_flags;            /* IBV_SEND_SIGNALED, under sq_sig_all */
+    bool established;                /* a request has arrived, or the QP has been in RTS */
+    const struct ar_link *link;      /* of a connected QP, from RTR on: the uppermost layer */
+    void *link_state[AR_LINK_COUNT]; /* set by `attach`, cleared by `detach` */
+    uint8_t attached_links;
+    const struct ar_key_record *send_key_hint;
+    const struct ar_key_record *receive_key_hint;
+    struct ar_cq *send_cq;
+    struct ar_sq sq;
+    struct ar_wr_batch batch;
+
+    const struct ar_recv_ops *recv_ops;
+    const struct ar_target *target; /* of the latest request */
+    struct ar_target own_target;
+    struct ar_rq own_rq;
+
+    struct ibv_qp_attr attr; /* all that was set; a link that uses PSNs keeps its own */
+    struct ar_address address;
+    struct ar_split_word split_word;
+    struct ar_incoming incoming;
+
+    struct ar_object object;
+    struct ar_event_source events;
+    struct ar_matcher *matcher; /* of a QP of a TM-SRQ */
+    struct ar_list groups;      /* multicast attachments */
+    uint32_t create_flags;
+    bool extended;
+    uint32_t builder_opcodes; /* a bit for each that send_ops_flags asked for */
+
+    struct ar_xrc_qp xrc;
+};
+
+static inline struct ar_qp *ar_to_qp(struct ibv_qp *qp)
+{
+    return (struct ar_qp *)qp;
+}
+
+static inline struct ar_engine *ar_qp_engine(const struct ar_qp *qp)
+{
+    return ar_engine_of(&qp->member);
+}
+
+static inline bool ar_qp_is_reliable(const struct ar_qp *qp)
+{
+    return qp->type != IBV_QPT_UC && qp->type != IBV_QPT_UD;
+}
+
+/* RTR, RTS, SQD or SQE. */
+static inline bool ar_qp_receives(const struct ar_qp *qp)
+{
+    return qp->state >= IBV_QPS_RTR && qp->state <= IBV_QPS_SQE;
+}
+
+/* The IBV_ACCESS_REMOTE_* operations that the QP serves. Reads and atomics need resources. */
+static inline uint32_t ar_qp_remote_access(const struct ar_qp *qp)
+{
+    const uint32_t fetches = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+
+    return qp->attr.qp_access_flags &
+           (IBV_ACCESS_REMOTE_WRITE | (qp->attr.max_dest_rd_atomic ? fetches : 0));
+}
+
+static inline bool ar_qp_is_shadow(const struct ar_qp *qp)
+{
+    return qp->xrc.role == AR_XRC_SHADOW;
+}
+
+/* The QP with this number, if it belongs to the engine that the caller is inside. */
+static inline struct ar_qp *ar_qp_find(const struct ar_engine *engine, uint32_t number)
+{
+    const struct ar_number_record *record = &engine->numbers[ar_number_slot(number)];
+
+    if (ar_load_relaxed(&record->engine_id) != ar_load_relaxed(&engine->id) ||
+        ar_load_relaxed(&record->number) != number || ar_load_relaxed(&record->is_srq))
+        return NULL;
+    return engine->number_owners[ar_number_slot(number)];
+}
+
+/* From outside: enters the QP's engine and returns the QP, or NULL if there is none. */
+struct ar_qp *ar_qp_enter_number(const struct ar_device *device, uint32_t number);
+
+typedef void ar_qp_visitor(struct ar_qp *qp, void *argument);
+
+/* From outside: visits each QP from inside its engine, in the order of their numbers. */
+void ar_device_for_each_qp(const struct ar_device *device, ar_qp_visitor *visit, void *argument);
+/* From inside an engine: visits its own. */
+void ar_engine_for_each_qp(struct ar_engine *engine, ar_qp_visitor *visit, void *argument);
+
+/* Tells peers on the host what the QP accepts. */
+void ar_qp_publish_access(const struct ar_qp *qp);
+
+/* A UD QP's attachment to a multicast group, on its list `groups`. */
+struct ar_membership {
+    struct ar_list node;
+    union ibv_gid group;
+};
+
+/* NULL unless the QP is attached to the group. */
+struct ar_membership *ar_qp_in_group(const struct ar_qp *qp, const union ibv_gid *group);
+
+const char *ar_qp_state_name(enum ibv_qp_state state);
+
+/* The time that `timeout` stands for, or AR_NEVER for 0; and that of an RNR timer's code. */
+uint64_t ar_ack_timeout_ns(uint8_t timeout);
+uint64_t ar_rnr_delay_ns(uint8_t code);

@@ -1,0 +1,114 @@
+#include "core/queue/qp_modify.h"
+
+#include "core/device/route.h"
+#include "core/queue/qp_check.h"
+#include "core/queue/qp_state.h"
+#include "core/queue/sq.h"
+
+enum {
+    PSN_MASK = 0xffffff
+};
+
+static void store_attributes(struct ibv_qp_attr *own, const struct ibv_qp_attr *attr, int mask)
+{
+#define FIELD(bit, name)                                            \
+    {                                                               \
+        bit, offsetof(struct ibv_qp_attr, name), sizeof(attr->name) \
+    }
+    static const struct {
+        int bit;
+        size_t offset;
+        size_t size;
+    } fields[] = {
+        FIELD(IBV_QP_EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify),
+        FIELD(IBV_QP_ACCESS_FLAGS, qp_access_flags),
+        FIELD(IBV_QP_PORT, port_num),
+        FIELD(IBV_QP_QKEY, qkey),
+        FIELD(IBV_QP_AV, ah_attr),
+        FIELD(IBV_QP_PATH_MTU, path_mtu),
+        FIELD(IBV_QP_TIMEOUT, timeout),
+        FIELD(IBV_QP_RETRY_CNT, retry_cnt),
+        FIELD(IBV_QP_RNR_RETRY, rnr_retry),
+        FIELD(IBV_QP_RQ_PSN, rq_psn),
+        FIELD(IBV_QP_SQ_PSN, sq_psn),
+        FIELD(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic),
+        FIELD(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic),
+        FIELD(IBV_QP_MIN_RNR_TIMER, min_rnr_timer),
+        FIELD(IBV_QP_DEST_QPN, dest_qp_num),
+    };
+#undef FIELD
+
+    for (size_t i = 0; i < ar_countof(fields); i++)
+        if (mask & fields[i].bit)
+            memcpy((char *)own + fields[i].offset, (const char *)attr + fields[i].offset,
+                   fields[i].size);
+    /* Adapters keep only the bits that these fields have. */
+    own->rq_psn &= PSN_MASK;
+    own->sq_psn &= PSN_MASK;
+    own->retry_cnt &= 7;
+    own->rnr_retry &= 7;
+}
+
+static int take_attributes(struct ar_qp *qp, const struct ibv_qp_attr *attr, int mask,
+                           bool connects)
+{
+    const struct ibv_qp_attr before = qp->attr;
+    struct ar_address address = qp->address;
+    int error = mask & IBV_QP_AV ? ar_address_resolve(qp->device, &attr->ah_attr, &address) : 0;
+
+    if (!error && (mask & IBV_QP_AV) && ar_gid_is_multicast(&address.dgid))
+        error = ar_refuse(EINVAL, "QP %#x cannot connect to a multicast group", qp->number);
+    if (!error && !connects && address.link != qp->address.link)
+        error = ar_refuse(EINVAL, "QP %#x cannot move between this host and another", qp->number);
+    if (error)
+        return error;
+    qp->address = address;
+    store_attributes(&qp->attr, attr, mask);
+    if (connects)
+        error = ar_qp_attach_links(qp);
+    if (error)
+        qp->attr = before;
+    return error;
+}
+
+int ar_qp_modify(struct ar_qp *qp, const struct ibv_qp_attr *attr, int mask)
+{
+    const enum ibv_qp_state from = qp->state;
+    const enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : from;
+
+    mask = ar_qp_relevant_mask(qp, mask);
+    int error = ar_qp_check_modify(qp, attr, mask);
+    if (!error)
+        error = take_attributes(qp, attr, mask, to == IBV_QPS_RTR);
+    if (error)
+        return error;
+
+    if (to == IBV_QPS_RESET) {
+        ar_qp_reset(qp);
+    } else if (to == IBV_QPS_ERR) {
+        ar_qp_enter_error(qp);
+    } else {
+        qp->state = to;
+        qp->established |= to == IBV_QPS_RTS;
+        ar_qp_publish_access(qp);
+        if (from == IBV_QPS_RTS && to == IBV_QPS_SQD) {
+            /* What was posted before now has, on an adapter, most likely been started. */
+            qp->sq.drain_end = qp->sq.posted;
+            qp->sq.notices |= AR_SQ_DRAINING;
+            qp->attr.en_sqd_async_notify &= mask & IBV_QP_EN_SQD_ASYNC_NOTIFY ? 0xff : 0;
+        }
+        if (to != IBV_QPS_SQD)
+            qp->sq.notices &= (uint8_t)~AR_SQ_DRAINING;
+        ar_sq_transmit(qp);
+    }
+    return 0;
+}
+
+void ar_qp_describe(const struct ar_qp *qp, struct ibv_qp_attr *attr)
+{
+    *attr = qp->attr;
+    attr->qp_state = attr->cur_qp_state = qp->state;
+    attr->sq_draining = qp->sq.notices & AR_SQ_DRAINING;
+    if (qp->type == IBV_QPT_UD)
+        attr->path_mtu = (enum ibv_mtu)__builtin_ctz((uint32_t)ar_min(qp->max_message, 4096) / 128);
+}

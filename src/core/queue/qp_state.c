@@ -1,0 +1,148 @@
+#include "core/queue/qp_state.h"
+
+#include <errno.h>
+
+#include "base/allocate.h"
+#include "core/device/membership.h"
+#include "core/device/numbers.h"
+#include "core/device/port.h"
+#include "core/queue/events.h"
+#include "core/queue/receive.h"
+#include "core/queue/sq_complete.h"
+
+struct ar_qp *ar_qp_allocate(struct ar_device *device, enum ibv_qp_type type)
+{
+    struct ar_qp *qp = ar_allocate_object(sizeof(*qp));
+
+    if (!qp)
+        return NULL;
+    qp->ibv = (struct ibv_qp){
+        .qp_type = type, .mutex = PTHREAD_MUTEX_INITIALIZER, .cond = PTHREAD_COND_INITIALIZER};
+    qp->device = device;
+    qp->type = type;
+    qp->recv_ops = &ar_receive_ops;
+    qp->target = &qp->own_target;
+    for (uint32_t opcode = 0; opcode < AR_WR_OPCODE_COUNT; opcode++)
+        qp->opcodes |= (ar_opcodes[opcode].transports >> type & 1U) << opcode;
+    if (device->limits.atomic_cap == IBV_ATOMIC_NONE)
+        qp->opcodes &= ~(1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD);
+    qp->max_message = device->limits.message_bytes;
+    ar_list_init(&qp->groups);
+    ar_list_init(&qp->xrc.handles);
+    ar_list_init(&qp->xrc.srq_node);
+    return qp;
+}
+
+int ar_qp_publish(struct ar_qp *qp, struct ar_engine *engine)
+{
+    qp->ibv.qp_num = qp->number = ar_number_reserve(qp->device, qp);
+    if (!qp->number)
+        return ar_refuse(ENOMEM, "cannot create a QP: this process has no QP number left");
+
+    struct ar_number_record *record = ar_own_record(qp->device, qp->number);
+    record->is_srq = false;
+    record->xrcd_id = qp->xrc.xrcd_id;
+    qp->member.published_id = &record->engine_id;
+    ar_engine_add(engine, &qp->member);
+    record->number = qp->number;
+    return 0;
+}
+
+void ar_qp_follow_link(struct ar_qp *qp)
+{
+    qp->link = qp->attached_links && qp->type != IBV_QPT_UD
+                   ? ar_device_link(qp->device, qp->address.link)
+                   : NULL;
+    qp->sq.notices &= (uint8_t)~AR_SQ_LINK;
+    qp->sq.notices |= qp->link && qp->link->completed ? AR_SQ_LINK : 0;
+}
+
+static void detach_links(struct ar_qp *qp)
+{
+    for (enum ar_link_id link = 0; link < AR_LINK_COUNT; link++) {
+        if (qp->attached_links >> link & 1)
+            ar_device_link(qp->device, link)->detach(qp);
+        qp->link_state[link] = NULL;
+    }
+    qp->attached_links = 0;
+    ar_qp_follow_link(qp);
+}
+
+int ar_qp_attach_links(struct ar_qp *qp)
+{
+    for (enum ar_link_id id = 0; id < AR_LINK_COUNT; id++) {
+        const struct ar_link *link = ar_device_link(qp->device, id);
+
+        if (!link || (qp->type != IBV_QPT_UD && id != qp->address.link))
+            continue;
+        const int error = link->attach(qp);
+        if (error) {
+            detach_links(qp);
+            return error;
+        }
+        qp->attached_links |= 1U << id;
+    }
+    if (qp->type == IBV_QPT_UD) {
+        struct ibv_port_attr port;
+        ar_port_describe(qp->device, &port);
+        qp->max_message = ar_mtu_bytes(port.active_mtu);
+    }
+    ar_qp_follow_link(qp);
+    return 0;
+}
+
+static void stop_traffic(struct ar_qp *qp, enum ibv_qp_state state)
+{
+    qp->state = state;
+    qp->sq.notices &= (uint8_t)~AR_SQ_DRAINING;
+    ar_qp_publish_access(qp);
+    /* A receiver that copies straight from our buffers sees this, and discards the message. */
+    if (!ar_qp_is_shadow(qp))
+        ar_own_record(qp->device, qp->number)->resets++;
+    if (qp->recv_ops->stop)
+        qp->recv_ops->stop(qp);
+    detach_links(qp);
+}
+
+void ar_qp_enter_error(struct ar_qp *qp)
+{
+    if (qp->state == IBV_QPS_ERR)
+        return;
+    stop_traffic(qp, IBV_QPS_ERR);
+    ar_sq_flush(qp);
+    ar_receive_flush(qp);
+    if (qp->ibv.srq)
+        ar_raise_qp_event(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+}
+
+void ar_qp_fail(struct ar_qp *qp, bool raises_event)
+{
+    if (qp->state == IBV_QPS_RESET || qp->state == IBV_QPS_ERR)
+        return;
+    if (raises_event)
+        ar_raise_qp_event(qp, IBV_EVENT_QP_FATAL);
+    ar_qp_enter_error(qp);
+}
+
+void ar_qp_reset(struct ar_qp *qp)
+{
+    struct ar_sq *sq = &qp->sq;
+
+    stop_traffic(qp, IBV_QPS_RESET);
+    if (qp->send_cq)
+        ar_cq_purge(qp->send_cq, qp->number, NULL);
+    if (qp->own_target.cq && qp->own_target.cq != qp->send_cq)
+        ar_cq_purge(qp->own_target.cq, qp->number, NULL);
+    ar_receive_abandon(qp);
+    qp->own_rq.taken = qp->own_rq.retired = qp->own_rq.posted;
+    sq->next = sq->completed = sq->reported = sq->retired = sq->posted;
+    qp->established = false;
+    qp->attr = (struct ibv_qp_attr){.cap = qp->attr.cap};
+}
+
+void ar_qp_withdraw(struct ar_qp *qp)
+{
+    ar_qp_reset(qp);
+    ar_number_release(qp->device, qp->number);
+    ar_engine_remove(&qp->member);
+}

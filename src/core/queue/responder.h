@@ -1,0 +1,110 @@
+/*
+ * What a QP does with the requests that arrive for it, on whichever link. The link has checked
+ * ar_qp_receives() and the order of requests. On any syndrome but AR_ACCEPTED it sends its NAK, if
+ * the transport has one, and then calls ar_responder_refuse().
+ */
+#pragma once
+
+#include "core/queue/qp.h"
+
+struct ar_datagram {
+    struct ar_arrival arrival;
+    uint32_t source_qpn;
+    uint32_t qkey;
+    struct ar_address address; /* as the sender saw it: sgid is the sender's */
+};
+
+/* A packet of an RDMA write. */
+struct ar_write_part {
+    uint64_t address;
+    uint32_t rkey;
+    uint32_t remaining; /* bytes of the write, from this part's on */
+    const void *data;
+    uint32_t length;
+    bool first;
+};
+
+void ar_responder_establish(struct ar_qp *qp);
+
+/* Call for each request of a connected QP: the first one in RTR raises an event. */
+static inline void ar_responder_greet(struct ar_qp *qp)
+{
+    if (ar_unlikely(!qp->established))
+        ar_responder_establish(qp);
+}
+
+/* On an XRC receive QP, before anything else: the SRQ must be in this process. */
+static inline enum ar_syndrome ar_responder_select_srq(struct ar_qp *qp, uint32_t srq_number)
+{
+    return qp->recv_ops->select_srq(qp, srq_number);
+}
+
+/* Starts a message. AR_RNR_NAK if there is no receive for it. */
+static inline enum ar_syndrome ar_responder_begin(struct ar_qp *qp)
+{
+    return qp->recv_ops->begin(qp);
+}
+
+/* Appends to the message. */
+enum ar_syndrome ar_responder_place(struct ar_qp *qp, const void *data, uint32_t length);
+
+/* For a link that copies by itself. It then calls ar_responder_advance(). */
+static inline enum ar_syndrome ar_responder_open(struct ar_qp *qp, uint32_t length,
+                                                 struct ar_buffer *buffer)
+{
+    return qp->recv_ops->open(qp, length, buffer);
+}
+
+static inline void ar_responder_advance(struct ar_qp *qp, uint32_t length)
+{
+    qp->incoming.offset += length;
+}
+
+/* Ends the message with a completion. A send with invalidate can still be refused here. */
+static inline enum ar_syndrome ar_responder_deliver(struct ar_qp *qp,
+                                                    const struct ar_arrival *arrival)
+{
+    return qp->recv_ops->deliver(qp, arrival);
+}
+
+/* The three steps at once, for a send that arrives in one piece. */
+static inline enum ar_syndrome ar_responder_take_whole(struct ar_qp *qp,
+                                                       const struct ar_arrival *arrival,
+                                                       const void *data, uint32_t length)
+{
+    return qp->recv_ops->take_whole(qp, arrival, data, length);
+}
+
+/* The whole of a datagram, drops included: there is no NAK, and nothing to call afterwards. */
+void ar_responder_datagram(struct ar_qp *qp, const struct ar_datagram *datagram, const void *data,
+                           uint32_t length);
+
+/*
+ * Checks `remaining` bytes from `address`, so that a bad request fails before any of it lands,
+ * and moves the first `length` of them. A zero-length request needs no valid key. A read
+ * may be answered later, and so names the PD that qp->target had when it arrived.
+ */
+enum ar_syndrome ar_responder_write(struct ar_qp *qp, const struct ar_write_part *part);
+enum ar_syndrome ar_responder_read(struct ar_qp *qp, uint32_t pd_id, uint32_t rkey,
+                                   uint64_t address, uint32_t remaining, void *data,
+                                   uint32_t length);
+
+/* For a link that copies by itself: the checks of a read of `length` bytes, which is not 0. */
+enum ar_syndrome ar_responder_open_read(const struct ar_qp *qp, uint32_t pd_id, uint32_t rkey,
+                                        uint64_t address, uint32_t length,
+                                        struct ar_buffer *buffer);
+
+/* Either atomic, or an atomic write of `compare_add`. `original` is in host order. */
+enum ar_syndrome ar_responder_atomic(struct ar_qp *qp, uint8_t opcode, uint32_t rkey,
+                                     uint64_t address, uint64_t compare_add, uint64_t swap,
+                                     uint64_t *original);
+
+/* A FLUSH request (IBA annex A19), which has nothing to do with flushing a queue. */
+enum ar_syndrome ar_responder_persist(struct ar_qp *qp, uint32_t rkey, uint64_t address,
+                                      uint32_t length, uint8_t placement, uint8_t level);
+
+/* The consequences: a drop, an error completion or an event, and maybe ERR, which detaches. */
+void ar_responder_refuse(struct ar_qp *qp, enum ar_syndrome syndrome);
+
+/* The requester's status for an error syndrome. */
+enum ibv_wc_status ar_syndrome_status(enum ar_syndrome syndrome);

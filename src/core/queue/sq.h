@@ -1,0 +1,32 @@
+/* The send queue, as a link sees it: requests leave in order, and complete in order. */
+#pragma once
+
+#include "core/queue/qp.h"
+
+/* Whether every request before the one at `next` has completed. */
+static inline bool ar_sq_is_caught_up(const struct ar_sq *sq)
+{
+    return sq->next == sq->completed;
+}
+
+/* Offers waiting requests to their link. Not from inside that link's `send` or `end_burst`. */
+void ar_sq_transmit(struct ar_qp *qp);
+
+/* The request at `next` is faulty. It fails now, or when ar_sq_transmit() comes to it again. */
+void ar_sq_fault(struct ar_qp *qp, enum ibv_wc_status status);
+
+/*
+ * The oldest incomplete request failed, sent or not; the caller explains why. The QP goes to ERR,
+ * which detaches the link, or for UC and UD to SQE. Not from inside `send` or `end_burst`.
+ */
+void ar_sq_fail(struct ar_qp *qp, enum ibv_wc_status status);
+
+/* Goes back, so that the next ar_sq_transmit() starts with the oldest incomplete request. */
+static inline void ar_sq_rewind(struct ar_qp *qp)
+{
+    qp->sq.next = qp->sq.completed;
+}
+
+/* Puts part of a read's or an atomic's result in place. Returns a status for ar_sq_fail(). */
+enum ibv_wc_status ar_sq_place_response(struct ar_qp *qp, const struct ar_wqe *wqe, uint64_t offset,
+                                        const void *data, size_t length);

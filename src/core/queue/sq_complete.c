@@ -1,0 +1,42 @@
+#include "core/queue/sq_complete.h"
+
+#include "core/queue/events.h"
+
+void ar_sq_check_drained(struct ar_qp *qp)
+{
+    if (qp->sq.completed != qp->sq.drain_end)
+        return;
+    qp->sq.notices &= (uint8_t)~AR_SQ_DRAINING;
+    if (qp->attr.en_sqd_async_notify)
+        ar_raise_qp_event(qp, IBV_EVENT_SQ_DRAINED);
+}
+
+void ar_sq_notify(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status status)
+{
+    if (qp->sq.notices & AR_SQ_LINK)
+        qp->link->completed(qp, wqe, status);
+    if (qp->sq.notices & AR_SQ_INTERNAL) {
+        qp->sq.retired = qp->sq.reported = qp->sq.completed;
+        qp->recv_ops->sent(qp, wqe, status);
+    }
+    if ((qp->sq.notices & AR_SQ_DRAINING) && status == IBV_WC_SUCCESS)
+        ar_sq_check_drained(qp);
+}
+
+void ar_sq_complete_in_error(struct ar_qp *qp, enum ibv_wc_status status)
+{
+    const struct ar_wqe *wqe = ar_sq_at(&qp->sq, qp->sq.completed++);
+
+    if (!(qp->sq.notices & AR_SQ_INTERNAL))
+        ar_sq_report(qp, wqe, status);
+    ar_sq_notify(qp, wqe, status);
+}
+
+void ar_sq_flush(struct ar_qp *qp)
+{
+    struct ar_sq *sq = &qp->sq;
+
+    while (sq->completed != sq->posted)
+        ar_sq_complete_in_error(qp, IBV_WC_WR_FLUSH_ERR);
+    sq->next = sq->posted;
+}

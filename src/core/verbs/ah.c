@@ -1,0 +1,68 @@
+#include "core/verbs/ah.h"
+
+#include <stdlib.h>
+
+#include "core/device/grh.h"
+#include "core/device/port.h"
+#include "core/device/route.h"
+#include "core/queue/ah.h"
+#include "core/verbs/object.h"
+
+int ar_init_ah_from_wc(struct ibv_context *context, uint8_t port, struct ibv_wc *wc,
+                       struct ibv_grh *grh, struct ibv_ah_attr *attr)
+{
+    struct ar_device *device = ar_device_of(context);
+
+    *attr = (struct ibv_ah_attr){
+        .dlid = wc->slid, .sl = wc->sl, .src_path_bits = wc->dlid_path_bits, .port_num = port};
+    if (!(wc->wc_flags & IBV_WC_GRH))
+        return 0;
+
+    const union ibv_gid own = ar_grh_reverse(grh, &attr->grh);
+    if (!ar_gid_is_multicast(&own) && !ar_port_is_this_host(device, &own)) {
+        errno = ar_refuse(EINVAL, "ibv_init_ah_from_wc: the GRH is addressed to %s, not to us",
+                          ar_gid_text(&own).text);
+        return -1;
+    }
+    /* A group has no index, so the answer to a multicast leaves from the first GID. */
+    const int index = ar_port_find_gid(device, &own);
+    attr->is_global = 1;
+    attr->grh.sgid_index = index < 0 ? 0 : (uint8_t)index;
+    return 0;
+}
+
+struct ibv_ah *ar_create_ah(struct ibv_pd *ibv_pd, struct ibv_ah_attr *attr)
+{
+    struct ar_device *device = ar_device_of(ibv_pd->context);
+    struct ar_pd *pd = ar_to_pd(ibv_pd);
+
+    /*
+     * RoCE adapters refuse an address without a GID. We let it mean this host, so that a program
+     * written for LIDs can send; where no QP could send with it, the adapters' answer stands.
+     */
+    if (!attr->is_global && !device->config.is_infiniband && !ar_pd_base(pd)->datagram_qps)
+        return ar_fail(ar_refuse(EINVAL, "ibv_create_ah: an address on Ethernet needs is_global "
+                                         "and a GID (or try --link-layer ib)"));
+
+    struct ar_ah *ah = calloc(1, sizeof(*ah));
+    int error = ah ? ar_address_resolve(device, attr, &ah->address) : ENOMEM;
+    if (!error)
+        error = ar_pd_add_object(pd, &ah->object, &ah->ibv, AR_KIND_AH);
+    if (error) {
+        free(ah);
+        return ar_fail(error);
+    }
+    ah->ibv = (struct ibv_ah){.context = ibv_pd->context, .pd = ibv_pd};
+    return &ah->ibv;
+}
+
+int ar_destroy_ah(struct ibv_ah *ibv)
+{
+    struct ar_ah *ah = ar_to_ah(ibv);
+
+    if (!ar_object_inherited(&ah->object)) {
+        ar_pd_remove_object(ar_to_pd(ibv->pd), &ah->object);
+        free(ah);
+    }
+    return 0;
+}

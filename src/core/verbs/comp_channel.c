@@ -1,0 +1,164 @@
+#include "core/verbs/comp_channel.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "core/device/idle.h"
+#include "core/device/polling.h"
+#include "core/verbs/object.h"
+
+/* Long enough for a peer that sleeps to wake up and answer, or neither would ever stay awake. */
+#define SPIN_NS (120 * AR_US)
+#define SHORT_WAIT_NS (2 * SPIN_NS)
+enum {
+    MAX_SPUN_CQS = 8
+};
+
+struct ibv_comp_channel *ar_create_comp_channel(struct ibv_context *context)
+{
+    struct ar_comp_channel *channel = calloc(1, sizeof(*channel));
+    int error = channel ? ar_event_queue_init(&channel->events) : ENOMEM;
+
+    if (!error) {
+        error = ar_object_add(&channel->object, &channel->ibv, context, AR_KIND_COMP_CHANNEL);
+        if (error)
+            ar_event_queue_destroy(&channel->events);
+    }
+    if (error) {
+        free(channel);
+        return ar_fail(error);
+    }
+    channel->ibv = (struct ibv_comp_channel){.context = context, .fd = channel->events.fd};
+    ar_list_init(&channel->cqs);
+    return &channel->ibv;
+}
+
+int ar_destroy_comp_channel(struct ibv_comp_channel *ibv)
+{
+    struct ar_comp_channel *channel = ar_to_comp_channel(ibv);
+
+    if (ar_object_inherited(&channel->object))
+        return 0;
+    const int error = ar_object_remove(&channel->object);
+    if (error)
+        return ar_result(error);
+    ar_event_queue_destroy(&channel->events);
+    free(channel);
+    return 0;
+}
+
+int ar_comp_channel_check(struct ibv_comp_channel *channel, const struct ibv_context *context)
+{
+    if (channel->context != context)
+        return ar_refuse(EINVAL, "cannot create a CQ: the channel belongs to another context");
+    return ar_object_inherited(&ar_to_comp_channel(channel)->object) ? ar_refuse_inherited() : 0;
+}
+
+int ar_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
+{
+    struct ar_cq *cq = ar_to_cq(ibv);
+    struct ar_engine *engine = ar_engine_enter(&cq->member);
+
+    if (ar_unlikely(!engine))
+        return ar_result(ar_refuse_inherited());
+    if (ibv->channel) {
+        engine->armed_cqs += cq->arming == AR_UNARMED;
+        if (cq->arming != AR_ARMED)
+            cq->arming = solicited_only ? AR_ARMED_SOLICITED : AR_ARMED;
+        if (!engine->waits_in_get_event)
+            ar_polling_stop(engine);
+    }
+    ar_engine_leave(engine);
+    return 0;
+}
+
+void ar_cq_join_channel(struct ar_cq *cq)
+{
+    if (!cq->ibv.channel)
+        return;
+    struct ar_comp_channel *channel = ar_to_comp_channel(cq->ibv.channel);
+    cq->moderation_timer.fire = ar_cq_end_moderation;
+    channel->object.users++;
+    pthread_mutex_lock(&channel->events.lock);
+    channel->ibv.refcnt++;
+    ar_list_append(&channel->cqs, &cq->channel_node);
+    pthread_mutex_unlock(&channel->events.lock);
+}
+
+void ar_cq_leave_channel(struct ar_cq *cq)
+{
+    if (!cq->ibv.channel)
+        return;
+    struct ar_comp_channel *channel = ar_to_comp_channel(cq->ibv.channel);
+    pthread_mutex_lock(&channel->events.lock);
+    channel->ibv.refcnt--;
+    ar_list_remove(&cq->channel_node);
+    pthread_mutex_unlock(&channel->events.lock);
+    ar_event_queue_retire(&channel->events, &cq->completion_events, &cq->ibv.mutex, &cq->ibv.cond,
+                          &cq->ibv.comp_events_completed);
+    channel->object.users--;
+}
+
+/* Engines outlive their CQs, so these pointers are safe without the lock. 0 if there are many. */
+static size_t list_engines(struct ar_comp_channel *channel, struct ar_engine **engines)
+{
+    size_t count = 0;
+
+    pthread_mutex_lock(&channel->events.lock);
+    if (channel->ibv.refcnt <= MAX_SPUN_CQS) {
+        ar_list_for_each(struct ar_cq, cq, &channel->cqs, channel_node) {
+            engines[count] = ar_load_acquire(&cq->member.engine);
+            count += !count || engines[count] != engines[count - 1];
+        }
+    }
+    pthread_mutex_unlock(&channel->events.lock);
+    return count;
+}
+
+/* The waiting thread does the device's work itself for a moment, and hands it back if it sleeps. */
+static void spin_for_event(struct ar_comp_channel *channel, uint64_t until_ns)
+{
+    struct ar_device *device = ar_device_of(channel->ibv.context);
+    struct ar_engine *engines[MAX_SPUN_CQS];
+    const size_t count = list_engines(channel, engines);
+    bool last_round = false;
+
+    for (uint32_t round = 0; count && !last_round && !channel->events.length; round++) {
+        last_round = round % 16 == 0 && ar_now_ns() >= until_ns;
+        for (struct ar_engine **engine = engines; engine < engines + count; engine++) {
+            ar_engine_enter_any(*engine);
+            (*engine)->waits_in_get_event = true;
+            if (!last_round)
+                ar_polling_start(*engine);
+            ar_engine_poll(*engine);
+            if (last_round)
+                ar_polling_stop(*engine);
+            ar_engine_leave(*engine);
+        }
+        if (!ar_poll_network(device))
+            ar_note_empty_poll(device);
+    }
+}
+
+int ar_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **cq, void **cq_context)
+{
+    struct ar_comp_channel *channel = ar_to_comp_channel(ibv);
+    struct ibv_async_event event;
+    uint64_t start_ns = 0;
+
+    if (ar_object_inherited(&channel->object)) {
+        errno = ar_refuse_inherited();
+        return -1;
+    }
+    if (!channel->events.length && !(fcntl(ibv->fd, F_GETFL) & O_NONBLOCK)) {
+        start_ns = ar_now_ns();
+        spin_for_event(channel, channel->waits_are_short ? start_ns + SPIN_NS : 0);
+    }
+    if (ar_event_queue_take(&channel->events, &event))
+        return -1;
+    if (start_ns)
+        ar_store_relaxed(&channel->waits_are_short, ar_now_ns() - start_ns < SHORT_WAIT_NS);
+    *cq = event.element.cq;
+    *cq_context = event.element.cq->cq_context;
+    return 0;
+}

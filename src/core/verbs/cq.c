@@ -1,0 +1,221 @@
+#include "core/verbs/cq.h"
+
+#include <stdlib.h>
+
+#include "base/allocate.h"
+#include "core/device/membership.h"
+#include "core/device/polling.h"
+#include "core/queue/qp_state.h"
+#include "core/verbs/comp_channel.h"
+#include "core/verbs/cq_poll.h"
+#include "core/verbs/object.h"
+
+enum {
+    EXTRA_FIELDS = IBV_WC_EX_WITH_TM_INFO | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
+                   IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
+    KNOWN_FIELDS = IBV_WC_STANDARD_FLAGS | EXTRA_FIELDS,
+    KNOWN_FLAGS = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
+};
+
+static void fail_if_attached(struct ar_qp *qp, void *cq)
+{
+    if (qp->send_cq == cq || qp->target->cq == cq)
+        ar_qp_fail(qp, true);
+}
+
+/* Later, because the completion that overran is being made in the middle of some QP's work. */
+static void fail_attached_qps(struct ar_timer *timer)
+{
+    struct ar_cq *cq = ar_container_of(timer, struct ar_cq, overrun_timer);
+
+    ar_engine_for_each_qp(ar_engine_of(&cq->member), fail_if_attached, cq);
+}
+
+/* Like an adapter's, a CQ holds one entry less than a power of two. */
+static uint32_t slots_for(uint32_t entries)
+{
+    return ar_ceil_pow2(entries + 1);
+}
+
+static int allocate_entries(struct ar_queue_memory *memory, struct ar_pd *pd, uint32_t slots,
+                            bool extras)
+{
+    const size_t bytes = sizeof(struct ar_cqe) + (extras ? sizeof(struct ar_cqe_extra) : 0);
+
+    return ar_queue_memory_alloc(memory, pd, AR_KIND_CQ, slots * bytes);
+}
+
+static void install_entries(struct ar_cq *cq, struct ar_queue_memory memory, uint32_t slots,
+                            bool extras)
+{
+    struct ar_cqe *entries = memory.data;
+    struct ar_cqe_extra *new_extras = extras ? (struct ar_cqe_extra *)(entries + slots) : NULL;
+
+    for (uint32_t at = cq->polled; at != cq->pushed; at++) {
+        entries[at % slots] = cq->entries[at & cq->mask];
+        if (extras)
+            new_extras[at % slots] = cq->extras[at & cq->mask];
+    }
+    cq->memory = memory;
+    cq->entries = entries;
+    cq->extras = new_extras;
+    cq->mask = slots - 1;
+    cq->capacity = (uint32_t)ar_min(slots - 1, ar_device_of(cq->ibv.context)->limits.cqe);
+    cq->ibv.cqe = (int)cq->capacity;
+}
+
+static int check_size(const struct ibv_context *context, uint32_t entries)
+{
+    const struct ar_limits *limits = &ar_device_of(context)->limits;
+
+    if (!entries || entries > limits->cqe)
+        return ar_refuse(EINVAL, "a CQ cannot have %d entries: the range is 1 to %u", (int)entries,
+                         limits->cqe);
+    return 0;
+}
+
+static int check_create(const struct ibv_context *context, const struct ibv_cq_init_attr_ex *init)
+{
+    if (init->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
+        return ar_decline(EINVAL, "ibv_create_cq_ex: unknown comp_mask %#x", init->comp_mask);
+    if ((init->wc_flags & ~(uint64_t)KNOWN_FIELDS) ||
+        ((init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) && (init->flags & ~(uint32_t)KNOWN_FLAGS)))
+        return ar_decline(EOPNOTSUPP, "ibv_create_cq_ex: unsupported wc_flags or flags");
+    if (init->comp_vector >= (uint32_t)context->num_comp_vectors)
+        return ar_refuse(EINVAL, "cannot create a CQ on vector %d: there are %d",
+                         (int)init->comp_vector, context->num_comp_vectors);
+    if ((init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD) &&
+        (!init->parent_domain || init->parent_domain->context != context ||
+         !ar_to_pd(init->parent_domain)->parent.pd))
+        return ar_refuse(EINVAL, "ibv_create_cq_ex: parent_domain is none of this context");
+
+    const int error = init->channel ? ar_comp_channel_check(init->channel, context) : 0;
+    return error ? error : check_size(context, init->cqe);
+}
+
+static int remove_object(struct ar_cq *cq)
+{
+    return cq->parent_domain ? ar_pd_remove_object(cq->parent_domain, &cq->object)
+                             : ar_object_remove(&cq->object);
+}
+
+static void initialise(struct ar_cq *cq, struct ibv_context *context,
+                       const struct ibv_cq_init_attr_ex *init)
+{
+    const uint32_t flags = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? init->flags : 0;
+
+    cq->ibv = (struct ibv_cq){.context = context,
+                              .channel = init->channel,
+                              .cq_context = init->cq_context,
+                              .mutex = PTHREAD_MUTEX_INITIALIZER,
+                              .cond = PTHREAD_COND_INITIALIZER};
+    ar_cq_install_readers(&cq->ex);
+    if (init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD)
+        cq->parent_domain = ar_to_pd(init->parent_domain);
+    cq->ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
+    cq->single_threaded = (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) ||
+                          (cq->parent_domain && cq->parent_domain->parent.td);
+    ar_list_init(&cq->moderation_timer.node);
+    ar_list_init(&cq->overrun_timer.node);
+    cq->overrun_timer.fire = fail_attached_qps;
+}
+
+struct ibv_cq_ex *ar_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *init)
+{
+    const bool extras = init->wc_flags & EXTRA_FIELDS;
+    struct ar_queue_memory memory;
+    int error = check_create(context, init);
+
+    if (error)
+        return ar_fail(error);
+    struct ar_cq *cq = ar_allocate_object(sizeof(*cq));
+    if (!cq)
+        return NULL;
+    initialise(cq, context, init);
+    error = cq->parent_domain
+                ? ar_pd_add_object(cq->parent_domain, &cq->object, &cq->ibv, AR_KIND_CQ)
+                : ar_object_add(&cq->object, &cq->ibv, context, AR_KIND_CQ);
+    if (error)
+        goto free_cq;
+    error = allocate_entries(&memory, cq->parent_domain, slots_for(init->cqe), extras);
+    if (error)
+        goto remove_cq;
+    install_entries(cq, memory, slots_for(init->cqe), extras);
+    error = ar_engine_create(ar_device_of(context), &cq->member, cq->single_threaded);
+    if (error)
+        goto free_entries;
+    ar_cq_join_channel(cq);
+    return &cq->ex;
+
+free_entries:
+    ar_queue_memory_free(&memory);
+remove_cq:
+    remove_object(cq);
+free_cq:
+    free(cq);
+    return ar_fail(error);
+}
+
+int ar_resize_cq(struct ibv_cq *ibv, int cqe)
+{
+    struct ar_cq *cq = ar_to_cq(ibv);
+    struct ar_queue_memory memory;
+    int error = ar_object_inherited(&cq->object) ? ar_refuse_inherited()
+                                                 : check_size(ibv->context, (uint32_t)cqe);
+
+    if (!error)
+        error = allocate_entries(&memory, cq->parent_domain, slots_for((uint32_t)cqe), cq->extras);
+    if (error)
+        return ar_result(error);
+
+    struct ar_engine *engine = ar_engine_enter(&cq->member);
+    ar_engine_catch_up(engine);
+    if (cq->pushed - cq->polled > (uint32_t)cqe || !cq->capacity) {
+        error = ar_refuse(EINVAL, "cannot resize a CQ to %d: it holds %u entries, or has overrun",
+                          cqe, cq->pushed - cq->polled);
+    } else {
+        const struct ar_queue_memory old = cq->memory;
+        install_entries(cq, memory, slots_for((uint32_t)cqe), cq->extras);
+        memory = old;
+    }
+    ar_engine_leave(engine);
+    ar_queue_memory_free(&memory);
+    return ar_result(error);
+}
+
+int ar_modify_cq(struct ibv_cq *ibv, struct ibv_modify_cq_attr *attr)
+{
+    struct ar_cq *cq = ar_to_cq(ibv);
+
+    if (attr->attr_mask != IBV_CQ_ATTR_MODERATE)
+        return ar_result(ar_decline(EINVAL, "ibv_modify_cq: unknown mask %#x", attr->attr_mask));
+    struct ar_engine *engine = ar_engine_enter(&cq->member);
+    if (!engine)
+        return ar_result(ar_refuse_inherited());
+    cq->moderation = attr->moderate;
+    ar_engine_leave(engine);
+    return 0;
+}
+
+int ar_destroy_cq(struct ibv_cq *ibv)
+{
+    struct ar_cq *cq = ar_to_cq(ibv);
+
+    if (ar_object_inherited(&cq->object))
+        return 0;
+    if (cq->object.users)
+        return ar_result(remove_object(cq));
+
+    struct ar_engine *engine = ar_engine_enter(&cq->member);
+    ar_cq_disarm(cq);
+    ar_timer_cancel(&cq->overrun_timer);
+    ar_engine_remove(&cq->member);
+    ar_engine_leave(engine);
+    ar_cq_leave_channel(cq);
+    ar_event_queue_retire(&ar_to_context(ibv->context)->events, &cq->async_events, &ibv->mutex,
+                          &ibv->cond, &ibv->async_events_completed);
+    ar_queue_memory_free(&cq->memory);
+    remove_object(cq);
+    free(cq);
+    return 0;
+}

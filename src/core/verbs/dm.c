@@ -1,0 +1,104 @@
+#include "core/verbs/dm.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/memfd.h"
+#include "base/sys.h"
+#include "core/memory/region.h"
+#include "core/verbs/object.h"
+
+static struct ar_dm *to_dm(struct ibv_dm *dm)
+{
+    return ar_container_of(dm, struct ar_dm, ibv);
+}
+
+static int check_copy(const struct ar_dm *dm, uint64_t offset, size_t length)
+{
+    if (ar_object_inherited(&dm->object))
+        return ar_refuse_inherited();
+    if (!ar_range_within(offset, length, 0, dm->length))
+        return ar_refuse(EFAULT, "%zu bytes at offset %" PRIu64 " are outside device memory of %zu",
+                         length, offset, dm->length);
+    /* Adapters copy in words, and a program that works here should work there. */
+    if ((offset | length) % 4)
+        return ar_refuse(EINVAL, "a copy to or from device memory needs an offset and a length "
+                                 "that are multiples of 4");
+    return 0;
+}
+
+static int copy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
+{
+    const int error = check_copy(to_dm(dm), offset, length);
+
+    if (!error && length)
+        memcpy(to_dm(dm)->memory + offset, from, length);
+    return ar_result(error);
+}
+
+static int copy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
+{
+    const int error = check_copy(to_dm(dm), offset, length);
+
+    if (!error && length)
+        memcpy(to, to_dm(dm)->memory + offset, length);
+    return ar_result(error);
+}
+
+static void release(struct ar_device *device, struct ar_dm *dm)
+{
+    if (dm->memory)
+        munmap(dm->memory, dm->length);
+    ar_sys_close(dm->fd);
+    device->dm_bytes -= dm->length;
+    free(dm);
+}
+
+static int acquire(struct ar_dm *dm, struct ibv_context *context)
+{
+    struct ar_device *device = ar_device_of(context);
+
+    if (atomic_fetch_add(&device->dm_bytes, dm->length) + dm->length > device->limits.dm_bytes)
+        return ar_decline(ENOMEM, "ibv_alloc_dm: a process may have %" PRIu64 " bytes in all",
+                          device->limits.dm_bytes);
+    dm->fd = ar_own_fd(ar_memfd_create("anyrdma-device-memory", dm->length));
+    dm->memory = dm->fd < 0 ? NULL : ar_memfd_map(dm->fd, dm->length, true);
+    return dm->memory ? ar_object_add(&dm->object, &dm->ibv, context, AR_KIND_DM) : errno;
+}
+
+struct ibv_dm *ar_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
+{
+    struct ar_device *device = ar_device_of(context);
+
+    if (attr->comp_mask || !attr->length || attr->log_align_req > 12)
+        return ar_fail(ar_refuse(EINVAL, "ibv_alloc_dm: comp_mask must be 0, length above 0, and "
+                                         "log_align_req at most 12"));
+    if (attr->length > device->limits.dm_bytes)
+        return ar_fail(ar_decline(ENOMEM, "ibv_alloc_dm: %zu is above max_dm_size", attr->length));
+
+    struct ar_dm *dm = calloc(1, sizeof(*dm));
+    if (!dm)
+        return NULL;
+    dm->fd = -1;
+    dm->length = attr->length;
+    const int error = acquire(dm, context);
+    if (error) {
+        release(device, dm);
+        return ar_fail(error);
+    }
+    dm->ibv = (struct ibv_dm){
+        .context = context, .memcpy_to_dm = copy_to_dm, .memcpy_from_dm = copy_from_dm};
+    return &dm->ibv;
+}
+
+int ar_free_dm(struct ibv_dm *ibv)
+{
+    struct ar_dm *dm = to_dm(ibv);
+
+    if (ar_object_inherited(&dm->object))
+        return 0;
+    const int error = ar_object_remove(&dm->object);
+    if (!error)
+        release(ar_device_of(ibv->context), dm);
+    return ar_result(error);
+}

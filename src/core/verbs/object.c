@@ -1,0 +1,140 @@
+#include "core/verbs/object.h"
+
+#include <stdlib.h>
+
+#include "base/sys.h"
+#include "core/device/start.h"
+#include "core/verbs/busy.h"
+
+#define BIND(name) __atomic_store_n(&table->name, verbs->name, __ATOMIC_RELEASE);
+
+/* These two write to tables that other threads may be calling through. */
+
+static void bind_object(const struct ar_object *object, const struct ar_verbs *verbs)
+{
+    if (object->kind == AR_KIND_QP) {
+        struct ibv_qp_ex *table = object->public;
+        AR_QP_VERBS(BIND)
+    } else if (object->kind == AR_KIND_CQ) {
+        struct ibv_cq_ex *table = object->public;
+        AR_CQ_VERBS(BIND)
+    }
+}
+
+void ar_context_bind(struct ar_context *context)
+{
+    const struct ar_verbs *verbs = ar_verbs_of(&context->verbs.context);
+
+    {
+        struct ibv_context_ops *table = &context->verbs.context.ops;
+        AR_CONTEXT_VERBS(BIND)
+    }
+    struct verbs_context *table = &context->verbs;
+    AR_EXTENDED_VERBS(BIND)
+    for (enum ar_kind kind = 0; kind < AR_KIND_COUNT; kind++)
+        ar_list_for_each(struct ar_object, object, &context->objects[kind], node)
+            bind_object(object, verbs);
+}
+
+/* An inherited descriptor is the parent's too, so a new one takes its number. */
+static int renew_events(struct ar_context *context)
+{
+    const int old_fd = context->events.fd;
+    const int error = ar_event_queue_init(&context->events);
+
+    if (old_fd >= 0 && (error || dup3(context->events.fd, old_fd, O_CLOEXEC) >= 0)) {
+        ar_sys_close(context->events.fd);
+        context->events.fd = old_fd;
+    }
+    context->verbs.context.async_fd = context->events.fd;
+    /* No command goes through it, but programs take it for open. */
+    context->verbs.context.cmd_fd = context->events.fd;
+    return error;
+}
+
+int ar_context_enlist(struct ar_context *context)
+{
+    struct ar_device *device = ar_device_of(&context->verbs.context);
+    int error = ar_device_start(device);
+
+    pthread_mutex_lock(&device->lock);
+    if (!error && context->generation != ar_process.generation &&
+        !(error = renew_events(context))) {
+        for (enum ar_kind kind = 0; kind < AR_KIND_COUNT; kind++)
+            ar_list_init(&context->objects[kind]);
+        ar_context_bind(context);
+        ar_list_append(&device->contexts, &context->node);
+        context->generation = ar_process.generation;
+    }
+    pthread_mutex_unlock(&device->lock);
+    return error;
+}
+
+int ar_object_add(struct ar_object *object, void *public, struct ibv_context *context,
+                  enum ar_kind kind)
+{
+    struct ar_device *device = ar_device_of(context);
+    struct ar_context *owner = ar_to_context(context);
+    const int error = owner->generation == ar_process.generation ? 0 : ar_context_enlist(owner);
+
+    if (error)
+        return error;
+    pthread_mutex_lock(&device->lock);
+    const bool fits = device->object_counts[kind] < device->limits.objects[kind];
+    if (fits) {
+        device->object_counts[kind]++;
+        *object = (struct ar_object){
+            .kind = kind, .generation = ar_process.generation, .context = owner, .public = public};
+        bind_object(object, device->verbs);
+        ar_list_append(&owner->objects[kind], &object->node);
+    }
+    pthread_mutex_unlock(&device->lock);
+    return fits ? 0
+                : ar_refuse(ENOMEM, "cannot create another %s: a process may have %u",
+                            ar_kind_name(kind), device->limits.objects[kind]);
+}
+
+int ar_object_remove(struct ar_object *object)
+{
+    struct ar_device *device = ar_device_of(&object->context->verbs.context);
+
+    if (object->users)
+        return ar_refuse_busy(device, object);
+    pthread_mutex_lock(&device->lock);
+    ar_list_remove(&object->node);
+    device->object_counts[object->kind]--;
+    pthread_mutex_unlock(&device->lock);
+    free(object->layer_state);
+    return 0;
+}
+
+/* A PD holds nothing that a forked child lacks, so the child can go on using it. */
+static int revive(struct ar_pd *pd)
+{
+    if (ar_likely(!ar_object_inherited(&pd->object)))
+        return 0;
+    if (pd->parent.pd)
+        return ar_refuse_inherited();
+    pd->datagram_qps = 0;
+    return ar_object_add(&pd->object, &pd->ibv, pd->ibv.context, AR_KIND_PD);
+}
+
+int ar_pd_add_object(struct ar_pd *pd, struct ar_object *object, void *public, enum ar_kind kind)
+{
+    int error = revive(pd);
+
+    if (!error)
+        error = ar_object_add(object, public, pd->ibv.context, kind);
+    if (!error)
+        pd->object.users++;
+    return error;
+}
+
+int ar_pd_remove_object(struct ar_pd *pd, struct ar_object *object)
+{
+    const int error = ar_object_remove(object);
+
+    if (!error)
+        pd->object.users--;
+    return error;
+}

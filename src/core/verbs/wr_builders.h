@@ -1,0 +1,14 @@
+/*
+ * The ibv_wr_* interface. Requests are built in the free places of the send queue, outside the
+ * engine, and become visible together in ibv_wr_complete. The first fault spoils the batch.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include "core/queue/qp.h"
+
+int ar_wr_complete(struct ibv_qp_ex *ex);
+
+/* 0, or EOPNOTSUPP if the transport lacks one of these operations. */
+int ar_qp_install_builders(struct ar_qp *qp, uint64_t send_ops_flags);

@@ -1,0 +1,10 @@
+/* The link's service on the bus: what the progress thread does with a peer's messages. */
+#pragma once
+
+#include "link/local/peer.h"
+
+bool ar_ring_pair_accept(struct ar_peer *peer, const struct ar_message *offer, int fd);
+void ar_ring_pairs_close_peer(const struct ar_peer *peer);
+bool ar_local_receive(struct ar_bus_connection *connection, void *data, size_t size,
+                      const int fds[AR_MAX_ATTACHED]);
+void ar_local_hung_up(struct ar_bus_connection *connection);

@@ -1,0 +1,258 @@
+#include "link/local/local_qp.h"
+
+#include <stdlib.h>
+
+#include "base/allocate.h"
+#include "core/device/numbers.h"
+#include "core/queue/sq.h"
+#include "link/local/bell.h"
+#include "link/local/copies.h"
+#include "link/local/revoke.h"
+
+/* How long an unreliable message waits for a peer that does not move. */
+#define STALL_NS AR_SECOND
+/* A timeout of 0 means for ever, but not for a process that is known to be gone. */
+#define DEAD_PEER_NS AR_SECOND
+#define FIRST_RETRY_NS (20 * AR_US)
+#define LONGEST_RETRY_NS (10 * AR_MS)
+
+static void forget_outstanding(const struct ar_local_qp *local_qp)
+{
+    struct ar_ring_pair *pair = local_qp->pair;
+
+    for (uint32_t at = pair->first_outstanding; at != pair->end_outstanding; at++)
+        if (pair->outstanding[at % AR_RING_LINES].qp == local_qp->qp)
+            pair->outstanding[at % AR_RING_LINES].qp = NULL;
+}
+
+void ar_local_qp_unbind(struct ar_local_qp *local_qp)
+{
+    if (local_qp->pair && !ar_sq_is_caught_up(&local_qp->qp->sq))
+        forget_outstanding(local_qp);
+    ar_list_remove(&local_qp->pair_node);
+    ar_list_remove(&local_qp->waiting_node);
+    local_qp->pair = NULL;
+    local_qp->rkey_cache.remote_mr = NULL;
+}
+
+static uint64_t retry_budget_ns(const struct ar_qp *qp)
+{
+    if (qp->attr.timeout)
+        return ar_ack_timeout_ns(qp->attr.timeout) * (qp->attr.retry_cnt + 1U);
+
+    struct ar_peer *peer = ar_peer_find(qp->device, ar_number_block(qp->attr.dest_qp_num));
+    if (!peer)
+        return DEAD_PEER_NS;
+    ar_peer_release(peer);
+    return AR_NEVER;
+}
+
+static const char *describe_absence(const struct ar_qp *qp)
+{
+    const uint32_t number = qp->attr.dest_qp_num;
+    struct ar_peer *peer = ar_peer_find(qp->device, ar_number_block(number));
+
+    if (!peer)
+        return "no process of this user has that number, or it has ended";
+    const struct ar_number_record *record = peer->ready ? ar_peer_record(peer, number) : NULL;
+    const bool exists = record && record->number == number;
+    const union ar_qp_access qp_access = {exists ? record->qp_access : 0};
+    ar_peer_release(peer);
+    if (!exists)
+        return "its process has no such QP";
+    if (!qp_access.word)
+        return "it is in RESET, INIT or ERR, or its port is down";
+    if (qp_access.dest_qpn != qp->number)
+        return "it is connected to another QP";
+    return "it is of another type, or the link to its process broke";
+}
+
+static void resume(struct ar_timer *timer)
+{
+    struct ar_local_qp *local_qp = ar_container_of(timer, struct ar_local_qp, timer);
+    struct ar_qp *qp = local_qp->qp;
+
+    if (local_qp->giving_up) {
+        ar_explain("QP %#x at %s: retries exceeded: QP %#x at %s does not answer: %s", qp->number,
+                   ar_gid_text(&qp->address.sgid).text, qp->attr.dest_qp_num,
+                   ar_gid_text(&qp->address.dgid).text, describe_absence(qp));
+        ar_sq_fail(qp, IBV_WC_RETRY_EXC_ERR);
+        return;
+    }
+    if (!ar_list_empty(&local_qp->waiting_node)) {
+        ar_list_remove(&local_qp->waiting_node);
+        local_qp->pair->stalled = true;
+    }
+    local_qp->paused = false;
+    ar_sq_transmit(qp);
+}
+
+static void void_requests(const struct ar_producer *requests, uint32_t qpn)
+{
+    for (uint32_t at = requests->head; ar_position_before(at, requests->tail);) {
+        struct ar_header *header = &ar_ring_at(requests->ring, at)->header;
+
+        if (header->source_qpn == qpn && (header->flags & AR_RECORD_RELIABLE))
+            header->dest_qpn = AR_MULTICAST_QPN; /* which no QP has */
+        at += ar_record_lines(header->length);
+    }
+}
+
+/* On a network, PSNs keep what was sent before a reset out of the next QP. */
+static void void_earlier_requests(const struct ar_qp *qp)
+{
+    const struct ar_local_poll_set *poll_set =
+        !ar_qp_is_shadow(qp) && ar_own_record(qp->device, qp->number)->resets
+            ? ar_local_poll_set_of(ar_qp_engine(qp))
+            : NULL;
+
+    for (uint32_t bit = 0; poll_set && bit < AR_BELL_BITS; bit++)
+        ar_list_for_each(struct ar_ring_pair, pair, &poll_set->pairs[bit], bit_node)
+            void_requests(&pair->requests_out, qp->number);
+}
+
+int ar_local_qp_attach(struct ar_qp *qp)
+{
+    struct ar_local_qp *local_qp = ar_allocate_object(sizeof(*local_qp));
+
+    if (!local_qp)
+        return ENOMEM;
+    local_qp->qp = qp;
+    local_qp->timer.fire = resume;
+    ar_list_init(&local_qp->timer.node);
+    ar_list_init(&local_qp->pair_node);
+    ar_list_init(&local_qp->waiting_node);
+    ar_list_init(&local_qp->copies);
+    qp->link_state[AR_LINK_LOCAL] = local_qp;
+    void_earlier_requests(qp);
+
+    /* The greeting takes a while, so start it before the first request. */
+    struct ar_peer *peer = ar_peer_find(qp->device, ar_number_block(qp->attr.dest_qp_num));
+    if (peer)
+        ar_peer_release(peer);
+    return 0;
+}
+
+void ar_local_qp_detach(struct ar_qp *qp)
+{
+    struct ar_local_qp *local_qp = ar_local_qp_of(qp);
+
+    if (local_qp->pair)
+        forget_outstanding(local_qp);
+    ar_local_qp_unbind(local_qp);
+    ar_timer_cancel(&local_qp->timer);
+    ar_copies_free(&local_qp->copies);
+    free(local_qp);
+    if (qp->established && (qp->type == IBV_QPT_RC || qp->type == IBV_QPT_UC))
+        ar_revoke_qp(qp->device, qp->number);
+}
+
+void ar_local_qp_pause(struct ar_local_qp *local_qp, uint64_t delay_ns)
+{
+    local_qp->paused = true;
+    ar_list_remove(&local_qp->waiting_node);
+    ar_timer_set(ar_qp_engine(local_qp->qp), &local_qp->timer, ar_now_ns() + delay_ns);
+}
+
+void ar_local_qp_retry(struct ar_local_qp *local_qp, uint64_t delay_ns)
+{
+    if (local_qp->pair)
+        forget_outstanding(local_qp);
+    ar_sq_rewind(local_qp->qp);
+    local_qp->offset = 0;
+    local_qp->flags |= AR_RECORD_RESUME;
+    if (delay_ns)
+        ar_local_qp_pause(local_qp, delay_ns);
+    else
+        ar_sq_transmit(local_qp->qp);
+}
+
+static uint64_t time_in_trouble(struct ar_local_qp *local_qp)
+{
+    const uint64_t now_ns = ar_now_ns();
+
+    if (!local_qp->troubled_since_ns)
+        local_qp->troubled_since_ns = now_ns;
+    return now_ns - local_qp->troubled_since_ns;
+}
+
+/* Looking again is cheap, so it happens far more often than an adapter would resend. */
+static uint64_t backoff_ns(uint64_t elapsed_ns)
+{
+    return ar_min(FIRST_RETRY_NS + elapsed_ns / 4, LONGEST_RETRY_NS);
+}
+
+void ar_local_qp_retry_absent(struct ar_local_qp *local_qp)
+{
+    const uint64_t elapsed_ns = time_in_trouble(local_qp);
+    const uint64_t budget_ns = retry_budget_ns(local_qp->qp);
+
+    local_qp->giving_up = elapsed_ns >= budget_ns;
+    ar_local_qp_retry(
+        local_qp, local_qp->giving_up ? 1 : ar_min(backoff_ns(elapsed_ns), budget_ns - elapsed_ns));
+    ar_local_qp_unbind(local_qp);
+}
+
+void ar_local_qp_give_up(struct ar_local_qp *local_qp)
+{
+    local_qp->giving_up = true;
+    ar_local_qp_retry(local_qp, 1);
+}
+
+void ar_local_qp_lose_pair(struct ar_local_qp *local_qp)
+{
+    const struct ar_qp *qp = local_qp->qp;
+    const struct ar_ring_pair *pair = local_qp->pair;
+    const bool in_flight = !ar_sq_is_caught_up(&qp->sq) || local_qp->offset;
+
+    if (in_flight && ar_qp_is_reliable(qp) &&
+        (pair->broken || (pair->severed && pair->theirs->bell))) {
+        ar_local_qp_give_up(local_qp);
+    } else if (qp->sq.completed != qp->sq.posted && ar_qp_is_reliable(qp)) {
+        ar_local_qp_retry_absent(local_qp);
+    } else if (qp->sq.completed != qp->sq.posted) {
+        ar_local_qp_pause(local_qp, 1);
+    }
+    ar_local_qp_unbind(local_qp);
+}
+
+enum ar_send_result ar_local_qp_await_greeting(struct ar_local_qp *local_qp)
+{
+    const uint64_t now_ns = ar_now_ns();
+
+    if (!local_qp->greeting_since_ns)
+        local_qp->greeting_since_ns = now_ns;
+    const uint64_t elapsed_ns = now_ns - local_qp->greeting_since_ns;
+    if (!ar_qp_is_reliable(local_qp->qp) && elapsed_ns > STALL_NS)
+        return AR_SEND_COMPLETE;
+    ar_local_qp_pause(local_qp, backoff_ns(elapsed_ns));
+    return AR_SEND_BLOCKED;
+}
+
+bool ar_local_qp_makes_contact(const struct ar_qp *qp)
+{
+    const struct ar_local_qp *local_qp = ar_local_qp_of(qp);
+
+    return !ar_qp_is_reliable(qp) && local_qp->paused && local_qp->greeting_since_ns;
+}
+
+enum ar_send_result ar_local_qp_wait(struct ar_local_qp *local_qp)
+{
+    struct ar_ring_pair *pair = local_qp->pair;
+    const bool reliable = local_qp->flags & AR_RECORD_RELIABLE;
+
+    ar_ring_pair_starve(pair);
+    if (!reliable && pair->stalled)
+        return AR_SEND_COMPLETE;
+    if (ar_list_empty(&local_qp->waiting_node)) {
+        ar_list_append(&pair->waiting, &local_qp->waiting_node);
+        if (!reliable)
+            ar_timer_set(ar_ring_pair_engine(pair), &local_qp->timer, ar_now_ns() + STALL_NS);
+    }
+    return AR_SEND_BLOCKED;
+}
+
+void ar_local_qp_port_disabled(struct ar_qp *qp)
+{
+    ar_local_qp_of(qp)->inbound = 0;
+}

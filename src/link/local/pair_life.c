@@ -1,0 +1,109 @@
+#include "link/local/pair_life.h"
+
+#include <stdlib.h>
+
+#include "base/allocate.h"
+#include "core/device/polling.h"
+#include "link/local/bell.h"
+#include "link/local/local_qp.h"
+#include "link/local/pair_table.h"
+#include "link/local/remote_mrs.h"
+#include "link/local/state.h"
+#include "link/local/xrc_shadow.h"
+
+static struct ar_local_poll_set *need_poll_set(struct ar_engine *engine)
+{
+    struct ar_local_poll_set *poll_set = ar_local_poll_set_of(engine);
+
+    if (poll_set || !(poll_set = ar_allocate_object(sizeof(*poll_set))))
+        return poll_set;
+    for (uint32_t bit = 0; bit < AR_BELL_BITS; bit++)
+        ar_list_init(&poll_set->pairs[bit]);
+    ar_list_init(&poll_set->xrc_shadows);
+    poll_set->ops = ar_local_link_of(engine->device)->poll_set;
+    engine->poll_set = &poll_set->ops;
+    return poll_set;
+}
+
+static void plug_in(struct ar_ring_pair *pair, struct ar_engine *engine)
+{
+    struct ar_local_poll_set *poll_set = ar_local_poll_set_of(engine);
+
+    pair->engine = engine;
+    pair->bit = poll_set->next_bit++ % AR_BELL_BITS;
+    ar_list_append(&poll_set->pairs[pair->bit], &pair->bit_node);
+    ar_ring_pair_publish_bell(pair);
+}
+
+struct ar_ring_pair *ar_ring_pair_open(struct ar_engine *engine, struct ar_peer *peer,
+                                       struct ar_ring_pair_memory *memory, int side,
+                                       uint32_t remote_engine)
+{
+    struct ar_ring_pair *pair = need_poll_set(engine)
+                                    ? ar_allocate_aligned(ar_align_up(sizeof(*pair), AR_CACHE_LINE))
+                                    : NULL;
+
+    if (!pair)
+        return NULL;
+    memset(pair, 0, offsetof(struct ar_ring_pair, outstanding));
+    pair->memory = memory;
+    pair->mine = &memory->sides[side];
+    pair->theirs = &memory->sides[!side];
+    pair->requests_out.ring = &memory->requests[side];
+    pair->requests_in.ring = &memory->requests[!side];
+    pair->responses_out.ring = &memory->responses[side];
+    pair->responses_in.ring = &memory->responses[!side];
+    pair->peer = peer;
+    peer->references++;
+    pair->remote_engine = remote_engine;
+    ar_list_init(&pair->unpark.node);
+    ar_list_init(&pair->qps);
+    ar_list_init(&pair->waiting);
+    pair->mine->pulls = peer->process_vm;
+    /* Registered before the bell appears: the peer goes direct only where we would look. */
+    ar_pair_table_add(pair);
+    plug_in(pair, engine);
+    return pair;
+}
+
+void ar_ring_pair_close(struct ar_ring_pair *pair)
+{
+    struct ar_local_poll_set *poll_set = ar_local_poll_set_of(ar_ring_pair_engine(pair));
+    struct ar_ring_pair **recent = &poll_set->recent[pair->peer->block % AR_ROUTE_CACHE];
+
+    if (pair->watched)
+        ar_ring_pair_drop_watch(pair);
+    if (*recent == pair)
+        *recent = NULL;
+    ar_list_remove(&pair->bit_node);
+    ar_timer_cancel(&pair->unpark);
+    ar_list_for_each(struct ar_local_qp, local_qp, &pair->qps, pair_node)
+        ar_local_qp_lose_pair(local_qp);
+    ar_remote_mrs_free(pair);
+    pair->mine->closed = true;
+    ar_ring_pair_ring_bell(pair, false);
+    pair->engine = NULL;
+    ar_pair_table_remove(pair);
+}
+
+void ar_local_poll_set_dissolve(struct ar_engine *from, struct ar_engine *into)
+{
+    struct ar_local_poll_set *poll_set = ar_local_poll_set_of(from);
+    struct ar_local_poll_set *heir = into ? need_poll_set(into) : NULL;
+
+    for (uint32_t bit = 0; bit < AR_BELL_BITS; bit++) {
+        ar_list_for_each(struct ar_ring_pair, pair, &poll_set->pairs[bit], bit_node) {
+            if (!heir) {
+                ar_ring_pair_close(pair);
+                continue;
+            }
+            ar_list_remove(&pair->bit_node);
+            plug_in(pair, into);
+            /* The peer may have rung the old bell. */
+            ar_full_fence();
+            ar_engine_ring(into, pair->bit);
+        }
+    }
+    ar_xrc_shadows_move(&poll_set->xrc_shadows, heir ? into : NULL);
+    free(poll_set);
+}

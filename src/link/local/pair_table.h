@@ -1,0 +1,19 @@
+/* Every open ring pair of a device, for those who are outside its engine. */
+#pragma once
+
+#include "link/local/ring_pair.h"
+
+void ar_pair_table_add(struct ar_ring_pair *pair);
+void ar_pair_table_remove(struct ar_ring_pair *pair);
+/* The first ring pair with a serial above `after` that matches, with a reference; or NULL. */
+struct ar_ring_pair *ar_pair_table_find(const struct ar_device *device, uint64_t after,
+                                        bool (*matches)(const struct ar_ring_pair *, const void *),
+                                        const void *argument);
+bool ar_ring_pair_is_with(const struct ar_ring_pair *pair, const void *peer);
+
+void ar_ring_pair_memory_release(struct ar_ring_pair_memory *memory, const struct ar_peer *peer);
+void ar_ring_pair_release(struct ar_ring_pair *pair);
+/* The same without a call of free() or munmap(), for use inside an allocator's madvise. */
+void ar_ring_pair_release_later(struct ar_ring_pair *pair);
+/* NULL if the ring pair has been closed. */
+struct ar_engine *ar_ring_pair_enter(const struct ar_ring_pair *pair);

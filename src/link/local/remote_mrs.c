@@ -1,0 +1,185 @@
+#include "link/local/remote_mrs.h"
+
+#include <stdlib.h>
+
+#include "base/options.h"
+#include "base/sys.h"
+#include "core/memory/region.h"
+#include "link/local/pair_table.h"
+
+/* Finding out whether memory is shared costs the owner more than a few copies do. */
+enum {
+    USES_BEFORE_ASKING = 4
+};
+
+static struct ar_peer_mapping *find_mapping(struct ar_remote_mrs *remote_mrs, uint32_t key,
+                                            uint32_t version)
+{
+    for (uint32_t i = 0; i < remote_mrs->mapping_count; i++)
+        if (remote_mrs->mappings[i].key == key && remote_mrs->mappings[i].version == version)
+            return &remote_mrs->mappings[i];
+    return NULL;
+}
+
+static void unmap(struct ar_remote_mrs *remote_mrs, struct ar_peer_mapping *mapping)
+{
+    ar_peer_pages_unmap(&mapping->pages);
+    remote_mrs->by_key[(mapping->key >> 8) % AR_REMOTE_MRS].record = NULL;
+    *mapping = remote_mrs->mappings[--remote_mrs->mapping_count];
+}
+
+/* A mapping would keep the file of a region alive that the peer has deregistered. */
+static void drop_stale_mappings(const struct ar_ring_pair *pair)
+{
+    struct ar_remote_mrs *remote_mrs = pair->remote_mrs;
+
+    for (uint32_t i = remote_mrs->mapping_count; i--;) {
+        struct ar_peer_mapping *mapping = &remote_mrs->mappings[i];
+
+        if (ar_key_record(pair->peer->directory, mapping->key)->version != mapping->version)
+            unmap(remote_mrs, mapping);
+    }
+}
+
+struct ar_remote_mr *ar_remote_mr_refresh(struct ar_ring_pair *pair, uint32_t key)
+{
+    const struct ar_peer *peer = pair->peer;
+    struct ar_mkey mkey;
+
+    if (!pair->remote_mrs)
+        pair->remote_mrs = calloc(1, sizeof(*pair->remote_mrs));
+    if (!pair->remote_mrs || !ar_key_read(peer->directory, key, &mkey) ||
+        (mkey.flags & (AR_KEY_WINDOW | AR_KEY_NULL | AR_KEY_REMAPPED)))
+        return NULL;
+
+    const struct ar_peer_mapping *mapping =
+        mkey.flags & AR_KEY_MAPPABLE ? find_mapping(pair->remote_mrs, key, mkey.version) : NULL;
+    struct ar_remote_mr *remote_mr = &pair->remote_mrs->by_key[(key >> 8) % AR_REMOTE_MRS];
+    *remote_mr = (struct ar_remote_mr){.mkey = mkey, .record = ar_key_record(peer->directory, key)};
+    if (mapping) {
+        /* Only a corrupt record lets us write what it had us map read-only. */
+        if (mapping->pages.mapped == mapping->pages.wanted.length &&
+            (mapping->pages.writable || !(mkey.flags & AR_ACCESS_NEEDING_LOCAL_WRITE)))
+            remote_mr->pages = mapping->pages.wanted;
+        remote_mr->uses = USES_BEFORE_ASKING;
+    } else if (peer->is_self && !(mkey.flags & IBV_ACCESS_ON_DEMAND) &&
+               ar_options()->zerocopy != AR_OFF) {
+        remote_mr->pages = (struct ar_pages){(char *)(uintptr_t)mkey.va, mkey.va, mkey.length};
+    }
+    return remote_mr;
+}
+
+static bool ask_for_next_piece(const struct ar_ring_pair *pair,
+                               const struct ar_peer_mapping *mapping)
+{
+    struct ar_message question = {
+        .type = AR_MESSAGE_ASK,
+        .pages = {.pair = pair->serial,
+                  .key = mapping->key,
+                  .version = mapping->version,
+                  .piece.va = mapping->pages.wanted.va + mapping->pages.mapped}};
+
+    return ar_peer_send(pair->peer, &question, -1);
+}
+
+void ar_remote_mr_want_pages(struct ar_ring_pair *pair, struct ar_remote_mr *remote_mr)
+{
+    struct ar_remote_mrs *remote_mrs = pair->remote_mrs;
+    const struct ar_remote_mr wanted = *remote_mr;
+
+    if (!(remote_mr->mkey.flags & AR_KEY_MAPPABLE) || remote_mr->uses >= USES_BEFORE_ASKING ||
+        (++remote_mr->uses < USES_BEFORE_ASKING && !(remote_mr->mkey.flags & AR_KEY_ADOPTED)) ||
+        ar_options()->zerocopy == AR_OFF)
+        return;
+    drop_stale_mappings(pair);
+    if (remote_mrs->mapping_count == AR_MAPPINGS)
+        unmap(remote_mrs, &remote_mrs->mappings[remote_mrs->next_victim++ % AR_MAPPINGS]);
+    /* Unmapping may have emptied this very place, which the caller still uses. */
+    *remote_mr = wanted;
+
+    const struct ar_mkey *mkey = &remote_mr->mkey;
+    const uint64_t start = ar_align_up(mkey->va, ar_page_size());
+    const uint64_t end = ar_align_down(mkey->va + mkey->length, ar_page_size());
+    struct ar_peer_mapping *mapping = &remote_mrs->mappings[remote_mrs->mapping_count];
+    *mapping =
+        (struct ar_peer_mapping){.key = mkey->key,
+                                 .version = mkey->version,
+                                 .pages = {.wanted = {.va = start, .length = end - start},
+                                           .writable = mkey->flags & IBV_ACCESS_LOCAL_WRITE}};
+    if (start >= end || !ask_for_next_piece(pair, mapping))
+        return;
+    remote_mr->uses = USES_BEFORE_ASKING;
+    remote_mrs->mapping_count++;
+}
+
+void ar_remote_mrs_free(struct ar_ring_pair *pair)
+{
+    while (pair->remote_mrs && pair->remote_mrs->mapping_count)
+        unmap(pair->remote_mrs, &pair->remote_mrs->mappings[0]);
+    free(pair->remote_mrs);
+    pair->remote_mrs = NULL;
+}
+
+static void map_piece(struct ar_ring_pair *pair, const struct ar_message *answer, int fd)
+{
+    struct ar_remote_mrs *remote_mrs = pair->remote_mrs;
+    struct ar_peer_mapping *mapping =
+        remote_mrs ? find_mapping(remote_mrs, answer->pages.key, answer->pages.version) : NULL;
+    struct ar_mkey mkey;
+
+    if (!mapping || mapping->pages.mapped == mapping->pages.wanted.length ||
+        !ar_key_read(pair->peer->directory, mapping->key, &mkey) ||
+        mkey.version != mapping->version)
+        return;
+    /* Adopted pages are all present, and mapping them at once spares a fault for each. */
+    if (!ar_peer_pages_add(&mapping->pages, &answer->pages.piece, fd, mkey.flags & AR_KEY_ADOPTED))
+        ar_peer_pages_unmap(&mapping->pages);
+    else if (mapping->pages.mapped == mapping->pages.wanted.length)
+        remote_mrs->by_key[(mapping->key >> 8) % AR_REMOTE_MRS].record = NULL;
+    else if (!ask_for_next_piece(pair, mapping))
+        unmap(remote_mrs, mapping);
+}
+
+void ar_remote_mrs_drop_withdrawn(struct ar_peer *peer)
+{
+    const uint32_t withdrawals = peer->directory->withdrawals;
+    struct ar_ring_pair *pair;
+
+    if (withdrawals == peer->withdrawals_seen)
+        return;
+    peer->withdrawals_seen = withdrawals;
+    for (uint64_t after = 0;
+         (pair = ar_pair_table_find(peer->device, after, ar_ring_pair_is_with, peer));) {
+        struct ar_engine *engine = ar_ring_pair_enter(pair);
+
+        if (engine && pair->remote_mrs)
+            drop_stale_mappings(pair);
+        if (engine)
+            ar_engine_leave(engine);
+        after = pair->serial;
+        ar_ring_pair_release(pair);
+    }
+}
+
+static bool is_any(const struct ar_ring_pair *pair, const void *unused)
+{
+    (void)pair;
+    (void)unused;
+    return true;
+}
+
+void ar_remote_mrs_take_pages(const struct ar_peer *peer, const struct ar_message *answer, int fd)
+{
+    struct ar_ring_pair *pair =
+        ar_pair_table_find(peer->device, answer->pages.pair - 1, is_any, NULL);
+
+    if (!pair)
+        return;
+    struct ar_engine *engine =
+        pair->serial == answer->pages.pair && pair->peer == peer ? ar_ring_pair_enter(pair) : NULL;
+    if (engine) {
+        map_piece(pair, answer, fd);
+        ar_engine_leave(engine);
+    }
+    ar_ring_pair_release(pair);
+}

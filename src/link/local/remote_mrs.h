@@ -1,0 +1,49 @@
+/* A ring pair's cache of the peer's keys, and of the pages that the peer has let it map. */
+#pragma once
+
+#include "link/local/peer_pages.h"
+#include "link/local/ring_pair.h"
+
+/* What we know of one of the peer's keys. It holds while the record's version stays. */
+struct ar_remote_mr {
+    struct ar_mkey mkey;
+    const struct ar_key_record *record;
+    struct ar_pages pages;
+    uint32_t uses;
+};
+
+enum {
+    AR_REMOTE_MRS = 64,
+    AR_MAPPINGS = 128,
+};
+
+struct ar_remote_mrs {
+    struct ar_remote_mr by_key[AR_REMOTE_MRS];
+    struct ar_peer_mapping {
+        uint32_t key;
+        uint32_t version;
+        struct ar_peer_pages pages; /* incomplete while a question is open; none if refused */
+    } mappings[AR_MAPPINGS];
+    uint32_t mapping_count;
+    uint32_t next_victim;
+};
+
+/* NULL if the key is not valid. */
+struct ar_remote_mr *ar_remote_mr_refresh(struct ar_ring_pair *pair, uint32_t key);
+/* Counts a use that found no pages, and asks the owner for them when that seems worth it. */
+void ar_remote_mr_want_pages(struct ar_ring_pair *pair, struct ar_remote_mr *remote_mr);
+void ar_remote_mrs_free(struct ar_ring_pair *pair);
+/* These two on the progress thread. */
+void ar_remote_mrs_drop_withdrawn(struct ar_peer *peer);
+void ar_remote_mrs_take_pages(const struct ar_peer *peer, const struct ar_message *answer, int fd);
+
+AR_INLINE struct ar_remote_mr *ar_remote_mr_find(struct ar_ring_pair *pair, uint32_t key)
+{
+    struct ar_remote_mr *remote_mr =
+        pair->remote_mrs ? &pair->remote_mrs->by_key[(key >> 8) % AR_REMOTE_MRS] : NULL;
+
+    if (ar_likely(remote_mr && remote_mr->record && remote_mr->mkey.key == key &&
+                  ar_load_relaxed(&remote_mr->record->version) == remote_mr->mkey.version))
+        return remote_mr;
+    return ar_remote_mr_refresh(pair, key);
+}

@@ -1,0 +1,197 @@
+/*
+ * A ring pair joins an engine here to an engine of a peer, for all their QPs. It is made on first
+ * traffic. Each side has a ring for requests and one for responses. Responses are rare: a request
+ * has succeeded once the responder's head has passed it without one.
+ */
+#pragma once
+
+#include <sched.h>
+#include <sys/uio.h>
+
+#include "base/clock.h"
+#include "link/local/bulk_way.h"
+#include "link/local/offer.h"
+#include "link/local/peer.h"
+#include "link/local/ring.h"
+
+struct ar_qp;
+struct ar_remote_mrs;
+
+enum ar_way {
+    AR_WAY_MAPPED = 1,
+    AR_WAY_MAPPED_ATOMIC,
+    AR_WAY_SYSTEM_CALL,
+};
+
+/* A direct access in progress: see direct.h. */
+union ar_busy {
+    uint64_t word; /* 0 while idle */
+    struct {
+        uint32_t qpn : 24;
+        uint32_t way : 8;
+        uint32_t key;
+    };
+};
+
+/* What one side tells the other. Far apart, since CPUs fetch cache lines in pairs. */
+struct ar_side {
+    _Alignas(2 * AR_CACHE_LINE) _Atomic uint32_t request_head;
+    _Atomic uint32_t response_head;
+
+    _Alignas(2 * AR_CACHE_LINE) _Atomic uint32_t bell; /* 0 until this side has the ring pair */
+    _Atomic ar_shared_flag starved;                    /* it waits for room in a ring */
+    _Atomic ar_shared_flag closed;
+    _Atomic ar_shared_flag pulls;       /* it can take a send's data with a system call */
+    _Atomic ar_shared_flag goes_direct; /* it has reached, or will reach, the other's memory */
+    _Atomic int32_t cpu;                /* where it last moved much data, plus one */
+
+    _Alignas(2 * AR_CACHE_LINE) _Atomic uint64_t busy;
+    _Atomic uint64_t atomic_va;
+    _Atomic uint32_t overtaken; /* set by the other side: the key whose pages it takes back */
+    struct iovec remote[7];     /* of a system call: whole words, and the pieces at either end */
+    _Atomic pid_t helper_pid;   /* who last took a part of a split copy */
+    _Atomic pid_t helper_thread;
+
+    _Alignas(2 * AR_CACHE_LINE) struct ar_offer offer;
+};
+
+enum {
+    AR_BELL_VALID = 1 << 30,
+    AR_BELL_WATCHED = 1 << 29, /* a polling thread looks at the rings, so do not ring */
+};
+
+static inline uint32_t ar_bell_slot(uint32_t bell)
+{
+    return bell / AR_BELL_BITS % AR_ENGINE_SLOTS;
+}
+
+struct ar_ring_pair_memory {
+    /* Within one process both ends use one mapping, which ThreadSanitizer can follow. */
+    _Atomic ar_shared_flag has_two_users;
+    struct ar_side sides[2];
+    struct ar_ring requests[2];
+    struct ar_ring responses[2];
+};
+
+/* A reliable request that waits for the responder's head to pass `end`. */
+struct ar_outstanding {
+    struct ar_qp *qp; /* NULL if it no longer does */
+    uint32_t end;
+};
+
+struct ar_ring_pair {
+    struct ar_consumer requests_in;
+    struct ar_consumer responses_in;
+    struct ar_producer requests_out;
+    struct ar_producer responses_out;
+    struct ar_side *mine;
+    struct ar_side *theirs;
+    struct ar_peer *peer;
+    struct ar_engine *_Atomic engine; /* NULL once closed */
+    uint32_t first_outstanding;
+    uint32_t end_outstanding;
+    uint32_t patience;     /* polls to wait for an acknowledgement that rides on a reply */
+    uint32_t waited_polls; /* since the peer's head last moved */
+    uint32_t active_at;    /* the engine's count of polls */
+    bool replied;          /* a request came since our last one */
+    bool watched;
+    bool attended; /* the progress thread looks at it all the time */
+    bool bulky;    /* large one-sided requests have come since that thread last looked */
+    bool goes_direct;
+    bool starved;
+    bool broken;  /* the peer wrote nonsense */
+    bool severed; /* we lost touch with a live peer, which may still be handling our requests */
+    bool stalled; /* the peer has stopped taking datagrams */
+
+    uint32_t remote_engine;
+    uint32_t bit;
+    uint32_t by_value;     /* sends that must still carry their data */
+    uint32_t passive_for;  /* small one-sided requests that should avoid the ring */
+    uint32_t passive_span; /* ... the next time that the peer turns out not to poll */
+    uint64_t wake_at_ns;
+    uint64_t parked_until_ns; /* 0 unless the first request waits for a receive */
+    uint64_t serial;
+    uint64_t bulk_ns;    /* when `bulky` was last found set */
+    uint32_t offer_seen; /* its serial */
+    struct ar_split_history splits;
+    struct ar_bulk_way bulk_way;
+    struct ar_remote_mrs *remote_mrs;
+    char *bounce; /* for system calls; NULL until one needs it */
+    struct ar_ring_pair_memory *memory;
+    struct ar_timer unpark;
+    struct ar_list qps;
+    struct ar_list waiting; /* QPs that wait for the peer's head to move */
+    struct ar_list bit_node;
+    struct ar_list table_node;
+    _Atomic uint32_t references;
+    struct ar_task disposal;
+    struct ar_outstanding outstanding[AR_RING_LINES];
+};
+
+enum {
+    AR_MAX_WATCHED = 8,
+    AR_ROUTE_CACHE = 64,
+};
+
+/* The local link's state in an engine. */
+struct ar_local_poll_set {
+    struct ar_poll_set ops;
+    uint32_t watched_count;
+    uint32_t next_bit;
+    uint64_t deferred_bits; /* of ring pairs to watch once the engine counts as polled */
+    struct ar_ring_pair *watched[AR_MAX_WATCHED];
+    struct ar_ring_pair *recent[AR_ROUTE_CACHE]; /* by block of QP numbers */
+    struct ar_list pairs[AR_BELL_BITS];
+    struct ar_list xrc_shadows;
+};
+
+static inline struct ar_local_poll_set *ar_local_poll_set_of(const struct ar_engine *engine)
+{
+    return (struct ar_local_poll_set *)engine->poll_set;
+}
+
+static inline struct ar_engine *ar_ring_pair_engine(const struct ar_ring_pair *pair)
+{
+    return ar_load_relaxed(&pair->engine);
+}
+
+/* Whether a thread of the peer's claims to look at the ring pair all the time. */
+static inline bool ar_ring_pair_is_served(const struct ar_ring_pair *pair)
+{
+    const uint32_t bell = ar_load_relaxed(&pair->theirs->bell);
+
+    return (bell & AR_BELL_WATCHED) ||
+           ar_load_relaxed(&pair->peer->doorbell->bells[ar_bell_slot(bell)].polling);
+}
+
+static inline bool ar_ring_pair_prefers_ring(struct ar_ring_pair *pair)
+{
+    const struct ar_engine *engine = ar_ring_pair_engine(pair);
+
+    return ar_bulk_prefers_ring(
+        &pair->bulk_way, ar_load_relaxed(&engine->counters[AR_COUNT_SENT_BYTES]), ar_now_ns());
+}
+
+static inline void ar_ring_pair_publish_cpu(const struct ar_ring_pair *pair)
+{
+    const int32_t cpu = sched_getcpu() + 1;
+
+    if (ar_load_relaxed(&pair->mine->cpu) != cpu)
+        ar_store_relaxed(&pair->mine->cpu, cpu);
+}
+
+/* If so, waiting for the peer or helping it only takes its core away. */
+static inline bool ar_ring_pair_shares_cpu(const struct ar_ring_pair *pair)
+{
+    return ar_load_relaxed(&pair->theirs->cpu) == sched_getcpu() + 1;
+}
+
+/* Before the first direct access: the owner looks for the flag only in ring pairs that say so. */
+static inline void ar_ring_pair_go_direct(struct ar_ring_pair *pair)
+{
+    if (ar_likely(pair->goes_direct))
+        return;
+    pair->goes_direct = true;
+    pair->mine->goes_direct = true;
+    ar_full_fence();
+}

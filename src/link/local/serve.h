@@ -1,0 +1,14 @@
+/*
+ * Which ring pairs a poll looks at. A few busy ones are watched: their rings are read directly, and
+ * the peer rings no bell. The rest cost nothing until their bit appears in the engine's bell.
+ */
+#pragma once
+
+#include "link/local/ring_pair.h"
+
+/* Inside the engine. The first two are operations of its poll set. */
+bool ar_local_poll_set_serve(struct ar_engine *engine);
+void ar_local_poll_set_unwatch(struct ar_engine *engine);
+
+/* Handles all that has arrived. May close the ring pair. */
+void ar_ring_pair_drain(struct ar_ring_pair *pair);

@@ -1,0 +1,40 @@
+/* What the RoCE link keeps for one device. */
+#pragma once
+
+#include "link/roce/handover.h"
+
+enum {
+    AR_MAX_HELD_ACKS = 16,
+};
+
+struct ar_roce_link {
+    struct ar_device *device;
+    struct ar_carrier *carrier;
+
+    /* receiver.c */
+    _Alignas(AR_CACHE_LINE) _Atomic bool busy; /* one thread at a time keeps packets in order */
+    _Atomic uint32_t polls;
+    uint32_t held_count;
+    uint32_t held_acks[AR_MAX_HELD_ACKS]; /* QP numbers */
+    _Alignas(AR_CACHE_LINE) _Atomic bool polling;
+    bool watched; /* this and the next three are the progress thread's */
+    uint32_t polls_seen;
+    struct ar_watch watch;
+    struct ar_task follow_polling;
+
+    /* groups.c. The lock is taken inside engines, so never held while entering one. */
+    pthread_mutex_t groups_lock;
+    struct ar_list groups;
+
+    /* relay.c and relay_service.c. The list is the progress thread's. */
+    struct ar_handover_endpoint xrc;
+    struct ar_list xrc_shadows;
+    struct ar_task inquiry;
+
+    _Atomic uint32_t mad_psn;
+};
+
+static inline struct ar_roce_link *ar_roce_link_of(const struct ar_device *device)
+{
+    return device->port.link_state[AR_LINK_ROCE];
+}

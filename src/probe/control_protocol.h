@@ -1,0 +1,10 @@
+/*
+ * How `anyrdma stat` and `anyrdma inject` talk to a process of the same user, on the bus. After its
+ * header, a request is text, and so is the reply: "ok" or the reason for a refusal. The reply to
+ * AR_CONTROL_STAT has a memfd attached, which holds JSON. No release checks the other's version.
+ */
+#pragma once
+
+#define AR_CONTROL_STAT "stat"
+#define AR_CONTROL_INJECT "inject " /* and the faults */
+#define AR_CONTROL_OK "ok"

@@ -1,0 +1,7 @@
+/* What `anyrdma stat` shows of a process, as JSON. The names are public. */
+#pragma once
+
+#include "core/device/device.h"
+
+/* The device's QPs and counters in a new memfd, or -1. Outside any engine. */
+int ar_snapshot_take(const struct ar_device *device);

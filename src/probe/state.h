@@ -1,0 +1,68 @@
+/* What the probe keeps for one device. */
+#pragma once
+
+#include "core/host/bus.h"
+#include "core/setup.h"
+#include "probe/checks.h"
+#include "probe/fault_spec.h"
+
+/* device->layers: what follows from the options, and the layers on the verbs. It outlasts fork. */
+struct ar_probe {
+    int options_error;
+    uint32_t generation; /* of the process that read the options */
+    struct ar_fault_list *initial_faults;
+    uint32_t strict_checks; /* a bit for each enum ar_check that is on */
+    struct ar_verbs_layer fault_verbs;
+    struct ar_verbs_layer strict_verbs;
+};
+
+struct ar_fault {
+    struct ar_fault_spec spec;
+    uint64_t start_ns;
+    uint64_t occasions;
+    uint64_t strikes;
+    bool waits_for_start; /* strikes once at start_ns, and counts no occasions */
+};
+
+/* device->layer_state: what a forked child starts afresh. */
+struct ar_probe_state {
+    struct ar_device *device;
+    struct ar_bus_service control;
+
+    /* faults.c */
+    pthread_mutex_t faults_lock;
+    struct ar_fault faults[AR_MAX_FAULTS];
+    size_t fault_count;
+    _Atomic uint64_t armed_kinds;
+    struct ar_task fault_timer;
+
+    /* outage.c */
+    _Atomic uint64_t port_up_ns; /* 0 unless the port is to come back by itself */
+    bool announced_fatal;
+    struct ar_task outage_timer;
+
+    /* links.c */
+    struct ar_link links[AR_LINK_COUNT];
+    const struct ar_link *links_below[AR_LINK_COUNT];
+
+    /* capture.c */
+    bool captures;
+    _Atomic bool capture_has_failed;
+    int capture_fd;
+    _Atomic uint32_t mad_psn;
+
+    /* findings.c and strict_requests.c */
+    _Atomic uint32_t findings[AR_CHECK_COUNT];
+    _Atomic uint64_t answers_seen;
+};
+
+static inline struct ar_probe *ar_probe_of(const struct ar_device *device)
+{
+    return device->layers;
+}
+
+/* NULL in a forked child, until its device starts. */
+static inline struct ar_probe_state *ar_probe_state_of(const struct ar_device *device)
+{
+    return device->layer_state;
+}

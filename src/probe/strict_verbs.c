@@ -1,0 +1,284 @@
+#include "probe/strict_verbs.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "core/memory/region.h"
+#include "core/queue/sq_complete.h"
+#include "probe/findings.h"
+#include "probe/requests.h"
+
+/* The layer's state in a CQ or a thread domain. */
+struct watched {
+    const char *_Atomic call; /* that a thread is making, on an object that allows only one */
+    _Atomic bool reported;
+    _Atomic int64_t slack; /* of a CQ: a lower bound on its room, so that exact counts are rare */
+};
+
+static const struct ar_verbs *below(const struct ibv_context *context)
+{
+    return ar_probe_of(ar_device_of(context))->strict_verbs.below;
+}
+
+/* Without memory the object goes unchecked. */
+static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *init)
+{
+    struct ibv_cq_ex *cq = below(context)->create_cq_ex(context, init);
+
+    if (cq)
+        ar_to_cq(ibv_cq_ex_to_cq(cq))->object.layer_state = calloc(1, sizeof(struct watched));
+    return cq;
+}
+
+static struct ibv_td *alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
+{
+    struct ibv_td *td = below(context)->alloc_td(context, attr);
+
+    if (td)
+        ar_container_of(td, struct ar_td, ibv)->object.layer_state =
+            calloc(1, sizeof(struct watched));
+    return td;
+}
+
+static int close_device(struct ibv_context *context)
+{
+    ar_strict_closing(context);
+    return below(context)->close_device(context);
+}
+
+static void check_address(const struct ar_device *device, const struct ibv_ah_attr *attr,
+                          const char *call)
+{
+    static const union ibv_gid no_gid;
+
+    if (!device->config.is_infiniband &&
+        (!attr->is_global || ar_gid_equal(&attr->grh.dgid, &no_gid)))
+        ar_strict_report(device, AR_CHECK_GID,
+                         "%s: the address has no GID; on Ethernet an adapter needs is_global, "
+                         "grh.dgid and grh.sgid_index",
+                         call);
+}
+
+static struct ibv_ah *create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+    struct ibv_ah *ah = below(pd->context)->create_ah(pd, attr);
+
+    if (ah)
+        check_address(ar_device_of(pd->context), attr, "ibv_create_ah");
+    return ah;
+}
+
+static int modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+    const int error = below(qp->context)->modify_qp(qp, attr, mask);
+
+    if (!error && (mask & IBV_QP_AV))
+        check_address(ar_device_of(qp->context), &attr->ah_attr, "ibv_modify_qp");
+    return error;
+}
+
+static int dereg_mr(struct ibv_mr *ibv)
+{
+    const struct ar_mr *mr = ar_container_of(ibv, struct ar_mr, ibv);
+    const struct ar_mkey *mkey = &mr->mkey;
+
+    if (!ar_object_inherited(&mr->object) && !mr->dm &&
+        !(mkey->flags & (IBV_ACCESS_ON_DEMAND | AR_KEY_NULL)) &&
+        !ar_strict_is_mapped(mkey->va, mkey->length))
+        ar_strict_report(ar_device_of(ibv->context), AR_CHECK_UNMAPPED,
+                         "the %" PRIu64 " bytes at %#" PRIx64 " (lkey %#x) were freed or unmapped "
+                         "before ibv_dereg_mr; an adapter goes on using the old pages",
+                         mkey->length, mkey->va, mkey->key);
+    return below(ibv->context)->dereg_mr(ibv);
+}
+
+struct debt {
+    const struct ar_cq *cq;
+    uint64_t completions;
+};
+
+static void add_debt(struct ar_qp *qp, void *argument)
+{
+    struct debt *debt = argument;
+
+    if (qp->own_target.cq == debt->cq)
+        debt->completions += qp->own_rq.posted - qp->own_rq.retired;
+    for (uint32_t at = qp->sq.retired; qp->send_cq == debt->cq && at != qp->sq.posted; at++)
+        debt->completions += (ar_sq_at(&qp->sq, at)->flags & IBV_SEND_SIGNALED) != 0;
+}
+
+static void check_room(struct ar_qp *qp, struct ar_cq *cq, uint32_t count)
+{
+    struct watched *watched = cq ? cq->object.layer_state : NULL;
+    struct debt debt = {.cq = cq};
+
+    if (!ar_strict_wants(qp->device, AR_CHECK_CQ_SIZE) || !watched || cq->ignore_overrun ||
+        atomic_fetch_sub(&watched->slack, count) >= count)
+        return;
+    struct ar_engine *engine = ar_engine_enter(&qp->member);
+    if (!engine)
+        return;
+    ar_engine_for_each_qp(engine, add_debt, &debt);
+    const int64_t slack = cq->ibv.cqe - (int64_t)debt.completions;
+    watched->slack = slack < 0 ? INT64_MAX / 2 : slack;
+    if (slack < 0)
+        ar_strict_report(qp->device, AR_CHECK_CQ_SIZE,
+                         "a CQ of %d entries is owed %" PRIu64 " completions, the last by QP %#x; "
+                         "it overruns if they come before a poll, as in a flush",
+                         cq->ibv.cqe, debt.completions, qp->number);
+    ar_engine_leave(engine);
+}
+
+static bool is_answer(const struct ibv_wc *wc)
+{
+    return (wc->opcode & IBV_WC_RECV) || wc->opcode == IBV_WC_RDMA_READ ||
+           wc->opcode == IBV_WC_COMP_SWAP || wc->opcode == IBV_WC_FETCH_ADD;
+}
+
+static void check_polled(const struct ar_cq *cq, const struct ibv_wc *wc, int count)
+{
+    const struct ar_device *device = ar_device_of(cq->ibv.context);
+    struct watched *watched = cq->object.layer_state;
+    bool answered = false;
+
+    for (const struct ibv_wc *end = wc + (count > 0 ? count : 0); wc < end; wc++) {
+        struct ar_qp *qp = ar_qp_enter_number(device, wc->qp_num);
+
+        answered |= is_answer(wc);
+        if (!qp)
+            continue;
+        if (watched && wc->status == IBV_WC_SUCCESS)
+            watched->slack += !(wc->opcode & IBV_WC_RECV) || qp->target->rq == &qp->own_rq;
+        if (ar_probed_qp_of(qp))
+            ar_strict_check_buffers(&ar_probed_qp_of(qp)->strict, qp, is_answer(wc));
+        ar_engine_leave(ar_qp_engine(qp));
+    }
+    if (answered)
+        ar_strict_note_answer(device);
+}
+
+/* These three begin a call on objects that were promised one thread at a time. They may be NULL. */
+
+static struct watched *enter(const struct ar_object *object, const char *call, const char *what)
+{
+    struct watched *watched = object->layer_state;
+    const char *other = NULL;
+
+    if (!watched || atomic_compare_exchange_strong(&watched->call, &other, call))
+        return watched;
+    if (!atomic_exchange(&watched->reported, true))
+        ar_strict_report(ar_device_of(&object->context->verbs.context), AR_CHECK_THREADS,
+                         "two threads are inside one %s, in %s and in %s; an adapter's driver "
+                         "takes no lock there",
+                         what, other, call);
+    return NULL;
+}
+
+static struct watched *enter_domain(struct ibv_pd *pd, const char *call)
+{
+    struct ibv_td *td = pd ? ar_to_pd(pd)->parent.td : NULL;
+
+    return td ? enter(&ar_container_of(td, struct ar_td, ibv)->object, call, "thread domain")
+              : NULL;
+}
+
+static struct watched *enter_cq(const struct ar_cq *cq, const char *call)
+{
+    if (cq->parent_domain && cq->parent_domain->parent.td)
+        return enter_domain(&cq->parent_domain->ibv, call);
+    return cq->single_threaded ? enter(&cq->object, call, "single-threaded CQ") : NULL;
+}
+
+static int leave(struct watched *watched, int result)
+{
+    if (watched)
+        watched->call = NULL;
+    return result;
+}
+
+static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+    struct watched *domain = enter_domain(qp->pd, "ibv_post_send");
+    uint32_t count = 0;
+
+    for (const struct ibv_send_wr *at = wr; at; at = at->next)
+        count++;
+    const int error = below(qp->context)->post_send(qp, wr, bad_wr);
+    check_room(ar_to_qp(qp), ar_to_qp(qp)->send_cq, count);
+    return leave(domain, error);
+}
+
+static int wr_complete(struct ibv_qp_ex *ex)
+{
+    struct ar_qp *qp = ar_to_qp(&ex->qp_base);
+    struct watched *domain = enter_domain(qp->ibv.pd, "ibv_wr_complete");
+    const uint32_t count = qp->batch.count;
+    const int error = below(qp->ibv.context)->wr_complete(ex);
+
+    check_room(qp, qp->send_cq, count);
+    return leave(domain, error);
+}
+
+static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+    struct watched *domain = enter_domain(qp->pd, "ibv_post_recv");
+    uint32_t count = 0;
+
+    for (const struct ibv_recv_wr *at = wr; at; at = at->next)
+        count++;
+    const int error = below(qp->context)->post_recv(qp, wr, bad_wr);
+    if (!error)
+        check_room(ar_to_qp(qp), ar_to_qp(qp)->own_target.cq, count);
+    return leave(domain, error);
+}
+
+static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+    struct watched *domain = enter_domain(srq->pd, "ibv_post_srq_recv");
+
+    return leave(domain, below(srq->context)->post_srq_recv(srq, wr, bad_wr));
+}
+
+static int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
+{
+    struct watched *watched = enter_cq(ar_to_cq(cq), "ibv_poll_cq");
+    const int taken = below(cq->context)->poll_cq(cq, count, wc);
+
+    check_polled(ar_to_cq(cq), wc, taken);
+    return leave(watched, taken);
+}
+
+static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
+{
+    const struct ar_cq *cq = ar_to_cq(ibv_cq_ex_to_cq(ex));
+    struct watched *watched = enter_cq(cq, "ibv_start_poll");
+    const int error = below(ex->context)->start_poll(ex, attr);
+
+    check_polled(cq, &cq->current, !error);
+    return leave(watched, error);
+}
+
+static int next_poll(struct ibv_cq_ex *ex)
+{
+    const struct ar_cq *cq = ar_to_cq(ibv_cq_ex_to_cq(ex));
+    const int error = below(ex->context)->next_poll(ex);
+
+    check_polled(cq, &cq->current, !error);
+    return error;
+}
+
+const struct ar_verbs ar_strict_verbs = {
+    .alloc_td = alloc_td,
+    .close_device = close_device,
+    .create_ah = create_ah,
+    .create_cq_ex = create_cq_ex,
+    .dereg_mr = dereg_mr,
+    .modify_qp = modify_qp,
+    .next_poll = next_poll,
+    .poll_cq = poll_cq,
+    .post_recv = post_recv,
+    .post_send = post_send,
+    .post_srq_recv = post_srq_recv,
+    .start_poll = start_poll,
+    .wr_complete = wr_complete,
+};

@@ -1,0 +1,101 @@
+/*
+ * A ring of packets from one writer to one reader, in different processes. Each side keeps its own
+ * position and the ring's size in private, and checks whatever it reads from the other.
+ */
+#pragma once
+
+#include "link/roce/packet.h"
+
+struct ar_packet_ring_state {
+    _Alignas(AR_CACHE_LINE) _Atomic uint32_t written; /* in bytes, and wrapping */
+    _Alignas(AR_CACHE_LINE) _Atomic uint32_t released;
+    _Atomic int32_t reader_cpu; /* where the proxy last took packets; a hint */
+    _Alignas(AR_CACHE_LINE) _Atomic uint32_t wants_bell; /* the reader may be asleep */
+};
+
+/* The start of the shared memory. The outbound ring follows it, and then the inbound one. */
+struct ar_packet_rings {
+    struct ar_packet_ring_state outbound; /* from the client */
+    struct ar_packet_ring_state inbound;
+    _Alignas(AR_CACHE_LINE) _Atomic uint32_t surveys; /* changes with the host's addresses */
+};
+
+/* Starts a cache line, and is followed by its packet. */
+struct ar_packet_ring_record {
+    struct ar_address address;
+    uint32_t length; /* of the packet, or AR_PACKET_RING_WRAP */
+};
+
+enum {
+    AR_PACKET_RING_WRAP = 1, /* the next record is at the ring's start */
+};
+
+/* The private state of a ring's writer or reader. */
+struct ar_packet_ring {
+    struct ar_packet_ring_state *state;
+    uint8_t *bytes;
+    uint32_t size; /* a power of two */
+    uint32_t position;
+    uint32_t limit; /* the other side's position when last seen */
+};
+
+enum ar_packet_ring_result {
+    AR_PACKET_RING_PACKET,
+    AR_PACKET_RING_EMPTY,
+    AR_PACKET_RING_BROKEN,
+};
+
+static inline size_t ar_packet_rings_size(uint32_t ring_bytes)
+{
+    return sizeof(struct ar_packet_rings) + 2 * (size_t)ring_bytes;
+}
+
+void ar_packet_rings_attach(struct ar_packet_rings *rings, uint32_t ring_bytes,
+                            struct ar_packet_ring *outbound, struct ar_packet_ring *inbound);
+
+/* False if there is no room. The reader sees nothing before ar_packet_ring_publish(). */
+bool ar_packet_ring_put(struct ar_packet_ring *ring, const struct ar_address *address,
+                        const struct ar_frame *frame);
+
+/* Wakes the reader through the socket `bell`, if it has asked for that. */
+void ar_packet_ring_publish(struct ar_packet_ring *ring, int bell);
+
+/* Copies the record. `*packet` stays in the ring, where the writer could still change it. */
+enum ar_packet_ring_result ar_packet_ring_take(struct ar_packet_ring *ring,
+                                               struct ar_packet_ring_record *record,
+                                               const uint8_t **packet);
+
+/* Lets the writer reuse the space of every packet taken so far. */
+static inline void ar_packet_ring_release(struct ar_packet_ring *ring)
+{
+    ar_store_release(&ring->state->released, ring->position);
+}
+
+static inline bool ar_packet_ring_has_more(const struct ar_packet_ring *ring)
+{
+    return ar_load_relaxed(&ring->state->written) != ring->position;
+}
+
+/* The position after all that is written so far; never more than one ring ahead. */
+static inline uint32_t ar_packet_ring_end(const struct ar_packet_ring *ring)
+{
+    return ring->position +
+           (uint32_t)ar_min(ar_load_relaxed(&ring->state->written) - ring->position, ring->size);
+}
+
+static inline bool ar_packet_ring_has_passed(const struct ar_packet_ring *ring, uint32_t position)
+{
+    return (int32_t)(ring->position - position) >= 0;
+}
+
+/* Its fence pairs with ar_packet_ring_publish(): the writer rings, or the next take finds the
+ * packet. */
+static inline void ar_packet_ring_ask_for_bell(struct ar_packet_ring *ring)
+{
+    ar_store_relaxed(&ring->state->wants_bell, 1);
+    ar_full_fence();
+}
+
+/* A bell is a datagram socket that wakes a reader. Neither call blocks or changes errno. */
+void ar_bell_ring(int bell);
+void ar_bell_silence(int bell);
