@@ -109,18 +109,11 @@ AR_INLINE void ar_sq_transmit_last(struct ar_qp *qp, struct ar_wqe *wqe, char *d
 /* Sends the one request that was just posted, if nothing stands in its way; else as usual. */
 AR_INLINE void ar_sq_transmit_newest(struct ar_qp *qp, struct ar_wqe *wqe)
 {
-    const uint32_t length = wqe->length;
     char *data = NULL;
 
     if (ar_likely(qp->link && qp->state == IBV_QPS_RTS && qp->sq.posted - qp->sq.next == 1 &&
-                  !(wqe->flags & IBV_SEND_FENCE) && length - 1 < qp->max_message)) {
-        if (wqe->flags & IBV_SEND_INLINE)
-            data = (char *)wqe->sges;
-        else if (ar_likely(wqe->sge_count == 1 && wqe->sges[0].length == length))
-            data = ar_resolve_simple(&qp->device, &qp->send_key_hint, wqe->sges[0], qp->pd_id,
-                                     ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC ? IBV_ACCESS_LOCAL_WRITE
-                                                                          : 0);
-    }
+                  !(wqe->flags & IBV_SEND_FENCE) && wqe->length - 1 < qp->max_message))
+        data = ar_wqe_resolve_simple(qp, wqe);
     if (ar_likely(data))
         ar_sq_transmit_last(qp, wqe, data);
     else

@@ -19,20 +19,16 @@ void ar_sq_fail(struct ar_qp *qp, enum ibv_wc_status status)
     ar_sq_flush(qp);
 }
 
-AR_INLINE uint32_t local_access(const struct ar_wqe *wqe)
-{
-    return ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC ? IBV_ACCESS_LOCAL_WRITE : 0;
-}
-
-AR_INLINE enum ibv_wc_status resolve(const struct ar_qp *qp, const struct ar_wqe *wqe,
+AR_INLINE enum ibv_wc_status resolve(struct ar_qp *qp, const struct ar_wqe *wqe,
                                      struct ar_buffer *buffer)
 {
     if (ar_unlikely(wqe->length > qp->max_message))
         return IBV_WC_LOC_LEN_ERR;
-    if (wqe->flags & IBV_SEND_INLINE)
-        ar_buffer_set(buffer, (struct ar_span){(char *)wqe->sges, wqe->length, 0});
-    else if (ar_unlikely(ar_buffer_resolve(qp->device, buffer, wqe->sges, wqe->sge_count, qp->pd_id,
-                                           local_access(wqe))))
+    char *data = ar_wqe_resolve_simple(qp, wqe);
+    if (ar_likely(data))
+        ar_buffer_set(buffer, (struct ar_span){data, wqe->length, 0});
+    else if (ar_buffer_resolve(qp->device, buffer, wqe->sges, wqe->sge_count, qp->pd_id,
+                               ar_wqe_local_access(wqe)))
         return IBV_WC_LOC_PROT_ERR;
     return ar_unlikely(buffer->length < wqe->length) ? IBV_WC_LOC_LEN_ERR : IBV_WC_SUCCESS;
 }
@@ -52,10 +48,10 @@ AR_COLD static void explain_buffer(const struct ar_qp *qp, const struct ar_wqe *
         return;
     }
     const struct ibv_sge *bad = ar_buffer_resolve(qp->device, &buffer, wqe->sges, wqe->sge_count,
-                                                  qp->pd_id, local_access(wqe));
+                                                  qp->pd_id, ar_wqe_local_access(wqe));
     if (bad)
-        ar_key_explain(qp->device, qp->number, "lkey", bad->lkey, qp->pd_id, local_access(wqe),
-                       bad->addr, bad->length);
+        ar_key_explain(qp->device, qp->number, "lkey", bad->lkey, qp->pd_id,
+                       ar_wqe_local_access(wqe), bad->addr, bad->length);
     else
         ar_explain("QP %#x: the buffer of %s %#" PRIx64 " " AR_UNREACHABLE, qp->number, name,
                    wqe->wr_id);
@@ -101,9 +97,9 @@ AR_INLINE void end_burst(const struct ar_link *link, struct ar_qp *qp)
         link->end_burst(qp);
 }
 
-/* Sends one request, unless it must wait. A failure is left in `status`. */
-AR_INLINE enum ar_send_result offer(struct ar_qp *qp, struct ar_wqe *wqe,
-                                    const struct ar_link **used, enum ibv_wc_status *status)
+/* Unless a fence holds the request back. A failure is left in `status`. */
+AR_INLINE enum ar_send_result send_one(struct ar_qp *qp, struct ar_wqe *wqe,
+                                       const struct ar_link **used, enum ibv_wc_status *status)
 {
     const bool local = ar_wqe_traits(wqe) & AR_OP_LOCAL;
     struct ar_buffer buffer;
@@ -118,9 +114,10 @@ AR_INLINE enum ar_send_result offer(struct ar_qp *qp, struct ar_wqe *wqe,
 
     const struct ar_link *link =
         qp->link ? qp->link : ar_device_link(qp->device, wqe->address.link);
-    if (*used && *used != link)
+    if (*used != link) {
         end_burst(*used, qp);
-    *used = link;
+        *used = link;
+    }
     const enum ar_send_result result = link->send(qp, wqe, &buffer);
     if (ar_unlikely(result == AR_SEND_FAULT))
         *status = IBV_WC_LOC_PROT_ERR;
@@ -146,7 +143,7 @@ void ar_sq_transmit(struct ar_qp *qp)
 
     while (sq->next != end) {
         struct ar_wqe *wqe = ar_sq_at(sq, sq->next);
-        const enum ar_send_result result = offer(qp, wqe, &used, &status);
+        const enum ar_send_result result = send_one(qp, wqe, &used, &status);
 
         if (result > AR_SEND_IN_FLIGHT)
             break;

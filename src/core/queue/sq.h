@@ -30,3 +30,19 @@ static inline void ar_sq_rewind(struct ar_qp *qp)
 /* Puts part of a read's or an atomic's result in place. Returns a status for ar_sq_fail(). */
 enum ibv_wc_status ar_sq_place_response(struct ar_qp *qp, const struct ar_wqe *wqe, uint64_t offset,
                                         const void *data, size_t length);
+
+AR_INLINE uint32_t ar_wqe_local_access(const struct ar_wqe *wqe)
+{
+    return ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC ? IBV_ACCESS_LOCAL_WRITE : 0;
+}
+
+/* The request's memory, if it is inline or one piece of ordinary memory; else NULL. */
+AR_INLINE char *ar_wqe_resolve_simple(struct ar_qp *qp, const struct ar_wqe *wqe)
+{
+    if (wqe->flags & IBV_SEND_INLINE)
+        return (char *)wqe->sges;
+    if (ar_unlikely(wqe->sge_count != 1 || wqe->sges[0].length != wqe->length))
+        return NULL;
+    return ar_resolve_simple(&qp->device, &qp->send_key_hint, wqe->sges[0], qp->pd_id,
+                             ar_wqe_local_access(wqe));
+}

@@ -26,11 +26,11 @@ AR_INLINE void ar_sq_report(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv
     ar_cq_commit(qp->send_cq, status != IBV_WC_SUCCESS);
 }
 
-/* Tells those in qp->sq.notices. */
+/* Tells whoever asked in qp->sq.notices: the link, tag matching, or a drain to SQD. */
 AR_COLD void ar_sq_notify(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status status);
 AR_COLD void ar_sq_check_drained(struct ar_qp *qp);
 
-/* As below, where `wqe` describes the request, and need not be in the queue. */
+/* ar_sq_complete() for a request that `wqe` describes, which need not be in the queue. */
 AR_INLINE void ar_sq_complete_as(struct ar_qp *qp, const struct ar_wqe *wqe)
 {
     struct ar_engine *engine = ar_qp_engine(qp);

@@ -17,14 +17,6 @@ AR_INLINE int set_data(const struct ar_qp *qp, struct ar_wqe *wqe, const struct 
     return 0;
 }
 
-AR_INLINE void set_destination(struct ar_wqe *wqe, const struct ibv_send_wr *wr)
-{
-    wqe->imm = wr->imm_data;
-    wqe->target = wr->qp_type.xrc.remote_srqn;
-    wqe->remote_address = wr->wr.rdma.remote_addr;
-    wqe->rkey = wr->wr.rdma.rkey;
-}
-
 AR_INLINE void set_operands(struct ar_wqe *wqe, const struct ibv_send_wr *wr)
 {
     wqe->rkey = wr->wr.atomic.rkey;
@@ -41,7 +33,10 @@ AR_INLINE int build(const struct ar_qp *qp, struct ar_wqe *wqe, const struct ibv
 
     if (ar_unlikely(error))
         return error;
-    set_destination(wqe, wr);
+    wqe->imm = wr->imm_data;
+    wqe->target = wr->qp_type.xrc.remote_srqn;
+    wqe->remote_address = wr->wr.rdma.remote_addr;
+    wqe->rkey = wr->wr.rdma.rkey;
     if (ar_unlikely(ar_wqe_traits(wqe) & (AR_OP_ATOMIC | AR_OP_LOCAL))) {
         if (wqe->opcode == IBV_WR_LOCAL_INV)
             return 0;
@@ -101,7 +96,8 @@ AR_INLINE void describe(const struct ar_qp *qp, struct ar_wqe *wqe, const struct
                         uint32_t opcode, uint32_t length)
 {
     ar_wqe_open(qp, wqe, opcode, wr->wr_id, wr->send_flags);
-    set_destination(wqe, wr);
+    wqe->remote_address = wr->wr.rdma.remote_addr;
+    wqe->rkey = wr->wr.rdma.rkey;
     wqe->length = length;
     if (opcode > IBV_WR_RDMA_READ)
         set_operands(wqe, wr);
@@ -127,6 +123,8 @@ AR_INLINE void queue_and_send(struct ar_qp *qp, const struct ibv_send_wr *wr, ui
     struct ar_wqe *wqe = ar_sq_at(&qp->sq, qp->sq.posted++);
 
     describe(qp, wqe, wr, opcode, length);
+    wqe->imm = wr->imm_data;
+    wqe->target = wr->qp_type.xrc.remote_srqn;
     if (is_inline) {
         wqe->flags |= IBV_SEND_INLINE;
         ar_copy(wqe->sges, data, length);
@@ -145,8 +143,8 @@ AR_INLINE bool post_plain(struct ar_qp *qp, const struct ibv_send_wr *wr, uint32
 
     if (ar_unlikely(!engine))
         return false;
-    const bool fetches = opcode >= IBV_WR_RDMA_READ;
-    const bool is_inline = !fetches && (wr->send_flags & IBV_SEND_INLINE);
+    const bool is_rd_atomic = opcode >= IBV_WR_RDMA_READ;
+    const bool is_inline = !is_rd_atomic && (wr->send_flags & IBV_SEND_INLINE);
     const uint32_t length = wr->sg_list->length;
     char *data = NULL;
 
@@ -155,11 +153,11 @@ AR_INLINE bool post_plain(struct ar_qp *qp, const struct ibv_send_wr *wr, uint32
                   (opcode <= IBV_WR_RDMA_READ ? length - 1 < qp->max_message : length == 8))) {
         if (!is_inline)
             data = ar_resolve_simple(&qp->device, &qp->send_key_hint, *wr->sg_list, qp->pd_id,
-                                     fetches ? IBV_ACCESS_LOCAL_WRITE : 0);
+                                     is_rd_atomic ? IBV_ACCESS_LOCAL_WRITE : 0);
         else if (ar_likely(length <= qp->attr.cap.max_inline_data))
             data = (char *)(uintptr_t)wr->sg_list->addr;
     }
-    if (ar_likely(data) && !((fetches || opcode == IBV_WR_RDMA_WRITE) &&
+    if (ar_likely(data) && !((is_rd_atomic || opcode == IBV_WR_RDMA_WRITE) &&
                              complete_at_once(qp, wr, opcode, length, data)))
         queue_and_send(qp, wr, opcode, length, data, is_inline);
     ar_engine_leave(engine);

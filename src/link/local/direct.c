@@ -43,13 +43,13 @@ AR_INLINE bool is_unchanged(const struct access *access)
            ar_load_acquire(&access->remote_mr->record->version) == access->remote_mr->mkey.version;
 }
 
-/* Raises the flag. False, with the flag down again, if the owner has changed anything. */
+/* Sets `busy`. False, with `busy` cleared again, if the owner has changed the QP or the key. */
 AR_INLINE bool enter(const struct access *access, enum ar_way way)
 {
     const struct ar_ring_pair *pair = access->pair;
 
     ar_store_release(&pair->mine->busy, busy_with(access, way).word);
-    /* The owner makes us pass a barrier only for a region that can be mapped. */
+    /* The owner calls membarrier() for us only when it revokes a region that can be mapped. */
     if (!(access->remote_mr->mkey.flags & AR_KEY_MAPPABLE))
         ar_full_fence();
     ar_light_fence(pair->peer);
@@ -101,7 +101,7 @@ static bool copy_mapped(const struct access *access, char *remote, bool writes)
     const uint32_t length = access->wqe->length;
     bool copied;
 
-    /* A read must not pass the QP's earlier write. One that repeats a read has none before it. */
+    /* A read must not pass the QP's earlier write. ar_direct_repeat() only follows another read. */
     if (!writes)
         ar_full_fence();
     if (!enter(access, AR_WAY_MAPPED))
@@ -115,7 +115,11 @@ static bool copy_mapped(const struct access *access, char *remote, bool writes)
     return leave(access) && copied;
 }
 
-/* An owner that takes its pages back copies them, and then poisons the word of a stopped atomic. */
+/*
+ * Whether an atomic that the owner overtook still counts. The owner copies the pages that it takes
+ * back, and then writes its instance number into the old copy of the word: an atomic that finds
+ * that number came too late, and must be repeated.
+ */
 AR_COLD static bool came_before_swap(struct ar_local_qp *local_qp, char *remote, uint64_t original)
 {
     const struct ar_peer *owner = local_qp->pair->peer;
@@ -210,7 +214,7 @@ static bool takes_ring(const struct access *access, const struct ar_vm_copy *cop
         pair->passive_for -= pair->passive_for != 0;
         return false;
     }
-    /* Each request that it takes by itself shortens the next spell of distrust. */
+    /* While the target keeps polling, shorten the back-off for the next time that it stops. */
     pair->passive_span -= pair->passive_span / 8;
     if (!(access->remote_mr->mkey.flags & AR_KEY_MAPPABLE) && pair->passive_span < 8) {
         local_qp->ring_key = access->wqe->rkey;
@@ -263,14 +267,14 @@ enum ar_direct ar_direct_access(struct ar_local_qp *local_qp, const struct ar_wq
                     !wqe->length || local_qp->offset))
         return AR_DIRECT_UNSUITED;
     if (ar_unlikely(traits & AR_OP_IMM)) {
-        /* A short one lands only once it has a receive, as a single packet would. */
+        /* A write with immediate data of one packet must not land before it has a receive. */
         if (wqe->length <= SMALL_BYTES)
             return AR_DIRECT_UNSUITED;
         if (!ar_ring_has_room(&pair->requests_out, AR_CACHE_LINE))
             return AR_DIRECT_LATER;
     }
     if (ar_unlikely(!pair->goes_direct)) {
-        /* The owner looks for us only in ring pairs that it has. */
+        /* The owner looks at `busy` only in ring pairs that it has accepted. */
         if (!pair->theirs->bell)
             return AR_DIRECT_UNSUITED;
         ar_ring_pair_go_direct(pair);
@@ -327,7 +331,7 @@ bool ar_direct_repeat(struct ar_qp *qp, const struct ar_wqe *wqe, char *local)
 
     if (ar_unlikely(!remote_mr || last->opcode != wqe->opcode || last->key != wqe->rkey ||
                     remote_mr->mkey.key != wqe->rkey || remote_mr->mkey.version != last->version ||
-                    !remote_mr->record || !length || local_qp->paused || local_qp->offset ||
+                    !remote_mr->record || local_qp->paused || local_qp->offset ||
                     !is_ring_clear(local_qp)))
         return false;
 
@@ -410,7 +414,7 @@ bool ar_direct_pull(struct ar_ring_pair *pair, uint32_t source_qpn,
                  copy_by_system_call(&copy, remote_mr, source_qpn, length) == AR_SPLIT_DONE;
         ar_store_relaxed(&pair->mine->pulls, ar_load_relaxed(&pair->peer->process_vm));
     }
-    /* The sender does not wait for us before it gives the buffer back to its program. */
+    /* A sender that resets its QP or deregisters does not wait for us, so check again. */
     ar_full_fence();
     if (!copied || !is_source_valid(&source))
         return false;

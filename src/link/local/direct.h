@@ -21,7 +21,7 @@ enum ar_direct {
 
 enum ar_direct ar_direct_access(struct ar_local_qp *local_qp, const struct ar_wqe *wqe,
                                 const struct ar_buffer *buffer);
-/* The same for a request like the last one. False if it needs the full checks. */
+/* The same for a request with the last one's opcode and rkey. False if it needs the full checks. */
 bool ar_direct_repeat(struct ar_qp *qp, const struct ar_wqe *wqe, char *local);
 /* Copies a send's data out of the sender's memory. False if it has to come through the ring. */
 bool ar_direct_pull(struct ar_ring_pair *pair, uint32_t source_qpn,
