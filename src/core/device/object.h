@@ -16,13 +16,16 @@ struct ar_context {
     struct ar_event_queue events;
 };
 
+#define AR_MAX_USES 4 /* a QP has a PD, two CQs and an SRQ */
+
 struct ar_object {
     struct ar_list node;
     enum ar_kind kind;
     uint32_t generation;
-    _Atomic uint32_t users; /* objects that must go first */
+    _Atomic uint32_t users; /* objects that must be destroyed first, as `usecnt` in Linux */
+    struct ar_object *uses[AR_MAX_USES]; /* those that count it as a user: its PD first */
     struct ar_context *context;
-    void *public;      /* the struct that the program holds */
+    void *public;      /* the struct that the program holds, which starts the allocation */
     void *layer_state; /* for the device's layers; freed with the object */
 };
 

@@ -13,16 +13,16 @@ struct ar_dm {
     size_t length;
 };
 
-/* Regions and windows share the key table, and both begin with this. */
+/* Regions and windows share the key table, whose entries point at this member. */
 struct ar_key_holder {
     bool is_window;
 };
 
 struct ar_mr {
-    struct ar_key_holder holder;
     struct ibv_mr ibv;
     char provider_fields[16]; /* libibverbs keeps a type and access flags here */
-    struct ar_object object;  /* its users are the windows bound to it, under the key lock */
+    struct ar_key_holder holder;
+    struct ar_object object; /* its users are the windows bound to it, under the key lock */
     struct ar_mkey mkey;
     struct ar_dm *dm;
     struct ar_backing backing;
@@ -30,8 +30,8 @@ struct ar_mr {
 };
 
 struct ar_mw {
-    struct ar_key_holder holder;
     struct ibv_mw ibv;
+    struct ar_key_holder holder;
     struct ar_object object;
     uint32_t key;         /* the one it was last bound with */
     struct ar_mr *region; /* NULL while unbound */

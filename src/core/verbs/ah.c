@@ -1,7 +1,5 @@
 #include "core/verbs/ah.h"
 
-#include <stdlib.h>
-
 #include "core/device/grh.h"
 #include "core/device/port.h"
 #include "core/device/route.h"
@@ -35,6 +33,7 @@ struct ibv_ah *ar_create_ah(struct ibv_pd *ibv_pd, struct ibv_ah_attr *attr)
 {
     struct ar_device *device = ar_device_of(ibv_pd->context);
     struct ar_pd *pd = ar_to_pd(ibv_pd);
+    struct ar_address address;
 
     /*
      * RoCE adapters refuse an address without a GID. We let it mean this host, so that a program
@@ -44,25 +43,18 @@ struct ibv_ah *ar_create_ah(struct ibv_pd *ibv_pd, struct ibv_ah_attr *attr)
         return ar_fail(ar_refuse(EINVAL, "ibv_create_ah: an address on Ethernet needs is_global "
                                          "and a GID (or try --link-layer ib)"));
 
-    struct ar_ah *ah = calloc(1, sizeof(*ah));
-    int error = ah ? ar_address_resolve(device, attr, &ah->address) : ENOMEM;
-    if (!error)
-        error = ar_pd_add_object(pd, &ah->object, &ah->ibv, AR_KIND_AH);
-    if (error) {
-        free(ah);
+    const int error = ar_address_resolve(device, attr, &address);
+    if (error)
         return ar_fail(error);
-    }
+    struct ar_ah *ah = ar_object_create(struct ar_ah, ibv_pd->context, ibv_pd, AR_KIND_AH);
+    if (!ah)
+        return NULL;
+    ah->address = address;
     ah->ibv = (struct ibv_ah){.context = ibv_pd->context, .pd = ibv_pd};
     return &ah->ibv;
 }
 
 int ar_destroy_ah(struct ibv_ah *ibv)
 {
-    struct ar_ah *ah = ar_to_ah(ibv);
-
-    if (!ar_object_inherited(&ah->object)) {
-        ar_pd_remove_object(ar_to_pd(ibv->pd), &ah->object);
-        free(ah);
-    }
-    return 0;
+    return ar_object_destroy(&ar_to_ah(ibv)->object);
 }

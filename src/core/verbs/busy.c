@@ -2,59 +2,28 @@
 
 #include <stdio.h>
 
-#include "core/memory/region.h"
-#include "core/queue/ah.h"
-#include "core/queue/xrc.h" /* */
-
 enum {
     NAMED_USERS = 4
 };
 
-#define OWNER(type) ar_container_of(user, const struct type, object)
-/* Whether a pointer to a public struct, which may be NULL, is that of `used`. */
-#define IS_USED(type, pointer) \
-    ((pointer) && &ar_container_of(pointer, const struct type, ibv)->object == used)
-
-static bool qp_uses(const struct ar_qp *qp, const struct ar_object *used)
-{
-    return IS_USED(ar_pd, qp->ibv.pd) || IS_USED(ar_cq, qp->ibv.send_cq) ||
-           IS_USED(ar_cq, qp->ibv.recv_cq) || IS_USED(ar_srq, qp->ibv.srq) ||
-           (qp->xrc.xrcd && &qp->xrc.xrcd->object == used);
-}
-
 static bool uses(const struct ar_object *user, const struct ar_object *used)
 {
-    switch (user->kind) {
-    case AR_KIND_QP:
-        return qp_uses(OWNER(ar_qp), used);
-    case AR_KIND_SRQ:
-        return IS_USED(ar_pd, OWNER(ar_srq)->ibv.pd) ||
-               (OWNER(ar_srq)->target.cq && &OWNER(ar_srq)->target.cq->object == used) ||
-               (OWNER(ar_srq)->xrcd && &OWNER(ar_srq)->xrcd->object == used);
-    case AR_KIND_MW:
-        return IS_USED(ar_pd, OWNER(ar_mw)->ibv.pd);
-    case AR_KIND_MR:
-        return IS_USED(ar_pd, OWNER(ar_mr)->ibv.pd) ||
-               (OWNER(ar_mr)->dm && &OWNER(ar_mr)->dm->object == used);
-    case AR_KIND_AH:
-        return IS_USED(ar_pd, OWNER(ar_ah)->ibv.pd);
-    case AR_KIND_CQ:
-        return IS_USED(ar_comp_channel, OWNER(ar_cq)->ibv.channel) ||
-               (OWNER(ar_cq)->parent_domain && &OWNER(ar_cq)->parent_domain->object == used);
-    case AR_KIND_PD:
-        return IS_USED(ar_pd, OWNER(ar_pd)->parent.pd) || IS_USED(ar_td, OWNER(ar_pd)->parent.td);
-    default:
-        return false;
-    }
+    for (size_t i = 0; i < AR_MAX_USES; i++)
+        if (user->uses[i] == used)
+            return true;
+    return false;
 }
 
 static void name_user(const struct ar_object *user, char *text, size_t size)
 {
+    const struct ibv_qp *qp = user->public;
+    const struct ibv_mr *mr = user->public;
+
     if (user->kind == AR_KIND_QP)
-        snprintf(text, size, ", QP %#x", OWNER(ar_qp)->ibv.qp_num);
+        snprintf(text, size, ", QP %#x", qp->qp_num);
     else if (user->kind == AR_KIND_MR)
-        snprintf(text, size, ", memory region %#x (%zu bytes at %p)", OWNER(ar_mr)->ibv.lkey,
-                 OWNER(ar_mr)->ibv.length, OWNER(ar_mr)->ibv.addr);
+        snprintf(text, size, ", memory region %#x (%zu bytes at %p)", mr->lkey, mr->length,
+                 mr->addr);
     else
         snprintf(text, size, ", one %s",
                  user->kind == AR_KIND_PD ? "parent domain" : ar_kind_name(user->kind));

@@ -1,7 +1,6 @@
 #include "core/verbs/comp_channel.h"
 
 #include <fcntl.h>
-#include <stdlib.h>
 
 #include "core/device/idle.h"
 #include "core/device/polling.h"
@@ -16,16 +15,14 @@ enum {
 
 struct ibv_comp_channel *ar_create_comp_channel(struct ibv_context *context)
 {
-    struct ar_comp_channel *channel = calloc(1, sizeof(*channel));
-    int error = channel ? ar_event_queue_init(&channel->events) : ENOMEM;
+    struct ar_comp_channel *channel =
+        ar_object_create(struct ar_comp_channel, context, NULL, AR_KIND_COMP_CHANNEL);
 
-    if (!error) {
-        error = ar_object_add(&channel->object, &channel->ibv, context, AR_KIND_COMP_CHANNEL);
-        if (error)
-            ar_event_queue_destroy(&channel->events);
-    }
+    if (!channel)
+        return NULL;
+    const int error = ar_event_queue_init(&channel->events);
     if (error) {
-        free(channel);
+        ar_object_destroy(&channel->object);
         return ar_fail(error);
     }
     channel->ibv = (struct ibv_comp_channel){.context = context, .fd = channel->events.fd};
@@ -37,21 +34,9 @@ int ar_destroy_comp_channel(struct ibv_comp_channel *ibv)
 {
     struct ar_comp_channel *channel = ar_to_comp_channel(ibv);
 
-    if (ar_object_inherited(&channel->object))
-        return 0;
-    const int error = ar_object_remove(&channel->object);
-    if (error)
-        return ar_result(error);
-    ar_event_queue_destroy(&channel->events);
-    free(channel);
-    return 0;
-}
-
-int ar_comp_channel_check(struct ibv_comp_channel *channel, const struct ibv_context *context)
-{
-    if (channel->context != context)
-        return ar_refuse(EINVAL, "cannot create a CQ: the channel belongs to another context");
-    return ar_object_inherited(&ar_to_comp_channel(channel)->object) ? ar_refuse_inherited() : 0;
+    if (ar_object_can_destroy(&channel->object))
+        ar_event_queue_destroy(&channel->events);
+    return ar_object_destroy(&channel->object);
 }
 
 int ar_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
@@ -78,7 +63,7 @@ void ar_cq_join_channel(struct ar_cq *cq)
         return;
     struct ar_comp_channel *channel = ar_to_comp_channel(cq->ibv.channel);
     cq->moderation_timer.fire = ar_cq_end_moderation;
-    channel->object.users++;
+    ar_object_use(&cq->object, &channel->object);
     pthread_mutex_lock(&channel->events.lock);
     channel->ibv.refcnt++;
     ar_list_append(&channel->cqs, &cq->channel_node);
@@ -96,7 +81,6 @@ void ar_cq_leave_channel(struct ar_cq *cq)
     pthread_mutex_unlock(&channel->events.lock);
     ar_event_queue_retire(&channel->events, &cq->completion_events, &cq->ibv.mutex, &cq->ibv.cond,
                           &cq->ibv.comp_events_completed);
-    channel->object.users--;
 }
 
 /* Engines outlive their CQs, so these pointers are safe without the lock. 0 if there are many. */

@@ -7,7 +7,6 @@
 
 struct ibv_comp_channel *ar_create_comp_channel(struct ibv_context *context);
 int ar_destroy_comp_channel(struct ibv_comp_channel *ibv);
-int ar_comp_channel_check(struct ibv_comp_channel *channel, const struct ibv_context *context);
 int ar_req_notify_cq(struct ibv_cq *ibv, int solicited_only);
 void ar_cq_join_channel(struct ar_cq *cq);
 void ar_cq_leave_channel(struct ar_cq *cq);

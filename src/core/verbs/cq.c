@@ -1,8 +1,5 @@
 #include "core/verbs/cq.h"
 
-#include <stdlib.h>
-
-#include "base/allocate.h"
 #include "core/device/membership.h"
 #include "core/device/polling.h"
 #include "core/queue/qp_state.h"
@@ -88,15 +85,11 @@ static int check_create(const struct ibv_context *context, const struct ibv_cq_i
         (!init->parent_domain || init->parent_domain->context != context ||
          !ar_to_pd(init->parent_domain)->parent.pd))
         return ar_refuse(EINVAL, "ibv_create_cq_ex: parent_domain is none of this context");
-
-    const int error = init->channel ? ar_comp_channel_check(init->channel, context) : 0;
-    return error ? error : check_size(context, init->cqe);
-}
-
-static int remove_object(struct ar_cq *cq)
-{
-    return cq->parent_domain ? ar_pd_remove_object(cq->parent_domain, &cq->object)
-                             : ar_object_remove(&cq->object);
+    if (init->channel && init->channel->context != context)
+        return ar_refuse(EINVAL, "cannot create a CQ: the channel belongs to another context");
+    if (init->channel && ar_object_inherited(&ar_to_comp_channel(init->channel)->object))
+        return ar_refuse_inherited();
+    return check_size(context, init->cqe);
 }
 
 static void initialise(struct ar_cq *cq, struct ibv_context *context,
@@ -110,8 +103,6 @@ static void initialise(struct ar_cq *cq, struct ibv_context *context,
                               .mutex = PTHREAD_MUTEX_INITIALIZER,
                               .cond = PTHREAD_COND_INITIALIZER};
     ar_cq_install_readers(&cq->ex);
-    if (init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD)
-        cq->parent_domain = ar_to_pd(init->parent_domain);
     cq->ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
     cq->single_threaded = (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) ||
                           (cq->parent_domain && cq->parent_domain->parent.td);
@@ -123,37 +114,26 @@ static void initialise(struct ar_cq *cq, struct ibv_context *context,
 struct ibv_cq_ex *ar_create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *init)
 {
     const bool extras = init->wc_flags & EXTRA_FIELDS;
-    struct ar_queue_memory memory;
+    struct ibv_pd *pd = init->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD ? init->parent_domain : NULL;
     int error = check_create(context, init);
 
     if (error)
         return ar_fail(error);
-    struct ar_cq *cq = ar_allocate_object(sizeof(*cq));
+    struct ar_cq *cq = ar_object_create(struct ar_cq, context, pd, AR_KIND_CQ);
     if (!cq)
         return NULL;
+    cq->parent_domain = pd ? ar_to_pd(pd) : NULL;
     initialise(cq, context, init);
-    error = cq->parent_domain
-                ? ar_pd_add_object(cq->parent_domain, &cq->object, &cq->ibv, AR_KIND_CQ)
-                : ar_object_add(&cq->object, &cq->ibv, context, AR_KIND_CQ);
-    if (error)
-        goto free_cq;
-    error = allocate_entries(&memory, cq->parent_domain, slots_for(init->cqe), extras);
-    if (error)
-        goto remove_cq;
-    install_entries(cq, memory, slots_for(init->cqe), extras);
-    error = ar_engine_create(ar_device_of(context), &cq->member, cq->single_threaded);
-    if (error)
-        goto free_entries;
+    error = allocate_entries(&cq->memory, cq->parent_domain, slots_for(init->cqe), extras)
+                ?: ar_engine_create(ar_device_of(context), &cq->member, cq->single_threaded);
+    if (error) {
+        ar_queue_memory_free(&cq->memory);
+        ar_object_destroy(&cq->object);
+        return ar_fail(error);
+    }
+    install_entries(cq, cq->memory, slots_for(init->cqe), extras);
     ar_cq_join_channel(cq);
     return &cq->ex;
-
-free_entries:
-    ar_queue_memory_free(&memory);
-remove_cq:
-    remove_object(cq);
-free_cq:
-    free(cq);
-    return ar_fail(error);
 }
 
 int ar_resize_cq(struct ibv_cq *ibv, int cqe)
@@ -201,10 +181,8 @@ int ar_destroy_cq(struct ibv_cq *ibv)
 {
     struct ar_cq *cq = ar_to_cq(ibv);
 
-    if (ar_object_inherited(&cq->object))
-        return 0;
-    if (cq->object.users)
-        return ar_result(remove_object(cq));
+    if (!ar_object_can_destroy(&cq->object))
+        return ar_object_destroy(&cq->object);
 
     struct ar_engine *engine = ar_engine_enter(&cq->member);
     ar_cq_disarm(cq);
@@ -215,7 +193,5 @@ int ar_destroy_cq(struct ibv_cq *ibv)
     ar_event_queue_retire(&ar_to_context(ibv->context)->events, &cq->async_events, &ibv->mutex,
                           &ibv->cond, &ibv->async_events_completed);
     ar_queue_memory_free(&cq->memory);
-    remove_object(cq);
-    free(cq);
-    return 0;
+    return ar_object_destroy(&cq->object);
 }

@@ -1,7 +1,6 @@
 #include "core/verbs/dm.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/memfd.h"
 #include "base/sys.h"
@@ -51,19 +50,16 @@ static void release(struct ar_device *device, struct ar_dm *dm)
         munmap(dm->memory, dm->length);
     ar_sys_close(dm->fd);
     device->dm_bytes -= dm->length;
-    free(dm);
 }
 
-static int acquire(struct ar_dm *dm, struct ibv_context *context)
+static int acquire(struct ar_device *device, struct ar_dm *dm)
 {
-    struct ar_device *device = ar_device_of(context);
-
     if (atomic_fetch_add(&device->dm_bytes, dm->length) + dm->length > device->limits.dm_bytes)
         return ar_decline(ENOMEM, "ibv_alloc_dm: a process may have %" PRIu64 " bytes in all",
                           device->limits.dm_bytes);
     dm->fd = ar_own_fd(ar_memfd_create("anyrdma-device-memory", dm->length));
     dm->memory = dm->fd < 0 ? NULL : ar_memfd_map(dm->fd, dm->length, true);
-    return dm->memory ? ar_object_add(&dm->object, &dm->ibv, context, AR_KIND_DM) : errno;
+    return dm->memory ? 0 : errno;
 }
 
 struct ibv_dm *ar_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
@@ -76,14 +72,15 @@ struct ibv_dm *ar_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr
     if (attr->length > device->limits.dm_bytes)
         return ar_fail(ar_decline(ENOMEM, "ibv_alloc_dm: %zu is above max_dm_size", attr->length));
 
-    struct ar_dm *dm = calloc(1, sizeof(*dm));
+    struct ar_dm *dm = ar_object_create(struct ar_dm, context, NULL, AR_KIND_DM);
     if (!dm)
         return NULL;
     dm->fd = -1;
     dm->length = attr->length;
-    const int error = acquire(dm, context);
+    const int error = acquire(device, dm);
     if (error) {
         release(device, dm);
+        ar_object_destroy(&dm->object);
         return ar_fail(error);
     }
     dm->ibv = (struct ibv_dm){
@@ -95,10 +92,7 @@ int ar_free_dm(struct ibv_dm *ibv)
 {
     struct ar_dm *dm = to_dm(ibv);
 
-    if (ar_object_inherited(&dm->object))
-        return 0;
-    const int error = ar_object_remove(&dm->object);
-    if (!error)
+    if (ar_object_can_destroy(&dm->object))
         release(ar_device_of(ibv->context), dm);
-    return ar_result(error);
+    return ar_object_destroy(&dm->object);
 }

@@ -1,7 +1,6 @@
 #include "core/verbs/mr.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/guard.h"
 #include "base/maps.h"
@@ -172,46 +171,40 @@ static int charge(struct ar_device *device, uint64_t bytes)
 static struct ibv_mr *create(struct ibv_pd *ibv_pd, struct ar_mkey mkey, struct ar_dm *dm)
 {
     struct ar_device *device = ar_device_of(ibv_pd->context);
-    struct ar_pd *pd = ar_to_pd(ibv_pd);
-    struct ar_mr *mr = malloc(sizeof(*mr));
+    struct ar_mr *mr = ar_object_create(struct ar_mr, ibv_pd->context, ibv_pd, AR_KIND_MR);
     struct ar_backing backing = {0};
-    uint32_t key = 0;
 
     if (!mr)
         return NULL;
-    *mr = (struct ar_mr){.mkey = mkey, .dm = dm};
     int error = needs_backing(&mkey, dm) ? ar_backing_prepare(&backing, mkey.va, mkey.length) : 0;
-    if (error || (error = ar_pd_add_object(pd, &mr->object, &mr->ibv, AR_KIND_MR)))
-        goto free_mr;
-    if ((error = charge(device, locked_bytes(&mkey, dm))))
-        goto remove_mr;
-    if (!(key = ar_key_reserve(device, &mr->holder)))
+    if (error || (error = charge(device, locked_bytes(&mkey, dm))))
+        goto destroy_mr;
+    if (!(mkey.key = ar_key_reserve(device, &mr->holder)))
         goto refund;
-    mr->mkey.key = key;
-    mr->mkey.pd_id = pd->id;
+    mkey.pd_id = ar_to_pd(ibv_pd)->id;
+    mr->mkey = mkey;
+    mr->dm = dm;
     mr->ibv = (struct ibv_mr){
         .context = ibv_pd->context,
         .pd = ibv_pd,
         .addr = dm ? NULL : (void *)(uintptr_t)mkey.va,
         .length = mkey.length,
-        .handle = ar_key_slot(device->directory, key),
-        .lkey = key,
-        .rkey = mkey.flags & AR_KEY_NULL ? 0 : key,
+        .handle = ar_key_slot(device->directory, mkey.key),
+        .lkey = mkey.key,
+        .rkey = mkey.flags & AR_KEY_NULL ? 0 : mkey.key,
     };
     if (dm)
-        dm->object.users++;
+        ar_object_use(&mr->object, &dm->object);
     if (needs_backing(&mkey, dm))
-        ar_backing_watch(&mr->backing, &backing, device, key);
+        ar_backing_watch(&mr->backing, &backing, device, mkey.key);
     open_key(mr);
     return &mr->ibv;
 
 refund:
     device->locked_bytes -= locked_bytes(&mkey, dm);
-remove_mr:
-    ar_pd_remove_object(pd, &mr->object);
-free_mr:
+destroy_mr:
     ar_backing_release(&backing);
-    free(mr);
+    ar_object_destroy(&mr->object);
     return ar_fail(error ?: ENOMEM);
 }
 
@@ -325,6 +318,7 @@ int ar_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, si
     if (renews && watched)
         ar_backing_watch(&mr->backing, &backing, device, mkey.key);
     if (flags & IBV_REREG_MR_CHANGE_PD) {
+        mr->object.uses[0] = &ar_to_pd(pd)->object;
         ar_to_pd(pd)->object.users++;
         ar_to_pd(ibv->pd)->object.users--;
         ibv->pd = pd;
@@ -352,11 +346,7 @@ int ar_dereg_mr(struct ibv_mr *ibv)
     ar_keys_lock();
     ar_key_release(device, mr->mkey.key);
     ar_keys_unlock();
-    if (mr->dm)
-        mr->dm->object.users--;
-    ar_pd_remove_object(ar_to_pd(ibv->pd), &mr->object);
-    free(mr);
-    return 0;
+    return ar_object_destroy(&mr->object);
 }
 
 static int prefetch(const struct ar_pd *pd, const struct ibv_sge *sge,

@@ -1,7 +1,5 @@
 #include "core/verbs/mw.h"
 
-#include <stdlib.h>
-
 #include "core/queue/bind.h"
 #include "core/verbs/object.h"
 
@@ -14,19 +12,14 @@ struct ibv_mw *ar_alloc_mw(struct ibv_pd *ibv_pd, enum ibv_mw_type type)
     if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
         return ar_fail(ar_refuse(EINVAL, "ibv_alloc_mw: the type is %d, not 1 or 2", type));
 
-    struct ar_pd *pd = ar_to_pd(ibv_pd);
-    struct ar_mw *mw = calloc(1, sizeof(*mw));
-    const int error = mw ? ar_pd_add_object(pd, &mw->object, &mw->ibv, AR_KIND_MW) : ENOMEM;
-    if (error) {
-        free(mw);
-        return ar_fail(error);
-    }
+    struct ar_mw *mw = ar_object_create(struct ar_mw, ibv_pd->context, ibv_pd, AR_KIND_MW);
+    if (!mw)
+        return NULL;
     mw->holder.is_window = true;
     mw->ibv = (struct ibv_mw){.context = ibv_pd->context, .pd = ibv_pd, .type = type};
     mw->ibv.rkey = mw->key = ar_key_reserve(device, &mw->holder);
     if (!mw->ibv.rkey) {
-        ar_pd_remove_object(pd, &mw->object);
-        free(mw);
+        ar_object_destroy(&mw->object);
         return ar_fail(ENOMEM);
     }
     return &mw->ibv;
@@ -43,7 +36,5 @@ int ar_dealloc_mw(struct ibv_mw *ibv)
     ar_key_release(ar_device_of(ibv->context), mw->key);
     ar_keys_unlock();
     ar_guard_synchronize();
-    ar_pd_remove_object(ar_to_pd(ibv->pd), &mw->object);
-    free(mw);
-    return 0;
+    return ar_object_destroy(&mw->object);
 }

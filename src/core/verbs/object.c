@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/allocate.h"
 #include "base/sys.h"
 #include "core/device/start.h"
 #include "core/verbs/busy.h"
@@ -70,8 +71,8 @@ int ar_context_enlist(struct ar_context *context)
     return error;
 }
 
-int ar_object_add(struct ar_object *object, void *public, struct ibv_context *context,
-                  enum ar_kind kind)
+static int add(struct ar_object *object, void *public, struct ibv_context *context,
+               enum ar_kind kind)
 {
     struct ar_device *device = ar_device_of(context);
     struct ar_context *owner = ar_to_context(context);
@@ -94,20 +95,6 @@ int ar_object_add(struct ar_object *object, void *public, struct ibv_context *co
                             ar_kind_name(kind), device->limits.objects[kind]);
 }
 
-int ar_object_remove(struct ar_object *object)
-{
-    struct ar_device *device = ar_device_of(&object->context->verbs.context);
-
-    if (object->users)
-        return ar_refuse_busy(device, object);
-    pthread_mutex_lock(&device->lock);
-    ar_list_remove(&object->node);
-    device->object_counts[object->kind]--;
-    pthread_mutex_unlock(&device->lock);
-    free(object->layer_state);
-    return 0;
-}
-
 /* A PD holds nothing that a forked child lacks, so the child can go on using it. */
 static int revive(struct ar_pd *pd)
 {
@@ -116,25 +103,59 @@ static int revive(struct ar_pd *pd)
     if (pd->parent.pd)
         return ar_refuse_inherited();
     pd->datagram_qps = 0;
-    return ar_object_add(&pd->object, &pd->ibv, pd->ibv.context, AR_KIND_PD);
+    return add(&pd->object, &pd->ibv, pd->ibv.context, AR_KIND_PD);
 }
 
-int ar_pd_add_object(struct ar_pd *pd, struct ar_object *object, void *public, enum ar_kind kind)
+void ar_object_use(struct ar_object *object, struct ar_object *used)
 {
-    int error = revive(pd);
+    struct ar_object **place = object->uses;
 
-    if (!error)
-        error = ar_object_add(object, public, pd->ibv.context, kind);
-    if (!error)
-        pd->object.users++;
+    while (*place)
+        place++;
+    *place = used;
+    used->users++;
+}
+
+int ar_object_add(struct ar_object *object, void *public, struct ibv_context *context,
+                  struct ibv_pd *pd, enum ar_kind kind)
+{
+    const int error = (pd ? revive(ar_to_pd(pd)) : 0) ?: add(object, public, context, kind);
+
+    if (!error && pd)
+        ar_object_use(object, &ar_to_pd(pd)->object);
     return error;
 }
 
-int ar_pd_remove_object(struct ar_pd *pd, struct ar_object *object)
+void *ar_object_allocate(size_t size, size_t offset, struct ibv_context *context, struct ibv_pd *pd,
+                         enum ar_kind kind)
 {
-    const int error = ar_object_remove(object);
+    const bool on_data_path = kind == AR_KIND_CQ || kind == AR_KIND_SRQ;
+    char *memory = on_data_path ? ar_allocate_object(size) : calloc(1, size);
+    const int error =
+        memory ? ar_object_add((struct ar_object *)(memory + offset), memory, context, pd, kind)
+               : ENOMEM;
 
     if (!error)
-        pd->object.users--;
-    return error;
+        return memory;
+    free(memory);
+    return ar_fail(error);
+}
+
+int ar_object_destroy(struct ar_object *object)
+{
+    if (ar_object_inherited(object))
+        return 0;
+
+    struct ar_device *device = ar_device_of(&object->context->verbs.context);
+    if (object->users)
+        return ar_result(ar_refuse_busy(device, object));
+    pthread_mutex_lock(&device->lock);
+    ar_list_remove(&object->node);
+    device->object_counts[object->kind]--;
+    pthread_mutex_unlock(&device->lock);
+    for (size_t i = 0; i < AR_MAX_USES && object->uses[i]; i++)
+        object->uses[i]->users--;
+    free(object->layer_state);
+    free(object->public);
+    return 0;
 }

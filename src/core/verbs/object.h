@@ -10,12 +10,27 @@ int ar_context_enlist(struct ar_context *context);
  */
 void ar_context_bind(struct ar_context *context);
 
-/* Counts a new object, or refuses it past the limit. Revives a context that was inherited. */
+/*
+ * Lists an object in its context, as a user of `pd` unless that is NULL. Returns 0 or an explained
+ * errno value: ENOMEM past the device's limit. A forked child may use its parent's context or PD.
+ */
 int ar_object_add(struct ar_object *object, void *public, struct ibv_context *context,
-                  enum ar_kind kind);
-/* Takes the object off its context's list, or refuses with EBUSY while it has users. */
-int ar_object_remove(struct ar_object *object);
+                  struct ibv_pd *pd, enum ar_kind kind);
 
-/* The same for one of a PD's users. */
-int ar_pd_add_object(struct ar_pd *pd, struct ar_object *object, void *public, enum ar_kind kind);
-int ar_pd_remove_object(struct ar_pd *pd, struct ar_object *object);
+/* Allocates a zeroed `type` and adds its member `object`. NULL and errno on failure. */
+#define ar_object_create(type, context, pd, kind) \
+    ((type *)ar_object_allocate(sizeof(type), offsetof(type, object), context, pd, kind))
+void *ar_object_allocate(size_t size, size_t offset, struct ibv_context *context, struct ibv_pd *pd,
+                         enum ar_kind kind);
+
+/* From now on `used` cannot be destroyed before `object`. */
+void ar_object_use(struct ar_object *object, struct ar_object *used);
+
+/* Unlists and frees it, or refuses with EBUSY while it has users. Leaves an inherited one alone. */
+int ar_object_destroy(struct ar_object *object);
+
+/* Whether ar_object_destroy() would free it, so that its other resources can be released first. */
+static inline bool ar_object_can_destroy(const struct ar_object *object)
+{
+    return !ar_object_inherited(object) && !object->users;
+}

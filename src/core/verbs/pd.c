@@ -1,19 +1,14 @@
 #include "core/verbs/pd.h"
 
-#include <stdlib.h>
-
 #include "core/device/device.h"
 #include "core/verbs/object.h"
 
 struct ibv_pd *ar_alloc_pd(struct ibv_context *context)
 {
-    struct ar_pd *pd = calloc(1, sizeof(*pd));
-    const int error = pd ? ar_object_add(&pd->object, &pd->ibv, context, AR_KIND_PD) : ENOMEM;
+    struct ar_pd *pd = ar_object_create(struct ar_pd, context, NULL, AR_KIND_PD);
 
-    if (error) {
-        free(pd);
-        return ar_fail(error);
-    }
+    if (!pd)
+        return NULL;
     pd->id = ++ar_device_of(context)->last_pd_id;
     pd->ibv = (struct ibv_pd){context, pd->id};
     return &pd->ibv;
@@ -47,19 +42,15 @@ static int check_parent_domain(const struct ibv_context *context,
 struct ibv_pd *ar_alloc_parent_domain(struct ibv_context *context,
                                       struct ibv_parent_domain_init_attr *attr)
 {
-    int error = check_parent_domain(context, attr);
+    const int error = check_parent_domain(context, attr);
     if (error)
         return ar_fail(error);
 
-    struct ar_pd *base = ar_to_pd(attr->pd);
-    struct ar_pd *pd = calloc(1, sizeof(*pd));
-    error = pd ? ar_pd_add_object(base, &pd->object, &pd->ibv, AR_KIND_PD) : ENOMEM;
-    if (error) {
-        free(pd);
-        return ar_fail(error);
-    }
-    pd->ibv = base->ibv;
-    pd->id = base->id;
+    struct ar_pd *pd = ar_object_create(struct ar_pd, context, attr->pd, AR_KIND_PD);
+    if (!pd)
+        return NULL;
+    pd->ibv = *attr->pd;
+    pd->id = ar_to_pd(attr->pd)->id;
     pd->parent.pd = attr->pd;
     pd->parent.td = attr->td;
     if (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS) {
@@ -69,24 +60,13 @@ struct ibv_pd *ar_alloc_parent_domain(struct ibv_context *context,
     if (attr->comp_mask & IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
         pd->parent.pd_context = attr->pd_context;
     if (attr->td)
-        to_td(attr->td)->object.users++;
+        ar_object_use(&pd->object, &to_td(attr->td)->object);
     return &pd->ibv;
 }
 
 int ar_dealloc_pd(struct ibv_pd *ibv)
 {
-    struct ar_pd *pd = ar_to_pd(ibv);
-
-    if (ar_object_inherited(&pd->object))
-        return 0;
-    const int error = pd->parent.pd ? ar_pd_remove_object(ar_pd_base(pd), &pd->object)
-                                    : ar_object_remove(&pd->object);
-    if (error)
-        return ar_result(error);
-    if (pd->parent.td)
-        to_td(pd->parent.td)->object.users--;
-    free(pd);
-    return 0;
+    return ar_object_destroy(&ar_to_pd(ibv)->object);
 }
 
 struct ibv_td *ar_alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
@@ -94,24 +74,14 @@ struct ibv_td *ar_alloc_td(struct ibv_context *context, struct ibv_td_init_attr 
     if (attr->comp_mask)
         return ar_fail(ar_decline(EINVAL, "ibv_alloc_td: unknown comp_mask %#x", attr->comp_mask));
 
-    struct ar_td *td = calloc(1, sizeof(*td));
-    const int error = td ? ar_object_add(&td->object, &td->ibv, context, AR_KIND_TD) : ENOMEM;
-    if (error) {
-        free(td);
-        return ar_fail(error);
-    }
+    struct ar_td *td = ar_object_create(struct ar_td, context, NULL, AR_KIND_TD);
+    if (!td)
+        return NULL;
     td->ibv.context = context;
     return &td->ibv;
 }
 
 int ar_dealloc_td(struct ibv_td *ibv)
 {
-    struct ar_td *td = to_td(ibv);
-
-    if (ar_object_inherited(&td->object))
-        return 0;
-    const int error = ar_object_remove(&td->object);
-    if (!error)
-        free(td);
-    return ar_result(error);
+    return ar_object_destroy(&to_td(ibv)->object);
 }

@@ -149,16 +149,14 @@ static void connect_parts(struct ar_qp *qp, const struct ibv_qp_init_attr_ex *in
                                         ar_to_cq(init->recv_cq), qp->pd_id};
 }
 
-/* `change` is 1 or -1. */
-static void count_uses(const struct ar_qp *qp, int change)
+static void use_parts(struct ar_qp *qp)
 {
-    ar_to_cq(qp->ibv.send_cq)->object.users += (uint32_t)change;
+    ar_object_use(&qp->object, &qp->send_cq->object);
     if (qp->ibv.recv_cq)
-        ar_to_cq(qp->ibv.recv_cq)->object.users += (uint32_t)change;
+        ar_object_use(&qp->object, &ar_to_cq(qp->ibv.recv_cq)->object);
     if (qp->ibv.srq)
-        ar_to_srq(qp->ibv.srq)->object.users += (uint32_t)change;
-    if (qp->type == IBV_QPT_UD)
-        ar_pd_base(ar_to_pd(qp->ibv.pd))->datagram_qps += (uint32_t)change;
+        ar_object_use(&qp->object, &ar_to_srq(qp->ibv.srq)->object);
+    ar_pd_base(ar_to_pd(qp->ibv.pd))->datagram_qps += qp->type == IBV_QPT_UD;
 }
 
 static int join_engine(struct ar_qp *qp)
@@ -169,9 +167,7 @@ static int join_engine(struct ar_qp *qp)
         ar_engine_merge(&qp->send_cq->member, &ar_to_srq(qp->ibv.srq)->member);
 
     struct ar_engine *engine = ar_engine_enter(&qp->send_cq->member);
-    int error = matches_tags(qp) ? ar_tags_join(qp) : 0;
-    if (!error)
-        error = ar_qp_publish(qp, engine);
+    const int error = (matches_tags(qp) ? ar_tags_join(qp) : 0) ?: ar_qp_publish(qp, engine);
     ar_engine_leave(engine);
     return error;
 }
@@ -181,8 +177,7 @@ static void release(struct ar_qp *qp)
     ar_tags_leave(qp);
     ar_queue_memory_free(&qp->sq.memory);
     ar_queue_memory_free(&qp->own_rq.memory);
-    ar_pd_remove_object(ar_to_pd(qp->ibv.pd), &qp->object);
-    free(qp);
+    ar_object_destroy(&qp->object);
 }
 
 struct ibv_qp *ar_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init)
@@ -191,9 +186,7 @@ struct ibv_qp *ar_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_a
 
     if (!error && init->qp_type == IBV_QPT_XRC_RECV)
         return ar_xrc_create_qp(context, init);
-    if (!error)
-        error = check_parts(context, init);
-    if (error)
+    if (error || (error = check_parts(context, init)))
         return ar_fail(error);
 
     struct ar_qp *qp = ar_qp_allocate(ar_device_of(context), init->qp_type);
@@ -203,19 +196,17 @@ struct ibv_qp *ar_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_a
     if (init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
         error = ar_qp_install_builders(qp, init->send_ops_flags);
     if (!error)
-        error = ar_pd_add_object(ar_to_pd(init->pd), &qp->object, &qp->ibv, AR_KIND_QP);
+        error = ar_object_add(&qp->object, &qp->ibv, context, init->pd, AR_KIND_QP);
     if (error) {
         free(qp);
         return ar_fail(error);
     }
-    error = create_queues(qp, ar_to_pd(init->pd), init);
-    if (!error)
-        error = join_engine(qp);
+    error = create_queues(qp, ar_to_pd(init->pd), init) ?: join_engine(qp);
     if (error) {
         release(qp);
         return ar_fail(error);
     }
-    count_uses(qp, 1);
+    use_parts(qp);
     init->cap = qp->attr.cap;
     return &qp->ibv;
 }
@@ -260,7 +251,7 @@ int ar_destroy_qp(struct ibv_qp *ibv)
     ar_engine_leave(engine);
     ar_event_queue_retire(&ar_to_context(ibv->context)->events, &qp->events, &ibv->mutex,
                           &ibv->cond, &ibv->events_completed);
-    count_uses(qp, -1);
+    ar_pd_base(ar_to_pd(ibv->pd))->datagram_qps -= qp->type == IBV_QPT_UD;
     release(qp);
     return 0;
 }

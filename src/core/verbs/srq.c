@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/allocate.h"
 #include "core/device/membership.h"
 #include "core/device/numbers.h"
 #include "core/queue/tag_list.h"
@@ -53,7 +52,8 @@ static int check_create(const struct ibv_context *context, const struct ibv_srq_
     return check_depth(context, init->attr.max_wr);
 }
 
-static int join_domain(struct ar_srq *srq, struct ar_xrcd *xrcd, struct ar_cq *cq)
+/* Gives an XRC SRQ its number, by which peers on the host find its engine. */
+static int join_domain(struct ar_srq *srq, struct ar_xrcd *xrcd)
 {
     struct ar_device *device = ar_device_of(srq->ibv.context);
 
@@ -61,45 +61,35 @@ static int join_domain(struct ar_srq *srq, struct ar_xrcd *xrcd, struct ar_cq *c
     if (!srq->number)
         return ENOMEM;
     srq->xrcd = xrcd;
-    srq->target.cq = cq;
-    xrcd->object.users++;
-    cq->object.users++;
-    ar_engine_merge(&xrcd->member, &cq->member);
+    ar_object_use(&srq->object, &xrcd->object);
+    ar_engine_merge(&xrcd->member, &srq->target.cq->member);
 
     struct ar_number_record *record = ar_own_record(device, srq->number);
-    struct ar_engine *engine = ar_engine_enter(&cq->member);
     record->is_srq = true;
     record->xrcd_id = xrcd->id;
     srq->member.published_id = &record->engine_id;
-    ar_engine_add(engine, &srq->member);
-    record->number = srq->number;
-    ar_engine_leave(engine);
     return 0;
 }
 
-static int start_matching(struct ar_srq *srq, struct ar_cq *cq, const struct ibv_tm_cap *cap)
-{
-    const int error = ar_tags_create(srq, cap);
-
-    if (error)
-        return error;
-    srq->target.cq = cq;
-    cq->object.users++;
-
-    struct ar_engine *engine = ar_engine_enter(&cq->member);
-    ar_engine_add(engine, &srq->member);
-    ar_engine_leave(engine);
-    return 0;
-}
-
+/* A basic SRQ starts an engine of its own. The other types join that of their CQ. */
 static int join_engine(struct ar_srq *srq, const struct ibv_srq_init_attr_ex *init)
 {
-    if (type_of(init) == IBV_SRQT_XRC)
-        return join_domain(srq, ar_to_xrcd(init->xrcd), ar_to_cq(init->cq));
-    if (type_of(init) == IBV_SRQT_TM)
-        return start_matching(srq, ar_to_cq(init->cq), &init->tm_cap);
-    return ar_engine_create(ar_device_of(srq->ibv.context), &srq->member,
-                            ar_to_pd(init->pd)->parent.td);
+    if (type_of(init) == IBV_SRQT_BASIC)
+        return ar_engine_create(ar_device_of(srq->ibv.context), &srq->member,
+                                ar_to_pd(init->pd)->parent.td);
+    srq->target.cq = ar_to_cq(init->cq);
+    ar_object_use(&srq->object, &srq->target.cq->object);
+
+    const int error = type_of(init) == IBV_SRQT_XRC ? join_domain(srq, ar_to_xrcd(init->xrcd))
+                                                    : ar_tags_create(srq, &init->tm_cap);
+    if (error)
+        return error;
+    struct ar_engine *engine = ar_engine_enter(&srq->target.cq->member);
+    ar_engine_add(engine, &srq->member);
+    if (srq->xrcd)
+        ar_own_record(engine->device, srq->number)->number = srq->number;
+    ar_engine_leave(engine);
+    return 0;
 }
 
 struct ibv_srq *ar_create_srq_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *init)
@@ -109,7 +99,7 @@ struct ibv_srq *ar_create_srq_ex(struct ibv_context *context, struct ibv_srq_ini
         return ar_fail(error);
 
     struct ar_pd *pd = ar_to_pd(init->pd);
-    struct ar_srq *srq = ar_allocate_object(sizeof(*srq));
+    struct ar_srq *srq = ar_object_create(struct ar_srq, context, init->pd, AR_KIND_SRQ);
     if (!srq)
         return NULL;
     srq->ibv = (struct ibv_srq){.context = context,
@@ -119,25 +109,16 @@ struct ibv_srq *ar_create_srq_ex(struct ibv_context *context, struct ibv_srq_ini
                                 .cond = PTHREAD_COND_INITIALIZER};
     srq->target = (struct ar_target){.rq = &srq->rq, .pd_id = pd->id};
     ar_list_init(&srq->responders);
-    error = ar_pd_add_object(pd, &srq->object, &srq->ibv, AR_KIND_SRQ);
-    if (error)
-        goto free_srq;
     error = ar_rq_init(&srq->rq, pd, AR_KIND_SRQ, init->attr.max_wr,
                        (uint32_t)ar_max(init->attr.max_sge, 1));
-    if (!error)
-        error = join_engine(srq, init);
-    if (error)
-        goto free_queue;
+    if (error || (error = join_engine(srq, init))) {
+        ar_queue_memory_free(&srq->rq.memory);
+        ar_object_destroy(&srq->object);
+        return ar_fail(error);
+    }
     init->attr.max_wr = srq->rq.capacity;
     init->attr.max_sge = srq->rq.max_sge;
     return &srq->ibv;
-
-free_queue:
-    ar_queue_memory_free(&srq->rq.memory);
-    ar_pd_remove_object(pd, &srq->object);
-free_srq:
-    free(srq);
-    return ar_fail(error);
 }
 
 /* Moves the receives into `resized`, and leaves the old memory there. */
@@ -184,9 +165,9 @@ int ar_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int mask)
     if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
         error = ar_refuse(EINVAL, "ibv_modify_srq: unknown mask %#x", mask);
     if (!error && (mask & IBV_SRQ_MAX_WR))
-        error = check_depth(ibv->context, attr->max_wr);
-    if (!error && (mask & IBV_SRQ_MAX_WR))
-        error = ar_rq_init(&resized, ar_to_pd(ibv->pd), AR_KIND_SRQ, attr->max_wr, srq->rq.max_sge);
+        error = check_depth(ibv->context, attr->max_wr)
+                    ?: ar_rq_init(&resized, ar_to_pd(ibv->pd), AR_KIND_SRQ, attr->max_wr,
+                                  srq->rq.max_sge);
     if (!error) {
         struct ar_engine *engine = ar_engine_enter(&srq->member);
         error = modify(srq, attr, mask, &resized);
@@ -220,10 +201,8 @@ int ar_destroy_srq(struct ibv_srq *ibv)
 {
     struct ar_srq *srq = ar_to_srq(ibv);
 
-    if (ar_object_inherited(&srq->object))
-        return 0;
-    if (srq->object.users)
-        return ar_result(ar_object_remove(&srq->object));
+    if (!ar_object_can_destroy(&srq->object))
+        return ar_object_destroy(&srq->object);
 
     struct ar_engine *engine = ar_engine_enter(&srq->member);
     if (srq->xrcd) {
@@ -238,15 +217,9 @@ int ar_destroy_srq(struct ibv_srq *ibv)
     ar_engine_leave(engine);
     ar_event_queue_retire(&ar_to_context(ibv->context)->events, &srq->events, &ibv->mutex,
                           &ibv->cond, &ibv->events_completed);
-    if (srq->xrcd)
-        srq->xrcd->object.users--;
-    if (srq->target.cq)
-        srq->target.cq->object.users--;
     free(srq->tags);
     ar_queue_memory_free(&srq->rq.memory);
-    ar_pd_remove_object(ar_to_pd(ibv->pd), &srq->object);
-    free(srq);
-    return 0;
+    return ar_object_destroy(&srq->object);
 }
 
 int ar_post_srq_ops(struct ibv_srq *ibv, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad_wr)
@@ -257,7 +230,7 @@ int ar_post_srq_ops(struct ibv_srq *ibv, struct ibv_ops_wr *wr, struct ibv_ops_w
 
     if (!error && !srq->tags)
         error = ar_refuse(EINVAL, "ibv_post_srq_ops: the SRQ is not of the type IBV_SRQT_TM");
-    for (; wr && !error && !(error = ar_tag_list_run(srq, wr));)
+    while (wr && !error && !(error = ar_tag_list_run(srq, wr)))
         wr = wr->next;
     if (engine)
         ar_engine_leave(engine);

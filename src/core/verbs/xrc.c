@@ -65,6 +65,34 @@ static void merge_with_twin(struct ar_device *device, const struct ar_xrcd *xrcd
         ar_engine_merge(&twin->member, &xrcd->member);
 }
 
+static struct ibv_xrcd *create_domain(struct ibv_context *context,
+                                      const struct ibv_xrcd_init_attr *init)
+{
+    struct ar_device *device = ar_device_of(context);
+    struct ar_xrcd *xrcd = ar_object_create(struct ar_xrcd, context, NULL, AR_KIND_XRCD);
+
+    if (!xrcd)
+        return NULL;
+    xrcd->ibv.context = context;
+    xrcd->lock_fd = -1;
+    const int error = identify(xrcd, init) ?: ar_engine_create(device, &xrcd->member, true);
+    if (error) {
+        ar_sys_close(xrcd->lock_fd);
+        ar_object_destroy(&xrcd->object);
+        return ar_fail(error);
+    }
+    merge_with_twin(device, xrcd);
+    return &xrcd->ibv;
+}
+
+static void leave_engine(struct ar_member *member)
+{
+    struct ar_engine *engine = ar_engine_enter(member);
+
+    ar_engine_remove(member);
+    ar_engine_leave(engine);
+}
+
 struct ibv_xrcd *ar_open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *init)
 {
     struct ar_device *device = ar_device_of(context);
@@ -72,28 +100,10 @@ struct ibv_xrcd *ar_open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_
     if (!(device->limits.cap_flags & IBV_DEVICE_XRC))
         return ar_fail(ar_decline(EOPNOTSUPP, "ibv_open_xrcd: the profile has no XRC"));
 
-    struct ar_xrcd *xrcd = calloc(1, sizeof(*xrcd));
-    if (!xrcd)
-        return NULL;
-    xrcd->ibv.context = context;
-    xrcd->lock_fd = -1;
     pthread_mutex_lock(&device->xrcd_lock);
-    int error = identify(xrcd, init);
-    if (!error)
-        error = ar_object_add(&xrcd->object, &xrcd->ibv, context, AR_KIND_XRCD);
-    if (!error) {
-        error = ar_engine_create(device, &xrcd->member, true);
-        if (error)
-            ar_object_remove(&xrcd->object);
-        else
-            merge_with_twin(device, xrcd);
-    }
+    struct ibv_xrcd *xrcd = create_domain(context, init);
     pthread_mutex_unlock(&device->xrcd_lock);
-    if (!error)
-        return &xrcd->ibv;
-    ar_sys_close(xrcd->lock_fd);
-    free(xrcd);
-    return ar_fail(error);
+    return xrcd;
 }
 
 int ar_close_xrcd(struct ibv_xrcd *ibv)
@@ -101,20 +111,14 @@ int ar_close_xrcd(struct ibv_xrcd *ibv)
     struct ar_device *device = ar_device_of(ibv->context);
     struct ar_xrcd *xrcd = ar_to_xrcd(ibv);
 
-    if (ar_object_inherited(&xrcd->object))
-        return 0;
     pthread_mutex_lock(&device->xrcd_lock);
-    const int error = ar_object_remove(&xrcd->object);
+    if (ar_object_can_destroy(&xrcd->object)) {
+        leave_engine(&xrcd->member);
+        ar_sys_close(xrcd->lock_fd);
+    }
+    const int error = ar_object_destroy(&xrcd->object);
     pthread_mutex_unlock(&device->xrcd_lock);
-    if (error)
-        return ar_result(error);
-
-    struct ar_engine *engine = ar_engine_enter(&xrcd->member);
-    ar_engine_remove(&xrcd->member);
-    ar_engine_leave(engine);
-    ar_sys_close(xrcd->lock_fd);
-    free(xrcd);
-    return 0;
+    return error;
 }
 
 int ar_xrc_call_handle(struct ar_qp *handle, enum ar_xrc_operation operation,
@@ -147,30 +151,28 @@ static int check_domain(const struct ibv_context *context, struct ibv_xrcd *xrcd
 
 static struct ibv_qp *open_handle(struct ar_xrcd *xrcd, uint32_t qpn, void *qp_context)
 {
-    struct ar_qp *handle = ar_xrc_allocate(ar_device_of(xrcd->ibv.context), AR_XRC_HANDLE);
-    int error = handle ? ar_object_add(&handle->object, &handle->ibv, xrcd->ibv.context, AR_KIND_QP)
-                       : ENOMEM;
+    struct ibv_context *context = xrcd->ibv.context;
+    struct ar_qp *handle = ar_xrc_allocate(ar_device_of(context), AR_XRC_HANDLE);
+    int error =
+        handle ? ar_object_add(&handle->object, &handle->ibv, context, NULL, AR_KIND_QP) : ENOMEM;
 
-    if (!error) {
-        handle->ibv.context = xrcd->ibv.context;
-        handle->ibv.qp_context = qp_context;
-        handle->ibv.qp_num = qpn;
-        handle->xrc.xrcd = xrcd;
-        error = ar_xrc_call_handle(handle, AR_XRC_OPEN, NULL, 0);
-        if (error) {
-            ar_explain("ibv_open_qp: this XRC domain has no receive QP %#x", qpn);
-            ar_object_remove(&handle->object);
-        }
-    }
     if (error) {
         free(handle);
         return ar_fail(error);
+    }
+    handle->ibv.context = context;
+    handle->ibv.qp_context = qp_context;
+    handle->ibv.qp_num = qpn;
+    handle->xrc.xrcd = xrcd;
+    if ((error = ar_xrc_call_handle(handle, AR_XRC_OPEN, NULL, 0))) {
+        ar_object_destroy(&handle->object);
+        return ar_fail(ar_refuse(error, "ibv_open_qp: this XRC domain has no receive QP %#x", qpn));
     }
     /* Only so that posting to the handle can be refused like any other bad post. */
     struct ar_engine *engine = ar_engine_enter(&xrcd->member);
     ar_engine_add(engine, &handle->member);
     ar_engine_leave(engine);
-    xrcd->object.users++;
+    ar_object_use(&handle->object, &xrcd->object);
     return &handle->ibv;
 }
 
@@ -226,13 +228,8 @@ int ar_xrc_close_handle(struct ar_qp *handle)
 
     /* This fails only if the owner has ended, and the QP with it. */
     ar_xrc_call_handle(handle, AR_XRC_CLOSE, NULL, 0);
-    struct ar_engine *engine = ar_engine_enter(&handle->member);
-    ar_engine_remove(&handle->member);
-    ar_engine_leave(engine);
+    leave_engine(&handle->member);
     ar_event_queue_retire(&ar_to_context(ibv->context)->events, &handle->events, &ibv->mutex,
                           &ibv->cond, &ibv->events_completed);
-    ar_object_remove(&handle->object);
-    handle->xrc.xrcd->object.users--;
-    free(handle);
-    return 0;
+    return ar_object_destroy(&handle->object);
 }
