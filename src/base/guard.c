@@ -10,11 +10,8 @@
 #include "base/maps.h"
 #include "base/sys.h"
 
-/* Clearing a bias costs as much as a few hundred locked entries. */
 enum {
-    STREAK_FOR_BIAS = 512
-};
-enum {
+    STREAK_FOR_BIAS = 512, /* clearing a bias costs as much as a few hundred locked entries */
     SPINS_BEFORE_SLEEP = 256,
     COURTESY_SLEEPS = 2,
     SLEEP_DOUBLINGS = 6,
@@ -192,7 +189,6 @@ void ar_guard_lock(struct ar_guard *guard)
     }
     if (ar_load_relaxed(&self->waiting))
         self->waiting = false;
-    self->lock_count++;
     guard->streak = guard->last_holder == self ? guard->streak + 1 : 1;
     guard->last_holder = self;
 }

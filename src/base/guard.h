@@ -13,8 +13,6 @@
 
 #include "base/compiler.h"
 
-struct ar_guard;
-
 /* What a thread shows to the others. Records are reused but never freed. */
 struct ar_guard_thread {
     _Alignas(AR_CACHE_LINE) struct ar_guard *_Atomic inside; /* entered by its bias */
@@ -24,7 +22,6 @@ struct ar_guard_thread {
     _Atomic bool waiting; /* for a guard, or in ar_guard_synchronize_anywhere() */
     bool never_favoured;
     _Atomic int id;
-    uint64_t lock_count; /* entries that took the lock */
     struct ar_guard_thread *next;
 };
 

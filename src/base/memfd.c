@@ -19,9 +19,7 @@ int ar_memfd_create(const char *name, uint64_t size)
     if (fd < 0)
         return -1;
     if (ftruncate(fd, (off_t)size) || fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW)) {
-        const int error = errno;
         ar_sys_close(fd);
-        errno = error;
         return -1;
     }
     return fd;

@@ -1,6 +1,5 @@
 #include "base/socket.h"
 
-#include <errno.h>
 #include <string.h>
 #include <sys/un.h>
 
@@ -23,10 +22,7 @@ static int open_socket(const char *name, bool binds, bool blocking)
     if (fd < 0 || (binds ? bind(fd, (const struct sockaddr *)&address, size)
                          : ar_sys_connect(fd, &address, size)) == 0)
         return fd;
-
-    const int error = errno;
     ar_sys_close(fd);
-    errno = error;
     return -1;
 }
 

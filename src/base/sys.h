@@ -24,6 +24,7 @@ static inline int ar_sys_open(const char *path, int flags)
     return (int)syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, 0600);
 }
 
+/* Ignores -1, and keeps errno unless the close itself fails, so it suits an error path. */
 static inline void ar_sys_close(int fd)
 {
     ar_owned_fd_remove(fd);

@@ -21,9 +21,7 @@ static ssize_t read_bytes(const char *path, char *bytes)
 
     for (; got > 0 && size <= MAX_BYTES; size += got)
         got = TEMP_FAILURE_RETRY(ar_sys_read(fd, bytes + size, MAX_BYTES + 1 - (size_t)size));
-    const int error = errno;
     ar_sys_close(fd);
-    errno = error;
     return got < 0 ? -1 : size;
 }
 

@@ -8,24 +8,24 @@
 #include "core/memory/buf.h"
 #include "core/queue/port_control.h"
 #include "core/queue/qp_state.h"
-#include "core/verbs/ah.h"           /* */
-#include "core/verbs/comp_channel.h" /* */
-#include "core/verbs/context.h"      /* */
-#include "core/verbs/cq.h"           /* */
-#include "core/verbs/cq_poll.h"      /* */
-#include "core/verbs/dm.h"           /* */
-#include "core/verbs/mr.h"           /* */
-#include "core/verbs/multicast.h"    /* */
-#include "core/verbs/mw.h"           /* */
+#include "core/verbs/ah.h"
+#include "core/verbs/comp_channel.h"
+#include "core/verbs/context.h"
+#include "core/verbs/cq.h"
+#include "core/verbs/cq_poll.h"
+#include "core/verbs/dm.h"
+#include "core/verbs/mr.h"
+#include "core/verbs/multicast.h"
+#include "core/verbs/mw.h"
 #include "core/verbs/object.h"
-#include "core/verbs/pd.h"          /* */
-#include "core/verbs/post_recv.h"   /* */
-#include "core/verbs/post_send.h"   /* */
-#include "core/verbs/qp.h"          /* */
-#include "core/verbs/query.h"       /* */
-#include "core/verbs/srq.h"         /* */
-#include "core/verbs/wr_builders.h" /* */
-#include "core/verbs/xrc.h"         /* */
+#include "core/verbs/pd.h"
+#include "core/verbs/post_recv.h"
+#include "core/verbs/post_send.h"
+#include "core/verbs/qp.h"
+#include "core/verbs/query.h"
+#include "core/verbs/srq.h"
+#include "core/verbs/wr_builders.h"
+#include "core/verbs/xrc.h"
 
 enum {
     FIRST_UVERBS_NUMBER = 191, /* the last that the kernel would give to a device of its own */

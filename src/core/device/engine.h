@@ -9,8 +9,6 @@
 #include "base/guard.h"
 #include "core/device/device.h"
 
-struct ar_engine;
-
 /* What a link keeps in an engine to find its arrivals. The calls are made inside the engine. */
 struct ar_poll_set {
     /* Handles what has arrived, within a budget. True if there was anything. */

@@ -41,21 +41,21 @@ const struct ar_limits ar_default_limits = {
     .on_demand_paging = true,
 };
 
-static const char *const kind_names[AR_KIND_COUNT] = {
-    [AR_KIND_QP] = "QP",
-    [AR_KIND_SRQ] = "SRQ",
-    [AR_KIND_MW] = "memory window",
-    [AR_KIND_MR] = "memory region",
-    [AR_KIND_AH] = "address handle",
-    [AR_KIND_DM] = "device memory allocation",
-    [AR_KIND_CQ] = "CQ",
-    [AR_KIND_COMP_CHANNEL] = "completion channel",
-    [AR_KIND_XRCD] = "XRC domain",
-    [AR_KIND_PD] = "PD",
-    [AR_KIND_TD] = "thread domain",
-};
-
 const char *ar_kind_name(enum ar_kind kind)
 {
-    return kind_names[kind];
+    static const char *const names[AR_KIND_COUNT] = {
+        [AR_KIND_QP] = "QP",
+        [AR_KIND_SRQ] = "SRQ",
+        [AR_KIND_MW] = "memory window",
+        [AR_KIND_MR] = "memory region",
+        [AR_KIND_AH] = "address handle",
+        [AR_KIND_DM] = "device memory allocation",
+        [AR_KIND_CQ] = "CQ",
+        [AR_KIND_COMP_CHANNEL] = "completion channel",
+        [AR_KIND_XRCD] = "XRC domain",
+        [AR_KIND_PD] = "PD",
+        [AR_KIND_TD] = "thread domain",
+    };
+
+    return names[kind];
 }

@@ -8,9 +8,6 @@
  */
 #pragma once
 
-#include <infiniband/verbs.h>
-#include <stdbool.h>
-
 #include "core/host/address.h"
 
 struct ar_buffer;
@@ -82,8 +79,8 @@ struct ar_peer_access {
      * peer may yet write to the old pages.
      */
     bool (*before_swap)(struct ar_device *device, uint32_t key);
-    /* `fd` is their memfd, which was mapped at `host`; or -1 if it is still in use. */
-    void (*after_swap)(struct ar_device *device, uint32_t key, int fd, uintptr_t host);
+    /* `fd` is their memfd, which was mapped at `va`; or -1 if it is still in use. */
+    void (*after_swap)(struct ar_device *device, uint32_t key, int fd, uintptr_t va);
     /* Runs ar_xrc_serve_call() in the process that has the QP. Blocks; outside any engine. */
     int (*call_xrc_owner)(struct ar_device *device, struct ar_xrc_call *call);
 };

@@ -1,8 +1,6 @@
 /* Contexts, and what every object has in common: an owner, a count of users, and a limit. */
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include "base/log.h"
 #include "core/device/event_queue.h"
 #include "core/device/limits.h"

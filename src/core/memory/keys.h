@@ -1,8 +1,6 @@
 /* Memory keys: the table of regions and windows, and the checks that every access passes. */
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include "core/device/device.h"
 
 /* A private, consistent copy of a key's record. */

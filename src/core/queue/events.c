@@ -1,14 +1,9 @@
 #include "core/queue/events.h"
 
-static void raise_on(struct ibv_context *context, struct ar_event_source *source,
-                     struct ibv_async_event event)
-{
-    ar_event_queue_push(&ar_to_context(context)->events, source, event);
-}
-
 static void raise_on_qp(struct ar_qp *qp, enum ibv_event_type type)
 {
-    raise_on(qp->ibv.context, &qp->events, (struct ibv_async_event){{.qp = &qp->ibv}, type});
+    ar_event_queue_push(&ar_to_context(qp->ibv.context)->events, &qp->events,
+                        (struct ibv_async_event){{.qp = &qp->ibv}, type});
 }
 
 void ar_raise_qp_event(struct ar_qp *qp, enum ibv_event_type type)
@@ -23,5 +18,6 @@ void ar_raise_qp_event(struct ar_qp *qp, enum ibv_event_type type)
 
 void ar_raise_srq_event(struct ar_srq *srq, enum ibv_event_type type)
 {
-    raise_on(srq->ibv.context, &srq->events, (struct ibv_async_event){{.srq = &srq->ibv}, type});
+    ar_event_queue_push(&ar_to_context(srq->ibv.context)->events, &srq->events,
+                        (struct ibv_async_event){{.srq = &srq->ibv}, type});
 }

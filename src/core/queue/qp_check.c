@@ -1,7 +1,6 @@
 #include "core/queue/qp_check.h"
 
-#include <stdio.h>
-
+#include "base/value.h"
 #include "core/device/port.h"
 
 enum {
@@ -65,36 +64,19 @@ int ar_qp_relevant_mask(const struct ar_qp *qp, int mask)
 static int refuse_attributes(const struct ar_qp *qp, enum ibv_qp_state to, const char *problem,
                              int mask)
 {
-    static const char *const names[] = {"STATE",
-                                        "CUR_STATE",
-                                        "EN_SQD_ASYNC_NOTIFY",
-                                        "ACCESS_FLAGS",
-                                        "PKEY_INDEX",
-                                        "PORT",
-                                        "QKEY",
-                                        "AV",
-                                        "PATH_MTU",
-                                        "TIMEOUT",
-                                        "RETRY_CNT",
-                                        "RNR_RETRY",
-                                        "RQ_PSN",
-                                        "MAX_QP_RD_ATOMIC",
-                                        "ALT_PATH",
-                                        "MIN_RNR_TIMER",
-                                        "SQ_PSN",
-                                        "MAX_DEST_RD_ATOMIC",
-                                        "PATH_MIG_STATE",
-                                        "CAP",
-                                        "DEST_QPN"};
+    /* In the order of the bits of enum ibv_qp_attr_mask. */
+    static const char names[] =
+        "STATE|CUR_STATE|EN_SQD_ASYNC_NOTIFY|ACCESS_FLAGS|PKEY_INDEX|PORT|QKEY|AV|PATH_MTU|TIMEOUT|"
+        "RETRY_CNT|RNR_RETRY|RQ_PSN|MAX_QP_RD_ATOMIC|ALT_PATH|MIN_RNR_TIMER|SQ_PSN|"
+        "MAX_DEST_RD_ATOMIC|PATH_MIG_STATE|CAP|DEST_QPN";
     char list[512] = "";
-    size_t used = 0;
 
-    for (size_t bit = 0; bit < ar_countof(names); bit++)
+    for (unsigned int bit = 0; 1 << bit <= IBV_QP_DEST_QPN; bit++)
         if (mask >> bit & 1)
-            used += (size_t)snprintf(list + used, sizeof(list) - used, " IBV_QP_%s", names[bit]);
+            ar_append(list, " IBV_QP_%.20s", ar_word_at(names, bit).text);
     return ar_refuse(EINVAL, "QP %#x: going from %s to %s %s%s", qp->number,
                      ar_qp_state_name(qp->state), ar_qp_state_name(to), problem,
-                     used ? list : " an unknown attribute");
+                     *list ? list : " an unknown attribute");
 }
 
 static int check_transition(const struct ar_qp *qp, enum ibv_qp_state to, int mask)
@@ -158,7 +140,6 @@ int ar_qp_check_modify(const struct ar_qp *qp, const struct ibv_qp_attr *attr, i
 {
     if (mask & IBV_QP_RATE_LIMIT)
         return ar_decline(EOPNOTSUPP, "QP %#x: rate limits are not supported", qp->number);
-
-    const int error = check_transition(qp, mask & IBV_QP_STATE ? attr->qp_state : qp->state, mask);
-    return error ? error : check_values(qp, attr, mask);
+    return check_transition(qp, mask & IBV_QP_STATE ? attr->qp_state : qp->state, mask)
+               ?: check_values(qp, attr, mask);
 }

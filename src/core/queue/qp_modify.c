@@ -11,37 +11,23 @@ enum {
 
 static void store_attributes(struct ibv_qp_attr *own, const struct ibv_qp_attr *attr, int mask)
 {
-#define FIELD(bit, name)                                            \
-    {                                                               \
-        bit, offsetof(struct ibv_qp_attr, name), sizeof(attr->name) \
-    }
-    static const struct {
-        int bit;
-        size_t offset;
-        size_t size;
-    } fields[] = {
-        FIELD(IBV_QP_EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify),
-        FIELD(IBV_QP_ACCESS_FLAGS, qp_access_flags),
-        FIELD(IBV_QP_PORT, port_num),
-        FIELD(IBV_QP_QKEY, qkey),
-        FIELD(IBV_QP_AV, ah_attr),
-        FIELD(IBV_QP_PATH_MTU, path_mtu),
-        FIELD(IBV_QP_TIMEOUT, timeout),
-        FIELD(IBV_QP_RETRY_CNT, retry_cnt),
-        FIELD(IBV_QP_RNR_RETRY, rnr_retry),
-        FIELD(IBV_QP_RQ_PSN, rq_psn),
-        FIELD(IBV_QP_SQ_PSN, sq_psn),
-        FIELD(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic),
-        FIELD(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic),
-        FIELD(IBV_QP_MIN_RNR_TIMER, min_rnr_timer),
-        FIELD(IBV_QP_DEST_QPN, dest_qp_num),
-    };
-#undef FIELD
-
-    for (size_t i = 0; i < ar_countof(fields); i++)
-        if (mask & fields[i].bit)
-            memcpy((char *)own + fields[i].offset, (const char *)attr + fields[i].offset,
-                   fields[i].size);
+#define STORE(bit, name) (own->name = (mask & (bit) ? attr : own)->name)
+    STORE(IBV_QP_EN_SQD_ASYNC_NOTIFY, en_sqd_async_notify);
+    STORE(IBV_QP_ACCESS_FLAGS, qp_access_flags);
+    STORE(IBV_QP_PORT, port_num);
+    STORE(IBV_QP_QKEY, qkey);
+    STORE(IBV_QP_AV, ah_attr);
+    STORE(IBV_QP_PATH_MTU, path_mtu);
+    STORE(IBV_QP_TIMEOUT, timeout);
+    STORE(IBV_QP_RETRY_CNT, retry_cnt);
+    STORE(IBV_QP_RNR_RETRY, rnr_retry);
+    STORE(IBV_QP_RQ_PSN, rq_psn);
+    STORE(IBV_QP_SQ_PSN, sq_psn);
+    STORE(IBV_QP_MAX_QP_RD_ATOMIC, max_rd_atomic);
+    STORE(IBV_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic);
+    STORE(IBV_QP_MIN_RNR_TIMER, min_rnr_timer);
+    STORE(IBV_QP_DEST_QPN, dest_qp_num);
+#undef STORE
     /* Adapters keep only the bits that these fields have. */
     own->rq_psn &= PSN_MASK;
     own->sq_psn &= PSN_MASK;
@@ -64,9 +50,7 @@ static int take_attributes(struct ar_qp *qp, const struct ibv_qp_attr *attr, int
         return error;
     qp->address = address;
     store_attributes(&qp->attr, attr, mask);
-    if (connects)
-        error = ar_qp_attach_links(qp);
-    if (error)
+    if (connects && (error = ar_qp_attach_links(qp)))
         qp->attr = before;
     return error;
 }
@@ -77,9 +61,8 @@ int ar_qp_modify(struct ar_qp *qp, const struct ibv_qp_attr *attr, int mask)
     const enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : from;
 
     mask = ar_qp_relevant_mask(qp, mask);
-    int error = ar_qp_check_modify(qp, attr, mask);
-    if (!error)
-        error = take_attributes(qp, attr, mask, to == IBV_QPS_RTR);
+    const int error =
+        ar_qp_check_modify(qp, attr, mask) ?: take_attributes(qp, attr, mask, to == IBV_QPS_RTR);
     if (error)
         return error;
 
@@ -110,5 +93,5 @@ void ar_qp_describe(const struct ar_qp *qp, struct ibv_qp_attr *attr)
     attr->qp_state = attr->cur_qp_state = qp->state;
     attr->sq_draining = qp->sq.notices & AR_SQ_DRAINING;
     if (qp->type == IBV_QPT_UD)
-        attr->path_mtu = (enum ibv_mtu)__builtin_ctz((uint32_t)ar_min(qp->max_message, 4096) / 128);
+        attr->path_mtu = ar_mtu_of((uint32_t)ar_min(qp->max_message, 4096));
 }

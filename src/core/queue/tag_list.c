@@ -26,11 +26,6 @@ int ar_tags_create(struct ar_srq *srq, const struct ibv_tm_cap *cap)
     return 0;
 }
 
-void ar_tags_purge(struct ar_srq *srq)
-{
-    ar_cq_purge(srq->target.cq, 0, &srq->tags->ops_retired);
-}
-
 static void unlist(struct ar_tag_list *list, struct ar_tag *tag)
 {
     tag->listed = false;

@@ -43,9 +43,6 @@ int ar_tags_create(struct ar_srq *srq, const struct ibv_tm_cap *cap);
 
 /* Inside the engine. */
 
-/* Removes the SRQ's own completions from its CQ. */
-void ar_tags_purge(struct ar_srq *srq);
-
 /* Carries out one operation of ibv_post_srq_ops. Returns 0 or an explained errno value. */
 int ar_tag_list_run(const struct ar_srq *srq, struct ibv_ops_wr *wr);
 

@@ -1,8 +1,6 @@
 /* Completion channels, and the arming of CQs. */
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include "core/queue/cq.h"
 
 struct ibv_comp_channel *ar_create_comp_channel(struct ibv_context *context);

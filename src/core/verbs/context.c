@@ -4,7 +4,6 @@
 
 #include "base/sys.h"
 #include "core/device/derived_verbs.h"
-#include "core/verbs/ah.h"
 #include "core/verbs/comp_channel.h"
 #include "core/verbs/cq.h"
 #include "core/verbs/dm.h"
@@ -12,7 +11,6 @@
 #include "core/verbs/multicast.h"
 #include "core/verbs/mw.h"
 #include "core/verbs/object.h"
-#include "core/verbs/pd.h"
 #include "core/verbs/qp.h"
 #include "core/verbs/srq.h"
 #include "core/verbs/xrc.h"
@@ -56,8 +54,6 @@ static int destroy_object(struct ar_object *object)
         return ar_dealloc_mw(object->public);
     case AR_KIND_MR:
         return ar_dereg_mr(object->public);
-    case AR_KIND_AH:
-        return ar_destroy_ah(object->public);
     case AR_KIND_DM:
         return ar_free_dm(object->public);
     case AR_KIND_CQ:
@@ -66,10 +62,8 @@ static int destroy_object(struct ar_object *object)
         return ar_destroy_comp_channel(object->public);
     case AR_KIND_XRCD:
         return ar_close_xrcd(object->public);
-    case AR_KIND_PD:
-        return ar_dealloc_pd(object->public);
     default:
-        return ar_dealloc_td(object->public);
+        return ar_object_destroy(object);
     }
 }
 

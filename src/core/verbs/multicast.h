@@ -1,8 +1,6 @@
 /* The multicast groups that a UD QP is attached to. */
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include "core/queue/qp.h"
 
 int ar_attach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t lid);

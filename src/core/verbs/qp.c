@@ -256,30 +256,33 @@ int ar_destroy_qp(struct ibv_qp *ibv)
     return 0;
 }
 
-/* A request that has already arrived, or been answered, counts as such before the state changes. */
-static struct ar_engine *enter_up_to_date(const struct ar_qp *qp)
+/* AR_XRC_MODIFY or AR_XRC_QUERY, on any type of QP. Returns 0 or an explained errno value. */
+static int modify_or_query(struct ar_qp *qp, enum ar_xrc_operation operation,
+                           struct ibv_qp_attr *attr, int mask)
 {
-    struct ar_engine *engine = ar_engine_enter(&qp->member);
+    int error = 0;
 
-    if (engine && qp->attached_links)
+    if (ar_object_inherited(&qp->object))
+        return ar_refuse_inherited();
+    if (qp->xrc.role == AR_XRC_HANDLE)
+        return ar_xrc_call_handle(qp, operation, attr, mask);
+
+    struct ar_engine *engine = ar_engine_enter(&qp->member);
+    /* Requests and responses that have already arrived are handled in the old state. */
+    if (qp->attached_links)
         ar_engine_catch_up(engine);
-    return engine;
+    if (operation == AR_XRC_MODIFY)
+        error = ar_qp_modify(qp, attr, mask);
+    else
+        ar_qp_describe(qp, attr);
+    ar_engine_leave(engine);
+    return error;
 }
 
 int ar_modify_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask)
 {
-    struct ar_qp *qp = ar_to_qp(ibv);
-    int error;
+    const int error = modify_or_query(ar_to_qp(ibv), AR_XRC_MODIFY, attr, mask);
 
-    if (ar_object_inherited(&qp->object)) {
-        error = ar_refuse_inherited();
-    } else if (qp->xrc.role == AR_XRC_HANDLE) {
-        error = ar_xrc_call_handle(qp, AR_XRC_MODIFY, attr, mask);
-    } else {
-        struct ar_engine *engine = enter_up_to_date(qp);
-        error = ar_qp_modify(qp, attr, mask);
-        ar_engine_leave(engine);
-    }
     if (!error && (mask & IBV_QP_STATE))
         ibv->state = attr->qp_state;
     return ar_result(error);
@@ -289,17 +292,8 @@ int ar_query_qp(struct ibv_qp *ibv, struct ibv_qp_attr *attr, int mask,
                 struct ibv_qp_init_attr *init)
 {
     struct ar_qp *qp = ar_to_qp(ibv);
-    int error = 0;
+    const int error = modify_or_query(qp, AR_XRC_QUERY, attr, 0);
 
-    if (ar_object_inherited(&qp->object)) {
-        error = ar_refuse_inherited();
-    } else if (qp->xrc.role == AR_XRC_HANDLE) {
-        error = ar_xrc_call_handle(qp, AR_XRC_QUERY, attr, 0);
-    } else {
-        struct ar_engine *engine = enter_up_to_date(qp);
-        ar_qp_describe(qp, attr);
-        ar_engine_leave(engine);
-    }
     if (error)
         return ar_result(error);
     if (mask & IBV_QP_STATE)

@@ -1,8 +1,6 @@
 /* What the device says about itself. */
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include "core/device/device.h"
 
 int ar_query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,

@@ -212,7 +212,7 @@ int ar_destroy_srq(struct ibv_srq *ibv)
         ar_number_release(engine->device, srq->number);
     }
     if (srq->tags)
-        ar_tags_purge(srq);
+        ar_cq_purge(srq->target.cq, 0, &srq->tags->ops_retired);
     ar_engine_remove(&srq->member);
     ar_engine_leave(engine);
     ar_event_queue_retire(&ar_to_context(ibv->context)->events, &srq->events, &ibv->mutex,

@@ -4,8 +4,6 @@
  */
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include "core/queue/qp.h"
 
 int ar_wr_complete(struct ibv_qp_ex *ex);

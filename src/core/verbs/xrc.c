@@ -1,9 +1,9 @@
 #include "core/verbs/xrc.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/descriptors.h"
 #include "base/random.h"
 #include "base/sys.h"
 #include "core/device/membership.h"
@@ -19,13 +19,11 @@ static int lock_file(struct ar_xrcd *xrcd, int fd, int flags)
     struct flock others = {.l_type = F_WRLCK, .l_start = LOCK_OFFSET, .l_len = 1};
     const struct flock ours = {.l_type = F_RDLCK, .l_start = LOCK_OFFSET, .l_len = 1};
     struct stat status;
-    char path[48];
 
     if (fstat(fd, &status))
         return ar_refuse(EBADF, "ibv_open_xrcd: %d is not an open descriptor", fd);
     xrcd->id = ((uint64_t)status.st_dev * 0x9e3779b97f4a7c15 + status.st_ino) << 1 | 1;
-    snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
-    xrcd->lock_fd = ar_own_fd(ar_sys_open(path, O_RDONLY | O_NONBLOCK));
+    xrcd->lock_fd = ar_own_fd(ar_descriptor_reopen(fd, O_RDONLY | O_NONBLOCK));
     if (xrcd->lock_fd < 0 || fcntl(xrcd->lock_fd, F_OFD_SETLK, &ours) ||
         fcntl(xrcd->lock_fd, F_OFD_GETLK, &others))
         return ar_refuse(errno, "ibv_open_xrcd: cannot read and lock the file: %m");

@@ -1,8 +1,6 @@
 /* XRC domains, and the handles by which programs hold XRC receive QPs. */
 #pragma once
 
-#include <infiniband/verbs.h>
-
 #include "core/queue/xrc.h"
 
 struct ibv_xrcd *ar_open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_attr *init);
