@@ -2,7 +2,6 @@
 
 #include <linux/membarrier.h>
 #include <pthread.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/allocate.h"

@@ -22,7 +22,6 @@
 #include "core/verbs/post_recv.h"
 #include "core/verbs/post_send.h"
 #include "core/verbs/qp.h"
-#include "core/verbs/query.h"
 #include "core/verbs/srq.h"
 #include "core/verbs/wr_builders.h"
 #include "core/verbs/xrc.h"
@@ -112,14 +111,6 @@ void ar_device_init(struct ar_device *device, const struct ar_device_config *con
     device->next = ar_process.devices;
     ar_process.devices = device;
     pthread_mutex_unlock(&ar_process.starting);
-}
-
-struct ibv_device_attr ar_device_attributes(struct ar_device *device)
-{
-    struct ibv_device_attr_ex attr;
-
-    ar_device_describe(device, &attr);
-    return attr.orig_attr;
 }
 
 void ar_device_stack_verbs(struct ar_device *device, struct ar_verbs_layer *layer,

@@ -4,13 +4,10 @@
  */
 #pragma once
 
-#include "core/device/device.h"
+#include "core/verbs/query.h"
 
 /* Starts nothing. The device and its host must last as long as the process. */
 void ar_device_init(struct ar_device *device, const struct ar_device_config *config);
-
-/* What ibv_query_device reports, without a context. */
-struct ibv_device_attr ar_device_attributes(struct ar_device *device);
 
 struct ar_verbs_layer {
     struct ar_verbs verbs;

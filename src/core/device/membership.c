@@ -44,8 +44,7 @@ static void set_policy(struct ar_engine *engine, bool single_threaded)
 int ar_engine_create(struct ar_device *device, struct ar_member *member, bool single_threaded)
 {
     pthread_mutex_lock(&device->lock);
-    struct ar_engine *engine =
-        device->free_engines ? device->free_engines : allocate_engine(device);
+    struct ar_engine *engine = device->free_engines ?: allocate_engine(device);
     if (device->free_engines)
         device->free_engines = engine->next_free;
     pthread_mutex_unlock(&device->lock);

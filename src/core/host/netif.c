@@ -145,10 +145,9 @@ int ar_netifs_find_source(const union ibv_gid *destination, uint32_t scope, stru
     const int fd = (int)syscall(SYS_socket, name.v6.sin6_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     const bool failed = fd < 0 || ar_sys_connect(fd, &name, length) != 0 ||
                         syscall(SYS_getsockname, fd, &name, &length) != 0;
-    const int error = failed ? errno : 0;
 
     ar_sys_close(fd);
     *source = (struct ar_gid){.gid = *destination, .ifindex = is_ipv4 ? 0 : name.v6.sin6_scope_id};
     memcpy(source->gid.raw + start, address, sizeof(*destination) - start);
-    return error;
+    return failed ? errno : 0;
 }

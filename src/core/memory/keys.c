@@ -1,7 +1,6 @@
 #include "core/memory/keys.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/log.h"
 

@@ -1,7 +1,6 @@
 #include "core/process/progress.h"
 
 #include <errno.h>
-#include <linux/futex.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>

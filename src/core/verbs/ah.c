@@ -56,5 +56,5 @@ struct ibv_ah *ar_create_ah(struct ibv_pd *ibv_pd, struct ibv_ah_attr *attr)
 
 int ar_destroy_ah(struct ibv_ah *ibv)
 {
-    return ar_object_destroy(&ar_to_ah(ibv)->object);
+    return ar_object_destroy(&ar_to_ah(ibv)->object, NULL);
 }

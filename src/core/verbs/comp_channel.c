@@ -22,7 +22,7 @@ struct ibv_comp_channel *ar_create_comp_channel(struct ibv_context *context)
         return NULL;
     const int error = ar_event_queue_init(&channel->events);
     if (error) {
-        ar_object_destroy(&channel->object);
+        ar_object_destroy(&channel->object, NULL);
         return ar_fail(error);
     }
     channel->ibv = (struct ibv_comp_channel){.context = context, .fd = channel->events.fd};
@@ -30,13 +30,14 @@ struct ibv_comp_channel *ar_create_comp_channel(struct ibv_context *context)
     return &channel->ibv;
 }
 
+static void release(void *channel)
+{
+    ar_event_queue_destroy(&ar_to_comp_channel(channel)->events);
+}
+
 int ar_destroy_comp_channel(struct ibv_comp_channel *ibv)
 {
-    struct ar_comp_channel *channel = ar_to_comp_channel(ibv);
-
-    if (ar_object_can_destroy(&channel->object))
-        ar_event_queue_destroy(&channel->events);
-    return ar_object_destroy(&channel->object);
+    return ar_object_destroy(&ar_to_comp_channel(ibv)->object, release);
 }
 
 int ar_req_notify_cq(struct ibv_cq *ibv, int solicited_only)

@@ -63,7 +63,7 @@ static int destroy_object(struct ar_object *object)
     case AR_KIND_XRCD:
         return ar_close_xrcd(object->public);
     default:
-        return ar_object_destroy(object);
+        return ar_object_destroy(object, NULL);
     }
 }
 

@@ -128,7 +128,7 @@ struct ibv_cq_ex *ar_create_cq_ex(struct ibv_context *context, struct ibv_cq_ini
                 ?: ar_engine_create(ar_device_of(context), &cq->member, cq->single_threaded);
     if (error) {
         ar_queue_memory_free(&cq->memory);
-        ar_object_destroy(&cq->object);
+        ar_object_destroy(&cq->object, NULL);
         return ar_fail(error);
     }
     install_entries(cq, cq->memory, slots_for(init->cqe), extras);
@@ -177,21 +177,22 @@ int ar_modify_cq(struct ibv_cq *ibv, struct ibv_modify_cq_attr *attr)
     return 0;
 }
 
-int ar_destroy_cq(struct ibv_cq *ibv)
+static void release(void *ibv)
 {
     struct ar_cq *cq = ar_to_cq(ibv);
-
-    if (!ar_object_can_destroy(&cq->object))
-        return ar_object_destroy(&cq->object);
-
     struct ar_engine *engine = ar_engine_enter(&cq->member);
+
     ar_cq_disarm(cq);
     ar_timer_cancel(&cq->overrun_timer);
     ar_engine_remove(&cq->member);
     ar_engine_leave(engine);
     ar_cq_leave_channel(cq);
-    ar_event_queue_retire(&ar_to_context(ibv->context)->events, &cq->async_events, &ibv->mutex,
-                          &ibv->cond, &ibv->async_events_completed);
+    ar_event_queue_retire(&cq->object.context->events, &cq->async_events, &cq->ibv.mutex,
+                          &cq->ibv.cond, &cq->ibv.async_events_completed);
     ar_queue_memory_free(&cq->memory);
-    return ar_object_destroy(&cq->object);
+}
+
+int ar_destroy_cq(struct ibv_cq *ibv)
+{
+    return ar_object_destroy(&ar_to_cq(ibv)->object, release);
 }

@@ -44,12 +44,14 @@ static int copy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t len
     return ar_result(error);
 }
 
-static void release(struct ar_device *device, struct ar_dm *dm)
+static void release(void *ibv)
 {
+    const struct ar_dm *dm = to_dm(ibv);
+
     if (dm->memory)
         munmap(dm->memory, dm->length);
     ar_sys_close(dm->fd);
-    device->dm_bytes -= dm->length;
+    ar_device_of(dm->ibv.context)->dm_bytes -= dm->length;
 }
 
 static int acquire(struct ar_device *device, struct ar_dm *dm)
@@ -77,22 +79,16 @@ struct ibv_dm *ar_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr
         return NULL;
     dm->fd = -1;
     dm->length = attr->length;
-    const int error = acquire(device, dm);
-    if (error) {
-        release(device, dm);
-        ar_object_destroy(&dm->object);
-        return ar_fail(error);
-    }
     dm->ibv = (struct ibv_dm){
         .context = context, .memcpy_to_dm = copy_to_dm, .memcpy_from_dm = copy_from_dm};
-    return &dm->ibv;
+    const int error = acquire(device, dm);
+    if (!error)
+        return &dm->ibv;
+    ar_free_dm(&dm->ibv);
+    return ar_fail(error);
 }
 
 int ar_free_dm(struct ibv_dm *ibv)
 {
-    struct ar_dm *dm = to_dm(ibv);
-
-    if (ar_object_can_destroy(&dm->object))
-        release(ar_device_of(ibv->context), dm);
-    return ar_object_destroy(&dm->object);
+    return ar_object_destroy(&to_dm(ibv)->object, release);
 }

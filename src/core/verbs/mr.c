@@ -204,7 +204,7 @@ refund:
     device->locked_bytes -= locked_bytes(&mkey, dm);
 destroy_mr:
     ar_backing_release(&backing);
-    ar_object_destroy(&mr->object);
+    ar_object_destroy(&mr->object, NULL);
     return ar_fail(error ?: ENOMEM);
 }
 
@@ -346,7 +346,7 @@ int ar_dereg_mr(struct ibv_mr *ibv)
     ar_keys_lock();
     ar_key_release(device, mr->mkey.key);
     ar_keys_unlock();
-    return ar_object_destroy(&mr->object);
+    return ar_object_destroy(&mr->object, NULL);
 }
 
 static int prefetch(const struct ar_pd *pd, const struct ibv_sge *sge,

@@ -19,7 +19,7 @@ struct ibv_mw *ar_alloc_mw(struct ibv_pd *ibv_pd, enum ibv_mw_type type)
     mw->ibv = (struct ibv_mw){.context = ibv_pd->context, .pd = ibv_pd, .type = type};
     mw->ibv.rkey = mw->key = ar_key_reserve(device, &mw->holder);
     if (!mw->ibv.rkey) {
-        ar_object_destroy(&mw->object);
+        ar_object_destroy(&mw->object, NULL);
         return ar_fail(ENOMEM);
     }
     return &mw->ibv;
@@ -36,5 +36,5 @@ int ar_dealloc_mw(struct ibv_mw *ibv)
     ar_key_release(ar_device_of(ibv->context), mw->key);
     ar_keys_unlock();
     ar_guard_synchronize();
-    return ar_object_destroy(&mw->object);
+    return ar_object_destroy(&mw->object, NULL);
 }

@@ -26,11 +26,8 @@ void *ar_object_allocate(size_t size, size_t offset, struct ibv_context *context
 /* From now on `used` cannot be destroyed before `object`. */
 void ar_object_use(struct ar_object *object, struct ar_object *used);
 
-/* Unlists and frees it, or refuses with EBUSY while it has users. Leaves an inherited one alone. */
-int ar_object_destroy(struct ar_object *object);
-
-/* Whether ar_object_destroy() would free it, so that its other resources can be released first. */
-static inline bool ar_object_can_destroy(const struct ar_object *object)
-{
-    return !ar_object_inherited(object) && !object->users;
-}
+/*
+ * Calls `release`, unless it is NULL, with the public struct, and then frees the object. Refuses
+ * with EBUSY while it has users. One that was inherited through fork is left alone.
+ */
+int ar_object_destroy(struct ar_object *object, void (*release)(void *public));

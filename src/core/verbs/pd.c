@@ -66,7 +66,7 @@ struct ibv_pd *ar_alloc_parent_domain(struct ibv_context *context,
 
 int ar_dealloc_pd(struct ibv_pd *ibv)
 {
-    return ar_object_destroy(&ar_to_pd(ibv)->object);
+    return ar_object_destroy(&ar_to_pd(ibv)->object, NULL);
 }
 
 struct ibv_td *ar_alloc_td(struct ibv_context *context, struct ibv_td_init_attr *attr)
@@ -83,5 +83,5 @@ struct ibv_td *ar_alloc_td(struct ibv_context *context, struct ibv_td_init_attr 
 
 int ar_dealloc_td(struct ibv_td *ibv)
 {
-    return ar_object_destroy(&to_td(ibv)->object);
+    return ar_object_destroy(&to_td(ibv)->object, NULL);
 }

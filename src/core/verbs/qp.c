@@ -141,22 +141,17 @@ static void connect_parts(struct ar_qp *qp, const struct ibv_qp_init_attr_ex *in
     qp->forced_flags = init->sq_sig_all ? IBV_SEND_SIGNALED : 0;
     if (init->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS)
         qp->create_flags = init->create_flags;
+    ar_object_use(&qp->object, &qp->send_cq->object);
+    ar_pd_base(ar_to_pd(init->pd))->datagram_qps += qp->type == IBV_QPT_UD;
     if (qp->type == IBV_QPT_XRC_SEND)
         return;
+    ar_object_use(&qp->object, &ar_to_cq(init->recv_cq)->object);
+    if (init->srq)
+        ar_object_use(&qp->object, &ar_to_srq(init->srq)->object);
     qp->ibv.recv_cq = init->recv_cq;
     qp->ibv.srq = init->srq;
     qp->own_target = (struct ar_target){init->srq ? &ar_to_srq(init->srq)->rq : &qp->own_rq,
                                         ar_to_cq(init->recv_cq), qp->pd_id};
-}
-
-static void use_parts(struct ar_qp *qp)
-{
-    ar_object_use(&qp->object, &qp->send_cq->object);
-    if (qp->ibv.recv_cq)
-        ar_object_use(&qp->object, &ar_to_cq(qp->ibv.recv_cq)->object);
-    if (qp->ibv.srq)
-        ar_object_use(&qp->object, &ar_to_srq(qp->ibv.srq)->object);
-    ar_pd_base(ar_to_pd(qp->ibv.pd))->datagram_qps += qp->type == IBV_QPT_UD;
 }
 
 static int join_engine(struct ar_qp *qp)
@@ -177,7 +172,8 @@ static void release(struct ar_qp *qp)
     ar_tags_leave(qp);
     ar_queue_memory_free(&qp->sq.memory);
     ar_queue_memory_free(&qp->own_rq.memory);
-    ar_object_destroy(&qp->object);
+    ar_pd_base(ar_to_pd(qp->ibv.pd))->datagram_qps -= qp->type == IBV_QPT_UD;
+    ar_object_destroy(&qp->object, NULL);
 }
 
 struct ibv_qp *ar_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *init)
@@ -192,7 +188,6 @@ struct ibv_qp *ar_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_a
     struct ar_qp *qp = ar_qp_allocate(ar_device_of(context), init->qp_type);
     if (!qp)
         return NULL;
-    connect_parts(qp, init);
     if (init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
         error = ar_qp_install_builders(qp, init->send_ops_flags);
     if (!error)
@@ -201,12 +196,12 @@ struct ibv_qp *ar_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_a
         free(qp);
         return ar_fail(error);
     }
+    connect_parts(qp, init);
     error = create_queues(qp, ar_to_pd(init->pd), init) ?: join_engine(qp);
     if (error) {
         release(qp);
         return ar_fail(error);
     }
-    use_parts(qp);
     init->cap = qp->attr.cap;
     return &qp->ibv;
 }
@@ -251,7 +246,6 @@ int ar_destroy_qp(struct ibv_qp *ibv)
     ar_engine_leave(engine);
     ar_event_queue_retire(&ar_to_context(ibv->context)->events, &qp->events, &ibv->mutex,
                           &ibv->cond, &ibv->events_completed);
-    ar_pd_base(ar_to_pd(ibv->pd))->datagram_qps -= qp->type == IBV_QPT_UD;
     release(qp);
     return 0;
 }

@@ -6,12 +6,12 @@
 #include "core/device/port.h"
 #include "core/queue/tag_list.h"
 
-static void describe_basics(struct ar_device *device, struct ibv_device_attr *attr)
+struct ibv_device_attr ar_device_attributes(struct ar_device *device)
 {
     const struct ar_limits *limits = &device->limits;
     const uint32_t *objects = limits->objects;
 
-    *attr = (struct ibv_device_attr){
+    return (struct ibv_device_attr){
         .fw_ver = ANYRDMA_VERSION,
         .node_guid = ar_device_guid(device),
         .sys_image_guid = ar_device_guid(device),
@@ -46,7 +46,7 @@ static void describe_basics(struct ar_device *device, struct ibv_device_attr *at
     };
 }
 
-void ar_device_describe(struct ar_device *device, struct ibv_device_attr_ex *attr)
+static void describe_device(struct ar_device *device, struct ibv_device_attr_ex *attr)
 {
     const uint32_t messages =
         IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
@@ -54,6 +54,8 @@ void ar_device_describe(struct ar_device *device, struct ibv_device_attr_ex *att
         messages | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
 
     *attr = (struct ibv_device_attr_ex){
+        .orig_attr = ar_device_attributes(device),
+        .device_cap_flags_ex = device->limits.cap_flags,
         .completion_timestamp_mask = UINT64_MAX,
         .hca_core_clock = 1000000, /* kHz: a timestamp counts nanoseconds */
         .tm_caps = {AR_TAG_RENDEZVOUS_BYTES, AR_TAG_LIMIT, IBV_TM_CAP_RC, AR_TAG_OPS_LIMIT,
@@ -62,8 +64,6 @@ void ar_device_describe(struct ar_device *device, struct ibv_device_attr_ex *att
         .max_dm_size = device->limits.dm_bytes,
         .phys_port_cnt_ex = 1,
     };
-    describe_basics(device, &attr->orig_attr);
-    attr->device_cap_flags_ex = attr->orig_attr.device_cap_flags;
     if (device->limits.on_demand_paging) {
         attr->odp_caps =
             (struct ibv_odp_caps){IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
@@ -79,7 +79,7 @@ int ar_query_device_ex(struct ibv_context *context, const struct ibv_query_devic
 
     if ((input && input->comp_mask) || size < sizeof(attr->orig_attr))
         return ar_result(EINVAL);
-    ar_device_describe(ar_device_of(context), &whole);
+    describe_device(ar_device_of(context), &whole);
     memset(attr, 0, size);
     memcpy(attr, &whole, ar_min(size, sizeof(whole)));
     return 0;

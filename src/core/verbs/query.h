@@ -12,5 +12,5 @@ int ar_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index,
                     struct ibv_gid_entry *entry, uint32_t flags);
 int ar_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey);
 
-/* What ibv_query_device_ex reports. */
-void ar_device_describe(struct ar_device *device, struct ibv_device_attr_ex *attr);
+/* What ibv_query_device reports, without a context. */
+struct ibv_device_attr ar_device_attributes(struct ar_device *device);

@@ -113,7 +113,7 @@ struct ibv_srq *ar_create_srq_ex(struct ibv_context *context, struct ibv_srq_ini
                        (uint32_t)ar_max(init->attr.max_sge, 1));
     if (error || (error = join_engine(srq, init))) {
         ar_queue_memory_free(&srq->rq.memory);
-        ar_object_destroy(&srq->object);
+        ar_object_destroy(&srq->object, NULL);
         return ar_fail(error);
     }
     init->attr.max_wr = srq->rq.capacity;
@@ -197,14 +197,11 @@ int ar_get_srq_num(struct ibv_srq *srq, uint32_t *number)
     return 0;
 }
 
-int ar_destroy_srq(struct ibv_srq *ibv)
+static void release(void *ibv)
 {
     struct ar_srq *srq = ar_to_srq(ibv);
-
-    if (!ar_object_can_destroy(&srq->object))
-        return ar_object_destroy(&srq->object);
-
     struct ar_engine *engine = ar_engine_enter(&srq->member);
+
     if (srq->xrcd) {
         ar_list_for_each(struct ar_qp, qp, &srq->responders, xrc.srq_node)
             ar_xrc_deselect_srq(qp);
@@ -215,11 +212,15 @@ int ar_destroy_srq(struct ibv_srq *ibv)
         ar_cq_purge(srq->target.cq, 0, &srq->tags->ops_retired);
     ar_engine_remove(&srq->member);
     ar_engine_leave(engine);
-    ar_event_queue_retire(&ar_to_context(ibv->context)->events, &srq->events, &ibv->mutex,
-                          &ibv->cond, &ibv->events_completed);
+    ar_event_queue_retire(&srq->object.context->events, &srq->events, &srq->ibv.mutex,
+                          &srq->ibv.cond, &srq->ibv.events_completed);
     free(srq->tags);
     ar_queue_memory_free(&srq->rq.memory);
-    return ar_object_destroy(&srq->object);
+}
+
+int ar_destroy_srq(struct ibv_srq *ibv)
+{
+    return ar_object_destroy(&ar_to_srq(ibv)->object, release);
 }
 
 int ar_post_srq_ops(struct ibv_srq *ibv, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad_wr)

@@ -76,7 +76,7 @@ static struct ibv_xrcd *create_domain(struct ibv_context *context,
     const int error = identify(xrcd, init) ?: ar_engine_create(device, &xrcd->member, true);
     if (error) {
         ar_sys_close(xrcd->lock_fd);
-        ar_object_destroy(&xrcd->object);
+        ar_object_destroy(&xrcd->object, NULL);
         return ar_fail(error);
     }
     merge_with_twin(device, xrcd);
@@ -104,17 +104,18 @@ struct ibv_xrcd *ar_open_xrcd(struct ibv_context *context, struct ibv_xrcd_init_
     return xrcd;
 }
 
+static void release_domain(void *xrcd)
+{
+    leave_engine(&ar_to_xrcd(xrcd)->member);
+    ar_sys_close(ar_to_xrcd(xrcd)->lock_fd);
+}
+
 int ar_close_xrcd(struct ibv_xrcd *ibv)
 {
     struct ar_device *device = ar_device_of(ibv->context);
-    struct ar_xrcd *xrcd = ar_to_xrcd(ibv);
 
     pthread_mutex_lock(&device->xrcd_lock);
-    if (ar_object_can_destroy(&xrcd->object)) {
-        leave_engine(&xrcd->member);
-        ar_sys_close(xrcd->lock_fd);
-    }
-    const int error = ar_object_destroy(&xrcd->object);
+    const int error = ar_object_destroy(&ar_to_xrcd(ibv)->object, release_domain);
     pthread_mutex_unlock(&device->xrcd_lock);
     return error;
 }
@@ -163,7 +164,7 @@ static struct ibv_qp *open_handle(struct ar_xrcd *xrcd, uint32_t qpn, void *qp_c
     handle->ibv.qp_num = qpn;
     handle->xrc.xrcd = xrcd;
     if ((error = ar_xrc_call_handle(handle, AR_XRC_OPEN, NULL, 0))) {
-        ar_object_destroy(&handle->object);
+        ar_object_destroy(&handle->object, NULL);
         return ar_fail(ar_refuse(error, "ibv_open_qp: this XRC domain has no receive QP %#x", qpn));
     }
     /* Only so that posting to the handle can be refused like any other bad post. */
@@ -229,5 +230,5 @@ int ar_xrc_close_handle(struct ar_qp *handle)
     leave_engine(&handle->member);
     ar_event_queue_retire(&ar_to_context(ibv->context)->events, &handle->events, &ibv->mutex,
                           &ibv->cond, &ibv->events_completed);
-    return ar_object_destroy(&handle->object);
+    return ar_object_destroy(&handle->object, NULL);
 }
