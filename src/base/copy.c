@@ -170,7 +170,7 @@ static void touch(void *to, const void *from, size_t length, void *unused)
 
     (void)to;
     (void)unused;
-    /* No machine has smaller pages. */
+    /* 4096 bytes is the smallest page size, so this touches every page. */
     for (size_t at = 0; at < length; at += 4096)
         (void)bytes[at];
     if (length)

@@ -60,7 +60,7 @@ AR_INLINE bool ar_copy_out(void *to, const void *from, size_t length)
     return ar_copy_out_any(to, from, length);
 }
 
-/* ar_copy_in() if it `stores`, else ar_copy_out(), tuned for a copy that passes through no ring. */
+/* ar_copy_in() if `stores`, else ar_copy_out(), tuned for a direct copy between two regions. */
 bool ar_copy_mapped(void *to, const void *from, size_t length, bool stores);
 
 /* Whether every page of the range can be read now. */

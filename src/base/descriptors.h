@@ -15,7 +15,7 @@ int ar_descriptor_reopen(int fd, int flags);
 
 bool ar_descriptor_is_file(int fd, dev_t device, ino_t inode);
 
-/* Whether its link in /proc reads just so. */
+/* Whether its link in /proc/thread-self/fd points to exactly `name`. */
 bool ar_descriptor_has_name(int fd, const char *name);
 
 /* Calls `visit` for each line of its fdinfo, as ar_lines_walk() does. */

@@ -50,7 +50,7 @@ void ar_fault_unblock(void)
         unblock();
 }
 
-/* A compiler expects the jump only from a call that it cannot see into, so `work` stays one. */
+/* Not inlined: a compiler expects the jump only from a call that it cannot see into. */
 AR_NOINLINE bool ar_try(void *to, const void *from, size_t length, void *argument,
                         ar_risky_work *work)
 {

@@ -13,15 +13,15 @@
 #define AR_SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
 #define AR_FAULT_SIGNALS (AR_SIGNAL_BIT(SIGSEGV) | AR_SIGNAL_BIT(SIGBUS))
 
-/* The others, but for the two that libc needs for cancellation and setuid. */
+/* All other signals, except the two that libc needs for cancellation and setuid. */
 #define AR_ASYNC_SIGNALS \
     (~(AR_FAULT_SIGNALS | AR_SIGNAL_BIT(__SIGRTMIN) | AR_SIGNAL_BIT(__SIGRTMIN + 1)))
 
 struct ar_fault_thread {
     struct ar_fault_scope *scope;
     bool unblocked;  /* the thread copies for the device, so it must take the fault signals */
-    bool reblocked;  /* ... but one that was sent to it had to be left pending */
-    uint64_t hidden; /* those of them that the program believes blocked */
+    bool reblocked;  /* a fault signal was pending, so it stays blocked for now */
+    uint64_t hidden; /* the fault signals that the program believes blocked */
     uint64_t mask;   /* `hidden` holds while this is the real mask, which a longjmp can change */
 };
 
@@ -32,13 +32,12 @@ extern _Atomic bool ar_faults_caught;
 
 typedef void ar_risky_work(void *to, const void *from, size_t length, void *argument);
 
-/* False if `work` faults in either range. It is abandoned at that point, so it must hold no lock.
- */
+/* False if `work` faults in either range. It is then abandoned, so it must hold no lock. */
 bool ar_try(void *to, const void *from, size_t length, void *argument, ar_risky_work *work);
 
 /*
- * A few instructions need no such call, which would cost more than they do. They are listed in a
- * section, and if one faults, the handler goes on behind them with rcx cleared.
+ * For a few instructions, ar_try() would cost more than they do. They are listed in a section, like
+ * Linux's exception table: if one faults, the handler resumes after them with rcx cleared.
  */
 #if defined(__x86_64__) && !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
 #define AR_RISKY(instructions)       \

@@ -11,7 +11,7 @@ struct snapshot {
     int protection;
 };
 
-static struct snapshot *snapshots; /* forks take turns */
+static struct snapshot *snapshots; /* under the locks that a fork holds */
 
 void ar_fork_copy_finish(bool in_child)
 {

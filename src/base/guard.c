@@ -19,8 +19,8 @@ enum {
 
 #define DRAIN_NS (100 * AR_US)
 
-static struct ar_guard_thread stranger;
-AR_THREAD_LOCAL struct ar_guard_thread *ar_guard_self = &stranger;
+static struct ar_guard_thread unregistered;
+AR_THREAD_LOCAL struct ar_guard_thread *ar_guard_self = &unregistered;
 
 static struct ar_guard_thread *_Atomic threads;
 static pthread_key_t exit_key;
@@ -57,17 +57,17 @@ static void register_membarrier(void)
 
 static void release_record(void *record)
 {
-    ar_guard_self = &stranger;
+    ar_guard_self = &unregistered;
     ar_store_release(&((struct ar_guard_thread *)record)->in_use, false);
 }
 
-/* Old records are left alone, so that no inherited guard favours a thread of the child. */
+/* The parent's records are dropped, not reused, so no inherited guard favours a new thread. */
 void ar_guards_reset_in_child(void)
 {
     if (!threads)
         return;
     threads = NULL;
-    ar_guard_self = &stranger;
+    ar_guard_self = &unregistered;
     pthread_setspecific(exit_key, NULL);
     register_membarrier();
 }
@@ -78,7 +78,7 @@ static void initialise(void)
     register_membarrier();
 }
 
-/* A new thread's first allocation needs a mapping, so the first records come from a reserve. */
+/* A thread's first malloc maps an arena, which may fail, so the first records are static. */
 static struct ar_guard_thread *new_record(void)
 {
     static struct ar_guard_thread reserve[64];
@@ -111,7 +111,7 @@ static struct ar_guard_thread *own_record(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    if (ar_unlikely(ar_guard_self == &stranger)) {
+    if (ar_unlikely(ar_guard_self == &unregistered)) {
         pthread_once(&once, initialise);
         ar_fault_unblock();
         ar_guard_self = claim_record();

@@ -13,9 +13,9 @@
 
 #include "base/compiler.h"
 
-/* What a thread shows to the others. Records are reused but never freed. */
+/* A thread's state, which other threads read. Records are reused but never freed. */
 struct ar_guard_thread {
-    _Alignas(AR_CACHE_LINE) struct ar_guard *_Atomic inside; /* entered by its bias */
+    _Alignas(AR_CACHE_LINE) struct ar_guard *_Atomic inside; /* if it entered without the lock */
     _Atomic uint32_t sections;                               /* odd while inside any guard */
     _Atomic bool in_use;
     _Atomic bool parked;
@@ -88,13 +88,13 @@ void ar_guard_unlock_second(struct ar_guard *guard);
 void ar_guard_synchronize(void);
 
 /*
- * The same from inside a guard, or from an allocator's call of munmap. A thread that has slept for
- * a second is taken to wait for a lock of the caller's, and is passed over. So is the
- * caller, by others: addresses that it found before the call may be stale after it.
+ * The same from inside a guard, or from an allocator's call of munmap. To avoid deadlock it skips a
+ * thread that waits for a guard, or has slept for a second (probably on a lock of the caller's).
+ * Others skip the caller likewise, so addresses that it looked up before may be stale afterwards.
  */
 void ar_guard_synchronize_anywhere(void);
 
-/* For a helper thread: it never gains a bias, and while parked it costs a synchronize nothing. */
+/* For the library's own thread: it never gains a bias, and is not waited for while parked. */
 void ar_guard_become_helper(void);
 void ar_guard_park(bool parked);
 

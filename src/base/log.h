@@ -23,5 +23,5 @@ AR_PRINTF(1, 2) AR_COLD void ar_log_insist(const char *format, ...);
 /* Explains why a call is refused, and has the value `error`. */
 #define ar_refuse(error, ...) (ar_explain(__VA_ARGS__), (error))
 
-/* For a refusal that programs provoke to probe for a feature: quiet unless asked for. */
+/* The same at level info, for a refusal that programs provoke to test for a feature. */
 #define ar_decline(error, ...) (ar_log(AR_LOG_INFO, __VA_ARGS__), (error))

@@ -15,5 +15,5 @@ void *ar_memfd_map(int fd, size_t size, bool writable);
 /* A shared mapping of the device's own, which a forked child lacks. NULL on failure. */
 void *ar_map_shared(void *address, size_t size, bool writable, int flags, int fd, uint64_t offset);
 
-/* Set during that call, for the hook of mmap. */
+/* Set during ar_map_shared(), so that the hook of mmap knows the mapping for ours. */
 extern AR_THREAD_LOCAL volatile bool ar_mapping_for_device;

@@ -7,7 +7,7 @@
 #include "base/sys.h"
 
 enum {
-    /* Below 64, since a larger table of descriptors costs a threaded process milliseconds. */
+    /* Below 64: growing the descriptor table costs a threaded process milliseconds. */
     LOWEST_NUMBER = 32,
     MAX_NUMBERS = 1 << 20,
 };

@@ -1,3 +1,4 @@
+/* Finds out whether replacing a page could cut the kernel off from it. */
 #pragma once
 
 #include <stdbool.h>

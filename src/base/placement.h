@@ -13,8 +13,8 @@ struct ar_place {
 };
 
 /*
- * Places `count` threads, of which the first is the busiest. Where any of several CPUs would do,
- * `turn` picks. False, and explained, if the process may use none of the CPUs that were asked for.
+ * Places `count` threads, of which the first is the busiest. `turn` chooses among CPUs that are
+ * equally good. False, and explained, if the process may use none of the CPUs that were asked for.
  */
 bool ar_placement_plan(const struct ar_affinity *affinity, const struct ar_topology *topology,
                        uint32_t turn, struct ar_place *places, size_t count);

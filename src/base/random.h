@@ -1,4 +1,4 @@
-/* Numbers that a stranger cannot guess: for keys, QP numbers and starting PSNs. */
+/* Unpredictable numbers, for keys, QP numbers and starting PSNs. */
 #pragma once
 
 #include <stdint.h>

@@ -13,7 +13,6 @@ enum {
 int ar_socket_bind(const char *name);
 int ar_socket_connect(const char *name, bool blocking);
 
-/* Neither waits unless the socket is a blocking one. Unused places of `fds` hold -1; a sender's may
- * be NULL. */
+/* These wait only on a blocking socket. Unused `fds` are -1; a sender may pass NULL. */
 bool ar_socket_send(int socket, const void *data, size_t size, const int fds[AR_MAX_ATTACHED]);
 ssize_t ar_socket_receive(int socket, void *data, size_t size, int fds[AR_MAX_ATTACHED]);

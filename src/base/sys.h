@@ -29,7 +29,7 @@ static inline void ar_sys_close(int fd)
 {
     ar_owned_fd_remove(fd);
 #ifdef __SANITIZE_THREAD__
-    /* It would take the next use of the number for a race with the last. */
+    /* Otherwise it reports the reuse of the number as a race. */
     extern void __sanitizer_syscall_pre_impl_close(long fd);
     if (fd >= 0)
         __sanitizer_syscall_pre_impl_close(fd);

@@ -1,5 +1,4 @@
-/* Options and the types of their values, so that every command and file takes the same spellings.
- */
+/* Options and their value types, so that every command and file takes the same spellings. */
 #pragma once
 
 #include <stdio.h>

@@ -7,14 +7,14 @@
 #include <stdint.h>
 
 struct ar_versions {
-    uint32_t local;    /* the local link's messages, directory, doorbell and channels */
-    uint32_t handover; /* packets and notes among the processes that share the UDP port */
-    uint32_t cm;       /* rdma_cm's frames, and the positions of its locks */
+    uint32_t local;    /* the local link's messages, directory, doorbell and ring pairs */
+    uint32_t handover; /* what the processes that share the UDP port send each other */
+    uint32_t cm;       /* rdma_cm's messages, and the numbers of its claims (host.h) */
     uint32_t proxy;    /* the proxy's requests, replies and rings */
 };
 
 extern const struct ar_versions ar_versions;
 
-/* The end of a message that starts with who it is. It takes their version, and then ours. */
+/* Follows the peer's name in a log message. It takes their version, and then ours. */
 #define AR_OTHER_RELEASE \
     "runs a release of anyrdma with protocol %u, and this one has %u: use one release for both"

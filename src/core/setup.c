@@ -36,7 +36,7 @@ static const struct ar_verbs core_verbs = {AR_ALL_VERBS(CORE_VERB)};
 static void init_per_process_state(struct ar_device *device)
 {
     ar_list_init(&device->contexts);
-    device->port.announce.run = ar_port_announce;
+    device->port.state_task.run = ar_port_apply_state;
 }
 
 #define ZERO_FROM(object, member) \
@@ -63,7 +63,7 @@ static void reset_in_child(void)
     }
 }
 
-/* Not every allocator survives a fork beside a busy thread, and the program knows of none. */
+/* Pauses our thread too: some allocators break if a process forks while another thread runs. */
 static void prepare_fork(void)
 {
     pthread_mutex_lock(&ar_process.starting);

@@ -133,7 +133,7 @@ struct ibv_qp *ar_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init)
     return qp;
 }
 
-/* Only the last byte is promised to land last, and this asks about every byte. */
+/* This asks whether all bytes land in order. We promise only that the last lands last. */
 int ar_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode opcode, uint32_t flags)
 {
     (void)qp;

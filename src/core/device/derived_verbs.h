@@ -1,4 +1,4 @@
-/* Verbs that are older forms of those in the table (verbs.h), and so pass through its layers. */
+/* Verbs that only adapt their arguments and call one in the table of verbs.h. */
 #pragma once
 
 #include <infiniband/verbs.h>

@@ -37,11 +37,11 @@ struct ar_port {
     bool is_loaded;
     struct ar_watch netif_watch;
 
-    /* By ar_port_disable(): it is down, and passes nothing even within this host. */
+    /* Set by ar_port_disable(): the port is down, even for traffic within this host. */
     _Atomic bool is_disabled;
-    _Atomic uint32_t disablings; /* counts the changes: odd while it is disabled */
-    uint32_t announced_disablings;
-    struct ar_task announce;
+    _Atomic uint32_t state_changes; /* counts the changes: odd while it is disabled */
+    uint32_t applied_changes;
+    struct ar_task state_task;
 
     const struct ar_link *_Atomic links[AR_LINK_COUNT]; /* NULL for a link that is off */
     void *link_state[AR_LINK_COUNT];
@@ -64,19 +64,19 @@ struct ar_device {
     struct ar_device_config config;
     struct ar_limits limits;
     const struct ar_verbs *_Atomic verbs; /* the uppermost layer's */
-    void *layers;                         /* for whoever stacks those */
+    void *layers;                         /* private to the code that stacks layers */
     _Atomic uint64_t guid;
     _Atomic uint32_t last_pd_id;
     struct ar_device *next;
 
     /* A forked child starts with zeros from here on. */
     _Atomic bool started;
-    _Atomic bool has_failed; /* fatally, so that its port has no more events */
+    _Atomic bool has_failed; /* after a fatal error the port raises no more events */
     void *_Atomic layer_state;
     const struct ar_peer_access *_Atomic peer_access;
-    bool is_swapping; /* it has had `before_swap`; under the lock of the adoptions */
+    bool is_swapping; /* between `before_swap` and `after_swap`; under adoptions.lock */
 
-    /* What its peers on the host know. */
+    /* Shared with its peers on the host. */
     struct ar_bus *bus;
     uint32_t block;
     struct ar_directory *directory;

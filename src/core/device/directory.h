@@ -1,6 +1,6 @@
 /*
  * The directory: a device's QP numbers and memory keys, in memory that peers on the host map
- * read-only. They find a QP's engine here, and check a direct access by the owner's own tables.
+ * read-only. There they find a QP's engine, and check the rkey before they access memory directly.
  */
 #pragma once
 
@@ -34,7 +34,7 @@ struct ar_number_record {
     _Atomic uint8_t rnr_timer;
 };
 
-/* What a QP expects of its peer. The local link needs none of it, but a wire would. */
+/* Attributes that the local link ignores, published so that a peer's can be checked. */
 union ar_qp_params {
     uint64_t word;
     struct {
@@ -48,8 +48,8 @@ union ar_qp_params {
 enum {
     AR_KEY_WINDOW = 1 << 24,
     AR_KEY_NULL = 1 << 25,     /* reads give zeros, and writes are discarded */
-    AR_KEY_MAPPABLE = 1 << 26, /* worth asking the owner for a descriptor */
-    AR_KEY_ADOPTED = 1 << 27,  /* ... and the answer will be yes */
+    AR_KEY_MAPPABLE = 1 << 26, /* a peer may ask the owner for a descriptor to map */
+    AR_KEY_ADOPTED = 1 << 27,  /* private pages that were made shareable: see adopt.h */
     AR_KEY_REMAPPED = 1 << 28, /* some pages have left their addresses: see backing.h */
 };
 
@@ -65,11 +65,11 @@ struct ar_key_record {
 };
 
 struct ar_directory {
-    struct ar_life life;
+    struct ar_robust_futex life;
     /* Above zero, peers must not use system calls on our memory: pages are changing. */
     _Atomic uint32_t frozen;
     _Atomic uint32_t withdrawals; /* counts the closed keys whose pages peers may have mapped */
-    /* Whether this process can make its peers pass a barrier, which spares them their fences. */
+    /* This process can fence its peers with membarrier(2), so they need no fences of their own. */
     ar_shared_flag fences_peers;
     uint64_t instance; /* random: tells this process from an earlier owner of its block */
     /* A key's upper 24 bits are (slot * multiplier + offset), which makes keys hard to guess. */

@@ -36,7 +36,7 @@ static inline uint32_t ar_doorbell_summon(struct ar_doorbell *doorbell, uint32_t
     return doorbell->sleep_epoch;
 }
 
-/* As above, unless somebody polls the engine. Whoever stops polling reads `pending` once more. */
+/* Sets a pending bit, and then as above unless the engine is polled: see ar_polling_stop(). */
 static inline uint32_t ar_doorbell_ring(struct ar_doorbell *doorbell, uint32_t slot, uint32_t bit)
 {
     struct ar_bell *bell = &doorbell->bells[slot];

@@ -15,7 +15,7 @@ struct ar_poll_set {
     bool (*serve)(struct ar_engine *engine);
     /* Nobody polls the engine any more: from now on peers must ring its bell. */
     void (*unwatch)(struct ar_engine *engine);
-    /* Moves the set to `into`, or frees it if `into` is NULL. */
+    /* The engine ends: merges its set into that of `into`, or frees it if `into` is NULL. */
     void (*dissolve)(struct ar_engine *from, struct ar_engine *into);
 };
 
@@ -25,7 +25,7 @@ struct ar_engine {
     struct ar_bell *bell;
     struct ar_poll_set *poll_set; /* may be NULL */
     struct ar_device *device;
-    /* The device's, one load nearer. */
+    /* Copied from the device, to save a load on the data path. */
     struct ar_number_record *numbers;
     void **number_owners;
     _Atomic uint32_t id; /* a serial number above the slot; 0 while unused */
@@ -34,7 +34,7 @@ struct ar_engine {
     bool polling;           /* our own copy of bell->polling */
     bool thorough;          /* during ar_engine_catch_up() */
     bool single_threaded;
-    bool waits_in_get_event; /* so the device sees when the program goes to sleep */
+    bool waits_in_get_event; /* the program sleeps in ibv_get_cq_event, where we see it */
     uint32_t armed_cqs;
     uint32_t polls_at_arm;
     _Atomic uint64_t counters[AR_COUNTER_COUNT];
@@ -68,7 +68,7 @@ struct ar_timer {
 
 struct ar_engine *ar_engine_enter_locked(const struct ar_member *member);
 
-/* NULL unless the engine favours this thread. Leave it as usual, or with ar_guard_leave_bias(). */
+/* NULL unless the guard is biased to this thread. ar_guard_leave_bias() is enough to leave. */
 AR_INLINE struct ar_engine *ar_engine_enter_by_bias(const struct ar_member *member)
 {
     struct ar_engine *engine = ar_load_acquire(&member->engine);
@@ -114,7 +114,7 @@ static inline struct ar_engine *ar_engine_at(const struct ar_device *device, uin
 
 void ar_engine_enter_any(struct ar_engine *engine);
 
-/* Has the timers looked at no later than this. */
+/* Makes sure that the timers are checked no later than this. */
 void ar_engine_wake_by(struct ar_engine *engine, uint64_t deadline_ns);
 
 /* Sets or moves a timer. Moving it later is cheap. */

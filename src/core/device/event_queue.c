@@ -58,7 +58,7 @@ int ar_event_queue_take(struct ar_event_queue *queue, struct ibv_async_event *ev
 {
     struct queued_event *queued = NULL;
 
-    /* A count may outlive its event, if the object was destroyed in between. */
+    /* The eventfd can count an event that was dropped when its object was destroyed. */
     while (!queued) {
         uint64_t one;
 
@@ -84,7 +84,7 @@ int ar_event_queue_take(struct ar_event_queue *queue, struct ibv_async_event *ev
     return 0;
 }
 
-/* With the lock. A reader may hold this count already, so never wait for it. */
+/* Decrements the eventfd, with the lock. A reader may have done so already, so never block. */
 static void withdraw_count(const struct ar_event_queue *queue)
 {
     uint64_t one;

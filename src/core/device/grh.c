@@ -29,8 +29,8 @@ static bool travels_over_ipv4(const struct ar_device *device, const struct ar_ad
 }
 
 /*
- * A RoCEv2 packet has no service level, and its completion must say which IP header it had.
- * Adapters put the one in place of the other, and programs read the GRH accordingly.
+ * A RoCEv2 packet has no service level, so adapters use `sl` in the completion to say which IP
+ * header it had. Programs rely on that to parse the GRH.
  */
 uint8_t ar_completion_sl(const struct ar_device *device, const struct ar_address *address)
 {

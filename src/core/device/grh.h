@@ -10,5 +10,5 @@ uint8_t ar_completion_sl(const struct ar_device *device, const struct ar_address
 void ar_grh_build(const struct ar_device *device, uint8_t grh[AR_GRH_BYTES],
                   const struct ar_address *address, uint32_t payload_bytes);
 
-/* Fills in the way back, and returns the GID at which the datagram arrived. */
+/* Fills in the route to the sender, and returns the GID at which the datagram arrived. */
 union ibv_gid ar_grh_reverse(const void *grh, struct ibv_global_route *route);

@@ -17,24 +17,24 @@ enum {
 #define YIELD_PERIOD_NS (100 * AR_MS)
 #define BEARABLE_LOSS_NS (4 * AR_MS)
 
-AR_THREAD_LOCAL struct ar_idleness ar_idleness = {.yield_after = YIELD_AFTER_ALONE};
+AR_THREAD_LOCAL struct ar_idle_state ar_idle_state = {.yield_after = YIELD_AFTER_ALONE};
 
-/* On some machines every system call is slow, so now and then the kernel's count has the say. */
-static bool let_another_run(struct ar_idleness *idleness, uint64_t now_ns, uint64_t took_ns)
+/* A slow yield suggests a switch. Some machines are just slow, so check with getrusage too. */
+static bool let_another_run(struct ar_idle_state *idle, uint64_t now_ns, uint64_t took_ns)
 {
     struct rusage usage;
 
     if (took_ns <= LONE_YIELD_NS)
         return false;
-    if (++idleness->slow_yields % SLOW_YIELDS_PER_CHECK == 0 && !getrusage(RUSAGE_THREAD, &usage)) {
+    if (++idle->slow_yields % SLOW_YIELDS_PER_CHECK == 0 && !getrusage(RUSAGE_THREAD, &usage)) {
         /* The progress thread's ticks preempt us too. */
         const int64_t switches = usage.ru_nivcsw - (int64_t)(now_ns / AR_TICK_NS);
 
-        idleness->slow_alone =
-            took_ns <= SLICE_NS && switches - idleness->switches < SLOW_YIELDS_PER_CHECK / 2;
-        idleness->switches = switches;
+        idle->slow_alone =
+            took_ns <= SLICE_NS && switches - idle->switches < SLOW_YIELDS_PER_CHECK / 2;
+        idle->switches = switches;
     }
-    return !idleness->slow_alone;
+    return !idle->slow_alone;
 }
 
 /*
@@ -42,39 +42,39 @@ static bool let_another_run(struct ar_idleness *idleness, uint64_t now_ns, uint6
  * milliseconds each time. We then stop yielding until the next period. All processes share these
  * periods, or pollers that have stopped would keep each other from starting again.
  */
-static void account_for_yield(struct ar_idleness *idleness, uint64_t start_ns, uint64_t took_ns)
+static void account_for_yield(struct ar_idle_state *idle, uint64_t start_ns, uint64_t took_ns)
 {
-    const bool switched = let_another_run(idleness, start_ns, took_ns);
+    const bool switched = let_another_run(idle, start_ns, took_ns);
 
-    if (start_ns / YIELD_PERIOD_NS != idleness->period) {
-        idleness->period = start_ns / YIELD_PERIOD_NS;
-        idleness->lost_ns = 0;
+    if (start_ns / YIELD_PERIOD_NS != idle->period) {
+        idle->period = start_ns / YIELD_PERIOD_NS;
+        idle->lost_ns = 0;
     }
     if (took_ns > SLICE_NS)
-        idleness->lost_ns += took_ns;
+        idle->lost_ns += took_ns;
     else
-        idleness->lost_ns -= ar_min(idleness->lost_ns, switched ? SLICE_NS / 4 : 0);
+        idle->lost_ns -= ar_min(idle->lost_ns, switched ? SLICE_NS / 4 : 0);
 
-    /* Trust in being alone grows slowly, since the scheduler ignores some yields. */
+    /* Raise the threshold slowly: the scheduler ignores some yields even on a busy core. */
     if (switched && took_ns <= SLICE_NS)
-        idleness->yield_after = YIELD_AFTER_CROWDED;
-    else if (idleness->yield_after < YIELD_AFTER_ALONE)
-        idleness->yield_after += YIELD_AFTER_CROWDED;
+        idle->yield_after = YIELD_AFTER_CROWDED;
+    else if (idle->yield_after < YIELD_AFTER_ALONE)
+        idle->yield_after += YIELD_AFTER_CROWDED;
 }
 
 /* With more pollers than cores, the peer that we wait for may be waiting for our core. */
 bool ar_idle_step(const struct ar_device *device)
 {
-    struct ar_idleness *idleness = &ar_idleness;
+    struct ar_idle_state *idle = &ar_idle_state;
 
-    if (ar_serve_summoned(device) || idleness->empty_polls < idleness->yield_after)
+    if (ar_serve_summoned(device) || idle->empty_polls < idle->yield_after)
         return false;
-    idleness->empty_polls = 0;
+    idle->empty_polls = 0;
 
     const uint64_t start_ns = ar_now_ns();
-    if (idleness->lost_ns > BEARABLE_LOSS_NS && start_ns / YIELD_PERIOD_NS == idleness->period)
+    if (idle->lost_ns > BEARABLE_LOSS_NS && start_ns / YIELD_PERIOD_NS == idle->period)
         return false;
     sched_yield();
-    account_for_yield(idleness, start_ns, ar_now_ns() - start_ns);
+    account_for_yield(idle, start_ns, ar_now_ns() - start_ns);
     return true;
 }

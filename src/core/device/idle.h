@@ -3,27 +3,27 @@
 
 #include "core/device/device.h"
 
-struct ar_idleness {
+struct ar_idle_state {
     uint32_t empty_polls; /* in a row */
     uint32_t yield_after;
     uint64_t period;
-    uint64_t lost_ns; /* in that period, to threads that do not yield in turn */
+    uint64_t lost_ns; /* time lost in `period` to threads that kept the core */
     uint32_t slow_yields;
-    bool slow_alone;  /* the last of them were slow although no other thread ran */
-    int64_t switches; /* the kernel's count when that was judged */
+    bool slow_alone;  /* recent yields were slow although no other thread ran */
+    int64_t switches; /* context switches, when `slow_alone` was last set */
 };
 
-extern AR_THREAD_LOCAL struct ar_idleness ar_idleness;
+extern AR_THREAD_LOCAL struct ar_idle_state ar_idle_state;
 
 bool ar_idle_step(const struct ar_device *device);
 
 /* A poll found nothing. Now and then, helps other engines or yields. True if it yielded. */
 static inline bool ar_note_empty_poll(const struct ar_device *device)
 {
-    return ar_unlikely(++ar_idleness.empty_polls % 8 == 0) && ar_idle_step(device);
+    return ar_unlikely(++ar_idle_state.empty_polls % 8 == 0) && ar_idle_step(device);
 }
 
-static inline void ar_note_fruitful_poll(void)
+static inline void ar_note_successful_poll(void)
 {
-    ar_idleness.empty_polls = 0;
+    ar_idle_state.empty_polls = 0;
 }

@@ -11,7 +11,7 @@ enum {
     AR_MAX_INLINE = 1024,
 };
 
-/* Objects that are counted, in an order in which each comes before all that it depends on. */
+/* The kinds of object, in an order in which they can be destroyed. */
 enum ar_kind {
     AR_KIND_QP,
     AR_KIND_SRQ,

@@ -16,7 +16,7 @@ struct ar_qp;
 struct ar_wqe;
 struct ar_xrc_call;
 
-/* Senders may go by a list of a group's members that is this old, so attaching waits as long. */
+/* Senders cache a group's members for this long, so ibv_attach_mcast waits as long. */
 #define AR_GROUP_SETTLE_NS 2000000
 
 enum ar_send_result {
@@ -44,7 +44,7 @@ struct ar_link {
     void (*end_burst)(struct ar_qp *qp);
     /* A request of a connected QP has completed, and the program has not seen that yet. */
     void (*completed)(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status status);
-    /* Whether an unreliable request waits for first contact with its peer. That ends by itself. */
+    /* Whether a UC or UD request still waits for the link to reach its peer. This times out. */
     bool (*makes_contact)(const struct ar_qp *qp);
     /* The port was disabled: the QP must take nothing more, not even the rest of a message. */
     void (*port_disabled)(struct ar_qp *qp);
@@ -66,7 +66,7 @@ struct ar_port_poller {
     void (*set_polling)(struct ar_device *device, bool polling);
 };
 
-/* Control of what peers on this host do in our memory, and calls to them. Anywhere. */
+/* Revokes what peers on this host may do in our memory, and calls them. From any thread. */
 struct ar_peer_access {
     /* A key was closed: returns once no peer can still reach memory through it. */
     void (*revoke_key)(struct ar_device *device, uint32_t key);

@@ -71,13 +71,13 @@ void ar_engine_add(struct ar_engine *engine, struct ar_member *member)
         ar_store_release(member->published_id, ar_load_relaxed(&engine->id));
 }
 
-static void dissolve(struct ar_engine *engine, struct ar_engine *heir)
+static void dissolve(struct ar_engine *engine, struct ar_engine *into)
 {
     struct ar_device *device = engine->device;
 
     ar_polling_stop(engine);
     if (engine->poll_set)
-        engine->poll_set->dissolve(engine, heir);
+        engine->poll_set->dissolve(engine, into);
     engine->poll_set = NULL;
     engine->id = 0;
     engine->member_count = 0;

@@ -1,9 +1,9 @@
 #include "core/device/polling.h"
 
 enum {
-    POLLS_BEFORE_TRUST = 8,
-    /* With a CQ armed, the program is likely to go to sleep where we cannot see it. */
-    POLLS_BEFORE_TRUST_ARMED = 10000,
+    POLLS_TO_START = 8,
+    /* With a CQ armed, the program will probably sleep in poll(2), which we cannot see. */
+    POLLS_TO_START_ARMED = 10000,
 };
 
 static void set_polling(struct ar_engine *engine, bool polling)
@@ -41,12 +41,12 @@ void ar_polling_check_timers(struct ar_engine *engine)
         ar_engine_fire_timers(engine);
 }
 
-void ar_polling_consider(struct ar_engine *engine)
+void ar_polling_start_if_busy(struct ar_engine *engine)
 {
     const bool may_sleep_unseen = engine->armed_cqs && !engine->waits_in_get_event;
 
     if (ar_load_relaxed(&engine->polls) - engine->polls_at_arm >=
-        (may_sleep_unseen ? POLLS_BEFORE_TRUST_ARMED : POLLS_BEFORE_TRUST))
+        (may_sleep_unseen ? POLLS_TO_START_ARMED : POLLS_TO_START))
         ar_polling_start(engine);
 }
 
@@ -78,7 +78,7 @@ void ar_polling_tick(struct ar_task *task)
 
     if (polls != engine->polls_at_tick && ar_load_relaxed(&engine->bell->polling)) {
         engine->polls_at_tick = polls;
-        /* The polls are too far apart to keep time by. */
+        /* A timer is overdue: the polls are too rare to fire it in time. */
         if (ar_load_relaxed(&engine->wake_ns) < ar_now_ns() - AR_TICK_NS / 2)
             ar_task_schedule(&engine->timer_task, 0);
         schedule_tick(engine);

@@ -1,7 +1,7 @@
 /*
- * Who serves an engine. While a program polls it, peers need not wake anybody, the polls fire its
- * timers, and the progress thread only looks once a millisecond whether they go on. When they
- * stop, or a CQ is armed, peers ring the doorbell and the progress thread serves.
+ * Which thread serves an engine. While a program polls it, peers need not wake anybody, the polls
+ * fire its timers, and the progress thread only checks once a millisecond (the tick) that the polls
+ * go on. When they stop, or a CQ is armed, peers ring the doorbell and the progress thread serves.
  */
 #pragma once
 
@@ -17,7 +17,7 @@ enum {
 /* Inside the engine. */
 
 void ar_polling_check_timers(struct ar_engine *engine);
-void ar_polling_consider(struct ar_engine *engine);
+void ar_polling_start_if_busy(struct ar_engine *engine);
 void ar_polling_start(struct ar_engine *engine);
 /* Whatever has arrived meanwhile is left to the progress thread. */
 void ar_polling_stop(struct ar_engine *engine);
@@ -27,7 +27,7 @@ static inline bool ar_engine_serve(struct ar_engine *engine)
     return engine->poll_set && engine->poll_set->serve(engine);
 }
 
-/* As above, and without the short cuts that put off looking at something. */
+/* Serves all that has arrived, without the deferrals that make an ordinary poll cheap. */
 static inline void ar_engine_catch_up(struct ar_engine *engine)
 {
     engine->thorough = true;
@@ -40,7 +40,7 @@ static inline bool ar_engine_poll(struct ar_engine *engine)
 {
     ar_add_relaxed(&engine->polls, 1);
     if (ar_unlikely(!engine->polling))
-        ar_polling_consider(engine);
+        ar_polling_start_if_busy(engine);
     else if (ar_unlikely(ar_load_relaxed(&engine->polls) % AR_POLLS_PER_CLOCK == 0) &&
              ar_load_relaxed(&engine->wake_ns) != AR_NEVER)
         ar_polling_check_timers(engine);

@@ -32,7 +32,7 @@ static uint32_t inverse_of_odd(uint32_t value)
     return inverse;
 }
 
-static void draw_secrets(struct ar_device *device, struct ar_directory *directory)
+static void randomize(struct ar_device *device, struct ar_directory *directory)
 {
     directory->instance = ar_random();
     directory->key_multiplier = (uint32_t)ar_random() | 1;
@@ -65,11 +65,11 @@ static int create_directory(struct ar_device *device)
     if (!directory)
         return ar_refuse(errno, "cannot create the device's shared memory: %m%s",
                          errno == EFBIG ? " (raise `ulimit -f`)" : "");
-    /* Our own mapping stays writable. Kernels before 5.1 lack this seal. */
+    /* Peers can then map it only read-only. Kernels before 5.1 lack this seal. */
     fcntl(device->directory_fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
     directory->fences_peers =
         syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED, 0, 0) == 0;
-    draw_secrets(device, directory);
+    randomize(device, directory);
     device->directory = directory;
     return 0;
 }
@@ -84,7 +84,7 @@ static void join_progress_thread(struct ar_device *device)
     device->doorbell_source = (struct ar_work_source){serve_doorbell, &device->doorbell->summary,
                                                       &device->doorbell->sleep_epoch, NULL};
     ar_progress_add_source(&device->doorbell_source);
-    ar_progress_tie_life(&device->directory->life);
+    ar_progress_add_robust_futex(&device->directory->life);
     ar_huge_pages_start();
     ar_last_thread_watch();
 }

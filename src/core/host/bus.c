@@ -15,7 +15,7 @@
 
 enum {
     NAME_BYTES = 108,
-    /* The first and the last block hold the special QP numbers. */
+    /* The first block has QPs 0 and 1, and the last has the multicast QP number. */
     USABLE_BLOCKS = AR_BLOCK_COUNT - 2,
 };
 
@@ -57,7 +57,7 @@ static bool is_own_user(int fd, pid_t *pid, enum ar_log_level level)
 }
 
 /* -1 and errno on failure. */
-static int dial(const struct ar_bus *bus, uint32_t block, bool blocking, pid_t *pid)
+static int connect_to_block(const struct ar_bus *bus, uint32_t block, bool blocking, pid_t *pid)
 {
     char name[NAME_BYTES];
 
@@ -161,24 +161,24 @@ static void serve(struct ar_watch *watch, uint32_t events)
 }
 
 /* Takes over the socket. NULL and errno on failure. */
-static struct ar_bus_connection *add_connection(struct ar_bus_connection model)
+static struct ar_bus_connection *add_connection(struct ar_bus_connection initial)
 {
     struct ar_bus_connection *connection = malloc(sizeof(*connection));
     int error = ENOMEM;
 
     if (connection) {
-        *connection = model;
+        *connection = initial;
         connection->watch.ready = serve;
         connection->disposal.run = dispose;
-        pthread_mutex_lock(&model.bus->lock);
+        pthread_mutex_lock(&initial.bus->lock);
         if (!(error = ar_progress_watch(&connection->watch, EPOLLIN)))
-            ar_list_append(&model.bus->connections, &connection->node);
-        pthread_mutex_unlock(&model.bus->lock);
+            ar_list_append(&initial.bus->connections, &connection->node);
+        pthread_mutex_unlock(&initial.bus->lock);
     }
     if (!error)
         return connection;
     free(connection);
-    ar_sys_close(model.watch.fd);
+    ar_sys_close(initial.watch.fd);
     errno = error;
     return NULL;
 }
@@ -186,11 +186,11 @@ static struct ar_bus_connection *add_connection(struct ar_bus_connection model)
 struct ar_bus_connection *ar_bus_connect(struct ar_bus *bus, struct ar_bus_service *service,
                                          uint32_t block, void *owner)
 {
-    struct ar_bus_connection model = {
+    struct ar_bus_connection initial = {
         .bus = bus, .service = service, .owner = owner, .block = block};
 
-    model.watch.fd = dial(bus, block, false, &model.pid);
-    return model.watch.fd < 0 ? NULL : add_connection(model);
+    initial.watch.fd = connect_to_block(bus, block, false, &initial.pid);
+    return initial.watch.fd < 0 ? NULL : add_connection(initial);
 }
 
 int ar_bus_call(struct ar_bus *bus, struct ar_bus_service *service, uint32_t block,
@@ -200,7 +200,7 @@ int ar_bus_call(struct ar_bus *bus, struct ar_bus_service *service, uint32_t blo
     int fds[AR_MAX_ATTACHED];
     ssize_t received = -1;
 
-    if ((call.watch.fd = dial(bus, block, true, &call.pid)) < 0)
+    if ((call.watch.fd = connect_to_block(bus, block, true, &call.pid)) < 0)
         return errno;
     if (!ar_bus_send(&call, message, size, NULL))
         received = TEMP_FAILURE_RETRY(ar_socket_receive(call.watch.fd, message, size, fds));
@@ -213,21 +213,21 @@ int ar_bus_call(struct ar_bus *bus, struct ar_bus_service *service, uint32_t blo
 
 static void accept_peer(struct ar_watch *watch, uint32_t events)
 {
-    struct ar_bus_connection model = {.bus = ar_container_of(watch, struct ar_bus, listener)};
+    struct ar_bus_connection initial = {.bus = ar_container_of(watch, struct ar_bus, listener)};
     const int fd = ar_own_fd(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 
     (void)events;
-    model.watch.fd = fd;
-    /* Another user is told by its own library, and may only have run `anyrdma stat`. */
-    if (fd >= 0 && is_own_user(fd, &model.pid, AR_LOG_INFO)) {
-        add_connection(model);
+    initial.watch.fd = fd;
+    /* Only at level info: the other side logs the error, and may be just `anyrdma stat`. */
+    if (fd >= 0 && is_own_user(fd, &initial.pid, AR_LOG_INFO)) {
+        add_connection(initial);
     } else if (fd >= 0) {
         ar_sys_close(fd);
     } else if (errno != EAGAIN && errno != ECONNABORTED) {
         /* The socket stays ready, so looking again at once would spin. */
         ar_explain("cannot accept a peer, which will wait: %m");
         ar_progress_unwatch(watch);
-        ar_task_schedule(&model.bus->listen_again, ar_now_ns() + ACCEPT_PAUSE_NS);
+        ar_task_schedule(&initial.bus->listen_again, ar_now_ns() + ACCEPT_PAUSE_NS);
     }
 }
 

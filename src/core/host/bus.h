@@ -21,7 +21,7 @@ struct ar_bus_connection;
 struct ar_bus_service {
     enum ar_bus_service_id id;
     uint32_t version; /* 0 if every release can use it */
-    /* The words around "process PID" in the complaint about another version. */
+    /* The text before and after "process PID" in the message about a version mismatch. */
     const char *complaint[2];
 
     /* The rest run on the progress thread. */
@@ -29,7 +29,7 @@ struct ar_bus_service {
     /* The message starts with its header. The bus closes `fds` afterwards. False hangs up. */
     bool (*receive)(struct ar_bus_connection *connection, void *message, size_t size,
                     const int fds[AR_MAX_ATTACHED]);
-    /* Only for a connection with an owner, who then calls ar_bus_release(), now or later. */
+    /* Called only if `owner` is set. The owner must then call ar_bus_release(), now or later. */
     void (*hung_up)(struct ar_bus_connection *connection);
     /* After ar_bus_await_room(). */
     void (*has_room)(struct ar_bus_connection *connection);

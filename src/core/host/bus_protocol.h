@@ -18,8 +18,8 @@ enum ar_bus_service_id {
 };
 
 /*
- * Starts every message of every release, so that a mismatch can always be told. A message of
- * nothing else is a refusal: of the service, or of the sender's version.
+ * Starts every message of every release, so that a mismatch can always be detected. A bare header
+ * in reply means that the service is absent, or that its version differs.
  */
 struct ar_bus_header {
     uint32_t version;

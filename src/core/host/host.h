@@ -10,8 +10,7 @@ struct ar_host;
 
 #define AR_NO_CLAIM UINT64_MAX
 
-/* Those that return an int return 0 or an errno value, explained unless it is an ordinary answer.
- */
+/* An int result is 0 or an errno value. Unexpected failures are explained. */
 struct ar_host_ops {
     /* Of one interface, or of all if NULL. ENETDOWN means that the port is down. */
     int (*read_netifs)(struct ar_host *host, const char *interface, struct ar_netifs *netifs);

@@ -81,7 +81,7 @@ static uint64_t find_claim(struct ar_host *host, uint64_t start, uint64_t end)
         struct flock range = {
             .l_type = F_WRLCK, .l_start = (off_t)start, .l_len = (off_t)(end - start)};
 
-        /* A wider lock is some other program's. */
+        /* We lock single bytes, so a longer lock belongs to some other program. */
         if (lock_range(host, F_OFD_GETLK, &range) || range.l_type == F_UNLCK || range.l_len != 1)
             break;
         lowest = end = (uint64_t)range.l_start;

@@ -1,4 +1,4 @@
-/* What the host's interfaces make of the port. It needs no device. */
+/* The GIDs, MTU and state that a port gets from the host's network interfaces. */
 #pragma once
 
 #include "core/host/address.h"

@@ -20,20 +20,20 @@ enum {
 /* Far larger than any region: realloc may grow the mapping with mremap. It is all holes. */
 #define FILE_BYTES (UINT64_C(1) << 42)
 
-/* In place of a key: the region is gone, but its pages could not be made private yet. */
+/* Stands for the key of a region that is deregistered, but whose pages are still shared. */
 #define ORPHAN UINT32_MAX
 
 static struct ar_adoptions *const all = &ar_process.adoptions;
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): a declared name takes none */
-#define for_each_slot(slot) \
+#define for_each_adoption(slot) \
     for (struct ar_adoption *slot = all->slots; slot < all->slots + AR_MAX_ADOPTIONS; slot++)
 
 /* With no device, any device's slot will do. Key 0 finds a free one. */
 static struct ar_adoption *find(const struct ar_device *device, uint32_t key)
 {
-    for_each_slot(adoption) if (adoption->key == key &&
-                                (!device || adoption->device == device)) return adoption;
+    for_each_adoption(adoption) if (adoption->key == key &&
+                                    (!device || adoption->device == device)) return adoption;
     return NULL;
 }
 
@@ -48,6 +48,7 @@ static bool is_only_program_thread(void)
     return ar_status_field("Threads") == 1 + ar_process.progress.running;
 }
 
+/* The adopted region's key, or 0 if it belongs to another device. */
 static uint32_t key_on(const struct ar_device *device, const struct ar_adoption *adoption)
 {
     return device == adoption->device ? adoption->key : 0;
@@ -174,9 +175,9 @@ static bool copy_on_write(const struct ar_mapping *piece, int fd)
 }
 
 /*
- * Alone, we can restore plain anonymous memory. Beside other threads, a private mapping of the
- * file shows the right bytes at every instant, and populating it copies them. False if the piece
- * still needs the file's bytes.
+ * With no other thread running, this restores anonymous memory. Otherwise it maps the file
+ * privately, which shows the right bytes at every instant, and populates that to copy them. False
+ * if the piece still needs the file's bytes.
  */
 static bool make_private(const struct ar_mapping *piece, int fd, bool alone)
 {
@@ -194,7 +195,7 @@ static bool make_private(const struct ar_mapping *piece, int fd, bool alone)
     return copied;
 }
 
-/* The program may have freed or moved the memory, so go by what still shows the file. */
+/* The program may have freed or moved the memory, so look for mappings of the file. */
 static bool make_all_private(const struct ar_adoption *adoption, bool alone)
 {
     struct search search = {.inode = adoption->inode};
@@ -207,14 +208,14 @@ static bool make_all_private(const struct ar_adoption *adoption, bool alone)
 
 static void swap_out(struct ar_adoption *adoption, bool alone)
 {
-    bool overtook = false;
+    bool peer_may_write = false;
     sigset_t signals;
 
     ar_keys_lock();
     if (adoption->key != ORPHAN)
         ar_key_change_flags(adoption->device, adoption->key, AR_KEY_MAPPABLE | AR_KEY_ADOPTED, 0);
     ar_keys_unlock();
-    ar_for_each_device(device) if ((device->is_swapping = device->peer_access)) overtook |=
+    ar_for_each_device(device) if ((device->is_swapping = device->peer_access)) peer_may_write |=
         device->peer_access->before_swap(device, key_on(device, adoption));
     block_signals(&signals);
     const bool copied = make_all_private(adoption, alone);
@@ -222,7 +223,7 @@ static void swap_out(struct ar_adoption *adoption, bool alone)
     if (copied)
         syscall(SYS_fallocate, adoption->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0L,
                 FILE_BYTES);
-    if (overtook || !copied)
+    if (peer_may_write || !copied)
         ar_process.adoption_left_bytes = true;
     ar_for_each_device(device) if (device->is_swapping) device->peer_access->after_swap(
         device, key_on(device, adoption), copied && device == adoption->device ? adoption->fd : -1,
@@ -234,7 +235,7 @@ static void swap_out(struct ar_adoption *adoption, bool alone)
 
 static void undo_range(uintptr_t va, size_t length)
 {
-    for_each_slot(adoption) if (touches(adoption, va, length)) swap_out(adoption, false);
+    for_each_adoption(adoption) if (touches(adoption, va, length)) swap_out(adoption, false);
 }
 
 void ar_adopt_prepare_fork(void)
@@ -244,8 +245,8 @@ void ar_adopt_prepare_fork(void)
         undo_range(0, SIZE_MAX);
         return;
     }
-    for_each_slot(adoption) for (struct search search = {.inode = adoption->inode};
-                                 adoption->key && next_piece(&search);)
+    for_each_adoption(adoption) for (struct search search = {.inode = adoption->inode};
+                                     adoption->key && next_piece(&search);)
         ar_fork_copy_take(search.found.start, search.found.end - search.found.start,
                           search.found.protection);
 }
@@ -329,11 +330,14 @@ bool ar_adopt_end(struct ar_device *device, uint32_t key)
 
 static bool touches_any(uintptr_t va, size_t length)
 {
-    for_each_slot(adoption) if (touches(adoption, va, length)) return all->owner == getpid();
+    for_each_adoption(adoption) if (touches(adoption, va, length)) return all->owner == getpid();
     return false;
 }
 
-/* The caller may hold an allocator's lock, which a fork wants once it has undone everything. */
+/*
+ * Never blocks on the lock: fork holds it while it waits for an allocator's lock, which the caller
+ * may hold. By then fork has undone every adoption, which ends the loop.
+ */
 void ar_adopt_undo_range(uintptr_t va, size_t length)
 {
     const int saved_errno = errno;

@@ -17,7 +17,7 @@ int ar_adopt_open(struct ar_device *device, uint32_t key);
 /* Makes the region's pages private again, if it was adopted, and says whether it was. */
 bool ar_adopt_undo(struct ar_device *device, uint32_t key);
 
-/* The same once no thread uses the key. While the process has pinned pages, they stay shared. */
+/* The same at deregistration. While the kernel has pinned any page, the pages stay shared. */
 bool ar_adopt_end(struct ar_device *device, uint32_t key);
 
 /* Before the program unmaps or discards pages. Cheap when nothing is adopted. */

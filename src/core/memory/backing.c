@@ -36,7 +36,7 @@ static void lock_index(void)
 
     ar_sys_sigmask(SIG_BLOCK, &signals, &before);
     pthread_mutex_lock(&all->lock);
-    all->holders_mask = before;
+    all->saved_sigmask = before;
     for (size_t i = 0; i < AR_NEW_REGIONS; i++) {
         struct ar_backing *backing =
             all->new_regions[i] ? atomic_exchange(&all->new_regions[i], NULL) : NULL;
@@ -60,7 +60,7 @@ static bool replace_new_region(struct ar_backing *from, struct ar_backing *to)
 
 static void unlock_index(void)
 {
-    const uint64_t before = all->holders_mask;
+    const uint64_t before = all->saved_sigmask;
 
     pthread_mutex_unlock(&all->lock);
     ar_sys_sigmask(SIG_SETMASK, &before, NULL);
@@ -78,7 +78,7 @@ static size_t bytes_of(const struct ar_backing *backing)
 
 static uint64_t *lost_bits(struct ar_backing *backing)
 {
-    return backing->lost ? backing->lost : &backing->few_lost;
+    return backing->lost ? backing->lost : &backing->lost_inline;
 }
 
 int ar_backing_prepare(struct ar_backing *backing, uintptr_t va, uint64_t length)
@@ -133,7 +133,7 @@ void ar_backing_release(struct ar_backing *backing)
     *backing = (struct ar_backing){0};
 }
 
-/* Whether any page of the region in [start, end) is in the given state. May mark them all lost. */
+/* Whether any page in [start, end) has the state `lost`. With `marks`, all become lost. */
 static bool scan_pages(struct ar_backing *backing, uintptr_t start, uintptr_t end, bool lost,
                        bool marks)
 {
@@ -345,7 +345,7 @@ void ar_backing_unpin(uintptr_t start, size_t length)
         scan_pages(backing, backing->pages.start, backing->pages.end, false, true);
         change.changed = true;
         end_change(&change);
-        /* The part in the range stays until the program's call, or it could unmap a newcomer. */
+        /* The program unmaps the rest. If we did, it could hit a new mapping made there since. */
         if (pin.start < start)
             syscall(SYS_munmap, pin.start, start - pin.start);
         if (change.end < pin.end)

@@ -18,10 +18,10 @@ struct ar_backing {
     bool is_private;        /* known to have a page that cannot be pinned */
     struct ar_interval pin; /* the second mapping; empty if there is none */
     uint64_t *lost;         /* a bit for each page */
-    uint64_t few_lost;
+    uint64_t lost_inline;
 };
 
-/* Returns 0 or ENOMEM. Watching needs it, since the hooks cannot allocate. */
+/* Allocates the bitmap of lost pages, since the hooks cannot. Returns 0 or ENOMEM. */
 int ar_backing_prepare(struct ar_backing *backing, uintptr_t va, uint64_t length);
 /* Takes over `prepared`. */
 void ar_backing_watch(struct ar_backing *backing, const struct ar_backing *prepared,
@@ -40,16 +40,16 @@ uint64_t ar_backing_locate(struct ar_device *device, uint32_t key, uint64_t va, 
 void ar_backing_pin(uintptr_t start, size_t length);
 
 /*
- * Before the range is unmapped. The program may take it for empty, or for its own, although a pin
- * lies there. That region then loses all its pages.
+ * Before the range is unmapped. The program does not know of our second mappings, so one may lie
+ * there. Its region then loses all its pages.
  */
 void ar_backing_unpin(uintptr_t start, size_t length);
 
-/* Tells the regions of now from those that are registered later. */
+/* The serial number of the newest region, for ar_backing_lose(). */
 uint64_t ar_backing_serial(void);
 
 /*
- * Takes the range from the regions up to `serial` that are not pinned. Once it returns, no copy
- * touches the range through them. True if any lost a page.
+ * Marks the range lost in the unpinned regions up to `serial`. Once it returns, no copy touches the
+ * range through them. True if any lost a page.
  */
 bool ar_backing_lose(uintptr_t start, size_t length, uint64_t serial);

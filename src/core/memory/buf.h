@@ -17,7 +17,7 @@ struct ar_buf {
 void *ar_buf_alloc(const struct ibv_pd *pd, size_t size, struct ar_buf **handle);
 void ar_buf_free(struct ar_buf *buf);
 
-/* The system's struct ibv_buf is private, so only a list can tell whose one is. */
+/* struct ibv_buf is opaque, so only our list can tell ours from libibverbs' own. */
 bool ar_buf_is_ours(const struct ar_buf *buf);
 
 /* Takes ar_process.bufs_lock, and copies them for the child. */

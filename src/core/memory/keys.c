@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 
-/* A slot rests this many releases before its reuse, so that a stale key stays invalid. */
+/* A freed slot is reused only after this many others, so that a stale key stays invalid. */
 enum {
     RESTING_SLOTS = 256
 };
@@ -38,7 +38,10 @@ static uint32_t make_key(struct ar_device *device, uint32_t slot)
         (slot * directory->key_multiplier + directory->key_offset) % AR_KEY_SLOTS;
     uint32_t key;
 
-    /* Twelve bits are free. The upper 24 are never all 0, so no key of a window can be 0. */
+    /*
+     * The 12 bits around the index are random. The upper 24 are never all 0, since a bind may set
+     * the low byte to 0.
+     */
     do {
         device->keys.noise = device->keys.noise * 6364136223846793005U + 1442695040888963407U;
         key = ((uint32_t)(device->keys.noise >> 32) & 0xf00000ffU) | index << 8;
@@ -98,7 +101,7 @@ void *ar_key_owner(struct ar_device *device, uint32_t key)
     return slot && slot->key >> 8 == key >> 8 ? slot->owner : NULL;
 }
 
-/* The stores of a change release, which keeps them after the version has turned odd. */
+/* Starts or ends a seqlock write. The stores between release, so they follow the odd version. */
 static struct ar_key_record *step_version(const struct ar_device *device, uint32_t key)
 {
     struct ar_key_record *record = &device->directory->keys[ar_key_slot(device->directory, key)];

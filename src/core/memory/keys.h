@@ -32,7 +32,7 @@ static inline bool ar_key_read(const struct ar_directory *directory, uint32_t ke
 {
     const struct ar_key_record *record = ar_key_record(directory, key);
 
-    /* Acquiring loads keep the second look at the version last. */
+    /* A seqlock: the acquiring loads keep the second load of the version after them. */
     mkey->version = ar_load_acquire(&record->version);
     mkey->key = ar_load_acquire(&record->key);
     mkey->pd_id = ar_load_acquire(&record->pd_id);

@@ -4,7 +4,7 @@
 
 #include "base/allocate.h"
 
-/* The upper half would name a kernel driver, and 0 stands for an unknown one. */
+/* For the program's allocator. The upper 32 bits name the driver: 0, RDMA_DRIVER_UNKNOWN. */
 static uint64_t resource_type(enum ar_kind kind)
 {
     return (uint64_t)kind + 1;

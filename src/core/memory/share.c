@@ -28,7 +28,7 @@ static bool visit_mapping(const struct ar_mapping *mapping, void *argument)
 
     if (mapping->end <= search->next)
         return true;
-    /* Pages adopted for another region go back to being private when that one says so. */
+    /* Pages adopted for another region become private again whenever that one ends. */
     if (mapping->start > search->next || !mapping->shared ||
         strstr(mapping->name, AR_ADOPTED_NAME) || search->count == MAX_PIECES)
         return false;
@@ -53,7 +53,7 @@ static bool is_the_file(int fd, const void *argument)
     return ar_descriptor_has_name(fd, search->name);
 }
 
-/* A file without a name is open in the program, or else the hook of mmap has kept it so. */
+/* A deleted file is found among the descriptors: the program's, or one the mmap hook kept. */
 static int open_file(const struct search *search)
 {
     int fd = ar_sys_open(search->name, O_PATH);

@@ -13,7 +13,7 @@ struct ar_piece {
 };
 
 /*
- * The piece that begins at `host`, and a descriptor for the caller to close, or -1. False if the
+ * The piece that begins at `va`, and a descriptor for the caller to close, or -1. False if the
  * region has a page from there on that cannot be shared.
  */
 bool ar_share_find(struct ar_device *device, const struct ar_mkey *region, uint64_t va,

@@ -18,13 +18,13 @@ enum {
     HOT_KIB = 32 * (HUGE_BYTES >> 10),
     /* A range is looked at again after this much more, since the mapping may be a new one. */
     REST_KIB = 1 << 20,
-    /* The thread helps no copy meanwhile, so it rests for this many times as long as it took. */
+    /* Collapsing blocks the progress thread, so it then waits this many times as long. */
     REST_FACTOR = 20,
 };
 
 #define NO_MEMORY_REST_NS AR_SECOND
 
-/* Threads may lose each other's counts, which does no harm. */
+/* KiB copied in one 2 MiB range. Racing updates may be lost, which does no harm. */
 union tally {
     uint64_t word;
     struct {
@@ -50,7 +50,7 @@ static bool system_allows(void)
     return allowed && ar_page_size() == SMALL_BYTES;
 }
 
-/* Otherwise it would commit memory: for holes, the zero page, or pages shared with a child. */
+/* Collapsing a hole, the zero page or a page shared with a child would allocate memory. */
 static bool owns_every_page(uintptr_t start)
 {
     const uint64_t present = UINT64_C(1) << 63;

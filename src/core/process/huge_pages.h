@@ -1,7 +1,7 @@
 /*
- * A system call pins a huge page for the price of a small one. So private memory that such calls
- * keep coming back to is collapsed into huge pages, which the kernel does atomically and in place,
- * as its own khugepaged would.
+ * process_vm_readv and process_vm_writev pin a huge page as fast as a small one. So private memory
+ * that they copy often is collapsed into huge pages with MADV_COLLAPSE, which keeps its contents
+ * and addresses, as khugepaged does.
  */
 #pragma once
 
@@ -10,5 +10,5 @@
 
 void ar_huge_pages_start(void);
 
-/* Counts bytes of this process's that a large system call has moved. From any thread. */
+/* Notes that a large process_vm copy used this range of our memory. From any thread. */
 void ar_huge_pages_note(uintptr_t start, size_t length);

@@ -23,7 +23,7 @@ static bool note_if_ended(char *line, void *has_ended)
     return true;
 }
 
-/* The main thread is counted until the process ends. */
+/* An ended main thread stays in the count, as a zombie, so two means only ours is left. */
 static bool is_last_thread(void)
 {
     bool main_has_ended = false;
@@ -32,7 +32,7 @@ static bool is_last_thread(void)
     return main_has_ended && ar_status_field("Threads") == 2;
 }
 
-/* What libc would have done. On a new thread, since the program's exit handlers may use ours. */
+/* Exits as libc would. On a new thread, since exit handlers may need the progress thread. */
 static void *exit_for_program(void *unused)
 {
     sigset_t none;
@@ -43,7 +43,7 @@ static void *exit_for_program(void *unused)
     exit(EXIT_SUCCESS);
 }
 
-static void look(struct ar_task *task)
+static void check_last_thread(struct ar_task *task)
 {
     pthread_t thread;
 
@@ -56,7 +56,7 @@ static void look(struct ar_task *task)
 static void starter_ends(void *unused)
 {
     (void)unused;
-    ar_process.last_thread_check.run = look;
+    ar_process.last_thread_check.run = check_last_thread;
     ar_process.last_thread_pause_ns = FIRST_PAUSE_NS;
     /* A forked child inherits the key, but not the thread. */
     if (ar_process.progress.running)

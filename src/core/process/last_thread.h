@@ -4,6 +4,5 @@
  */
 #pragma once
 
-/* Called by the thread that starts the progress thread. While that one lives, this costs nothing.
- */
+/* Call on the thread that starts the progress thread. Checks begin when that caller ends. */
 void ar_last_thread_watch(void);

@@ -18,7 +18,7 @@ struct ar_device;
 enum {
     AR_MAX_ADOPTIONS = 64,
     AR_NEW_REGIONS = 16,
-    AR_HUGE_PAGE_TALLIES = 4096, /* so a working set of up to 8 GiB is seen whole */
+    AR_HUGE_PAGE_TALLIES = 4096, /* each for 2 MiB, so a working set of 8 GiB fits */
 };
 
 /* A descriptor that the progress thread waits for. */
@@ -66,17 +66,17 @@ struct ar_progress {
 /* memory/backing.c: the regions of all devices, by address. */
 struct ar_region_index {
     pthread_mutex_t lock;
-    uint64_t holders_mask; /* the signals that the lock's holder had blocked before */
+    uint64_t saved_sigmask; /* the signals that the lock's holder had blocked before */
     struct ar_interval *regions;
     struct ar_interval *pins;
-    /* Regions that the next holder will add. One that is soon deregistered costs no system call. */
+    /* Added to `regions` at the next locking, so a short-lived region costs no system call. */
     struct ar_backing *_Atomic new_regions[AR_NEW_REGIONS];
     _Atomic uint64_t last_serial;
     _Atomic pid_t owner;       /* a child of vfork or of a raw clone must leave the keys alone */
     _Atomic uint32_t draining; /* threads that still wait for the copies to some range */
     _Atomic uint32_t pin_count;
     _Atomic uint32_t count;          /* the hooks have nothing to do while it is 0 */
-    _Atomic uint32_t remapped_count; /* for windows, whose own records do not say */
+    _Atomic uint32_t remapped_count; /* while 0, accesses to windows skip the lookup */
     _Atomic uint32_t changes;        /* times that any region was pinned or lost pages */
 };
 

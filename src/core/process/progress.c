@@ -156,7 +156,7 @@ void ar_progress_add_source(struct ar_work_source *source)
 {
     source->next = progress->sources;
     progress->sources = source;
-    ar_progress_wake(); /* if it sleeps, the new source does not show that yet */
+    ar_progress_wake(); /* so that the new source gets a sleep epoch */
 }
 
 static bool serve_sources(void)
@@ -168,7 +168,7 @@ static bool serve_sources(void)
     return served;
 }
 
-/* Pairs with ar_doorbell_summon(): a peer sees us asleep, or we see its work. True if we do. */
+/* True if work waits. Pairs with ar_doorbell_summon(): a peer sees us asleep, or we see it. */
 static bool advance_sleep_epoch(void)
 {
     bool pending = false;
@@ -193,7 +193,7 @@ static int sleep_for_events(uint64_t deadline_ns, struct epoll_event *events, in
 }
 
 /* The thread ends only with the process, and the kernel then walks its list of robust futexes. */
-void ar_progress_tie_life(struct ar_life *life)
+void ar_progress_add_robust_futex(struct ar_robust_futex *life)
 {
     struct robust_list *list = &progress->robust_futexes.list;
 
@@ -239,7 +239,7 @@ static void *run(void *unused)
         if (served)
             linger_until_ns = now_ns + LINGER_NS;
         run_due_tasks(now_ns);
-        /* Tasks are on the heap, whose pages whoever pauses us may be replacing. */
+        /* Read before unlocking: tasks are on the heap, whose pages adopt.c may then replace. */
         const bool lingers = now_ns < linger_until_ns;
         const uint64_t deadline_ns = lingers ? 0 : announce_deadline();
         pthread_mutex_unlock(&progress->working);
@@ -265,7 +265,7 @@ static void acknowledge_wake(struct ar_watch *watch, uint32_t events)
     ar_sys_read(watch->fd, &count, sizeof(count));
 }
 
-/* Processes of one host start from different CPUs, or all their threads would take the same. */
+/* The PID picks among equal CPUs, or every process's thread would take the same one. */
 void ar_progress_place(const char *interface)
 {
     struct ar_affinity affinity;
@@ -307,7 +307,7 @@ int ar_progress_start(void)
     progress->change_cpu.run = change_cpu;
     progress->robust_futexes =
         (struct robust_list_head){.list.next = &progress->robust_futexes.list,
-                                  .futex_offset = offsetof(struct ar_life, futex)};
+                                  .futex_offset = offsetof(struct ar_robust_futex, futex)};
     ar_list_init(&progress->tasks);
 
     int error = progress->wake.fd < 0 ? errno : ar_progress_watch(&progress->wake, EPOLLIN);

@@ -1,14 +1,14 @@
 /*
- * The progress thread does what a passive or sleeping process owes its peers. It waits for
- * descriptors and deadlines, and runs callbacks one at a time, inside no engine. They must not
- * block.
+ * The progress thread serves peers while the program computes or sleeps. It waits for descriptors
+ * and deadlines, and runs callbacks one at a time, outside any engine. A callback that blocks holds
+ * up all the others.
  */
 #pragma once
 
 #include "core/process/process.h"
 
-/* A robust futex: the kernel sets FUTEX_OWNER_DIED in it as the process ends or execs. */
-struct ar_life {
+/* The kernel sets FUTEX_OWNER_DIED in it when the process ends or execs, and peers see that. */
+struct ar_robust_futex {
     struct robust_list entry;
     _Atomic uint32_t futex;
 };
@@ -18,7 +18,7 @@ int ar_progress_start(void);
 /* Applies --affinity. `interface` is the one to be near. */
 void ar_progress_place(const char *interface);
 void ar_progress_add_source(struct ar_work_source *source);
-void ar_progress_tie_life(struct ar_life *life);
+void ar_progress_add_robust_futex(struct ar_robust_futex *life);
 
 void ar_progress_wake(void);
 

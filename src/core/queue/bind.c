@@ -34,6 +34,7 @@ static const char *check_region(const struct ar_qp *qp, const struct ar_bind *bi
     return NULL;
 }
 
+/* Why it cannot be bound, or NULL. Compare rxe_check_bind_mw() in Linux. */
 static const char *try_bind(const struct ar_qp *qp, const struct ar_bind *bind, uint32_t new_key)
 {
     struct ar_mw *mw = find_window(qp, qp->pd_id, bind->window_key);

@@ -1,4 +1,4 @@
-/* Binding and invalidating memory windows. Peers never reach one directly, so they are not told. */
+/* Binding and invalidating memory windows. Peers never access one directly, so none is told. */
 #pragma once
 
 #include "core/memory/region.h"

@@ -47,7 +47,7 @@ void ar_cq_disarm(struct ar_cq *cq)
 {
     ar_engine_of(&cq->member)->armed_cqs -= cq->arming != AR_UNARMED;
     cq->arming = AR_UNARMED;
-    cq->held_back = 0;
+    cq->moderated_count = 0;
     ar_timer_cancel(&cq->moderation_timer);
 }
 
@@ -67,9 +67,9 @@ void ar_cq_notify(struct ar_cq *cq, bool solicited)
 {
     if (cq->arming == AR_ARMED_SOLICITED && !solicited)
         return;
-    if (++cq->held_back >= cq->moderation.cq_count || !cq->moderation.cq_period)
+    if (++cq->moderated_count >= cq->moderation.cq_count || !cq->moderation.cq_period)
         fire(cq);
-    else if (cq->held_back == 1)
+    else if (cq->moderated_count == 1)
         ar_timer_set(ar_engine_of(&cq->member), &cq->moderation_timer,
                      ar_now_ns() + cq->moderation.cq_period * AR_US);
 }

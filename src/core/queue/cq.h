@@ -54,7 +54,7 @@ struct ar_cq {
     struct ar_cqe_extra current_extra;
 
     struct ibv_moderate_cq moderation;
-    uint32_t held_back; /* completions whose event the moderation delays */
+    uint32_t moderated_count; /* completions whose event the moderation delays */
     struct ar_timer moderation_timer;
     struct ar_timer overrun_timer;
 
@@ -76,7 +76,7 @@ static inline struct ar_cq *ar_to_cq(struct ibv_cq *cq)
     return (struct ar_cq *)cq;
 }
 
-/* The rare halves of the two functions below. */
+/* The slow paths of ar_cq_reserve() and ar_cq_commit(). */
 struct ar_cqe *ar_cq_overrun(struct ar_cq *cq);
 void ar_cq_notify(struct ar_cq *cq, bool solicited);
 void ar_cq_stamp(struct ar_cq *cq);
@@ -89,7 +89,7 @@ AR_INLINE struct ar_cqe *ar_cq_reserve(struct ar_cq *cq)
     return &cq->entries[cq->pushed & cq->mask];
 }
 
-/* An error counts as solicited. */
+/* Callers pass `solicited` for an error too, as ibv_req_notify_cq(3) requires. */
 AR_INLINE void ar_cq_commit(struct ar_cq *cq, bool solicited)
 {
     if (ar_unlikely(cq->extras))

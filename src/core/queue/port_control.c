@@ -2,7 +2,7 @@
 
 #include "core/queue/qp.h"
 
-/* Peers on this host do not go through the port, so each QP has to turn them away. */
+/* Peers on this host bypass the port, so each QP must withdraw the access it published. */
 static void follow_port(struct ar_qp *qp, void *unused)
 {
     (void)unused;
@@ -11,17 +11,17 @@ static void follow_port(struct ar_qp *qp, void *unused)
         qp->link->port_disabled(qp);
 }
 
-void ar_port_announce(struct ar_task *task)
+void ar_port_apply_state(struct ar_task *task)
 {
-    struct ar_device *device = ar_container_of(task, struct ar_device, port.announce);
+    struct ar_device *device = ar_container_of(task, struct ar_device, port.state_task);
     struct ar_port *port = &device->port;
 
-    while (port->announced_disablings != port->disablings) {
+    while (port->applied_changes != port->state_changes) {
         ar_device_for_each_qp(device, follow_port, NULL);
-        port->announced_disablings++;
+        port->applied_changes++;
         if (!device->has_failed)
-            ar_device_raise_event(device, port->announced_disablings % 2 ? IBV_EVENT_PORT_ERR
-                                                                         : IBV_EVENT_PORT_ACTIVE);
+            ar_device_raise_event(device, port->applied_changes % 2 ? IBV_EVENT_PORT_ERR
+                                                                    : IBV_EVENT_PORT_ACTIVE);
     }
 }
 
@@ -29,6 +29,6 @@ void ar_port_disable(struct ar_device *device, bool disabled)
 {
     if (atomic_exchange(&device->port.is_disabled, disabled) == disabled)
         return;
-    device->port.disablings++;
-    ar_task_schedule(&device->port.announce, 0);
+    device->port.state_changes++;
+    ar_task_schedule(&device->port.state_task, 0);
 }

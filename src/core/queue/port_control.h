@@ -6,5 +6,5 @@
 /* Anywhere. Its QPs and the events follow a moment later, on the progress thread. */
 void ar_port_disable(struct ar_device *device, bool disabled);
 
-/* The task that does that. */
-void ar_port_announce(struct ar_task *task);
+/* That task: updates every QP, and raises the port's event. */
+void ar_port_apply_state(struct ar_task *task);

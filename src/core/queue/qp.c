@@ -53,7 +53,7 @@ void ar_qp_publish_access(const struct ar_qp *qp)
         qp_access.dest_qpn = qp->attr.dest_qp_num & AR_MULTICAST_QPN;
         qp_access.type = qp->type & 0xf;
         qp_access.access = ar_qp_remote_access(qp) >> 1 & 7;
-        /* Until the QP is established, the first request must come through it to raise an event. */
+        /* The first request in RTR must pass through the QP, to raise IBV_EVENT_COMM_EST. */
         qp_access.direct = qp->established && qp->link && qp->address.link == AR_LINK_LOCAL &&
                            (qp->type == IBV_QPT_RC || qp->type == IBV_QPT_UC);
     }
@@ -61,11 +61,11 @@ void ar_qp_publish_access(const struct ar_qp *qp)
     ar_own_record(qp->device, qp->number)->qp_access = qp_access.word;
 }
 
-struct ar_membership *ar_qp_in_group(const struct ar_qp *qp, const union ibv_gid *group)
+struct ar_mcast_attachment *ar_qp_in_group(const struct ar_qp *qp, const union ibv_gid *group)
 {
-    ar_list_for_each(struct ar_membership, membership, &qp->groups, node)
-        if (ar_gid_equal(&membership->group, group))
-            return membership;
+    ar_list_for_each(struct ar_mcast_attachment, attachment, &qp->groups, node)
+        if (ar_gid_equal(&attachment->group, group))
+            return attachment;
     return NULL;
 }
 
@@ -81,7 +81,7 @@ uint64_t ar_ack_timeout_ns(uint8_t timeout)
     return timeout ? UINT64_C(4096) << (timeout & 31) : AR_NEVER;
 }
 
-/* The codes stand for 0.01, 0.02, 0.03, 0.04, 0.06, 0.08, 0.12 ms and so on; 0 counts as 32. */
+/* 0.01, 0.02, 0.03, 0.04, 0.06 ms and so on, and 655.36 for 0: ib_rvt_rnr_table in Linux. */
 uint64_t ar_rnr_delay_ns(uint8_t code)
 {
     const uint32_t step = code & 31 ? code & 31 : 32;

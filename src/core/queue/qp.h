@@ -8,11 +8,11 @@
 struct ar_matcher;
 struct ar_xrcd;
 
-/* What needs to hear of each completion of a send queue. Usually nothing does. */
+/* Who is notified of each send completion, besides the CQ. Usually nobody. */
 enum ar_sq_notice {
     AR_SQ_DRAINING = 1 << 0, /* in SQD, until `drain_end` */
     AR_SQ_LINK = 1 << 1,     /* its link has `completed` */
-    AR_SQ_INTERNAL = 1 << 2, /* the requests are the receive side's, which has `sent` */
+    AR_SQ_INTERNAL = 1 << 2, /* tag matching posted the requests: call recv_ops->sent */
 };
 
 /* Indexes count up for ever: retired <= reported <= completed <= next <= posted. */
@@ -30,6 +30,7 @@ struct ar_sq {
     struct ar_queue_memory memory;
 };
 
+/* The responder's result: an ACK, or the kind of NAK that the AETH syndrome would carry. */
 enum ar_syndrome {
     AR_ACCEPTED,
     AR_RNR_NAK, /* no receive is posted */
@@ -38,7 +39,7 @@ enum ar_syndrome {
     AR_OPERATION_ERROR,
 };
 
-/* The end of a message that uses a receive. */
+/* What the last packet of a message adds to the receive's completion. */
 struct ar_arrival {
     uint8_t opcode; /* enum ibv_wr_opcode */
     bool solicited;
@@ -75,7 +76,7 @@ struct ar_incoming {
     struct ibv_sge sges[AR_MAX_SGE];
 };
 
-/* The start of a word whose end is in the next packet of a write. */
+/* Bytes held back from a write's packet, so that a word that spans two lands in one store. */
 struct ar_split_word {
     char bytes[8];
     uint8_t length;
@@ -181,10 +182,10 @@ static inline bool ar_qp_receives(const struct ar_qp *qp)
 /* The IBV_ACCESS_REMOTE_* operations that the QP serves. Reads and atomics need resources. */
 static inline uint32_t ar_qp_remote_access(const struct ar_qp *qp)
 {
-    const uint32_t fetches = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+    const uint32_t rd_atomic = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 
     return qp->attr.qp_access_flags &
-           (IBV_ACCESS_REMOTE_WRITE | (qp->attr.max_dest_rd_atomic ? fetches : 0));
+           (IBV_ACCESS_REMOTE_WRITE | (qp->attr.max_dest_rd_atomic ? rd_atomic : 0));
 }
 
 static inline bool ar_qp_is_shadow(const struct ar_qp *qp)
@@ -217,16 +218,16 @@ void ar_engine_for_each_qp(struct ar_engine *engine, ar_qp_visitor *visit, void 
 void ar_qp_publish_access(const struct ar_qp *qp);
 
 /* A UD QP's attachment to a multicast group, on its list `groups`. */
-struct ar_membership {
+struct ar_mcast_attachment {
     struct ar_list node;
     union ibv_gid group;
 };
 
 /* NULL unless the QP is attached to the group. */
-struct ar_membership *ar_qp_in_group(const struct ar_qp *qp, const union ibv_gid *group);
+struct ar_mcast_attachment *ar_qp_in_group(const struct ar_qp *qp, const union ibv_gid *group);
 
 const char *ar_qp_state_name(enum ibv_qp_state state);
 
-/* The time that `timeout` stands for, or AR_NEVER for 0; and that of an RNR timer's code. */
+/* The local ACK timeout, 4.096 us * 2^timeout or AR_NEVER for 0; and an RNR NAK's delay. */
 uint64_t ar_ack_timeout_ns(uint8_t timeout);
 uint64_t ar_rnr_delay_ns(uint8_t code);

@@ -53,7 +53,7 @@ static int attributes_of(enum ibv_qp_type type)
     }
 }
 
-/* Each half of an XRC connection ignores the other half's attributes, as the kernel does. */
+/* Each end of XRC ignores the other's attributes, as with modify_qp_mask() in Linux. */
 int ar_qp_relevant_mask(const struct ar_qp *qp, int mask)
 {
     if (qp->type == IBV_QPT_XRC_SEND)

@@ -75,7 +75,7 @@ int ar_qp_modify(struct ar_qp *qp, const struct ibv_qp_attr *attr, int mask)
         qp->established |= to == IBV_QPS_RTS;
         ar_qp_publish_access(qp);
         if (from == IBV_QPS_RTS && to == IBV_QPS_SQD) {
-            /* What was posted before now has, on an adapter, most likely been started. */
+            /* An adapter would most likely have started what is posted, so all of it drains. */
             qp->sq.drain_end = qp->sq.posted;
             qp->sq.notices |= AR_SQ_DRAINING;
             qp->attr.en_sqd_async_notify &= mask & IBV_QP_EN_SQD_ASYNC_NOTIFY ? 0xff : 0;

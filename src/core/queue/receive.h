@@ -19,13 +19,13 @@ enum ar_syndrome ar_receive_end(struct ar_qp *qp, const struct ar_arrival *arriv
 /* The same, committed. */
 enum ar_syndrome ar_receive_deliver(struct ar_qp *qp, const struct ar_arrival *arrival);
 
-/* A message in one piece: by a short cut where possible, and through the QP's other operations. */
+/* A message in one piece. The first has a fast path, and falls back on the second. */
 enum ar_syndrome ar_receive_whole(struct ar_qp *qp, const struct ar_arrival *arrival,
                                   const void *data, uint32_t length);
 enum ar_syndrome ar_receive_in_steps(struct ar_qp *qp, const struct ar_arrival *arrival,
                                      const void *data, uint32_t length);
 
-/* End the receive in qp->incoming: with an error completion, or, if there is one, with none. */
+/* End the receive in qp->incoming: with an error completion, or silently if one is active. */
 void ar_receive_fail(struct ar_qp *qp, enum ibv_wc_status status);
 void ar_receive_abandon(struct ar_qp *qp);
 

@@ -29,7 +29,7 @@ struct ar_tag_list {
     /* Adapters count in 16 bits, and so may programs. */
     uint16_t unexpected;
     uint16_t handled;
-    uint32_t promised_receives; /* to messages that are arriving */
+    uint32_t reserved_receives; /* for messages that are arriving, in case no tag fits */
     uint32_t max_ops;
     uint32_t ops_reported;
     uint32_t ops_retired;

@@ -11,7 +11,7 @@
 
 enum {
     KEPT_BYTES = 1 << 20, /* a larger collecting buffer is freed after its message */
-    /* Asks the program to catch up well before the 16-bit counts could meet again. */
+    /* With this many unexpected messages unhandled, ask for a sync, before 16 bits wrap. */
     LARGEST_LAG = 1 << 14,
 };
 
@@ -25,7 +25,7 @@ struct ar_matcher {
     struct ar_qp *qp;
     struct ar_tag_list *list;
     struct ar_timer transmit_timer;
-    bool has_promise; /* of an ordinary receive, in case no tag fits */
+    bool has_reservation; /* of an ordinary receive, in case no tag fits */
     char *message;
     size_t room;
 };
@@ -40,12 +40,12 @@ static enum ar_syndrome begin_message(struct ar_qp *qp)
     const struct ar_rq *rq = qp->target->rq;
 
     qp->incoming.offset = 0;
-    if (qp->matcher->has_promise)
+    if (qp->matcher->has_reservation)
         return AR_ACCEPTED;
-    if (rq->posted - rq->taken <= qp->matcher->list->promised_receives)
+    if (rq->posted - rq->taken <= qp->matcher->list->reserved_receives)
         return AR_RNR_NAK;
-    qp->matcher->list->promised_receives++;
-    qp->matcher->has_promise = true;
+    qp->matcher->list->reserved_receives++;
+    qp->matcher->has_reservation = true;
     return AR_ACCEPTED;
 }
 
@@ -54,7 +54,7 @@ static enum ar_syndrome open_message(struct ar_qp *qp, uint32_t length, struct a
     struct ar_matcher *matcher = qp->matcher;
     const uint64_t end = (uint64_t)qp->incoming.offset + length;
 
-    if (!matcher->has_promise || end > qp->max_message)
+    if (!matcher->has_reservation || end > qp->max_message)
         return AR_INVALID_REQUEST;
     if (end > matcher->room) {
         const size_t room = ar_ceil_pow2((uint32_t)end);
@@ -72,15 +72,15 @@ static enum ar_syndrome open_message(struct ar_qp *qp, uint32_t length, struct a
     return AR_ACCEPTED;
 }
 
-static void end_promise(struct ar_qp *qp)
+static void end_reservation(struct ar_qp *qp)
 {
-    qp->matcher->list->promised_receives -= qp->matcher->has_promise;
-    qp->matcher->has_promise = false;
+    qp->matcher->list->reserved_receives -= qp->matcher->has_reservation;
+    qp->matcher->has_reservation = false;
 }
 
 static void stop(struct ar_qp *qp)
 {
-    end_promise(qp);
+    end_reservation(qp);
     ar_timer_cancel(&qp->matcher->transmit_timer);
 }
 
@@ -122,7 +122,7 @@ static enum ar_syndrome use_ordinary_receive(struct ar_qp *qp, const struct ar_a
     list->unexpected += tagged;
     if (tagged && (uint16_t)(list->unexpected - list->handled) >= LARGEST_LAG)
         outcome.flags = IBV_WC_TM_SYNC_REQ;
-    ar_receive_begin(qp); /* one was promised */
+    ar_receive_begin(qp); /* cannot fail: one was reserved */
     return complete(qp, arrival, qp->matcher->message, length, outcome);
 }
 
@@ -135,7 +135,7 @@ static uint64_t capacity_of(const struct ar_tag *tag)
     return length;
 }
 
-/* Queues a read into the tag's buffer, and behind a fence the request's headers as the answer. */
+/* Queues an RDMA read into the tag's buffer, and then a fenced send of the FIN message. */
 static bool start_rendezvous(struct ar_qp *qp, const struct ar_tag *tag, struct headers headers)
 {
     const uint32_t length = be32toh(headers.rvh.len);
@@ -154,11 +154,11 @@ static bool start_rendezvous(struct ar_qp *qp, const struct ar_tag *tag, struct 
         read->sges[read->sge_count].length =
             (uint32_t)ar_min(left, tag->sges[read->sge_count].length);
     }
-    struct ar_wqe *answer = ar_sq_at(&qp->sq, qp->sq.posted++);
-    *answer = (struct ar_wqe){.opcode = IBV_WR_SEND, .flags = IBV_SEND_FENCE};
+    struct ar_wqe *fin = ar_sq_at(&qp->sq, qp->sq.posted++);
+    *fin = (struct ar_wqe){.opcode = IBV_WR_SEND, .flags = IBV_SEND_FENCE};
     headers.tmh.opcode = IBV_TMH_FIN;
-    ar_wqe_append_inline(qp, answer, &headers, sizeof(headers));
-    /* Not now: the link is in the middle of receiving for this QP. */
+    ar_wqe_append_inline(qp, fin, &headers, sizeof(headers));
+    /* Send from a timer, since the link is in the middle of receiving for this QP. */
     ar_timer_set(ar_qp_engine(qp), &qp->matcher->transmit_timer, 0);
     return true;
 }
@@ -197,9 +197,9 @@ static enum ar_syndrome deliver_message(struct ar_qp *qp, const struct ar_arriva
     const uint32_t length = qp->incoming.offset;
     struct headers headers = {0};
 
-    if (!matcher->has_promise)
+    if (!matcher->has_reservation)
         return AR_INVALID_REQUEST;
-    end_promise(qp);
+    end_reservation(qp);
     if (length >= sizeof(headers.tmh))
         memcpy(&headers, matcher->message, ar_min(length, sizeof(headers)));
 
@@ -223,7 +223,7 @@ static enum ar_syndrome deliver_message(struct ar_qp *qp, const struct ar_arriva
 static void sent(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status status)
 {
     if (wqe->opcode != IBV_WR_RDMA_READ) {
-        /* No request of the program's can report that an answer was lost. */
+        /* A failed FIN has no completion of the program's to report it. */
         if (status != IBV_WC_SUCCESS && status != IBV_WC_WR_FLUSH_ERR)
             ar_raise_qp_event(qp, IBV_EVENT_QP_FATAL);
         return;

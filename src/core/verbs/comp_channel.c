@@ -6,7 +6,7 @@
 #include "core/device/polling.h"
 #include "core/verbs/object.h"
 
-/* Long enough for a peer that sleeps to wake up and answer, or neither would ever stay awake. */
+/* Long enough for a sleeping peer to wake and answer, or both sides would always sleep. */
 #define SPIN_NS (120 * AR_US)
 #define SHORT_WAIT_NS (2 * SPIN_NS)
 enum {
@@ -100,7 +100,7 @@ static size_t list_engines(struct ar_comp_channel *channel, struct ar_engine **e
     return count;
 }
 
-/* The waiting thread does the device's work itself for a moment, and hands it back if it sleeps. */
+/* Polls the channel's engines until an event comes, or else leaves them to the progress thread. */
 static void spin_for_event(struct ar_comp_channel *channel, uint64_t until_ns)
 {
     struct ar_device *device = ar_device_of(channel->ibv.context);

@@ -34,7 +34,7 @@ struct ibv_context *ar_open_device(struct ibv_device *device)
         .abi_compat = __VERBS_ABI_IS_EXTENDED,
     };
 
-    const int error = ar_context_enlist(context);
+    const int error = ar_context_register(context);
     if (error) {
         free(context);
         return ar_fail(error);
@@ -67,7 +67,7 @@ static int destroy_object(struct ar_object *object)
     }
 }
 
-/* As the kernel does for an adapter, so that no traffic outlives the context. */
+/* As uverbs_destroy_ufile_hw() does in Linux, so that no traffic outlives the context. */
 static void destroy_leftovers(struct ar_context *context)
 {
     context->events.closing = true;
@@ -103,7 +103,7 @@ int ar_get_async_event(struct ibv_context *context, struct ibv_async_event *even
 {
     struct ar_context *own = ar_to_context(context);
 
-    if (ar_result(ar_context_enlist(own)))
+    if (ar_result(ar_context_register(own)))
         return -1;
     return ar_event_queue_take(&own->events, event);
 }

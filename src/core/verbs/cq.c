@@ -20,7 +20,7 @@ static void fail_if_attached(struct ar_qp *qp, void *cq)
         ar_qp_fail(qp, true);
 }
 
-/* Later, because the completion that overran is being made in the middle of some QP's work. */
+/* From a timer, because the overrun happens in the middle of some QP's work. */
 static void fail_attached_qps(struct ar_timer *timer)
 {
     struct ar_cq *cq = ar_container_of(timer, struct ar_cq, overrun_timer);

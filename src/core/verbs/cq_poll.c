@@ -35,8 +35,8 @@ AR_INLINE int take_some(struct ar_cq *cq, int count, struct ibv_wc *wc)
 }
 
 /*
- * While we yielded, a peer may have finished and disconnected. A program that heard of that before
- * its last completion would drop the completion, so a poll never reports from before a yield.
+ * During a yield, a peer may have finished and disconnected. A program that saw the disconnection
+ * before its last completion would drop the completion, so poll again after every yield.
  */
 AR_COLD static void catch_up_after_yield(struct ar_cq *cq)
 {
@@ -65,7 +65,7 @@ int ar_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
                        ? take_after_yield(ar_to_cq(ibv), count, wc)
                        : 0;
     }
-    ar_note_fruitful_poll();
+    ar_note_successful_poll();
     return taken;
 }
 
@@ -118,7 +118,7 @@ int ar_start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
             return result;
         }
     }
-    ar_note_fruitful_poll();
+    ar_note_successful_poll();
     return 0;
 }
 

@@ -29,6 +29,7 @@ static struct ar_mr *to_mr(struct ibv_mr *mr)
     return ar_container_of(mr, struct ar_mr, ibv);
 }
 
+/* As ib_check_mr_access() in Linux. */
 static int check_access(uint32_t access)
 {
     if (access & ~(uint32_t)KNOWN_ACCESS)
@@ -101,7 +102,7 @@ static void open_key(const struct ar_mr *mr)
     struct ar_device *device = ar_device_of(mr->ibv.context);
     struct ar_mkey mkey = mr->mkey;
 
-    /* Valgrind cannot see another process write. It would take ages over a whole address space. */
+    /* Valgrind cannot see a peer's writes. An implicit region is too large to mark. */
     if ((mkey.flags & AR_ACCESS_NEEDING_LOCAL_WRITE) && mkey.length != SIZE_MAX)
         (void)VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(mkey.va, mkey.length);
     if (worth_mapping(&mkey)) {
@@ -297,7 +298,7 @@ int ar_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, si
         ar_result(check_region(&device->limits, &mkey)))
         return IBV_REREG_MR_ERR_INPUT;
 
-    /* New rights alone do not bring lost pages back. */
+    /* Changing only the access flags keeps the backing, and so its lost pages. */
     const bool watched = needs_backing(&mkey, NULL);
     const bool renews =
         (flags & IBV_REREG_MR_CHANGE_TRANSLATION) || watched != needs_backing(&mr->mkey, NULL);

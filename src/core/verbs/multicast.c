@@ -30,8 +30,8 @@ static int join_links(struct ar_qp *qp, const union ibv_gid *group)
 
 static int attach(struct ar_qp *qp, const union ibv_gid *group)
 {
-    struct ar_membership *membership = malloc(sizeof(*membership));
-    int error = membership ? 0 : ENOMEM;
+    struct ar_mcast_attachment *attachment = malloc(sizeof(*attachment));
+    int error = attachment ? 0 : ENOMEM;
 
     if (++qp->device->multicast_attachments > qp->device->limits.multicast_attachments)
         error = ar_refuse(ENOMEM, "ibv_attach_mcast: a process may have %u attachments",
@@ -40,20 +40,20 @@ static int attach(struct ar_qp *qp, const union ibv_gid *group)
         error = join_links(qp, group);
     if (error) {
         qp->device->multicast_attachments--;
-        free(membership);
+        free(attachment);
         return error;
     }
-    membership->group = *group;
-    ar_list_append(&qp->groups, &membership->node);
+    attachment->group = *group;
+    ar_list_append(&qp->groups, &attachment->node);
     return 0;
 }
 
-static void detach(struct ar_qp *qp, struct ar_membership *membership)
+static void detach(struct ar_qp *qp, struct ar_mcast_attachment *attachment)
 {
-    ar_list_remove(&membership->node);
-    leave_links(qp, &membership->group, AR_LINK_COUNT);
+    ar_list_remove(&attachment->node);
+    leave_links(qp, &attachment->group, AR_LINK_COUNT);
     qp->device->multicast_attachments--;
-    free(membership);
+    free(attachment);
 }
 
 int ar_attach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t lid)
@@ -83,12 +83,12 @@ int ar_detach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t lid)
     (void)lid;
     if (!engine)
         return 0;
-    struct ar_membership *membership = ar_qp_in_group(qp, gid);
-    const int error = membership ? 0
+    struct ar_mcast_attachment *attachment = ar_qp_in_group(qp, gid);
+    const int error = attachment ? 0
                                  : ar_refuse(EINVAL, "QP %#x is not attached to group %s",
                                              qp->number, ar_gid_text(gid).text);
-    if (membership)
-        detach(qp, membership);
+    if (attachment)
+        detach(qp, attachment);
     ar_engine_leave(engine);
     return ar_result(error);
 }
@@ -97,7 +97,7 @@ void ar_qp_leave_groups(struct ar_qp *qp)
 {
     struct ar_engine *engine = ar_engine_enter(&qp->member);
 
-    ar_list_for_each(struct ar_membership, membership, &qp->groups, node)
-        detach(qp, membership);
+    ar_list_for_each(struct ar_mcast_attachment, attachment, &qp->groups, node)
+        detach(qp, attachment);
     ar_engine_leave(engine);
 }

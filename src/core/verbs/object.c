@@ -38,7 +38,7 @@ void ar_context_bind(struct ar_context *context)
             bind_object(object, verbs);
 }
 
-/* An inherited descriptor is the parent's too, so a new one takes its number. */
+/* A forked child must not share its parent's eventfd, so a new one takes over the number. */
 static int renew_events(struct ar_context *context)
 {
     const int old_fd = context->events.fd;
@@ -49,12 +49,12 @@ static int renew_events(struct ar_context *context)
         context->events.fd = old_fd;
     }
     context->verbs.context.async_fd = context->events.fd;
-    /* No command goes through it, but programs take it for open. */
+    /* No command goes through cmd_fd, but programs expect an open descriptor there. */
     context->verbs.context.cmd_fd = context->events.fd;
     return error;
 }
 
-int ar_context_enlist(struct ar_context *context)
+int ar_context_register(struct ar_context *context)
 {
     struct ar_device *device = ar_device_of(&context->verbs.context);
     int error = ar_device_start(device);
@@ -77,7 +77,7 @@ static int add(struct ar_object *object, void *public, struct ibv_context *conte
 {
     struct ar_device *device = ar_device_of(context);
     struct ar_context *owner = ar_to_context(context);
-    const int error = owner->generation == ar_process.generation ? 0 : ar_context_enlist(owner);
+    const int error = owner->generation == ar_process.generation ? 0 : ar_context_register(owner);
 
     if (error)
         return error;

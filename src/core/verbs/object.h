@@ -4,10 +4,9 @@
 #include "core/memory/pd.h"
 
 /* Starts the device, and makes a new or an inherited context this process's. */
-int ar_context_enlist(struct ar_context *context);
+int ar_context_register(struct ar_context *context);
 
-/* Under the device's lock: points the inline verbs of a context and its objects at device->verbs.
- */
+/* Points the inline verbs of a context and its objects at device->verbs. Under device->lock. */
 void ar_context_bind(struct ar_context *context);
 
 /*

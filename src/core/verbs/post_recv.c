@@ -37,8 +37,8 @@ AR_INLINE int append(struct ar_rq *rq, struct ibv_recv_wr *wr, struct ibv_recv_w
     return 0;
 }
 
-AR_COLD static int post_unusually(struct ar_qp *qp, struct ibv_recv_wr *wr,
-                                  struct ibv_recv_wr **bad_wr)
+AR_COLD static int refuse_or_flush(struct ar_qp *qp, struct ibv_recv_wr *wr,
+                                   struct ibv_recv_wr **bad_wr)
 {
     if (qp->own_target.rq != &qp->own_rq || qp->state == IBV_QPS_RESET) {
         *bad_wr = wr;
@@ -67,12 +67,12 @@ AR_NOINLINE static int post(struct ar_qp *qp, struct ibv_recv_wr *wr, struct ibv
         return ar_result(ar_refuse_inherited());
     }
     const int error = ar_likely(takes_receives(qp)) ? append(&qp->own_rq, wr, bad_wr)
-                                                    : post_unusually(qp, wr, bad_wr);
+                                                    : refuse_or_flush(qp, wr, bad_wr);
     ar_engine_leave(engine);
     return error;
 }
 
-/* One buffer, from the engine's usual thread, is posted without any call. */
+/* The fast path, with no call: one SGE, on the thread to which the guard is biased. */
 int ar_post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
     struct ar_qp *qp = ar_to_qp(ibv);

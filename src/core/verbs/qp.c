@@ -212,7 +212,7 @@ struct ibv_qp_ex *ar_qp_to_qp_ex(struct ibv_qp *qp)
 }
 
 /* An adapter sends a datagram at once, and programs destroy the QP right after posting one. */
-static struct ar_engine *enter_after_first_contact(struct ar_qp *qp)
+static struct ar_engine *enter_after_pending_sends(struct ar_qp *qp)
 {
     for (uint32_t round = 0;; ar_backoff(&round)) {
         struct ar_engine *engine = ar_engine_enter(&qp->member);
@@ -241,7 +241,7 @@ int ar_destroy_qp(struct ibv_qp *ibv)
         return ar_result(
             ar_refuse(EBUSY, "QP %#x is still attached to a multicast group", qp->number));
 
-    struct ar_engine *engine = enter_after_first_contact(qp);
+    struct ar_engine *engine = enter_after_pending_sends(qp);
     ar_qp_withdraw(qp);
     ar_engine_leave(engine);
     ar_event_queue_retire(&ar_to_context(ibv->context)->events, &qp->events, &ibv->mutex,

@@ -36,7 +36,7 @@ static void abort_batch(struct ibv_qp_ex *ex)
     ar_store_release(&from_ex(ex)->batch.owner, NULL);
 }
 
-static void spoil(struct ar_qp *qp, int error)
+static void fail_batch(struct ar_qp *qp, int error)
 {
     if (ar_unlikely(error)) {
         qp->batch.error = error;
@@ -48,8 +48,8 @@ static void spoil(struct ar_qp *qp, int error)
 static void check_previous(struct ar_qp *qp)
 {
     if (ar_unlikely(qp->batch.missing & NEEDS_DESTINATION) && !qp->batch.error)
-        spoil(qp, ar_refuse(EINVAL, "QP %#x: a request lacks ibv_wr_set_%s", qp->number,
-                            qp->type == IBV_QPT_UD ? "ud_addr" : "xrc_srqn"));
+        fail_batch(qp, ar_refuse(EINVAL, "QP %#x: a request lacks ibv_wr_set_%s", qp->number,
+                                 qp->type == IBV_QPT_UD ? "ud_addr" : "xrc_srqn"));
 }
 
 int ar_wr_complete(struct ibv_qp_ex *ex)
@@ -84,11 +84,11 @@ AR_COLD static void find_room(struct ar_qp *qp)
 
     qp->batch.room = ar_sq_room(qp);
     if (qp->batch.count == qp->batch.room)
-        spoil(qp, ar_post_refuse(qp, AR_POST_FULL, 0));
+        fail_batch(qp, ar_post_refuse(qp, AR_POST_FULL, 0));
     ar_engine_leave(engine);
 }
 
-/* NULL if the batch is spoilt. */
+/* Starts a request. NULL if the batch has failed. */
 AR_INLINE struct ar_wqe *begin(struct ibv_qp_ex *ex, uint32_t opcode, uint32_t rkey,
                                uint64_t address, uint32_t imm)
 {
@@ -103,7 +103,7 @@ AR_INLINE struct ar_wqe *begin(struct ibv_qp_ex *ex, uint32_t opcode, uint32_t r
 
     struct ar_wqe *wqe = ar_sq_at(&qp->sq, batch->first + batch->count++);
     batch->current = wqe;
-    spoil(qp, ar_wqe_begin(qp, wqe, qp->builder_opcodes, opcode, ex->wr_id, ex->wr_flags));
+    fail_batch(qp, ar_wqe_begin(qp, wqe, qp->builder_opcodes, opcode, ex->wr_id, ex->wr_flags));
     wqe->rkey = rkey;
     wqe->remote_address = address;
     wqe->imm = imm;
@@ -196,7 +196,8 @@ static void flush(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address, size_t 
     wqe->flush.placement = placement;
     wqe->flush.level = level;
     if (length > UINT32_MAX || !placement || placement > 3 || level > 1)
-        spoil(from_ex(qp), ar_refuse(EINVAL, "ibv_wr_flush: the length, type or level is invalid"));
+        fail_batch(from_ex(qp),
+                   ar_refuse(EINVAL, "ibv_wr_flush: the length, type or level is invalid"));
 }
 
 static void bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
@@ -205,7 +206,7 @@ static void bind_mw(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
     struct ar_wqe *wqe = begin(ex, IBV_WR_BIND_MW, 0, 0, 0);
 
     if (wqe)
-        spoil(from_ex(ex), ar_wqe_set_bind(from_ex(ex), wqe, mw, rkey, info, IBV_MW_TYPE_2));
+        fail_batch(from_ex(ex), ar_wqe_set_bind(from_ex(ex), wqe, mw, rkey, info, IBV_MW_TYPE_2));
 }
 
 static void send_tso(struct ibv_qp_ex *qp, void *header, uint16_t header_bytes, uint16_t mss)
@@ -213,7 +214,7 @@ static void send_tso(struct ibv_qp_ex *qp, void *header, uint16_t header_bytes, 
     (void)header;
     (void)header_bytes;
     (void)mss;
-    spoil(from_ex(qp), ar_post_refuse(from_ex(qp), AR_POST_OPCODE, IBV_WR_TSO));
+    fail_batch(from_ex(qp), ar_post_refuse(from_ex(qp), AR_POST_OPCODE, IBV_WR_TSO));
 }
 
 /* The request that a setter applies to, or NULL if that needs none of this kind. */
@@ -231,7 +232,7 @@ static void set_ud_addr(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qpn, u
     struct ar_wqe *wqe = qp->type == IBV_QPT_UD ? supply(qp, NEEDS_DESTINATION) : NULL;
 
     if (wqe)
-        spoil(qp, ar_wqe_set_datagram(qp, wqe, ah, qpn, qkey));
+        fail_batch(qp, ar_wqe_set_datagram(qp, wqe, ah, qpn, qkey));
 }
 
 static void set_xrc_srqn(struct ibv_qp_ex *ex, uint32_t number)
@@ -249,7 +250,7 @@ static void set_inline_list(struct ibv_qp_ex *ex, size_t count, const struct ibv
     struct ar_wqe *wqe = supply(qp, NEEDS_DATA);
 
     for (size_t i = 0; wqe && i < count && !qp->batch.error; i++)
-        spoil(qp, ar_wqe_append_inline(qp, wqe, list[i].addr, list[i].length));
+        fail_batch(qp, ar_wqe_append_inline(qp, wqe, list[i].addr, list[i].length));
 }
 
 static void set_inline(struct ibv_qp_ex *qp, void *data, size_t length)
@@ -263,7 +264,7 @@ static void set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sg
     struct ar_wqe *wqe = supply(qp, NEEDS_DATA);
 
     if (wqe)
-        spoil(qp, ar_wqe_set_sges(qp, wqe, list, count));
+        fail_batch(qp, ar_wqe_set_sges(qp, wqe, list, count));
 }
 
 static void set_sge(struct ibv_qp_ex *qp, uint32_t lkey, uint64_t address, uint32_t length)

@@ -1,6 +1,6 @@
 /*
- * The ibv_wr_* interface. Requests are built in the free places of the send queue, outside the
- * engine, and become visible together in ibv_wr_complete. The first fault spoils the batch.
+ * The ibv_wr_* interface. Requests are built in the free slots of the send queue, outside the
+ * engine, and become visible together in ibv_wr_complete. The first error fails the whole batch.
  */
 #pragma once
 

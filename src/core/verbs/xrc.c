@@ -49,18 +49,18 @@ static int identify(struct ar_xrcd *xrcd, const struct ibv_xrcd_init_attr *init)
 }
 
 /* One engine serves a domain in a process, however often it was opened. */
-static void merge_with_twin(struct ar_device *device, const struct ar_xrcd *xrcd)
+static void merge_with_same_domain(struct ar_device *device, const struct ar_xrcd *xrcd)
 {
-    struct ar_xrcd *twin = NULL;
+    struct ar_xrcd *same = NULL;
 
     pthread_mutex_lock(&device->lock);
     ar_list_for_each(struct ar_context, context, &device->contexts, node)
         ar_list_for_each(struct ar_xrcd, other, &context->objects[AR_KIND_XRCD], object.node)
             if (other != xrcd && other->id == xrcd->id)
-                twin = other;
+                same = other;
     pthread_mutex_unlock(&device->lock);
-    if (twin)
-        ar_engine_merge(&twin->member, &xrcd->member);
+    if (same)
+        ar_engine_merge(&same->member, &xrcd->member);
 }
 
 static struct ibv_xrcd *create_domain(struct ibv_context *context,
@@ -79,7 +79,7 @@ static struct ibv_xrcd *create_domain(struct ibv_context *context,
         ar_object_destroy(&xrcd->object, NULL);
         return ar_fail(error);
     }
-    merge_with_twin(device, xrcd);
+    merge_with_same_domain(device, xrcd);
     return &xrcd->ibv;
 }
 
@@ -167,7 +167,7 @@ static struct ibv_qp *open_handle(struct ar_xrcd *xrcd, uint32_t qpn, void *qp_c
         ar_object_destroy(&handle->object, NULL);
         return ar_fail(ar_refuse(error, "ibv_open_qp: this XRC domain has no receive QP %#x", qpn));
     }
-    /* Only so that posting to the handle can be refused like any other bad post. */
+    /* The handle needs an engine only so that a post to it is refused in the usual way. */
     struct ar_engine *engine = ar_engine_enter(&xrcd->member);
     ar_engine_add(engine, &handle->member);
     ar_engine_leave(engine);
