@@ -55,8 +55,7 @@ static void reset_in_child(void)
     ar_guards_reset_in_child();
     ar_process.generation++;
     ZERO_FROM(&ar_process, starting);
-    ar_for_each_device(device)
-    {
+    ar_for_each_device(device) {
         ZERO_FROM(device->config.host, state);
         ZERO_FROM(device, started);
         init_per_process_state(device);

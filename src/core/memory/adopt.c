@@ -32,8 +32,9 @@ static struct ar_adoptions *const all = &ar_process.adoptions;
 /* With no device, any device's slot will do. Key 0 finds a free one. */
 static struct ar_adoption *find(const struct ar_device *device, uint32_t key)
 {
-    for_each_adoption(adoption) if (adoption->key == key &&
-                                    (!device || adoption->device == device)) return adoption;
+    for_each_adoption(adoption)
+        if (adoption->key == key && (!device || adoption->device == device))
+            return adoption;
     return NULL;
 }
 
@@ -59,8 +60,9 @@ static bool overlaps_another_region(const struct ar_adoption *adoption)
     bool overlaps = false;
 
     ar_keys_lock();
-    ar_for_each_device(device) overlaps |=
-        ar_keys_overlap(device, key_on(device, adoption), adoption->va, adoption->length);
+    ar_for_each_device(device)
+        overlaps |=
+            ar_keys_overlap(device, key_on(device, adoption), adoption->va, adoption->length);
     ar_keys_unlock();
     return overlaps;
 }
@@ -215,8 +217,9 @@ static void swap_out(struct ar_adoption *adoption, bool alone)
     if (adoption->key != ORPHAN)
         ar_key_change_flags(adoption->device, adoption->key, AR_KEY_MAPPABLE | AR_KEY_ADOPTED, 0);
     ar_keys_unlock();
-    ar_for_each_device(device) if ((device->is_swapping = device->peer_access)) peer_may_write |=
-        device->peer_access->before_swap(device, key_on(device, adoption));
+    ar_for_each_device(device)
+        if ((device->is_swapping = device->peer_access))
+            peer_may_write |= device->peer_access->before_swap(device, key_on(device, adoption));
     block_signals(&signals);
     const bool copied = make_all_private(adoption, alone);
     ar_sys_sigmask(SIG_SETMASK, &signals, NULL);
@@ -225,9 +228,11 @@ static void swap_out(struct ar_adoption *adoption, bool alone)
                 FILE_BYTES);
     if (peer_may_write || !copied)
         ar_process.adoption_left_bytes = true;
-    ar_for_each_device(device) if (device->is_swapping) device->peer_access->after_swap(
-        device, key_on(device, adoption), copied && device == adoption->device ? adoption->fd : -1,
-        adoption->va);
+    ar_for_each_device(device)
+        if (device->is_swapping)
+            device->peer_access->after_swap(
+                device, key_on(device, adoption),
+                copied && device == adoption->device ? adoption->fd : -1, adoption->va);
     ar_sys_close(adoption->fd);
     adoption->key = 0;
     all->live_count--;
@@ -235,7 +240,9 @@ static void swap_out(struct ar_adoption *adoption, bool alone)
 
 static void undo_range(uintptr_t va, size_t length)
 {
-    for_each_adoption(adoption) if (touches(adoption, va, length)) swap_out(adoption, false);
+    for_each_adoption(adoption)
+        if (touches(adoption, va, length))
+            swap_out(adoption, false);
 }
 
 void ar_adopt_prepare_fork(void)
@@ -245,10 +252,11 @@ void ar_adopt_prepare_fork(void)
         undo_range(0, SIZE_MAX);
         return;
     }
-    for_each_adoption(adoption) for (struct search search = {.inode = adoption->inode};
-                                     adoption->key && next_piece(&search);)
-        ar_fork_copy_take(search.found.start, search.found.end - search.found.start,
-                          search.found.protection);
+    for_each_adoption(adoption)
+        for (struct search search = {.inode = adoption->inode};
+             adoption->key && next_piece(&search);)
+            ar_fork_copy_take(search.found.start, search.found.end - search.found.start,
+                              search.found.protection);
 }
 
 static void undo_orphans(void)
@@ -330,7 +338,9 @@ bool ar_adopt_end(struct ar_device *device, uint32_t key)
 
 static bool touches_any(uintptr_t va, size_t length)
 {
-    for_each_adoption(adoption) if (touches(adoption, va, length)) return all->owner == getpid();
+    for_each_adoption(adoption)
+        if (touches(adoption, va, length))
+            return all->owner == getpid();
     return false;
 }
 

@@ -216,8 +216,9 @@ static void end_change(const struct change *change)
         return;
     ar_guard_synchronize_anywhere();
     /* A peer's mapping shows the old pages whatever we do, but its system calls go by address. */
-    ar_for_each_device(device) if (device->peer_access)
-        device->peer_access->revoke_system_calls(device);
+    ar_for_each_device(device)
+        if (device->peer_access)
+            device->peer_access->revoke_system_calls(device);
     all->draining--;
 }
 
