@@ -46,7 +46,8 @@ static int lock_range(struct ar_host *host, int command, struct flock *range)
     struct kernel_state *state = host->state;
 
     if (!state) {
-        if (!(host->state = state = ar_process_allocate(sizeof(*state))))
+        host->state = state = ar_process_allocate(sizeof(*state));
+        if (!state)
             return ENOMEM;
         state->claims_fd = -1;
     }

@@ -25,9 +25,10 @@ enum {
 
 static struct ar_adoptions *const all = &ar_process.adoptions;
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): a declared name takes none */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declared name takes none */
 #define for_each_adoption(slot) \
     for (struct ar_adoption *slot = all->slots; slot < all->slots + AR_MAX_ADOPTIONS; slot++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* With no device, any device's slot will do. Key 0 finds a free one. */
 static struct ar_adoption *find(const struct ar_device *device, uint32_t key)
