@@ -2,6 +2,8 @@
 #include <netinet/ip.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "core/device/device.h"
@@ -269,6 +271,48 @@ TEST(a_repeated_read_of_memory_that_has_gone_leaves_the_qp_working)
     expect_answer(AR_ACK_WITHOUT_CREDITS, 1);
 }
 
+/* As arrive(). Returns what the library logged meanwhile. */
+static const char *log_of_arrival(struct ar_packet packet)
+{
+    static char text[1024];
+    const int log = memfd_create("log", MFD_CLOEXEC);
+    const int saved = dup(STDERR_FILENO);
+
+    assert_int_equal(dup2(log, STDERR_FILENO), STDERR_FILENO);
+    arrive(packet);
+    assert_int_equal(dup2(saved, STDERR_FILENO), STDERR_FILENO);
+    memset(text, 0, sizeof(text));
+    assert_true(pread(log, text, sizeof(text) - 1, 0) >= 0);
+    close(log);
+    close(saved);
+    return text;
+}
+
+TEST(a_stale_rkey_is_logged_for_a_new_read_but_not_for_a_duplicate)
+{
+    /* A short response is copied, and a long one is sent from the region itself. */
+    static const uint32_t lengths[] = {8, 64 * MTU};
+
+    for (size_t i = 0; i < ar_countof(lengths); i++) {
+        start();
+        struct ibv_mr *mr =
+            ar_reg_mr_iova2(fixture_pd, end.memory, lengths[i], 0, IBV_ACCESS_REMOTE_READ);
+        struct ar_packet read =
+            REQUEST(AR_READ_REQUEST, 0, .dma_length = lengths[i], .rkey = mr->rkey);
+        const uint32_t packets = ar_packet_count(lengths[i], MTU);
+
+        arrive(read);
+        assert_int_equal(sent_count, packets);
+        assert_int_equal(ar_dereg_mr(mr), 0);
+        assert_string_equal(log_of_arrival(read), "");
+        expect_answer(AR_NAK_ACCESS, 0);
+
+        read.psn += packets;
+        assert_non_null(strstr(log_of_arrival(read), "is not a valid key"));
+        expect_answer(AR_NAK_ACCESS, packets);
+    }
+}
+
 TEST(a_long_read_is_answered_in_bursts_before_later_acknowledgements)
 {
     size_t responses = 0;
@@ -449,6 +493,7 @@ int main(void)
         cmocka_unit_test(strays_are_counted_and_ignored),
         cmocka_unit_test(a_repeated_atomic_gets_its_old_result),
         cmocka_unit_test(a_repeated_read_of_memory_that_has_gone_leaves_the_qp_working),
+        cmocka_unit_test(a_stale_rkey_is_logged_for_a_new_read_but_not_for_a_duplicate),
         cmocka_unit_test(a_long_read_is_answered_in_bursts_before_later_acknowledgements),
         cmocka_unit_test(without_a_receive_the_nak_names_the_timer),
         cmocka_unit_test(silence_uses_up_retry_cnt_one_timeout_at_a_time),
@@ -461,5 +506,8 @@ int main(void)
         cmocka_unit_test(only_a_program_that_keeps_replying_has_its_acknowledgement_held),
     };
 
+    /* One test reads the log. Only this level has no limit on the lines in a second. */
+    setenv("ANYRDMA_LOG", "debug", 1);
+    unsetenv("ANYRDMA_LOG_FILE");
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

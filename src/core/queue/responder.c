@@ -105,7 +105,7 @@ AR_INLINE bool locate(const struct ar_qp *qp, const struct ar_mkey *mkey, uint64
 
 AR_INLINE enum ar_syndrome check_access(const struct ar_qp *qp, uint32_t pd_id, uint32_t rkey,
                                         uint32_t access, uint64_t address, uint32_t length,
-                                        struct ar_buffer *buffer)
+                                        bool quiet, struct ar_buffer *buffer)
 {
     struct ar_mkey mkey;
     uint64_t va;
@@ -119,7 +119,7 @@ AR_INLINE enum ar_syndrome check_access(const struct ar_qp *qp, uint32_t pd_id, 
                     !ar_mkey_allows(&mkey, pd_id, access, address, length) ||
                     (mkey.qpn && mkey.qpn != qp->number) ||
                     !locate(qp, &mkey, address, length, &va)))
-        return deny(qp, pd_id, rkey, access, address, length);
+        return quiet ? AR_ACCESS_ERROR : deny(qp, pd_id, rkey, access, address, length);
     ar_buffer_set(buffer, ar_span_of(mkey.flags, va, length));
     return AR_ACCEPTED;
 }
@@ -160,7 +160,7 @@ enum ar_syndrome ar_responder_write(struct ar_qp *qp, const struct ar_write_part
     if (ar_unlikely(remaining < part->remaining))
         return AR_INVALID_REQUEST;
     const enum ar_syndrome syndrome =
-        check_access(qp, pd_id, part->rkey, access, address, remaining, &buffer);
+        check_access(qp, pd_id, part->rkey, access, address, remaining, false, &buffer);
     if (syndrome || !part->length)
         return syndrome;
 
@@ -172,22 +172,28 @@ enum ar_syndrome ar_responder_write(struct ar_qp *qp, const struct ar_write_part
     return deny(qp, pd_id, part->rkey, access, address, remaining);
 }
 
-enum ar_syndrome ar_responder_read(struct ar_qp *qp, uint32_t pd_id, uint32_t rkey,
-                                   uint64_t address, uint32_t remaining, void *data,
+enum ar_syndrome ar_responder_open_read(const struct ar_qp *qp, const struct ar_read_part *part,
+                                        struct ar_buffer *buffer)
+{
+    return check_access(qp, part->pd_id, part->rkey, IBV_ACCESS_REMOTE_READ, part->address,
+                        part->remaining, part->is_replay, buffer);
+}
+
+enum ar_syndrome ar_responder_read(struct ar_qp *qp, const struct ar_read_part *part, void *data,
                                    uint32_t length)
 {
     const uint32_t access = IBV_ACCESS_REMOTE_READ;
     struct ar_buffer buffer;
 
-    if (ar_unlikely(length > remaining))
+    if (ar_unlikely(length > part->remaining))
         return AR_INVALID_REQUEST;
     const enum ar_syndrome syndrome =
-        check_access(qp, pd_id, rkey, access, address, remaining, &buffer);
-    if (syndrome || !length)
+        check_access(qp, part->pd_id, part->rkey, access, part->address, part->remaining,
+                     part->is_replay, &buffer);
+    if (syndrome || !length || ar_buffer_gather(&buffer, 0, data, length))
         return syndrome;
-    return ar_buffer_gather(&buffer, 0, data, length)
-               ? AR_ACCEPTED
-               : deny(qp, pd_id, rkey, access, address, length);
+    return part->is_replay ? AR_ACCESS_ERROR
+                           : deny(qp, part->pd_id, part->rkey, access, part->address, length);
 }
 
 AR_COLD static enum ar_syndrome refuse_misaligned(const struct ar_qp *qp, uint64_t address)
@@ -195,12 +201,6 @@ AR_COLD static enum ar_syndrome refuse_misaligned(const struct ar_qp *qp, uint64
     ar_explain("QP %#x: an atomic's address, %#" PRIx64 ", is not aligned to 8 bytes", qp->number,
                address);
     return AR_INVALID_REQUEST;
-}
-
-enum ar_syndrome ar_responder_open_read(const struct ar_qp *qp, uint32_t pd_id, uint32_t rkey,
-                                        uint64_t address, uint32_t length, struct ar_buffer *buffer)
-{
-    return check_access(qp, pd_id, rkey, IBV_ACCESS_REMOTE_READ, address, length, buffer);
 }
 
 enum ar_syndrome ar_responder_atomic(struct ar_qp *qp, uint8_t opcode, uint32_t rkey,
@@ -214,7 +214,8 @@ enum ar_syndrome ar_responder_atomic(struct ar_qp *qp, uint8_t opcode, uint32_t 
 
     if (address % 8)
         return refuse_misaligned(qp, address);
-    const enum ar_syndrome syndrome = check_access(qp, pd_id, rkey, access, address, 8, &buffer);
+    const enum ar_syndrome syndrome =
+        check_access(qp, pd_id, rkey, access, address, 8, false, &buffer);
     if (syndrome)
         return syndrome;
     if ((uintptr_t)buffer.spans[0].data % 8)

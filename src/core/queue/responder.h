@@ -24,6 +24,15 @@ struct ar_write_part {
     bool first;
 };
 
+/* What is left of an RDMA read. */
+struct ar_read_part {
+    uint64_t address;
+    uint32_t rkey;
+    uint32_t remaining;
+    uint32_t pd_id; /* of qp->target when the request arrived, since the response may come later */
+    bool is_replay; /* served once already, so the program may have deregistered: log no bad key */
+};
+
 void ar_responder_establish(struct ar_qp *qp);
 
 /* Call for each request of a connected QP: the first one in RTR raises an event. */
@@ -80,18 +89,15 @@ void ar_responder_datagram(struct ar_qp *qp, const struct ar_datagram *datagram,
                            uint32_t length);
 
 /*
- * Checks `remaining` bytes from `address`, so that a bad request fails before any of it lands,
- * and moves the first `length` of them. A zero-length request needs no valid key. A read
- * may be answered later, and so names the PD that qp->target had when it arrived.
+ * These check `remaining` bytes from `address`, so that a bad request fails before any of it lands,
+ * and move the first `length`. A zero-length request needs no valid key (IBA C9-88).
  */
 enum ar_syndrome ar_responder_write(struct ar_qp *qp, const struct ar_write_part *part);
-enum ar_syndrome ar_responder_read(struct ar_qp *qp, uint32_t pd_id, uint32_t rkey,
-                                   uint64_t address, uint32_t remaining, void *data,
+enum ar_syndrome ar_responder_read(struct ar_qp *qp, const struct ar_read_part *part, void *data,
                                    uint32_t length);
 
-/* For a link that copies by itself: the checks of a read of `length` bytes, which is not 0. */
-enum ar_syndrome ar_responder_open_read(const struct ar_qp *qp, uint32_t pd_id, uint32_t rkey,
-                                        uint64_t address, uint32_t length,
+/* For a link that copies by itself: only checks the read, and finds its memory. */
+enum ar_syndrome ar_responder_open_read(const struct ar_qp *qp, const struct ar_read_part *part,
                                         struct ar_buffer *buffer);
 
 /* Either atomic, or an atomic write of `compare_add`. `original` is in host order. */

@@ -194,9 +194,11 @@ static enum ar_syndrome take_operation(const struct request *request, struct ar_
         return ar_responder_persist(qp, body.target.key, body.target.address, body.target.extra,
                                     (uint8_t)body.words[0], (uint8_t)body.words[1]);
     if (opcode == IBV_WR_RDMA_READ) {
+        const struct ar_read_part part = {body.target.address, body.target.key,
+                                          request->header.remaining, qp->target->pd_id, false};
+
         length = (uint32_t)ar_min(body.target.extra, AR_FRAGMENT_BYTES);
-        syndrome = ar_responder_read(qp, qp->target->pd_id, body.target.key, body.target.address,
-                                     request->header.remaining, result, length);
+        syndrome = ar_responder_read(qp, &part, result, length);
         local_qp->expected = request->header.remaining - length;
     } else {
         syndrome = ar_responder_atomic(qp, opcode, body.target.key, body.target.address,

@@ -77,8 +77,10 @@ static enum ar_syndrome carry_out(struct ar_transport *transport, const struct a
         /* It is read as it is answered; this only checks. */
         if (packet->dma_length > qp->device->limits.message_bytes)
             return invalid(transport, packet, "asks for more than the largest message");
-        return ar_responder_read(qp, resource->pd_id, packet->rkey, packet->address,
-                                 packet->dma_length, &operand, 0);
+        return ar_responder_read(qp,
+                                 &(struct ar_read_part){packet->address, packet->rkey,
+                                                        packet->dma_length, resource->pd_id, false},
+                                 &operand, 0);
     case AR_WR_FLUSH:
         return ar_responder_persist(qp, packet->rkey, packet->address, packet->dma_length,
                                     packet->flush_placement, packet->flush_level);

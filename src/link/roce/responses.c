@@ -89,13 +89,12 @@ static enum ar_syndrome read_payload(struct ar_transport *transport,
 {
     struct ar_qp *qp = transport->qp;
     const uint32_t offset = resource->next * transport->mtu;
-    const uint64_t address = resource->value + offset;
-    const uint32_t remaining = resource->length - offset;
+    const struct ar_read_part part = {resource->value + offset, resource->rkey,
+                                      resource->length - offset, resource->pd_id, resource->sent};
 
     if (length >= UNCOPIED_BYTES) {
         struct ar_buffer buffer;
-        const enum ar_syndrome syndrome = ar_responder_open_read(
-            qp, resource->pd_id, resource->rkey, address, remaining, &buffer);
+        const enum ar_syndrome syndrome = ar_responder_open_read(qp, &part, &buffer);
 
         *data = syndrome ? NULL : (const uint8_t *)buffer.spans[0].data;
         /* The carrier loads whole words only from an aligned start. */
@@ -106,9 +105,7 @@ static enum ar_syndrome read_payload(struct ar_transport *transport,
 
     uint8_t *staged = ar_outbox_stage(&transport->outbox, length, packets);
     *data = staged;
-    return staged ? ar_responder_read(qp, resource->pd_id, resource->rkey, address, remaining,
-                                      staged, length)
-                  : AR_OPERATION_ERROR;
+    return staged ? ar_responder_read(qp, &part, staged, length) : AR_OPERATION_ERROR;
 }
 
 /* Sends the next packets of a read's response. The key is checked anew each time. */
