@@ -112,7 +112,7 @@ struct ar_peer *ar_peer_find(struct ar_device *device, uint32_t block)
 
 void ar_peer_release(struct ar_peer *peer)
 {
-    FUZZ_CHECK(peer->references-- > 0);
+    FUZZ_CHECK(!peer || peer->references-- > 0);
 }
 
 /* A question for pages is kept with its honest answer filled in. */
@@ -131,7 +131,7 @@ bool ar_peer_send(const struct ar_peer *peer, struct ar_message *message, int fd
     return !peer->hung_up;
 }
 
-void ar_peers_withdraw_pages(const struct ar_device *device)
+void ar_peers_withdraw_pages(struct ar_device *device)
 {
     (void)device;
 }

@@ -14,7 +14,7 @@
 #include "local_program.h"
 
 enum {
-    MAX_CHANNELS = 3,
+    MAX_PAIRS = 3,
 };
 
 static bool is_any(const struct ar_ring_pair *pair, const void *unused)
@@ -25,12 +25,12 @@ static bool is_any(const struct ar_ring_pair *pair, const void *unused)
 }
 
 /* With no other thread at work, a ring pair lasts until the next call into the device. */
-static size_t list_pairs(struct ar_ring_pair *pairs[MAX_CHANNELS])
+static size_t list_pairs(struct ar_ring_pair *pairs[MAX_PAIRS])
 {
     size_t count = 0;
 
-    for (uint64_t after = 0; count < MAX_CHANNELS && (pairs[count] = ar_pair_table_find(
-                                                          &fake.device, after, is_any, NULL));) {
+    for (uint64_t after = 0; count < MAX_PAIRS && (pairs[count] = ar_pair_table_find(
+                                                       &fake.device, after, is_any, NULL));) {
         after = pairs[count]->serial;
         ar_ring_pair_release(pairs[count++]);
     }
@@ -218,12 +218,12 @@ static void offer_pair(struct fuzz_input *input)
 {
     const struct ar_message offer = {
         .offer = {.your_engine = program_engine()->id, .my_engine = FAKE_ENGINE}};
-    const int fd = ar_memfd_create("channel", sizeof(struct ar_ring_pair_memory));
+    const int fd = ar_memfd_create("ring-pair", sizeof(struct ar_ring_pair_memory));
     const uint32_t lap = fuzz_take(input, 1) % 2 * AR_RING_LINES;
-    struct ar_ring_pair *pairs[MAX_CHANNELS];
+    struct ar_ring_pair *pairs[MAX_PAIRS];
     const size_t count = list_pairs(pairs);
 
-    if (count < MAX_CHANNELS) {
+    if (count < MAX_PAIRS) {
         FUZZ_CHECK(ar_ring_pair_accept(&fake.peer, &offer, fd));
         FUZZ_CHECK(list_pairs(pairs) == count + 1);
         age(pairs[count], lap - 2 - fuzz_take(input, 1));
@@ -257,10 +257,10 @@ static void change_directory(struct fuzz_input *input)
 
 static void send_pages(struct fuzz_input *input)
 {
-    struct ar_message answer = fake.question;
+    struct ar_message reply = fake.question;
 
-    scribble(input, &answer.pages, sizeof(answer.pages));
-    ar_remote_mrs_take_pages(&fake.peer, &answer, fake.region_fd);
+    scribble(input, &reply.pages, sizeof(reply.pages));
+    ar_remote_mrs_take_pages(&fake.peer, &reply, fake.region_fd);
 }
 
 static void post_send(struct fuzz_input *input, size_t qp)
@@ -282,7 +282,7 @@ static void step(struct fuzz_input *input)
 {
     const uint32_t byte = fuzz_take(input, 1);
     const uint32_t which = byte / 16;
-    struct ar_ring_pair *pairs[MAX_CHANNELS];
+    struct ar_ring_pair *pairs[MAX_PAIRS];
     const size_t count = list_pairs(pairs);
 
     for (size_t i = 0; i < count; i++) {

@@ -1,6 +1,6 @@
 /*
- * The progress thread's sleep: src/core/doorbell.h and progress.c, and ar_peer_wake(). The thread
- * serves the engine after every summons.
+ * The progress thread's sleep: src/core/device/doorbell.h, src/core/process/progress.c and
+ * ar_peer_wake(). The thread serves the engine after every summons.
  */
 #define WITHOUT_LAST_LOOK_AT_THE_SUMMARY (mutant == 1)
 #define WITHOUT_FENCE_BEFORE_SLEEPING (mutant == 2)

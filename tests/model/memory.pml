@@ -1,5 +1,5 @@
 /*
- * Weakly ordered memory. A cell keeps every value that was stored in it, and a thread's remote MR says
+ * Weakly ordered memory. A cell keeps every value that was stored in it, and a thread's view says
  * which is the oldest that it may still load. So a store can stay unseen for any time, and stores
  * to different cells can be seen in any order, unless a release, an acquire or a fence forbids it.
  *
@@ -13,7 +13,7 @@ typedef View { byte age[CELLS] };
 typedef Cell { byte newest; byte storer; byte value[HISTORY]; View released[HISTORY] };
 
 Cell cells[CELLS];
-View remote_mrs[THREADS];
+View views[THREADS];
 View fenced;
 hidden byte each, other;
 
@@ -25,7 +25,7 @@ inline choose_mutant() {
 }
 
 #define NEWEST(cell) cells[cell].value[cells[cell].newest]
-#define SEEN(cell) remote_mrs[self].age[cell]
+#define SEEN(cell) views[self].age[cell]
 
 inline join(into, from) {
     for (each : 0 .. CELLS - 1) {
@@ -40,7 +40,7 @@ inline append(cell, number, order) {
     NEWEST(cell) = number;
     SEEN(cell) = cells[cell].newest;
     if
-    :: order -> join(cells[cell].released[SEEN(cell)], remote_mrs[self])
+    :: order -> join(cells[cell].released[SEEN(cell)], views[self])
     :: !order && cells[cell].storer == self ->
         join(cells[cell].released[SEEN(cell)], cells[cell].released[SEEN(cell) - 1])
     :: else
@@ -51,14 +51,14 @@ inline append(cell, number, order) {
 inline take(cell, result, order) {
     result = cells[cell].value[SEEN(cell)];
     if
-    :: order -> join(remote_mrs[self], cells[cell].released[SEEN(cell)])
+    :: order -> join(views[self], cells[cell].released[SEEN(cell)])
     :: else
     fi
 }
 
 inline pass_fence(thread) {
-    join(fenced, remote_mrs[thread]);
-    join(remote_mrs[thread], fenced)
+    join(fenced, views[thread]);
+    join(views[thread], fenced)
 }
 
 inline store(cell, number, order) {

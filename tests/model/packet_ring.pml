@@ -1,5 +1,5 @@
 /*
- * The proxy's ring, src/proxy/ring.c, with the daemon's data thread as its reader. No place is
+ * The proxy's src/proxy/packet_ring.c, with the daemon's data thread as its reader. No place is
  * used by both sides at once, and the reader does not sleep on a packet.
  */
 #define WITHOUT_RELEASE_OF_WRITTEN (mutant == 1)

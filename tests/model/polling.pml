@@ -1,5 +1,5 @@
 /*
- * Handing an engine from a poller to the progress thread: src/core/polling.c and
+ * Handing an engine from a poller to the progress thread: src/core/device/polling.c and
  * src/link/local/serve.c. A peer sends while a program starts and stops polling, and no message is
  * left once all is quiet. doorbell.pml shows that a summons is always answered.
  */
@@ -24,7 +24,7 @@ View summoner;
 byte handled;
 
 inline summon() {
-    d_step { join(summoner, remote_mrs[self]); summoned = true }
+    d_step { join(summoner, views[self]); summoned = true }
 }
 
 inline ring() {
@@ -97,7 +97,7 @@ proctype engine(byte self) {
 
 end:
     do
-    :: d_step { summoned -> summoned = false; join(remote_mrs[self], summoner) };
+    :: d_step { summoned -> summoned = false; join(views[self], summoner) };
         serve()
     :: polls < 2 && (polling || !polls) ->
         polls++;

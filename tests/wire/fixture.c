@@ -61,16 +61,16 @@ static enum ar_send_result send_request(struct ar_qp *qp, struct ar_wqe *wqe,
     return ar_transport_send(qp->link_state[AR_LINK_ROCE], wqe, buffer, fixture_now_ns);
 }
 
-static void flush(struct ar_qp *qp)
+static void end_burst(struct ar_qp *qp)
 {
     if (qp->link_state[AR_LINK_ROCE])
-        ar_transport_flush(qp->link_state[AR_LINK_ROCE]);
+        ar_transport_end_burst(qp->link_state[AR_LINK_ROCE]);
 }
 
 static int add_links(struct ar_device *device)
 {
     static const struct ar_link link = {
-        .attach = attach, .detach = detach, .send = send_request, .end_burst = flush};
+        .attach = attach, .detach = detach, .send = send_request, .end_burst = end_burst};
 
     device->port.links[AR_LINK_ROCE] = &link;
     return ar_local_link_add(device);

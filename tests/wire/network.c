@@ -6,7 +6,7 @@
 #include "base/list.h"
 #include "link/roce/icrc.h"
 
-struct flight {
+struct packet {
     struct ar_list node;
     uint64_t arrival_ns;
     struct fixture_end *to;
@@ -16,7 +16,7 @@ struct flight {
 
 struct network_totals network_totals;
 
-static struct ar_list flights = AR_LIST_INIT(flights); /* by arrival */
+static struct ar_list in_transit = AR_LIST_INIT(in_transit); /* by arrival */
 static struct weather weather;
 static uint64_t random_state;
 /* IPv6, where the ICRC keeps all of its 32 bits: this network has no UDP checksum. */
@@ -24,10 +24,10 @@ static const struct ar_address address;
 
 void network_reset(uint64_t seed)
 {
-    ar_list_for_each(struct flight, flight, &flights, node) {
-        free(flight);
+    ar_list_for_each(struct packet, packet, &in_transit, node) {
+        free(packet);
     }
-    ar_list_init(&flights);
+    ar_list_init(&in_transit);
     random_state = seed;
 }
 
@@ -57,24 +57,24 @@ static bool befalls(uint32_t chance)
 static void launch(struct fixture_end *to, const struct ar_frame *frame, uint64_t delay_ns)
 {
     const struct ar_envelope envelope = {.address = &address};
-    struct flight *flight = malloc(sizeof(*flight) + ar_frame_length(frame) + AR_ICRC_BYTES);
-    struct ar_list *later = &flights;
+    struct packet *packet = malloc(sizeof(*packet) + ar_frame_length(frame) + AR_ICRC_BYTES);
+    struct ar_list *later = &in_transit;
 
-    FIXTURE_CHECK(flight);
-    flight->arrival_ns = fixture_now_ns + weather.latency_ns + delay_ns;
-    flight->to = to;
-    flight->length = ar_icrc_seal(&envelope, frame, flight->bytes);
+    FIXTURE_CHECK(packet);
+    packet->arrival_ns = fixture_now_ns + weather.latency_ns + delay_ns;
+    packet->to = to;
+    packet->length = ar_icrc_seal(&envelope, frame, packet->bytes);
     if (befalls(weather.corruption)) {
-        const uint32_t at = network_random(flight->length);
+        const uint32_t at = network_random(packet->length);
         if (network_random(4))
-            flight->bytes[at] ^= 1 + network_random(255);
+            packet->bytes[at] ^= 1 + network_random(255);
         else
-            flight->length = at;
+            packet->length = at;
     }
-    while (later->prev != &flights &&
-           ar_container_of(later->prev, struct flight, node)->arrival_ns > flight->arrival_ns)
+    while (later->prev != &in_transit &&
+           ar_container_of(later->prev, struct packet, node)->arrival_ns > packet->arrival_ns)
         later = later->prev;
-    ar_list_append(later, &flight->node);
+    ar_list_append(later, &packet->node);
 }
 
 /* Mostly a few packets' worth, and now and then longer than a time-out. */
@@ -95,26 +95,26 @@ void network_send(struct fixture_end *to, const struct ar_frame *frame)
 
 uint64_t network_deadline(void)
 {
-    return ar_list_empty(&flights) ? AR_NEVER
-                                   : ar_list_first(&flights, struct flight, node)->arrival_ns;
+    return ar_list_empty(&in_transit) ? AR_NEVER
+                                      : ar_list_first(&in_transit, struct packet, node)->arrival_ns;
 }
 
 void network_deliver(void)
 {
     struct ar_list landed = AR_LIST_INIT(landed);
 
-    ar_list_for_each(struct flight, flight, &flights, node) {
-        if (flight->arrival_ns > fixture_now_ns)
+    ar_list_for_each(struct packet, packet, &in_transit, node) {
+        if (packet->arrival_ns > fixture_now_ns)
             break;
-        ar_list_remove(&flight->node);
-        ar_list_append(&landed, &flight->node);
+        ar_list_remove(&packet->node);
+        ar_list_append(&landed, &packet->node);
     }
-    ar_list_for_each(struct flight, flight, &landed, node) {
+    ar_list_for_each(struct packet, packet, &landed, node) {
         struct ar_envelope envelope = {.address = &address};
 
-        if (ar_is_packet_length(flight->length) &&
-            ar_icrc_check(&envelope, flight->bytes, flight->length))
-            fixture_receive(flight->to, flight->bytes, flight->length - AR_ICRC_BYTES);
-        free(flight);
+        if (ar_is_packet_length(packet->length) &&
+            ar_icrc_check(&envelope, packet->bytes, packet->length))
+            fixture_receive(packet->to, packet->bytes, packet->length - AR_ICRC_BYTES);
+        free(packet);
     }
 }

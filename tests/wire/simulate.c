@@ -61,14 +61,14 @@ static bool is_atomic(const struct request *request)
            request->opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
 }
 
-static bool fetches(const struct request *request)
+static bool is_rd_atomic(const struct request *request)
 {
     return is_atomic(request) || request->opcode == IBV_WR_RDMA_READ;
 }
 
 static bool takes_receive(const struct request *request)
 {
-    return !fetches(request) && request->opcode != IBV_WR_RDMA_WRITE;
+    return !is_rd_atomic(request) && request->opcode != IBV_WR_RDMA_WRITE;
 }
 
 static uint32_t random_length(uint32_t mtu)
@@ -101,7 +101,7 @@ static void plan_requests(struct side *side, uint32_t count)
         request->counter = counter;
         counter += is_atomic(request);
 
-        struct side *owner = fetches(request) ? side : side->peer;
+        struct side *owner = is_rd_atomic(request) ? side : side->peer;
         request->destination = owner->memory_bytes;
         owner->memory_bytes += is_reliable ? request->length : MAX_BYTES;
     }
@@ -112,7 +112,7 @@ static void post_request(struct side *side)
     const uint32_t index = side->posted++;
     const struct request *request = &side->requests[index];
     const struct fixture_end *peer = &side->peer->end;
-    const uint32_t local = fetches(request) ? request->destination : request->source;
+    const uint32_t local = is_rd_atomic(request) ? request->destination : request->source;
     const uint32_t split = !is_atomic(request) && index % 3 == 0 ? request->length / 3 : 0;
     struct ibv_sge sges[] = {fixture_sge(&side->end, local, split),
                              fixture_sge(&side->end, local + split, request->length - split)};
@@ -124,7 +124,7 @@ static void post_request(struct side *side)
         .send_flags = (request->signaled ? IBV_SEND_SIGNALED : 0) |
                       (is_reliable && index % 11 == 5 ? IBV_SEND_FENCE : 0),
         .imm_data = index,
-        .wr.rdma = {fetches(request) ? request->source : request->destination, peer->mr->rkey},
+        .wr.rdma = {is_rd_atomic(request) ? request->source : request->destination, peer->mr->rkey},
         .qp_type.xrc.remote_srqn = peer->srq_number,
     };
 
@@ -159,7 +159,7 @@ static void post_receive(struct side *side)
 /* Checks that a request of `side` has had its whole effect. */
 static void check_effect(const struct side *side, const struct request *request, uint32_t at)
 {
-    const struct side *source = fetches(request) ? side->peer : side;
+    const struct side *source = is_rd_atomic(request) ? side->peer : side;
     const uint8_t *found = source->peer->end.memory + at;
 
     if (is_atomic(request))
@@ -179,7 +179,7 @@ static void check_arrival(struct side *side, const struct ibv_wc *wc)
     for (; is_reliable && side->delivered < index; side->delivered++) {
         const struct request *earlier = &requests[side->delivered];
         FIXTURE_CHECK(!takes_receive(earlier));
-        if (!fetches(earlier))
+        if (!is_rd_atomic(earlier))
             check_effect(side->peer, earlier, earlier->destination);
     }
     side->delivered = index + 1;

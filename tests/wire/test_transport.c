@@ -89,12 +89,12 @@ static void arrive(struct ar_packet packet)
 
 #define REQUEST(operation, index, ...) \
     ((struct ar_packet){.opcode = (operation), .psn = PEER_PSN + (index), __VA_ARGS__})
-#define ANSWER(code, index) \
-    ((struct ar_packet){    \
+#define ACKNOWLEDGE(code, index) \
+    ((struct ar_packet){         \
         .opcode = AR_ACKNOWLEDGE, .psn = OWN_PSN + (index), .aeth_syndrome = (code)})
 #define SMALL_WRITE(index) REQUEST(AR_WRITE_ONLY, index, .dma_length = 4, .payload_length = 4)
 
-static void expect_answer(uint8_t aeth_syndrome, uint32_t index)
+static void expect_acknowledge(uint8_t aeth_syndrome, uint32_t index)
 {
     assert_int_equal(sent_count, 1);
     assert_int_equal(sent[0].opcode, AR_ACKNOWLEDGE);
@@ -148,7 +148,7 @@ TEST(one_acknowledgement_covers_a_batch_across_the_wrap)
     for (uint32_t i = 0; i < 5; i++)
         feed(SMALL_WRITE(i));
     fixture_settle(&end, false);
-    expect_answer(AR_ACK_WITHOUT_CREDITS, 4);
+    expect_acknowledge(AR_ACK_WITHOUT_CREDITS, 4);
     assert_int_equal(sent[0].msn, 5);
 }
 
@@ -161,18 +161,18 @@ TEST(what_asked_for_no_acknowledgement_gets_one_as_the_qp_ends)
     arrive(SMALL_WRITE(0));
     assert_int_equal(sent_count, 0);
     assert_int_equal(ar_modify_qp(end.qp, &attr, IBV_QP_STATE), 0);
-    expect_answer(AR_ACK_WITHOUT_CREDITS, 0);
+    expect_acknowledge(AR_ACK_WITHOUT_CREDITS, 0);
 }
 
 TEST(a_gap_draws_one_nak_for_each_attempt)
 {
     start();
     arrive(SMALL_WRITE(1));
-    expect_answer(AR_NAK_SEQUENCE, 0);
+    expect_acknowledge(AR_NAK_SEQUENCE, 0);
     arrive(SMALL_WRITE(2));
     assert_int_equal(sent_count, 0);
     arrive(SMALL_WRITE(1));
-    expect_answer(AR_NAK_SEQUENCE, 0);
+    expect_acknowledge(AR_NAK_SEQUENCE, 0);
     assert_int_equal(bytes_written(), 0);
     assert_int_equal(counted(AR_COUNT_OUT_OF_SEQUENCE_PACKETS), 3);
 }
@@ -210,7 +210,7 @@ TEST(bad_requests_get_their_nak_and_touch_nothing)
     for (size_t i = 0; i < ar_countof(cases); i++) {
         start();
         arrive(cases[i].packet);
-        expect_answer(cases[i].nak, 0);
+        expect_acknowledge(cases[i].nak, 0);
         assert_null(end.transport.qp);
         assert_int_equal(bytes_written(), 0);
     }
@@ -221,7 +221,7 @@ TEST(a_write_cannot_outgrow_its_announced_length)
     start();
     arrive(REQUEST(AR_WRITE_FIRST, 0, .dma_length = MTU + 1, .payload_length = MTU));
     arrive(REQUEST(AR_WRITE_MIDDLE, 1, .payload_length = MTU));
-    expect_answer(AR_NAK_INVALID_REQUEST, 1);
+    expect_acknowledge(AR_NAK_INVALID_REQUEST, 1);
     assert_int_equal(bytes_written(), MTU);
 }
 
@@ -233,13 +233,13 @@ TEST(strays_are_counted_and_ignored)
     feed(SMALL_WRITE(0));
     end.from_peer.sgid.raw[15]--;
     fixture_receive(&end, (const uint8_t *)"\x0a\0\xff\xff\0\0\0\0\0\xff\xff\xfe", AR_BTH_BYTES);
-    feed(ANSWER(AR_NAK_ACCESS, 0));
+    feed(ACKNOWLEDGE(AR_NAK_ACCESS, 0));
     fixture_settle(&end, false);
     assert_int_equal(sent_count + bytes_written(), 0);
     assert_int_equal(counted(AR_COUNT_MISDIRECTED_PACKETS), 2);
     assert_int_equal(counted(AR_COUNT_MALFORMED_PACKETS), 1);
     arrive(SMALL_WRITE(0));
-    expect_answer(AR_ACK_WITHOUT_CREDITS, 0);
+    expect_acknowledge(AR_ACK_WITHOUT_CREDITS, 0);
 }
 
 TEST(a_repeated_atomic_gets_its_old_result)
@@ -266,9 +266,9 @@ TEST(a_repeated_read_of_memory_that_has_gone_leaves_the_qp_working)
     assert_int_equal(sent[0].opcode, AR_READ_RESPONSE_ONLY);
     assert_int_equal(ar_dereg_mr(mr), 0);
     arrive(read);
-    expect_answer(AR_NAK_ACCESS, 0);
+    expect_acknowledge(AR_NAK_ACCESS, 0);
     arrive(SMALL_WRITE(1));
-    expect_answer(AR_ACK_WITHOUT_CREDITS, 1);
+    expect_acknowledge(AR_ACK_WITHOUT_CREDITS, 1);
 }
 
 /* As arrive(). Returns what the library logged meanwhile. */
@@ -305,11 +305,11 @@ TEST(a_stale_rkey_is_logged_for_a_new_read_but_not_for_a_duplicate)
         assert_int_equal(sent_count, packets);
         assert_int_equal(ar_dereg_mr(mr), 0);
         assert_string_equal(log_of_arrival(read), "");
-        expect_answer(AR_NAK_ACCESS, 0);
+        expect_acknowledge(AR_NAK_ACCESS, 0);
 
         read.psn += packets;
         assert_non_null(strstr(log_of_arrival(read), "is not a valid key"));
-        expect_answer(AR_NAK_ACCESS, packets);
+        expect_acknowledge(AR_NAK_ACCESS, packets);
     }
 }
 
@@ -335,10 +335,10 @@ TEST(without_a_receive_the_nak_names_the_timer)
 {
     start();
     arrive(REQUEST(AR_SEND_ONLY, 0));
-    expect_answer(AR_AETH_RNR | fixture_defaults().min_rnr_timer, 0);
+    expect_acknowledge(AR_AETH_RNR | fixture_defaults().min_rnr_timer, 0);
     assert_int_equal(fixture_post_receive(&end, 0, 0, 0), 0);
     arrive(REQUEST(AR_SEND_ONLY, 0));
-    expect_answer(AR_ACK_WITHOUT_CREDITS, 0);
+    expect_acknowledge(AR_ACK_WITHOUT_CREDITS, 0);
 }
 
 TEST(silence_uses_up_retry_cnt_one_timeout_at_a_time)
@@ -370,13 +370,13 @@ TEST(rnr_naks_use_up_rnr_retry_at_the_responders_pace)
     start_with(IBV_QPT_RC, attr);
     post(IBV_WR_SEND, 1);
     for (int retry = 0; retry < 2; retry++) {
-        arrive(ANSWER(AR_AETH_RNR | 14, 0));
-        arrive(ANSWER(AR_AETH_RNR | 14, 0));
+        arrive(ACKNOWLEDGE(AR_AETH_RNR | 14, 0));
+        arrive(ACKNOWLEDGE(AR_AETH_RNR | 14, 0));
         assert_int_equal(sent_count, 0);
         assert_int_equal(wait_for_timer(), 1280 * AR_US);
         assert_int_equal(sent_count, 1);
     }
-    arrive(ANSWER(AR_AETH_RNR | 14, 0));
+    arrive(ACKNOWLEDGE(AR_AETH_RNR | 14, 0));
     assert_int_equal(completion(), IBV_WC_RNR_RETRY_EXC_ERR);
 }
 
@@ -384,14 +384,14 @@ TEST(a_lost_tail_is_probed_long_before_the_timeout)
 {
     start();
     post(IBV_WR_SEND, 1);
-    arrive(ANSWER(AR_ACK_WITHOUT_CREDITS, 0));
+    arrive(ACKNOWLEDGE(AR_ACK_WITHOUT_CREDITS, 0));
     post(IBV_WR_SEND, 3 * MTU);
     assert_true(wait_for_timer() < 10 * AR_MS);
     assert_int_equal(sent_count, 1);
     assert_int_equal(sent[0].psn, OWN_PSN + 3);
 }
 
-TEST(a_probe_asks_for_all_that_a_read_lacks)
+TEST(a_tail_probe_asks_for_all_that_a_read_lacks)
 {
     start();
     post(IBV_WR_RDMA_READ, 4 * MTU);
@@ -411,16 +411,16 @@ TEST(the_window_follows_acknowledgements_loss_and_congestion)
     const size_t initial = sent_count;
     assert_in_range(initial, 4, BYTES / MTU / 8);
     assert_true(sent[initial - 1].ack_request);
-    arrive(ANSWER(AR_ACK_WITHOUT_CREDITS, initial - 1));
+    arrive(ACKNOWLEDGE(AR_ACK_WITHOUT_CREDITS, initial - 1));
     assert_int_equal(sent_count, 2 * initial);
-    arrive(ANSWER(AR_NAK_SEQUENCE, initial));
+    arrive(ACKNOWLEDGE(AR_NAK_SEQUENCE, initial));
     assert_int_equal(sent[0].psn, OWN_PSN + initial);
     assert_in_range(sent_count, initial, 2 * initial - 1);
 
-    arrive(ANSWER(AR_ACK_WITHOUT_CREDITS, 3 * initial - 1));
+    arrive(ACKNOWLEDGE(AR_ACK_WITHOUT_CREDITS, 3 * initial - 1));
     const size_t before = sent_count;
     arrive((struct ar_packet){.opcode = AR_CONGESTION_NOTIFICATION});
-    arrive(ANSWER(AR_ACK_WITHOUT_CREDITS, 3 * initial + before - 1));
+    arrive(ACKNOWLEDGE(AR_ACK_WITHOUT_CREDITS, 3 * initial + before - 1));
     assert_in_range(sent_count, before / 2, before * 7 / 8);
 }
 
@@ -477,7 +477,7 @@ TEST(only_a_program_that_keeps_replying_has_its_acknowledgement_held)
     assert_true(fixture_settle(&end, true));
     sent_count = 0;
     fixture_settle(&end, false);
-    expect_answer(AR_ACK_WITHOUT_CREDITS, rounds);
+    expect_acknowledge(AR_ACK_WITHOUT_CREDITS, rounds);
     feed(SMALL_WRITE(rounds + 1));
     assert_false(fixture_settle(&end, true));
 }
@@ -499,7 +499,7 @@ int main(void)
         cmocka_unit_test(silence_uses_up_retry_cnt_one_timeout_at_a_time),
         cmocka_unit_test(rnr_naks_use_up_rnr_retry_at_the_responders_pace),
         cmocka_unit_test(a_lost_tail_is_probed_long_before_the_timeout),
-        cmocka_unit_test(a_probe_asks_for_all_that_a_read_lacks),
+        cmocka_unit_test(a_tail_probe_asks_for_all_that_a_read_lacks),
         cmocka_unit_test(the_window_follows_acknowledgements_loss_and_congestion),
         cmocka_unit_test(a_congestion_mark_draws_a_notification),
         cmocka_unit_test(reads_keep_to_max_rd_atomic_and_refuse_a_wrong_response),

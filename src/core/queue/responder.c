@@ -30,9 +30,7 @@ enum ar_syndrome ar_responder_place(struct ar_qp *qp, const void *data, uint32_t
 static enum ar_syndrome place_datagram(struct ar_qp *qp, const struct ar_datagram *datagram,
                                        bool with_grh, const void *data, uint32_t length)
 {
-    enum {
-        HEADERS_AND_CRC = 12 + 8 + 4
-    };
+    const uint32_t overhead = 12 + 8 + 4; /* BTH, DETH and ICRC */
     const uint32_t imm_bytes = datagram->arrival.opcode == IBV_WR_SEND_WITH_IMM ? 4 : 0;
     struct ar_buffer buffer;
     uint8_t grh[AR_GRH_BYTES];
@@ -40,7 +38,7 @@ static enum ar_syndrome place_datagram(struct ar_qp *qp, const struct ar_datagra
     enum ar_syndrome syndrome = ar_receive_open(qp, AR_GRH_BYTES + length, &buffer);
     if (!syndrome && with_grh) {
         ar_grh_build(qp->device, grh, &datagram->address,
-                     HEADERS_AND_CRC + imm_bytes + (uint32_t)ar_align_up(length, 4));
+                     overhead + imm_bytes + (uint32_t)ar_align_up(length, 4));
         syndrome = ar_receive_copy(qp, &buffer, grh, sizeof(grh));
     }
     qp->incoming.offset = AR_GRH_BYTES;
@@ -132,14 +130,14 @@ AR_NOINLINE static bool store_split(struct ar_split_word *split, const struct ar
     const uint32_t held = split->length;
     const uint32_t taken = held ? ar_min(length, AR_WORD - held) : 0;
     const uint32_t rest = length - taken;
-    const uint32_t kept = last ? 0 : ar_min(rest, (uintptr_t)(to + held + length) % AR_WORD);
+    const uint32_t held_next = last ? 0 : ar_min(rest, (uintptr_t)(to + held + length) % AR_WORD);
 
     memcpy(split->bytes + held, data, taken);
     if (!ar_buffer_scatter(buffer, 0, split->bytes, held + taken) ||
-        !ar_buffer_scatter(buffer, held + taken, data + taken, rest - kept))
+        !ar_buffer_scatter(buffer, held + taken, data + taken, rest - held_next))
         return false;
-    memcpy(split->bytes, data + length - kept, kept);
-    split->length = (uint8_t)kept;
+    memcpy(split->bytes, data + length - held_next, held_next);
+    split->length = (uint8_t)held_next;
     return true;
 }
 
@@ -276,11 +274,4 @@ void ar_responder_refuse(struct ar_qp *qp, enum ar_syndrome syndrome)
                                                                : IBV_EVENT_QP_FATAL);
         ar_qp_enter_error(qp);
     }
-}
-
-enum ibv_wc_status ar_syndrome_status(enum ar_syndrome syndrome)
-{
-    if (syndrome == AR_ACCESS_ERROR)
-        return IBV_WC_REM_ACCESS_ERR;
-    return syndrome == AR_INVALID_REQUEST ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_OP_ERR;
 }

@@ -7,6 +7,8 @@
 
 #include "core/queue/qp.h"
 
+#define AR_RNR_RETRY_FOREVER 7 /* as a value of rnr_retry */
+
 struct ar_datagram {
     struct ar_arrival arrival;
     uint32_t source_qpn;
@@ -35,8 +37,8 @@ struct ar_read_part {
 
 void ar_responder_establish(struct ar_qp *qp);
 
-/* Call for each request of a connected QP: the first one in RTR raises an event. */
-static inline void ar_responder_greet(struct ar_qp *qp)
+/* Call for each request of a connected QP: the first one in RTR raises IBV_EVENT_COMM_EST. */
+static inline void ar_responder_note_request(struct ar_qp *qp)
 {
     if (ar_unlikely(!qp->established))
         ar_responder_establish(qp);
@@ -57,16 +59,11 @@ static inline enum ar_syndrome ar_responder_begin(struct ar_qp *qp)
 /* Appends to the message. */
 enum ar_syndrome ar_responder_place(struct ar_qp *qp, const void *data, uint32_t length);
 
-/* For a link that copies by itself. It then calls ar_responder_advance(). */
+/* For a link that copies by itself, and then advances qp->incoming.offset. */
 static inline enum ar_syndrome ar_responder_open(struct ar_qp *qp, uint32_t length,
                                                  struct ar_buffer *buffer)
 {
     return qp->recv_ops->open(qp, length, buffer);
-}
-
-static inline void ar_responder_advance(struct ar_qp *qp, uint32_t length)
-{
-    qp->incoming.offset += length;
 }
 
 /* Ends the message with a completion. A send with invalidate can still be refused here. */
@@ -76,7 +73,7 @@ static inline enum ar_syndrome ar_responder_deliver(struct ar_qp *qp,
     return qp->recv_ops->deliver(qp, arrival);
 }
 
-/* The three steps at once, for a send that arrives in one piece. */
+/* Begin, place and deliver at once, for a send that arrives in one piece. */
 static inline enum ar_syndrome ar_responder_take_whole(struct ar_qp *qp,
                                                        const struct ar_arrival *arrival,
                                                        const void *data, uint32_t length)
@@ -109,8 +106,5 @@ enum ar_syndrome ar_responder_atomic(struct ar_qp *qp, uint8_t opcode, uint32_t 
 enum ar_syndrome ar_responder_persist(struct ar_qp *qp, uint32_t rkey, uint64_t address,
                                       uint32_t length, uint8_t placement, uint8_t level);
 
-/* The consequences: a drop, an error completion or an event, and maybe ERR, which detaches. */
+/* After a NAK: a drop, an error completion or an event, and maybe ERR, which detaches the link. */
 void ar_responder_refuse(struct ar_qp *qp, enum ar_syndrome syndrome);
-
-/* The requester's status for an error syndrome. */
-enum ibv_wc_status ar_syndrome_status(enum ar_syndrome syndrome);

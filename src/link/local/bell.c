@@ -17,7 +17,7 @@ void ar_ring_pair_publish_bell(const struct ar_ring_pair *pair)
                        (ar_ring_pair_engine(pair)->slot * AR_BELL_BITS + pair->bit);
 }
 
-void ar_ring_pair_ring_bell(const struct ar_ring_pair *pair, bool only_if_starved)
+void ar_ring_pair_signal(const struct ar_ring_pair *pair, bool only_if_starved)
 {
     /* Pairs with the fences after a change of the bell and of the starved flag. */
     ar_full_fence();
@@ -33,7 +33,7 @@ void ar_ring_pair_starve(struct ar_ring_pair *pair)
     if (pair->starved)
         return;
     pair->starved = true;
-    /* A watched ring pair is looked at anyway, and publishes the flag when that ends. */
+    /* A watched pair is polled anyway; ar_ring_pair_drop_watch() publishes the flag. */
     if (!pair->watched) {
         pair->mine->starved = true;
         ar_engine_ring(ar_ring_pair_engine(pair), pair->bit);
@@ -45,7 +45,7 @@ void ar_ring_pair_watch(struct ar_ring_pair *pair)
     const struct ar_engine *engine = ar_ring_pair_engine(pair);
     struct ar_local_poll_set *poll_set = ar_local_poll_set_of(engine);
 
-    /* Only a watched ring pair notices that the peer has stopped polling. */
+    /* Watch it once polling starts: only then would we notice that the peer has stopped. */
     if (!engine->polling && pair->first_outstanding != pair->end_outstanding)
         poll_set->deferred_bits |= UINT64_C(1) << pair->bit;
     if (!engine->polling || poll_set->watched_count == AR_MAX_WATCHED)

@@ -1,7 +1,7 @@
 /*
- * How the two sides of a ring pair get each other's attention. A side that watches the ring pair
- * reads its rings at every poll. Otherwise its peer rings a bit of the engine's bell. Inside the
- * engine.
+ * How the two sides of a ring pair notify each other. A side that watches the pair reads its rings
+ * at every poll. Otherwise its peer sets the pair's bit in the engine's doorbell. Call these inside
+ * the engine.
  */
 #pragma once
 
@@ -10,14 +10,14 @@
 void ar_ring_pair_watch(struct ar_ring_pair *pair);
 void ar_ring_pair_drop_watch(struct ar_ring_pair *pair);
 void ar_ring_pair_publish_bell(const struct ar_ring_pair *pair);
-/* Asks to be told when the peer's head moves. */
+/* Asks the peer to signal when it frees room in a ring. */
 void ar_ring_pair_starve(struct ar_ring_pair *pair);
-void ar_ring_pair_ring_bell(const struct ar_ring_pair *pair, bool only_if_starved);
+void ar_ring_pair_signal(const struct ar_ring_pair *pair, bool only_if_starved);
 
-/* Makes every thread of every peer pass a barrier, unless they fence for themselves. */
+/* Runs membarrier() on the peers' threads. Where that is missing, they fence for themselves. */
 void ar_fence_peers(const struct ar_device *device);
 
-/* Between a store and a load that the peer mirrors around ar_fence_peers(). */
+/* Orders a store before a load. Pairs with the peer's ar_fence_peers(), which bears the cost. */
 AR_INLINE void ar_light_fence(const struct ar_peer *peer)
 {
     if (ar_unlikely(peer->needs_fence))
@@ -30,5 +30,5 @@ AR_INLINE void ar_ring_pair_notify(const struct ar_ring_pair *pair, bool only_if
 {
     ar_light_fence(pair->peer);
     if (!(ar_load_relaxed(&pair->theirs->bell) & AR_BELL_WATCHED))
-        ar_ring_pair_ring_bell(pair, only_if_starved);
+        ar_ring_pair_signal(pair, only_if_starved);
 }

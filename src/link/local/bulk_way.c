@@ -11,7 +11,7 @@ enum phase {
 };
 
 #define WINDOW_NS AR_MS
-/* Between trials: at least, which holds when the other way has been seen to do better; at most. */
+/* Between trials: short while the other way's last rate beats the current one, else long. */
 #define SHORT_REST_NS (8 * AR_MS)
 #define LONG_REST_NS (100 * AR_MS)
 
@@ -48,7 +48,7 @@ bool ar_bulk_prefers_ring(struct ar_bulk_way *way, uint64_t completed_bytes, uin
         end_trial(way, rate, now_ns);
     else if (way->phase != STEADY)
         way->phase = way->phase == SWITCHING ? TRYING : STEADY;
-    else if (elapsed_ns < 2 * WINDOW_NS) /* a pause of the program's says nothing about the way */
+    else if (elapsed_ns < 2 * WINDOW_NS) /* a longer window includes idle time */
         end_steady_window(way, rate, now_ns);
     way->since_ns = now_ns;
     way->bytes = completed_bytes;

@@ -15,11 +15,11 @@ struct ar_bulk_way {
     uint64_t trial_ns; /* when the last trial ended */
     /* In bytes per microsecond. */
     uint32_t last_rate;
-    uint32_t rate; /* the better of the last two windows, since one may have had a hiccup */
+    uint32_t rate; /* the better of the last two windows, since one may be an outlier */
     uint32_t other_rate;
     uint8_t phase;
     bool ring;
 };
 
-/* For each large request. `completed_bytes` counts what the requester has got done so far. */
+/* Call for each large request. `completed_bytes` is the requester's running total. */
 bool ar_bulk_prefers_ring(struct ar_bulk_way *way, uint64_t completed_bytes, uint64_t now_ns);

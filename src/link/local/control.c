@@ -1,9 +1,11 @@
 #include "link/local/control.h"
 
+#include <stdlib.h>
+
 #include "base/memfd.h"
+#include "base/sys.h"
+#include "core/memory/region.h"
 #include "link/local/bell.h"
-#include "link/local/handles.h"
-#include "link/local/lending.h"
 #include "link/local/pair_life.h"
 #include "link/local/pair_table.h"
 #include "link/local/remote_mrs.h"
@@ -32,8 +34,8 @@ bool ar_ring_pair_accept(struct ar_peer *peer, const struct ar_message *offer, i
         ar_ring_pair_drain(pair);
     } else {
         memory->sides[1].closed = true;
-        ar_ring_pair_ring_bell(&(struct ar_ring_pair){.peer = peer, .theirs = &memory->sides[0]},
-                               false);
+        ar_ring_pair_signal(&(struct ar_ring_pair){.peer = peer, .theirs = &memory->sides[0]},
+                            false);
         ar_ring_pair_memory_release(memory, peer);
     }
     if (engine)
@@ -41,24 +43,109 @@ bool ar_ring_pair_accept(struct ar_peer *peer, const struct ar_message *offer, i
     return true;
 }
 
+static void close_pair(struct ar_ring_pair *pair)
+{
+    /* What the peer sent or acknowledged before it ended still counts. */
+    pair->lost_contact = !pair->theirs->closed && !ar_peer_has_died(pair->peer);
+    pair->theirs->closed = true;
+    ar_ring_pair_drain(pair);
+}
+
 void ar_ring_pairs_close_peer(const struct ar_peer *peer)
 {
-    struct ar_ring_pair *pair;
+    ar_pair_table_visit(peer, close_pair);
+}
 
-    for (uint64_t after = 0;
-         (pair = ar_pair_table_find(peer->device, after, ar_ring_pair_is_with, peer));) {
-        struct ar_engine *engine = ar_ring_pair_enter(pair);
-
-        if (engine) {
-            /* What the peer sent or acknowledged before it ended still counts. */
-            pair->severed = !pair->theirs->closed && !ar_peer_has_died(peer);
-            pair->theirs->closed = true;
-            ar_ring_pair_drain(pair);
-            ar_engine_leave(engine);
-        }
-        after = pair->serial;
-        ar_ring_pair_release(pair);
+/* False if the key has changed since `region` was read. */
+static bool record_lending(struct ar_peer *peer, const struct ar_mkey *region, bool granted)
+{
+    ar_keys_lock();
+    const bool current =
+        ar_key_record(peer->device->directory, region->key)->version == region->version;
+    if (current && granted) {
+        ar_region_of_key(peer->device, region->key)->granted = true;
+        peer->has_our_pages = true;
+    } else if (current) {
+        /* Private memory stays private, so nobody need ask again. */
+        ar_key_change_flags(peer->device, region->key, AR_KEY_MAPPABLE, 0);
     }
+    ar_keys_unlock();
+    return current;
+}
+
+/* Sends the next piece of a region that the peer wants to map, if that memory is shared. */
+static void lend_pages(struct ar_peer *peer, struct ar_message *message)
+{
+    struct ar_mkey region;
+    int fd;
+
+    if (!ar_key_read_own(peer->device, message->pages.key, &region) ||
+        region.version != message->pages.version ||
+        (region.flags & (AR_KEY_MAPPABLE | AR_KEY_REMAPPED)) != AR_KEY_MAPPABLE)
+        return;
+    ar_local_link_of(peer->device)->lending = true;
+    const bool found =
+        ar_share_find(peer->device, &region, message->pages.piece.va, &message->pages.piece, &fd);
+    message->type = AR_MESSAGE_PAGES;
+    if (record_lending(peer, &region, found) && found)
+        ar_peer_send(peer, message, fd);
+    ar_sys_close(fd);
+    ar_local_link_of(peer->device)->lending = false;
+}
+
+/* A peer's handle to one of our XRC receive QPs, kept so that the peer's end closes it. */
+struct handle {
+    struct ar_list node;
+    const struct ar_peer *holder; /* valid until it hangs up */
+    struct ar_xrc_call closing;
+};
+
+static void open_handle(struct ar_device *device, struct ar_xrc_call *call)
+{
+    /* The handle belongs to the caller's lasting connection, not to the call's temporary one. */
+    struct ar_peer *holder =
+        call->caller < AR_BLOCK_COUNT ? ar_peer_find(device, call->caller) : NULL;
+    struct handle *handle = holder ? malloc(sizeof(*handle)) : NULL;
+
+    call->result = ENOMEM;
+    if (handle)
+        ar_xrc_serve_call(device, call, NULL);
+    if (handle && !call->result) {
+        *handle = (struct handle){.holder = holder, .closing = *call};
+        handle->closing.operation = AR_XRC_CLOSE;
+        ar_list_append(&ar_local_link_of(device)->xrc_handles, &handle->node);
+    } else {
+        free(handle);
+    }
+    ar_peer_release(holder);
+}
+
+static void close_handle(struct handle *handle)
+{
+    ar_xrc_serve_call(handle->holder->device, &handle->closing, NULL);
+    ar_list_remove(&handle->node);
+    free(handle);
+}
+
+static int close_named_handle(const struct ar_device *device, const struct ar_xrc_call *call)
+{
+    ar_list_for_each(struct handle, handle, &ar_local_link_of(device)->xrc_handles, node) {
+        if (handle->closing.caller == call->caller && handle->closing.qpn == call->qpn) {
+            close_handle(handle);
+            return 0;
+        }
+    }
+    return EINVAL;
+}
+
+static void serve_xrc_call(struct ar_device *device, struct ar_xrc_call *call)
+{
+    if (call->operation == AR_XRC_OPEN)
+        open_handle(device, call);
+    else if (call->operation == AR_XRC_CLOSE)
+        call->result = close_named_handle(device, call);
+    else
+        ar_xrc_serve_call(device, call, NULL);
 }
 
 static bool handle_message(struct ar_peer *peer, struct ar_message *message, const int *fds)
@@ -67,7 +154,7 @@ static bool handle_message(struct ar_peer *peer, struct ar_message *message, con
     case AR_MESSAGE_HELLO:
         return ar_peer_take_hello(peer, message, fds);
     case AR_MESSAGE_CALL:
-        ar_handles_serve(peer->device, &message->call);
+        serve_xrc_call(peer->device, &message->call);
         message->type = AR_MESSAGE_REPLY;
         ar_peer_send(peer, message, -1);
         return true;
@@ -75,7 +162,7 @@ static bool handle_message(struct ar_peer *peer, struct ar_message *message, con
         return peer->ready && ar_ring_pair_accept(peer, message, fds[0]);
     case AR_MESSAGE_ASK:
         if (peer->ready)
-            ar_lending_answer(peer, message);
+            lend_pages(peer, message);
         return peer->ready;
     case AR_MESSAGE_PAGES:
         ar_remote_mrs_take_pages(peer, message, fds[0]);
@@ -107,6 +194,8 @@ void ar_local_hung_up(struct ar_bus_connection *connection)
 
     ar_peer_mark_hung_up(peer);
     ar_ring_pairs_close_peer(peer);
-    ar_handles_close_peer(peer);
+    ar_list_for_each(struct handle, handle, &ar_local_link_of(peer->device)->xrc_handles, node)
+        if (handle->holder == peer)
+            close_handle(handle);
     ar_peer_release(peer);
 }

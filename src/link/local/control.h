@@ -1,4 +1,4 @@
-/* The link's service on the bus: what the progress thread does with a peer's messages. */
+/* The link's bus service: peers' offers of ring pairs, requests for pages, and XRC calls. */
 #pragma once
 
 #include "link/local/peer.h"

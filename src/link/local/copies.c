@@ -11,17 +11,6 @@ struct copy {
     char bytes[];
 };
 
-static struct copy *to_copy(struct ar_list *node)
-{
-    return ar_container_of(node, struct copy, node);
-}
-
-static void discard(struct copy *copy)
-{
-    ar_list_remove(&copy->node);
-    free(copy);
-}
-
 /* A request that cannot be copied is read, or found faulty, when its turn comes. */
 static void copy_request(struct ar_list *copies, const struct ar_qp *qp, uint32_t index)
 {
@@ -46,8 +35,10 @@ void ar_copies_take(struct ar_list *copies, const struct ar_qp *qp)
     const struct ar_sq *sq = &qp->sq;
     uint32_t index = sq->next;
 
-    if (!ar_list_empty(copies) && !ar_position_before(to_copy(copies->prev)->index, index))
-        index = to_copy(copies->prev)->index + 1;
+    if (!ar_list_empty(copies)) {
+        const uint32_t last = ar_container_of(copies->prev, struct copy, node)->index;
+        index = ar_position_before(last, index) ? index : last + 1;
+    }
     for (; index != sq->posted; index++)
         copy_request(copies, qp, index);
 }
@@ -59,7 +50,8 @@ char *ar_copies_find(struct ar_list *copies, const struct ar_qp *qp)
     ar_list_for_each(struct copy, copy, copies, node) {
         if (!ar_position_before(copy->index, next))
             return copy->index == next ? copy->bytes : NULL;
-        discard(copy);
+        ar_list_remove(&copy->node);
+        free(copy);
     }
     return NULL;
 }
@@ -67,5 +59,5 @@ char *ar_copies_find(struct ar_list *copies, const struct ar_qp *qp)
 void ar_copies_free(struct ar_list *copies)
 {
     ar_list_for_each(struct copy, copy, copies, node)
-        discard(copy);
+        free(copy);
 }

@@ -7,8 +7,9 @@
 
 #include "core/queue/qp.h"
 
-/* Copies the data of every request that waits to be sent. */
+/* Copies the data of every request that is posted but not yet sent. */
 void ar_copies_take(struct ar_list *copies, const struct ar_qp *qp);
 /* The copy of the request at sq.next, or NULL. Frees those of earlier requests. */
 char *ar_copies_find(struct ar_list *copies, const struct ar_qp *qp);
+/* The list is unusable afterwards. */
 void ar_copies_free(struct ar_list *copies);

@@ -4,7 +4,6 @@
 #include "link/local/control.h"
 #include "link/local/direct.h"
 #include "link/local/groups.h"
-#include "link/local/lending.h"
 #include "link/local/local_qp.h"
 #include "link/local/pair_life.h"
 #include "link/local/request.h"
@@ -26,7 +25,7 @@ static const struct ar_link operations = {
 static const struct ar_peer_access peer_access = {
     .revoke_key = ar_revoke_key,
     .revoke_system_calls = ar_revoke_system_calls,
-    .withdraw_pages = ar_lending_withdraw,
+    .withdraw_pages = ar_peers_withdraw_pages,
     .before_swap = ar_revoke_before_swap,
     .after_swap = ar_revoke_after_swap,
     .call_xrc_owner = ar_peer_call,
@@ -50,6 +49,7 @@ int ar_local_link_add(struct ar_device *device)
     ar_list_init(&link->peers);
     ar_list_init(&link->pairs);
     ar_list_init(&link->memberships);
+    ar_list_init(&link->member_cache);
     ar_list_init(&link->xrc_handles);
     device->port.link_state[AR_LINK_LOCAL] = link;
     device->port.links[AR_LINK_LOCAL] = &operations;

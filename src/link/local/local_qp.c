@@ -11,7 +11,7 @@
 
 /* How long an unreliable message waits for a peer that does not move. */
 #define STALL_NS AR_SECOND
-/* A timeout of 0 means for ever, but not for a process that is known to be gone. */
+/* A QP timeout of 0 means wait for ever, but a process that is known to be gone gets this long. */
 #define DEAD_PEER_NS AR_SECOND
 #define FIRST_RETRY_NS (20 * AR_US)
 #define LONGEST_RETRY_NS (10 * AR_MS)
@@ -20,6 +20,8 @@ static void forget_outstanding(const struct ar_local_qp *local_qp)
 {
     struct ar_ring_pair *pair = local_qp->pair;
 
+    if (!pair)
+        return;
     for (uint32_t at = pair->first_outstanding; at != pair->end_outstanding; at++)
         if (pair->outstanding[at % AR_RING_LINES].qp == local_qp->qp)
             pair->outstanding[at % AR_RING_LINES].qp = NULL;
@@ -27,7 +29,7 @@ static void forget_outstanding(const struct ar_local_qp *local_qp)
 
 void ar_local_qp_unbind(struct ar_local_qp *local_qp)
 {
-    if (local_qp->pair && !ar_sq_is_caught_up(&local_qp->qp->sq))
+    if (!ar_sq_is_caught_up(&local_qp->qp->sq))
         forget_outstanding(local_qp);
     ar_list_remove(&local_qp->pair_node);
     ar_list_remove(&local_qp->waiting_node);
@@ -41,10 +43,8 @@ static uint64_t retry_budget_ns(const struct ar_qp *qp)
         return ar_ack_timeout_ns(qp->attr.timeout) * (qp->attr.retry_cnt + 1U);
 
     struct ar_peer *peer = ar_peer_find(qp->device, ar_number_block(qp->attr.dest_qp_num));
-    if (!peer)
-        return DEAD_PEER_NS;
     ar_peer_release(peer);
-    return AR_NEVER;
+    return peer ? AR_NEVER : DEAD_PEER_NS;
 }
 
 static const char *describe_absence(const struct ar_qp *qp)
@@ -98,7 +98,7 @@ static void void_requests(const struct ar_producer *requests, uint32_t qpn)
     }
 }
 
-/* On a network, PSNs keep what was sent before a reset out of the next QP. */
+/* Cancels requests left in the rings from before a reset. On a network, PSNs would reject them. */
 static void void_earlier_requests(const struct ar_qp *qp)
 {
     const struct ar_local_poll_set *poll_set =
@@ -126,10 +126,8 @@ int ar_local_qp_attach(struct ar_qp *qp)
     qp->link_state[AR_LINK_LOCAL] = local_qp;
     void_earlier_requests(qp);
 
-    /* The greeting takes a while, so start it before the first request. */
-    struct ar_peer *peer = ar_peer_find(qp->device, ar_number_block(qp->attr.dest_qp_num));
-    if (peer)
-        ar_peer_release(peer);
+    /* The exchange of HELLOs takes a while, so start it before the first request. */
+    ar_peer_release(ar_peer_find(qp->device, ar_number_block(qp->attr.dest_qp_num)));
     return 0;
 }
 
@@ -137,8 +135,7 @@ void ar_local_qp_detach(struct ar_qp *qp)
 {
     struct ar_local_qp *local_qp = ar_local_qp_of(qp);
 
-    if (local_qp->pair)
-        forget_outstanding(local_qp);
+    forget_outstanding(local_qp);
     ar_local_qp_unbind(local_qp);
     ar_timer_cancel(&local_qp->timer);
     ar_copies_free(&local_qp->copies);
@@ -156,8 +153,7 @@ void ar_local_qp_pause(struct ar_local_qp *local_qp, uint64_t delay_ns)
 
 void ar_local_qp_retry(struct ar_local_qp *local_qp, uint64_t delay_ns)
 {
-    if (local_qp->pair)
-        forget_outstanding(local_qp);
+    forget_outstanding(local_qp);
     ar_sq_rewind(local_qp->qp);
     local_qp->offset = 0;
     local_qp->flags |= AR_RECORD_RESUME;
@@ -167,16 +163,16 @@ void ar_local_qp_retry(struct ar_local_qp *local_qp, uint64_t delay_ns)
         ar_sq_transmit(local_qp->qp);
 }
 
-static uint64_t time_in_trouble(struct ar_local_qp *local_qp)
+/* Starts the clock if it is 0. */
+static uint64_t elapsed_since(uint64_t *start_ns)
 {
     const uint64_t now_ns = ar_now_ns();
 
-    if (!local_qp->troubled_since_ns)
-        local_qp->troubled_since_ns = now_ns;
-    return now_ns - local_qp->troubled_since_ns;
+    *start_ns = *start_ns ?: now_ns;
+    return now_ns - *start_ns;
 }
 
-/* Looking again is cheap, so it happens far more often than an adapter would resend. */
+/* A local retry is cheap, so it comes far sooner than an adapter's retransmission. */
 static uint64_t backoff_ns(uint64_t elapsed_ns)
 {
     return ar_min(FIRST_RETRY_NS + elapsed_ns / 4, LONGEST_RETRY_NS);
@@ -184,7 +180,7 @@ static uint64_t backoff_ns(uint64_t elapsed_ns)
 
 void ar_local_qp_retry_absent(struct ar_local_qp *local_qp)
 {
-    const uint64_t elapsed_ns = time_in_trouble(local_qp);
+    const uint64_t elapsed_ns = elapsed_since(&local_qp->retrying_since_ns);
     const uint64_t budget_ns = retry_budget_ns(local_qp->qp);
 
     local_qp->giving_up = elapsed_ns >= budget_ns;
@@ -203,26 +199,22 @@ void ar_local_qp_lose_pair(struct ar_local_qp *local_qp)
 {
     const struct ar_qp *qp = local_qp->qp;
     const struct ar_ring_pair *pair = local_qp->pair;
-    const bool in_flight = !ar_sq_is_caught_up(&qp->sq) || local_qp->offset;
+    const bool outstanding = !ar_sq_is_caught_up(&qp->sq) || local_qp->offset;
 
-    if (in_flight && ar_qp_is_reliable(qp) &&
-        (pair->broken || (pair->severed && pair->theirs->bell))) {
+    if (outstanding && ar_qp_is_reliable(qp) &&
+        (pair->broken || (pair->lost_contact && pair->theirs->bell)))
         ar_local_qp_give_up(local_qp);
-    } else if (qp->sq.completed != qp->sq.posted && ar_qp_is_reliable(qp)) {
+    else if (qp->sq.completed != qp->sq.posted && ar_qp_is_reliable(qp))
         ar_local_qp_retry_absent(local_qp);
-    } else if (qp->sq.completed != qp->sq.posted) {
+    else if (qp->sq.completed != qp->sq.posted)
         ar_local_qp_pause(local_qp, 1);
-    }
     ar_local_qp_unbind(local_qp);
 }
 
-enum ar_send_result ar_local_qp_await_greeting(struct ar_local_qp *local_qp)
+enum ar_send_result ar_local_qp_await_hello(struct ar_local_qp *local_qp)
 {
-    const uint64_t now_ns = ar_now_ns();
+    const uint64_t elapsed_ns = elapsed_since(&local_qp->hello_sent_ns);
 
-    if (!local_qp->greeting_since_ns)
-        local_qp->greeting_since_ns = now_ns;
-    const uint64_t elapsed_ns = now_ns - local_qp->greeting_since_ns;
     if (!ar_qp_is_reliable(local_qp->qp) && elapsed_ns > STALL_NS)
         return AR_SEND_COMPLETE;
     ar_local_qp_pause(local_qp, backoff_ns(elapsed_ns));
@@ -233,7 +225,7 @@ bool ar_local_qp_makes_contact(const struct ar_qp *qp)
 {
     const struct ar_local_qp *local_qp = ar_local_qp_of(qp);
 
-    return !ar_qp_is_reliable(qp) && local_qp->paused && local_qp->greeting_since_ns;
+    return !ar_qp_is_reliable(qp) && local_qp->paused && local_qp->hello_sent_ns;
 }
 
 enum ar_send_result ar_local_qp_wait(struct ar_local_qp *local_qp)

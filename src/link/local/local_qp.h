@@ -8,7 +8,7 @@
 
 struct ar_remote_mr;
 
-/* The last mapped request, whose checks hold for the next while qp_access and version stay. */
+/* The last mapped request. The next may skip its checks if qp_access and version are unchanged. */
 struct ar_rkey_cache {
     const struct ar_remote_mr *remote_mr; /* NULL if there is none */
     const _Atomic uint64_t *qp_access;
@@ -22,7 +22,7 @@ struct ar_local_qp {
     /* As requester. */
     struct ar_qp *qp;
     struct ar_ring_pair *pair;
-    uint32_t target;   /* the QP or XRC SRQ that `ring pair` leads to */
+    uint32_t target;   /* the QP or XRC SRQ that `pair` leads to */
     uint32_t offset;   /* of the request at sq.next: bytes sent */
     uint32_t last_end; /* the position after our last record */
     uint8_t flags;     /* for the next record */
@@ -31,9 +31,9 @@ struct ar_local_qp {
     bool giving_up;    /* ... which then fails the request */
     bool result_lost;  /* an atomic has run, but its buffer faulted: it must not run again */
     uint32_t rnr_count;
-    uint64_t troubled_since_ns; /* 0 while the destination answers */
-    uint64_t greeting_since_ns; /* 0 unless its process has yet to greet us */
-    uint32_t member;            /* of a multicast group: the last that got the request */
+    uint64_t retrying_since_ns; /* 0 unless the destination has been absent since then */
+    uint64_t hello_sent_ns;     /* 0 unless we wait for the peer's HELLO */
+    uint32_t member;            /* the last QP of a multicast group that got the request */
     uint32_t under_way;         /* the request that `offset` and `member` are about */
     uint32_t ring_key;          /* a key whose small requests are best sent through the ring */
     uint32_t ring_uses_left;    /* ... and how many more of them, before that is checked again */
@@ -44,9 +44,9 @@ struct ar_local_qp {
     struct ar_list copies; /* of datagrams that had to wait for first contact */
 
     /* As responder. */
-    uint64_t inbound;  /* serial of the ring pair whose requests are in sequence, or 0 */
+    uint64_t inbound;  /* serial of the pair that we accept requests from; 0 after a NAK */
     uint32_t expected; /* bytes that the unfinished message still lacks */
-    bool refuses_next; /* the end of a split write faulted */
+    bool refuses_next; /* the tail of a split write faulted, so NAK its record */
     bool flowing;      /* the last message found a receive */
 };
 
@@ -61,18 +61,18 @@ void ar_local_qp_detach(struct ar_qp *qp);
 bool ar_local_qp_makes_contact(const struct ar_qp *qp);
 void ar_local_qp_port_disabled(struct ar_qp *qp);
 
-/* Leaves its ring pair, and forgets its requests there. */
+/* Detaches the QP from its ring pair, and from its outstanding requests there. */
 void ar_local_qp_unbind(struct ar_local_qp *local_qp);
-/* Sends nothing until then. */
+/* Sends nothing for that long. */
 void ar_local_qp_pause(struct ar_local_qp *local_qp, uint64_t delay_ns);
-/* BLOCKED for a little while; or COMPLETE if an unreliable request has waited enough. */
-enum ar_send_result ar_local_qp_await_greeting(struct ar_local_qp *local_qp);
-/* Until the peer's head moves. An unreliable QP gives up after a while, and drops. */
+/* Pauses and returns BLOCKED; or COMPLETE, to drop an unreliable request that waited too long. */
+enum ar_send_result ar_local_qp_await_hello(struct ar_local_qp *local_qp);
+/* Waits for room in the ring: BLOCKED, or COMPLETE if an unreliable request is to be dropped. */
 enum ar_send_result ar_local_qp_wait(struct ar_local_qp *local_qp);
-/* Sends everything incomplete again, after a delay. */
+/* Go-back-N: resends from the oldest incomplete request, after a delay. */
 void ar_local_qp_retry(struct ar_local_qp *local_qp, uint64_t delay_ns);
-/* As above, for as long as the QP's timeout and retry_cnt allow. */
+/* The same for an absent destination, for as long as the QP's timeout and retry_cnt allow. */
 void ar_local_qp_retry_absent(struct ar_local_qp *local_qp);
-/* Fails the QP, when nobody knows what has taken effect: nothing may do so twice. */
+/* Fails the QP when it is unknown which requests were executed, since none may run twice. */
 void ar_local_qp_give_up(struct ar_local_qp *local_qp);
 void ar_local_qp_lose_pair(struct ar_local_qp *local_qp);

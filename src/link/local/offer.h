@@ -3,7 +3,7 @@
 
 #include "base/compiler.h"
 
-/* The key in a side's busy flag while it copies for its peer. No region has it. */
+/* The key in a side's `busy` word while it copies as the helper. No region has it. */
 #define AR_HELPING_KEY UINT32_MAX
 
 enum ar_tail_state {
@@ -12,7 +12,7 @@ enum ar_tail_state {
     AR_TAIL_TAKEN,
 };
 
-/* The chunks from `front` to before `back` are still to be had. */
+/* The chunks in [front, back) are unclaimed. */
 union ar_claims {
     uint64_t word;
     struct {
@@ -46,8 +46,8 @@ struct ar_split_work {
     uint64_t helper_va;
     struct ar_split_plan plan;
     uint32_t length;     /* of the chunks together */
-    uint16_t lead_pages; /* by which the first of two chunks is the longer */
-    uint16_t tail_bytes; /* that follow them; not 0 if, and only if, it is a write */
+    uint16_t lead_pages; /* by which the leader's chunk is longer, if there are just two */
+    uint16_t tail_bytes; /* after the chunks: not 0 for a write, 0 for a read */
 };
 
 /* The leader writes all but `report`, and the helper changes `back` and takes the tail. */
@@ -58,14 +58,14 @@ struct ar_offer {
     char tail[16]; /* a write's last word, and any bytes after it */
 };
 
-/* The leader's own record. */
+/* Private to the leader: decides whether and how to split the next copy. */
 struct ar_split_history {
     uint64_t last_end_ns;
     uint64_t burst_bytes; /* copied since the last pause */
     uint64_t woken_ns;
     uint64_t alone_until_ns;
     uint32_t serial;
-    uint16_t lead_pages; /* the helper starts later, by a time that is found by feedback */
+    uint16_t lead_pages; /* makes up for the helper's later start; tuned by feedback */
 };
 
 AR_INLINE bool ar_offer_is_open(const struct ar_offer *offer)

@@ -11,17 +11,9 @@ enum {
     BY_VALUE_SENDS = 32
 };
 
-uint32_t ar_flight_bytes(const struct ar_ring_pair *pair)
-{
-    const struct ar_qp *qp = pair->first_outstanding == pair->end_outstanding
-                                 ? NULL
-                                 : pair->outstanding[pair->first_outstanding % AR_RING_LINES].qp;
-
-    return qp ? ar_sq_at(&qp->sq, qp->sq.completed)->length : 0;
-}
-
-/* Room in the ring stands for room among the outstanding requests, and later ones have not been
- * retired yet. */
+/*
+ * Frees the ring only up to this request meanwhile, or new requests could overflow `outstanding`.
+ */
 AR_NOINLINE static void transmit_behind_outstanding(struct ar_ring_pair *pair,
                                                     struct ar_outstanding request, uint32_t head)
 {
@@ -47,7 +39,7 @@ AR_INLINE bool acknowledge(struct ar_ring_pair *pair, uint32_t head)
 
         struct ar_local_qp *local_qp = ar_local_qp_of(request.qp);
         local_qp->rnr_count = 0;
-        local_qp->troubled_since_ns = 0;
+        local_qp->retrying_since_ns = 0;
         ar_sq_complete(request.qp);
         /* A fence, a local operation or a faulty request may have waited for this. */
         if (ar_unlikely(request.qp->sq.next != request.qp->sq.posted) &&
@@ -79,28 +71,35 @@ AR_NOINLINE static void resume_waiting(struct ar_ring_pair *pair)
         ar_timer_cancel(&local_qp->timer);
         ar_sq_transmit(local_qp->qp);
     }
-    /* The flag also stood for a request of theirs that waits for room to be answered. */
+    /* Stay starved if a request of the peer's still waits for room for its response. */
     if (!pair->parked_until_ns && ar_ring_peek(&pair->requests_in))
         ar_ring_pair_starve(pair);
 }
+
+static const struct nak {
+    enum ibv_wc_status status;
+    const char *reason;
+} naks[] = {
+    [AR_INVALID_REQUEST] = {IBV_WC_REM_INV_REQ_ERR, "is invalid for it"},
+    [AR_ACCESS_ERROR] = {IBV_WC_REM_ACCESS_ERR, "is not allowed by its key"},
+    [AR_OPERATION_ERROR] = {IBV_WC_REM_OP_ERR, "met a faulty receive"},
+};
 
 static void take_nak(struct ar_local_qp *local_qp, const struct ar_header *response)
 {
     struct ar_qp *qp = local_qp->qp;
     const char *name = ar_opcodes[ar_sq_at(&qp->sq, qp->sq.completed)->opcode].name;
 
-    local_qp->troubled_since_ns = 0;
+    local_qp->retrying_since_ns = 0;
     if (response->detail != AR_RNR_NAK) {
-        static const char *const reasons[] = {"is invalid for it", "is not allowed by its key",
-                                              "met a faulty receive"};
-        const enum ar_syndrome syndrome =
-            (enum ar_syndrome)ar_min(response->detail, AR_OPERATION_ERROR);
+        const struct nak *nak =
+            &naks[ar_min(ar_max(response->detail, AR_INVALID_REQUEST), AR_OPERATION_ERROR)];
 
         ar_explain("QP %#x: QP %#x of process %d refused the %s, which %s", qp->number,
-                   qp->attr.dest_qp_num, local_qp->pair->peer->pid, name,
-                   reasons[ar_max(syndrome, AR_INVALID_REQUEST) - AR_INVALID_REQUEST]);
-        ar_sq_fail(qp, ar_syndrome_status(syndrome));
-    } else if (qp->attr.rnr_retry != 7 && local_qp->rnr_count++ >= qp->attr.rnr_retry) {
+                   qp->attr.dest_qp_num, local_qp->pair->peer->pid, name, nak->reason);
+        ar_sq_fail(qp, nak->status);
+    } else if (qp->attr.rnr_retry != AR_RNR_RETRY_FOREVER &&
+               local_qp->rnr_count++ >= qp->attr.rnr_retry) {
         ar_explain("QP %#x: QP %#x had no receive posted for the %s, and rnr_retry is %u",
                    qp->number, qp->attr.dest_qp_num, name, qp->attr.rnr_retry);
         ar_sq_fail(qp, IBV_WC_RNR_RETRY_EXC_ERR);

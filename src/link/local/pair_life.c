@@ -60,7 +60,7 @@ struct ar_ring_pair *ar_ring_pair_open(struct ar_engine *engine, struct ar_peer 
     ar_list_init(&pair->qps);
     ar_list_init(&pair->waiting);
     pair->mine->pulls = peer->process_vm;
-    /* Registered before the bell appears: the peer goes direct only where we would look. */
+    /* In the table before `bell` is set, which lets the peer go direct: revoke.c must find it. */
     ar_pair_table_add(pair);
     plug_in(pair, engine);
     return pair;
@@ -81,7 +81,7 @@ void ar_ring_pair_close(struct ar_ring_pair *pair)
         ar_local_qp_lose_pair(local_qp);
     ar_remote_mrs_free(pair);
     pair->mine->closed = true;
-    ar_ring_pair_ring_bell(pair, false);
+    ar_ring_pair_signal(pair, false);
     pair->engine = NULL;
     ar_pair_table_remove(pair);
 }
@@ -99,7 +99,7 @@ void ar_local_poll_set_dissolve(struct ar_engine *from, struct ar_engine *into)
             }
             ar_list_remove(&pair->bit_node);
             plug_in(pair, into);
-            /* The peer may have rung the old bell. */
+            /* The peer may have signalled the old engine. */
             ar_full_fence();
             ar_engine_ring(into, pair->bit);
         }

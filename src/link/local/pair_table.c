@@ -96,3 +96,20 @@ bool ar_ring_pair_is_with(const struct ar_ring_pair *pair, const void *peer)
 {
     return pair->peer == peer;
 }
+
+void ar_pair_table_visit(const struct ar_peer *peer, void (*visit)(struct ar_ring_pair *))
+{
+    struct ar_ring_pair *pair;
+
+    for (uint64_t after = 0;
+         (pair = ar_pair_table_find(peer->device, after, ar_ring_pair_is_with, peer));) {
+        struct ar_engine *engine = ar_ring_pair_enter(pair);
+
+        if (engine) {
+            visit(pair);
+            ar_engine_leave(engine);
+        }
+        after = pair->serial;
+        ar_ring_pair_release(pair);
+    }
+}

@@ -1,4 +1,4 @@
-/* Every open ring pair of a device, for those who are outside its engine. */
+/* A device's open ring pairs, for code that runs outside their engines. */
 #pragma once
 
 #include "link/local/ring_pair.h"
@@ -10,10 +10,12 @@ struct ar_ring_pair *ar_pair_table_find(const struct ar_device *device, uint64_t
                                         bool (*matches)(const struct ar_ring_pair *, const void *),
                                         const void *argument);
 bool ar_ring_pair_is_with(const struct ar_ring_pair *pair, const void *peer);
+/* Visits each open ring pair with the peer, inside its engine. */
+void ar_pair_table_visit(const struct ar_peer *peer, void (*visit)(struct ar_ring_pair *));
 
 void ar_ring_pair_memory_release(struct ar_ring_pair_memory *memory, const struct ar_peer *peer);
 void ar_ring_pair_release(struct ar_ring_pair *pair);
 /* The same without a call of free() or munmap(), for use inside an allocator's madvise. */
 void ar_ring_pair_release_later(struct ar_ring_pair *pair);
-/* NULL if the ring pair has been closed. */
+/* Enters the pair's engine. NULL if the pair has been closed. */
 struct ar_engine *ar_ring_pair_enter(const struct ar_ring_pair *pair);

@@ -9,7 +9,7 @@
 #include "base/options.h"
 #include "link/local/state.h"
 
-#define SHUN_NS (20 * AR_MS)
+#define RECONNECT_DELAY_NS (20 * AR_MS)
 
 static bool send_message(const struct ar_peer *peer, struct ar_message *message, const int *fds)
 {
@@ -36,11 +36,13 @@ void ar_peer_wake(struct ar_peer *peer, uint32_t sleep_epoch)
     ar_store_relaxed(&peer->woken_epoch, sleep_epoch);
 }
 
-/* A peer looks at the count after every message, so a full socket loses nothing. */
-void ar_peers_withdraw_pages(const struct ar_device *device)
+/* Peers read `withdrawals` after every message, so a WAKE lost to a full socket does no harm. */
+void ar_peers_withdraw_pages(struct ar_device *device)
 {
     struct ar_local_link *link = ar_local_link_of(device);
 
+    for (uint32_t round = 0; link->lending;)
+        ar_backoff(&round);
     device->directory->withdrawals++;
     pthread_mutex_lock(&link->peers_lock);
     ar_list_for_each(struct ar_peer, peer, &link->peers, node)
@@ -67,7 +69,7 @@ static void dispose(struct ar_task *task)
 
 void ar_peer_release(struct ar_peer *peer)
 {
-    if (--peer->references == 0)
+    if (peer && --peer->references == 0)
         ar_task_schedule(&peer->disposal, 0);
 }
 
@@ -77,9 +79,9 @@ void ar_peer_mark_hung_up(struct ar_peer *peer)
 
     pthread_mutex_lock(&link->peers_lock);
     peer->hung_up = true;
-    /* Meanwhile it counts as absent, so that a QP runs out of retries. */
+    /* It refused our HELLO. Count it as absent for a while, so that QPs run out of retries. */
     if (peer->connection->block && !peer->ready)
-        link->shunned_until_ns[peer->block] = ar_now_ns() + SHUN_NS;
+        link->reconnect_at_ns[peer->block] = ar_now_ns() + RECONNECT_DELAY_NS;
     if (link->block_owners[peer->block] == peer)
         link->block_owners[peer->block] = NULL;
     pthread_mutex_unlock(&link->peers_lock);
@@ -94,7 +96,7 @@ static bool say_hello(const struct ar_peer *peer)
     return send_message(peer, &hello, (const int[]){device->directory_fd, device->doorbell_fd});
 }
 
-/* Yama, seccomp and PID namespaces can each forbid it. The value shows that the pid is right. */
+/* Yama, seccomp or a PID namespace may forbid it. Reading `instance` also proves the pid right. */
 static bool can_use_process_vm(const struct ar_peer *peer, uint64_t instance_address)
 {
     uint64_t instance = ~peer->instance;
@@ -176,8 +178,9 @@ static struct ar_peer *connect_to(struct ar_local_link *link, uint32_t block)
 {
     struct ar_peer *peer = new_peer(link->device, block);
 
-    if (!peer ||
-        !(peer->connection = ar_bus_connect(link->device->bus, &link->service, block, peer))) {
+    if (peer)
+        peer->connection = ar_bus_connect(link->device->bus, &link->service, block, peer);
+    if (!peer || peer->connection == NULL) {
         if (errno != ECONNREFUSED && errno != EACCES)
             ar_explain("cannot connect to a peer on this host: %m");
         free(peer);
@@ -199,7 +202,7 @@ struct ar_peer *ar_peer_find(struct ar_device *device, uint32_t block)
         return NULL;
     pthread_mutex_lock(&link->peers_lock);
     if (!*owner || ar_peer_is_gone(*owner))
-        *owner = ar_now_ns() < link->shunned_until_ns[block] ? NULL : connect_to(link, block);
+        *owner = ar_now_ns() < link->reconnect_at_ns[block] ? NULL : connect_to(link, block);
     struct ar_peer *peer = *owner;
     if (peer)
         peer->references++;

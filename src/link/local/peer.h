@@ -39,7 +39,7 @@ struct ar_message {
             uint64_t pair; /* the asker's serial number for it */
             uint32_t key;
             uint32_t version;
-            struct ar_piece piece; /* a question has only its `host` */
+            struct ar_piece piece; /* an ASK sets only its `va` */
         } pages;
         struct ar_xrc_call call;
     };
@@ -53,7 +53,7 @@ struct ar_peer {
     uint32_t block;
     pid_t pid; /* 0 if it is in a PID namespace that we cannot see */
     bool is_self;
-    bool needs_fence; /* the peer cannot make us pass a barrier, or we it */
+    bool needs_fence; /* one of us lacks membarrier(), so both use full fences */
 
     _Atomic bool ready;
     _Atomic bool hung_up;
@@ -70,6 +70,7 @@ struct ar_peer {
 
 /* The owner of a block, maybe not yet ready, with a reference. NULL if nobody owns it. */
 struct ar_peer *ar_peer_find(struct ar_device *device, uint32_t block);
+/* Takes NULL too. */
 void ar_peer_release(struct ar_peer *peer);
 
 static inline bool ar_peer_has_died(const struct ar_peer *peer)
@@ -91,11 +92,11 @@ static inline const struct ar_number_record *ar_peer_record(const struct ar_peer
 /* Never waits. `fd` is -1 for none. */
 bool ar_peer_send(const struct ar_peer *peer, struct ar_message *message, int fd);
 
-/* Takes the sleep epoch that ringing the peer's doorbell returned. */
+/* Wakes the peer's progress thread if it sleeps. `sleep_epoch` comes from ar_doorbell_ring(). */
 void ar_peer_wake(struct ar_peer *peer, uint32_t sleep_epoch);
 
-void ar_peers_withdraw_pages(const struct ar_device *device);
-
+/* Operations of struct ar_peer_access. */
+void ar_peers_withdraw_pages(struct ar_device *device);
 int ar_peer_call(struct ar_device *device, struct ar_xrc_call *call);
 
 /* On the progress thread. */

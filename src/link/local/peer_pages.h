@@ -9,7 +9,7 @@ struct ar_pages {
     uint64_t length; /* 0 if nothing is mapped */
 };
 
-/* Set `wanted`'s host and length, and `writable`; zero the rest. */
+/* Set `wanted.va`, `wanted.length` and `writable`; zero the rest. */
 struct ar_peer_pages {
     struct ar_pages wanted;
     uint64_t mapped; /* bytes of it, from the start */

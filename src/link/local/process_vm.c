@@ -1,10 +1,10 @@
 #include "link/local/process_vm.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/syscall.h>
-#include <unistd.h>
-
 #include <sys/utsname.h>
+#include <unistd.h>
 #if defined(__x86_64__)
 #include <cpuid.h>
 #endif
@@ -18,24 +18,19 @@ enum {
 static bool kernel_copies_four_at_once(void)
 {
 #if defined(__x86_64__)
-    enum {
-        FAST_SHORT_STRINGS = 1 << 4
-    };
+    const unsigned int fast_short_rep_mov = 1 << 4; /* FSRM, in EDX */
     unsigned int features[4] = {0};
     struct utsname system;
-    char *rest;
 
     __get_cpuid_count(7, 0, &features[0], &features[1], &features[2], &features[3]);
-    if (!(features[3] & FAST_SHORT_STRINGS) || uname(&system))
-        return false;
-    const long major = strtol(system.release, &rest, 10);
-    return major > 6 || (major == 6 && *rest == '.' && strtol(rest + 1, NULL, 10) >= 4);
+    return (features[3] & fast_short_rep_mov) && uname(&system) == 0 &&
+           strverscmp(system.release, "6.4") >= 0;
 #else
     return true;
 #endif
 }
 
-/* The bytes from `host` on that the kernel should get as one element. */
+/* The length of the iovec at `va`. Splitting between words keeps the kernel from tearing one. */
 static uint32_t element_bytes(uint64_t va, uint32_t length, bool ends)
 {
     if (va % 4)
@@ -47,16 +42,16 @@ static uint32_t element_bytes(uint64_t va, uint32_t length, bool ends)
 
 bool ar_vm_keeps_words(uint64_t va, uint32_t length)
 {
-    static _Atomic int syndrome; /* 0 until it is known */
+    static _Atomic int is_safe; /* 1 or -1; 0 until it is known */
     bool has_short_word = false;
 
     for (uint32_t bytes; length; va += bytes, length -= bytes) {
         bytes = element_bytes(va, length, false);
         has_short_word |= bytes == 4;
     }
-    if (has_short_word && !syndrome)
-        syndrome = kernel_copies_four_at_once() ? 1 : -1;
-    return !has_short_word || syndrome > 0;
+    if (has_short_word && !is_safe)
+        is_safe = kernel_copies_four_at_once() ? 1 : -1;
+    return !has_short_word || is_safe > 0;
 }
 
 /* The kernel finishes one element before it begins the next. */
@@ -81,7 +76,7 @@ static bool call_kernel(const struct ar_vm_copy *copy, const struct iovec *local
     long copied = 0;
 
     ar_ring_pair_go_direct(pair);
-    /* Pairs with the owner's fence: it sees the flag, or we see what it has changed. */
+    /* Pairs with the owner's fence: it sees `busy`, or we see what it has revoked. */
     pair->mine->busy = copy->busy.word;
     if (!peer->directory->frozen && !ar_peer_has_died(peer) && copy->is_allowed(copy->argument))
         copied = syscall(copy->writes ? SYS_process_vm_writev : SYS_process_vm_readv, peer->pid,
@@ -133,7 +128,7 @@ AR_NOINLINE static bool bounce(const struct ar_vm_copy *copy, uint32_t offset, u
             pair->bounce + (va + ALIAS_BYTES / 2 - (uintptr_t)pair->bounce) % ALIAS_BYTES;
 
         bytes = (uint32_t)ar_min(length, BOUNCE_BYTES - va % AR_WORD);
-        /* The last word goes with the bytes after it, or a repeated write could end twice. */
+        /* Keep the last word in the final call, or a retry after a failure could store it twice. */
         if (bytes < length && length - bytes < AR_WORD)
             bytes -= AR_WORD;
         if ((copy->writes && !ar_buffer_gather(copy->local, offset, staged, bytes)) ||

@@ -1,6 +1,6 @@
 /*
  * Copies to and from a peer's memory with process_vm_writev and process_vm_readv. The remote iovecs
- * lie in shared memory, where the owner can spoil them if we are stopped before the call.
+ * lie in shared memory, so that the owner can invalidate them if we are stopped before the call.
  */
 #pragma once
 

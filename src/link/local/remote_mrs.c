@@ -29,11 +29,11 @@ static void unmap(struct ar_remote_mrs *remote_mrs, struct ar_peer_mapping *mapp
 }
 
 /* A mapping would keep the file of a region alive that the peer has deregistered. */
-static void drop_stale_mappings(const struct ar_ring_pair *pair)
+static void drop_stale_mappings(struct ar_ring_pair *pair)
 {
     struct ar_remote_mrs *remote_mrs = pair->remote_mrs;
 
-    for (uint32_t i = remote_mrs->mapping_count; i--;) {
+    for (uint32_t i = remote_mrs ? remote_mrs->mapping_count : 0; i--;) {
         struct ar_peer_mapping *mapping = &remote_mrs->mappings[i];
 
         if (ar_key_record(pair->peer->directory, mapping->key)->version != mapping->version)
@@ -57,7 +57,7 @@ struct ar_remote_mr *ar_remote_mr_refresh(struct ar_ring_pair *pair, uint32_t ke
     struct ar_remote_mr *remote_mr = &pair->remote_mrs->by_key[(key >> 8) % AR_REMOTE_MRS];
     *remote_mr = (struct ar_remote_mr){.mkey = mkey, .record = ar_key_record(peer->directory, key)};
     if (mapping) {
-        /* Only a corrupt record lets us write what it had us map read-only. */
+        /* A corrupt key record must not make us write to a read-only mapping. */
         if (mapping->pages.mapped == mapping->pages.wanted.length &&
             (mapping->pages.writable || !(mkey.flags & AR_ACCESS_NEEDING_LOCAL_WRITE)))
             remote_mr->pages = mapping->pages.wanted;
@@ -72,14 +72,14 @@ struct ar_remote_mr *ar_remote_mr_refresh(struct ar_ring_pair *pair, uint32_t ke
 static bool ask_for_next_piece(const struct ar_ring_pair *pair,
                                const struct ar_peer_mapping *mapping)
 {
-    struct ar_message question = {
+    struct ar_message message = {
         .type = AR_MESSAGE_ASK,
         .pages = {.pair = pair->serial,
                   .key = mapping->key,
                   .version = mapping->version,
                   .piece.va = mapping->pages.wanted.va + mapping->pages.mapped}};
 
-    return ar_peer_send(pair->peer, &question, -1);
+    return ar_peer_send(pair->peer, &message, -1);
 }
 
 void ar_remote_mr_want_pages(struct ar_ring_pair *pair, struct ar_remote_mr *remote_mr)
@@ -94,7 +94,7 @@ void ar_remote_mr_want_pages(struct ar_ring_pair *pair, struct ar_remote_mr *rem
     drop_stale_mappings(pair);
     if (remote_mrs->mapping_count == AR_MAPPINGS)
         unmap(remote_mrs, &remote_mrs->mappings[remote_mrs->next_victim++ % AR_MAPPINGS]);
-    /* Unmapping may have emptied this very place, which the caller still uses. */
+    /* unmap() may have invalidated this cache entry, which the caller still uses. */
     *remote_mr = wanted;
 
     const struct ar_mkey *mkey = &remote_mr->mkey;
@@ -120,11 +120,11 @@ void ar_remote_mrs_free(struct ar_ring_pair *pair)
     pair->remote_mrs = NULL;
 }
 
-static void map_piece(struct ar_ring_pair *pair, const struct ar_message *answer, int fd)
+static void map_piece(struct ar_ring_pair *pair, const struct ar_message *reply, int fd)
 {
     struct ar_remote_mrs *remote_mrs = pair->remote_mrs;
     struct ar_peer_mapping *mapping =
-        remote_mrs ? find_mapping(remote_mrs, answer->pages.key, answer->pages.version) : NULL;
+        remote_mrs ? find_mapping(remote_mrs, reply->pages.key, reply->pages.version) : NULL;
     struct ar_mkey mkey;
 
     if (!mapping || mapping->pages.mapped == mapping->pages.wanted.length ||
@@ -132,7 +132,7 @@ static void map_piece(struct ar_ring_pair *pair, const struct ar_message *answer
         mkey.version != mapping->version)
         return;
     /* Adopted pages are all present, and mapping them at once spares a fault for each. */
-    if (!ar_peer_pages_add(&mapping->pages, &answer->pages.piece, fd, mkey.flags & AR_KEY_ADOPTED))
+    if (!ar_peer_pages_add(&mapping->pages, &reply->pages.piece, fd, mkey.flags & AR_KEY_ADOPTED))
         ar_peer_pages_unmap(&mapping->pages);
     else if (mapping->pages.mapped == mapping->pages.wanted.length)
         remote_mrs->by_key[(mapping->key >> 8) % AR_REMOTE_MRS].record = NULL;
@@ -143,42 +143,22 @@ static void map_piece(struct ar_ring_pair *pair, const struct ar_message *answer
 void ar_remote_mrs_drop_withdrawn(struct ar_peer *peer)
 {
     const uint32_t withdrawals = peer->directory->withdrawals;
-    struct ar_ring_pair *pair;
 
-    if (withdrawals == peer->withdrawals_seen)
-        return;
+    if (withdrawals != peer->withdrawals_seen)
+        ar_pair_table_visit(peer, drop_stale_mappings);
     peer->withdrawals_seen = withdrawals;
-    for (uint64_t after = 0;
-         (pair = ar_pair_table_find(peer->device, after, ar_ring_pair_is_with, peer));) {
-        struct ar_engine *engine = ar_ring_pair_enter(pair);
-
-        if (engine && pair->remote_mrs)
-            drop_stale_mappings(pair);
-        if (engine)
-            ar_engine_leave(engine);
-        after = pair->serial;
-        ar_ring_pair_release(pair);
-    }
 }
 
-static bool is_any(const struct ar_ring_pair *pair, const void *unused)
-{
-    (void)pair;
-    (void)unused;
-    return true;
-}
-
-void ar_remote_mrs_take_pages(const struct ar_peer *peer, const struct ar_message *answer, int fd)
+void ar_remote_mrs_take_pages(const struct ar_peer *peer, const struct ar_message *reply, int fd)
 {
     struct ar_ring_pair *pair =
-        ar_pair_table_find(peer->device, answer->pages.pair - 1, is_any, NULL);
+        ar_pair_table_find(peer->device, reply->pages.pair - 1, ar_ring_pair_is_with, peer);
 
     if (!pair)
         return;
-    struct ar_engine *engine =
-        pair->serial == answer->pages.pair && pair->peer == peer ? ar_ring_pair_enter(pair) : NULL;
+    struct ar_engine *engine = pair->serial == reply->pages.pair ? ar_ring_pair_enter(pair) : NULL;
     if (engine) {
-        map_piece(pair, answer, fd);
+        map_piece(pair, reply, fd);
         ar_engine_leave(engine);
     }
     ar_ring_pair_release(pair);

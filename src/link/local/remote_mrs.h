@@ -22,7 +22,7 @@ struct ar_remote_mrs {
     struct ar_peer_mapping {
         uint32_t key;
         uint32_t version;
-        struct ar_peer_pages pages; /* incomplete while a question is open; none if refused */
+        struct ar_peer_pages pages; /* incomplete while an ASK is pending; none if refused */
     } mappings[AR_MAPPINGS];
     uint32_t mapping_count;
     uint32_t next_victim;
@@ -35,7 +35,7 @@ void ar_remote_mr_want_pages(struct ar_ring_pair *pair, struct ar_remote_mr *rem
 void ar_remote_mrs_free(struct ar_ring_pair *pair);
 /* These two on the progress thread. */
 void ar_remote_mrs_drop_withdrawn(struct ar_peer *peer);
-void ar_remote_mrs_take_pages(const struct ar_peer *peer, const struct ar_message *answer, int fd);
+void ar_remote_mrs_take_pages(const struct ar_peer *peer, const struct ar_message *reply, int fd);
 
 AR_INLINE struct ar_remote_mr *ar_remote_mr_find(struct ar_ring_pair *pair, uint32_t key)
 {

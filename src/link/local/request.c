@@ -14,7 +14,7 @@
 enum {
     /* From this size on, one mapped copy by the receiver beats two through the ring. */
     MAPPED_PULL_BYTES = 4096,
-    PATIENCE_POLLS = 256,
+    ACK_WAIT_POLLS = 256,
     WRITE_AHEAD_LINES = 8,
 };
 
@@ -64,7 +64,7 @@ AR_INLINE enum ar_send_result finish(struct ar_local_qp *local_qp)
         return AR_SEND_COMPLETE;
     pair->outstanding[pair->end_outstanding++ % AR_RING_LINES] =
         (struct ar_outstanding){local_qp->qp, pair->requests_out.tail};
-    pair->patience = pair->replied ? PATIENCE_POLLS : 0;
+    pair->ack_wait_polls = pair->replied ? ACK_WAIT_POLLS : 0;
     pair->replied = false;
     if (ar_unlikely(!pair->watched))
         ar_ring_pair_watch(pair);
@@ -82,7 +82,7 @@ AR_COLD static enum ar_send_result wait_for_room(struct ar_local_qp *local_qp)
     return result;
 }
 
-/* The next message starts afresh, and the responder abandons this one. */
+/* The source buffer faulted. The responder drops this message when the next one begins. */
 AR_COLD static enum ar_send_result fault(struct ar_local_qp *local_qp)
 {
     ar_ring_abandon(&local_qp->pair->requests_out);
@@ -101,7 +101,7 @@ AR_INLINE enum ar_send_result send_data(struct ar_local_qp *local_qp, struct ar_
 
         if (ar_unlikely(!ar_ring_has_room(&local_qp->pair->requests_out, prefix + length)))
             return wait_for_room(local_qp);
-        /* The first line comes last, since the peer may be reading it over and over. */
+        /* The header is written last, since the peer is polling its cache line. */
         char *body = ar_ring_reserve(&local_qp->pair->requests_out)->body;
         if (ar_unlikely(!ar_buffer_gather(buffer, local_qp->offset, body + prefix, length)))
             return fault(local_qp);
@@ -115,14 +115,11 @@ AR_INLINE enum ar_send_result send_data(struct ar_local_qp *local_qp, struct ar_
     return finish(local_qp);
 }
 
-/* One line: a reference, and up to two words. */
+/* Sends a record of one cache line. False if there is no room. */
 static bool send_reference(struct ar_local_qp *local_qp, struct ar_wqe *wqe, uint8_t flags,
                            struct ar_reference reference, uint64_t first, uint64_t second)
 {
-    const struct {
-        struct ar_reference reference;
-        uint64_t words[2];
-    } body = {reference, {first, second}};
+    const struct ar_operands body = {reference, {first, second}};
 
     if (!ar_ring_has_room(&local_qp->pair->requests_out, sizeof(body)))
         return false;
@@ -132,7 +129,7 @@ static bool send_reference(struct ar_local_qp *local_qp, struct ar_wqe *wqe, uin
     return true;
 }
 
-/* Each part has its own request, so the responder needs no state and answers with one record. */
+/* Each fragment is a request of its own, so the responder keeps no state between responses. */
 static enum ar_send_result send_read(struct ar_local_qp *local_qp, struct ar_wqe *wqe)
 {
     do {
@@ -187,7 +184,7 @@ static bool receiver_should_pull(struct ar_local_qp *local_qp, const struct ar_w
     if (pair->peer->is_self)
         return ar_options()->zerocopy != AR_OFF;
 
-    /* The ring's two copies run on two cores, and beat the kernel's one unless we can help. */
+    /* The ring's two copies run on two cores, and beat one system call unless that is split. */
     if (!(region.flags & AR_KEY_MAPPABLE))
         return wqe->length >= AR_SPLIT_BYTES && pair->theirs->pulls && pair->watched &&
                pair->peer->process_vm && !ar_ring_pair_prefers_ring(pair);
@@ -224,7 +221,7 @@ send_one_sided(struct ar_local_qp *local_qp, struct ar_wqe *wqe, const struct ar
     return traits & AR_OP_READS ? send_read(local_qp, wqe) : send_operands(local_qp, wqe, buffer);
 }
 
-/* The data is in place, and the ring, being empty of our requests, was checked for room. */
+/* Tells the responder of a write whose data is already in place. The ring was checked for room. */
 static enum ar_send_result announce_write(struct ar_local_qp *local_qp, struct ar_wqe *wqe)
 {
     const struct ar_reference written = {wqe->remote_address, wqe->rkey, wqe->length};
@@ -326,7 +323,7 @@ AR_NOINLINE static enum ar_send_result send_anything(struct ar_qp *qp, struct ar
 
     switch (ar_direct_access(local_qp, wqe, buffer)) {
     case AR_DIRECT_DONE:
-        local_qp->troubled_since_ns = 0;
+        local_qp->retrying_since_ns = 0;
         return ar_unlikely(ar_wqe_traits(wqe) & AR_OP_IMM) ? announce_write(local_qp, wqe)
                                                            : AR_SEND_COMPLETE;
     case AR_DIRECT_UNCONFIRMED:
@@ -347,7 +344,7 @@ AR_NOINLINE static enum ar_send_result send_short(struct ar_local_qp *local_qp, 
     const struct ar_producer *ring = &pair->requests_out;
     const uint32_t length = wqe->length;
 
-    /* In a stream, take the lines ahead from the peer's cache before our stores wait for them. */
+    /* In a stream, prefetch later lines for writing, so that our stores do not stall on them. */
     if (pair->end_outstanding - pair->first_outstanding > 1)
         ar_prefetch_for_writing(ar_ring_at(ring->ring, ring->tail + WRITE_AHEAD_LINES));
     if (ar_unlikely(!ar_copy_in(ar_ring_reserve(ring)->body, data, length)))
@@ -356,7 +353,7 @@ AR_NOINLINE static enum ar_send_result send_short(struct ar_local_qp *local_qp, 
     return finish(local_qp);
 }
 
-/* The ring is never wrong, so a recent syndrome in its favour stands while the target answers. */
+/* Reuses direct.c's recent choice of the ring for this rkey, while the target keeps polling. */
 AR_INLINE bool keeps_to_ring(struct ar_local_qp *local_qp, const struct ar_wqe *wqe)
 {
     if (!local_qp->ring_uses_left || local_qp->ring_key != wqe->rkey ||

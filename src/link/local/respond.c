@@ -14,13 +14,9 @@
 #define RELIABLE_GRACE_NS (100 * AR_US)
 #define UNRELIABLE_GRACE_NS (20 * AR_MS)
 
-/* Beyond the values of enum ar_syndrome. */
 enum {
-    CANNOT_PULL = AR_OPERATION_ERROR + 1
-};
-
-enum {
-    READ_AHEAD_LINES = 4
+    CANNOT_PULL = AR_OPERATION_ERROR + 1, /* beyond the values of enum ar_syndrome */
+    READ_AHEAD_LINES = 4,
 };
 
 struct request {
@@ -76,7 +72,7 @@ AR_COLD static bool waits_for_receive(const struct request *request, struct ar_l
     struct ar_ring_pair *pair = request->pair;
     const uint8_t flags = request->header.flags;
 
-    if (!local_qp->flowing || ((flags & AR_RECORD_RELIABLE) && !(flags & AR_RECORD_PATIENT)))
+    if (!local_qp->flowing || ((flags & AR_RECORD_RELIABLE) && !(flags & AR_RECORD_RNR_FOREVER)))
         return false;
     const uint64_t now_ns = ar_now_ns();
     if (!pair->parked_until_ns)
@@ -104,7 +100,7 @@ AR_NOINLINE static int pull_send(const struct request *request, struct ar_qp *qp
     if (!ar_direct_pull(request->pair, request->header.source_qpn, &source, &buffer,
                         request->header.remaining))
         return CANNOT_PULL;
-    ar_responder_advance(qp, request->header.remaining);
+    qp->incoming.offset += request->header.remaining;
     return AR_ACCEPTED;
 }
 
@@ -183,10 +179,7 @@ static enum ar_syndrome take_operation(const struct request *request, struct ar_
     char *result = ar_ring_reserve(&request->pair->responses_out)->body;
     uint32_t length = sizeof(uint64_t);
     enum ar_syndrome syndrome;
-    struct {
-        struct ar_reference target;
-        uint64_t words[2];
-    } body;
+    struct ar_operands body;
 
     ar_record_read_body(request->record, &body, sizeof(body));
     local_qp->expected = 0;
@@ -299,7 +292,7 @@ AR_INLINE bool take_request(const struct request *request)
     struct ar_local_qp *local_qp = qp ? ar_local_qp_of(qp) : NULL;
     if (ar_unlikely(!local_qp || qp->type != responder_type(header->flags) ||
                     (qp->type != IBV_QPT_UD && qp->attr.dest_qp_num != header->source_qpn))) {
-        /* A QP whose process has yet to greet us is slow, not absent: ask for the request again. */
+        /* If the XRC QP's process has not sent its HELLO yet, ask for the request again. */
         const bool early = !qp && (header->flags & AR_RECORD_XRC) &&
                            ar_xrc_shadow_awaits_owner(engine->device, header->dest_qpn);
 
@@ -314,7 +307,7 @@ AR_INLINE bool take_request(const struct request *request)
                  0);
         return true;
     }
-    ar_responder_greet(qp);
+    ar_responder_note_request(qp);
     if (ar_unlikely(qp->type == IBV_QPT_XRC_RECV))
         syndrome = (int)ar_responder_select_srq(qp, header->detail);
     if (ar_likely(!syndrome))
@@ -338,10 +331,10 @@ bool ar_respond(struct ar_ring_pair *pair, uint32_t budget)
             pair->broken = true;
             break;
         }
-        /* In a stream, fetch the lines ahead while this one is being handled. */
+        /* In a stream, prefetch later lines while this record is handled. */
         if (ring->head != start)
             __builtin_prefetch(ar_ring_at(ring->ring, ring->head + READ_AHEAD_LINES));
-        /* What a message acknowledges completes before that message does. */
+        /* The requests that a message acknowledges must complete before its own receive does. */
         if (request.header.ack != ack) {
             ack = request.header.ack;
             ar_requester_catch_up(pair, ack);

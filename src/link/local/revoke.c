@@ -11,7 +11,7 @@
 #include "link/local/bell.h"
 #include "link/local/pair_table.h"
 
-/* A peer may also be frozen, asleep in a signal handler, or in a namespace that we cannot see. */
+/* After this long a peer counts as stopped: it may be frozen, in a signal handler, or invisible. */
 #define STUCK_NS AR_SECOND
 enum {
     ROUNDS_BEFORE_LOOKING = 260
@@ -55,7 +55,7 @@ static bool is_busy(const struct ar_ring_pair *pair, const void *scope)
     return is_in_scope(busy, scope) && !has_ended(pair->peer, busy);
 }
 
-/* The only sleep inside a copy that shows as S. */
+/* A wait for userfaultfd is the only sleep inside a copy that /proc shows as state S. */
 static bool awaits_userfault(pid_t pid, pid_t thread)
 {
     char path[48];
@@ -75,13 +75,15 @@ static bool is_thread_still(pid_t pid, pid_t thread, bool may_sleep)
     return strchr("TtZX", state) || (may_sleep && state == 'S' && !awaits_userfault(pid, thread));
 }
 
-/* Without opendir, since this can run inside an allocator's call of madvise. */
-static bool are_all_threads_still(pid_t pid, bool may_sleep)
+/* Whether no thread in scope can be copying. No opendir: this can run in an allocator's madvise. */
+static bool is_still(pid_t pid, const struct scope *scope, bool may_sleep)
 {
     _Alignas(struct dirent64) char entries[2048];
     char path[32];
     long size;
 
+    if (scope->thread)
+        return is_thread_still(pid, scope->thread, may_sleep);
     snprintf(path, sizeof(path), "/proc/%d/task", pid);
     const int folder = ar_sys_open(path, O_RDONLY | O_DIRECTORY);
     bool still = folder >= 0;
@@ -98,12 +100,6 @@ static bool are_all_threads_still(pid_t pid, bool may_sleep)
     return still;
 }
 
-static bool is_still(const struct ar_peer *peer, const struct scope *scope, bool may_sleep)
-{
-    return scope->thread ? is_thread_still(peer->pid, scope->thread, may_sleep)
-                         : are_all_threads_still(peer->pid, may_sleep);
-}
-
 /* True if the peer's access can no longer touch our memory. Harmless if the peer runs. */
 static bool disarm(const struct ar_ring_pair *pair, union ar_busy busy, struct scope *scope,
                    bool stuck)
@@ -111,10 +107,10 @@ static bool disarm(const struct ar_ring_pair *pair, union ar_busy busy, struct s
     struct ar_side *theirs = pair->theirs;
 
     if (busy.way == AR_WAY_SYSTEM_CALL) {
-        /* In one store, since the peer may be running. The kernel then refuses the whole call. */
+        /* Spoil its iovec in one store, as it may be running. The kernel then fails the call. */
         theirs->remote[0].iov_len = SIZE_MAX;
         ar_full_fence();
-        return is_still(pair->peer, scope, stuck);
+        return is_still(pair->peer->pid, scope, stuck);
     }
     if (scope->swapping) {
         theirs->overtaken = busy.key;
@@ -138,8 +134,8 @@ static void await_peer(const struct ar_ring_pair *pair, struct scope *scope)
             continue;
         const bool stuck = ar_now_ns() - start_ns > STUCK_NS;
         if (stuck && ar_peer_is_gone(peer))
-            return; /* a child of its holds the socket */
-        if (!stuck && !is_still(peer, scope, false))
+            return; /* a forked child keeps its socket open */
+        if (!stuck && !is_still(peer->pid, scope, false))
             continue;
         const union ar_busy busy = {pair->theirs->busy};
         if (!is_in_scope(busy, scope) || disarm(pair, busy, scope, stuck))
@@ -158,7 +154,7 @@ static void revoke_scope(const struct ar_device *device, struct scope *scope, bo
     if (!pair)
         return;
     ar_ring_pair_release_later(pair);
-    /* Pairs with the light fence after a peer raises its flag. */
+    /* Pairs with ar_light_fence() after a peer sets `busy`. */
     if (mappable)
         ar_fence_peers(device);
     for (uint64_t after = 0; (pair = ar_pair_table_find(device, after, is_busy, scope));) {
@@ -181,7 +177,7 @@ void ar_revoke_key(struct ar_device *device, uint32_t key)
 
 void ar_revoke_system_calls(struct ar_device *device)
 {
-    /* Else a peer that streams through another key would hardly ever be seen at rest. */
+    /* Hold off new calls, or a peer that streams through another key might never be seen idle. */
     device->directory->frozen++;
     revoke_scope(device, &(struct scope){.system_calls = true}, false);
     device->directory->frozen--;
@@ -189,7 +185,7 @@ void ar_revoke_system_calls(struct ar_device *device)
 
 void ar_revoke_help(const struct ar_ring_pair *pair)
 {
-    /* In another PID namespace, its own numbers mean nothing to us. */
+    /* A thread id from another PID namespace means nothing here. */
     const bool knows_thread = pair->theirs->helper_pid == pair->peer->pid;
 
     await_peer(pair, &(struct scope){.key = AR_HELPING_KEY,
@@ -212,7 +208,7 @@ void ar_revoke_after_swap(struct ar_device *device, uint32_t key, int fd, uintpt
     const uint64_t poison = device->directory->instance;
     struct ar_ring_pair *pair;
 
-    /* An atomic must run once. The poison tells a stopped one that it came after the swap. */
+    /* An atomic must run exactly once. One that finds the poison in the old page is repeated. */
     for (uint64_t after = 0;
          fd >= 0 && (pair = ar_pair_table_find(device, after, is_busy, &scope));) {
         if ((union ar_busy){pair->theirs->busy}.way == AR_WAY_MAPPED_ATOMIC)

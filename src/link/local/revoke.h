@@ -10,7 +10,7 @@
 /* After a QP has stopped: returns once no peer copies through it. */
 void ar_revoke_qp(struct ar_device *device, uint32_t qpn);
 
-/* After an offer was withdrawn: returns once the peer copies nothing for it. */
+/* After the offer of a split copy was withdrawn: returns once the helper copies nothing for it. */
 void ar_revoke_help(const struct ar_ring_pair *pair);
 
 /* These are in struct ar_peer_access. */

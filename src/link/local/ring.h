@@ -16,16 +16,16 @@ enum {
 enum ar_record_flag {
     AR_RECORD_FIRST = 1 << 0,
     AR_RECORD_SOLICITED = 1 << 1,
-    AR_RECORD_RESUME = 1 << 2,   /* the first after a NAK, or on this ring pair */
-    AR_RECORD_RELIABLE = 1 << 3, /* the sender waits for the outcome */
-    AR_RECORD_PATIENT = 1 << 4,  /* it would retry RNR for ever */
+    AR_RECORD_RESUME = 1 << 2,      /* the first after a NAK, or on this ring pair */
+    AR_RECORD_RELIABLE = 1 << 3,    /* the sender waits for the outcome */
+    AR_RECORD_RNR_FOREVER = 1 << 4, /* the sender's rnr_retry is 7 */
     AR_RECORD_DATAGRAM = 1 << 5,
     AR_RECORD_XRC = 1 << 6,
     /* The data is not here: a send's is in the sender's memory, and a write's is in place. */
     AR_RECORD_ELSEWHERE = 1 << 7,
 };
 
-/* A request's opcode is an enum ibv_wr_opcode. These are responses'. */
+/* The opcodes of responses. A request's is an enum ibv_wr_opcode. */
 enum ar_response {
     AR_RESPONSE_DATA,
     AR_RESPONSE_NAK, /* `detail` is an enum ar_syndrome, and `remaining` the RNR timer */
@@ -56,7 +56,13 @@ struct ar_record {
 struct ar_reference {
     uint64_t address;
     uint32_t key;
-    uint32_t extra; /* a write's whole length; a read's part; a send's count of QP resets */
+    uint32_t extra; /* length of a write or of a read's fragment; for a send, the QP's resets */
+};
+
+/* The body of a request without data. The words are the operands of an atomic or a FLUSH. */
+struct ar_operands {
+    struct ar_reference target;
+    uint64_t words[2];
 };
 
 struct ar_ring {
@@ -90,13 +96,13 @@ static inline bool ar_position_before(uint32_t a, uint32_t b)
     return (int32_t)(a - b) < 0;
 }
 
-/* The line after the record must be free too, since the commit may write to it. */
+/* The line after the record must be free too, since the commit may clear a false stamp in it. */
 static inline bool ar_ring_has_room(const struct ar_producer *producer, uint32_t body_bytes)
 {
     return producer->tail - producer->head + ar_record_lines(body_bytes) < AR_RING_LINES;
 }
 
-/* Takes a head that the consumer published, unless it is old or impossible. */
+/* Frees the ring up to a head that the consumer published. False if that is old or impossible. */
 static inline bool ar_ring_release(struct ar_producer *producer, uint32_t head)
 {
     if (head - producer->head - 1 >= producer->tail - producer->head)

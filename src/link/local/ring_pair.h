@@ -14,7 +14,6 @@
 #include "link/local/peer.h"
 #include "link/local/ring.h"
 
-struct ar_qp;
 struct ar_remote_mrs;
 
 enum ar_way {
@@ -33,12 +32,12 @@ union ar_busy {
     };
 };
 
-/* What one side tells the other. Far apart, since CPUs fetch cache lines in pairs. */
+/* What one side publishes. Groups are two lines apart, since CPUs prefetch cache lines in pairs. */
 struct ar_side {
     _Alignas(2 * AR_CACHE_LINE) _Atomic uint32_t request_head;
     _Atomic uint32_t response_head;
 
-    _Alignas(2 * AR_CACHE_LINE) _Atomic uint32_t bell; /* 0 until this side has the ring pair */
+    _Alignas(2 * AR_CACHE_LINE) _Atomic uint32_t bell; /* engine slot and bit; 0 until accepted */
     _Atomic ar_shared_flag starved;                    /* it waits for room in a ring */
     _Atomic ar_shared_flag closed;
     _Atomic ar_shared_flag pulls;       /* it can take a send's data with a system call */
@@ -49,7 +48,7 @@ struct ar_side {
     _Atomic uint64_t atomic_va;
     _Atomic uint32_t overtaken; /* set by the other side: the key whose pages it takes back */
     struct iovec remote[7];     /* of a system call: whole words, and the pieces at either end */
-    _Atomic pid_t helper_pid;   /* who last took a part of a split copy */
+    _Atomic pid_t helper_pid;   /* the thread that last helped with a split copy */
     _Atomic pid_t helper_thread;
 
     _Alignas(2 * AR_CACHE_LINE) struct ar_offer offer;
@@ -57,7 +56,7 @@ struct ar_side {
 
 enum {
     AR_BELL_VALID = 1 << 30,
-    AR_BELL_WATCHED = 1 << 29, /* a polling thread looks at the rings, so do not ring */
+    AR_BELL_WATCHED = 1 << 29, /* a thread polls the rings, so do not signal */
 };
 
 static inline uint32_t ar_bell_slot(uint32_t bell)
@@ -75,7 +74,7 @@ struct ar_ring_pair_memory {
 
 /* A reliable request that waits for the responder's head to pass `end`. */
 struct ar_outstanding {
-    struct ar_qp *qp; /* NULL if it no longer does */
+    struct ar_qp *qp; /* NULL if the QP has gone back or been detached */
     uint32_t end;
 };
 
@@ -90,29 +89,29 @@ struct ar_ring_pair {
     struct ar_engine *_Atomic engine; /* NULL once closed */
     uint32_t first_outstanding;
     uint32_t end_outstanding;
-    uint32_t patience;     /* polls to wait for an acknowledgement that rides on a reply */
-    uint32_t waited_polls; /* since the peer's head last moved */
-    uint32_t active_at;    /* the engine's count of polls */
-    bool replied;          /* a request came since our last one */
+    uint32_t ack_wait_polls; /* to wait for a reply that carries the peer's head */
+    uint32_t waited_polls;   /* since the peer's head last moved */
+    uint32_t active_at;      /* the engine's count of polls at the last traffic */
+    bool replied;            /* a request came since our last one */
     bool watched;
-    bool attended; /* the progress thread looks at it all the time */
+    bool attended; /* the progress thread polls it during a stream */
     bool bulky;    /* large one-sided requests have come since that thread last looked */
     bool goes_direct;
     bool starved;
-    bool broken;  /* the peer wrote nonsense */
-    bool severed; /* we lost touch with a live peer, which may still be handling our requests */
-    bool stalled; /* the peer has stopped taking datagrams */
+    bool broken;       /* the peer wrote an invalid record */
+    bool lost_contact; /* with a live peer, which may still be handling our requests */
+    bool stalled;      /* the peer has stopped taking datagrams */
 
     uint32_t remote_engine;
     uint32_t bit;
     uint32_t by_value;     /* sends that must still carry their data */
     uint32_t passive_for;  /* small one-sided requests that should avoid the ring */
-    uint32_t passive_span; /* ... the next time that the peer turns out not to poll */
+    uint32_t passive_span; /* what `passive_for` becomes when the peer next fails to poll */
     uint64_t wake_at_ns;
     uint64_t parked_until_ns; /* 0 unless the first request waits for a receive */
     uint64_t serial;
     uint64_t bulk_ns;    /* when `bulky` was last found set */
-    uint32_t offer_seen; /* its serial */
+    uint32_t offer_seen; /* the serial of the peer's last split copy */
     struct ar_split_history splits;
     struct ar_bulk_way bulk_way;
     struct ar_remote_mrs *remote_mrs;
@@ -155,7 +154,7 @@ static inline struct ar_engine *ar_ring_pair_engine(const struct ar_ring_pair *p
     return ar_load_relaxed(&pair->engine);
 }
 
-/* Whether a thread of the peer's claims to look at the ring pair all the time. */
+/* Whether the peer says that one of its threads is polling the ring pair. */
 static inline bool ar_ring_pair_is_served(const struct ar_ring_pair *pair)
 {
     const uint32_t bell = ar_load_relaxed(&pair->theirs->bell);
@@ -186,7 +185,7 @@ static inline bool ar_ring_pair_shares_cpu(const struct ar_ring_pair *pair)
     return ar_load_relaxed(&pair->theirs->cpu) == sched_getcpu() + 1;
 }
 
-/* Before the first direct access: the owner looks for the flag only in ring pairs that say so. */
+/* Call before any direct access: the owner checks `busy` only in ring pairs with this flag. */
 static inline void ar_ring_pair_go_direct(struct ar_ring_pair *pair)
 {
     if (ar_likely(pair->goes_direct))

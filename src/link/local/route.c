@@ -2,12 +2,13 @@
 
 #include "base/memfd.h"
 #include "base/sys.h"
+#include "core/queue/responder.h"
 #include "core/queue/sq.h"
 #include "link/local/pair_life.h"
 
 enum route {
     ROUTE_READY,
-    ROUTE_PENDING, /* the peer is there, but has not answered yet */
+    ROUTE_PENDING, /* the peer exists, but its HELLO has not come yet */
     ROUTE_ABSENT,
 };
 
@@ -33,7 +34,7 @@ static int send_offer(const struct ar_ring_pair *pair, uint32_t number, int fd)
 static enum route offer_pair(struct ar_engine *engine, struct ar_peer *peer, uint32_t number,
                              uint32_t remote_engine, struct ar_ring_pair **found)
 {
-    const int fd = ar_memfd_create("anyrdma-channel", sizeof(struct ar_ring_pair_memory));
+    const int fd = ar_memfd_create("anyrdma-ring-pair", sizeof(struct ar_ring_pair_memory));
     struct ar_ring_pair_memory *memory = fd < 0 ? NULL : ar_memfd_map(fd, sizeof(*memory), true);
     struct ar_ring_pair *pair =
         memory ? ar_ring_pair_open(engine, peer, memory, 0, remote_engine) : NULL;
@@ -104,12 +105,12 @@ static enum route find_pair(struct ar_engine *engine, uint32_t number, struct ar
     return route;
 }
 
-static uint8_t standing_flags(const struct ar_qp *qp)
+static uint8_t record_flags_of(const struct ar_qp *qp)
 {
     if (!ar_qp_is_reliable(qp))
         return qp->type == IBV_QPT_UD ? AR_RECORD_DATAGRAM : 0;
     return AR_RECORD_RELIABLE | (qp->type == IBV_QPT_XRC_SEND ? AR_RECORD_XRC : 0) |
-           (qp->attr.rnr_retry == 7 ? AR_RECORD_PATIENT : 0);
+           (qp->attr.rnr_retry == AR_RNR_RETRY_FOREVER ? AR_RECORD_RNR_FOREVER : 0);
 }
 
 enum ar_send_result ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t target)
@@ -131,8 +132,8 @@ enum ar_send_result ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t tar
         return AR_SEND_BLOCKED;
     }
     if (route == ROUTE_PENDING)
-        return ar_local_qp_await_greeting(local_qp);
-    local_qp->greeting_since_ns = 0;
+        return ar_local_qp_await_hello(local_qp);
+    local_qp->hello_sent_ns = 0;
     if (route == ROUTE_ABSENT) {
         if (!ar_qp_is_reliable(qp))
             return AR_SEND_COMPLETE;
@@ -143,7 +144,7 @@ enum ar_send_result ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t tar
     if (pair != local_qp->pair) {
         ar_local_qp_unbind(local_qp);
         local_qp->pair = pair;
-        local_qp->flags = standing_flags(qp) | AR_RECORD_RESUME;
+        local_qp->flags = record_flags_of(qp) | AR_RECORD_RESUME;
         local_qp->last_end = pair->requests_out.head;
         ar_list_append(&pair->qps, &local_qp->pair_node);
     }

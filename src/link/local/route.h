@@ -3,5 +3,5 @@
 
 #include "link/local/local_qp.h"
 
-/* IN_FLIGHT if the QP now has a ring pair to `target`; COMPLETE if it should drop. */
+/* IN_FLIGHT if the QP now has a ring pair to `target`, COMPLETE to drop the request, or BLOCKED. */
 enum ar_send_result ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t target);

@@ -1,11 +1,12 @@
 #include "link/local/serve.h"
 
 #include "core/device/polling.h"
+#include "core/queue/sq_complete.h"
 #include "link/local/bell.h"
 #include "link/local/outcome.h"
 #include "link/local/pair_life.h"
 #include "link/local/respond.h"
-#include "link/local/split_help.h"
+#include "link/local/split.h"
 
 enum {
     IDLE_POLLS = 1 << 15, /* after which a ring pair is no longer worth watching */
@@ -19,7 +20,7 @@ enum {
 #define WAKE_NS (8 * AR_US)
 #define WAKE_NS_PER_LINE 32
 #define UNPARK_NS (50 * AR_US)
-/* The progress thread stays with a stream through such gaps, and does its other work so often. */
+/* The longest gap within a stream, and how long attend() runs before the thread's other work. */
 #define STREAM_GAP_NS (100 * AR_US)
 #define STREAM_TURN_NS (200 * AR_US)
 
@@ -68,8 +69,13 @@ AR_COLD static void consider_wake(struct ar_ring_pair *pair)
 
     if (pair->waited_polls == CLOCK_POLLS) {
         const uint32_t lines = pair->requests_out.tail - pair->requests_out.head;
-        pair->wake_at_ns =
-            now_ns + WAKE_NS + (uint64_t)lines * WAKE_NS_PER_LINE + ar_flight_bytes(pair) / 4;
+        const struct ar_qp *qp =
+            pair->first_outstanding == pair->end_outstanding
+                ? NULL
+                : pair->outstanding[pair->first_outstanding % AR_RING_LINES].qp;
+        const uint32_t oldest_bytes = qp ? ar_sq_at(&qp->sq, qp->sq.completed)->length : 0;
+
+        pair->wake_at_ns = now_ns + WAKE_NS + (uint64_t)lines * WAKE_NS_PER_LINE + oldest_bytes / 4;
     } else if (now_ns >= pair->wake_at_ns && bell) {
         struct ar_doorbell *doorbell = pair->peer->doorbell;
 
@@ -80,14 +86,14 @@ AR_COLD static void consider_wake(struct ar_ring_pair *pair)
     }
 }
 
-/* Reading the peer's head moves a cache line, which a prompt reply makes unnecessary. */
+/* Reading the peer's head costs a cache miss, so first wait briefly for a reply that carries it. */
 AR_INLINE bool look_at_head(struct ar_ring_pair *pair, bool thorough)
 {
-    /* The other end may be this very thread's, and an interpreter's polls are far apart. */
+    /* Within one process the responder may need this very thread, so count polls faster. */
     const uint32_t weight = pair->peer->is_self ? OWN_POLL_WEIGHT : 1;
 
-    if (!thorough && pair->patience) {
-        pair->patience -= (uint32_t)ar_min(weight, pair->patience);
+    if (!thorough && pair->ack_wait_polls) {
+        pair->ack_wait_polls -= (uint32_t)ar_min(weight, pair->ack_wait_polls);
         return false;
     }
     if (ar_requester_catch_up(pair, ar_load_acquire(&pair->theirs->request_head)))
@@ -100,7 +106,7 @@ AR_INLINE bool look_at_head(struct ar_ring_pair *pair, bool thorough)
 AR_COLD static void end_pair(struct ar_ring_pair *pair)
 {
     if (pair->broken) {
-        ar_explain("process %d wrote nonsense into shared memory, which is no longer used",
+        ar_explain("process %d wrote an invalid record into shared memory, which is no longer used",
                    pair->peer->pid);
     } else {
         /* The last records may have come since we looked. */
@@ -136,8 +142,8 @@ static bool is_streaming(struct ar_ring_pair *pair, uint64_t now_ns)
 }
 
 /*
- * A passive target lends its core to a stream: its progress thread looks at the ring pair as a
- * polling thread would. It leaves the engine as soon as a thread of the program wants it.
+ * While large requests stream to a target that does not poll, its progress thread polls the ring
+ * pair instead. It leaves the engine as soon as a thread of the program wants it.
  */
 AR_NOINLINE static void attend(struct ar_ring_pair *pair)
 {
@@ -211,7 +217,7 @@ void ar_ring_pair_drain(struct ar_ring_pair *pair)
     serve_pair(pair, true);
 }
 
-AR_NOINLINE static bool answer_bell(struct ar_engine *engine)
+AR_NOINLINE static bool serve_doorbell(struct ar_engine *engine)
 {
     const struct ar_local_poll_set *poll_set = ar_local_poll_set_of(engine);
     bool worked = false;
@@ -247,7 +253,7 @@ bool ar_local_poll_set_serve(struct ar_engine *engine)
             worked |= serve_pair(pair, engine->thorough);
     }
     if (ar_unlikely(ar_load_relaxed(&engine->bell->pending)))
-        worked |= answer_bell(engine);
+        worked |= serve_doorbell(engine);
     if (ar_unlikely(ar_load_relaxed(&engine->polls) % IDLE_POLLS == 0) &&
         poll_set->watched_count > 1)
         unwatch(engine, IDLE_POLLS);

@@ -1,6 +1,6 @@
 /*
  * Which ring pairs a poll looks at. A few busy ones are watched: their rings are read directly, and
- * the peer rings no bell. The rest cost nothing until their bit appears in the engine's bell.
+ * the peer does not signal. The rest cost nothing until their bit is set in the engine's doorbell.
  */
 #pragma once
 

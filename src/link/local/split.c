@@ -1,7 +1,10 @@
 #include "link/local/split.h"
 
+#include "base/sys.h"
+#include "core/device/numbers.h"
 #include "core/process/huge_pages.h"
 #include "link/local/bell.h"
+#include "link/local/local_qp.h"
 #include "link/local/revoke.h"
 
 enum {
@@ -13,6 +16,7 @@ enum {
     /* After waiting for a helper that lost its core, work alone for so many times as long. */
     PENALTY = 32,
     BEARABLE_SHARE = 8, /* ... unless it had gone well for this many times as long */
+    STEPS_PER_POLL = 4, /* chunks that the helper copies before it serves its rings again */
 };
 
 #define BURST_GAP_NS (50 * AR_US)
@@ -20,16 +24,17 @@ enum {
 #define GRACE_NS (50 * AR_US)
 #define TAIL_GRACE_NS (3 * AR_US)
 #define LONGEST_PENALTY_NS AR_SECOND
+#define NO_MASK UINT64_MAX /* no thread can block SIGKILL */
 
-uint32_t ar_chunk_count(uint32_t length)
+static uint32_t chunk_count(uint32_t length)
 {
     return (uint32_t)ar_max(2, ((uint64_t)length + CHUNK_BYTES - 1) / CHUNK_BYTES);
 }
 
-uint32_t ar_chunk_start(const struct ar_split_work *work, uint32_t chunk)
+static uint32_t chunk_start(const struct ar_split_work *work, uint32_t chunk)
 {
     const uint32_t length = work->length;
-    const uint32_t count = ar_chunk_count(length);
+    const uint32_t count = chunk_count(length);
     const uint64_t lead =
         count == 2 ? ar_min((uint64_t)work->lead_pages * BOUNDARY_BYTES, length / 4) : 0;
     const uint64_t start = work->helper_va + (uint64_t)length * chunk / count + lead;
@@ -70,7 +75,7 @@ static bool finds_helper(struct ar_ring_pair *pair, uint32_t length, uint64_t no
 struct lead {
     const struct ar_vm_copy *copy;
     struct ar_offer *offer;
-    union ar_claims claims; /* our own version: the peer can write anything to the shared one */
+    union ar_claims claims; /* a private copy: the peer can write anything to the shared one */
     uint32_t count;
     uint64_t start_ns;
 };
@@ -132,7 +137,7 @@ static bool is_all_reported(const struct lead *lead)
     return report.word && (report.tail || lead->claims.tail != AR_TAIL_OPEN);
 }
 
-/* False if the helper is late. A system call for the tail is better than a long wait for that. */
+/* False if the helper is late. Once only the tail is left, we soon store that ourselves. */
 static bool spin_for_report(const struct lead *lead)
 {
     uint64_t deadline_ns = 0;
@@ -152,7 +157,7 @@ static bool spin_for_report(const struct lead *lead)
     return true;
 }
 
-/* A rare hiccup costs nothing more, but on a busy machine the leader soon works alone. */
+/* Backs off from splitting after a wait for the helper, unless such waits are rare. */
 static void account_for_wait(struct ar_split_history *history, uint64_t start_ns)
 {
     const uint64_t now_ns = ar_now_ns();
@@ -167,7 +172,7 @@ static void account_for_wait(struct ar_split_history *history, uint64_t start_ns
 static bool withdraw(const struct lead *lead)
 {
     struct ar_ring_pair *pair = lead->copy->pair;
-    /* Pairs with the helper's flag: it sees that the offer is gone, or we see it at work. */
+    /* Pairs with the helper's store to `busy`: it sees the offer gone, or we see it copying. */
     const union ar_claims last = {atomic_exchange(&lead->offer->claims, 0)};
 
     if (!read_report(lead).word && last.tail != AR_TAIL_TAKEN) {
@@ -177,14 +182,6 @@ static bool withdraw(const struct lead *lead)
         account_for_wait(&pair->splits, before_ns);
     }
     return last.tail == AR_TAIL_TAKEN;
-}
-
-static void rebalance(struct ar_split_history *history, bool helper_is_later)
-{
-    if (helper_is_later)
-        history->lead_pages += history->lead_pages < MOST_LEAD_PAGES;
-    else
-        history->lead_pages -= history->lead_pages > 0;
 }
 
 static enum ar_split_result result_of(bool copied)
@@ -199,7 +196,7 @@ static enum ar_split_result lead_copy(const struct ar_vm_copy *copy, uint32_t le
     const char *local = copy->local->spans[0].data;
     const uint32_t tail = copy->writes ? AR_WORD + (copy->va + length) % AR_WORD : 0;
     const uint32_t body = length - tail;
-    const uint32_t count = ar_chunk_count(body);
+    const uint32_t count = chunk_count(body);
     struct lead lead = {copy,
                         &pair->mine->offer,
                         {.serial = ++pair->splits.serial | 1U << 31, .front = 1, .back = count},
@@ -215,14 +212,18 @@ static enum ar_split_result lead_copy(const struct ar_vm_copy *copy, uint32_t le
     publish(&lead, &work);
     do {
         const uint32_t front = lead.claims.front;
-        const uint32_t end = front == count ? length : ar_chunk_start(&work, front);
+        const uint32_t end = front == count ? length : chunk_start(&work, front);
 
         copied = copied && ar_vm_copy(copy, done, end - done, tail && end == length);
         done = end;
     } while (claim_front(&lead, !copied));
     if (done == length)
         return result_of(copied);
-    rebalance(&pair->splits, !read_report(&lead).word);
+    /* Give the helper less next time if it is still copying, and more if it has finished. */
+    if (!read_report(&lead).word)
+        pair->splits.lead_pages += pair->splits.lead_pages < MOST_LEAD_PAGES;
+    else
+        pair->splits.lead_pages -= pair->splits.lead_pages > 0;
     ar_huge_pages_note((uintptr_t)local, length);
     if (!spin_for_report(&lead) && withdraw(&lead))
         return AR_SPLIT_UNCONFIRMED;
@@ -250,4 +251,129 @@ enum ar_split_result ar_split_copy(const struct ar_vm_copy *copy, uint32_t lengt
             : result_of(ar_vm_copy(copy, 0, length, copy->writes));
     pair->splits.last_end_ns = ar_now_ns();
     return result;
+}
+
+/* The helper's side. */
+
+struct help {
+    const struct ar_offer *offer;
+    uint32_t serial;
+};
+
+static bool is_still_offered(void *argument)
+{
+    const struct help *help = argument;
+
+    return (union ar_claims){help->offer->claims}.serial == help->serial;
+}
+
+/* Checks the leader's plan. It holds until we leave the engine: deregistration waits for that. */
+static bool may_help(const struct ar_ring_pair *pair, const struct ar_split_work *work)
+{
+    const struct ar_split_plan *plan = &work->plan;
+    const struct ar_number_record *record = ar_own_record(pair->peer->device, plan->qpn);
+    const uint32_t access = work->tail_bytes ? IBV_ACCESS_REMOTE_WRITE : 0;
+    struct ar_mkey region;
+
+    return record->number == plan->qpn && record->engine_id == ar_ring_pair_engine(pair)->id &&
+           record->qp_access == plan->qp_access && record->resets == plan->resets &&
+           ar_key_read(pair->peer->device->directory, plan->key, &region) &&
+           region.version == plan->version &&
+           (region.flags & (access | AR_KEY_WINDOW | AR_KEY_NULL | AR_KEY_REMAPPED)) == access &&
+           work->length >= AR_SPLIT_BYTES / 2 && work->tail_bytes < 2 * AR_WORD &&
+           ar_range_within(work->helper_va, (uint64_t)work->length + work->tail_bytes, region.va,
+                           region.length) &&
+           pair->peer->process_vm && !ar_ring_pair_shares_cpu(pair);
+}
+
+static bool copy_chunk(struct ar_ring_pair *pair, const struct ar_split_work *work,
+                       union ar_claims claims)
+{
+    const uint32_t start = chunk_start(work, claims.back);
+    const uint32_t end = chunk_start(work, claims.back + 1U);
+    struct help help = {&pair->theirs->offer, claims.serial};
+    struct ar_buffer local;
+    const struct ar_vm_copy copy = {
+        .pair = pair,
+        .local = &local,
+        .va = work->leader_va,
+        .writes = !work->tail_bytes,
+        .busy = {.qpn = AR_MULTICAST_QPN, .way = AR_WAY_SYSTEM_CALL, .key = AR_HELPING_KEY},
+        .is_allowed = is_still_offered,
+        .argument = &help};
+
+    ar_buffer_set(&local, ar_span_of(0, work->helper_va, work->length));
+    return start < end && ar_vm_copy(&copy, start, end - start, false);
+}
+
+/* On a fault the leader sends the write's record as unconfirmed, and respond.c NAKs it. */
+static bool store_tail(const struct ar_ring_pair *pair, const struct ar_split_work *work,
+                       const char *bytes)
+{
+    if (ar_copy_in((char *)(uintptr_t)work->helper_va + work->length, bytes, work->tail_bytes))
+        return true;
+    const struct ar_qp *qp = ar_qp_find(ar_ring_pair_engine(pair), work->plan.qpn);
+    if (qp && ar_local_qp_of(qp))
+        ar_local_qp_of(qp)->refuses_next = true;
+    return false;
+}
+
+/* The leader waits for what we claim, so no handler of the program's may run meanwhile. */
+static void prepare_to_claim(const struct ar_ring_pair *pair, uint64_t *mask)
+{
+    const uint64_t signals = AR_ASYNC_SIGNALS;
+
+    if (ar_load_relaxed(&pair->mine->helper_thread) != ar_guard_self->id) {
+        pair->mine->helper_pid = getpid();
+        pair->mine->helper_thread = ar_guard_self->id;
+    }
+    if (!ar_guard_is_helper() && *mask == NO_MASK)
+        ar_sys_sigmask(SIG_BLOCK, &signals, mask);
+}
+
+bool ar_split_help(struct ar_ring_pair *pair)
+{
+    struct ar_offer *offer = &pair->theirs->offer;
+    union ar_report report = {ar_load_relaxed(&offer->report)};
+    uint64_t mask = NO_MASK;
+    bool helped = false;
+
+    for (uint32_t step = 0; step < STEPS_PER_POLL; step++) {
+        union ar_claims seen = {ar_load_acquire(&offer->claims)};
+        union ar_claims claims = seen;
+        struct ar_split_work work = offer->work;
+        char tail[sizeof(offer->tail)];
+
+        if (report.serial != seen.serial)
+            report = (union ar_report){.serial = seen.serial};
+        if (seen.front < seen.back) {
+            claims.back--;
+        } else if (seen.tail == AR_TAIL_OPEN &&
+                   (uint32_t)report.chunks + seen.back == chunk_count(work.length)) {
+            claims.tail = AR_TAIL_TAKEN;
+            memcpy(tail, offer->tail, sizeof(tail));
+        } else {
+            break;
+        }
+        /* Use only these private copies. The compare-and-swap below shows that they are valid. */
+        __asm__ volatile("" : "+m"(work), "+m"(tail));
+        if (!may_help(pair, &work))
+            break;
+        prepare_to_claim(pair, &mask);
+        if (!atomic_compare_exchange_strong(&offer->claims, &seen.word, claims.word))
+            continue;
+        /* What fails is never reported, so the leader stops waiting and does it again. */
+        if (claims.tail ? !store_tail(pair, &work, tail) : !copy_chunk(pair, &work, claims))
+            break;
+        if (!report.chunks)
+            ar_huge_pages_note(work.helper_va, work.length);
+        report.chunks += !claims.tail;
+        report.tail = claims.tail == AR_TAIL_TAKEN;
+        ar_store_release(&offer->report, report.word);
+        helped = true;
+    }
+    if (mask != NO_MASK)
+        ar_sys_sigmask(SIG_SETMASK, &mask, NULL);
+    pair->bulky |= helped;
+    return helped;
 }

@@ -17,7 +17,7 @@
 enum ar_split_result {
     AR_SPLIT_FAILED,
     AR_SPLIT_DONE,
-    /* The helper halted as it stored a write's last word. It does so before it reads the ring. */
+    /* The helper stopped while storing a write's last word. Only a record in the ring can tell. */
     AR_SPLIT_UNCONFIRMED,
 };
 
@@ -28,5 +28,5 @@ bool ar_split_suits(const struct ar_vm_copy *copy, uint32_t length);
 enum ar_split_result ar_split_copy(const struct ar_vm_copy *copy, uint32_t length,
                                    const struct ar_split_plan *plan);
 
-uint32_t ar_chunk_count(uint32_t length);
-uint32_t ar_chunk_start(const struct ar_split_work *work, uint32_t chunk);
+/* Copies some of what the peer offers. True if it did. */
+bool ar_split_help(struct ar_ring_pair *pair);

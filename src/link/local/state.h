@@ -6,21 +6,20 @@
 #include "core/device/engine.h"
 #include "core/host/bus.h"
 
-struct ar_group_member;
 struct ar_peer;
 
 struct ar_local_link {
     struct ar_device *device;
     struct ar_bus_service service;
-    struct ar_poll_set poll_set; /* the operations of each engine's */
+    struct ar_poll_set poll_set; /* the operations that each engine's poll set starts with */
 
     /* peer.c */
     pthread_mutex_t peers_lock;
     struct ar_list peers;
     struct ar_peer *block_owners[AR_BLOCK_COUNT];
-    uint64_t shunned_until_ns[AR_BLOCK_COUNT]; /* after its owner refused our greeting */
+    uint64_t reconnect_at_ns[AR_BLOCK_COUNT]; /* after the block's owner refused our HELLO */
 
-    /* registry.c */
+    /* pair_table.c */
     pthread_mutex_t pairs_lock;
     struct ar_list pairs; /* in order of their serials */
     uint64_t last_serial;
@@ -28,16 +27,12 @@ struct ar_local_link {
 
     /* groups.c */
     pthread_mutex_t groups_lock;
-    struct ar_list memberships;
-    struct ar_group_census {
-        struct ar_group_member *members;
-        size_t count;
-        size_t capacity;
-        uint64_t expires_ns;
-    } census;
+    struct ar_list memberships;  /* of our own QPs */
+    struct ar_list member_cache; /* of every QP on the host, from /proc/net/unix */
+    uint64_t cache_expires_ns;
 
-    struct ar_list xrc_handles; /* handles.c */
-    _Atomic bool answering;     /* the progress thread has a descriptor of some region's file */
+    struct ar_list xrc_handles; /* control.c */
+    _Atomic bool lending;       /* the progress thread has a region's file open for a peer */
 };
 
 static inline struct ar_local_link *ar_local_link_of(const struct ar_device *device)

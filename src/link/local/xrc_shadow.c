@@ -45,13 +45,13 @@ static struct xrc_shadow *create(struct ar_engine *engine, uint32_t number)
                            : NULL;
 
     if (!qp) {
-        if (owner)
-            ar_peer_release(owner);
+        ar_peer_release(owner);
         free(xrc_shadow);
         return NULL;
     }
     *xrc_shadow = (struct xrc_shadow){
         .qp = qp, .owner = owner, .resets = ar_peer_record(owner, number)->resets};
+    ar_list_append(&ar_local_poll_set_of(engine)->xrc_shadows, &xrc_shadow->node);
     return xrc_shadow;
 }
 
@@ -67,10 +67,7 @@ struct ar_qp *ar_xrc_shadow_find(struct ar_engine *engine, uint32_t number)
             destroy(xrc_shadow);
 
     struct xrc_shadow *xrc_shadow = create(engine, number);
-    if (!xrc_shadow)
-        return NULL;
-    ar_list_append(xrc_shadows, &xrc_shadow->node);
-    return follow(xrc_shadow) ? xrc_shadow->qp : NULL;
+    return xrc_shadow && follow(xrc_shadow) ? xrc_shadow->qp : NULL;
 }
 
 bool ar_xrc_shadow_awaits_owner(struct ar_device *device, uint32_t number)
@@ -78,8 +75,7 @@ bool ar_xrc_shadow_awaits_owner(struct ar_device *device, uint32_t number)
     struct ar_peer *owner = ar_peer_find(device, ar_number_block(number));
     const bool awaits = owner && !owner->ready;
 
-    if (owner)
-        ar_peer_release(owner);
+    ar_peer_release(owner);
     return awaits;
 }
 
@@ -92,10 +88,9 @@ void ar_xrc_shadow_report(const struct ar_qp *qp, enum ar_syndrome syndrome)
                                           .argument = (int32_t)syndrome}};
     struct ar_peer *owner = ar_peer_find(qp->device, ar_number_block(qp->number));
 
-    if (owner) {
+    if (owner)
         ar_peer_send(owner, &message, -1);
-        ar_peer_release(owner);
-    }
+    ar_peer_release(owner);
 }
 
 void ar_xrc_shadows_move(struct ar_list *xrc_shadows, struct ar_engine *into)

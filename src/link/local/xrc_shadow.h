@@ -8,9 +8,9 @@
 
 /* Inside the engine. NULL unless the number is that of an XRC receive QP which is receiving. */
 struct ar_qp *ar_xrc_shadow_find(struct ar_engine *engine, uint32_t number);
-/* Whether the QP's process has yet to greet us. */
+/* Whether the HELLO of the QP's process has yet to come. */
 bool ar_xrc_shadow_awaits_owner(struct ar_device *device, uint32_t number);
-/* Tells the QP that a request was refused in its name. */
+/* Tells the real QP that its shadow refused a request. */
 void ar_xrc_shadow_report(const struct ar_qp *qp, enum ar_syndrome syndrome);
 /* Frees them if `into` is NULL. */
 void ar_xrc_shadows_move(struct ar_list *xrc_shadows, struct ar_engine *into);

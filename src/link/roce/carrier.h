@@ -54,7 +54,7 @@ struct ar_carrier {
     /* May be NULL. Whether anybody waits for `fd`; while not, `receive` is called all the time. */
     void (*set_watched)(struct ar_carrier *carrier, bool watched);
 
-    /* May be NULL. A peer's answer is overdue, so packets may be going astray. From any thread. */
+    /* May be NULL. An ACK is overdue, so packets may be misdirected. From any thread. */
     void (*suspect_loss)(struct ar_carrier *carrier);
 };
 

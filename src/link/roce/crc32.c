@@ -22,6 +22,7 @@ static uint32_t tables[8][256];
 static ar_crc32_method *methods[3];
 static size_t method_count;
 static ar_crc32_method *_Atomic fastest;
+static pthread_once_t prepared = PTHREAD_ONCE_INIT;
 
 static uint32_t times_x(uint32_t value)
 {
@@ -78,7 +79,7 @@ static uint32_t by_tables(uint32_t crc, uint8_t *to, const uint8_t *from, size_t
 #define NARROW __attribute__((target("pclmul,sse4.1")))
 #define WIDE __attribute__((target("pclmul,avx512f,vpclmulqdq")))
 
-/* Folding: a 128-bit lane times one of these is worth the same that many bytes further on. */
+/* Folding: multiplying a 128-bit lane by one of these moves it that many bytes further on. */
 static __m128i ahead_16;
 static __m128i ahead_64;
 static __m128i ahead_256;
@@ -215,11 +216,7 @@ static void add_cpu_methods(void)
 }
 
 #else
-
-static void add_cpu_methods(void)
-{
-}
-
+#define add_cpu_methods() ((void)0)
 #endif
 
 static void prepare(void)
@@ -239,9 +236,7 @@ static void prepare(void)
 
 size_t ar_crc32_methods(ar_crc32_method *const **list)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-    pthread_once(&once, prepare);
+    pthread_once(&prepared, prepare);
     *list = methods;
     return method_count;
 }
@@ -251,9 +246,8 @@ uint32_t ar_crc32_copy(uint32_t crc, void *to, const void *from, size_t length)
     ar_crc32_method *method = ar_load_acquire(&fastest);
 
     if (ar_unlikely(!method)) {
-        ar_crc32_method *const *list;
-        const size_t count = ar_crc32_methods(&list);
-        method = list[count - 1];
+        pthread_once(&prepared, prepare);
+        method = fastest;
     }
     return method(crc, to, from, length);
 }

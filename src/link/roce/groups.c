@@ -22,19 +22,17 @@ struct member {
 
 static struct group *find_group(struct ar_roce_link *link, const union ibv_gid *gid)
 {
-    ar_list_for_each(struct group, group, &link->groups, node) {
+    ar_list_for_each(struct group, group, &link->groups, node)
         if (ar_gid_equal(&group->gid, gid))
             return group;
-    }
     return NULL;
 }
 
 static struct member *first_member_from(const struct group *group, uint32_t qpn)
 {
-    ar_list_for_each(struct member, member, &group->members, node) {
+    ar_list_for_each(struct member, member, &group->members, node)
         if (member->qpn >= qpn)
             return member;
-    }
     return NULL;
 }
 
@@ -71,28 +69,20 @@ static int subscribe(struct ar_roce_link *link, struct group *group)
     return 0;
 }
 
-static int add_member(struct ar_roce_link *link, struct member *member, const union ibv_gid *gid)
+/* NULL, with nothing joined, if memory or the socket's memberships have run out. */
+static struct group *add_group(struct ar_roce_link *link, const union ibv_gid *gid)
 {
-    struct group *group = find_group(link, gid);
+    struct group *group = calloc(1, sizeof(*group));
 
-    if (!group) {
-        group = calloc(1, sizeof(*group));
-        if (!group)
-            return ENOMEM;
-        group->gid = *gid;
-        ar_list_init(&group->members);
-        ar_list_append(&link->groups, &group->node);
-
-        const int error = subscribe(link, group);
-        if (error) {
-            drop_group(link, group);
-            return error;
-        }
-    }
-
-    struct member *next = first_member_from(group, member->qpn);
-    ar_list_append(next ? &next->node : &group->members, &member->node);
-    return 0;
+    if (!group)
+        return NULL;
+    group->gid = *gid;
+    ar_list_init(&group->members);
+    ar_list_append(&link->groups, &group->node);
+    if (subscribe(link, group) == 0)
+        return group;
+    drop_group(link, group);
+    return NULL;
 }
 
 int ar_groups_join(struct ar_qp *qp, const union ibv_gid *gid)
@@ -104,11 +94,15 @@ int ar_groups_join(struct ar_qp *qp, const union ibv_gid *gid)
         return ENOMEM;
     member->qpn = qp->number;
     pthread_mutex_lock(&link->groups_lock);
-    const int error = add_member(link, member, gid);
-    pthread_mutex_unlock(&link->groups_lock);
-    if (error)
+    struct group *group = find_group(link, gid) ?: add_group(link, gid);
+    if (group) {
+        struct member *next = first_member_from(group, member->qpn);
+        ar_list_append(next ? &next->node : &group->members, &member->node);
+    } else {
         free(member);
-    return error;
+    }
+    pthread_mutex_unlock(&link->groups_lock);
+    return group ? 0 : ENOMEM;
 }
 
 void ar_groups_leave(struct ar_qp *qp, const union ibv_gid *gid)

@@ -14,7 +14,7 @@ enum {
     BTH_VARIANT_OFFSET = 4, /* the congestion bits, which switches may set */
 };
 
-/* The fields that routers change. The ICRC takes each as all ones. */
+/* The fields that routers change. The ICRC takes each as all ones, as in Linux's rxe_icrc_hdr(). */
 struct variant_fields {
     uint32_t flow_label;
     uint16_t checksum;
@@ -82,7 +82,7 @@ size_t ar_envelope_build(const struct ar_envelope *envelope, size_t length,
     return written;
 }
 
-/* The CRC up to the end of the BTH. Eight bytes of ones stand for InfiniBand's routing header. */
+/* The CRC up to the end of the BTH. Eight bytes of ones stand for InfiniBand's LRH. */
 static uint32_t sum_headers(const struct ar_envelope *envelope, const uint8_t *bth, size_t length)
 {
     static const struct variant_fields masked = {0xfffff, 0xffff, 0xff, 0xff};
@@ -125,7 +125,7 @@ size_t ar_icrc_seal(const struct ar_envelope *envelope, const struct ar_frame *f
     return length + AR_ICRC_BYTES;
 }
 
-/* Takes a difference between two ICRCs back to the IPv4 identification and flags. */
+/* Turns the XOR of two ICRCs into the XOR of the IPv4 identification and flags that explains it. */
 static uint32_t trace_back(uint32_t difference, size_t length)
 {
     static _Atomic uint32_t factors[(AR_MAX_PACKET_BYTES + AR_ICRC_BYTES) / 4 + 1];

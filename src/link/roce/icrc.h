@@ -1,4 +1,4 @@
-/* The IP and UDP headers around a packet, and the invariant CRC, which covers parts of them. */
+/* The IP and UDP headers, and the invariant CRC that covers parts of them (IBA annex A17). */
 #pragma once
 
 #include "link/roce/packet.h"

@@ -30,7 +30,7 @@ void ar_management_receive(struct ar_device *device, const struct ar_inbound *in
         ar_counter_add(device, AR_COUNT_MISDIRECTED_PACKETS, 1);
     } else {
         ar_counter_add(device, AR_COUNT_RECEIVED_PACKETS, 1);
-        /* A link-local address may be on several interfaces, and then only arrival tells. */
+        /* A link-local address may be on several interfaces, so keep the one it arrived on. */
         if (address.dgid.raw[0] != 0xfe)
             address.ifindex = entry.ifindex;
         device->port.mad_handler(device, &address, packet.payload);

@@ -36,7 +36,7 @@ static struct ar_batch *make_room(struct ar_outbox *outbox, uint32_t bytes, uint
     return batch;
 }
 
-void ar_outbox_aim(struct ar_outbox *outbox, const struct ar_address *address)
+void ar_outbox_set_address(struct ar_outbox *outbox, const struct ar_address *address)
 {
     if (outbox->batch && !ar_same_route(&outbox->address, address))
         send_batch(outbox);
@@ -63,15 +63,15 @@ void *ar_outbox_stage(struct ar_outbox *outbox, uint32_t bytes, uint32_t packets
     return batch->staging + batch->staged - bytes;
 }
 
-void ar_outbox_ask_for_ack(struct ar_outbox *outbox)
+void ar_outbox_request_ack(struct ar_outbox *outbox)
 {
     struct ar_batch *batch = outbox->batch;
 
     if (batch && batch->count)
-        ar_bth_ask_for_ack(batch->heads[batch->count - 1]);
+        batch->heads[batch->count - 1][AR_BTH_ACK_BYTE] |= AR_BTH_ACK_REQUEST;
 }
 
-void ar_outbox_flush(struct ar_outbox *outbox)
+void ar_outbox_send(struct ar_outbox *outbox)
 {
     if (!outbox->batch)
         return;

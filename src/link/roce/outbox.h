@@ -10,20 +10,20 @@ enum {
 struct ar_outbox {
     struct ar_carrier *carrier;
     struct ar_address address;
-    struct ar_batch *batch; /* borrowed from the first packet until the flush */
+    struct ar_batch *batch; /* a scratch buffer, held until ar_outbox_send() */
     uint32_t sent_packets;  /* since the owner last took the count */
 };
 
 /* Sets where the next packets go. */
-void ar_outbox_aim(struct ar_outbox *outbox, const struct ar_address *address);
+void ar_outbox_set_address(struct ar_outbox *outbox, const struct ar_address *address);
 
-/* The payload must last until the flush. Without memory the packet is lost. */
+/* The payload must last until ar_outbox_send(). Without memory the packet is lost. */
 void ar_outbox_add(struct ar_outbox *outbox, const struct ar_packet *packet);
 
 /* Room for the payloads of the next `packets` packets. NULL if memory has run out. */
 void *ar_outbox_stage(struct ar_outbox *outbox, uint32_t bytes, uint32_t packets);
 
 /* Sets the AckReq bit of the packet that was added last. */
-void ar_outbox_ask_for_ack(struct ar_outbox *outbox);
+void ar_outbox_request_ack(struct ar_outbox *outbox);
 
-void ar_outbox_flush(struct ar_outbox *outbox);
+void ar_outbox_send(struct ar_outbox *outbox);

@@ -10,14 +10,13 @@ enum {
     BTH_PAD_SHIFT = 4,
     BTH_VERSION = 0x0f,
     BTH_BECN = 0x40,
-    BTH_ACK_REQUEST = 0x80,
     PKEY_FULL_MEMBER = 0x8000,
     CNP_PADDING_BYTES = 16,
 
     ONLY = AR_PACKET_FIRST | AR_PACKET_LAST,
     SEND = AR_PACKET_SEND | AR_HAS_PAYLOAD,
     WRITE = AR_PACKET_WRITE | AR_HAS_PAYLOAD,
-    FETCH = AR_PACKET_RD_ATOMIC | ONLY,
+    RD_ATOMIC = AR_PACKET_RD_ATOMIC | ONLY,
     READ_RESPONSE = AR_PACKET_RESPONSE | AR_HAS_PAYLOAD,
 };
 
@@ -34,19 +33,19 @@ static const uint32_t operation_traits[AR_OPERATION_MASK + 1] = {
     [AR_WRITE_LAST_IMM] = WRITE | AR_PACKET_LAST | AR_HAS_IMM,
     [AR_WRITE_ONLY] = WRITE | ONLY | AR_HAS_RETH,
     [AR_WRITE_ONLY_IMM] = WRITE | ONLY | AR_HAS_RETH | AR_HAS_IMM,
-    [AR_READ_REQUEST] = FETCH | AR_HAS_RETH,
+    [AR_READ_REQUEST] = RD_ATOMIC | AR_HAS_RETH,
     [AR_READ_RESPONSE_FIRST] = READ_RESPONSE | AR_PACKET_FIRST | AR_HAS_AETH,
     [AR_READ_RESPONSE_MIDDLE] = READ_RESPONSE,
     [AR_READ_RESPONSE_LAST] = READ_RESPONSE | AR_PACKET_LAST | AR_HAS_AETH,
     [AR_READ_RESPONSE_ONLY] = READ_RESPONSE | ONLY | AR_HAS_AETH,
     [AR_ACKNOWLEDGE] = AR_PACKET_RESPONSE | ONLY | AR_HAS_AETH,
     [AR_ATOMIC_ACKNOWLEDGE] = AR_PACKET_RESPONSE | ONLY | AR_HAS_AETH | AR_HAS_ATOMICACKETH,
-    [AR_COMPARE_SWAP] = FETCH | AR_HAS_ATOMICETH,
-    [AR_FETCH_ADD] = FETCH | AR_HAS_ATOMICETH,
+    [AR_COMPARE_SWAP] = RD_ATOMIC | AR_HAS_ATOMICETH,
+    [AR_FETCH_ADD] = RD_ATOMIC | AR_HAS_ATOMICETH,
     [AR_SEND_LAST_INVALIDATE] = SEND | AR_PACKET_LAST | AR_HAS_IETH,
     [AR_SEND_ONLY_INVALIDATE] = SEND | ONLY | AR_HAS_IETH,
-    [AR_FLUSH] = FETCH | AR_HAS_FETH | AR_HAS_RETH,
-    [AR_ATOMIC_WRITE] = FETCH | AR_HAS_RETH | AR_HAS_PAYLOAD,
+    [AR_FLUSH] = RD_ATOMIC | AR_HAS_FETH | AR_HAS_RETH,
+    [AR_ATOMIC_WRITE] = RD_ATOMIC | AR_HAS_RETH | AR_HAS_PAYLOAD,
 };
 
 /* For each request, the operation of a packet that is: in the middle, first, last, the only one. */
@@ -85,20 +84,6 @@ uint32_t ar_packet_traits(uint8_t opcode)
     }
 }
 
-enum ar_service ar_service_of(enum ibv_qp_type type)
-{
-    switch (type) {
-    case IBV_QPT_RC:
-        return AR_SERVICE_RC;
-    case IBV_QPT_UC:
-        return AR_SERVICE_UC;
-    case IBV_QPT_UD:
-        return AR_SERVICE_UD;
-    default:
-        return AR_SERVICE_XRC;
-    }
-}
-
 enum ar_operation ar_request_operation(uint8_t wr_opcode, bool first, bool last)
 {
     return request_operations[wr_opcode][first + 2 * last];
@@ -111,8 +96,21 @@ enum ar_operation ar_read_response_operation(bool first, bool last)
     return last ? AR_READ_RESPONSE_LAST : AR_READ_RESPONSE_MIDDLE;
 }
 
+enum ar_service ar_service_of(enum ibv_qp_type type)
+{
+    static const uint8_t services[] = {
+        [IBV_QPT_RC] = AR_SERVICE_RC, [IBV_QPT_UC] = AR_SERVICE_UC, [IBV_QPT_UD] = AR_SERVICE_UD};
+
+    return type <= IBV_QPT_UD ? services[type] : AR_SERVICE_XRC;
+}
+
 uint8_t ar_packet_wr_opcode(const struct ar_packet *packet)
 {
+    static const uint8_t rd_atomics[AR_OPERATION_MASK + 1] = {
+        [AR_READ_REQUEST] = IBV_WR_RDMA_READ,         [AR_COMPARE_SWAP] = IBV_WR_ATOMIC_CMP_AND_SWP,
+        [AR_FETCH_ADD] = IBV_WR_ATOMIC_FETCH_AND_ADD, [AR_FLUSH] = AR_WR_FLUSH,
+        [AR_ATOMIC_WRITE] = AR_WR_ATOMIC_WRITE,
+    };
     const uint32_t traits = ar_packet_traits(packet->opcode);
 
     if (traits & AR_HAS_IETH)
@@ -121,18 +119,7 @@ uint8_t ar_packet_wr_opcode(const struct ar_packet *packet)
         return traits & AR_HAS_IMM ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
     if (traits & AR_PACKET_WRITE)
         return traits & AR_HAS_IMM ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
-    switch (packet->opcode & AR_OPERATION_MASK) {
-    case AR_COMPARE_SWAP:
-        return IBV_WR_ATOMIC_CMP_AND_SWP;
-    case AR_FETCH_ADD:
-        return IBV_WR_ATOMIC_FETCH_AND_ADD;
-    case AR_FLUSH:
-        return AR_WR_FLUSH;
-    case AR_ATOMIC_WRITE:
-        return AR_WR_ATOMIC_WRITE;
-    default:
-        return IBV_WR_RDMA_READ;
-    }
+    return rd_atomics[packet->opcode & AR_OPERATION_MASK];
 }
 
 static uint32_t take32(const uint8_t **at)
@@ -225,7 +212,7 @@ enum ar_parse_result ar_packet_parse(const uint8_t *data, size_t length, struct 
     *packet = (struct ar_packet){
         .opcode = data[0],
         .solicited = data[1] & BTH_SOLICITED,
-        .ack_request = data[8] & BTH_ACK_REQUEST,
+        .ack_request = data[AR_BTH_ACK_BYTE] & AR_BTH_ACK_REQUEST,
         .traits = traits,
     };
     packet->dest_qpn = take32(&at) & AR_PSN_MASK;
@@ -278,18 +265,13 @@ static uint8_t *build_extensions(uint8_t *at, uint32_t traits, const struct ar_p
     return at;
 }
 
-void ar_bth_ask_for_ack(uint8_t *bth)
-{
-    bth[8] |= BTH_ACK_REQUEST;
-}
-
 struct ar_frame ar_packet_build(const struct ar_packet *packet, uint8_t head[AR_MAX_HEAD_BYTES])
 {
     const uint32_t traits = ar_packet_traits(packet->opcode);
     const uint32_t flags = (packet->solicited ? BTH_SOLICITED : 0) | BTH_MIGRATED |
                            (-packet->payload_length & 3) << BTH_PAD_SHIFT;
     const uint32_t congestion = traits & AR_HAS_CNP_PADDING ? BTH_BECN : 0;
-    const uint32_t ack_request = packet->ack_request ? BTH_ACK_REQUEST : 0;
+    const uint32_t ack_request = packet->ack_request ? AR_BTH_ACK_REQUEST : 0;
     uint8_t *at = head;
 
     put32(&at, (uint32_t)packet->opcode << 24 | flags << 16 | AR_DEFAULT_PKEY);

@@ -1,4 +1,4 @@
-/* The InfiniBand transport headers of a RoCEv2 packet: building and parsing. */
+/* Builds and parses the transport headers of a RoCEv2 packet (IBA chapter 9, annex A17). */
 #pragma once
 
 #include "link/roce/carrier.h"
@@ -6,12 +6,15 @@
 enum {
     AR_ROCE_PORT = 4791,
     AR_BTH_BYTES = 12,
+    AR_BTH_ACK_BYTE = 8, /* where the AckReq bit is */
+    AR_BTH_ACK_REQUEST = 0x80,
     AR_ICRC_BYTES = 4,
     AR_MAX_HEAD_BYTES = 44, /* an XRC atomic's */
     AR_MAX_PAYLOAD_BYTES = 4096,
     AR_MAX_PACKET_BYTES = AR_MAX_HEAD_BYTES + AR_MAX_PAYLOAD_BYTES, /* without the ICRC */
     AR_PSN_MASK = 0xffffff,
     AR_MANAGEMENT_QPN = 1,
+    AR_CONGESTION_NOTIFICATION = 0x81, /* the opcode of a CNP (IBA annex A17) */
 };
 
 /* A packet's opcode is a service plus an operation. */
@@ -19,7 +22,6 @@ enum ar_service {
     AR_SERVICE_RC = 0x00,
     AR_SERVICE_UC = 0x20,
     AR_SERVICE_UD = 0x60,
-    AR_SERVICE_CNP = 0x80,
     AR_SERVICE_XRC = 0xa0,
     AR_SERVICE_MASK = 0xe0,
 };
@@ -51,10 +53,6 @@ enum ar_operation {
     AR_FLUSH = 0x1c,
     AR_ATOMIC_WRITE,
     AR_OPERATION_MASK = 0x1f,
-};
-
-enum {
-    AR_CONGESTION_NOTIFICATION = AR_SERVICE_CNP | 1,
 };
 
 /* What an opcode implies: its headers, in their order on the wire, and its place in a message. */
@@ -133,13 +131,10 @@ enum ar_parse_result ar_packet_parse(const uint8_t *data, size_t length, struct 
 /* Writes the headers to `head`. */
 struct ar_frame ar_packet_build(const struct ar_packet *packet, uint8_t head[AR_MAX_HEAD_BYTES]);
 
-void ar_bth_ask_for_ack(uint8_t *bth);
-
-enum ar_service ar_service_of(enum ibv_qp_type type);
-
 /* The operation of one packet of a request, whose `wr_opcode` is an enum ibv_wr_opcode. */
 enum ar_operation ar_request_operation(uint8_t wr_opcode, bool first, bool last);
 enum ar_operation ar_read_response_operation(bool first, bool last);
+enum ar_service ar_service_of(enum ibv_qp_type type);
 
 /* The enum ibv_wr_opcode of the request that a packet ends. */
 uint8_t ar_packet_wr_opcode(const struct ar_packet *packet);

@@ -12,10 +12,7 @@
 /* Waking costs the sender too, so the progress thread waits a moment for more of a stream. */
 #define LINGER_NS (30 * AR_US)
 #define TURN_NS (500 * AR_US)
-
-enum {
-    STREAM_PACKETS = 4,
-};
+#define STREAM_PACKETS 4 /* in one receive, which count as a stream */
 
 static bool try_lock(struct ar_roce_link *link)
 {
@@ -45,7 +42,7 @@ static void visit_qp(struct ar_roce_link *link, uint32_t qpn, const struct ar_in
         ar_engine_leave(engine);
 }
 
-/* Most have gone with a reply by now. */
+/* Sends the ACKs that were held for a reply. Most have left with one by now. */
 static void send_held_acks(struct ar_roce_link *link)
 {
     while (link->held_count)
@@ -93,7 +90,7 @@ static bool poll_port(struct ar_device *device)
         return false;
 
     ar_add_relaxed(&link->polls, 1);
-    /* Only while `polling` is somebody sure to come back for an acknowledgement that is held. */
+    /* Hold ACKs only while `polling`: otherwise nobody is sure to come back and send them. */
     const size_t count = receive(link, ar_load_relaxed(&link->polling));
     unlock(link);
     return count;
@@ -132,7 +129,7 @@ static void carrier_is_ready(struct ar_watch *watch, uint32_t events)
     drain(ar_container_of(watch, struct ar_roce_link, watch)->device);
 }
 
-/* While anybody waits for a socket, every packet pays for a wake-up. */
+/* Takes the socket out of epoll while the program polls, to spare each packet a wake-up. */
 static void follow_polling(struct ar_task *task)
 {
     struct ar_roce_link *link = ar_container_of(task, struct ar_roce_link, follow_polling);
@@ -146,7 +143,7 @@ static void follow_polling(struct ar_task *task)
         if (carrier->set_watched)
             carrier->set_watched(carrier, wanted);
     }
-    /* A thread whose CQ is never empty polls all the time, and yet never comes here. */
+    /* A program whose CQ is never empty counts as polling, yet never reaches poll_port(). */
     const uint32_t polls = ar_load_relaxed(&link->polls);
     const bool served = (!wanted && polls != link->polls_seen) || take_turn(link);
     link->polls_seen = polls;

@@ -1,21 +1,18 @@
 #include "link/roce/recovery.h"
 
 #include "base/clock.h"
+#include "core/queue/responder.h"
 #include "core/queue/sq.h"
 #include "core/queue/sq_complete.h"
 #include "link/roce/requester.h"
 
 /* A peer in software can be off its CPU for this long. Adapters round short time-outs up too. */
 #define LEAST_TIMEOUT_NS (32 * AR_MS)
-#define CALM_PROBE_NS (4 * AR_MS)
-#define LOSSY_PROBE_NS (100 * AR_US)
+#define CALM_TAIL_PROBE_NS (4 * AR_MS)
+#define LOSSY_TAIL_PROBE_NS (100 * AR_US)
 #define LOSSY_FOR_NS AR_SECOND
 #define ASSUMED_ROUND_TRIP_NS AR_MS
-
-enum {
-    ENDLESS_RNR_RETRY = 7,
-    MAX_PROBES = 16,
-};
+#define MAX_TAIL_PROBES 16
 
 static struct ar_wqe *oldest_request(const struct ar_transport *transport)
 {
@@ -37,13 +34,13 @@ static void resend_from(struct ar_transport *transport, uint64_t psn)
 {
     struct ar_requester *requester = &transport->requester;
 
-    requester->send_psn = requester->asked_psn = psn;
+    requester->send_psn = requester->ack_request_psn = psn;
     requester->timed_psn = 0;
     requester->wants_to_send = true;
     ar_sq_rewind(transport->qp);
 }
 
-/* One loss shows many times over, until the retransmission has had time to arrive. */
+/* Go-back-N. One loss causes many signs, so those within two round trips are ignored. */
 static void repair_loss(struct ar_transport *transport, uint64_t now_ns)
 {
     struct ar_requester *requester = &transport->requester;
@@ -67,7 +64,7 @@ static void measure_round_trip(struct ar_requester *requester, uint64_t now_ns)
     const uint64_t sample = ar_max(now_ns, requester->timed_ns + 1) - requester->timed_ns;
     const uint64_t usual = requester->round_trip_ns;
 
-    /* One pause of either process says little about the next round trip. */
+    /* Smoothed as in RFC 6298, but capped, so that one pause of either process counts little. */
     requester->round_trip_ns = usual ? (7 * usual + ar_min(sample, 4 * usual) + 7) / 8 : sample;
     requester->timed_psn = 0;
 }
@@ -81,20 +78,20 @@ static void make_progress(struct ar_transport *transport, uint64_t psn, uint64_t
     requester->newly_acked += psn - requester->acked_psn;
     requester->acked_psn = psn;
     requester->send_psn = ar_max(requester->send_psn, psn);
-    requester->timeouts = requester->rnr_naks = requester->probes = 0;
+    requester->timeouts = requester->rnr_naks = requester->tail_probes = 0;
     requester->waiting_ns = requester->activity_ns = now_ns;
     requester->wants_to_send = true;
     if (requester->timed_psn && requester->timed_psn < psn)
         measure_round_trip(requester, now_ns);
     if (psn < ar_request_end_psn(transport, oldest_request(transport)))
         return;
-    /* After going back, an answer to the first attempt can overtake the second. */
+    /* After going back, the ACK for the first attempt can come before the request is resent. */
     if (ar_sq_is_caught_up(sq))
         sq->next++;
     ar_sq_complete(transport->qp);
 }
 
-/* Takes all before `psn` as acknowledged. False if a response is missing, or the QP has failed. */
+/* Acknowledges all before `psn`. False if that skips an rd_atomic response, or the QP failed. */
 static bool acknowledge(struct ar_transport *transport, uint64_t psn, uint64_t now_ns)
 {
     while (transport->qp && transport->requester.acked_psn < psn) {
@@ -116,13 +113,13 @@ static void take_rnr_nak(struct ar_transport *transport, uint8_t timer, uint64_t
 
     if (requester->resume_ns)
         return;
-    if (allowed != ENDLESS_RNR_RETRY && requester->rnr_naks++ >= allowed) {
+    if (allowed != AR_RNR_RETRY_FOREVER && requester->rnr_naks++ >= allowed) {
         fail(transport, IBV_WC_RNR_RETRY_EXC_ERR,
              "the peer has posted no receive, and rnr_retry is used up");
         return;
     }
     ar_transport_count(transport, AR_COUNT_RNR_RETRIES);
-    requester->timeouts = requester->probes = 0;
+    requester->timeouts = requester->tail_probes = 0;
     requester->resume_ns = now_ns + ar_rnr_delay_ns(timer);
     resend_from(transport, requester->acked_psn);
 }
@@ -194,8 +191,8 @@ static enum ibv_wc_status place_response(struct ar_transport *transport, const s
                   : IBV_WC_SUCCESS;
 }
 
-static void take_fetched(struct ar_transport *transport, const struct ar_packet *packet,
-                         uint64_t psn, uint64_t now_ns)
+static void take_rd_atomic_response(struct ar_transport *transport, const struct ar_packet *packet,
+                                    uint64_t psn, uint64_t now_ns)
 {
     if (!acknowledge(transport, psn, now_ns))
         return;
@@ -221,14 +218,14 @@ void ar_requester_take_response(struct ar_transport *transport, const struct ar_
     const struct ar_requester *requester = &transport->requester;
     const uint64_t ahead = (packet->psn - requester->acked_psn) & AR_PSN_MASK;
 
-    /* Anything else is an old duplicate, or answers what was never sent. */
+    /* Ignore old duplicates, and responses to PSNs that were never sent. */
     if (ahead >= requester->unsent_psn - requester->acked_psn)
         return;
     if ((packet->opcode & AR_OPERATION_MASK) == AR_ACKNOWLEDGE)
         take_acknowledgement(transport, packet->aeth_syndrome, requester->acked_psn + ahead,
                              now_ns);
     else
-        take_fetched(transport, packet, requester->acked_psn + ahead, now_ns);
+        take_rd_atomic_response(transport, packet, requester->acked_psn + ahead, now_ns);
 }
 
 static uint64_t timeout_deadline(const struct ar_transport *transport)
@@ -237,18 +234,18 @@ static uint64_t timeout_deadline(const struct ar_transport *transport)
            ar_max(ar_ack_timeout_ns(transport->qp->attr.timeout), LEAST_TIMEOUT_NS);
 }
 
-static uint64_t probe_deadline(const struct ar_transport *transport)
+static uint64_t tail_probe_deadline(const struct ar_transport *transport)
 {
     const struct ar_requester *requester = &transport->requester;
     const bool lossy =
         requester->went_back_psn && requester->activity_ns < requester->went_back_ns + LOSSY_FOR_NS;
 
     if (!requester->round_trip_ns || !transport->qp->attr.retry_cnt || requester->timeouts ||
-        requester->probes >= MAX_PROBES || requester->send_psn == requester->acked_psn)
+        requester->tail_probes >= MAX_TAIL_PROBES || requester->send_psn == requester->acked_psn)
         return AR_NEVER;
     return requester->activity_ns +
-           (ar_max(2 * requester->round_trip_ns, lossy ? LOSSY_PROBE_NS : CALM_PROBE_NS)
-            << requester->probes);
+           (ar_max(2 * requester->round_trip_ns, lossy ? LOSSY_TAIL_PROBE_NS : CALM_TAIL_PROBE_NS)
+            << requester->tail_probes);
 }
 
 uint64_t ar_requester_deadline(const struct ar_transport *transport)
@@ -259,7 +256,7 @@ uint64_t ar_requester_deadline(const struct ar_transport *transport)
         return requester->resume_ns;
     if (requester->acked_psn == requester->unsent_psn || !transport->qp->attr.timeout)
         return AR_NEVER;
-    return ar_min(timeout_deadline(transport), probe_deadline(transport));
+    return ar_min(timeout_deadline(transport), tail_probe_deadline(transport));
 }
 
 static void time_out(struct ar_transport *transport, uint64_t now_ns)
@@ -294,12 +291,13 @@ void ar_requester_tick(struct ar_transport *transport, uint64_t now_ns)
     } else if (now_ns >= timeout_deadline(transport)) {
         time_out(transport, now_ns);
     } else {
-        requester->probes++;
+        requester->tail_probes++;
         requester->activity_ns = now_ns;
-        /* Soft-RoCE, once asked for the end of a read, ignores requests for what comes before. */
-        const bool fetching = requester->finished_rd_atomics != requester->numbered_rd_atomics;
-        const uint64_t psn = fetching ? requester->acked_psn : requester->send_psn - 1;
-        requester->probe_end_psn = psn + 1;
+        /* Probe a read from its start: rxe's duplicate_request() ignores parts before the last. */
+        const bool awaits_response =
+            requester->finished_rd_atomics != requester->numbered_rd_atomics;
+        const uint64_t psn = awaits_response ? requester->acked_psn : requester->send_psn - 1;
+        requester->tail_probe_end_psn = psn + 1;
         resend_from(transport, psn);
     }
 }

@@ -1,9 +1,10 @@
 /*
- * What a reliable requester makes of responses, and of their absence.
+ * The reliable requester's handling of responses and time-outs (IBA chapter 9; rxe_completer() in
+ * Linux).
  *
- * It goes back to the oldest unacknowledged packet on a NAK, on a gap in responses, and on a
- * time-out. A QP's time-out is far longer than a round trip, so well before it the newest packet
- * is repeated as a probe, which draws an acknowledgement or a NAK. Only time-outs use up retries.
+ * It goes back to the oldest unacknowledged packet on a NAK, a gap in responses or a time-out. Long
+ * before the time-out it resends the newest packet, like TCP's tail loss probe (RFC 8985), to draw
+ * an ACK or a NAK. Only time-outs use up retries.
  */
 #pragma once
 

@@ -39,15 +39,15 @@ int ar_relay_tell(struct ar_roce_link *link, uint32_t block, struct ar_relay_not
     return ar_handover_send(&link->xrc, block, &note, sizeof(note), NULL, &none);
 }
 
-/* All that this transport owes goes out before anybody else answers. */
+/* Pending responses and ACKs go out first, to keep PSN order with the next holder's. */
 static void give_up_turn(struct ar_transport *transport, struct ar_relay *relay, uint32_t borrower)
 {
     while (transport->qp && !ar_responses_send(transport))
         continue;
     if (!transport->qp)
         return;
-    ar_transport_flush(transport);
-    transport->responder.is_ahead = false;
+    ar_transport_end_burst(transport);
+    transport->responder.has_unacked = false;
     relay->identity = relay->identity ?: ar_random() | 1;
     relay->epoch += !ar_qp_is_shadow(transport->qp);
     relay->borrower = borrower;
@@ -83,14 +83,14 @@ size_t ar_relay_divert(struct ar_transport *transport, struct ar_relay *relay,
         if (!owner || owner == qp->device->block)
             return 0;
         if (ahead < 0 && packet.traits & AR_PACKET_RD_ATOMIC) {
-            const struct ar_relay_note note = note_of(transport, relay, AR_RELAY_REPEAT);
+            const struct ar_relay_note note = note_of(transport, relay, AR_RELAY_REPLAY);
             count = 1;
             ar_handover_send(xrc, owner, &note, sizeof(note), packets, &count);
             return count;
         }
         if (ahead || transport->responder.message)
             return 0;
-        ar_responder_greet(transport->qp);
+        ar_responder_note_request(transport->qp);
         give_up_turn(transport, relay, ar_qp_is_shadow(qp) ? ar_number_block(qp->number) : owner);
         if (!transport->qp)
             return count;

@@ -1,10 +1,10 @@
 /*
- * Only an SRQ's own process can reach its receives and its keys. So between two messages the
- * receive QP lends its turn, which is the expected PSN, to a shadow QP there, and passes packets
- * on. The shadow QP answers the requester itself, from the same address and port. When a message
- * for some other process is due, it gives the turn back with the packets that it did not take.
+ * XRC across processes (IBA annex A14). Only an SRQ's own process can reach its receives and keys.
+ * So between two messages the receive QP lends its turn, the right to execute the expected PSN, to
+ * a shadow QP there, and forwards packets. The shadow QP responds to the requester itself. When a
+ * message for another process is due, it returns the turn with the packets that it did not take.
  *
- * Any note may be lost: each says all that its reader needs, and the requester sends again.
+ * Any note may be lost: each carries the whole state, and the requester retransmits.
  */
 #pragma once
 
@@ -23,7 +23,7 @@ struct ar_relay {
 enum ar_relay_note_kind {
     AR_RELAY_LEND,    /* to a shadow QP: requests, and the turn */
     AR_RELAY_DISMISS, /* to a shadow QP: its QP is gone */
-    AR_RELAY_REPEAT,  /* to whoever carried out a fetch: it was asked for again */
+    AR_RELAY_REPLAY,  /* to whoever executed a read or an atomic: a duplicate of it */
     AR_RELAY_RETURN,  /* to the QP: the turn, and requests */
     AR_RELAY_DISOWN,  /* to the QP: the request at `psn` names no SRQ of ours */
     AR_RELAY_FAIL,    /* to the QP: the shadow QP has refused a request, and sent the NAK */

@@ -13,7 +13,7 @@
 
 #define INQUIRY_PERIOD_NS (2 * AR_SECOND)
 
-/* The progress thread's. */
+/* Used only by the progress thread. */
 struct xrc_shadow {
     struct ar_list node;
     struct ar_qp *qp;
@@ -22,10 +22,9 @@ struct xrc_shadow {
 
 static struct xrc_shadow *find_xrc_shadow(struct ar_roce_link *link, uint64_t identity)
 {
-    ar_list_for_each(struct xrc_shadow, xrc_shadow, &link->xrc_shadows, node) {
+    ar_list_for_each(struct xrc_shadow, xrc_shadow, &link->xrc_shadows, node)
         if (xrc_shadow->identity == identity)
             return xrc_shadow;
-    }
     return NULL;
 }
 
@@ -43,31 +42,6 @@ static void dismiss(struct xrc_shadow *xrc_shadow)
     free(xrc_shadow);
 }
 
-static void adopt_attributes(struct ar_qp *qp, const struct ar_relay_note *note)
-{
-    qp->attr.min_rnr_timer = note->min_rnr_timer & AR_AETH_VALUE;
-    qp->attr.max_dest_rd_atomic = note->max_dest_rd_atomic;
-    qp->attr.qp_access_flags = note->access;
-    qp->address = note->address;
-}
-
-/* Inside the engine of its SRQs. */
-static struct ar_qp *create_xrc_shadow_qp(struct ar_engine *engine,
-                                          const struct ar_relay_note *note)
-{
-    const struct ibv_qp_attr attr = {.dest_qp_num = note->dest_qpn,
-                                     .path_mtu =
-                                         ar_min(ar_max(note->path_mtu, IBV_MTU_256), IBV_MTU_4096)};
-    struct ar_qp *qp =
-        ar_xrc_shadow_create(engine, note->qpn, note->xrcd_id, &attr, &note->address);
-
-    if (qp) {
-        ar_roce_qp_of(qp)->relay.identity = note->identity;
-        ar_engine_add(engine, &qp->member);
-    }
-    return qp;
-}
-
 /* NULL unless the packet names an SRQ of this process, in the QP's domain. */
 static struct xrc_shadow *create_xrc_shadow(struct ar_roce_link *link,
                                             const struct ar_relay_note *note,
@@ -83,7 +57,16 @@ static struct xrc_shadow *create_xrc_shadow(struct ar_roce_link *link,
     const struct ar_srq *srq = ar_xrc_find_srq(engine, packet.srq_number);
     struct xrc_shadow *xrc_shadow =
         srq && srq->xrcd->id == note->xrcd_id ? malloc(sizeof(*xrc_shadow)) : NULL;
-    struct ar_qp *qp = xrc_shadow ? create_xrc_shadow_qp(engine, note) : NULL;
+    const struct ibv_qp_attr attr = {.dest_qp_num = note->dest_qpn,
+                                     .path_mtu =
+                                         ar_min(ar_max(note->path_mtu, IBV_MTU_256), IBV_MTU_4096)};
+    struct ar_qp *qp =
+        xrc_shadow ? ar_xrc_shadow_create(engine, note->qpn, note->xrcd_id, &attr, &note->address)
+                   : NULL;
+    if (qp) {
+        ar_roce_qp_of(qp)->relay.identity = note->identity;
+        ar_engine_add(engine, &qp->member);
+    }
     ar_engine_leave(engine);
     if (!qp) {
         free(xrc_shadow);
@@ -95,7 +78,7 @@ static struct xrc_shadow *create_xrc_shadow(struct ar_roce_link *link,
     return xrc_shadow;
 }
 
-static void repeat(struct ar_roce_qp *roce_qp, const struct ar_handover *handover)
+static void replay(struct ar_roce_qp *roce_qp, const struct ar_handover *handover)
 {
     const struct ar_inbound *inbound = handover->packets;
     struct ar_packet packet;
@@ -103,7 +86,7 @@ static void repeat(struct ar_roce_qp *roce_qp, const struct ar_handover *handove
     if (!handover->label.count ||
         ar_packet_parse(inbound->data, inbound->length, &packet) != AR_PARSED)
         return;
-    /* A tick answers, in the way that holds the QP and paces long reads. */
+    /* Leave the response to the timer, which paces long reads and survives the QP's failure. */
     ar_responses_replay(&roce_qp->transport, &packet);
     roce_qp->transport.responder.resume_ns = 1;
     ar_roce_qp_receive(roce_qp, NULL, 0, false);
@@ -129,10 +112,13 @@ static void serve_xrc_shadow(struct ar_roce_link *link, struct ar_relay_note *no
 
     struct ar_engine *engine = ar_engine_enter(&xrc_shadow->qp->member);
     struct ar_roce_qp *roce_qp = ar_roce_qp_of(xrc_shadow->qp);
-    if (roce_qp && note->kind == AR_RELAY_REPEAT) {
-        repeat(roce_qp, handover);
+    if (roce_qp && note->kind == AR_RELAY_REPLAY) {
+        replay(roce_qp, handover);
     } else if (roce_qp) {
-        adopt_attributes(xrc_shadow->qp, note);
+        xrc_shadow->qp->attr.min_rnr_timer = note->min_rnr_timer & AR_AETH_VALUE;
+        xrc_shadow->qp->attr.max_dest_rd_atomic = note->max_dest_rd_atomic;
+        xrc_shadow->qp->attr.qp_access_flags = note->access;
+        xrc_shadow->qp->address = note->address;
         if (roce_qp->relay.epoch != note->epoch)
             ar_relay_take_turn(&roce_qp->transport, &roce_qp->relay, note);
         ar_roce_qp_receive(roce_qp, handover->packets, handover->label.count, false);
@@ -154,8 +140,8 @@ static void serve_owner(struct ar_roce_link *link, const struct ar_relay_note *n
 
     if (!roce_qp || roce_qp->relay.identity != note->identity) {
         ar_relay_tell(link, handover->label.block, *note, AR_RELAY_DISMISS);
-    } else if (note->kind == AR_RELAY_REPEAT) {
-        repeat(roce_qp, handover);
+    } else if (note->kind == AR_RELAY_REPLAY) {
+        replay(roce_qp, handover);
     } else if (note->kind == AR_RELAY_RETURN) {
         if (roce_qp->relay.borrower && roce_qp->relay.epoch == note->epoch)
             ar_relay_take_turn(&roce_qp->transport, &roce_qp->relay, note);
@@ -196,7 +182,7 @@ static void take_note(struct ar_handover_endpoint *endpoint, struct ar_handover 
     note.address.link = AR_LINK_ROCE;
     if (ar_number_block(note.qpn) == link->device->block)
         serve_owner(link, &note, handover);
-    else if (note.kind <= AR_RELAY_REPEAT)
+    else if (note.kind <= AR_RELAY_REPLAY)
         serve_xrc_shadow(link, &note, handover);
     ar_scratch_return(handover);
 }

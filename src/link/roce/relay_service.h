@@ -1,5 +1,4 @@
-/* What the progress thread does with the notes of relay.h: it keeps the shadow QPs, and answers
- * them. */
+/* Handles the notes of relay.h on the progress thread, which owns the shadow QPs. */
 #pragma once
 
 #include "link/roce/state.h"

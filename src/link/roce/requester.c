@@ -2,36 +2,40 @@
 
 #include "base/clock.h"
 
-/* UC and UD get no word from the receiver, so they only leave it time between bursts. */
+/* UC and UD have no ACKs to pace them, so they send at most this much in each period. */
 #define BURST_BYTES (256 * 1024)
 #define BURST_PERIOD_NS (100 * AR_US)
 
 static void start(struct ar_transport *transport)
 {
     struct ar_requester *requester = &transport->requester;
-    /* Above zero, which stands for no PSN. */
+    /* Start above zero, since 0 means no PSN. */
     const uint64_t psn = AR_PSN_MASK + 1 + (transport->qp->attr.sq_psn & AR_PSN_MASK);
 
     requester->started = true;
     requester->numbered = transport->qp->sq.next;
     requester->acked_psn = requester->send_psn = requester->unsent_psn = psn;
-    requester->free_psn = requester->asked_psn = psn;
+    requester->free_psn = requester->ack_request_psn = psn;
     ar_window_init(&requester->window, transport->mtu);
 }
 
-static bool point_at_payload(struct ar_transport *transport, struct ar_packet *packet,
-                             const struct ar_buffer *buffer, uint64_t offset)
+/* Puts the packet in the outbox, with its payload from `buffer`. False if that cannot be read. */
+static bool emit(struct ar_transport *transport, struct ar_packet *packet,
+                 const struct ar_buffer *buffer, uint64_t offset)
 {
-    if (!packet->payload_length)
-        return true;
-    if (ar_likely(ar_buffer_is_simple(buffer))) {
+    if (packet->payload_length && ar_likely(ar_buffer_is_simple(buffer))) {
         packet->payload = buffer->spans[0].data + offset;
-        return ar_copy_probe(packet->payload, packet->payload_length);
-    }
+        if (!ar_copy_probe(packet->payload, packet->payload_length))
+            return false;
+    } else if (packet->payload_length) {
+        void *staged = ar_outbox_stage(&transport->outbox, packet->payload_length, 1);
 
-    void *staged = ar_outbox_stage(&transport->outbox, packet->payload_length, 1);
-    packet->payload = staged;
-    return staged && ar_buffer_gather(buffer, offset, staged, packet->payload_length);
+        packet->payload = staged;
+        if (!staged || !ar_buffer_gather(buffer, offset, staged, packet->payload_length))
+            return false;
+    }
+    ar_outbox_add(&transport->outbox, packet);
+    return true;
 }
 
 /* Sends packet `index` of a send or a write. False if its bytes cannot be had. */
@@ -54,13 +58,10 @@ static bool send_data(struct ar_transport *transport, const struct ar_wqe *wqe,
     if (transport->service == AR_SERVICE_UD) {
         packet.dest_qpn = wqe->target;
         packet.source_qpn = transport->qp->number;
-        /* A Q_Key with its top bit set asks for the QP's own. */
+        /* A Q_Key with its top bit set (a controlled one) means the QP's own. */
         packet.qkey = wqe->rkey >> 31 ? transport->qp->attr.qkey : wqe->rkey;
     }
-    if (!point_at_payload(transport, &packet, buffer, offset))
-        return false;
-    ar_outbox_add(&transport->outbox, &packet);
-    return true;
+    return emit(transport, &packet, buffer, offset);
 }
 
 static bool within_pace(struct ar_transport *transport, uint32_t bytes, uint64_t now_ns)
@@ -90,7 +91,7 @@ static enum ar_send_result send_unreliably(struct ar_transport *transport, const
         requester->sent_of_message = 0;
     }
     if (transport->service == AR_SERVICE_UD)
-        ar_outbox_aim(&transport->outbox, &wqe->address);
+        ar_outbox_set_address(&transport->outbox, &wqe->address);
     for (; requester->sent_of_message < packets; requester->sent_of_message++) {
         if (!within_pace(transport, ar_min(wqe->length, transport->mtu), now_ns))
             return AR_SEND_BLOCKED;
@@ -116,7 +117,7 @@ static void number_request(struct ar_transport *transport, struct ar_wqe *wqe)
     ar_transport_count(transport, AR_COUNT_WIRE_REQUESTS);
 }
 
-/* Notes that a packet went out which stands for `psns` sequence numbers. */
+/* Accounts for a sent packet that takes `psns` PSNs: a read request takes one for each response. */
 static void advance(struct ar_transport *transport, uint32_t psns, bool ack_request,
                     uint64_t now_ns)
 {
@@ -125,9 +126,9 @@ static void advance(struct ar_transport *transport, uint32_t psns, bool ack_requ
     if (requester->acked_psn == requester->unsent_psn)
         requester->waiting_ns = now_ns;
     requester->activity_ns = now_ns;
-    requester->must_ask = !ack_request;
+    requester->needs_ack_request = !ack_request;
     if (ack_request)
-        requester->asked_psn = requester->send_psn;
+        requester->ack_request_psn = requester->send_psn;
     if (requester->send_psn < requester->unsent_psn) {
         ar_transport_count(transport, AR_COUNT_RETRANSMITTED_PACKETS);
     } else if (!requester->timed_psn) {
@@ -138,19 +139,19 @@ static void advance(struct ar_transport *transport, uint32_t psns, bool ack_requ
     requester->unsent_psn = ar_max(requester->unsent_psn, requester->send_psn);
 }
 
-/* A probe repeats the newest packet, whatever has become of the window since. */
+/* A tail probe is always admitted, even if the window has shrunk since. */
 static bool window_admits(struct ar_requester *requester, uint32_t psns)
 {
     const uint64_t in_flight = requester->send_psn - requester->acked_psn;
 
     if (!in_flight || in_flight + psns <= requester->window.packets ||
-        requester->send_psn + 1 == requester->probe_end_psn)
+        requester->send_psn + 1 == requester->tail_probe_end_psn)
         return true;
     requester->window.was_full = true;
     return false;
 }
 
-/* Each acknowledgement costs both ends a system call, so a run of packets asks for few. */
+/* Each ACK costs both ends a system call, so AckReq is set only once in a quarter of the window. */
 static enum ar_send_result send_message(struct ar_transport *transport, const struct ar_wqe *wqe,
                                         const struct ar_buffer *buffer, uint64_t now_ns)
 {
@@ -167,7 +168,7 @@ static enum ar_send_result send_message(struct ar_transport *transport, const st
             return AR_SEND_BLOCKED;
 
         const uint64_t psn = requester->send_psn;
-        const bool ack_request = psn - requester->asked_psn >= quarter;
+        const bool ack_request = psn - requester->ack_request_psn >= quarter;
         if (!send_data(transport, wqe, buffer, psn - ar_request_first_psn(wqe), ack_request))
             return AR_SEND_FAULT;
         advance(transport, 1, ack_request, now_ns);
@@ -206,10 +207,7 @@ static bool send_rd_atomic(struct ar_transport *transport, const struct ar_wqe *
     default:
         packet.dma_length = ar_min(wqe->length - offset, (uint64_t)psns * transport->mtu);
     }
-    if (!point_at_payload(transport, &packet, buffer, 0))
-        return false;
-    ar_outbox_add(&transport->outbox, &packet);
-    return true;
+    return emit(transport, &packet, buffer, 0);
 }
 
 static enum ar_send_result send_rd_atomics(struct ar_transport *transport, const struct ar_wqe *wqe,
@@ -255,15 +253,15 @@ enum ar_send_result ar_requester_send(struct ar_transport *transport, struct ar_
                                         : send_message(transport, wqe, buffer, now_ns);
 }
 
-void ar_requester_end_run(struct ar_transport *transport)
+void ar_requester_end_burst(struct ar_transport *transport)
 {
     struct ar_requester *requester = &transport->requester;
 
-    if (!requester->must_ask)
+    if (!requester->needs_ack_request)
         return;
-    requester->must_ask = false;
-    requester->asked_psn = requester->send_psn - 1;
-    ar_outbox_ask_for_ack(&transport->outbox);
+    requester->needs_ack_request = false;
+    requester->ack_request_psn = requester->send_psn - 1;
+    ar_outbox_request_ack(&transport->outbox);
 }
 
 void ar_requester_slow_down(struct ar_transport *transport, uint64_t now_ns)

@@ -5,7 +5,7 @@
 
 enum ar_send_result ar_requester_send(struct ar_transport *transport, struct ar_wqe *wqe,
                                       const struct ar_buffer *buffer, uint64_t now_ns);
-void ar_requester_end_run(struct ar_transport *transport);
+void ar_requester_end_burst(struct ar_transport *transport);
 void ar_requester_slow_down(struct ar_transport *transport, uint64_t now_ns);
 
 static inline uint64_t ar_request_first_psn(const struct ar_wqe *wqe)
@@ -13,7 +13,7 @@ static inline uint64_t ar_request_first_psn(const struct ar_wqe *wqe)
     return wqe->link_scratch[0];
 }
 
-/* Whether the request has a response of its own, which no acknowledgement can stand for. */
+/* Whether the request has a response of its own, which an ACK cannot replace. */
 static inline bool ar_request_is_rd_atomic(const struct ar_wqe *wqe)
 {
     return ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC || wqe->opcode == AR_WR_FLUSH ||
@@ -29,8 +29,8 @@ static inline uint64_t ar_request_end_psn(const struct ar_transport *transport,
 }
 
 /*
- * Nothing slows a responder down, so a long read is asked for in parts of this many packets. The
- * borders never move, since a responder answers again only what it was asked before.
+ * Read responses have no flow control, so a long read is requested in parts of this many packets.
+ * The boundaries are fixed, since a responder replays only within a request that it has seen.
  */
 static inline uint32_t ar_read_part_packets(const struct ar_transport *transport)
 {

@@ -70,11 +70,12 @@ static enum ar_syndrome carry_out(struct ar_transport *transport, const struct a
                                   struct ar_responder_resource *resource)
 {
     struct ar_qp *qp = transport->qp;
-    uint64_t operand = packet->swap_add;
+    uint64_t operand =
+        resource->wr_opcode == IBV_WR_ATOMIC_CMP_AND_SWP ? packet->compare : packet->swap_add;
 
     switch (resource->wr_opcode) {
     case IBV_WR_RDMA_READ:
-        /* It is read as it is answered; this only checks. */
+        /* Only check here: responses.c reads the data as it sends it. */
         if (packet->dma_length > qp->device->limits.message_bytes)
             return invalid(transport, packet, "asks for more than the largest message");
         return ar_responder_read(qp,
@@ -88,9 +89,6 @@ static enum ar_syndrome carry_out(struct ar_transport *transport, const struct a
         if (packet->payload_length != sizeof(operand) || packet->dma_length != sizeof(operand))
             return invalid(transport, packet, "is an atomic write of other than 8 bytes");
         memcpy(&operand, packet->payload, sizeof(operand));
-        break;
-    case IBV_WR_ATOMIC_CMP_AND_SWP:
-        operand = packet->compare;
         break;
     default:
         break;
@@ -161,7 +159,7 @@ static enum ar_syndrome execute(struct ar_transport *transport, const struct ar_
     return AR_ACCEPTED;
 }
 
-/* A message with a gap is dropped whole, and the next one starts afresh. */
+/* UC drops a message with a gap and resumes at the next first packet, like rxe's check_psn(). */
 static void take_unreliable(struct ar_transport *transport, const struct ar_packet *packet)
 {
     struct ar_responder *responder = &transport->responder;
@@ -173,15 +171,11 @@ static void take_unreliable(struct ar_transport *transport, const struct ar_pack
         ar_transport_count(transport, AR_COUNT_DROPPED_MESSAGES);
         responder->message = 0;
     }
-    responder->expected_psn = packet->psn;
-    if (!first && !responder->message) {
-        responder->expected_psn = (packet->psn + 1) & AR_PSN_MASK;
-        return;
-    }
 
-    const enum ar_syndrome syndrome = execute(transport, packet);
+    const enum ar_syndrome syndrome =
+        first || responder->message ? execute(transport, packet) : AR_ACCEPTED;
+    responder->expected_psn = (packet->psn + 1) & AR_PSN_MASK;
     if (syndrome != AR_ACCEPTED) {
-        responder->expected_psn = (packet->psn + 1) & AR_PSN_MASK;
         responder->message = 0;
         ar_responder_refuse(transport->qp, syndrome);
     }
@@ -192,18 +186,18 @@ static void owe_nak(struct ar_responder *responder, uint8_t aeth_syndrome, uint3
     if ((responder->owed & AR_AETH_KIND) != AR_AETH_RNR)
         responder->owed = aeth_syndrome;
     responder->resynchronising = true;
-    responder->stray_psn = psn;
+    responder->early_psn = psn;
 }
 
-/* One NAK for each attempt: PSNs that do not rise show that the requester has gone back. */
+/* One sequence NAK per attempt. A PSN that does not rise shows that the requester went back. */
 static void take_early(struct ar_transport *transport, const struct ar_packet *packet)
 {
     struct ar_responder *responder = &transport->responder;
 
     ar_transport_count(transport, AR_COUNT_OUT_OF_SEQUENCE_PACKETS);
-    if (!responder->resynchronising || ar_psn_distance(packet->psn, responder->stray_psn) <= 0)
+    if (!responder->resynchronising || ar_psn_distance(packet->psn, responder->early_psn) <= 0)
         owe_nak(responder, AR_NAK_SEQUENCE, packet->psn);
-    responder->stray_psn = packet->psn;
+    responder->early_psn = packet->psn;
 }
 
 static void take_duplicate(struct ar_transport *transport, const struct ar_packet *packet)
@@ -223,7 +217,7 @@ static void take_expected(struct ar_transport *transport, const struct ar_packet
     if (!transport->qp)
         return;
     if (syndrome == AR_ACCEPTED) {
-        responder->is_ahead = !(packet->traits & AR_PACKET_RD_ATOMIC);
+        responder->has_unacked = !(packet->traits & AR_PACKET_RD_ATOMIC);
         const bool wanted = responder->owed || packet->ack_request;
         responder->owed =
             wanted && !(packet->traits & AR_PACKET_RD_ATOMIC) ? AR_ACK_WITHOUT_CREDITS : 0;
@@ -231,7 +225,7 @@ static void take_expected(struct ar_transport *transport, const struct ar_packet
         owe_nak(responder, AR_AETH_RNR | transport->qp->attr.min_rnr_timer, packet->psn);
         ar_responder_refuse(transport->qp, syndrome);
     } else {
-        /* The requests before it succeeded, and the QP is about to fall silent. */
+        /* Send the responses to earlier requests first: after the NAK the QP is in ERR. */
         while (transport->qp && !ar_responses_send(transport))
             continue;
         if (transport->qp)
@@ -239,11 +233,11 @@ static void take_expected(struct ar_transport *transport, const struct ar_packet
     }
 }
 
-void ar_wire_take_request(struct ar_transport *transport, const struct ar_packet *packet)
+void ar_transport_take_request(struct ar_transport *transport, const struct ar_packet *packet)
 {
     const int32_t ahead = ar_psn_distance(packet->psn, transport->responder.expected_psn);
 
-    ar_responder_greet(transport->qp);
+    ar_responder_note_request(transport->qp);
     if (transport->service == AR_SERVICE_UC) {
         take_unreliable(transport, packet);
         return;
@@ -255,7 +249,7 @@ void ar_wire_take_request(struct ar_transport *transport, const struct ar_packet
     else
         take_duplicate(transport, packet);
 
-    /* At once, so that a read does not see what later requests write. */
+    /* Respond at once, so that a read does not see what later requests write. */
     if (transport->qp && packet->traits & AR_PACKET_RD_ATOMIC && !transport->responder.resume_ns)
         ar_responses_send(transport);
 }

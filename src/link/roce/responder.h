@@ -1,7 +1,7 @@
-/* Checks the order and the form of a connected QP's requests, and hands them to the core. */
+/* Checks a connected QP's requests for PSN and opcode order (IBA chapter 9), for the core. */
 #pragma once
 
 #include "link/roce/transport.h"
 
-/* Of a connected QP. An unknown opcode has no traits. */
-void ar_wire_take_request(struct ar_transport *transport, const struct ar_packet *packet);
+/* A packet with an unknown opcode has no traits, and gets a NAK. */
+void ar_transport_take_request(struct ar_transport *transport, const struct ar_packet *packet);

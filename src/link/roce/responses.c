@@ -26,7 +26,7 @@ struct ar_responder_resource *ar_responses_add(struct ar_transport *transport,
         responder->resources = calloc(responder->resource_slots, sizeof(*responder->resources));
     }
     if (!responder->resources ||
-        responder->resource_count - responder->unanswered >= responder->resource_slots)
+        responder->resource_count - responder->next_resource >= responder->resource_slots)
         return NULL;
 
     const uint8_t wr_opcode = ar_packet_wr_opcode(packet);
@@ -62,7 +62,7 @@ void ar_responses_replay(struct ar_transport *transport, const struct ar_packet 
         if (resource->wr_opcode == IBV_WR_RDMA_READ)
             resource->end = ar_min(from + ar_packet_count(packet->dma_length, transport->mtu),
                                    resource->packets);
-        responder->unanswered = ar_min(responder->unanswered, index);
+        responder->next_resource = ar_min(responder->next_resource, index);
         return;
     }
 }
@@ -128,23 +128,18 @@ static enum ar_syndrome send_read(struct ar_transport *transport,
                                                  resource->next + 1 == resource->end),
                       data + (size_t)i * mtu, ar_min(length - i * mtu, mtu));
     if (length >= UNCOPIED_BYTES)
-        ar_outbox_flush(&transport->outbox);
+        ar_outbox_send(&transport->outbox);
     return AR_ACCEPTED;
 }
 
-/*
- * A repeat may have crossed the response, after which the program is free to let the memory go. So
- * the QP carries on. Only a requester that still lacks the response heeds the NAK.
- */
-static void refuse_repeat(struct ar_transport *transport, struct ar_responder_resource *resource)
+static void send_aeth(struct ar_transport *transport, uint32_t psn, uint8_t aeth_syndrome,
+                      uint32_t msn)
 {
-    struct ar_packet packet =
-        ar_transport_packet(transport, AR_ACKNOWLEDGE, resource->psn + resource->next);
+    struct ar_packet packet = ar_transport_packet(transport, AR_ACKNOWLEDGE, psn);
 
-    packet.aeth_syndrome = AR_NAK_ACCESS;
-    packet.msn = resource->msn;
+    packet.aeth_syndrome = aeth_syndrome;
+    packet.msn = msn;
     ar_outbox_add(&transport->outbox, &packet);
-    resource->next = resource->end;
 }
 
 bool ar_responses_send(struct ar_transport *transport)
@@ -152,18 +147,23 @@ bool ar_responses_send(struct ar_transport *transport)
     struct ar_responder *responder = &transport->responder;
     uint32_t sent = 0;
 
-    while (responder->unanswered < responder->resource_count) {
-        struct ar_responder_resource *resource = resource_at(responder, responder->unanswered);
+    while (responder->next_resource < responder->resource_count) {
+        struct ar_responder_resource *resource = resource_at(responder, responder->next_resource);
         const uint32_t before = resource->next;
 
         if (resource->next == resource->end) {
-            responder->unanswered++;
+            responder->next_resource++;
         } else if (sent >= BURST_PACKETS) {
             return false;
         } else if (resource->wr_opcode == IBV_WR_RDMA_READ) {
             const enum ar_syndrome syndrome = send_read(transport, resource);
             if (syndrome == AR_ACCESS_ERROR && resource->sent) {
-                refuse_repeat(transport, resource);
+                /*
+                 * A duplicate may have crossed the response, after which the program is free to
+                 * deregister. So the QP carries on: only a requester that lacks the data fails.
+                 */
+                send_aeth(transport, resource->psn + resource->next, AR_NAK_ACCESS, resource->msn);
+                resource->next = resource->end;
             } else if (syndrome != AR_ACCEPTED) {
                 ar_responses_refuse(transport, resource->psn + resource->next, syndrome);
                 return false;
@@ -181,20 +181,16 @@ bool ar_responses_send(struct ar_transport *transport)
 
 static void send_syndrome(struct ar_transport *transport, uint32_t psn, uint8_t aeth_syndrome)
 {
-    struct ar_packet packet = ar_transport_packet(transport, AR_ACKNOWLEDGE, psn);
-
-    packet.aeth_syndrome = aeth_syndrome;
-    packet.msn = transport->responder.msn;
-    ar_outbox_add(&transport->outbox, &packet);
+    send_aeth(transport, psn, aeth_syndrome, transport->responder.msn);
     transport->responder.owed = 0;
-    transport->responder.is_ahead = false;
+    transport->responder.has_unacked = false;
 }
 
 void ar_responses_acknowledge(struct ar_transport *transport)
 {
     const struct ar_responder *responder = &transport->responder;
 
-    if (responder->owed && responder->unanswered == responder->resource_count)
+    if (responder->owed && responder->next_resource == responder->resource_count)
         send_syndrome(transport,
                       responder->expected_psn - (responder->owed == AR_ACK_WITHOUT_CREDITS),
                       responder->owed);
@@ -208,7 +204,7 @@ void ar_responses_refuse(struct ar_transport *transport, uint32_t psn, enum ar_s
         [AR_OPERATION_ERROR] = AR_NAK_OPERATION,
     };
 
-    transport->responder.unanswered = transport->responder.resource_count;
+    transport->responder.next_resource = transport->responder.resource_count;
     send_syndrome(transport, psn, naks[syndrome]);
     transport->qp->xrc.refusal = syndrome;
     ar_responder_refuse(transport->qp, syndrome);

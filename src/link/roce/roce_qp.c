@@ -57,13 +57,13 @@ void ar_roce_qp_destroy(struct ar_qp *qp)
         free(roce_qp);
 }
 
-void ar_roce_qp_flush(struct ar_qp *qp)
+void ar_roce_qp_end_burst(struct ar_qp *qp)
 {
     struct ar_roce_qp *roce_qp = ar_roce_qp_of(qp);
 
     if (!roce_qp)
         return;
-    ar_transport_flush(&roce_qp->transport);
+    ar_transport_end_burst(&roce_qp->transport);
     set_timer(roce_qp);
 }
 

@@ -1,4 +1,4 @@
-/* A QP's place on the link: its transport, joined to the real clock. Inside the QP's engine. */
+/* A QP on the RoCE link: its transport, with a real clock and timer. Inside the QP's engine. */
 #pragma once
 
 #include "link/roce/relay.h"
@@ -18,8 +18,8 @@ static inline struct ar_roce_qp *ar_roce_qp_of(const struct ar_qp *qp)
 int ar_roce_qp_create(struct ar_qp *qp);
 void ar_roce_qp_destroy(struct ar_qp *qp);
 
-/* Ends a run of sends. */
-void ar_roce_qp_flush(struct ar_qp *qp);
+/* The link's `end_burst`. */
+void ar_roce_qp_end_burst(struct ar_qp *qp);
 
 /* Takes a run of packets, or none, and settles: see ar_transport_settle(). */
 bool ar_roce_qp_receive(struct ar_roce_qp *roce_qp, const struct ar_inbound *packets, size_t count,

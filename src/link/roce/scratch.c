@@ -9,7 +9,7 @@ enum {
     BUFFERS_PER_SHELF = 4,
 };
 
-/* Threads are dealt out to shelves, so that each usually gets back what is in its own cache. */
+/* Each thread uses one shelf, so that it usually gets back a buffer that is in its own cache. */
 static struct shelf {
     _Alignas(AR_CACHE_LINE) void *_Atomic buffers[BUFFERS_PER_SHELF];
 } shelves[SHELVES];

@@ -8,12 +8,9 @@
 #include "link/roce/steering.h"
 #include "link/roce/udp.h"
 
-/* Strays are rare, and a roll call brings one from every process, so connections are not kept. */
+/* Strays (packets for another process) are rare, so handover connections are closed after this. */
 #define CONNECTION_NS AR_SECOND
-
-enum {
-    MAX_WAITING_HANDOVERS = 256,
-};
+#define MAX_WAITING_HANDOVERS 256
 
 struct shared_port {
     struct ar_carrier carrier;
@@ -26,7 +23,7 @@ struct shared_port {
     struct ar_list waiting;
     _Atomic uint32_t waiting_count;
     struct ar_handover *current; /* whose packets the last `receive` returned */
-    struct ar_inbound kept[AR_UDP_MAX_RECEIVED];
+    struct ar_inbound own[AR_UDP_MAX_RECEIVED];
 };
 
 static struct shared_port *to_port(struct ar_carrier *carrier)
@@ -65,17 +62,17 @@ static bool is_ours(const struct shared_port *port, const struct ar_inbound *pac
 static size_t sort(struct shared_port *port, const struct ar_inbound *packets, size_t count,
                    uint32_t block)
 {
-    size_t kept = 0;
+    size_t own = 0;
 
     for (size_t at = 0; at < count;) {
         if (!is_ours(port, &packets[at]))
             at += hand_over(port, packets + at, count - at);
         else if (packets[at].data[0] == AR_ROLL_CALL_OPCODE)
-            ar_steering_hear(&port->steering, &packets[at++], block);
+            ar_steering_take_reply(&port->steering, &packets[at++], block);
         else
-            port->kept[kept++] = packets[at++];
+            port->own[own++] = packets[at++];
     }
-    return kept;
+    return own;
 }
 
 static struct ar_handover *next_handover(struct shared_port *port)
@@ -97,17 +94,17 @@ static size_t port_receive(struct ar_carrier *carrier, const struct ar_inbound *
     struct shared_port *port = to_port(carrier);
     const struct ar_inbound *arrived;
 
-    *packets = port->kept;
-    /* These first: they are older than any that come straight once the steering is mended. */
+    *packets = port->own;
+    /* Handed-over packets first: they are older than any that arrive directly. */
     for (const struct ar_handover *handover;
          ar_unlikely(port->current || ar_load_relaxed(&port->waiting_count)) &&
          (handover = next_handover(port));) {
-        const size_t kept =
+        const size_t own =
             sort(port, handover->packets, handover->label.count, handover->label.block);
 
-        if (kept) {
-            ar_steering_doubt(&port->steering);
-            return kept;
+        if (own) {
+            ar_steering_recheck(&port->steering);
+            return own;
         }
     }
 
@@ -130,7 +127,7 @@ static void take_strays(struct ar_handover_endpoint *endpoint, struct ar_handove
     ar_task_schedule(&port->drain, 0);
 }
 
-/* Again and again, since another thread may be receiving, and be about to stop. */
+/* Repeats until the list is empty, since a thread that is receiving now may be about to stop. */
 static void drain(struct ar_task *task)
 {
     struct shared_port *port = ar_container_of(task, struct shared_port, drain);
@@ -158,7 +155,7 @@ static int port_subscribe(struct ar_carrier *carrier, const union ibv_gid *group
 
 static void port_suspect_loss(struct ar_carrier *carrier)
 {
-    ar_steering_doubt(&to_port(carrier)->steering);
+    ar_steering_recheck(&to_port(carrier)->steering);
 }
 
 static void port_await_ready(struct ar_carrier *carrier)

@@ -34,13 +34,14 @@ static uint32_t position_of(struct ar_steering *call, uint32_t block)
     return position;
 }
 
+/* False for a position past the end of the list, whose packet fell to an earlier socket. */
 static bool is_genuine(struct ar_steering *call, uint32_t position)
 {
     return call->blocks[position] != NOBODY &&
            position_of(call, call->blocks[position]) == position;
 }
 
-static bool all_have_answered(struct ar_steering *call)
+static bool all_have_replied(struct ar_steering *call)
 {
     uint32_t position = 0;
 
@@ -72,7 +73,7 @@ static void install_filter(struct ar_steering *call)
         RANDOM_RULE = 7,
         FIXED_RULES = 10
     };
-    /* QP 1 is everyone's. Chance lets a retry get past a process that is stopped. */
+    /* Any process can serve QP 1. A random pick lets a retry get past one that is stopped. */
     struct sock_filter rules[FIXED_RULES + 2 * AR_MAX_POSITIONS + 1] = {
         BPF_STMT(BPF_LD | BPF_B | BPF_ABS, 0),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AR_ROLL_CALL_OPCODE, 0, 2),
@@ -117,9 +118,9 @@ static void begin_call(struct ar_steering *call, uint64_t now_ns)
 static void end_call(struct ar_steering *call, uint64_t now_ns)
 {
     install_filter(call);
-    /* With no filter in place, one process got the whole call. Now there is one. */
+    /* Without a filter, one process got the whole roll call. Repeat it now that there is one. */
     if (position_of(call, call->device->block) == call->called && !call->repeated &&
-        all_have_answered(call)) {
+        all_have_replied(call)) {
         call->repeated = true;
         begin_call(call, now_ns);
         return;
@@ -142,7 +143,7 @@ static void step(struct ar_task *task)
         if (call->turn_fd >= 0 || now_ns >= call->until_ns + CALL_NS)
             begin_call(call, now_ns);
     } else if (call->phase == AR_CALL_RUNNING &&
-               (now_ns >= call->until_ns || all_have_answered(call))) {
+               (now_ns >= call->until_ns || all_have_replied(call))) {
         end_call(call, now_ns);
     }
     if (call->phase != AR_CALL_RESTING)
@@ -150,7 +151,8 @@ static void step(struct ar_task *task)
     pthread_mutex_unlock(&call->lock);
 }
 
-void ar_steering_hear(struct ar_steering *call, const struct ar_inbound *packet, uint32_t block)
+void ar_steering_take_reply(struct ar_steering *call, const struct ar_inbound *packet,
+                            uint32_t block)
 {
     const uint8_t *data = packet->data;
     const uint32_t position = data[POSITION_OFFSET];
@@ -162,13 +164,13 @@ void ar_steering_hear(struct ar_steering *call, const struct ar_inbound *packet,
         call->blocks[position] = block;
         if (position + 1 == call->called && is_genuine(call, position))
             call_up_to(call, ar_min(2 * call->called, AR_MAX_POSITIONS));
-        if (all_have_answered(call))
+        if (all_have_replied(call))
             ar_task_schedule(&call->task, 0);
     }
     pthread_mutex_unlock(&call->lock);
 }
 
-/* Without it there can be no roll call, and strays are just handed over. */
+/* A roll call needs the loopback interface. Without one, strays are just handed over. */
 static bool loopback_is_up(struct ar_steering *call)
 {
     struct ifreq request = {.ifr_name = "lo"};
@@ -177,8 +179,8 @@ static bool loopback_is_up(struct ar_steering *call)
            request.ifr_flags & IFF_UP;
 }
 
-/* Strays have other causes too, so calls that follow each other closely come ever more rarely. */
-void ar_steering_doubt(struct ar_steering *call)
+/* Strays have other causes too, so roll calls in quick succession back off exponentially. */
+void ar_steering_recheck(struct ar_steering *call)
 {
     const uint64_t now_ns = ar_now_ns();
 
@@ -203,7 +205,7 @@ void ar_steering_start(struct ar_steering *call)
     const uint64_t deadline_ns = ar_now_ns() + 2 * CALL_NS;
 
     call->awaited = loopback_is_up(call);
-    ar_steering_doubt(call);
+    ar_steering_recheck(call);
     while (call->awaited && ar_now_ns() < deadline_ns)
         ar_sys_sleep(100 * AR_US);
 }

@@ -1,11 +1,11 @@
 /*
  * Has the kernel give each packet to the socket of the process that owns its QP.
  *
- * A filter on the shared port picks a socket by its position in the kernel's list. Nothing tells
- * a process its position, and it changes as others leave. So we hold a roll call: the filter sends
- * packet N of it to position N, and whoever gets that hands it over to us like any other stray.
- * A position past the end falls to some process that has already answered. From the answers we
- * write a new filter, which replaces the old one for the whole port.
+ * A SO_REUSEPORT filter picks a socket by its position in the kernel's list, which a process cannot
+ * query and which changes as others leave. So we hold a roll call: the filter sends its packet N to
+ * position N, and the process there hands it over to us, which reveals who that is. A position past
+ * the end falls to a process that has already replied. From the replies we write a new filter,
+ * which replaces the old one for the whole port.
  */
 #pragma once
 
@@ -13,7 +13,7 @@
 #include "link/roce/carrier.h"
 
 enum {
-    /* Of a roll call's packets, which never leave the host: the first that vendors may use. */
+    /* A roll call's packets never leave the host. This is the first vendor-specific opcode. */
     AR_ROLL_CALL_OPCODE = 0xc0,
     AR_MAX_POSITIONS = 256, /* further processes get their packets handed over */
 };
@@ -45,7 +45,8 @@ void ar_steering_init(struct ar_steering *call, struct ar_device *device, struct
 void ar_steering_start(struct ar_steering *call);
 
 /* Packets seem to be going to the wrong process. */
-void ar_steering_doubt(struct ar_steering *call);
+void ar_steering_recheck(struct ar_steering *call);
 
 /* A packet of our roll call came to the process that owns `block`. */
-void ar_steering_hear(struct ar_steering *call, const struct ar_inbound *packet, uint32_t block);
+void ar_steering_take_reply(struct ar_steering *call, const struct ar_inbound *packet,
+                            uint32_t block);

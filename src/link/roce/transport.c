@@ -1,4 +1,4 @@
-/* Sorts a QP's packets for its requester and its responder, and sends what both have to say. */
+/* Dispatches a QP's packets to its requester and its responder, and sends their output. */
 #include "link/roce/transport.h"
 
 #include <netinet/ip.h>
@@ -14,12 +14,10 @@
 #include "link/roce/responses.h"
 
 #define NOTIFICATION_PERIOD_NS (50 * AR_US)
-#define ANSWER_PERIOD_NS (200 * AR_US)
+#define RESPONSE_PERIOD_NS (200 * AR_US)
+/* After so many replies in a row, each within this time of its request, ACKs wait for the reply. */
+#define QUICK_REPLIES_TO_HOLD 16
 #define QUICK_REPLY_NS (50 * AR_US)
-
-enum {
-    QUICK_REPLIES_TO_HOLD = 16,
-};
 
 /* A QP's address can change in SQD. */
 static void follow_address(struct ar_transport *transport)
@@ -29,7 +27,7 @@ static void follow_address(struct ar_transport *transport)
     if (transport->outbox.batch)
         return;
     *address = transport->qp->address;
-    /* Lets a congested router mark our packets instead of dropping them. */
+    /* ECN (RFC 3168): lets a congested router mark our packets instead of dropping them. */
     if (!(address->traffic_class & IPTOS_ECN_MASK))
         address->traffic_class |= IPTOS_ECN_ECT0;
 }
@@ -49,9 +47,9 @@ void ar_transport_open(struct ar_transport *transport, struct ar_qp *qp, struct 
 void ar_transport_close(struct ar_transport *transport)
 {
     /* The program may have seen messages that did not ask for an acknowledgement. */
-    if (transport->responder.is_ahead && !transport->responder.owed)
+    if (transport->responder.has_unacked && !transport->responder.owed)
         transport->responder.owed = AR_ACK_WITHOUT_CREDITS;
-    ar_transport_flush(transport);
+    ar_transport_end_burst(transport);
     free(transport->responder.resources);
     transport->responder.resources = NULL;
     transport->qp = NULL;
@@ -70,12 +68,12 @@ enum ar_send_result ar_transport_send(struct ar_transport *transport, struct ar_
     return ar_requester_send(transport, wqe, buffer, now_ns);
 }
 
-void ar_transport_flush(struct ar_transport *transport)
+void ar_transport_end_burst(struct ar_transport *transport)
 {
-    ar_requester_end_run(transport);
-    /* Last, where a carrier can make it the short tail of a run of packets. */
+    ar_requester_end_burst(transport);
+    /* The ACK goes last, where it can be the short final segment of a UDP_SEGMENT datagram. */
     ar_responses_acknowledge(transport);
-    ar_outbox_flush(&transport->outbox);
+    ar_outbox_send(&transport->outbox);
     ar_engine_count(ar_qp_engine(transport->qp), AR_COUNT_SENT_PACKETS,
                     transport->outbox.sent_packets);
     transport->outbox.sent_packets = 0;
@@ -162,7 +160,7 @@ void ar_transport_receive(struct ar_transport *transport, const struct ar_inboun
     if (packet.traits & AR_PACKET_RESPONSE)
         ar_requester_take_response(transport, &packet, now_ns);
     else
-        ar_wire_take_request(transport, &packet);
+        ar_transport_take_request(transport, &packet);
 }
 
 static bool should_hold_ack(struct ar_responder *responder, uint64_t now_ns)
@@ -188,11 +186,11 @@ bool ar_transport_settle(struct ar_transport *transport, bool may_hold, uint64_t
     }
     if (!transport->qp)
         return false;
-    if (responder->unanswered < responder->resource_count && !responder->resume_ns)
-        responder->resume_ns = now_ns + ANSWER_PERIOD_NS;
+    if (responder->next_resource < responder->resource_count && !responder->resume_ns)
+        responder->resume_ns = now_ns + RESPONSE_PERIOD_NS;
     if (should_hold_ack(responder, now_ns) && may_hold && !transport->outbox.batch)
         return true;
-    ar_transport_flush(transport);
+    ar_transport_end_burst(transport);
     return false;
 }
 

@@ -1,7 +1,7 @@
 /*
- * The InfiniBand transport of one QP. It has no I/O and no clock: packets and the time come in as
- * arguments, and packets leave through a carrier. Every call is made inside the QP's engine, and
- * any may put the QP in ERR, which closes the transport, so it must stay allocated meanwhile.
+ * The InfiniBand transport of one QP (IBA chapter 9). It has no I/O and no clock: packets and the
+ * time are arguments, and packets leave through a carrier. Call it inside the QP's engine. Any call
+ * may put the QP in ERR, which closes the transport, so it must stay allocated meanwhile.
  */
 #pragma once
 
@@ -12,22 +12,22 @@
 /* A requester's PSNs are counted in 64 bits, and wrap only on the wire. */
 struct ar_requester {
     bool started;
-    uint8_t timeouts;       /* in a row */
-    uint8_t rnr_naks;       /* in a row */
-    uint8_t probes;         /* in a row */
-    uint32_t numbered;      /* the send queue's first index that has no PSNs yet */
-    uint64_t acked_psn;     /* the oldest that is not acknowledged */
-    uint64_t send_psn;      /* the next to go out; it goes back for a retransmission */
-    uint64_t unsent_psn;    /* the first that never went out */
-    uint64_t free_psn;      /* the first that no request has */
-    uint64_t asked_psn;     /* the last that asked for an acknowledgement */
-    uint64_t probe_end_psn; /* one past the packet that the last probe repeated */
+    uint8_t timeouts;            /* in a row */
+    uint8_t rnr_naks;            /* in a row */
+    uint8_t tail_probes;         /* in a row */
+    uint32_t numbered;           /* the send queue's first index that has no PSNs yet */
+    uint64_t acked_psn;          /* the oldest that is not acknowledged */
+    uint64_t send_psn;           /* the next to go out; it goes back for a retransmission */
+    uint64_t unsent_psn;         /* the first that never went out */
+    uint64_t free_psn;           /* the first that no request has */
+    uint64_t ack_request_psn;    /* the last that asked for an acknowledgement */
+    uint64_t tail_probe_end_psn; /* one past the packet that the last tail probe resent */
     uint64_t numbered_rd_atomics;
     uint64_t finished_rd_atomics;
     struct ar_window window;
-    uint32_t newly_acked; /* packets that the window has yet to hear of */
-    bool must_ask;        /* the newest packet in the outbox asks for no acknowledgement */
-    bool wants_to_send;   /* the send queue needs another look */
+    uint32_t newly_acked;   /* packets not yet credited to the window */
+    bool needs_ack_request; /* the newest packet in the outbox has no AckReq bit */
+    bool wants_to_send;     /* the send queue needs another look */
 
     uint64_t resume_ns;   /* nothing goes out before then; 0 if not paused */
     uint64_t waiting_ns;  /* when the time-out began to run */
@@ -44,7 +44,7 @@ struct ar_requester {
     uint64_t burst_ns;
 };
 
-/* A read, an atomic or a flush, kept so that it can be answered again. */
+/* A read, an atomic or a FLUSH, kept so that a duplicate can be served (rxe's struct resp_res). */
 struct ar_responder_resource {
     uint32_t psn;
     uint32_t packets;
@@ -70,16 +70,16 @@ struct ar_responder {
     uint32_t write_remaining;
     uint64_t address;
 
-    uint8_t owed;         /* the syndrome to send next, or 0 */
-    bool is_ahead;        /* of what it has acknowledged */
+    uint8_t owed;         /* the AETH syndrome to send next, or 0 */
+    bool has_unacked;     /* requests were executed since the last ACK */
     bool resynchronising; /* a NAK was given for expected_psn */
-    uint32_t stray_psn;   /* the last that came too early since then */
+    uint32_t early_psn;   /* the last that came too early since then */
 
-    struct ar_responder_resource *resources; /* a ring, made at the first fetch */
+    struct ar_responder_resource *resources; /* circular; allocated on first use */
     uint32_t resource_slots;
     uint64_t resource_count;
-    uint64_t unanswered; /* no earlier answer has packets to send */
-    uint64_t resume_ns;  /* when to go on with them; 0 if there are none */
+    uint64_t next_resource; /* the first that may have packets to send */
+    uint64_t resume_ns;     /* when to go on with them; 0 if there are none */
 
     uint8_t quick_replies; /* in a row */
     uint64_t received_ns;  /* of a request that no reply has followed yet */
@@ -100,12 +100,12 @@ void ar_transport_open(struct ar_transport *transport, struct ar_qp *qp,
                        struct ar_carrier *carrier);
 void ar_transport_close(struct ar_transport *transport);
 
-/* The link's `send` and `flush`. */
+/* The link's `send` and `end_burst`. */
 enum ar_send_result ar_transport_send(struct ar_transport *transport, struct ar_wqe *wqe,
                                       const struct ar_buffer *buffer, uint64_t now_ns);
-void ar_transport_flush(struct ar_transport *transport);
+void ar_transport_end_burst(struct ar_transport *transport);
 
-/* Takes any bytes at all. Call ar_transport_settle() after a run of these. */
+/* Takes an unchecked packet. Call ar_transport_settle() after a run of these. */
 void ar_transport_receive(struct ar_transport *transport, const struct ar_inbound *inbound,
                           uint64_t now_ns);
 

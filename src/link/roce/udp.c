@@ -62,7 +62,7 @@ struct udp {
 };
 
 /* Datagrams for one system call. */
-struct parcel {
+struct batch {
     union endpoint destination;
     uint32_t count;
     size_t used;
@@ -72,7 +72,7 @@ struct parcel {
     struct control controls[SEND_DATAGRAMS];
     _Alignas(AR_CACHE_LINE) uint8_t bytes[72 * 1024];
 };
-_Static_assert(sizeof(struct parcel) <= AR_SCRATCH_BYTES, "a parcel fits a scratch buffer");
+_Static_assert(sizeof(struct batch) <= AR_SCRATCH_BYTES, "a batch fits a scratch buffer");
 
 static struct udp *to_udp(struct ar_carrier *carrier)
 {
@@ -154,27 +154,27 @@ static size_t run_length(const struct ar_frame *frames, size_t count, size_t *by
     return run;
 }
 
-static void pack_datagram(struct parcel *parcel, const struct ar_address *address,
+static void pack_datagram(struct batch *batch, const struct ar_address *address,
                           const struct ar_frame *frames, size_t run)
 {
-    const uint32_t slot = parcel->count++;
-    struct msghdr *message = &parcel->messages[slot].msg_hdr;
-    uint8_t *start = parcel->bytes + parcel->used;
+    const uint32_t slot = batch->count++;
+    struct msghdr *message = &batch->messages[slot].msg_hdr;
+    uint8_t *start = batch->bytes + batch->used;
     size_t length = 0;
 
     for (size_t i = 0; i < run; i++) {
         const struct ar_envelope envelope = {address, AR_ROCE_PORT, (uint16_t)i};
         length += ar_icrc_seal(&envelope, &frames[i], start + length);
     }
-    parcel->used += length;
-    parcel->frames[slot] = run;
-    parcel->vectors[slot] = (struct iovec){start, length};
+    batch->used += length;
+    batch->frames[slot] = run;
+    batch->vectors[slot] = (struct iovec){start, length};
     *message = (struct msghdr){
-        .msg_name = &parcel->destination,
-        .msg_namelen = sizeof(parcel->destination),
-        .msg_iov = &parcel->vectors[slot],
+        .msg_name = &batch->destination,
+        .msg_namelen = sizeof(batch->destination),
+        .msg_iov = &batch->vectors[slot],
         .msg_iovlen = 1,
-        .msg_control = &parcel->controls[slot],
+        .msg_control = &batch->controls[slot],
     };
     describe_route(message, address);
     if (run > 1) {
@@ -191,7 +191,7 @@ static bool wait_for_room(const struct udp *udp)
     return syscall(SYS_ppoll, &waiting, 1, &limit, NULL, 0) > 0;
 }
 
-/* A full buffer or a firewall is ordinary loss. Other causes will not pass, so say them once. */
+/* A full buffer or a firewall is ordinary loss. Other errors persist, so each is logged once. */
 static void report_unsent(struct udp *udp, const struct ar_address *address, int error)
 {
     if (error == EAGAIN || error == ENOBUFS || error == EPERM ||
@@ -202,7 +202,7 @@ static void report_unsent(struct udp *udp, const struct ar_address *address, int
            error == EMSGSIZE ? "the QP's path MTU is too large for the route" : strerror(error));
 }
 
-/* For one datagram, the older system calls are the quicker. */
+/* For one datagram, sendmsg and recvmsg are faster than sendmmsg and recvmmsg. */
 static long send_datagrams(int fd, struct mmsghdr *messages, uint32_t count)
 {
     if (count > 1)
@@ -221,27 +221,27 @@ static long receive_datagrams(int fd, struct mmsghdr *messages, uint32_t count)
 }
 
 /* Returns how many frames it is done with: fewer than all if they must be packed anew. */
-static size_t send_parcel(struct udp *udp, struct parcel *parcel, const struct ar_address *address)
+static size_t send_batch(struct udp *udp, struct batch *batch, const struct ar_address *address)
 {
     size_t done = 0;
 
-    for (uint32_t at = 0; at < parcel->count;) {
-        long sent = send_datagrams(udp->carrier.fd, parcel->messages + at, parcel->count - at);
+    for (uint32_t at = 0; at < batch->count;) {
+        long sent = send_datagrams(udp->carrier.fd, batch->messages + at, batch->count - at);
         const int error = errno;
 
         if (sent < 0 && error == EAGAIN && wait_for_room(udp))
             continue;
-        if (sent < 0 && error == EIO && parcel->frames[at] > 1) {
+        if (sent < 0 && error == EIO && batch->frames[at] > 1) {
             udp->segments = false;
             break;
         }
         if (sent <= 0) {
             report_unsent(udp, address, error);
-            count_drop(udp, AR_UDP_UNSENT, parcel->frames[at]);
+            count_drop(udp, AR_UDP_UNSENT, batch->frames[at]);
             sent = 1;
         }
         while (sent--)
-            done += parcel->frames[at++];
+            done += batch->frames[at++];
     }
     return done;
 }
@@ -251,25 +251,25 @@ static void udp_send(struct ar_carrier *carrier, const struct ar_address *addres
 {
     struct udp *udp = to_udp(carrier);
     const int saved_errno = errno;
-    struct parcel *parcel = ar_scratch_take();
+    struct batch *batch = ar_scratch_take();
 
-    if (!parcel) {
+    if (!batch) {
         count_drop(udp, AR_UDP_UNSENT, count);
         return;
     }
-    parcel->destination = endpoint_of(&address->dgid);
-    for (size_t done = 0; done < count; done += send_parcel(udp, parcel, address)) {
-        parcel->count = parcel->used = 0;
-        for (size_t at = done, bytes; at < count && parcel->count < SEND_DATAGRAMS;) {
+    batch->destination = endpoint_of(&address->dgid);
+    for (size_t done = 0; done < count; done += send_batch(udp, batch, address)) {
+        batch->count = batch->used = 0;
+        for (size_t at = done, bytes; at < count && batch->count < SEND_DATAGRAMS;) {
             const size_t most = ar_load_relaxed(&udp->segments) ? count - at : 1;
             const size_t run = run_length(frames + at, most, &bytes);
-            if (parcel->used + bytes > sizeof(parcel->bytes))
+            if (batch->used + bytes > sizeof(batch->bytes))
                 break;
-            pack_datagram(parcel, address, frames + at, run);
+            pack_datagram(batch, address, frames + at, run);
             at += run;
         }
     }
-    ar_scratch_return(parcel);
+    ar_scratch_return(batch);
     errno = saved_errno;
 }
 
@@ -388,13 +388,12 @@ static int udp_subscribe(struct ar_carrier *carrier, const union ibv_gid *group,
                          bool member)
 {
     const union endpoint endpoint = endpoint_of(group);
+    const int level = ar_gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6;
+    const int name = member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP;
     struct group_req request = {.gr_interface = ifindex};
 
     memcpy(&request.gr_group, &endpoint, sizeof(endpoint));
-    if (setsockopt(carrier->fd, ar_gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6,
-                   member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request, sizeof(request)))
-        return errno;
-    return 0;
+    return setsockopt(carrier->fd, level, name, &request, sizeof(request)) ? errno : 0;
 }
 
 static void udp_close(struct ar_carrier *carrier)

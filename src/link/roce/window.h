@@ -1,7 +1,7 @@
 /*
- * How many packets a reliable QP may have unacknowledged. Nothing beneath us is lossless, and a
- * loss costs all that follows it, so the window doubles only until the first sign of congestion.
- * From then on it loses a quarter for each round trip with such a sign, and regains it slowly.
+ * A reliable QP's congestion window, in packets. The network is not lossless, and go-back-N resends
+ * all that follows a loss. So the window doubles until the first loss or CNP (slow start, RFC
+ * 5681), then loses a quarter in each round trip that has one, and regains it slowly.
  */
 #pragma once
 
@@ -20,7 +20,7 @@ struct ar_window {
     uint32_t limit;
     uint32_t threshold; /* where doubling ends */
     uint32_t credit;    /* acknowledged packets towards the next step */
-    uint64_t calm_psn;  /* signs about earlier packets were answered already */
+    uint64_t calm_psn;  /* losses before this PSN have shrunk the window already */
     bool was_full;      /* only a window that is used may grow */
 };
 
