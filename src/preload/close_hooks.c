@@ -1,4 +1,4 @@
-/* The calls of libc that close descriptors. They pass over the device's own (base/owned_fd.h). */
+/* The calls of libc that close descriptors. They skip the device's own (base/owned_fd.h). */
 #include <errno.h>
 #include <limits.h>
 

@@ -1,14 +1,9 @@
 /* --counters-file: a process that opened the device appends its counters when it exits. */
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "base/options.h"
 #include "base/sys.h"
 #include "core/device/device.h"
-
-enum {
-    BYTES_PER_COUNTER = 96
-};
 
 __attribute__((destructor)) static void append_counters(void)
 {
@@ -17,18 +12,17 @@ __attribute__((destructor)) static void append_counters(void)
     if (!device || !device->started || !ar_options()->counters_file)
         return;
 
-    char line[(AR_COUNTER_COUNT + 1) * BYTES_PER_COUNTER];
-    int length = snprintf(line, BYTES_PER_COUNTER, "{\"pid\":%d,\"counters\":{", getpid());
+    char line[(AR_COUNTER_COUNT + 1) * 96] = ""; /* ample for a name and 20 digits each */
+    ar_append(line, "{\"pid\":%d,\"counters\":{", getpid());
     for (enum ar_counter counter = 0; counter < AR_COUNTER_COUNT; counter++)
-        length += snprintf(line + length, BYTES_PER_COUNTER, "\"%.64s\":%" PRIu64 "%s",
-                           ar_counter_name(counter), ar_counter_read(device, counter),
-                           counter + 1 < AR_COUNTER_COUNT ? "," : "}}\n");
+        ar_append(line, "\"%s\":%" PRIu64 "%s", ar_counter_name(counter),
+                  ar_counter_read(device, counter), counter + 1 < AR_COUNTER_COUNT ? "," : "}}\n");
 
     /* One write, so that the lines of several processes do not mix. */
     const char *path = ar_options()->counters_file;
     const int fd = (int)syscall(SYS_openat, AT_FDCWD, path,
                                 O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0666);
-    if (fd < 0 || ar_sys_write(fd, line, (size_t)length) != length)
+    if (fd < 0 || ar_sys_write(fd, line, strlen(line)) != (ssize_t)strlen(line))
         ar_explain("cannot append the counters to %s: %m", path);
     ar_sys_close(fd);
 }

@@ -71,7 +71,7 @@ AR_HOOK(enum ibv_fork_status, ibv_is_fork_initialized, void)
     return count > 1 ? AR_REAL(ibv_is_fork_initialized)() : IBV_FORK_UNNEEDED;
 }
 
-/* A kernel's device has a character device as its cmd_fd, and ours has not. */
+/* Only a kernel device's cmd_fd is a character device. */
 AR_HOOK(struct ibv_context *, ibv_import_device, int cmd_fd)
 {
     __auto_type real = AR_REAL(ibv_import_device);
@@ -97,9 +97,9 @@ static struct ibv_context *open_device(struct ibv_device *device)
 {
     static void *(*const refusals[])(void) = {[0 ... 511] = unknown_verb};
 
-    /* Each time, since a library that was loaded meanwhile may have gone around the hooks. */
+    /* At every open: a library may have set a SIGSEGV handler without passing our hooks. */
     ar_catch_faults();
-    /* First, since starting stacks the layers that the options ask for. */
+    /* Before the table is read, since starting may stack the probe's layers on it. */
     if (ar_result(ar_device_start(ar_to_device(device))))
         return NULL;
     struct ibv_context *context = ar_to_device(device)->verbs->open_device(device);

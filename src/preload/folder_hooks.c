@@ -243,16 +243,6 @@ static bool starts_in_tree(const char *pattern)
     return false;
 }
 
-static void *glob_open(const char *path)
-{
-    return hook_opendir(path);
-}
-
-static struct dirent *glob_read(void *handle)
-{
-    return hook_readdir(handle);
-}
-
 static void glob_close(void *handle)
 {
     hook_closedir(handle);
@@ -263,8 +253,8 @@ AR_HOOK(int, glob, const char *pattern, int flags, int (*on_error)(const char *,
 {
     if (!(flags & GLOB_ALTDIRFUNC) && found && starts_in_tree(pattern)) {
         flags |= GLOB_ALTDIRFUNC;
-        found->gl_opendir = glob_open;
-        found->gl_readdir = glob_read;
+        found->gl_opendir = (void *(*)(const char *))hook_opendir;
+        found->gl_readdir = (struct dirent *(*)(void *))hook_readdir;
         found->gl_closedir = glob_close;
         found->gl_stat = stat;
         found->gl_lstat = lstat;

@@ -1,4 +1,4 @@
-/* Standing in for a function of libc, and finding the definition that ours hides. */
+/* Interposing on a function of libc, and finding the definition that ours hides. */
 #pragma once
 
 #include "base/compiler.h"
@@ -18,7 +18,7 @@
 #define AR_HOOK_ALIAS(other, name) \
     AR_EXPORT __typeof__(hook_##name) hook_##other __asm__(#other) __attribute__((alias(#name)))
 
-/* What `find` gives for the name of a hook, as a function of the hook's type. */
+/* Caches find("NAME"), and casts it to the type of the hook. */
 #define AR_CACHED(name, find)                              \
     ({                                                     \
         static void *_Atomic cache;                        \
@@ -29,6 +29,15 @@
 
 /* The function that the hook `name` hides. */
 #define AR_NEXT(name) AR_CACHED(name, ar_hook_find_next)
+
+#define AR_SPLICE(...) __VA_ARGS__
+
+/* A whole hook that makes the real call, and returns after(ITS_RESULT, ...). */
+#define AR_HOOK_AFTER(type, name, parameters, arguments, after, ...) \
+    AR_HOOK(type, name, AR_SPLICE parameters)                        \
+    {                                                                \
+        return after(AR_NEXT(name) arguments, __VA_ARGS__);          \
+    }
 
 /*
  * Like dlsym(RTLD_NEXT), but calls nothing and takes no lock, so it is safe in a signal handler and

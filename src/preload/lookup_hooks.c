@@ -32,7 +32,7 @@ static bool is_mapping_call(const char *name)
     return false;
 }
 
-/* In this mode UCX points every library's calls at itself, and passes them on to what it found. */
+/* In this mode UCX patches each library's GOT and calls what dlsym gave it, so give it our hook. */
 static bool is_ucx_redirecting(const void *caller)
 {
     const char *mode = getenv("UCX_MEM_MMAP_HOOK_MODE");
@@ -43,9 +43,9 @@ static bool is_ucx_redirecting(const void *caller)
 }
 
 /*
- * Registration caches (UCX, libfabric, Open MPI) overwrite the code of these calls. They look for
- * it after themselves, and if libc is not there, from the start. They would then overwrite our
- * hook, so that we saw no unmapping, and they none of those inside libc.
+ * Registration caches (UCX, libfabric, Open MPI) patch the code of these calls. They look one up
+ * with RTLD_NEXT and, if that fails, with RTLD_DEFAULT, which finds our hook. Patching the hook
+ * would hide unmappings from us, and libc's own from them. So that second lookup gets libc's.
  */
 AR_NOINLINE static void *function_for_cache(void *handle, const char *name, const void *caller)
 {
@@ -62,11 +62,11 @@ AR_NOINLINE static void *function_for_cache(void *handle, const char *name, cons
 
 AR_HOOK(void *, dlsym, void *handle, const char *name)
 {
-    /* A search by these two handles meets the wrappers in their proper place. */
+    /* These two handles find the wrappers by the normal search order. */
     void *wrapper = handle == RTLD_DEFAULT || handle == RTLD_NEXT ? NULL : wrapper_named(name);
     void *for_cache = function_for_cache(handle, name, __builtin_return_address(0));
 
-    /* The real call clears the error of the search that failed. */
+    /* The real call is made to clear the dlerror() of the failed RTLD_NEXT lookup. */
     if (for_cache && AR_NEXT(dlsym)(RTLD_DEFAULT, name))
         return for_cache;
     if (wrapper && AR_NEXT(dlsym)(handle, name))

@@ -1,4 +1,4 @@
-/* Discarded pages must read as zero afterwards, which those shared with peers would not. */
+/* madvise: discarded pages must read as zero, which adopted (shared) pages would not. */
 #include <errno.h>
 #include <sys/mman.h>
 

@@ -1,6 +1,6 @@
 /*
  * The calls of libc that change the address space. They keep a key from reaching a mapping that was
- * made after its region (core/backing.h), and note shared mappings (shared_files.h).
+ * made after its region (core/memory/backing.h), and note shared mappings (shared_files.h).
  *
  * Each passes the call on through libc, since registration caches watch it there. Sanitizers and
  * allocators call these hooks while they start up, so this file is never instrumented.
@@ -40,8 +40,8 @@ static void before_unmapping(uintptr_t start, size_t length)
 }
 
 /*
- * glibc's free unmaps without a hook, so a new mapping may land where a region was. This finds the
- * place that the kernel will choose, and takes it from its regions while nothing is there yet.
+ * glibc's free() unmaps without a hook, so a new mapping may land on a registered range. A trial
+ * mapping finds the address that the kernel will choose, and the regions there lose it first.
  */
 static void clear_landing(void *hint, size_t length, int flags)
 {
@@ -91,7 +91,7 @@ static void *pass_on(const struct request *request)
                          request->fd, request->offset);
 }
 
-/* The mistakes that leave the old mapping as it was, and so must cost no region a page. */
+/* Whether mmap will fail and leave the old mapping, in which case its regions must keep it. */
 static bool is_refused(const struct request *request)
 {
     const int saved_errno = errno;
@@ -126,7 +126,7 @@ static void *map(struct request request)
     ar_shared_files_unmapped((uintptr_t)request.address, request.length);
     if (!ar_backing_lose((uintptr_t)request.address, request.length, ALL_REGIONS) || outlives)
         return request.address;
-    /* A late write may just have reached the new pages, so they are made anew. */
+    /* A write through a stale key may just have dirtied the new pages, so map them again. */
     request.flags = (request.flags & ~MAP_FIXED_NOREPLACE) | MAP_FIXED;
     return pass_on(&request);
 }
@@ -209,7 +209,7 @@ AR_HOOK(void *, mremap, void *old, size_t old_length, size_t length, int flags, 
         return AR_NEXT(mremap)(old, old_length, length, flags, target);
     before_remapping(old, old_bytes, bytes, flags, target);
 
-    /* Only the result says whether it moves. By then the old place may have a new region. */
+    /* Only the result says if it moved. The serial spares regions registered in the meantime. */
     const uint64_t serial = ar_backing_serial();
     void *moved = AR_NEXT(mremap)(old, old_length, length, flags, target);
     if (moved == MAP_FAILED && errno == EFAULT && ar_process.has_adopted)
@@ -250,7 +250,7 @@ struct attachment {
     bool found;
 };
 
-/* As the kernel does: every mapping that lies at its offset from the base, in one segment. */
+/* As Linux's ksys_shmdt: every mapping of one segment that lies at its offset from the base. */
 static bool detach_mapping(const struct ar_mapping *mapping, void *argument)
 {
     struct attachment *attachment = argument;

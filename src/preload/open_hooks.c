@@ -17,7 +17,7 @@ static int after_open(int fd, int folder_fd, const char *path, int flags)
         return fd;
     if (!entry.node)
         return (int)syscall(SYS_openat, AT_FDCWD, entry.path, flags & ~O_CREAT, 0);
-    /* Only a device of ours takes the place of a real one. */
+    /* A real file wins, unless ours is a character device. */
     if (fd >= 0 && !entry.node->open)
         return fd;
     ar_sys_close(fd);
@@ -51,19 +51,6 @@ AR_HOOK(int, openat, int folder_fd, const char *path, int flags, ...)
 }
 AR_HOOK_ALIAS(openat64, openat);
 
-/* What _FORTIFY_SOURCE turns some calls into. */
-AR_HOOK(int, __open_2, const char *path, int flags)
-{
-    return after_open(AR_NEXT(__open_2)(path, flags), AT_FDCWD, path, flags);
-}
-AR_HOOK_ALIAS(__open64_2, __open_2);
-
-AR_HOOK(int, __openat_2, int folder_fd, const char *path, int flags)
-{
-    return after_open(AR_NEXT(__openat_2)(folder_fd, path, flags), folder_fd, path, flags);
-}
-AR_HOOK_ALIAS(__openat64_2, __openat_2);
-
 AR_HOOK(FILE *, fopen, const char *path, const char *mode)
 {
     FILE *file = AR_NEXT(fopen)(path, mode);
@@ -79,3 +66,13 @@ AR_HOOK(FILE *, fopen, const char *path, const char *mode)
     return file;
 }
 AR_HOOK_ALIAS(fopen64, fopen);
+
+/* clang-format off */
+/* What _FORTIFY_SOURCE turns some calls into. */
+AR_HOOK_AFTER(int, __open_2, (const char *path, int flags), (path, flags),
+              after_open, AT_FDCWD, path, flags)
+AR_HOOK_ALIAS(__open64_2, __open_2);
+AR_HOOK_AFTER(int, __openat_2, (int folder_fd, const char *path, int flags),
+              (folder_fd, path, flags), after_open, folder_fd, path, flags)
+AR_HOOK_ALIAS(__openat64_2, __openat_2);
+/* clang-format on */

@@ -13,7 +13,7 @@ struct ar_rate {
 
 static inline struct ar_rate ar_rate_of(const struct ibv_port_attr *port)
 {
-    /* Each code is one bit, and these go by its place. */
+    /* Each code has one bit set, and both tables are indexed by that bit's number. */
     static const uint32_t lanes[] = {1, 4, 8, 12, 2, 1, 1, 1};
     static const struct ar_rate speeds[] = {
         {25, 1, "SDR"},  {50, 1, "DDR"},  {100, 1, "QDR"}, {100, 1, "FDR10"},

@@ -1,4 +1,4 @@
-/* Stands in for the kernel's rdma_cm device, beneath the system's own librdmacm. */
+/* Emulates the kernel's rdma_cm device, beneath the system's own librdmacm. */
 #include "preload/rdma_cm.h"
 
 #include <stdlib.h>
@@ -16,15 +16,10 @@ enum {
 
 static _Atomic bool ever_opened;
 
-static int start_and_open(int flags)
-{
-    ever_opened = true;
-    return ar_cm_open(ar_preload_device(), flags);
-}
-
 int ar_rdma_cm_open(int flags)
 {
-    return AR_UNCANCELLED(start_and_open(flags));
+    ever_opened = true;
+    return AR_UNCANCELLED(ar_cm_open(ar_preload_device(), flags));
 }
 
 /* Where the kernel has the device too, librdmacm insists on the number that netlink tells it. */
@@ -47,7 +42,7 @@ dev_t ar_rdma_cm_device_number(void)
     return number;
 }
 
-/* A channel is the read end of a pipe, so a command is a write that fails. Others cost nothing. */
+/* An event channel is a pipe's read end, so librdmacm's commands are writes that get EBADF. */
 AR_HOOK(ssize_t, write, int fd, const void *data, size_t size)
 {
     const int saved_errno = errno;

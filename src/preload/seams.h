@@ -1,4 +1,4 @@
-/* Adoption cuts a mapping in several, and mremap refuses to grow a range with such a seam. */
+/* Adoption (core/memory/adopt.h) splits a mapping, and mremap cannot grow one across the seams. */
 #pragma once
 
 #include <stddef.h>

@@ -13,14 +13,14 @@
 enum {
     MAX_MAPPINGS = 256,
     LIMIT_SHARE = 16, /* at most one in so many of the process's descriptors */
-    /* Clear of the numbers that programs assign; a larger table would cost them milliseconds. */
+    /* Above the descriptors that programs pick, but low: growing the table takes milliseconds. */
     LOWEST_NUMBER = 48,
 };
 
 /* Mappings of one file have one descriptor. The range is read without the lock. */
 struct mapping {
     _Atomic uintptr_t start;
-    _Atomic uintptr_t end; /* 0 while the place is free */
+    _Atomic uintptr_t end; /* 0 while the slot is free */
     int fd;
     dev_t device;
     ino_t inode;
@@ -30,13 +30,13 @@ _Atomic uint32_t ar_shared_file_count;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct mapping mappings[MAX_MAPPINGS];
-static _Atomic size_t places_used;
+static _Atomic size_t slots_used;
 static _Atomic bool started;
 
 /* NULL unless the program started with libibverbs. Asking the loader would take its lock. */
 extern void libibverbs_marker(void) __asm__("ibv_node_type_str") __attribute__((weak));
 
-/* The lock is not held across a fork, since an allocator may want it under a lock of its own. */
+/* Reset in the child, not held across fork: an allocator may take it under its own lock. */
 static void renew_lock(void)
 {
     pthread_mutex_init(&lock, NULL);
@@ -97,7 +97,7 @@ static bool is_still_open(const struct mapping *mapping)
 
 static struct mapping *find_file(dev_t device, ino_t inode)
 {
-    for (struct mapping *mapping = mappings; mapping < mappings + places_used; mapping++)
+    for (struct mapping *mapping = mappings; mapping < mappings + slots_used; mapping++)
         if (mapping->end && mapping->device == device && mapping->inode == inode)
             return mapping;
     return NULL;
@@ -107,7 +107,7 @@ static bool add(const struct mapping *file, uintptr_t start, uintptr_t end)
 {
     struct mapping *place = mappings;
 
-    while (place < mappings + places_used && place->end)
+    while (place < mappings + slots_used && place->end)
         place++;
     if (place == mappings + MAX_MAPPINGS)
         return false;
@@ -116,7 +116,7 @@ static bool add(const struct mapping *file, uintptr_t start, uintptr_t end)
     place->inode = file->inode;
     place->start = start;
     place->end = end;
-    places_used += place == mappings + places_used;
+    slots_used += place == mappings + slots_used;
     ar_shared_file_count++;
     return true;
 }
@@ -143,7 +143,7 @@ void ar_shared_file_mapped(uintptr_t start, size_t length, int fd)
     const int saved_errno = errno;
     struct stat status;
 
-    /* Files that can be sealed lie in memory, and those seldom keep their names. */
+    /* Only unlinked files, and those in memory (they can be sealed), which are soon unlinked. */
     if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
         (!status.st_nlink || fcntl(fd, F_GET_SEALS) >= 0)) {
         pthread_mutex_lock(&lock);
@@ -154,17 +154,12 @@ void ar_shared_file_mapped(uintptr_t start, size_t length, int fd)
     errno = saved_errno;
 }
 
-static bool overlaps(const struct mapping *mapping, uintptr_t start, uintptr_t end)
+static struct mapping *find_overlap(uintptr_t start, uintptr_t end)
 {
-    return start < mapping->end && mapping->start < end;
-}
-
-static bool overlaps_any(uintptr_t start, uintptr_t end)
-{
-    for (struct mapping *mapping = mappings; mapping < mappings + places_used; mapping++)
-        if (overlaps(mapping, start, end))
-            return true;
-    return false;
+    for (struct mapping *mapping = mappings; mapping < mappings + slots_used; mapping++)
+        if (start < mapping->end && mapping->start < end)
+            return mapping;
+    return NULL;
 }
 
 static void cut_out(struct mapping *mapping, uintptr_t start, uintptr_t end)
@@ -188,29 +183,25 @@ void ar_shared_files_unmapped(uintptr_t start, size_t length)
     const uintptr_t end = ar_align_up(start + length, ar_page_size());
     const int saved_errno = errno;
 
-    if (end <= start || !overlaps_any(start, end))
+    if (end <= start || !find_overlap(start, end))
         return;
     pthread_mutex_lock(&lock);
-    for (struct mapping *mapping = mappings; mapping < mappings + places_used; mapping++)
-        if (overlaps(mapping, start, end))
-            cut_out(mapping, start, end);
+    for (struct mapping *mapping; (mapping = find_overlap(start, end));)
+        cut_out(mapping, start, end);
     pthread_mutex_unlock(&lock);
     errno = saved_errno;
 }
 
 void ar_shared_file_copied(uintptr_t from, uintptr_t start, size_t length)
 {
-    if (!overlaps_any(from, from + 1))
+    if (!find_overlap(from, from + 1))
         return;
     pthread_mutex_lock(&lock);
-    for (struct mapping *mapping = mappings; mapping < mappings + places_used; mapping++) {
-        if (overlaps(mapping, from, from + 1)) {
-            if (from == start)
-                mapping->end = ar_max(mapping->end, ar_align_up(start + length, ar_page_size()));
-            else
-                add(mapping, start, ar_align_up(start + length, ar_page_size()));
-            break;
-        }
-    }
+    struct mapping *mapping = find_overlap(from, from + 1);
+    const uintptr_t end = ar_align_up(start + length, ar_page_size());
+    if (mapping && from == start)
+        mapping->end = ar_max(mapping->end, end);
+    else if (mapping)
+        add(mapping, start, end);
     pthread_mutex_unlock(&lock);
 }

@@ -1,8 +1,7 @@
 /*
  * A peer maps shared memory through a descriptor of its file. Shared anonymous memory has none, and
  * programs close a memfd or unlink a file once it is mapped. Without privilege such memory cannot
- * be opened again, so the hooks keep a descriptor for as long as it is mapped (core/share.c finds
- * it).
+ * be opened again, so the hooks keep a descriptor while it is mapped, for core/memory/share.c.
  */
 #pragma once
 
@@ -17,7 +16,7 @@ void ar_shared_files_start(void);
 /* Whether to keep a descriptor for a shared mapping that the program is making now. */
 bool ar_shared_files_wanted(void);
 
-/* A memfd that can stand in for shared anonymous memory with these flags of mmap, or -1. */
+/* A memfd that can replace shared anonymous memory with these flags of mmap, or -1. */
 int ar_shared_file_create(size_t length, int flags);
 
 /* These keep errno. */

@@ -1,10 +1,9 @@
 /*
  * The handler that ends a faulting copy (base/fault.h), and the hooks that hide it.
  *
- * Each action that the program sets gets an entry point of its own, which stands for that action
- * for good. The kernel holds the entry point, with the program's own mask and flags. So there is
- * no state to lock or to keep apart from a child's, and a library that goes around the hooks can
- * still chain to what it found, or put it back.
+ * Each action that the program sets is bound for ever to an entry function of its own, which is
+ * installed with the program's mask and flags. So no lock is needed, a child changes nothing of
+ * its parent's, and a library that bypasses the hooks can chain to what it found, or restore it.
  *
  * A sanitizer calls these hooks while it starts up, so this file is never instrumented.
  */
@@ -17,13 +16,13 @@
 #include "base/sys.h"
 #include "preload/hook.h"
 
-/* libc's own. UCX stands in for sigaction, and ignores a change to these two signals. */
+/* libc's own. UCX interposes on sigaction, and ignores changes to SIGSEGV and SIGBUS. */
 extern int libc_sigaction(int number, const struct sigaction *action,
                           struct sigaction *before) __asm__("__sigaction");
 
 typedef void handler_function(int number, siginfo_t *info, void *context);
 
-/* An action is its handler, shifted left past these. Zero marks a free place. */
+/* An action is packed in a word: its handler's address above these bits. 0 is a free slot. */
 enum {
     TAKEN = 1,
     WANTS_INFO = 2,
@@ -34,34 +33,34 @@ enum {
 #define EACH_OF_8(make, first)                                                                \
     make(first##0) make(first##1) make(first##2) make(first##3) make(first##4) make(first##5) \
         make(first##6) make(first##7)
-#define EACH_PLACE(make) \
+#define EACH_SLOT(make) \
     EACH_OF_8(make, 0) EACH_OF_8(make, 01) EACH_OF_8(make, 02) EACH_OF_8(make, 03)
 
 static _Atomic uintptr_t actions[040];
 
-static void handle(int number, siginfo_t *info, void *context, size_t place);
+static void handle(int number, siginfo_t *info, void *context, size_t slot);
 
-#define DEFINE_ENTRY(place)                                               \
-    static void entry_##place(int number, siginfo_t *info, void *context) \
+#define DEFINE_ENTRY(slot)                                               \
+    static void entry_##slot(int number, siginfo_t *info, void *context) \
     {                                                                     \
-        handle(number, info, context, place);                             \
+        handle(number, info, context, slot);                             \
     }
-#define NAME_ENTRY(place) entry_##place,
-EACH_PLACE(DEFINE_ENTRY)
-static handler_function *const entries[ar_countof(actions)] = {EACH_PLACE(NAME_ENTRY)};
+#define NAME_ENTRY(slot) entry_##slot,
+EACH_SLOT(DEFINE_ENTRY)
+static handler_function *const entries[ar_countof(actions)] = {EACH_SLOT(NAME_ENTRY)};
 
 static bool is_fault_signal(int number)
 {
     return number == SIGSEGV || number == SIGBUS;
 }
 
-/* Turns an action of the kernel's into the program's. False if it was not one of ours. */
+/* Turns an installed action back into what the program set. False if it is not one of ours. */
 static bool unwrap(struct sigaction *action)
 {
-    for (size_t place = 0; place < ar_countof(actions); place++) {
-        if (action->sa_sigaction != entries[place])
+    for (size_t slot = 0; slot < ar_countof(actions); slot++) {
+        if (action->sa_sigaction != entries[slot])
             continue;
-        const uintptr_t packed = actions[place];
+        const uintptr_t packed = actions[slot];
         action->sa_handler = (sighandler_t)(packed >> HANDLER_SHIFT);
         action->sa_flags &= packed & WANTS_INFO ? ~0 : ~SA_SIGINFO;
         action->sa_flags |= packed & ONE_SHOT ? (int)SA_RESETHAND : 0;
@@ -77,11 +76,11 @@ static struct sigaction wrap(struct sigaction action)
                              (action.sa_flags & SA_SIGINFO ? WANTS_INFO : 0) |
                              (action.sa_flags & SA_RESETHAND ? ONE_SHOT : 0);
 
-    for (size_t place = 0; place < ar_countof(actions); place++) {
+    for (size_t slot = 0; slot < ar_countof(actions); slot++) {
         uintptr_t found = 0;
 
-        if (atomic_compare_exchange_strong(&actions[place], &found, packed) || found == packed) {
-            action.sa_sigaction = entries[place];
+        if (atomic_compare_exchange_strong(&actions[slot], &found, packed) || found == packed) {
+            action.sa_sigaction = entries[slot];
             action.sa_flags = (action.sa_flags & (int)~SA_RESETHAND) | SA_SIGINFO;
             return action;
         }
@@ -92,14 +91,14 @@ static struct sigaction wrap(struct sigaction action)
     return action;
 }
 
-static void cover(int number)
+static void install_wrapper(int number)
 {
     struct sigaction wanted;
     struct sigaction expected;
     struct sigaction found;
 
     libc_sigaction(number, NULL, &expected);
-    /* Another thread may set an action between our look and our change. */
+    /* Another thread may set an action between our read and our write. */
     for (wanted = expected;; wanted = found) {
         const struct sigaction ours = wrap(wanted);
 
@@ -112,8 +111,8 @@ static void cover(int number)
 void ar_catch_faults(void)
 {
     ar_faults_caught = true;
-    cover(SIGSEGV);
-    cover(SIGBUS);
+    install_wrapper(SIGSEGV);
+    install_wrapper(SIGBUS);
 }
 
 /* Without those that the kernel or libc never let a program block. */
@@ -128,7 +127,7 @@ static uint64_t hidden_signals(const sigset_t *real)
     return bits_of(real) == ar_fault_thread.mask ? ar_fault_thread.hidden : 0;
 }
 
-/* The process ends once the handler has returned, so the core shows the program's own place. */
+/* The process ends once the handler has returned, so a core dump shows the faulting code. */
 static void take_default_action(int number, siginfo_t *info)
 {
     static const struct sigaction by_default = {.sa_handler = SIG_DFL};
@@ -143,7 +142,7 @@ static void take_default_action(int number, siginfo_t *info)
     syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), number, info);
 }
 
-/* A signal that was sent to a thread which blocks it stays pending, for sigwait or another. */
+/* A signal that was sent to a thread which blocks it must stay pending, as for sigwait. */
 static void leave_pending(int number, siginfo_t *info, ucontext_t *context)
 {
     const uint64_t bit = AR_SIGNAL_BIT(number);
@@ -170,9 +169,9 @@ static void reset_handler(int number)
     libc_sigaction(number, &action, NULL);
 }
 
-static void handle(int number, siginfo_t *info, void *context, size_t place)
+static void handle(int number, siginfo_t *info, void *context, size_t slot)
 {
-    const uintptr_t action = actions[place];
+    const uintptr_t action = actions[slot];
     const sighandler_t handler = (sighandler_t)(action >> HANDLER_SHIFT);
     const bool sent = info->si_code <= 0;
     const bool blocked =
@@ -205,7 +204,7 @@ AR_HOOK(int, sigaction, int number, const struct sigaction *action, struct sigac
     if (before)
         unwrap(before);
     if (action && !wraps)
-        cover(number); /* another thread opened the device meanwhile */
+        install_wrapper(number); /* another thread opened the device meanwhile */
     return 0;
 }
 
@@ -242,7 +241,7 @@ AR_HOOK_ALIAS(sysv_signal, __sysv_signal);
 
 typedef int mask_function(int how, const sigset_t *set, sigset_t *before);
 
-/* Keeps the fault signals open in a thread that copies, and reports what the program asked for. */
+/* Keeps SIGSEGV and SIGBUS unblocked in a thread that copies, but reports the program's mask. */
 static int change_mask(mask_function *change, int how, const sigset_t *set, sigset_t *before)
 {
     const uint64_t asked = set ? bits_of(set) : 0;
@@ -264,11 +263,11 @@ static int change_mask(mask_function *change, int how, const sigset_t *set, sigs
         const uint64_t wanted =
             how == SIG_SETMASK ? asked : (how == SIG_BLOCK ? shown | asked : shown & ~asked);
         /* The kernel blocks a signal inside its handler, and that stays. */
-        const uint64_t kept = bits_of(&real) & wanted & AR_FAULT_SIGNALS;
+        const uint64_t still_blocked = bits_of(&real) & wanted & AR_FAULT_SIGNALS;
 
-        if (kept)
-            ar_sys_sigmask(SIG_BLOCK, &kept, NULL);
-        ar_fault_thread.hidden = wanted & AR_FAULT_SIGNALS & ~kept;
+        if (still_blocked)
+            ar_sys_sigmask(SIG_BLOCK, &still_blocked, NULL);
+        ar_fault_thread.hidden = wanted & AR_FAULT_SIGNALS & ~still_blocked;
         ar_fault_thread.mask = wanted & ~ar_fault_thread.hidden;
     }
     if (before)

@@ -1,7 +1,7 @@
-/* Puts the device together, as the options say. */
+/* Assembles the device from its host, links, rdma_cm and probe, as the options say. */
 #pragma once
 
 #include "core/device/device.h"
 
-/* The same at every call. It starts only when a program opens it or rdma_cm. */
+/* Creates it at the first call. It starts only when the program opens it, or opens rdma_cm. */
 struct ar_device *ar_preload_device(void);

@@ -1,4 +1,4 @@
-/* The calls of libc that ask about a file, for the paths of vfs.h. None of them is a link. */
+/* The calls of libc that ask about a file, for the paths of vfs.h. Those have no symlinks. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -11,13 +11,13 @@
 #include "preload/hook.h"
 #include "preload/vfs.h"
 
-/* Whether a real call failed on a path that is ours to answer for. */
+/* Whether a real call failed on a path that is in the tree. */
 static bool missed(long result, int folder_fd, const char *path, struct ar_vfs_entry *entry)
 {
     return result < 0 && ar_vfs_find(folder_fd, path, errno, entry);
 }
 
-/* Whether a descriptor, whose real status has this mode and link count, stands for an entry. */
+/* Whether a descriptor, whose real status has this mode and link count, is an open entry of the tree. */
 static bool find_open(int fd, mode_t mode, nlink_t links, struct ar_vfs_entry *entry)
 {
     return ar_vfs_find_open_folder(fd, mode, links, entry) ||
@@ -43,57 +43,6 @@ static int after_stat(int result, int fd, const char *path, struct stat *status,
     ar_vfs_status(&entry, status);
     return 0;
 }
-
-AR_HOOK(int, stat, const char *path, struct stat *status)
-{
-    return after_stat(AR_NEXT(stat)(path, status), AT_FDCWD, path, status, 0);
-}
-AR_HOOK_ALIAS(stat64, stat);
-
-AR_HOOK(int, lstat, const char *path, struct stat *status)
-{
-    return after_stat(AR_NEXT(lstat)(path, status), AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
-}
-AR_HOOK_ALIAS(lstat64, lstat);
-
-AR_HOOK(int, fstat, int fd, struct stat *status)
-{
-    return after_stat(AR_NEXT(fstat)(fd, status), fd, NULL, status, 0);
-}
-AR_HOOK_ALIAS(fstat64, fstat);
-
-AR_HOOK(int, fstatat, int fd, const char *path, struct stat *status, int flags)
-{
-    return after_stat(AR_NEXT(fstatat)(fd, path, status, flags), fd, path, status, flags);
-}
-AR_HOOK_ALIAS(fstatat64, fstatat);
-
-/* Programs built against glibc before 2.33 call these four instead. */
-AR_HOOK(int, __xstat, int version, const char *path, struct stat *status)
-{
-    return after_stat(AR_NEXT(__xstat)(version, path, status), AT_FDCWD, path, status, 0);
-}
-AR_HOOK_ALIAS(__xstat64, __xstat);
-
-AR_HOOK(int, __lxstat, int version, const char *path, struct stat *status)
-{
-    return after_stat(AR_NEXT(__lxstat)(version, path, status), AT_FDCWD, path, status,
-                      AT_SYMLINK_NOFOLLOW);
-}
-AR_HOOK_ALIAS(__lxstat64, __lxstat);
-
-AR_HOOK(int, __fxstat, int version, int fd, struct stat *status)
-{
-    return after_stat(AR_NEXT(__fxstat)(version, fd, status), fd, NULL, status, 0);
-}
-AR_HOOK_ALIAS(__fxstat64, __fxstat);
-
-AR_HOOK(int, __fxstatat, int version, int fd, const char *path, struct stat *status, int flags)
-{
-    return after_stat(AR_NEXT(__fxstatat)(version, fd, path, status, flags), fd, path, status,
-                      flags);
-}
-AR_HOOK_ALIAS(__fxstatat64, __fxstatat);
 
 static void extended_status(const struct ar_vfs_entry *entry, struct statx *out)
 {
@@ -149,36 +98,14 @@ static int after_access(int result, int folder_fd, const char *path, int wanted)
     return -1;
 }
 
-AR_HOOK(int, access, const char *path, int wanted)
-{
-    return after_access(AR_NEXT(access)(path, wanted), AT_FDCWD, path, wanted);
-}
-
-AR_HOOK(int, euidaccess, const char *path, int wanted)
-{
-    return after_access(AR_NEXT(euidaccess)(path, wanted), AT_FDCWD, path, wanted);
-}
-AR_HOOK_ALIAS(eaccess, euidaccess);
-
-AR_HOOK(int, faccessat, int folder_fd, const char *path, int wanted, int flags)
-{
-    return after_access(AR_NEXT(faccessat)(folder_fd, path, wanted, flags), folder_fd, path,
-                        wanted);
-}
-
-/* For a call that fails on our entries too, but with `error`, which says that they exist. */
-static ssize_t fail_otherwise(ssize_t result, const char *path, int error)
+/* For a call that fails on our entries too, but with `error` in place of ENOENT. */
+static ssize_t change_errno(ssize_t result, const char *path, int error)
 {
     struct ar_vfs_entry entry;
 
     if (missed(result, AT_FDCWD, path, &entry))
         errno = error;
     return result;
-}
-
-AR_HOOK(ssize_t, readlink, const char *path, char *target, size_t size)
-{
-    return fail_otherwise(AR_NEXT(readlink)(path, target, size), path, EINVAL);
 }
 
 AR_HOOK(ssize_t, readlinkat, int folder_fd, const char *path, char *target, size_t size)
@@ -194,27 +121,6 @@ AR_HOOK(ssize_t, readlinkat, int folder_fd, const char *path, char *target, size
     return -1;
 }
 
-/* `ls -l` asks for these. */
-AR_HOOK(ssize_t, getxattr, const char *path, const char *name, void *value, size_t size)
-{
-    return fail_otherwise(AR_NEXT(getxattr)(path, name, value, size), path, ENOTSUP);
-}
-
-AR_HOOK(ssize_t, lgetxattr, const char *path, const char *name, void *value, size_t size)
-{
-    return fail_otherwise(AR_NEXT(lgetxattr)(path, name, value, size), path, ENOTSUP);
-}
-
-AR_HOOK(ssize_t, listxattr, const char *path, char *names, size_t size)
-{
-    return fail_otherwise(AR_NEXT(listxattr)(path, names, size), path, ENOTSUP);
-}
-
-AR_HOOK(ssize_t, llistxattr, const char *path, char *names, size_t size)
-{
-    return fail_otherwise(AR_NEXT(llistxattr)(path, names, size), path, ENOTSUP);
-}
-
 static char *after_realpath(char *result, const char *path, char *buffer)
 {
     struct ar_vfs_entry entry;
@@ -224,17 +130,60 @@ static char *after_realpath(char *result, const char *path, char *buffer)
     return buffer ? memcpy(buffer, entry.path, strlen(entry.path) + 1) : strdup(entry.path);
 }
 
-AR_HOOK(char *, realpath, const char *path, char *buffer)
-{
-    return after_realpath(AR_NEXT(realpath)(path, buffer), path, buffer);
-}
+/* clang-format off */
+AR_HOOK_AFTER(int, stat, (const char *path, struct stat *status), (path, status),
+              after_stat, AT_FDCWD, path, status, 0)
+AR_HOOK_ALIAS(stat64, stat);
+AR_HOOK_AFTER(int, lstat, (const char *path, struct stat *status), (path, status),
+              after_stat, AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW)
+AR_HOOK_ALIAS(lstat64, lstat);
+AR_HOOK_AFTER(int, fstat, (int fd, struct stat *status), (fd, status),
+              after_stat, fd, NULL, status, 0)
+AR_HOOK_ALIAS(fstat64, fstat);
+AR_HOOK_AFTER(int, fstatat, (int fd, const char *path, struct stat *status, int flags),
+              (fd, path, status, flags), after_stat, fd, path, status, flags)
+AR_HOOK_ALIAS(fstatat64, fstatat);
 
-AR_HOOK(char *, __realpath_chk, const char *path, char *buffer, size_t size)
-{
-    return after_realpath(AR_NEXT(__realpath_chk)(path, buffer, size), path, buffer);
-}
+/* Programs built against glibc before 2.33 call these four instead. */
+AR_HOOK_AFTER(int, __xstat, (int version, const char *path, struct stat *status),
+              (version, path, status), after_stat, AT_FDCWD, path, status, 0)
+AR_HOOK_ALIAS(__xstat64, __xstat);
+AR_HOOK_AFTER(int, __lxstat, (int version, const char *path, struct stat *status),
+              (version, path, status), after_stat, AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW)
+AR_HOOK_ALIAS(__lxstat64, __lxstat);
+AR_HOOK_AFTER(int, __fxstat, (int version, int fd, struct stat *status), (version, fd, status),
+              after_stat, fd, NULL, status, 0)
+AR_HOOK_ALIAS(__fxstat64, __fxstat);
+AR_HOOK_AFTER(int, __fxstatat,
+              (int version, int fd, const char *path, struct stat *status, int flags),
+              (version, fd, path, status, flags), after_stat, fd, path, status, flags)
+AR_HOOK_ALIAS(__fxstatat64, __fxstatat);
 
-AR_HOOK(char *, canonicalize_file_name, const char *path)
-{
-    return after_realpath(AR_NEXT(canonicalize_file_name)(path), path, NULL);
-}
+AR_HOOK_AFTER(int, access, (const char *path, int wanted), (path, wanted),
+              after_access, AT_FDCWD, path, wanted)
+AR_HOOK_AFTER(int, euidaccess, (const char *path, int wanted), (path, wanted),
+              after_access, AT_FDCWD, path, wanted)
+AR_HOOK_ALIAS(eaccess, euidaccess);
+AR_HOOK_AFTER(int, faccessat, (int folder_fd, const char *path, int wanted, int flags),
+              (folder_fd, path, wanted, flags), after_access, folder_fd, path, wanted)
+
+AR_HOOK_AFTER(ssize_t, readlink, (const char *path, char *target, size_t size),
+              (path, target, size), change_errno, path, EINVAL)
+
+/* `ls -l` makes these four calls. */
+AR_HOOK_AFTER(ssize_t, getxattr, (const char *path, const char *name, void *value, size_t size),
+              (path, name, value, size), change_errno, path, ENOTSUP)
+AR_HOOK_AFTER(ssize_t, lgetxattr, (const char *path, const char *name, void *value, size_t size),
+              (path, name, value, size), change_errno, path, ENOTSUP)
+AR_HOOK_AFTER(ssize_t, listxattr, (const char *path, char *names, size_t size), (path, names, size),
+              change_errno, path, ENOTSUP)
+AR_HOOK_AFTER(ssize_t, llistxattr, (const char *path, char *names, size_t size),
+              (path, names, size), change_errno, path, ENOTSUP)
+
+AR_HOOK_AFTER(char *, realpath, (const char *path, char *buffer), (path, buffer),
+              after_realpath, path, buffer)
+AR_HOOK_AFTER(char *, __realpath_chk, (const char *path, char *buffer, size_t size),
+              (path, buffer, size), after_realpath, path, buffer)
+AR_HOOK_AFTER(char *, canonicalize_file_name, (const char *path), (path),
+              after_realpath, path, NULL)
+/* clang-format on */

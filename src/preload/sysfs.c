@@ -2,14 +2,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "base/value.h"
 #include "core/device/port.h"
 #include "core/setup.h"
 #include "preload/rate.h"
@@ -29,16 +27,7 @@
     }
 
 /* Appends to the text. The result is 0, as from a `show` function that succeeds. */
-AR_PRINTF(2, 3) static int print(struct ar_vfs_text *out, const char *format, ...)
-{
-    const size_t used = strlen(out->text);
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(out->text + used, sizeof(out->text) - used, format, arguments);
-    va_end(arguments);
-    return 0;
-}
+#define print(out, ...) (ar_append((out)->text, __VA_ARGS__), 0)
 
 /* In groups of four hexadecimal digits, as GUIDs and GIDs are written. */
 static int print_groups(struct ar_vfs_text *out, const void *data, size_t size)
@@ -46,7 +35,7 @@ static int print_groups(struct ar_vfs_text *out, const void *data, size_t size)
     const uint8_t *bytes = data;
 
     for (size_t i = 0; i < size; i += 2)
-        print(out, "%s%02x%02x", i ? ":" : "", bytes[i], bytes[i + 1]);
+        ar_append(out->text, "%s%02x%02x", i ? ":" : "", bytes[i], bytes[i + 1]);
     return 0;
 }
 
@@ -90,13 +79,13 @@ SHOW(lid, "0x%x", port().lid)
 SHOW(lmc, "%u", port().lmc)
 SHOW(sm_lid, "0x%x", port().sm_lid)
 SHOW(sm_sl, "%u", port().sm_sl)
-SHOW(counter, "%" PRIu64, ar_counter_read(ar_preload_device(),index))
+SHOW(counter, "%" PRIu64, ar_counter_read(ar_preload_device(), index))
 /* These two count words of four bytes. */
-SHOW(sent_words, "%" PRIu64, ar_counter_read(ar_preload_device(),AR_COUNT_SENT_BYTES) / 4)
-SHOW(received_words, "%" PRIu64, ar_counter_read(ar_preload_device(),AR_COUNT_RECEIVED_BYTES) / 4)
-SHOW(sent, "%" PRIu64, ar_counter_read(ar_preload_device(),AR_COUNT_SENT_REQUESTS))
-SHOW(received, "%" PRIu64, ar_counter_read(ar_preload_device(),AR_COUNT_RECEIVED_MESSAGES))
-SHOW(dropped, "%" PRIu64, ar_counter_read(ar_preload_device(),AR_COUNT_DROPPED_MESSAGES))
+SHOW(sent_words, "%" PRIu64, ar_counter_read(ar_preload_device(), AR_COUNT_SENT_BYTES) / 4)
+SHOW(received_words, "%" PRIu64, ar_counter_read(ar_preload_device(), AR_COUNT_RECEIVED_BYTES) / 4)
+SHOW(sent, "%" PRIu64, ar_counter_read(ar_preload_device(), AR_COUNT_SENT_REQUESTS))
+SHOW(received, "%" PRIu64, ar_counter_read(ar_preload_device(), AR_COUNT_RECEIVED_MESSAGES))
+SHOW(dropped, "%" PRIu64, ar_counter_read(ar_preload_device(), AR_COUNT_DROPPED_MESSAGES))
 
 static int show_guid(uint32_t index, struct ar_vfs_text *out)
 /* clang-format on */
@@ -123,9 +112,9 @@ static int show_cpu_mask(uint32_t index, struct ar_vfs_text *out)
     const int cpus = get_nprocs_conf();
 
     (void)index;
-    print(out, "%x", UINT32_MAX >> (31 - (cpus - 1) % 32));
+    ar_append(out->text, "%x", UINT32_MAX >> (31 - (cpus - 1) % 32));
     for (int word = 0; word < (cpus - 1) / 32; word++)
-        print(out, ",ffffffff");
+        ar_append(out->text, ",ffffffff");
     return 0;
 }
 
@@ -191,7 +180,7 @@ static bool list_counters(uint32_t index, struct ar_vfs_text *name)
     return index < AR_COUNTER_COUNT;
 }
 
-/* Programs open this only to see that they may. */
+/* Programs open the uverbs device only to check their permission. */
 static int open_uverbs(int flags)
 {
     return (int)syscall(SYS_openat, AT_FDCWD, "/dev/null", flags & (O_ACCMODE | O_CLOEXEC));
@@ -211,7 +200,7 @@ static const struct ar_vfs_node port_counters[] = {
     {"port_xmit_packets", .show = show_sent},
     {"port_rcv_packets", .show = show_received},
     {"port_xmit_discards", .show = show_dropped},
-    /* Faults of a cable, which this port does not have. */
+    /* Errors of the physical layer, which this port does not have. */
     {"port_xmit_wait", .text = "0"},
     {"port_rcv_errors", .text = "0"},
     {"port_rcv_remote_physical_errors", .text = "0"},

@@ -172,7 +172,7 @@ void ar_vfs_status(const struct ar_vfs_entry *entry, struct stat *status)
     for (const char *letter = entry->path; *letter; letter++)
         hash = (hash ^ (unsigned char)*letter) * UINT64_C(0x100000001b3);
     *status = (struct stat){
-        .st_dev = makedev(0, 0xfffff), /* the last number that a mount without a disk could get */
+        .st_dev = makedev(0, 0xfffff), /* the last anonymous device number, so no mount has it */
         .st_ino = hash >> 12 | 1,
         .st_mode = S_IFREG | 0444,
         .st_nlink = 1,

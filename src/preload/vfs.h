@@ -1,5 +1,5 @@
 /*
- * The few files that a kernel driver would put in /sys and /dev. They exist nowhere: each process
+ * The few files that a kernel driver would put in /sys and /dev. They are on no disk: each process
  * answers from the tree in sysfs.c, so there is nothing to write or to clean up.
  *
  * A hook makes the real call first, and asks here only afterwards. So real files win, other paths

@@ -1,4 +1,4 @@
-/* Standing in for a function of libibverbs: our objects go to the core, others to the library. */
+/* Interposing on libibverbs: calls on our objects go to the device, others to the library. */
 #pragma once
 
 #include <errno.h>
@@ -28,14 +28,12 @@ static inline bool ar_is_ours(const struct ibv_context *context)
 #define AR_FAIL(type, error) \
     (errno = (error), _Generic((type)0, int : errno, ssize_t : -errno, default : (type)0))
 
-#define AR_SPLICE(...) __VA_ARGS__
-
-/* Defines the exported verb `name`. Where `ours` holds, its result is the expression `answer`. */
-#define AR_BLOCKING_VERB(type, name, parameters, arguments, ours, answer) \
+/* Defines the exported verb `name`. Where `ours` holds, its result is the expression `result`. */
+#define AR_BLOCKING_VERB(type, name, parameters, arguments, ours, result) \
     AR_HOOK(type, name, AR_SPLICE parameters)                             \
     {                                                                     \
         if (ours)                                                         \
-            return answer;                                                \
+            return result;                                                \
         __auto_type real = AR_REAL(name);                                 \
         return real ? real arguments : AR_FAIL(type, EOPNOTSUPP);         \
     }
@@ -51,8 +49,8 @@ static inline bool ar_is_ours(const struct ibv_context *context)
     })
 
 /* The same for a verb that does not wait for an event, and so is no cancellation point. */
-#define AR_VERB(type, name, parameters, arguments, ours, answer) \
-    AR_BLOCKING_VERB(type, name, parameters, arguments, ours, AR_UNCANCELLED(answer))
+#define AR_VERB(type, name, parameters, arguments, ours, result) \
+    AR_BLOCKING_VERB(type, name, parameters, arguments, ours, AR_UNCANCELLED(result))
 
 /* The usual case: the device's table has the verb. */
 #define AR_TABLE_VERB(type, name, parameters, arguments, context)         \

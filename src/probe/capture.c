@@ -135,7 +135,7 @@ void ar_capture_request(struct ar_capture_qp *capture, const struct ar_qp *qp,
         .imm = wqe->imm,
     };
 
-    /* Any other is a fault's copy of a datagram. */
+    /* Write a retried request only once. A WQE outside the queue is a fault's held datagram. */
     if (wqe == ar_sq_at(&qp->sq, qp->sq.next)) {
         if ((int32_t)(qp->sq.next - capture->unsent) < 0)
             return;

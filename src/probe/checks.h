@@ -1,4 +1,4 @@
-/* The names of the strict checks, as findings and --strict-skip have them. Needs no device. */
+/* The names of the strict checks, as used in findings and in --strict-skip. Needs no device. */
 #pragma once
 
 #include <string.h>
@@ -21,7 +21,7 @@ enum ar_check {
     AR_CHECK_COUNT,
 };
 
-/* The name is `length` characters long. */
+/* The result has no terminator: it is `length` characters long. */
 static inline const char *ar_check_name(enum ar_check check, int *length)
 {
     const char *name = AR_CHECK_NAMES;

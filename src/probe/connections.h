@@ -1,5 +1,4 @@
-/* The layer on rdma_cm's messages: faults that strike connections, and the capture of handshakes.
- */
+/* The probe's hooks in rdma_cm: connection faults, and the capture of CM messages. */
 #pragma once
 
 #include "cm/mad/agent.h"

@@ -1,7 +1,6 @@
 #include "probe/control.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "base/sys.h"
 #include "probe/control_protocol.h"
@@ -33,20 +32,6 @@ static void reply(const struct ar_bus_connection *connection, const char *text, 
                 (const int[]){fd, -1});
 }
 
-static void inject(struct ar_device *device, const struct ar_bus_connection *connection,
-                   const char *text)
-{
-    struct ar_fault_list *list = malloc(sizeof(*list));
-
-    if (!list)
-        reply(connection, "it is out of memory", -1);
-    else if (ar_fault_list_parse(text, list) && ar_control_inject(device, list))
-        reply(connection, AR_CONTROL_OK, -1);
-    else
-        reply(connection, list->problem, -1);
-    free(list);
-}
-
 static bool take_request(struct ar_bus_connection *connection, void *message, size_t size,
                          const int fds[AR_MAX_ATTACHED])
 {
@@ -63,7 +48,11 @@ static bool take_request(struct ar_bus_connection *connection, void *message, si
         reply(connection, fd < 0 ? strerror(errno) : AR_CONTROL_OK, fd);
         ar_sys_close(fd);
     } else if (strncmp(request, AR_CONTROL_INJECT, strlen(AR_CONTROL_INJECT)) == 0) {
-        inject(device, connection, request + strlen(AR_CONTROL_INJECT));
+        struct ar_fault_list list;
+        const bool added = ar_fault_list_parse(request + strlen(AR_CONTROL_INJECT), &list) &&
+                           ar_control_inject(device, &list);
+
+        reply(connection, added ? AR_CONTROL_OK : list.problem, -1);
     } else {
         reply(connection, "its release of anyrdma does not know this request", -1);
     }

@@ -6,5 +6,5 @@
 
 void ar_control_start(struct ar_device *device);
 
-/* Puts faults in force, as ar_faults_add() does, and the layers that they need in place. */
+/* Stacks the layers that faults need, and then does ar_faults_add(). */
 bool ar_control_inject(struct ar_device *device, struct ar_fault_list *list);

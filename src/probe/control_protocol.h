@@ -1,7 +1,7 @@
 /*
  * How `anyrdma stat` and `anyrdma inject` talk to a process of the same user, on the bus. After its
  * header, a request is text, and so is the reply: "ok" or the reason for a refusal. The reply to
- * AR_CONTROL_STAT has a memfd attached, which holds JSON. No release checks the other's version.
+ * AR_CONTROL_STAT has a memfd attached, which holds JSON. The two may be of different releases.
  */
 #pragma once
 

@@ -12,7 +12,7 @@
 
 _Static_assert(AR_FAULT_KIND_COUNT < 64, "a kind is a bit of a word");
 
-/* An outage needs no occasion. */
+/* Without `nth`, `every` or `chance`, a port fault or a fatal one strikes once, at its time. */
 static bool is_timed(const struct ar_fault_spec *spec)
 {
     return spec->kind >= AR_FAULT_PORT_DOWN && spec->kind <= AR_FAULT_DEVICE_FATAL &&
@@ -93,7 +93,7 @@ bool ar_faults_add(const struct ar_device *device, struct ar_fault_list *list)
     return fits;
 }
 
-/* A function of the seed and the occasion alone, so that timing cannot change a run. */
+/* Depends only on the spec and the occasion's number, so that runs repeat whatever the timing. */
 static uint64_t draw(const struct ar_fault *fault)
 {
     uint64_t value = fault->occasions;
@@ -137,11 +137,12 @@ bool ar_fault_strikes(const struct ar_device *device, enum ar_fault_kind kind, u
         if (!occasion && is_chosen(fault)) {
             fault->strikes++;
             occasion = fault->occasions;
-            *spec = fault->spec;
+            if (spec)
+                *spec = fault->spec;
         }
     }
     pthread_mutex_unlock(&state->faults_lock);
-    /* Those that a reliable connection survives come in thousands. */
+    /* Delays and packet faults can strike thousands of times, so they are logged as info. */
     if (occasion)
         ar_log(kind >= AR_FAULT_DELAY && kind <= AR_FAULT_REORDER ? AR_LOG_INFO : AR_LOG_WARNING,
                "fault: %s strikes at number %" PRIu64, ar_fault_name(kind), occasion);

@@ -7,9 +7,9 @@
 /* Adds the faults, or none of them. If not, the list's `problem` says why. Outside any engine. */
 bool ar_faults_add(const struct ar_device *device, struct ar_fault_list *list);
 
-/* Counts an occasion for faults of a kind. True, with a copy in `spec`, if one strikes. */
+/* Counts one call, request or packet. True if a fault strikes it; `spec`, unless NULL, says which. */
 bool ar_fault_strikes(const struct ar_device *device, enum ar_fault_kind kind, uint32_t qpn,
                       struct ar_fault_spec *spec);
 
-/* The task that strikes those which wait only for their time. */
+/* The task behind fault_timer: applies the timed faults that are due. */
 void ar_faults_run_timed(struct ar_task *task);

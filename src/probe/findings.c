@@ -30,14 +30,13 @@ void ar_strict_report(const struct ar_device *device, enum ar_check check, const
     ar_log_insist("strict: %.*s: %s", length, name, text);
 }
 
-/* Needs the device's lock. librdmacm keeps a PD for good, so PDs alone are no finding. */
+/* Needs the device's lock. librdmacm never frees its own PD, so PDs alone are no finding. */
 static void report_leftovers(const struct ar_context *context, const char *when)
 {
     char list[300] = "";
-    size_t used = 0;
     bool matters = false;
 
-    for (enum ar_kind kind = 0; kind < AR_KIND_COUNT && used < sizeof(list); kind++) {
+    for (enum ar_kind kind = 0; kind < AR_KIND_COUNT; kind++) {
         uint32_t count = 0;
 
         ar_list_for_each(struct ar_object, object, &context->objects[kind], node)
@@ -45,7 +44,7 @@ static void report_leftovers(const struct ar_context *context, const char *when)
         if (!count)
             continue;
         matters |= kind != AR_KIND_PD;
-        used += (size_t)snprintf(list + used, sizeof(list) - used, "%s%u %s%s", used ? ", " : "",
+        ar_append(list, "%s%u %s%s", *list ? ", " : "",
                                  count, ar_kind_name(kind), count == 1 ? "" : "s");
     }
     if (matters)
@@ -68,7 +67,7 @@ static uint32_t count_findings(struct ar_device *device, int status)
     const struct timespec limit = ar_to_timespec(ar_clock_ns(CLOCK_REALTIME) + AR_SECOND);
     uint32_t total = 0;
 
-    /* A program that gives up need not tidy up. A signal handler may have interrupted the lock. */
+    /* Leaks count only on success. Timed, since a signal handler may exit with the lock held. */
     if (!status && pthread_mutex_timedlock(&device->lock, &limit) == 0) {
         ar_list_for_each(struct ar_context, context, &device->contexts, node)
             report_leftovers(context, "before exit");
@@ -91,12 +90,12 @@ static void conclude(int status, void *unused)
     const bool fails = !status && ar_options()->strict == AR_STRICT_FAIL;
     ar_log_insist("strict: %u finding%s%s", total, total == 1 ? "" : "s",
                   fails ? ", so the exit status is 86" : "");
-    /* The process is ending anyway. glibc goes on with what is left of the first exit(). */
+    /* In glibc a nested exit() finishes the first one, and only replaces its status. */
     if (fails)
         exit(EXIT_FINDINGS);
 }
 
-/* A handler that is added now runs after every destructor, any of which may still tidy up. */
+/* A handler registered now runs after all destructors, which may still destroy objects. */
 __attribute__((destructor)) static void conclude_last(void)
 {
     if (ar_process.devices && ar_options()->strict != AR_STRICT_OFF)

@@ -1,4 +1,4 @@
-/* Reporting strict findings, what is left at the end, and the exit status. */
+/* --strict's findings: their report, the check for leaks, and the exit status. */
 #pragma once
 
 #include "probe/state.h"

@@ -31,13 +31,13 @@ static enum ar_send_result send_request(struct ar_qp *qp, struct ar_wqe *wqe,
 
     if (!probed)
         return below(qp, link)->send(qp, wqe, buffer);
-    /* A link that was blocked, or that goes back, is offered the same request again. */
+    /* A request comes here again if the link was blocked or retransmits. Count it only once. */
     if ((int32_t)(qp->sq.next - probed->unseen) >= 0) {
         probed->unseen = qp->sq.next + 1;
-        ar_request_faults_judge(probed, wqe);
+        ar_request_faults_apply(probed, wqe);
         if (ar_probe_of(qp->device)->strict_checks &&
             !ar_strict_request(&probed->strict, qp, wqe, buffer))
-            ar_request_faults_pick(probed, IBV_WC_LOC_PROT_ERR);
+            ar_request_faults_fail(probed, IBV_WC_LOC_PROT_ERR);
     }
     return ar_request_faults_send(probed, link, wqe, buffer);
 }
@@ -63,7 +63,7 @@ static void detach_roce(struct ar_qp *qp)
     detach(qp, AR_LINK_ROCE);
 }
 
-/* The program has not seen the completion yet, so what was read is still in its buffer. */
+/* Runs before the program sees the completion, so a read's data is still in its buffer. */
 static void capture_completion(struct ar_qp *qp, const struct ar_wqe *wqe,
                                enum ibv_wc_status status)
 {

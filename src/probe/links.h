@@ -3,5 +3,5 @@
 
 #include "core/device/device.h"
 
-/* Does nothing if it is in place. Outside any engine. */
+/* Does nothing if already stacked. Outside any engine. */
 void ar_probe_stack_links(struct ar_device *device);

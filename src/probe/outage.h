@@ -4,9 +4,9 @@
 #include "core/device/device.h"
 #include "probe/fault_spec.h"
 
-/* For port_down, port_up and device_fatal. Anywhere: QPs and events follow a moment later. */
+/* For port_down, port_up and device_fatal. From any context: QPs and events follow in a task. */
 void ar_outage_begin(struct ar_device *device, const struct ar_fault_spec *spec);
-/* The task that sees to that. */
+/* That task. It also brings the port back up after `time=`. */
 void ar_outage_follow(struct ar_task *task);
 
 /* Outside any engine. Fails one QP, or with 0 all that are in use. */

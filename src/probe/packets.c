@@ -79,19 +79,18 @@ static void send_packets(struct ar_carrier *carrier, const struct ar_address *ad
     struct layer *layer = to_layer(carrier);
     const bool has_faults = ar_load_relaxed(&ar_probe_state_of(layer->device)->armed_kinds);
     const struct ar_frame *unsent = frames;
-    struct ar_fault_spec spec;
 
     if (ar_load_relaxed(&layer->device->port.is_disabled))
         return;
     for (const struct ar_frame *frame = frames; has_faults && frame < frames + count; frame++) {
         const bool overtakes = layer->held.length;
 
-        if (ar_fault_strikes(layer->device, AR_FAULT_DROP, 0, &spec) ||
-            (ar_fault_strikes(layer->device, AR_FAULT_REORDER, 0, &spec) &&
+        if (ar_fault_strikes(layer->device, AR_FAULT_DROP, 0, NULL) ||
+            (ar_fault_strikes(layer->device, AR_FAULT_REORDER, 0, NULL) &&
              hold(layer, address, frame))) {
             emit(layer, address, unsent, (size_t)(frame - unsent));
             unsent = frame + 1;
-        } else if (ar_fault_strikes(layer->device, AR_FAULT_DUPLICATE, 0, &spec)) {
+        } else if (ar_fault_strikes(layer->device, AR_FAULT_DUPLICATE, 0, NULL)) {
             emit(layer, address, unsent, (size_t)(frame + 1 - unsent));
             unsent = frame;
         } else if (overtakes) {
@@ -110,7 +109,7 @@ static size_t receive_packets(struct ar_carrier *carrier, const struct ar_inboun
 
     if (ar_load_relaxed(&layer->device->port.is_disabled))
         return 0;
-    /* What this host sent is recorded by its sender. */
+    /* A packet from this host was captured when it was sent. */
     for (size_t i = 0; i < count && ar_probe_state_of(layer->device)->captures; i++) {
         const struct ar_inbound *packet = &(*packets)[i];
         const struct ar_frame frame = frame_of(packet->data, packet->length);

@@ -8,11 +8,11 @@
 #include "base/sys.h"
 
 static const struct {
-    uint32_t magic; /* this one says that times are in nanoseconds */
+    uint32_t magic; /* the variant with times in nanoseconds */
     uint16_t version[2];
     uint32_t unused[2];
     uint32_t longest_packet;
-    uint32_t link_type; /* raw IP */
+    uint32_t link_type; /* LINKTYPE_RAW */
 } header = {0xa1b23c4d, {2, 4}, {0, 0}, UINT16_MAX, 101};
 
 static const char *prepare(int fd)

@@ -1,7 +1,5 @@
 #include "probe/probe.h"
 
-#include <stdlib.h>
-
 #include "base/options.h"
 #include "probe/capture.h"
 #include "probe/control.h"
@@ -11,22 +9,14 @@
 #include "probe/profile_limits.h"
 #include "probe/strict_verbs.h"
 
-static int read_faults(struct ar_probe *probe, const char *text)
+static int read_faults(struct ar_fault_list *list, const char *text)
 {
-    struct ar_fault_list *list = malloc(sizeof(*list));
-
-    if (!list)
-        return ENOMEM;
-    if (!ar_fault_list_parse(text, list)) {
-        ar_explain("ANYRDMA_FAULT: %s", list->problem);
-        free(list);
-        return EINVAL;
-    }
-    /* At the start there is no QP to fail, so it takes the first that sends. */
+    if (!ar_fault_list_parse(text, list))
+        return ar_refuse(EINVAL, "ANYRDMA_FAULT: %s", list->problem);
+    /* No QP exists yet, so a bare qp_fatal waits for the first send request. */
     for (struct ar_fault_spec *spec = list->specs; spec < list->specs + list->count; spec++)
         if (spec->kind == AR_FAULT_QP_FATAL && !ar_fault_has_pattern(spec) && !spec->after_ns)
             spec->nth = 1;
-    probe->initial_faults = list;
     return 0;
 }
 
@@ -45,7 +35,7 @@ static int choose_checks(struct ar_probe *probe, const char *skipped)
 void ar_probe_init(struct ar_probe *probe, struct ar_device *device)
 {
     const struct ar_options *options = ar_options();
-    int error = options->fault ? read_faults(probe, options->fault) : 0;
+    int error = options->fault ? read_faults(&probe->initial_faults, options->fault) : 0;
 
     if (!error && options->profile)
         error = ar_profile_apply(options->profile, &device->limits);
@@ -76,17 +66,17 @@ int ar_probe_prepare(struct ar_device *device)
     const int error = ar_options()->capture && !state->captures
                           ? ar_capture_start(state, ar_options()->capture)
                           : 0;
-    /* A child may have dropped the rights that its parent opened the file with. */
+    /* A forked child may have dropped privileges. It then runs without the capture. */
     return probe->generation == ar_process.generation ? error : 0;
 }
 
 void ar_probe_start(struct ar_device *device)
 {
-    const struct ar_probe *probe = ar_probe_of(device);
+    struct ar_probe *probe = ar_probe_of(device);
 
     if (probe->strict_checks || ar_probe_state_of(device)->captures)
         ar_probe_stack_links(device);
-    if (probe->initial_faults)
-        ar_control_inject(device, probe->initial_faults);
+    if (probe->initial_faults.count)
+        ar_control_inject(device, &probe->initial_faults);
     ar_control_start(device);
 }

@@ -12,5 +12,5 @@ void ar_probe_init(struct ar_probe *probe, struct ar_device *device);
 
 /* The first step of the device's `add_parts`. An explained errno value if an option is wrong. */
 int ar_probe_prepare(struct ar_device *device);
-/* The last. */
+/* Its last step: stacks the layers that the options need, and starts the control service. */
 void ar_probe_start(struct ar_device *device);

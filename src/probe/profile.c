@@ -86,7 +86,7 @@ static const char *end_of_escape(const char *at)
     return at + (at[1] >= least_final && at[1] <= '~');
 }
 
-/* Drops a terminal's escapes and padding. Keys and values are ASCII, so the rest becomes space. */
+/* Drops zero bytes and terminal escapes. Keys and values are ASCII, so the rest becomes space. */
 static void make_plain(char *text, size_t length)
 {
     char *to = text;
@@ -148,7 +148,7 @@ static bool starts_with_unit(const char *text)
     return ar_word_index("|b|ib|bytes", ending) >= 0;
 }
 
-/* None of "1,024", "1 024", "1.5", "64k", "64 KB" and "1 << 20" may pass for its first digits. */
+/* None of "1,024", "1 024", "1.5", "64k", "64 KB" and "1 << 20" may be read as its first digits. */
 static bool number_goes_on(const char *end)
 {
     const char *next = end + strspn(end, " ");
@@ -203,7 +203,7 @@ static const struct key *find_key(const char *word, size_t length)
     return NULL;
 }
 
-/* How many letters of the longer of two names lie between what they share at both ends. */
+/* A rough edit distance: the length that is left without the common prefix and suffix. */
 static size_t difference(const char *typed, const char *name)
 {
     const size_t lengths[] = {strlen(typed), strlen(name)};
@@ -215,14 +215,14 @@ static size_t difference(const char *typed, const char *name)
         head++;
     while (head + tail < shorter && typed[lengths[0] - 1 - tail] == name[lengths[1] - 1 - tail])
         tail++;
-    /* So long a start tells the key, as in max_inline or max_locked_mem. */
+    /* A long common prefix is a near miss too, as in max_inline or max_locked_mem. */
     return head >= 10 ? 2 : ar_max(lengths[0], lengths[1]) - head - tail;
 }
 
 /* Warns if the words at `text` come before a value, and are nearly a key. */
 static void check_spelling(const char *text, size_t line, struct ar_profile_problem *problem)
 {
-    /* Those that ibv_devinfo does print. */
+    /* Real keys of ibv_devinfo that resemble ours. */
     static const char others[] = "max_ee|max_rdd|max_fmr|max_ee_rd_atom|max_ee_init_rd_atom|"
                                  "device_cap_flags_ex|device_cap_exp_flags";
     const struct key *nearest = NULL;
@@ -259,8 +259,7 @@ static bool take(const struct key *key, const char *text, size_t line, struct ar
     return true;
 }
 
-/* `ibv_devinfo` prints many keys that do not matter. Unless `is_output`, such a key is a mistake.
- */
+/* `ibv_devinfo` prints many other keys. Unless `is_output`, an unknown key is an error. */
 static bool parse(const char *text, bool is_output, struct ar_profile *profile,
                   struct ar_profile_problem *problem)
 {
@@ -310,7 +309,7 @@ static bool parse_file(char *text, size_t length, struct ar_profile *profile,
         return refuse(problem, "out of memory");
     blank_comments(uncommented);
 
-    /* Output that is wholly behind # has it as a prefix: a root prompt's, or a build log's. */
+    /* If every key is behind a #, that is a root prompt or a build log's prefix, not a comment. */
     bool is_prefix = is_devinfo(text);
     for (const struct key *key = keys; key < keys + ar_countof(keys); key++)
         is_prefix &= !strcasestr(uncommented, key->name);

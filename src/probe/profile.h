@@ -45,7 +45,7 @@ struct ar_profile_problem {
 
 bool ar_profile_is_shipped(const char *name);
 
-/* A source that holds the figures itself, for processes that cannot read the file again. */
+/* The profile as a `source` string, for child processes: a pipe can be read only once. */
 struct ar_phrase ar_profile_inline(const struct ar_profile *profile);
 
 /* `source` is the name of a shipped profile, a path, or what ar_profile_inline() gave. */

@@ -20,7 +20,7 @@ static void lower_limits(struct ar_limits *limits, const struct ar_profile *prof
     lower(&objects[AR_KIND_MR], profile->max_mr);
     lower(&objects[AR_KIND_CQ], profile->max_cq);
     lower(&objects[AR_KIND_PD], profile->max_pd);
-    /* Some drivers leave these two at 0 although they have the feature. */
+    /* Some drivers leave these two at 0 although they have windows and AHs. */
     if (profile->max_mw || !has_windows)
         lower(&objects[AR_KIND_MW], has_windows ? profile->max_mw : 0);
     if (profile->max_ah)

@@ -9,16 +9,10 @@
 #include "probe/faults.h"
 #include "probe/outage.h"
 
-#define LOOK_AGAIN_NS (200 * AR_US)
+#define RECHECK_NS (200 * AR_US)
 #define OVERTAKING_NS (10 * AR_MS)
 /* Between the tries of a QP whose time-out is infinite. */
-#define PATIENT_RETRY_NS (10 * AR_MS)
-
-struct ar_overtaken {
-    struct ar_wqe *wqe;
-    bool is_duplicate;
-    char data[];
-};
+#define ENDLESS_RETRY_NS (10 * AR_MS)
 
 /* Hands a request to the link itself. */
 static enum ar_send_result pass_on(struct ar_probed_qp *probed, enum ar_link_id link,
@@ -36,44 +30,34 @@ static void wake_at(struct ar_probed_qp *probed, uint64_t deadline_ns)
     ar_timer_set(ar_qp_engine(probed->qp), &probed->faults.timer, deadline_ns);
 }
 
-static void free_overtaken(struct ar_request_faults *faults)
+static void send_held(struct ar_probed_qp *probed)
 {
-    if (faults->overtaken)
-        free(faults->overtaken->wqe);
-    free(faults->overtaken);
-    faults->overtaken = NULL;
-}
-
-static void send_overtaken(struct ar_probed_qp *probed)
-{
-    struct ar_overtaken *overtaken = probed->faults.overtaken;
+    struct ar_wqe *held = probed->faults.held;
     struct ar_buffer buffer;
 
-    if (!overtaken)
+    if (!held)
         return;
-    ar_buffer_set(&buffer, (struct ar_span){overtaken->data, overtaken->wqe->length, 0});
-    if (pass_on(probed, AR_LINK_LOCAL, overtaken->wqe, &buffer) == AR_SEND_BLOCKED)
+    ar_buffer_set(&buffer, (struct ar_span){(char *)(held + 1), held->length, 0});
+    if (pass_on(probed, AR_LINK_LOCAL, held, &buffer) == AR_SEND_BLOCKED) {
         wake_at(probed, ar_now_ns() + OVERTAKING_NS);
-    else
-        free_overtaken(&probed->faults);
+        return;
+    }
+    free(held);
+    probed->faults.held = NULL;
 }
 
 static bool hold_back(struct ar_probed_qp *probed, const struct ar_wqe *wqe,
                       const struct ar_buffer *buffer, bool is_duplicate)
 {
-    struct ar_overtaken *overtaken = malloc(sizeof(*overtaken) + wqe->length);
+    struct ar_wqe *held = malloc(sizeof(*held) + wqe->length);
 
-    if (!overtaken)
-        return false;
-    probed->faults.overtaken = overtaken;
-    overtaken->wqe = malloc(sizeof(*wqe));
-    if (!overtaken->wqe ||
-        (wqe->length && !ar_buffer_gather(buffer, 0, overtaken->data, wqe->length))) {
-        free_overtaken(&probed->faults);
+    if (!held || (wqe->length && !ar_buffer_gather(buffer, 0, held + 1, wqe->length))) {
+        free(held);
         return false;
     }
-    *overtaken->wqe = *wqe;
-    overtaken->is_duplicate = is_duplicate;
+    *held = *wqe;
+    probed->faults.held = held;
+    probed->faults.held_is_duplicate = is_duplicate;
     wake_at(probed, ar_now_ns() + OVERTAKING_NS);
     return true;
 }
@@ -85,13 +69,13 @@ static void fire(struct ar_timer *timer)
     struct ar_request_faults *faults = &probed->faults;
     struct ar_qp *qp = probed->qp;
 
-    send_overtaken(probed);
+    send_held(probed);
     if (faults->failing && (int32_t)(qp->sq.completed - faults->failing_index) > 0)
         faults->failing = false; /* it was flushed */
     if (!faults->failing) {
         ar_sq_transmit(qp);
     } else if (qp->sq.completed != faults->failing_index) {
-        wake_at(probed, ar_now_ns() + LOOK_AGAIN_NS);
+        wake_at(probed, ar_now_ns() + RECHECK_NS);
         ar_sq_transmit(qp);
     } else if (faults->failing_status == IBV_WC_SUCCESS) {
         ar_qp_fail(qp, !qp->device->has_failed);
@@ -111,10 +95,10 @@ void ar_request_faults_init(struct ar_request_faults *faults, const struct ar_qp
 void ar_request_faults_end(struct ar_request_faults *faults)
 {
     ar_timer_cancel(&faults->timer);
-    free_overtaken(faults);
+    free(faults->held);
 }
 
-void ar_request_faults_pick(struct ar_probed_qp *probed, enum ibv_wc_status status)
+void ar_request_faults_fail(struct ar_probed_qp *probed, enum ibv_wc_status status)
 {
     probed->faults.failing = true;
     probed->faults.failing_index = probed->qp->sq.next;
@@ -138,16 +122,17 @@ static void fail_request(struct ar_probed_qp *probed, struct ar_wqe *wqe, enum i
 
     ar_log(AR_LOG_WARNING, "fault: QP %#x: request %#" PRIx64 " (%s) fails with %s", qp->number,
            wqe->wr_id, ar_opcodes[wqe->opcode].name, ar_fault_status_name(status));
-    /* A key that is really wrong gives the responder its share: an event and the error state. */
+    /* Send a wrong rkey, so that the responder also gets its event and goes to ERR. */
     if (status == IBV_WC_REM_ACCESS_ERR && ar_qp_is_reliable(qp) && wqe->length &&
         !(ar_wqe_traits(wqe) & AR_OP_SENDS))
         wqe->rkey = 0;
     else
-        ar_request_faults_pick(probed, status);
+        ar_request_faults_fail(probed, status);
 }
 
-void ar_request_faults_judge(struct ar_probed_qp *probed, struct ar_wqe *wqe)
+void ar_request_faults_apply(struct ar_probed_qp *probed, struct ar_wqe *wqe)
 {
+    static const enum ar_fault_kind outages[] = {AR_FAULT_PORT_DOWN, AR_FAULT_PORT_UP, AR_FAULT_DEVICE_FATAL};
     struct ar_request_faults *faults = &probed->faults;
     const struct ar_qp *qp = probed->qp;
     struct ar_fault_spec spec;
@@ -159,18 +144,15 @@ void ar_request_faults_judge(struct ar_probed_qp *probed, struct ar_wqe *wqe)
         faults->release_ns = ar_now_ns() + spec.time_ns;
         faults->delayed_end = qp->sq.posted;
     }
-    /* Both count the request, whichever strikes. */
+    /* Both `request` and the opcode's own fault must count it, even if the first strikes. */
     const bool struck = ar_fault_strikes(qp->device, AR_FAULT_REQUEST, qp->number, &spec);
     if (ar_fault_strikes(qp->device, kind_of(wqe), qp->number, &spec) || struck)
         fail_request(probed, wqe, (enum ibv_wc_status)spec.status);
     if (ar_fault_strikes(qp->device, AR_FAULT_QP_FATAL, qp->number, &spec))
-        ar_request_faults_pick(probed, IBV_WC_SUCCESS);
-    if (ar_fault_strikes(qp->device, AR_FAULT_PORT_DOWN, 0, &spec))
-        ar_outage_begin(qp->device, &spec);
-    if (ar_fault_strikes(qp->device, AR_FAULT_PORT_UP, 0, &spec))
-        ar_outage_begin(qp->device, &spec);
-    if (ar_fault_strikes(qp->device, AR_FAULT_DEVICE_FATAL, 0, &spec))
-        ar_outage_begin(qp->device, &spec);
+        ar_request_faults_fail(probed, IBV_WC_SUCCESS);
+    for (size_t i = 0; i < ar_countof(outages); i++)
+        if (ar_fault_strikes(qp->device, outages[i], 0, &spec))
+            ar_outage_begin(qp->device, &spec);
 }
 
 static enum ar_send_result lose(struct ar_probed_qp *probed)
@@ -188,32 +170,31 @@ static enum ar_send_result lose(struct ar_probed_qp *probed)
                    ar_gid_text(&qp->address.sgid).text, qp->attr.dest_qp_num,
                    ar_gid_text(&qp->address.dgid).text,
                    qp->device->port.is_disabled ? "our port is down" : "a fault dropped every try");
-        ar_request_faults_pick(probed, IBV_WC_RETRY_EXC_ERR);
+        ar_request_faults_fail(probed, IBV_WC_RETRY_EXC_ERR);
     } else {
         ar_engine_count(ar_qp_engine(qp), AR_COUNT_RETRANSMITTED_PACKETS, 1);
     }
     faults->release_ns =
-        ar_now_ns() + (qp->attr.timeout ? ar_ack_timeout_ns(qp->attr.timeout) : PATIENT_RETRY_NS);
+        ar_now_ns() + (qp->attr.timeout ? ar_ack_timeout_ns(qp->attr.timeout) : ENDLESS_RETRY_NS);
     wake_at(probed, faults->release_ns);
     return AR_SEND_BLOCKED;
 }
 
-/* A connected QP's sequence numbers hide a duplicate, and only UC loses what was overtaken. */
+/* PSNs let RC and UC discard duplicates. RC repairs reordering; UC loses the late message. */
 static enum ar_send_result try_locally(struct ar_probed_qp *probed, struct ar_wqe *wqe,
                                        const struct ar_buffer *buffer)
 {
     const struct ar_qp *qp = probed->qp;
-    struct ar_fault_spec spec;
 
-    if (qp->device->port.is_disabled || ar_fault_strikes(qp->device, AR_FAULT_DROP, 0, &spec))
+    if (qp->device->port.is_disabled || ar_fault_strikes(qp->device, AR_FAULT_DROP, 0, NULL))
         return lose(probed);
     probed->faults.untried = false;
 
-    const bool reordered = ar_fault_strikes(qp->device, AR_FAULT_REORDER, 0, &spec);
-    const bool duplicated = ar_fault_strikes(qp->device, AR_FAULT_DUPLICATE, 0, &spec);
+    const bool reordered = ar_fault_strikes(qp->device, AR_FAULT_REORDER, 0, NULL);
+    const bool duplicated = ar_fault_strikes(qp->device, AR_FAULT_DUPLICATE, 0, NULL);
     if (reordered && qp->type == IBV_QPT_UC)
         return lose(probed);
-    if (qp->type == IBV_QPT_UD && (reordered || duplicated) && !probed->faults.overtaken &&
+    if (qp->type == IBV_QPT_UD && (reordered || duplicated) && !probed->faults.held &&
         hold_back(probed, wqe, buffer, duplicated) && !duplicated)
         return AR_SEND_COMPLETE;
     return pass_on(probed, AR_LINK_LOCAL, wqe, buffer);
@@ -224,7 +205,7 @@ enum ar_send_result ar_request_faults_send(struct ar_probed_qp *probed, enum ar_
 {
     struct ar_request_faults *faults = &probed->faults;
     const uint32_t index = probed->qp->sq.next;
-    const bool overtakes = faults->overtaken;
+    const bool overtakes = faults->held;
 
     if (probed->qp->device->has_failed)
         return AR_SEND_BLOCKED; /* until it is flushed */
@@ -242,8 +223,8 @@ enum ar_send_result ar_request_faults_send(struct ar_probed_qp *probed, enum ar_
         link == AR_LINK_LOCAL && faults->untried && index + 1 == probed->unseen;
     const enum ar_send_result result =
         is_first_try ? try_locally(probed, wqe, buffer) : pass_on(probed, link, wqe, buffer);
-    if (result == AR_SEND_COMPLETE && faults->overtaken &&
-        (overtakes || faults->overtaken->is_duplicate))
-        send_overtaken(probed);
+    if (result == AR_SEND_COMPLETE && faults->held &&
+        (overtakes || faults->held_is_duplicate))
+        send_held(probed);
     return result;
 }

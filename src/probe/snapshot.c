@@ -23,7 +23,7 @@ static const char *type_name(enum ibv_qp_type type)
     return names[type];
 }
 
-/* The counters of an engine, so they cover all the QPs that are joined by their CQs. */
+/* Counters are per engine, so they cover all the QPs that share CQs with this one. */
 static void write_shared_counters(FILE *out, const struct ar_engine *engine)
 {
     static const enum ar_counter shown[] = {

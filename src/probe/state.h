@@ -6,11 +6,11 @@
 #include "probe/checks.h"
 #include "probe/fault_spec.h"
 
-/* device->layers: what follows from the options, and the layers on the verbs. It outlasts fork. */
+/* device->layers: the parsed options and the verb layers. A forked child keeps these. */
 struct ar_probe {
     int options_error;
     uint32_t generation; /* of the process that read the options */
-    struct ar_fault_list *initial_faults;
+    struct ar_fault_list initial_faults;
     uint32_t strict_checks; /* a bit for each enum ar_check that is on */
     struct ar_verbs_layer fault_verbs;
     struct ar_verbs_layer strict_verbs;
@@ -19,7 +19,7 @@ struct ar_probe {
 struct ar_fault {
     struct ar_fault_spec spec;
     uint64_t start_ns;
-    uint64_t occasions;
+    uint64_t occasions; /* the calls, requests or packets that it has seen */
     uint64_t strikes;
     bool waits_for_start; /* strikes once at start_ns, and counts no occasions */
 };
@@ -53,7 +53,7 @@ struct ar_probe_state {
 
     /* findings.c and strict_requests.c */
     _Atomic uint32_t findings[AR_CHECK_COUNT];
-    _Atomic uint64_t answers_seen;
+    _Atomic uint64_t replies_polled; /* changes when the program polls a receive, read or atomic */
 };
 
 static inline struct ar_probe *ar_probe_of(const struct ar_device *device)

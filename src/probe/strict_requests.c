@@ -11,11 +11,6 @@ enum {
     RECEIVES_COMPARED = 64,
 };
 
-void ar_strict_note_answer(const struct ar_device *device)
-{
-    ar_probe_state_of(device)->answers_seen++;
-}
-
 bool ar_strict_is_mapped(uintptr_t start, uint64_t length)
 {
     const uintptr_t first_page = ar_align_down(start, ar_page_size());
@@ -64,7 +59,7 @@ static void check_qp_params(struct ar_strict_qp *strict, const struct ar_qp *qp)
         return;
     strict->qp_params_checked = true;
     strict->peer_read_depth = peer.max_dest_rd_atomic;
-    /* UC takes up any sequence number at the start of a message. */
+    /* A UC responder accepts any PSN on the first packet of a message. */
     if (attr->sq_psn != peer.rq_psn && ar_qp_is_reliable(qp))
         ar_strict_report(qp->device, AR_CHECK_PSN,
                          "QP %#x has sq_psn %#x, but its peer, QP %#x, has rq_psn %#x", qp->number,
@@ -76,11 +71,11 @@ static void check_qp_params(struct ar_strict_qp *strict, const struct ar_qp *qp)
                          ar_mtu_bytes((enum ibv_mtu)(peer.path_mtu & 7)));
 }
 
-/* The first requests often leave before the peer is known, so completions check it too. */
+/* Also called at completions, since the first requests may be posted before the peer connects. */
 static void check_peer(struct ar_strict_qp *strict, const struct ar_qp *qp)
 {
     check_qp_params(strict, qp);
-    if (strict->qp_params_checked && strict->fetches &&
+    if (strict->qp_params_checked && strict->has_sent_rd_atomic &&
         qp->attr.max_rd_atomic > strict->peer_read_depth && is_first(strict, AR_CHECK_READ_DEPTH))
         ar_strict_report(qp->device, AR_CHECK_READ_DEPTH,
                          "QP %#x reads with max_rd_atomic %u, but its peer, QP %#x, has "
@@ -104,10 +99,11 @@ static uint64_t digest(const char *data, uint32_t length)
     return hash;
 }
 
+/* A reply polled since the post may prove that the data has arrived, so then reuse is allowed. */
 static void end_watch(struct ar_strict_qp *strict, const struct ar_qp *qp,
                       struct ar_buffer_watch *watch)
 {
-    if (watch->epoch == ar_probe_state_of(qp->device)->answers_seen &&
+    if (watch->replies_polled == ar_probe_state_of(qp->device)->replies_polled &&
         (!ar_strict_is_mapped((uintptr_t)watch->data, watch->length) ||
          digest(watch->data, watch->length) != watch->digest) &&
         is_first(strict, AR_CHECK_BUFFER))
@@ -132,7 +128,7 @@ static bool overlaps(const struct ar_span *span, uint64_t start, uint64_t length
     return start < (uintptr_t)span->data + span->length && (uintptr_t)span->data < start + length;
 }
 
-/* Ping-pong programs take the answer in the buffer that they sent from. */
+/* Ping-pong programs receive the reply into the buffer that they sent from. */
 static bool awaits_receive(const struct ar_qp *qp, const struct ar_span *span)
 {
     const struct ar_rq *rq = qp->target->rq;
@@ -157,7 +153,7 @@ static void watch_buffer(struct ar_strict_qp *strict, const struct ar_qp *qp,
          watch < strict->watches + AR_STRICT_WATCHES; watch++)
         if (watch->data && overlaps(span, (uintptr_t)watch->data, watch->length))
             end_watch(strict, qp, watch);
-    /* The answer to an unsignalled write may be a write, which the program sees and we do not. */
+    /* Skip unsignalled writes: the peer may reply with a write, which we cannot see arrive. */
     if ((traits & AR_OP_RD_ATOMIC) ||
         !((traits & AR_OP_SENDS) || (wqe->flags & IBV_SEND_SIGNALED)) || awaits_receive(qp, span))
         return;
@@ -168,7 +164,7 @@ static void watch_buffer(struct ar_strict_qp *strict, const struct ar_qp *qp,
     *watch = (struct ar_buffer_watch){.data = span->data,
                                       .wr_id = wqe->wr_id,
                                       .digest = digest(span->data, span->length),
-                                      .epoch = ar_probe_state_of(qp->device)->answers_seen,
+                                      .replies_polled = ar_probe_state_of(qp->device)->replies_polled,
                                       .length = span->length,
                                       .index = qp->sq.next};
 }
@@ -176,7 +172,7 @@ static void watch_buffer(struct ar_strict_qp *strict, const struct ar_qp *qp,
 bool ar_strict_request(struct ar_strict_qp *strict, const struct ar_qp *qp,
                        const struct ar_wqe *wqe, const struct ar_buffer *buffer)
 {
-    strict->fetches |= (ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC) != 0;
+    strict->has_sent_rd_atomic |= (ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC) != 0;
     check_peer(strict, qp);
     if ((wqe->flags & IBV_SEND_INLINE) || (buffer->special & ~(uint32_t)AR_KEY_REMAPPED))
         return true;

@@ -10,9 +10,9 @@
 
 /* The layer's state in a CQ or a thread domain. */
 struct watched {
-    const char *_Atomic call; /* that a thread is making, on an object that allows only one */
+    const char *_Atomic call; /* the verb that a thread is in now, or NULL */
     _Atomic bool reported;
-    _Atomic int64_t slack; /* of a CQ: a lower bound on its room, so that exact counts are rare */
+    _Atomic int64_t slack; /* a lower bound on a CQ's room; at 0 it is counted exactly */
 };
 
 static const struct ar_verbs *below(const struct ibv_context *context)
@@ -92,25 +92,25 @@ static int dereg_mr(struct ibv_mr *ibv)
     return below(ibv->context)->dereg_mr(ibv);
 }
 
-struct debt {
+struct outstanding {
     const struct ar_cq *cq;
     uint64_t completions;
 };
 
-static void add_debt(struct ar_qp *qp, void *argument)
+static void add_outstanding(struct ar_qp *qp, void *argument)
 {
-    struct debt *debt = argument;
+    struct outstanding *outstanding = argument;
 
-    if (qp->own_target.cq == debt->cq)
-        debt->completions += qp->own_rq.posted - qp->own_rq.retired;
-    for (uint32_t at = qp->sq.retired; qp->send_cq == debt->cq && at != qp->sq.posted; at++)
-        debt->completions += (ar_sq_at(&qp->sq, at)->flags & IBV_SEND_SIGNALED) != 0;
+    if (qp->own_target.cq == outstanding->cq)
+        outstanding->completions += qp->own_rq.posted - qp->own_rq.retired;
+    for (uint32_t at = qp->sq.retired; qp->send_cq == outstanding->cq && at != qp->sq.posted; at++)
+        outstanding->completions += (ar_sq_at(&qp->sq, at)->flags & IBV_SEND_SIGNALED) != 0;
 }
 
 static void check_room(struct ar_qp *qp, struct ar_cq *cq, uint32_t count)
 {
     struct watched *watched = cq ? cq->object.layer_state : NULL;
-    struct debt debt = {.cq = cq};
+    struct outstanding outstanding = {.cq = cq};
 
     if (!ar_strict_wants(qp->device, AR_CHECK_CQ_SIZE) || !watched || cq->ignore_overrun ||
         atomic_fetch_sub(&watched->slack, count) >= count)
@@ -118,18 +118,18 @@ static void check_room(struct ar_qp *qp, struct ar_cq *cq, uint32_t count)
     struct ar_engine *engine = ar_engine_enter(&qp->member);
     if (!engine)
         return;
-    ar_engine_for_each_qp(engine, add_debt, &debt);
-    const int64_t slack = cq->ibv.cqe - (int64_t)debt.completions;
+    ar_engine_for_each_qp(engine, add_outstanding, &outstanding);
+    const int64_t slack = cq->ibv.cqe - (int64_t)outstanding.completions;
     watched->slack = slack < 0 ? INT64_MAX / 2 : slack;
     if (slack < 0)
         ar_strict_report(qp->device, AR_CHECK_CQ_SIZE,
                          "a CQ of %d entries is owed %" PRIu64 " completions, the last by QP %#x; "
                          "it overruns if they come before a poll, as in a flush",
-                         cq->ibv.cqe, debt.completions, qp->number);
+                         cq->ibv.cqe, outstanding.completions, qp->number);
     ar_engine_leave(engine);
 }
 
-static bool is_answer(const struct ibv_wc *wc)
+static bool is_reply(const struct ibv_wc *wc)
 {
     return (wc->opcode & IBV_WC_RECV) || wc->opcode == IBV_WC_RDMA_READ ||
            wc->opcode == IBV_WC_COMP_SWAP || wc->opcode == IBV_WC_FETCH_ADD;
@@ -139,25 +139,25 @@ static void check_polled(const struct ar_cq *cq, const struct ibv_wc *wc, int co
 {
     const struct ar_device *device = ar_device_of(cq->ibv.context);
     struct watched *watched = cq->object.layer_state;
-    bool answered = false;
+    bool has_reply = false;
 
     for (const struct ibv_wc *end = wc + (count > 0 ? count : 0); wc < end; wc++) {
         struct ar_qp *qp = ar_qp_enter_number(device, wc->qp_num);
 
-        answered |= is_answer(wc);
+        has_reply |= is_reply(wc);
         if (!qp)
             continue;
         if (watched && wc->status == IBV_WC_SUCCESS)
             watched->slack += !(wc->opcode & IBV_WC_RECV) || qp->target->rq == &qp->own_rq;
         if (ar_probed_qp_of(qp))
-            ar_strict_check_buffers(&ar_probed_qp_of(qp)->strict, qp, is_answer(wc));
+            ar_strict_check_buffers(&ar_probed_qp_of(qp)->strict, qp, is_reply(wc));
         ar_engine_leave(ar_qp_engine(qp));
     }
-    if (answered)
-        ar_strict_note_answer(device);
+    if (has_reply)
+        ar_probe_state_of(device)->replies_polled++;
 }
 
-/* These three begin a call on objects that were promised one thread at a time. They may be NULL. */
+/* These three mark a single-threaded object as in use. They return what leave() takes, or NULL. */
 
 static struct watched *enter(const struct ar_object *object, const char *call, const char *what)
 {

@@ -92,7 +92,7 @@ bool ar_proxy_exchange(int socket, struct ar_proxy_request request, struct ar_pr
     return reply->version == ar_versions.proxy;
 }
 
-int ar_proxy_verdict(const struct ar_proxy_reply *reply)
+int ar_proxy_reply_error(const struct ar_proxy_reply *reply)
 {
     if (reply->error && reply->reason[0])
         ar_explain("the proxy refuses: %.*s", (int)sizeof(reply->reason), reply->reason);

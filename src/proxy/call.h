@@ -24,4 +24,4 @@ bool ar_proxy_exchange(int socket, struct ar_proxy_request request, struct ar_pr
                        int fds[AR_MAX_ATTACHED]);
 
 /* The reply's errno value. Tells the user the proxy's reason, if it gave one. */
-int ar_proxy_verdict(const struct ar_proxy_reply *reply);
+int ar_proxy_reply_error(const struct ar_proxy_reply *reply);

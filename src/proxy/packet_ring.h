@@ -17,7 +17,7 @@ struct ar_packet_ring_state {
 struct ar_packet_rings {
     struct ar_packet_ring_state outbound; /* from the client */
     struct ar_packet_ring_state inbound;
-    _Alignas(AR_CACHE_LINE) _Atomic uint32_t surveys; /* changes with the host's addresses */
+    _Alignas(AR_CACHE_LINE) _Atomic uint32_t netif_changes; /* of the host's addresses */
 };
 
 /* Starts a cache line, and is followed by its packet. */
@@ -88,8 +88,7 @@ static inline bool ar_packet_ring_has_passed(const struct ar_packet_ring *ring, 
     return (int32_t)(ring->position - position) >= 0;
 }
 
-/* Its fence pairs with ar_packet_ring_publish(): the writer rings, or the next take finds the
- * packet. */
+/* The fence pairs with ar_packet_ring_publish(): either it rings, or we see its packet. */
 static inline void ar_packet_ring_ask_for_bell(struct ar_packet_ring *ring)
 {
     ar_store_relaxed(&ring->state->wants_bell, 1);

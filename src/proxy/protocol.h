@@ -12,8 +12,8 @@ enum {
 
 /* Each comment starts with the fields of the request that it uses. */
 enum ar_proxy_verb {
-    AR_PROXY_SURVEY,       /* interface; lists the host's addresses */
-    AR_PROXY_OPEN,         /* interface, port; makes a client, and returns the rings and the bell */
+    AR_PROXY_READ_NETIFS,       /* interface; lists the host's addresses */
+    AR_PROXY_OPEN,         /* interface, port; admits a client, and returns its rings and bell */
     AR_PROXY_STATUS,       /* returns a file of JSON */
     AR_PROXY_STOP,         /* the reply is followed by a hang-up once the proxy has ended */
     AR_PROXY_CONNECT,      /* qpn, gid, remote_qpn; this and the rest are for clients only */
@@ -21,8 +21,8 @@ enum ar_proxy_verb {
     AR_PROXY_JOIN,         /* gid, ifindex */
     AR_PROXY_LEAVE,        /* gid, ifindex */
     AR_PROXY_FIND_SOURCE,  /* gid, ifindex */
-    AR_PROXY_CLAIM_PORT,   /* position, alone */
-    AR_PROXY_RELEASE_PORT, /* position */
+    AR_PROXY_CLAIM_PORT,   /* bind_key, alone */
+    AR_PROXY_RELEASE_PORT, /* bind_key */
     AR_PROXY_VERBS,
 };
 
@@ -34,7 +34,7 @@ struct ar_proxy_request {
     uint32_t ifindex;
     uint16_t port;
     uint16_t alone;
-    uint64_t position;
+    uint64_t bind_key;
     union ibv_gid gid;
     char interface[IF_NAMESIZE]; /* empty for the proxy's own choice */
 };
@@ -48,7 +48,7 @@ struct ar_proxy_reply {
     uint32_t max_qps;
     uint32_t ifindex;
     union ibv_gid gid;
-    struct ar_netifs survey; /* sent only in reply to SURVEY */
+    struct ar_netifs netifs; /* sent only in reply to READ_NETIFS */
 };
 
 /* The descriptors that come with a reply. */

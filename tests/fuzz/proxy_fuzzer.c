@@ -84,8 +84,8 @@ static void ask(struct fuzz_input *input)
     request.remote_qpn = take_qpn(input);
     request.gid = take_gid(input);
     request.ifindex = FIXTURE_IFINDEX;
-    request.position = listening_on(fuzz_take(input, 1) % 4);
-    request.position ^= (uint64_t)fuzz_take(input, 2) << 26;
+    request.bind_key = listening_on(fuzz_take(input, 1) % 4);
+    request.bind_key ^= (uint64_t)fuzz_take(input, 2) << 26;
     fixture_ask(&wild, request);
 }
 
@@ -171,7 +171,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                                              .gid = there,
                                                              .remote_qpn = GUARDED_QPN}));
     FUZZ_CHECK(!fixture_ask(&tame, (struct ar_proxy_request){.verb = AR_PROXY_CLAIM_PORT,
-                                                             .position = listening_on(1)}));
+                                                             .bind_key = listening_on(1)}));
     wire.inspect = inspect_sent;
     while (input.size)
         step(&input);

@@ -16,17 +16,17 @@ from hosts import Process
 
 
 class Commands(probing.TestCase):
-    def survey(self, *words):
+    def process_stats(self, *words):
         return json.loads(self.call(ANYRDMA, "stat", "--json", *words).stdout)["processes"]
 
     def test_stat_and_top(self):
-        self.assertEqual(self.survey(), [])
+        self.assertEqual(self.process_stats(), [])
         self.assertIn("No process", self.call(ANYRDMA, "stat").stdout)
         for link, name, way in (([], "local", "ring"), (["--link", "wire"], "wire", "wire")):
             pair = self.start_pair(link, link, "ibv_rc_pingpong", "-g0", "-e", "-s64", "-n", 2 << 29)
             pair[1].wait_until(lambda: sum(bool(process["counters"]["sent_requests"])
-                                           for process in self.survey()) == 2)
-            first, second = self.survey()
+                                           for process in self.process_stats()) == 2)
+            first, second = self.process_stats()
             self.assertEqual({first["pid"], second["pid"]}, {process.pid for process in pair})
             self.assertEqual(first["command"], "ibv_rc_pingpong")
             [qp] = first["qps"]
@@ -44,12 +44,12 @@ class Commands(probing.TestCase):
     def test_stat_of_a_stopped_process(self):
         server = self.start([], "ibv_rc_pingpong")
         server.wait_until(lambda: server.listens(18515))
-        self.assertEqual(self.survey(server.pid)[0]["qps"][0]["state"], "INIT")
+        self.assertEqual(self.process_stats(server.pid)[0]["qps"][0]["state"], "INIT")
         os.kill(server.pid, signal.SIGSTOP)
         os.waitid(os.P_PID, server.pid, os.WSTOPPED)
-        self.assertIn("does not answer", self.survey()[0]["error"])
+        self.assertIn("does not answer", self.process_stats()[0]["error"])
         os.kill(server.pid, signal.SIGCONT)
-        self.assertIn("qps", self.survey()[0])
+        self.assertIn("qps", self.process_stats()[0])
 
     def test_stat_goes_on_after_it_was_suspended(self):
         server = self.start([], "ibv_rc_pingpong")

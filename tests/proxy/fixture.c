@@ -64,9 +64,9 @@ static int open_wire(const struct ar_udp_config *config, struct ar_carrier **car
     return 0;
 }
 
-static int survey_host(const char *interface, struct ar_netifs *survey)
+static int read_test_netifs(const char *interface, struct ar_netifs *netifs)
 {
-    *survey = (struct ar_netifs){.count = !interface || strcmp(interface, "test0") == 0,
+    *netifs = (struct ar_netifs){.count = !interface || strcmp(interface, "test0") == 0,
                                  .mtu = IBV_MTU_4096,
                                  .gids = {{here, FIXTURE_IFINDEX, "test0"}}};
     return 0;
@@ -88,7 +88,7 @@ void fixture_start(void)
     config.ring_size = FIXTURE_RING_BYTES;
     ar_proxy_init(&proxy, &config);
     proxy.open_wire = open_wire;
-    proxy.survey = survey_host;
+    proxy.read_netifs = read_test_netifs;
     proxy.find_source = find_source;
     wire = (struct fixture_wire){.carrier = {.send = wire_send,
                                              .receive = wire_receive,

@@ -58,7 +58,7 @@ int main(int argc, char **argv)
         int fds[AR_MAX_ATTACHED];
 
         if (socket < 0 || !ar_proxy_exchange(socket, request, &welcome, fds) ||
-            ar_proxy_verdict(&welcome))
+            ar_proxy_reply_error(&welcome))
             break;
         corrupt_rings(socket, fds, &welcome);
         dprintf(STDOUT_FILENO, "dropped\n");

@@ -222,22 +222,22 @@ TEST(a_port_has_one_listener)
     ar_proxy_retry_requests(&proxy, ar_proxy_retry_requests(&proxy, 0));
     assert_int_equal(last_message().reason, AR_CM_REJECT_NO_LISTENER);
     arrive(&there, &here, REQUEST);
-    assert_int_equal(ASK(&first, CLAIM_PORT, .position = listening_on(PORT)), 0);
+    assert_int_equal(ASK(&first, CLAIM_PORT, .bind_key = listening_on(PORT)), 0);
     assert_int_equal(count_received(&first), 1);
-    assert_int_equal(ASK(&second, CLAIM_PORT, .position = listening_on(PORT)), EADDRNOTAVAIL);
-    ASK(&second, RELEASE_PORT, .position = listening_on(PORT));
+    assert_int_equal(ASK(&second, CLAIM_PORT, .bind_key = listening_on(PORT)), EADDRNOTAVAIL);
+    ASK(&second, RELEASE_PORT, .bind_key = listening_on(PORT));
     arrive(&there, &here, REQUEST);
     assert_int_equal(count_received(&first), 1);
     assert_int_equal(count_received(&second), 0);
 
     fixture_leave(&first);
     assert_int_equal(last_message().reason, AR_CM_REJECT_BY_PROGRAM);
-    assert_int_equal(ASK(&second, CLAIM_PORT, .position = listening_on(PORT)), 0);
+    assert_int_equal(ASK(&second, CLAIM_PORT, .bind_key = listening_on(PORT)), 0);
 }
 
 TEST(nobody_but_the_proxy_speaks_for_a_client)
 {
-    ASK(&first, CLAIM_PORT, .position = listening_on(PORT));
+    ASK(&first, CLAIM_PORT, .bind_key = listening_on(PORT));
     arrive(&there, &here, REQUEST);
     assert_false(reaches_wire(&second, MAD(REJ, .remote_id = FAR_ID)));
     assert_false(reaches_wire(&second, MAD(REP, .local_id = second.id, .remote_id = FAR_ID)));
@@ -265,8 +265,8 @@ TEST(limits_are_refused_by_name)
     assert_int_equal(ASK(&first, CONNECT, .qpn = first.qpn), 0);
     assert_int_equal(ASK(&first, CONNECT, .qpn = first.qpn + 1), ENOMEM);
     assert_non_null(strstr(last_reply.reason, "max-qps"));
-    assert_int_equal(ASK(&first, CLAIM_PORT, .position = listening_on(1)), 0);
-    assert_int_equal(ASK(&first, CLAIM_PORT, .position = listening_on(2)), ENOMEM);
+    assert_int_equal(ASK(&first, CLAIM_PORT, .bind_key = listening_on(1)), 0);
+    assert_int_equal(ASK(&first, CLAIM_PORT, .bind_key = listening_on(2)), ENOMEM);
     assert_non_null(strstr(last_reply.reason, "max-ports"));
     proxy.config.max_memory = UINT64_C(7) * FIXTURE_RING_BYTES;
     assert_int_equal(fixture_join(&extra, 1, ""), ENOMEM);

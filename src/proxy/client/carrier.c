@@ -7,7 +7,7 @@
 #include "core/device/port.h"
 
 #define YIELD_NS (200 * AR_US)
-#define WAY_NS (100 * AR_US)
+#define PROXY_TURN_NS (100 * AR_US)
 #define ROOM_WAIT_NS (200 * AR_MS)
 
 enum {
@@ -21,14 +21,14 @@ struct rings_carrier {
 
     _Alignas(AR_CACHE_LINE) pthread_mutex_t sending;
     struct ar_packet_ring outbound;
-    bool is_stalled; /* a wait for room was in vain, and no packet has fitted since */
+    bool is_stalled; /* a wait for room timed out: drop without waiting until a packet fits */
 
     _Alignas(AR_CACHE_LINE) struct ar_packet_ring inbound;
     _Atomic bool is_watched;
     bool holds_packets;
-    uint32_t surveys;
+    uint32_t netif_changes;
     struct ar_task resume;
-    struct ar_task resurvey;
+    struct ar_task refresh_port;
     struct ar_packet_ring_record records[RECEIVE_BATCH];
     struct ar_inbound packets[RECEIVE_BATCH];
 };
@@ -38,7 +38,7 @@ static struct rings_carrier *to_rings(struct ar_carrier *carrier)
     return ar_container_of(carrier, struct rings_carrier, carrier);
 }
 
-static bool put_patiently(struct rings_carrier *own, const struct ar_address *address,
+static bool put_when_room(struct rings_carrier *own, const struct ar_address *address,
                           const struct ar_frame *frame)
 {
     if (own->is_stalled)
@@ -69,7 +69,7 @@ static void rings_send(struct ar_carrier *carrier, const struct ar_address *addr
     pthread_mutex_lock(&own->sending);
     for (; sent < count; sent++) {
         if (!ar_packet_ring_put(&own->outbound, address, &frames[sent]) &&
-            !put_patiently(own, address, &frames[sent]))
+            !put_when_room(own, address, &frames[sent]))
             break;
         own->is_stalled = false;
     }
@@ -95,19 +95,19 @@ static size_t take_batch(struct rings_carrier *own)
 }
 
 /*
- * Polling is futile while our own packets wait for a proxy that needs this very CPU. A yield would
- * leave it half of the CPU at best, since the scheduler shares fairly among threads that can run.
+ * If the proxy shares this CPU and has a backlog of our packets, polling only delays it. Sleep
+ * instead: after sched_yield() the scheduler would still give us half of the CPU.
  */
-static void make_way_for_proxy(const struct rings_carrier *own)
+static void yield_cpu_to_proxy(const struct rings_carrier *own)
 {
     const struct ar_packet_ring_state *state = own->outbound.state;
     const uint32_t backlog = ar_load_relaxed(&state->written) - ar_load_relaxed(&state->released);
 
     if (backlog >= LONG_BACKLOG_BYTES && ar_load_relaxed(&state->reader_cpu) == sched_getcpu())
-        ar_sys_sleep(WAY_NS);
+        ar_sys_sleep(PROXY_TURN_NS);
 }
 
-/* The bell is silenced only when the ring is empty, so that a stream rings it once. */
+/* The bell is re-armed only when the ring is empty, so a stream of packets costs one wake-up. */
 static size_t rings_receive(struct ar_carrier *carrier, const struct ar_inbound **packets)
 {
     struct rings_carrier *own = to_rings(carrier);
@@ -122,16 +122,16 @@ static size_t rings_receive(struct ar_carrier *carrier, const struct ar_inbound 
         ar_packet_ring_ask_for_bell(&own->inbound);
         count = take_batch(own);
     } else if (!count) {
-        make_way_for_proxy(own);
+        yield_cpu_to_proxy(own);
     }
-    /* No bell may come for these, and their room is given back only by another call. */
+    /* Only the next call releases these packets' space, and no bell may come to cause one. */
     if (count && is_watched && ar_load_relaxed(&own->inbound.state->wants_bell))
         ar_task_schedule(&own->resume, 0);
 
-    const uint32_t surveys = ar_load_relaxed(&own->session->rings->surveys);
-    if (ar_unlikely(surveys != own->surveys)) {
-        own->surveys = surveys;
-        ar_task_schedule(&own->resurvey, 0);
+    const uint32_t netif_changes = ar_load_relaxed(&own->session->rings->netif_changes);
+    if (ar_unlikely(netif_changes != own->netif_changes)) {
+        own->netif_changes = netif_changes;
+        ar_task_schedule(&own->refresh_port, 0);
     }
     own->holds_packets = count;
     *packets = own->packets;
@@ -165,15 +165,15 @@ static void resume(struct ar_task *task)
     struct ar_device *device = own->session->device;
 
     device->port.poller->drain(device);
-    /* Another thread may have been receiving, and have left some. */
+    /* drain() does nothing while another thread receives, and that one may leave packets behind. */
     if (own->is_watched && own->inbound.state->wants_bell &&
         own->inbound.state->written != own->inbound.state->released)
         ar_task_schedule(task, 0);
 }
 
-static void resurvey(struct ar_task *task)
+static void refresh_port(struct ar_task *task)
 {
-    ar_port_refresh(ar_container_of(task, struct rings_carrier, resurvey)->session->device);
+    ar_port_refresh(ar_container_of(task, struct rings_carrier, refresh_port)->session->device);
 }
 
 int ar_proxy_carrier_open(struct ar_proxy_session *session, struct ar_carrier **carrier)
@@ -189,7 +189,7 @@ int ar_proxy_carrier_open(struct ar_proxy_session *session, struct ar_carrier **
                                        .set_watched = rings_set_watched};
     own->session = session;
     own->resume.run = resume;
-    own->resurvey.run = resurvey;
+    own->refresh_port.run = refresh_port;
     ar_packet_rings_attach(session->rings, session->ring_bytes, &own->outbound, &own->inbound);
     *carrier = &own->carrier;
     return 0;

@@ -15,7 +15,7 @@ static void fail_qp(struct ar_qp *qp, void *unused)
     ar_qp_fail(qp, true);
 }
 
-/* As when an adapter fails. The proxy's knowledge of our QPs and ports has gone with it. */
+/* A fatal device error: a new proxy would know nothing of our QPs and ports. */
 static void lose_proxy(struct ar_watch *watch, uint32_t events)
 {
     struct ar_proxy_session *session = ar_container_of(watch, struct ar_proxy_session, hang_up);
@@ -57,18 +57,18 @@ static int find_source(struct ar_host *host, const union ibv_gid *destination, u
     return error;
 }
 
-static int claim_port(struct ar_host *host, uint64_t position, bool alone)
+static int claim_port(struct ar_host *host, uint64_t bind_key, bool alone)
 {
     const struct ar_proxy_request request = {
-        .verb = AR_PROXY_CLAIM_PORT, .position = position, .alone = alone};
+        .verb = AR_PROXY_CLAIM_PORT, .bind_key = bind_key, .alone = alone};
     struct ar_proxy_reply reply;
 
     return ar_proxy_call(host->state, request, &reply);
 }
 
-static void release_port(struct ar_host *host, uint64_t position)
+static void release_port(struct ar_host *host, uint64_t bind_key)
 {
-    const struct ar_proxy_request request = {.verb = AR_PROXY_RELEASE_PORT, .position = position};
+    const struct ar_proxy_request request = {.verb = AR_PROXY_RELEASE_PORT, .bind_key = bind_key};
     struct ar_proxy_reply reply;
 
     ar_proxy_call(host->state, request, &reply);
@@ -82,14 +82,15 @@ const struct ar_host_ops ar_proxy_host_ops = {
     .release = release_port,
 };
 
-static bool is_announced(const struct ar_qp *qp)
+/* The proxy must know a connected QP's peer, or it refuses the QP's packets. */
+static bool is_tracked_by_proxy(const struct ar_qp *qp)
 {
     return qp->type != IBV_QPT_UD && !ar_qp_is_shadow(qp);
 }
 
 static void disconnect(const struct ar_qp *qp)
 {
-    if (is_announced(qp))
+    if (is_tracked_by_proxy(qp))
         ar_proxy_call(ar_proxy_session_of(qp->device),
                       (struct ar_proxy_request){.verb = AR_PROXY_DISCONNECT, .qpn = qp->number},
                       NULL);
@@ -109,7 +110,7 @@ static int attach(struct ar_qp *qp)
     if (session->is_lost)
         return ar_refuse(ENETDOWN, "QP %#x cannot go to RTR: the proxy is gone", qp->number);
 
-    int error = !is_announced(qp) ? 0 : ar_proxy_call(session, request, &reply);
+    int error = !is_tracked_by_proxy(qp) ? 0 : ar_proxy_call(session, request, &reply);
     if (!error && (error = session->link_below->attach(qp)))
         disconnect(qp);
     return error;

@@ -17,7 +17,7 @@ static void close_session(struct ar_proxy_session *session)
     session->socket = session->bell = -1;
 }
 
-static struct ar_proxy_request about_device(enum ar_proxy_verb verb)
+static struct ar_proxy_request device_request(enum ar_proxy_verb verb)
 {
     struct ar_proxy_request request = {.verb = verb, .port = AR_PORT};
     const char *name = ar_options()->net;
@@ -32,9 +32,9 @@ static int exchange_first(int socket, enum ar_proxy_verb verb, struct ar_proxy_r
 {
     if (socket < 0)
         return errno == ENOENT ? ECONNREFUSED : errno;
-    if (!ar_proxy_exchange(socket, about_device(verb), reply, fds))
+    if (!ar_proxy_exchange(socket, device_request(verb), reply, fds))
         return ar_refuse(ECONNRESET, "the proxy on %s gave no answer", ar_options()->proxy);
-    return ar_proxy_verdict(reply);
+    return ar_proxy_reply_error(reply);
 }
 
 int ar_proxy_session_open(struct ar_host *host, struct ar_proxy_reply *welcome)
@@ -81,7 +81,7 @@ int ar_proxy_call(struct ar_proxy_session *session, struct ar_proxy_request requ
     pthread_mutex_lock(&session->lock);
     const bool answered =
         !session->is_lost && ar_proxy_exchange(session->socket, request, reply, NULL);
-    /* A late reply would pass for the next one. The hang-up tells the progress thread. */
+    /* Hang up, or a late reply would be taken for the next. That also runs lose_proxy(). */
     if (!answered) {
         session->is_lost = true;
         shutdown(session->socket, SHUT_RDWR);
@@ -90,7 +90,7 @@ int ar_proxy_call(struct ar_proxy_session *session, struct ar_proxy_request requ
     errno = saved_errno;
     if (!answered)
         return ar_decline(ENETDOWN, "a request failed, since the proxy is gone");
-    return reply ? ar_proxy_verdict(reply) : 0;
+    return reply ? ar_proxy_reply_error(reply) : 0;
 }
 
 int ar_proxy_read_netifs(struct ar_host *host, const char *interface, struct ar_netifs *netifs)
@@ -100,14 +100,14 @@ int ar_proxy_read_netifs(struct ar_host *host, const char *interface, struct ar_
 
     (void)interface;
     if (host->state) {
-        error = ar_proxy_call(host->state, about_device(AR_PROXY_SURVEY), &reply);
+        error = ar_proxy_call(host->state, device_request(AR_PROXY_READ_NETIFS), &reply);
     } else {
         const int socket = ar_proxy_dial(ar_options()->proxy);
 
-        error = exchange_first(socket, AR_PROXY_SURVEY, &reply, NULL);
+        error = exchange_first(socket, AR_PROXY_READ_NETIFS, &reply, NULL);
         ar_sys_close(socket);
     }
     if (!error)
-        *netifs = reply.survey;
+        *netifs = reply.netifs;
     return error ? ENETDOWN : 0;
 }

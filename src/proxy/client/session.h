@@ -7,7 +7,7 @@
 
 /* host->state, from the time that the device starts. */
 struct ar_proxy_session {
-    pthread_mutex_t lock; /* one request at a time; taken under those of the port and of rdma_cm */
+    pthread_mutex_t lock; /* one request at a time; nests inside the port's and rdma_cm's locks */
     int socket;
     int bell;
     struct ar_packet_rings *rings;
@@ -26,7 +26,7 @@ static inline struct ar_proxy_session *ar_proxy_session_of(const struct ar_devic
     return device->config.host->state;
 }
 
-/* Becomes a client, in place of the one that it was. Returns 0 or an explained errno value. */
+/* Connects, after closing any earlier session. Returns 0 or an explained errno value. */
 int ar_proxy_session_open(struct ar_host *host, struct ar_proxy_reply *welcome);
 
 /* From any thread. `reply` is NULL for a verb that has none. 0 or an explained errno value. */

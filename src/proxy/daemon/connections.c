@@ -51,14 +51,10 @@ struct ar_proxy_client *ar_proxy_peer_of(struct ar_proxy *proxy, const union ibv
                    ? ar_proxy_owner(proxy, found->remote_qpn)
                    : NULL;
     }
-    for (struct ar_cm_entry *entry =
-             ar_cm_table_find(&proxy->connections_by_remote, ar_proxy_key(proxy, gid, qpn));
-         entry; entry = ar_cm_table_next(entry)) {
-        const struct connection *older = ar_container_of(entry, struct connection, by_remote);
-
+    ar_cm_table_for_each(struct connection, older, &proxy->connections_by_remote,
+                         ar_proxy_key(proxy, gid, qpn), by_remote)
         if (older->remote_qpn == qpn && ar_gid_equal(&older->remote_gid, gid))
             found = older;
-    }
     return found ? found->client : NULL;
 }
 

@@ -15,11 +15,11 @@ const char *const ar_proxy_role_names[AR_PROXY_ROLES] = {"data", "cm", "operatio
 /* With all interfaces in use, the one with the first GID. */
 static void name_interface(const char *device, char name[IF_NAMESIZE])
 {
-    struct ar_netifs survey;
+    struct ar_netifs netifs;
 
     if (strcmp(device, AR_ALL_INTERFACES) == 0) {
-        ar_netifs_read(NULL, &survey);
-        device = survey.gids[0].interface;
+        ar_netifs_read(NULL, &netifs);
+        device = netifs.gids[0].interface;
     }
     snprintf(name, IF_NAMESIZE, "%s", device);
 }

@@ -48,6 +48,7 @@ struct ar_proxy_daemon {
     uint64_t next_ticket;
     uint64_t current_ticket;
 };
+
 /* `device` names an interface, or all. False, and explained, if the affinity cannot be met. */
 bool ar_proxy_plan(const struct ar_proxy_config *config, const char *device,
                    struct ar_proxy_plan *plan);

@@ -14,20 +14,20 @@ static void count_drop(void *unused, enum ar_udp_drop reason, uint64_t count)
     ar_proxy_wire_drops[reason] += count;
 }
 
-static int take_survey(const struct ar_proxy *proxy, const char *name, struct ar_netifs *survey)
+static int read_netifs(const struct ar_proxy *proxy, const char *name, struct ar_netifs *netifs)
 {
-    return proxy->survey(strcmp(name, AR_ALL_INTERFACES) == 0 ? NULL : name, survey);
+    return proxy->read_netifs(strcmp(name, AR_ALL_INTERFACES) == 0 ? NULL : name, netifs);
 }
 
-int ar_proxy_device_survey(const struct ar_proxy *proxy, const char *name, struct ar_netifs *survey,
+int ar_proxy_read_device_netifs(const struct ar_proxy *proxy, const char *name, struct ar_netifs *netifs,
                            struct ar_proxy_reply *reply)
 {
-    const int error = take_survey(proxy, name, survey);
+    const int error = read_netifs(proxy, name, netifs);
 
     if (error)
         return ar_proxy_refuse(reply, error, "it cannot list the host's addresses: %s",
                                strerror(error));
-    if (!survey->count && !if_nametoindex(name))
+    if (!netifs->count && !if_nametoindex(name))
         return ar_proxy_refuse(reply, ENODEV, "its host has no interface '%s'", name);
     return 0;
 }
@@ -59,7 +59,7 @@ int ar_proxy_device_open(struct ar_proxy *proxy, const char *name, struct ar_pro
     if (!made)
         return ar_proxy_refuse(reply, ENOMEM, "it is out of memory");
 
-    int error = ar_proxy_device_survey(proxy, name, &made->survey, reply);
+    int error = ar_proxy_read_device_netifs(proxy, name, &made->netifs, reply);
     if (error || (error = open_wire(proxy, reply))) {
         free(made);
         return error;
@@ -88,13 +88,13 @@ void ar_proxy_device_release(struct ar_proxy *proxy, struct ar_proxy_device *dev
 void ar_proxy_devices_refresh(struct ar_proxy *proxy)
 {
     ar_list_for_each(struct ar_proxy_device, device, &proxy->devices, node) {
-        struct ar_netifs survey;
+        struct ar_netifs netifs;
 
-        if (take_survey(proxy, device->name, &survey) == 0)
-            device->survey = survey;
+        if (read_netifs(proxy, device->name, &netifs) == 0)
+            device->netifs = netifs;
     }
     ar_list_for_each(struct ar_proxy_client, client, &proxy->clients, node) {
-        client->rings->surveys++;
+        client->rings->netif_changes++;
         ar_packet_ring_publish(&client->inbound, client->bell);
     }
 }
@@ -102,9 +102,9 @@ void ar_proxy_devices_refresh(struct ar_proxy *proxy)
 const struct ar_gid *ar_proxy_device_find(const struct ar_proxy_device *device,
                                           const union ibv_gid *gid)
 {
-    const struct ar_netifs *survey = &device->survey;
+    const struct ar_netifs *netifs = &device->netifs;
 
-    for (const struct ar_gid *entry = survey->gids; entry < survey->gids + survey->count; entry++)
+    for (const struct ar_gid *entry = netifs->gids; entry < netifs->gids + netifs->count; entry++)
         if (ar_gid_equal(&entry->gid, gid))
             return entry;
     return NULL;
@@ -112,8 +112,8 @@ const struct ar_gid *ar_proxy_device_find(const struct ar_proxy_device *device,
 
 bool ar_proxy_device_has_interface(const struct ar_proxy_device *device, uint32_t ifindex)
 {
-    for (uint32_t i = 0; i < device->survey.count; i++)
-        if (device->survey.gids[i].ifindex == ifindex)
+    for (uint32_t i = 0; i < device->netifs.count; i++)
+        if (device->netifs.gids[i].ifindex == ifindex)
             return true;
     return false;
 }

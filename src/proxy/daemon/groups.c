@@ -17,31 +17,21 @@ struct membership {
     uint32_t ifindex;
 };
 
-/* The first after `after`, or of all if that is NULL. */
-static struct membership *next_member(struct ar_proxy *proxy, const union ibv_gid *group,
-                                      uint32_t ifindex, const struct membership *after)
+static bool is_in(const struct membership *member, const union ibv_gid *group, uint32_t ifindex)
 {
-    for (struct ar_cm_entry *entry =
-             after ? ar_cm_table_next(&after->by_group)
-                   : ar_cm_table_find(&proxy->memberships, ar_proxy_key(proxy, group, ifindex));
-         entry; entry = ar_cm_table_next(entry)) {
-        struct membership *membership = ar_container_of(entry, struct membership, by_group);
-
-        if (membership->ifindex == ifindex && ar_gid_equal(&membership->group, group))
-            return membership;
-    }
-    return NULL;
+    return member->ifindex == ifindex && ar_gid_equal(&member->group, group);
 }
 
+/* With `client` NULL, any client's. */
 static struct membership *find_member(struct ar_proxy *proxy, const struct ar_proxy_client *client,
                                       const union ibv_gid *group, uint32_t ifindex)
 {
-    struct membership *membership = NULL;
+    const uint64_t key = ar_proxy_key(proxy, group, ifindex);
 
-    do
-        membership = next_member(proxy, group, ifindex, membership);
-    while (membership && membership->client != client);
-    return membership;
+    ar_cm_table_for_each(struct membership, member, &proxy->memberships, key, by_group)
+        if (is_in(member, group, ifindex) && (!client || member->client == client))
+            return member;
+    return NULL;
 }
 
 int ar_proxy_group_join(struct ar_proxy *proxy, struct ar_proxy_client *client,
@@ -56,7 +46,7 @@ int ar_proxy_group_join(struct ar_proxy *proxy, struct ar_proxy_client *client,
 
     struct membership *membership = malloc(sizeof(*membership));
     int error = membership ? 0 : ENOMEM;
-    if (!error && !next_member(proxy, group, ifindex, NULL))
+    if (!error && !find_member(proxy, NULL, group, ifindex))
         error = proxy->wire->subscribe(proxy->wire, group, ifindex, true);
     if (error) {
         free(membership);
@@ -75,7 +65,7 @@ static void leave(struct ar_proxy *proxy, struct membership *membership)
     membership->client->membership_count--;
     ar_list_remove(&membership->node);
     ar_cm_table_remove(&membership->by_group);
-    if (!next_member(proxy, &membership->group, membership->ifindex, NULL))
+    if (!find_member(proxy, NULL, &membership->group, membership->ifindex))
         proxy->wire->subscribe(proxy->wire, &membership->group, membership->ifindex, false);
     free(membership);
 }
@@ -98,10 +88,10 @@ void ar_proxy_group_leave_all(struct ar_proxy *proxy, struct ar_proxy_client *cl
 bool ar_proxy_group_deliver(struct ar_proxy *proxy, const struct ar_address *address,
                             const struct ar_frame *frame)
 {
-    const struct membership *first = next_member(proxy, &address->dgid, address->ifindex, NULL);
+    const uint64_t key = ar_proxy_key(proxy, &address->dgid, address->ifindex);
 
-    for (const struct membership *membership = first; membership;
-         membership = next_member(proxy, &address->dgid, address->ifindex, membership))
-        ar_proxy_deliver(proxy, membership->client, address, frame);
-    return first;
+    ar_cm_table_for_each(struct membership, member, &proxy->memberships, key, by_group)
+        if (is_in(member, &address->dgid, address->ifindex))
+            ar_proxy_deliver(proxy, member->client, address, frame);
+    return find_member(proxy, NULL, &address->dgid, address->ifindex);
 }

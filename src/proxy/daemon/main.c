@@ -121,7 +121,7 @@ static int ask(const struct invocation *invocation)
         return EXIT_FAILURE;
     if (!ar_proxy_exchange(socket, request, &reply, fds))
         ar_cli_fail(EXIT_FAILURE, "the proxy on %s gave no answer", invocation->config.socket);
-    if (ar_proxy_verdict(&reply))
+    if (ar_proxy_reply_error(&reply))
         return EXIT_FAILURE;
     if (invocation->stop && recv(socket, &reply, sizeof(reply), 0) < 0)
         ar_cli_fail(EXIT_FAILURE, "the proxy has not ended in %d s", AR_PROXY_PATIENCE_SECONDS);

@@ -9,63 +9,43 @@ struct claim {
     struct ar_list node;
     struct ar_cm_entry by_port;
     struct ar_proxy_client *client;
-    uint64_t position;
+    uint64_t bind_key;
 };
 
-static uint64_t port_key(const struct ar_proxy *proxy, uint64_t position)
+static uint64_t port_key(const struct ar_proxy *proxy, uint64_t bind_key)
 {
-    return position >> AR_CM_PORT_SHIFT ^ proxy->hash_seed;
-}
-
-static struct claim *to_claim(struct ar_cm_entry *entry)
-{
-    return entry ? ar_container_of(entry, struct claim, by_port) : NULL;
-}
-
-static struct claim *first_claim(struct ar_proxy *proxy, uint64_t position)
-{
-    return to_claim(ar_cm_table_find(&proxy->ports, port_key(proxy, position)));
-}
-
-static struct claim *next_claim(const struct claim *claim)
-{
-    return to_claim(ar_cm_table_next(&claim->by_port));
-}
-
-static struct claim *find_claim(struct ar_proxy *proxy, const struct ar_proxy_client *client,
-                                uint64_t position)
-{
-    struct claim *claim = first_claim(proxy, position);
-
-    while (claim && (claim->client != client || claim->position != position))
-        claim = next_claim(claim);
-    return claim;
+    return bind_key >> AR_CM_PORT_SHIFT ^ proxy->hash_seed;
 }
 
 /* The client itself checks its claims against each other. */
-int ar_proxy_port_claim(struct ar_proxy *proxy, struct ar_proxy_client *client, uint64_t position,
+int ar_proxy_port_claim(struct ar_proxy *proxy, struct ar_proxy_client *client, uint64_t bind_key,
                         bool alone, struct ar_proxy_reply *reply)
 {
-    for (struct claim *other = first_claim(proxy, position); other; other = next_claim(other)) {
-        const int error = alone ? EADDRINUSE : ar_cm_bind_key_clash(position, other->position);
+    bool is_port_claimed = false;
+    bool is_repeated = false;
+
+    ar_cm_table_for_each(struct claim, other, &proxy->ports, port_key(proxy, bind_key), by_port) {
+        const int error = alone ? EADDRINUSE : ar_cm_bind_key_clash(bind_key, other->bind_key);
 
         if (error && other->client != client)
             return error;
+        is_port_claimed = true;
+        is_repeated |= other->client == client && other->bind_key == bind_key;
     }
-    if (find_claim(proxy, client, position))
+    if (is_repeated)
         return 0;
     /* One more is allowed on a claimed port: a client takes a new claim before it drops the old. */
-    if (client->port_count >= proxy->config.max_ports + (first_claim(proxy, position) != NULL))
+    if (client->port_count >= proxy->config.max_ports + is_port_claimed)
         return ar_proxy_refuse(reply, ENOMEM, "this client has %u ports, which is its max-ports",
                                client->port_count);
 
     struct claim *claim = malloc(sizeof(*claim));
     if (!claim)
         return ar_proxy_refuse(reply, ENOMEM, "it is out of memory");
-    *claim = (struct claim){.client = client, .position = position};
+    *claim = (struct claim){.client = client, .bind_key = bind_key};
     client->port_count++;
     ar_list_append(&client->ports, &claim->node);
-    ar_cm_table_add(&proxy->ports, &claim->by_port, port_key(proxy, position));
+    ar_cm_table_add(&proxy->ports, &claim->by_port, port_key(proxy, bind_key));
     return 0;
 }
 
@@ -78,12 +58,14 @@ static void free_claim(struct claim *claim)
 }
 
 void ar_proxy_port_release(struct ar_proxy *proxy, struct ar_proxy_client *client,
-                           uint64_t position)
+                           uint64_t bind_key)
 {
-    struct claim *claim = find_claim(proxy, client, position);
-
-    if (claim)
-        free_claim(claim);
+    ar_cm_table_for_each(struct claim, claim, &proxy->ports, port_key(proxy, bind_key), by_port) {
+        if (claim->client == client && claim->bind_key == bind_key) {
+            free_claim(claim);
+            return;
+        }
+    }
 }
 
 void ar_proxy_port_release_all(struct ar_proxy_client *client)
@@ -95,10 +77,10 @@ void ar_proxy_port_release_all(struct ar_proxy_client *client)
 struct ar_proxy_client *ar_proxy_listener(struct ar_proxy *proxy,
                                           const struct ar_cm_address *address)
 {
-    struct claim *claim =
-        first_claim(proxy, ar_cm_bind_key(address, true, AR_CM_USE_LISTENING, AR_CM_NOBODY));
+    const uint64_t bind_key = ar_cm_bind_key(address, true, AR_CM_USE_LISTENING, AR_CM_NOBODY);
 
-    while (claim && !ar_cm_bind_key_listens(claim->position, address))
-        claim = next_claim(claim);
-    return claim ? claim->client : NULL;
+    ar_cm_table_for_each(struct claim, claim, &proxy->ports, port_key(proxy, bind_key), by_port)
+        if (ar_cm_bind_key_listens(claim->bind_key, address))
+            return claim->client;
+    return NULL;
 }

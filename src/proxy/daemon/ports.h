@@ -4,10 +4,10 @@
 #include "cm/protocol/address.h"
 #include "proxy/daemon/proxy.h"
 
-int ar_proxy_port_claim(struct ar_proxy *proxy, struct ar_proxy_client *client, uint64_t position,
+int ar_proxy_port_claim(struct ar_proxy *proxy, struct ar_proxy_client *client, uint64_t bind_key,
                         bool alone, struct ar_proxy_reply *reply);
 void ar_proxy_port_release(struct ar_proxy *proxy, struct ar_proxy_client *client,
-                           uint64_t position);
+                           uint64_t bind_key);
 void ar_proxy_port_release_all(struct ar_proxy_client *client);
 struct ar_proxy_client *ar_proxy_listener(struct ar_proxy *proxy,
                                           const struct ar_cm_address *address);

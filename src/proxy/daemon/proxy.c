@@ -13,7 +13,7 @@ void ar_proxy_init(struct ar_proxy *proxy, const struct ar_proxy_config *config)
     proxy->hash_seed = ar_random();
     proxy->ring_node = -1;
     proxy->open_wire = ar_udp_open;
-    proxy->survey = ar_netifs_read;
+    proxy->read_netifs = ar_netifs_read;
     proxy->find_source = ar_netifs_find_source;
     ar_list_init(&proxy->devices);
     ar_list_init(&proxy->clients);

@@ -13,7 +13,7 @@
 #include "proxy/packet_ring.h"
 #include "proxy/protocol.h"
 
-/* Kept for each client, whose "sent" is what it sent, and for the UDP port. */
+/* For each client and for the UDP port. A client's are named from the client's side. */
 #define AR_PROXY_COUNTERS(X)                    \
     X(SENT_PACKETS, "sent_packets")             \
     X(SENT_BYTES, "sent_bytes")                 \
@@ -42,7 +42,7 @@ struct ar_proxy_device {
     struct ar_list node;
     char name[IF_NAMESIZE];
     uint32_t users;
-    struct ar_netifs survey;
+    struct ar_netifs netifs;
 };
 
 /* A connection to the control socket. It is a client once it has a block of QP numbers. */
@@ -82,7 +82,7 @@ struct ar_proxy {
     int ring_node;      /* or -1 */
     /* Access to the host, which tests replace. */
     int (*open_wire)(const struct ar_udp_config *config, struct ar_carrier **carrier);
-    int (*survey)(const char *interface, struct ar_netifs *survey);
+    int (*read_netifs)(const char *interface, struct ar_netifs *netifs);
     int (*find_source)(const union ibv_gid *destination, uint32_t scope, struct ar_gid *source);
 
     struct ar_carrier *wire; /* while any device is open */
@@ -131,6 +131,7 @@ static inline bool ar_proxy_same_user_and_netns(const struct ar_proxy_client *a,
 {
     return a->credentials.uid == b->credentials.uid && a->netns == b->netns;
 }
+
 void ar_proxy_init(struct ar_proxy *proxy, const struct ar_proxy_config *config);
 /* Puts the reason in the reply, and returns `error`. */
 AR_PRINTF(3, 4)

@@ -43,8 +43,8 @@ static int serve_pending(struct ar_proxy *proxy, struct ar_proxy_client *client,
     snprintf(name, sizeof(name), "%s", *request->interface ? request->interface : offered);
     if (strcmp(offered, AR_ALL_INTERFACES) != 0 && strcmp(offered, name) != 0)
         return ar_proxy_refuse(reply, ENODEV, "it serves the interface %s alone", offered);
-    if (request->verb == AR_PROXY_SURVEY)
-        return ar_proxy_device_survey(proxy, name, &reply->survey, reply);
+    if (request->verb == AR_PROXY_READ_NETIFS)
+        return ar_proxy_read_device_netifs(proxy, name, &reply->netifs, reply);
     return ar_proxy_admit(proxy, client, name, reply, fds);
 }
 
@@ -63,8 +63,8 @@ static int serve_client(struct ar_proxy *proxy, struct ar_proxy_client *client,
                         const struct ar_proxy_request *request, struct ar_proxy_reply *reply)
 {
     switch (request->verb) {
-    case AR_PROXY_SURVEY:
-        reply->survey = client->device->survey;
+    case AR_PROXY_READ_NETIFS:
+        reply->netifs = client->device->netifs;
         return 0;
     case AR_PROXY_CONNECT:
         return ar_proxy_connect(proxy, client, request, reply);
@@ -79,11 +79,11 @@ static int serve_client(struct ar_proxy *proxy, struct ar_proxy_client *client,
     case AR_PROXY_FIND_SOURCE:
         return find_source(proxy, request, reply);
     case AR_PROXY_CLAIM_PORT:
-        reply->error = ar_proxy_port_claim(proxy, client, request->position, request->alone, reply);
+        reply->error = ar_proxy_port_claim(proxy, client, request->bind_key, request->alone, reply);
         ar_proxy_retry_requests(proxy, 0);
         return reply->error;
     case AR_PROXY_RELEASE_PORT:
-        ar_proxy_port_release(proxy, client, request->position);
+        ar_proxy_port_release(proxy, client, request->bind_key);
         return 0;
     default:
         return ar_proxy_refuse(reply, EPROTO, "a client cannot make request %u", request->verb);
@@ -94,7 +94,7 @@ ssize_t ar_proxy_answer(struct ar_proxy *proxy, struct ar_proxy_client *client,
                         const struct ar_proxy_request *request, size_t size,
                         struct ar_proxy_reply *reply, int *fds)
 {
-    const ssize_t short_size = offsetof(struct ar_proxy_reply, survey);
+    const ssize_t short_size = offsetof(struct ar_proxy_reply, netifs);
 
     *reply = (struct ar_proxy_reply){.version = ar_versions.proxy};
     if (size >= sizeof(request->version) && request->version != ar_versions.proxy) {
@@ -115,5 +115,5 @@ ssize_t ar_proxy_answer(struct ar_proxy *proxy, struct ar_proxy_client *client,
         ar_log(AR_LOG_WARNING, "refused process %d: %s", client->credentials.pid, reply->reason);
     if (request->verb == AR_PROXY_DISCONNECT)
         return 0;
-    return request->verb == AR_PROXY_SURVEY ? (ssize_t)sizeof(*reply) : short_size;
+    return request->verb == AR_PROXY_READ_NETIFS ? (ssize_t)sizeof(*reply) : short_size;
 }

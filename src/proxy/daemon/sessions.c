@@ -38,14 +38,11 @@ static uint64_t request_name(uint32_t local_id)
 
 static struct session *find_session(struct ar_proxy *proxy, const union ibv_gid *gid, uint64_t name)
 {
-    for (struct ar_cm_entry *entry =
-             ar_cm_table_find(&proxy->sessions, ar_proxy_key(proxy, gid, name));
-         entry; entry = ar_cm_table_next(entry)) {
-        struct session *session = ar_container_of(entry, struct session, by_name);
+    const uint64_t key = ar_proxy_key(proxy, gid, name);
 
+    ar_cm_table_for_each(struct session, session, &proxy->sessions, key, by_name)
         if (session->name == name && ar_gid_equal(&session->address.dgid, gid))
             return session;
-    }
     return NULL;
 }
 

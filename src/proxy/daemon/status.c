@@ -47,10 +47,10 @@ static json_t *describe_device(const struct ar_proxy_device *device)
 {
     json_t *gids = json_array();
 
-    for (uint32_t i = 0; i < device->survey.count; i++)
-        json_array_append_new(gids, json_string(ar_gid_text(&device->survey.gids[i].gid).text));
+    for (uint32_t i = 0; i < device->netifs.count; i++)
+        json_array_append_new(gids, json_string(ar_gid_text(&device->netifs.gids[i].gid).text));
     return json_pack("{so si si si so}", "name", text_of(device->name), "port", AR_PORT, "clients",
-                     device->users, "mtu", ar_mtu_bytes(device->survey.mtu), "gids", gids);
+                     device->users, "mtu", ar_mtu_bytes(device->netifs.mtu), "gids", gids);
 }
 
 static json_t *describe_client(const struct ar_proxy_client *client)
