@@ -1,6 +1,5 @@
 /* The verbs that list and open devices. Ours comes first, and the system's stay visible. */
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "core/device/object.h"

@@ -8,7 +8,7 @@
 
 #include "base/sys.h"
 #include "preload/hook.h"
-#include "preload/vfs.h"
+#include "preload/sysfs.h"
 
 enum {
     DOT_ENTRIES = 2,
@@ -98,11 +98,6 @@ AR_HOOK(int, dirfd, DIR *handle)
     return AR_NEXT(dirfd)(stream ? stream->real : handle);
 }
 
-static bool exists_really(const char *path)
-{
-    return syscall(SYS_faccessat, AT_FDCWD, path, F_OK) == 0;
-}
-
 static struct dirent *read_own_entry(struct stream *stream)
 {
     struct ar_vfs_entry child = stream->folder;
@@ -113,11 +108,11 @@ static struct dirent *read_own_entry(struct stream *stream)
         name = stream->position++ ? ".." : ".";
     } else {
         stream->position = (uint32_t)ar_max(stream->position, DOT_ENTRIES);
-        do {
+        do { /* skip those that the real folder has listed */
             if (!ar_vfs_child(&stream->folder, stream->position - DOT_ENTRIES, &child))
                 return NULL;
             stream->position++;
-        } while (stream->real && exists_really(child.path));
+        } while (stream->real && syscall(SYS_faccessat, AT_FDCWD, child.path, F_OK) == 0);
         name = strrchr(child.path, '/') + 1;
     }
     ar_vfs_status(&child, &status);
@@ -254,7 +249,7 @@ AR_HOOK(int, glob, const char *pattern, int flags, int (*on_error)(const char *,
     if (!(flags & GLOB_ALTDIRFUNC) && found && starts_in_tree(pattern)) {
         flags |= GLOB_ALTDIRFUNC;
         found->gl_opendir = (void *(*)(const char *))hook_opendir;
-        found->gl_readdir = (struct dirent *(*)(void *))hook_readdir;
+        found->gl_readdir = (struct dirent * (*)(void *)) hook_readdir;
         found->gl_closedir = glob_close;
         found->gl_stat = stat;
         found->gl_lstat = lstat;

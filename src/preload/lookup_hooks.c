@@ -1,15 +1,14 @@
 /*
- * dlsym and dlvsym, for programs that open libibverbs themselves and would get past the wrappers.
- *
- * What these two return depends on the address that they are called from, so any other lookup must
- * reach libc by a jump, not a call. This file is therefore always optimised and never instrumented.
+ * What dlsym and dlvsym return depends on their caller's address, so any other lookup must reach
+ * libc by a jump, not a call. This file is therefore always optimised and never instrumented.
  */
+#include "preload/lookup_hooks.h"
+
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "preload/hook.h"
-#include "preload/wrapper.h"
 
 static void *wrapper_named(const char *name)
 {

@@ -42,7 +42,7 @@ static void handle(int number, siginfo_t *info, void *context, size_t slot);
 
 #define DEFINE_ENTRY(slot)                                               \
     static void entry_##slot(int number, siginfo_t *info, void *context) \
-    {                                                                     \
+    {                                                                    \
         handle(number, info, context, slot);                             \
     }
 #define NAME_ENTRY(slot) entry_##slot,

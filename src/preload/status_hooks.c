@@ -1,7 +1,6 @@
 /* The calls of libc that ask about a file, for the paths of vfs.h. Those have no symlinks. */
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -17,26 +16,23 @@ static bool missed(long result, int folder_fd, const char *path, struct ar_vfs_e
     return result < 0 && ar_vfs_find(folder_fd, path, errno, entry);
 }
 
-/* Whether a descriptor, whose real status has this mode and link count, is an open entry of the tree. */
-static bool find_open(int fd, mode_t mode, nlink_t links, struct ar_vfs_entry *entry)
+/* Whether a call without a path found an open entry of the tree, by its real mode and links. */
+static bool find_open(int fd, const char *path, mode_t mode, nlink_t links,
+                      struct ar_vfs_entry *entry)
 {
+    if (path && *path)
+        return false;
     return ar_vfs_find_open_folder(fd, mode, links, entry) ||
            (S_ISFIFO(mode) && ar_cm_just_opened(fd) &&
             ar_vfs_find(AT_FDCWD, "/dev/infiniband/rdma_cm", 0, entry));
-}
-
-static bool names_descriptor(const char *path)
-{
-    return !path || !*path;
 }
 
 static int after_stat(int result, int fd, const char *path, struct stat *status, int flags)
 {
     struct ar_vfs_entry entry;
 
-    if (result == 0
-            ? !names_descriptor(path) || !find_open(fd, status->st_mode, status->st_nlink, &entry)
-            : !missed(result, fd, path, &entry))
+    if (result == 0 ? !find_open(fd, path, status->st_mode, status->st_nlink, &entry)
+                    : !missed(result, fd, path, &entry))
         return result;
     if (!entry.node)
         return (int)syscall(SYS_newfstatat, AT_FDCWD, entry.path, status, flags);
@@ -72,9 +68,8 @@ AR_HOOK(int, statx, int fd, const char *path, int flags, unsigned int mask, stru
     const int result = AR_NEXT(statx)(fd, path, flags, mask, status);
     struct ar_vfs_entry entry;
 
-    if (result == 0
-            ? !names_descriptor(path) || !find_open(fd, status->stx_mode, status->stx_nlink, &entry)
-            : !missed(result, fd, path, &entry))
+    if (result == 0 ? !find_open(fd, path, status->stx_mode, status->stx_nlink, &entry)
+                    : !missed(result, fd, path, &entry))
         return result;
     if (!entry.node)
         return AR_NEXT(statx)(AT_FDCWD, entry.path, flags, mask, status);

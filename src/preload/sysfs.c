@@ -1,4 +1,5 @@
-/* The device's files in /sys and /dev, in the formats of the kernel's sysfs-class-infiniband. */
+#include "preload/sysfs.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -13,7 +14,6 @@
 #include "preload/rate.h"
 #include "preload/rdma_cm.h"
 #include "preload/start.h"
-#include "preload/vfs.h"
 
 #define DEVICE_NAME "anyrdma0"
 #define UVERBS_NAME "uverbs191"

@@ -7,6 +7,7 @@
 
 #include "base/memfd.h"
 #include "base/sys.h"
+#include "preload/sysfs.h"
 
 /*
  * An open folder is a memfd that holds its path and has this odd mode. The kernel refuses to use it

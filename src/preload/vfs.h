@@ -32,9 +32,6 @@ struct ar_vfs_node {
     dev_t (*device_number)(void);
 };
 
-/* The folders at the top of the tree, each named by its whole path. */
-extern const struct ar_vfs_node ar_vfs_roots[];
-
 struct ar_vfs_entry {
     const struct ar_vfs_node *node; /* NULL for a path that leads out of the tree */
     uint32_t index;

@@ -7,9 +7,7 @@
 #include "base/log.h"
 #include "core/device/device.h"
 #include "preload/hook.h"
-
-/* The system's own function, or NULL if its libibverbs is not loaded or has none. */
-void *ar_wrapper_find_real(const char *name);
+#include "preload/lookup_hooks.h"
 
 #define AR_REAL(name) AR_CACHED(name, ar_wrapper_find_real)
 

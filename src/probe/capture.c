@@ -64,12 +64,6 @@ void ar_capture_mad(const struct ar_device *device, const struct ar_address *add
     write_packet(device, &routed, &packet);
 }
 
-void ar_capture_qp_init(struct ar_capture_qp *capture, const struct ar_qp *qp)
-{
-    *capture = (struct ar_capture_qp){
-        .unsent = qp->sq.next, .request_psn = qp->attr.sq_psn, .response_psn = qp->attr.sq_psn};
-}
-
 static uint32_t mtu_of(const struct ar_qp *qp)
 {
     return qp->type == IBV_QPT_UD ? AR_MAX_PAYLOAD_BYTES : ar_mtu_bytes(qp->attr.path_mtu);

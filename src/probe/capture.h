@@ -26,7 +26,6 @@ void ar_capture_mad(const struct ar_device *device, const struct ar_address *add
 
 /* Inside the engine of a QP on the local link. */
 
-void ar_capture_qp_init(struct ar_capture_qp *capture, const struct ar_qp *qp);
 /* The request at sq.next, unless it is in the file already. */
 void ar_capture_request(struct ar_capture_qp *capture, const struct ar_qp *qp,
                         const struct ar_wqe *wqe, const struct ar_buffer *buffer);

@@ -5,43 +5,38 @@
 
 #include "base/value.h"
 
-#define AR_CHECK_NAMES "gid psn mtu read-depth buffer unmapped cq-size threads leak"
+#define AR_CHECKS(X)            \
+    X(GID, "gid")               \
+    X(PSN, "psn")               \
+    X(MTU, "mtu")               \
+    X(READ_DEPTH, "read-depth") \
+    X(BUFFER, "buffer")         \
+    X(UNMAPPED, "unmapped")     \
+    X(CQ_SIZE, "cq-size")       \
+    X(THREADS, "threads")       \
+    X(LEAK, "leak")
 
-/* In the same order. */
+#define AR_CHECK_ID(id, name) AR_CHECK_##id,
+#define AR_CHECK_NAME(id, name) name,
+#define AR_CHECK_WORD(id, name) " " name
+#define AR_CHECK_NAMES (&AR_CHECKS(AR_CHECK_WORD)[1]) /* one string, for messages */
+
 enum ar_check {
-    AR_CHECK_GID,
-    AR_CHECK_PSN,
-    AR_CHECK_MTU,
-    AR_CHECK_READ_DEPTH,
-    AR_CHECK_BUFFER,
-    AR_CHECK_UNMAPPED,
-    AR_CHECK_CQ_SIZE,
-    AR_CHECK_THREADS,
-    AR_CHECK_LEAK,
-    AR_CHECK_COUNT,
+    AR_CHECKS(AR_CHECK_ID) AR_CHECK_COUNT
 };
 
-/* The result has no terminator: it is `length` characters long. */
-static inline const char *ar_check_name(enum ar_check check, int *length)
-{
-    const char *name = AR_CHECK_NAMES;
-
-    for (enum ar_check before = 0; before < check; before++)
-        name += strcspn(name, " ") + 1;
-    *length = (int)strcspn(name, " ");
-    return name;
-}
+static const char *const ar_check_names[] = {AR_CHECKS(AR_CHECK_NAME)};
 
 /* Sets a bit for each check in a list. Returns NULL, or the list from its first bad word on. */
 static inline const char *ar_checks_parse(const char *list, uint32_t *checks)
 {
     for (;; list++) {
-        const int length = (int)strcspn(list, "," AR_OPTION_SEPARATOR);
+        const size_t length = strcspn(list, "," AR_OPTION_SEPARATOR);
         enum ar_check check = 0;
 
-        for (int known = 0; check < AR_CHECK_COUNT; check++)
-            if (strncmp(ar_check_name(check, &known), list, (size_t)length) == 0 && known == length)
-                break;
+        while (check < AR_CHECK_COUNT &&
+               (strncmp(ar_check_names[check], list, length) != 0 || ar_check_names[check][length]))
+            check++;
         if (check == AR_CHECK_COUNT)
             return list;
         *checks |= 1U << check;

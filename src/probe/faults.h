@@ -7,7 +7,7 @@
 /* Adds the faults, or none of them. If not, the list's `problem` says why. Outside any engine. */
 bool ar_faults_add(const struct ar_device *device, struct ar_fault_list *list);
 
-/* Counts one call, request or packet. True if a fault strikes it; `spec`, unless NULL, says which. */
+/* Counts a call, request or packet. True if a fault strikes it. `spec`, if given, gets a copy. */
 bool ar_fault_strikes(const struct ar_device *device, enum ar_fault_kind kind, uint32_t qpn,
                       struct ar_fault_spec *spec);
 

@@ -18,16 +18,13 @@ void ar_strict_report(const struct ar_device *device, enum ar_check check, const
     struct ar_probe_state *state = ar_probe_state_of(device);
     char text[400];
     va_list arguments;
-    int length;
 
     if (!state || !ar_strict_wants(device, check) || state->findings[check]++ >= SHOWN_OF_A_KIND)
         return;
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
-
-    const char *name = ar_check_name(check, &length);
-    ar_log_insist("strict: %.*s: %s", length, name, text);
+    ar_log_insist("strict: %s: %s", ar_check_names[check], text);
 }
 
 /* Needs the device's lock. librdmacm never frees its own PD, so PDs alone are no finding. */
@@ -44,8 +41,8 @@ static void report_leftovers(const struct ar_context *context, const char *when)
         if (!count)
             continue;
         matters |= kind != AR_KIND_PD;
-        ar_append(list, "%s%u %s%s", *list ? ", " : "",
-                                 count, ar_kind_name(kind), count == 1 ? "" : "s");
+        ar_append(list, "%s%u %s%s", *list ? ", " : "", count, ar_kind_name(kind),
+                  count == 1 ? "" : "s");
     }
     if (matters)
         ar_strict_report(ar_device_of(&context->verbs.context), AR_CHECK_LEAK,

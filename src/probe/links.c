@@ -16,9 +16,9 @@ static struct ar_probed_qp *start_probing(struct ar_qp *qp)
     if (!probed)
         return NULL;
     probed->qp = qp;
-    probed->unseen = qp->sq.next;
+    probed->unseen = probed->capture.unsent = qp->sq.next;
     ar_request_faults_init(&probed->faults, qp);
-    ar_capture_qp_init(&probed->capture, qp);
+    probed->capture.request_psn = probed->capture.response_psn = qp->attr.sq_psn;
     qp->object.layer_state = probed;
     return probed;
 }
@@ -46,8 +46,10 @@ static void detach(struct ar_qp *qp, enum ar_link_id link)
 {
     struct ar_probed_qp *probed = ar_probed_qp_of(qp);
 
-    if (probed)
-        ar_request_faults_end(&probed->faults);
+    if (probed) {
+        ar_timer_cancel(&probed->faults.timer);
+        free(probed->faults.held);
+    }
     free(probed);
     qp->object.layer_state = NULL;
     below(qp, link)->detach(qp);

@@ -92,12 +92,6 @@ void ar_request_faults_init(struct ar_request_faults *faults, const struct ar_qp
     faults->delayed_end = qp->sq.next;
 }
 
-void ar_request_faults_end(struct ar_request_faults *faults)
-{
-    ar_timer_cancel(&faults->timer);
-    free(faults->held);
-}
-
 void ar_request_faults_fail(struct ar_probed_qp *probed, enum ibv_wc_status status)
 {
     probed->faults.failing = true;
@@ -132,7 +126,8 @@ static void fail_request(struct ar_probed_qp *probed, struct ar_wqe *wqe, enum i
 
 void ar_request_faults_apply(struct ar_probed_qp *probed, struct ar_wqe *wqe)
 {
-    static const enum ar_fault_kind outages[] = {AR_FAULT_PORT_DOWN, AR_FAULT_PORT_UP, AR_FAULT_DEVICE_FATAL};
+    static const enum ar_fault_kind outages[] = {AR_FAULT_PORT_DOWN, AR_FAULT_PORT_UP,
+                                                 AR_FAULT_DEVICE_FATAL};
     struct ar_request_faults *faults = &probed->faults;
     const struct ar_qp *qp = probed->qp;
     struct ar_fault_spec spec;
@@ -223,8 +218,7 @@ enum ar_send_result ar_request_faults_send(struct ar_probed_qp *probed, enum ar_
         link == AR_LINK_LOCAL && faults->untried && index + 1 == probed->unseen;
     const enum ar_send_result result =
         is_first_try ? try_locally(probed, wqe, buffer) : pass_on(probed, link, wqe, buffer);
-    if (result == AR_SEND_COMPLETE && faults->held &&
-        (overtakes || faults->held_is_duplicate))
+    if (result == AR_SEND_COMPLETE && faults->held && (overtakes || faults->held_is_duplicate))
         send_held(probed);
     return result;
 }

@@ -36,7 +36,6 @@ static inline struct ar_probed_qp *ar_probed_qp_of(const struct ar_qp *qp)
 }
 
 void ar_request_faults_init(struct ar_request_faults *faults, const struct ar_qp *qp);
-void ar_request_faults_end(struct ar_request_faults *faults);
 
 /* Once for each request, which is the one at sq.next. */
 void ar_request_faults_apply(struct ar_probed_qp *probed, struct ar_wqe *wqe);

@@ -12,16 +12,11 @@ struct snapshot {
     const char *comma;
 };
 
-static const char *type_name(enum ibv_qp_type type)
-{
-    static const char *const names[] = {[IBV_QPT_RC] = "RC",
-                                        [IBV_QPT_UC] = "UC",
-                                        [IBV_QPT_UD] = "UD",
-                                        [IBV_QPT_XRC_SEND] = "XRC_SEND",
-                                        [IBV_QPT_XRC_RECV] = "XRC_RECV"};
-
-    return names[type];
-}
+static const char *const type_names[] = {[IBV_QPT_RC] = "RC",
+                                         [IBV_QPT_UC] = "UC",
+                                         [IBV_QPT_UD] = "UD",
+                                         [IBV_QPT_XRC_SEND] = "XRC_SEND",
+                                         [IBV_QPT_XRC_RECV] = "XRC_RECV"};
 
 /* Counters are per engine, so they cover all the QPs that share CQs with this one. */
 static void write_shared_counters(FILE *out, const struct ar_engine *engine)
@@ -44,7 +39,7 @@ static void write_qp(struct ar_qp *qp, void *argument)
     FILE *out = snapshot->out;
 
     fprintf(out, "%s{\"number\":%u,\"type\":\"%s\",\"state\":\"%s\",\"peer\":", snapshot->comma,
-            qp->number, type_name(qp->type), ar_qp_state_name(qp->state));
+            qp->number, type_names[qp->type], ar_qp_state_name(qp->state));
     if (qp->attr.dest_qp_num && qp->type != IBV_QPT_UD)
         fprintf(out, "{\"number\":%u,\"gid\":\"%s\",\"link\":\"%s\"}", qp->attr.dest_qp_num,
                 ar_gid_text(&qp->address.dgid).text,

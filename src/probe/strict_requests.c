@@ -161,12 +161,13 @@ static void watch_buffer(struct ar_strict_qp *strict, const struct ar_qp *qp,
     struct ar_buffer_watch *watch = &strict->watches[qp->sq.next % AR_STRICT_WATCHES];
     if (watch->data)
         end_watch(strict, qp, watch);
-    *watch = (struct ar_buffer_watch){.data = span->data,
-                                      .wr_id = wqe->wr_id,
-                                      .digest = digest(span->data, span->length),
-                                      .replies_polled = ar_probe_state_of(qp->device)->replies_polled,
-                                      .length = span->length,
-                                      .index = qp->sq.next};
+    *watch =
+        (struct ar_buffer_watch){.data = span->data,
+                                 .wr_id = wqe->wr_id,
+                                 .digest = digest(span->data, span->length),
+                                 .replies_polled = ar_probe_state_of(qp->device)->replies_polled,
+                                 .length = span->length,
+                                 .index = qp->sq.next};
 }
 
 bool ar_strict_request(struct ar_strict_qp *strict, const struct ar_qp *qp,

@@ -219,6 +219,15 @@ static int wr_complete(struct ibv_qp_ex *ex)
     return leave(domain, error);
 }
 
+static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
+{
+    struct watched *domain = enter_domain(qp->pd, "ibv_bind_mw");
+    const int error = below(qp->context)->bind_mw(qp, mw, bind);
+
+    check_room(ar_to_qp(qp), ar_to_qp(qp)->send_cq, 1);
+    return leave(domain, error);
+}
+
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
     struct watched *domain = enter_domain(qp->pd, "ibv_post_recv");
@@ -237,6 +246,13 @@ static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv
     struct watched *domain = enter_domain(srq->pd, "ibv_post_srq_recv");
 
     return leave(domain, below(srq->context)->post_srq_recv(srq, wr, bad_wr));
+}
+
+static int post_srq_ops(struct ibv_srq *srq, struct ibv_ops_wr *wr, struct ibv_ops_wr **bad_wr)
+{
+    struct watched *domain = enter_domain(srq->pd, "ibv_post_srq_ops");
+
+    return leave(domain, below(srq->context)->post_srq_ops(srq, wr, bad_wr));
 }
 
 static int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
@@ -269,6 +285,7 @@ static int next_poll(struct ibv_cq_ex *ex)
 
 const struct ar_verbs ar_strict_verbs = {
     .alloc_td = alloc_td,
+    .bind_mw = bind_mw,
     .close_device = close_device,
     .create_ah = create_ah,
     .create_cq_ex = create_cq_ex,
@@ -278,6 +295,7 @@ const struct ar_verbs ar_strict_verbs = {
     .poll_cq = poll_cq,
     .post_recv = post_recv,
     .post_send = post_send,
+    .post_srq_ops = post_srq_ops,
     .post_srq_recv = post_srq_recv,
     .start_poll = start_poll,
     .wr_complete = wr_complete,

@@ -20,14 +20,10 @@ bool ar_proxy_address(const char *path, struct sockaddr_un *address)
 static bool connect_patiently(int fd, const struct sockaddr_un *address)
 {
     const struct timeval patience = {.tv_sec = AR_PROXY_PATIENCE_SECONDS};
-    int result;
 
     setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
     setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-    do
-        result = ar_sys_connect(fd, address, sizeof(*address));
-    while (result && errno == EINTR);
-    return result == 0;
+    return TEMP_FAILURE_RETRY(ar_sys_connect(fd, address, sizeof(*address))) == 0;
 }
 
 int ar_proxy_dial(const char *path)

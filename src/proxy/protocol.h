@@ -12,7 +12,7 @@ enum {
 
 /* Each comment starts with the fields of the request that it uses. */
 enum ar_proxy_verb {
-    AR_PROXY_READ_NETIFS,       /* interface; lists the host's addresses */
+    AR_PROXY_READ_NETIFS,  /* interface; lists the host's addresses */
     AR_PROXY_OPEN,         /* interface, port; admits a client, and returns its rings and bell */
     AR_PROXY_STATUS,       /* returns a file of JSON */
     AR_PROXY_STOP,         /* the reply is followed by a hang-up once the proxy has ended */

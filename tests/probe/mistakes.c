@@ -9,6 +9,7 @@
 #include <time.h>
 
 #include "harness/pair.h"
+#include "tag_matching.h"
 
 static void send_and_wait(const struct pair *pair, enum ibv_wr_opcode opcode, uint32_t length)
 {
@@ -163,6 +164,8 @@ static void cq_size(struct pair *pair)
 /* The first thread is held inside ibv_post_send by a fault on the page of its inline data. */
 static struct pair *shared;
 static atomic_bool is_held, may_go;
+static struct ibv_mw *window;
+static struct ibv_srq *srq;
 
 static void hold(int number)
 {
@@ -175,22 +178,27 @@ static void hold(int number)
 
 static void *intrude(void *argument)
 {
+    struct ibv_ops_wr *bad;
+
     while (!is_held)
         nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-    pair_receive(shared, 8, 0);
+    if (window)
+        ibv_bind_mw(shared->qp[1], window, &(struct ibv_mw_bind){.bind_info.mr = shared->mr});
+    else if (srq)
+        ibv_post_srq_ops(srq, &(struct ibv_ops_wr){.opcode = IBV_WR_TAG_SYNC}, &bad);
+    else
+        pair_receive(shared, 8, 0);
     may_go = true;
     return argument;
 }
 
-static void threads(struct pair *pair)
+static void race_with_a_send(struct pair *pair)
 {
     struct ibv_sge sge;
     struct ibv_send_wr *bad;
     pthread_t thread;
 
     shared = pair;
-    pair->thread_domain = true;
-    pair_open(pair);
     struct ibv_send_wr wr = pair_request(pair, IBV_WR_SEND, &sge, 8);
     wr.send_flags |= IBV_SEND_INLINE;
     CHECK(!sigaction(SIGSEGV, &(struct sigaction){.sa_handler = hold}, NULL));
@@ -198,6 +206,31 @@ static void threads(struct pair *pair)
     CHECK(!pthread_create(&thread, NULL, intrude, NULL));
     CHECK(!ibv_post_send(pair->qp[0], &wr, &bad));
     pthread_join(thread, NULL);
+}
+
+static void threads(struct pair *pair)
+{
+    pair->thread_domain = true;
+    pair_open(pair);
+    race_with_a_send(pair);
+}
+
+static void threads_bind(struct pair *pair)
+{
+    pair->thread_domain = true;
+    pair_open(pair);
+    CHECK((window = ibv_alloc_mw(pair->pd, IBV_MW_TYPE_1)));
+    race_with_a_send(pair);
+    CHECK(!ibv_dealloc_mw(window));
+}
+
+static void threads_tags(struct pair *pair)
+{
+    pair->thread_domain = true;
+    pair_open(pair);
+    srq = pair_tag_matching_srq(pair);
+    race_with_a_send(pair);
+    CHECK(!ibv_destroy_srq(srq));
 }
 
 static void leak(struct pair *pair)
@@ -264,7 +297,7 @@ int main(int argc, char **argv)
         {NAMED(buffer)},        {NAMED(unmapped)},     {NAMED(unmapped_send)},
         {NAMED(cq_size)},       {NAMED(threads)},      {NAMED(leak)},
         {NAMED(leak_and_fail)}, {NAMED(late_cleanup)}, {NAMED(open_to_peer)},
-        {NAMED(uninitialised)},
+        {NAMED(uninitialised)}, {NAMED(threads_bind)}, {NAMED(threads_tags)},
     };
     static struct pair pair;
 

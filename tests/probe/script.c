@@ -4,9 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "harness/pair.h"
+#include "tag_matching.h"
 
 enum {
     MESSAGE_BYTES = 64,
@@ -78,6 +81,87 @@ static void regions(int count, unsigned int access)
     }
 }
 
+static void reregistrations(int count)
+{
+    for (int i = 0; i < count; i++) {
+        const int flags = IBV_REREG_MR_CHANGE_ACCESS;
+
+        printf(" %d", ibv_rereg_mr(pair.mr, flags, NULL, NULL, 0, FULL_ACCESS) ? errno : 0);
+    }
+}
+
+static void domains(int count)
+{
+    for (int i = 0; i < count; i++) {
+        struct ibv_pd *pd = ibv_alloc_pd(pair.context);
+
+        printf(" %d", pd ? 0 : errno);
+        CHECK(!pd || !ibv_dealloc_pd(pd));
+    }
+}
+
+/* Makes address handles for a reply to one datagram, and keeps them. */
+static void replies_to_datagrams(int count)
+{
+    pair_receive(&pair, MESSAGE_BYTES, 0);
+    CHECK(!pair_post(&pair, IBV_WR_SEND, 1, 0) && !pair_wait(&pair, 0).status);
+
+    struct ibv_wc wc = pair_wait(&pair, 1);
+    struct ibv_grh *grh = (struct ibv_grh *)(pair.buffer + INBOX);
+    for (int i = 0; i < count; i++)
+        printf(" %d", ibv_create_ah_from_wc(pair.pd, &wc, grh, PORT) ? 0 : errno);
+}
+
+/* Joins groups until one is refused. Prints the device's limit, the number joined and the error. */
+static void groups(void)
+{
+    struct ibv_device_attr device;
+    int joined = 0;
+    int error = 0;
+
+    CHECK(!ibv_query_device(pair.context, &device));
+    while (!error && joined <= device.max_total_mcast_qp_attach) {
+        const union ibv_gid group = {.raw = {0xff, 0x0e, [14] = joined >> 8, joined & 0xff}};
+
+        error = ibv_attach_mcast(pair.qp[0], &group, 0xc001);
+        joined += !error;
+    }
+    printf(" %d %d %d", device.max_total_mcast_qp_attach, joined, error);
+}
+
+static void tag_operations(int count)
+{
+    struct ibv_srq *srq = pair_tag_matching_srq(&pair);
+    struct ibv_ops_wr wr = {.opcode = IBV_WR_TAG_SYNC};
+
+    for (int i = 0; i < count; i++) {
+        struct ibv_ops_wr *bad = NULL;
+        const int error = ibv_post_srq_ops(srq, &wr, &bad);
+
+        CHECK(!error || bad == &wr);
+        printf(" %d", error);
+    }
+    CHECK(!ibv_destroy_srq(srq));
+}
+
+/* The child takes the remaining steps, while its parent keeps all that it has. */
+static void continue_in_child(void)
+{
+    const pid_t child = fork();
+    int status;
+
+    if (!child)
+        return;
+    CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status));
+    exit(WEXITSTATUS(status));
+}
+
+static void reopen(void)
+{
+    pair_plan(&pair, pair.type);
+    pair_open(&pair);
+}
+
 static void try_qp(struct ibv_qp_cap cap)
 {
     struct ibv_qp_init_attr init = {
@@ -123,6 +207,22 @@ static void step(const char *name, int number)
         regions(number, IBV_ACCESS_LOCAL_WRITE);
     else if (!strcmp(name, "paged_regions"))
         regions(number, IBV_ACCESS_ON_DEMAND);
+    else if (!strcmp(name, "reregistrations"))
+        reregistrations(number);
+    else if (!strcmp(name, "domains"))
+        domains(number);
+    else if (!strcmp(name, "replies_to_datagrams"))
+        replies_to_datagrams(number);
+    else if (!strcmp(name, "groups"))
+        groups();
+    else if (!strcmp(name, "tag_operations"))
+        tag_operations(number);
+    else if (!strcmp(name, "fork"))
+        continue_in_child();
+    else if (!strcmp(name, "reopen"))
+        reopen();
+    else if (!strcmp(name, "exit"))
+        exit(EXIT_SUCCESS);
     else if (!strcmp(name, "sges"))
         try_qp((struct ibv_qp_cap){.max_send_sge = (uint32_t)number});
     else if (!strcmp(name, "depth"))

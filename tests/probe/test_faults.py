@@ -52,6 +52,20 @@ class Faults(probing.TestCase):
                                ("after=1000s", [0] * 5)):
             self.assertEqual(self.script(faults(f"reg_mr:{spec}"), "regions=5"), [expected])
 
+    def test_other_forms_of_a_call(self):
+        # The pair's own region and address handle are the first.
+        for spec, step in (("reg_mr:nth=3", "reregistrations=3"),
+                           ("create_ah:nth=3", "replies_to_datagrams=3"),
+                           ("post_srq_recv:nth=2", "tag_operations=3")):
+            with self.subTest(step):
+                self.assertEqual(self.script(faults(f"{spec}:errno=EPERM"), step, "exit"),
+                                 [[0, errno.EPERM, 0]])
+
+    def test_a_forked_child_counts_from_its_first_call(self):
+        # In the parent, the pair's own PD is the first. The child uses the parent's context.
+        self.assertEqual(self.script(faults("alloc_pd:nth=2"), "domains=2", "fork", "domains=3"),
+                         [[errno.ENOMEM, 0], [], [0, errno.ENOMEM, 0]])
+
     def test_calls_of_a_stock_program(self):
         for verb, complaint in (("open_device", "get context"), ("alloc_pd", "allocate PD"),
                                 ("reg_mr", "register MR"), ("create_cq", "create CQ"),

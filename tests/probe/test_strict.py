@@ -35,6 +35,8 @@ class Strict(probing.TestCase):
 
     def test_two_threads(self):
         self.finds("threads", "threads", "thread domain, in ibv_post_send and in ibv_post_recv")
+        self.finds("threads_bind", "threads", "in ibv_post_send and in ibv_bind_mw")
+        self.finds("threads_tags", "threads", "in ibv_post_send and in ibv_post_srq_ops")
 
     def test_leaks_and_exit_status(self):
         result = self.finds("leak", "leak", "2 QPs, 1 memory region, 2 CQs, 1 PD")

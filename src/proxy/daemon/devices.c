@@ -19,8 +19,8 @@ static int read_netifs(const struct ar_proxy *proxy, const char *name, struct ar
     return proxy->read_netifs(strcmp(name, AR_ALL_INTERFACES) == 0 ? NULL : name, netifs);
 }
 
-int ar_proxy_read_device_netifs(const struct ar_proxy *proxy, const char *name, struct ar_netifs *netifs,
-                           struct ar_proxy_reply *reply)
+int ar_proxy_read_device_netifs(const struct ar_proxy *proxy, const char *name,
+                                struct ar_netifs *netifs, struct ar_proxy_reply *reply)
 {
     const int error = read_netifs(proxy, name, netifs);
 

@@ -3,8 +3,8 @@
 
 #include "proxy/daemon/proxy.h"
 
-int ar_proxy_read_device_netifs(const struct ar_proxy *proxy, const char *name, struct ar_netifs *netifs,
-                           struct ar_proxy_reply *reply);
+int ar_proxy_read_device_netifs(const struct ar_proxy *proxy, const char *name,
+                                struct ar_netifs *netifs, struct ar_proxy_reply *reply);
 int ar_proxy_device_open(struct ar_proxy *proxy, const char *name, struct ar_proxy_device **device,
                          struct ar_proxy_reply *reply);
 void ar_proxy_device_release(struct ar_proxy *proxy, struct ar_proxy_device *device);

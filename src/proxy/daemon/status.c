@@ -23,9 +23,7 @@ static json_t *describe_counters(const struct ar_proxy_account *account)
 /* An interface's name need not be UTF-8. */
 static json_t *text_of(const char *text)
 {
-    json_t *string = json_string(text);
-
-    return string ? string : json_string("?");
+    return json_string(text) ?: json_string("?");
 }
 
 static json_t *describe_thread(const struct ar_proxy_daemon *daemon, enum ar_proxy_role role)
