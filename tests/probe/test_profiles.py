@@ -1,6 +1,7 @@
 """A profile is reported and enforced, however its text was saved."""
 
 import errno
+import itertools
 import re
 
 import hosts
@@ -35,6 +36,13 @@ class Profiles(probing.TestCase):
                          [0, errno.EINVAL] * 3 + [errno.ENOMEM, errno.EOPNOTSUPP, errno.EINVAL])
         self.assertRegex(self.describe(self.profile(SMALL)), r"active_mtu:\s+1024")
         self.run_with(self.profile("max_mtu: 512"), probing.SCRIPT, status=1)
+
+    def test_limits_count_afresh_in_a_forked_child(self):
+        # The pair has one address handle of its own. No key lowers the limit on multicast groups.
+        steps = ("replies_to_datagrams=3", "groups")
+        seen = self.script(self.profile("max_ah: 3"), *steps, "fork", "reopen", *steps, "exit")
+        expected = [[0, 0, errno.ENOMEM], [256, 256, errno.ENOMEM]]
+        self.assertEqual(seen, [*expected, [], [], *expected])
 
     def test_shipped(self):
         for name, sges in (("connectx-3", 32), ("connectx-5", 30), ("e810", 6), ("qedr", 4)):
@@ -86,6 +94,23 @@ class Profiles(probing.TestCase):
         for content in (saved.encode("utf-16") + line.encode(),
                         saved.encode() + line.encode("utf-16-le")):
             self.assertEqual(self.sges(content), (2, ""))
+
+    def test_8_bit_lines_between_utf_16_parts(self):
+        middles = ("max_sge: 2\n", "max_sge:  2\n", "\n# Gr\u00f6\u00dfe\r\nmax_sge: 2\r\n#\n")
+        orders = ("utf-16-le", "utf-16-be")
+        for first, last, mark, end, middle in itertools.product(orders, orders, ("", "\ufeff"),
+                                                                ("\r\n", " "), middles):
+            content = (f"\ufeff# \u4e0a\u9650: 3\nmax_qp: 77{end}".encode(first) + middle.encode() +
+                       f"{mark}max_cq: 88\r\nmax_pd: 99".encode(last))
+            self.assertRegex(self.describe(self.profile(content)),
+                             r"(?s)max_qp:\s+77\n.*max_sge:\s+2\n.*max_cq:\s+88\n.*max_pd:\s+99\n",
+                             content)
+
+    def test_two_byte_orders(self):
+        for end, start in itertools.product(("\n", " "), ("", "\ufeff", "# \u9650\n")):
+            content = (f"\ufeffmax_qp: 77{end}".encode("utf-16-le") +
+                       f"{start}max_sge: 2\n".encode("utf-16-be"))
+            self.assertEqual(self.sges(content), (2, ""), content)
 
     def test_misspelt_keys_are_named(self):
         saved = self.describe([])

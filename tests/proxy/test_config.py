@@ -48,6 +48,10 @@ class Config(harness.TestCase):
         for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
             self.assertEqual(self.check(windows.encode(encoding)), expected, encoding)
         self.assertIn("max-qps = 9\n", self.check(windows.encode("utf-16-le") + b"max-qps = 9\n"))
+        for middle in (b"max-qps = 9\n", b"max-qps =  9\n"):
+            mixed = self.check(windows.encode("utf-16-le") + middle +
+                               "# \u4e0a\u9650\r\nmax-ports = 8\r\n".encode("utf-16-le"))
+            self.assertIn("max-qps = 9\nmax-ports = 8\n", mixed)
         # A path is bytes, so one in Latin-1 stays as it is.
         self.assertEqual(self.check(text.encode("latin-1")), expected.replace("\u00e9", "\udce9"))
 
