@@ -1,5 +1,15 @@
-foreach(name bulk_way huge_pages intervals)
+add_library(unit_hosts STATIC hosts.c)
+target_link_libraries(unit_hosts PUBLIC ar_roce ar_link_local cmocka)
+
+function(unit_test name)
   add_executable(test_${name} test_${name}.c)
-  target_link_libraries(test_${name} PRIVATE ar_link_local cmocka)
-  anyrdma_add_test(unit.${name} COMMAND test_${name})
+  target_link_libraries(test_${name} PRIVATE unit_hosts)
+  anyrdma_add_test(unit.${name} COMMAND test_${name} ${ARGN})
+endfunction()
+
+foreach(name bulk_way huge_pages intervals)
+  unit_test(${name})
+endforeach()
+foreach(name devices engine guard keys ring)
+  unit_test(${name} LABELS threads)
 endforeach()
