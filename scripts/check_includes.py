@@ -1,43 +1,79 @@
 #!/usr/bin/env python3
 """Checks that includes between the folders of src/ point one way.
 
-Usage: check_includes.py FILE...      (paths from the top of the repository)
+Usage: check_includes.py FILE...      (from the top of the repository)
 """
 
+import os
 import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Optional
 
-# What each folder may include besides itself, public headers and the system's.
+DEVICE = {"base", "core/process", "core/host", "core/device"}
+# core/verbs is left out: other folders reach a verb only through the device's table.
+QUEUES = DEVICE | {"core/memory", "core/queue"}
+LINKS = {"link/local", "link/roce"}
+
+# What each folder may include besides itself, public headers and the system's. A sub-folder is
+# a folder of its own. A row names only rows above it.
 ALLOWED: dict[str, set[str]] = {
     "base": set(),
-    "core": {"base"},
-    "link": {"base", "core"},
-    "cm": {"base", "core", "link"},
-    "probe": {"base", "core", "link", "cm"},
-    "proxy": {"base", "core", "link", "cm", "cli"},
-    "preload": {"base", "core", "link", "cm", "probe", "proxy"},
+    "core/process": {"base"},
+    "core/host": {"base", "core/process"},
+    "core/device": {"base", "core/process", "core/host"},
+    "core/memory": DEVICE,
+    "core/queue": DEVICE | {"core/memory"},
+    "core/verbs": QUEUES,
+    "core": QUEUES | {"core/verbs"},
+    "link/local": QUEUES,
+    "link/roce": QUEUES,
+    "cm/protocol": {"base", "core/host"},
+    "cm/mad": DEVICE | {"cm/protocol"},
+    "cm/session": DEVICE | {"cm/protocol", "cm/mad"},
+    "cm/id": DEVICE | {"cm/protocol", "cm/mad", "cm/session"},
+    "cm": DEVICE | {"cm/protocol", "cm/mad", "cm/session", "cm/id"},
+    "probe": QUEUES | LINKS | {"core", "cm/mad"},
+    "cli": {"base", "core/host", "probe"},
+    "proxy": {"base", "core/host", "link/roce"},
+    "proxy/client": DEVICE | {"core/queue", "core", "link/roce", "cm", "proxy"},
+    "proxy/daemon": {"base", "core/host", "link/roce", "cm/protocol", "cli", "proxy"},
+    "preload": DEVICE | LINKS | {"core/memory", "core", "cm", "probe", "proxy/client"},
     "kit": {"base"},
     "perf": {"base", "cli", "kit"},
-    "cli": {"base", "probe"},
 }
 
 
+def folder_in_src(path: Path) -> Optional[str]:
+    parts = Path(os.path.relpath(path)).parts
+    return "/".join(parts[1:-1]) if parts[0] == "src" else None
+
+
+def included_folders(path: Path) -> Iterator[tuple[int, str]]:
+    """Looks for each header where the compiler does, and yields the line and the folder."""
+    for number, line in enumerate(path.read_text().splitlines(), 1):
+        if match := re.match(r'\s*#\s*include\s*(["<])([^">]+)', line):
+            places = [path.parent, Path("src")] if match[1] == '"' else [Path("src")]
+            header = next((p / match[2] for p in places if (p / match[2]).is_file()), None)
+            if header and (folder := folder_in_src(header)) is not None:
+                yield number, folder
+
+
 def problems(path: Path) -> Iterator[str]:
-    if path.parts[0] in ("include", "examples"):
-        allowed: set[str] = set()
-    elif path.parts[0] != "src":
-        return
-    elif path.parts[1] in ALLOWED:
-        allowed = ALLOWED[path.parts[1]] | {path.parts[1]}
-    else:
+    own = folder_in_src(path)
+    if own in ALLOWED:
+        allowed = ALLOWED[own] | {own}
+    elif own is not None:
         yield f"{path}: its folder has no row in {Path(__file__).name}"
         return
-    for number, line in enumerate(path.read_text().splitlines(), 1):
-        match = re.match(r'\s*#\s*include\s*["<]([^/">]+)/', line)
-        if match and match[1] not in allowed and (match[1] in ALLOWED or match[1] == ".."):
-            yield f"{path}:{number}: may not include from {match[1]}/"
+    elif path.parts[0] in ("include", "examples"):
+        allowed = set()
+    else:
+        return
+    for number, folder in included_folders(path):
+        if folder not in allowed:
+            yield f"{path}:{number}: {path.parent} may not include from {Path('src', folder)}"
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 #!/bin/bash
 # Checks layout, the direction of includes, shell scripts, Python and clang-tidy's findings.
+# Without a PATH it also builds the objects of src/, and checks them for circles of calls.
 # Usage: lint.sh [--format] [PATH...]      --format only rewrites the layout of the C files.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -38,6 +39,9 @@ status=0
 if ((${#c_files[@]})); then
     clang-format --dry-run --Werror "${c_files[@]}" || status=1
     python3 scripts/check_includes.py "${c_files[@]}" || status=1
+fi
+if (($# == 0)); then
+    python3 scripts/check_calls.py "${BUILD:-build}" "${JOBS:-$(nproc)}" || status=1
 fi
 if ((${#scripts[@]})); then
     shellcheck --external-sources "${scripts[@]}" || status=1

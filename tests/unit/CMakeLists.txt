@@ -13,3 +13,5 @@ endforeach()
 foreach(name devices engine guard keys ring)
   unit_test(${name} LABELS threads)
 endforeach()
+
+anyrdma_add_python_tests(lint test_structure_checks.py LABELS nosan)
