@@ -8,11 +8,8 @@
 #include "base/compiler.h"
 #include "base/sys.h"
 
-#define KEY_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_-"
-
 enum {
     MAX_BYTES = 1 << 20,
-    SHORTEST_KEY = 5, /* the bytes of CJK text in UTF-16 often look like a shorter one */
 };
 
 /* Stops one byte past the limit, so that endless input ends too. */
@@ -28,61 +25,38 @@ static ssize_t read_bytes(const char *path, char *bytes)
     return got < 0 ? -1 : size;
 }
 
-/* Whether the bytes hold "KEY:" or "KEY =" in an 8-bit encoding. */
-static bool has_8_bit_key(const char *bytes, size_t size)
+static size_t count_separators(const char *text, size_t size)
 {
-    for (const char *at = bytes; at < bytes + size; at++) {
-        const size_t length = strspn(at, KEY_LETTERS);
+    size_t count = 0;
 
-        at += length;
-        if (length >= SHORTEST_KEY && strspn(at + strspn(at, " \t"), ":="))
-            return true;
-    }
-    return false;
-}
-
-/* Whether ASCII in the other byte order shows: two characters in a row with a low byte of zero. */
-static bool has_swapped_bytes(const char *bytes, size_t size, bool is_big_endian)
-{
-    for (size_t low = is_big_endian; low + 2 < size; low += 2)
-        if (!bytes[low] && !bytes[low + 2])
-            return true;
-    return false;
+    while (size--)
+        count += text[size] == ':' || text[size] == '=';
+    return count;
 }
 
 /*
- * Converts the UTF-16 lines of a file that starts with a byte-order mark. Line by line, since
- * `echo KEY: VALUE >>FILE` puts 8-bit lines among them, which iconv would turn into CJK. From a
- * line that is neither, the rest stays as it is. `bytes` ends in zeros. Returns the length.
+ * Converts a file that is UTF-16 throughout, and returns the length. Any other stays as it is: also
+ * one to which `echo KEY: VALUE >>FILE` has added 8-bit lines, whose keys would turn into CJK.
  */
-static size_t decode(char *bytes, size_t size, char *text)
+static size_t decode(const char *bytes, size_t size, char *text)
 {
-    const bool is_big_endian = !memcmp(bytes, "\xfe\xff", 2);
-    const bool has_mark = is_big_endian || !memcmp(bytes, "\xff\xfe", 2);
-    iconv_t converter =
-        has_mark ? iconv_open("UTF-8", is_big_endian ? "UTF-16BE" : "UTF-16LE") : (iconv_t)-1;
-    size_t room = 2 * size;
-    char *out = text;
+    if (!memcmp(bytes, "\xff\xfe", 2) || !memcmp(bytes, "\xfe\xff", 2)) {
+        iconv_t converter = iconv_open("UTF-8", "UTF-16");
+        char *in = (char *)bytes;
+        char *out = text;
+        size_t left = size;
+        size_t room = 2 * size;
 
-    if ((intptr_t)converter == -1)
-        return (size_t)((char *)mempcpy(text, bytes, size) - text);
-    for (char *line = bytes; line < bytes + size;) {
-        const bool is_wide = !line[!is_big_endian] || !memcmp(line, bytes, 2);
-        const char *newline = is_wide && is_big_endian ? "\0\n" : "\n\0";
-        const char *end = memmem(line, (size_t)(bytes + size - line), newline, 1 + is_wide);
-        size_t left = (size_t)((end ? end + 1 + is_wide : bytes + size) - line);
-
-        if (is_wide && left % 2 == 0 && !has_8_bit_key(line, left) &&
-            !has_swapped_bytes(line, left, is_big_endian))
-            iconv(converter, &line, &left, &out, &room);
-        /* A lone LF before a zero may be a line end in the other byte order. */
-        if (memchr(line, 0, left + (left == 1)))
-            left = (size_t)(bytes + size - line);
-        out = mempcpy(out, line, left);
-        line += left;
+        if ((intptr_t)converter != -1) {
+            iconv(converter, &in, &left, &out, &room);
+            iconv_close(converter);
+        }
+        const size_t length = (size_t)(out - text);
+        if (!left && count_separators(text, length) == count_separators(bytes, size))
+            return length;
     }
-    iconv_close(converter);
-    return (size_t)(out - text);
+    memcpy(text, bytes, size);
+    return size;
 }
 
 /* Returns the new length. */

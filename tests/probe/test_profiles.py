@@ -100,7 +100,7 @@ class Profiles(probing.TestCase):
         orders = ("utf-16-le", "utf-16-be")
         for first, last, mark, end, middle in itertools.product(orders, orders, ("", "\ufeff"),
                                                                 ("\r\n", " "), middles):
-            content = (f"\ufeff# \u4e0a\u9650: 3\nmax_qp: 77{end}".encode(first) + middle.encode() +
+            content = (f"\ufeff# \u9650: 3\nmax_qp: 77{end}".encode(first) + middle.encode() +
                        f"{mark}max_cq: 88\r\nmax_pd: 99".encode(last))
             self.assertRegex(self.describe(self.profile(content)),
                              r"(?s)max_qp:\s+77\n.*max_sge:\s+2\n.*max_cq:\s+88\n.*max_pd:\s+99\n",

@@ -1,5 +1,6 @@
 """The config file and the flags, as `anyrdma proxy --check` shows them."""
 
+import itertools
 import subprocess
 from itertools import takewhile
 
@@ -47,11 +48,9 @@ class Config(harness.TestCase):
         windows = "\ufeff" + text.replace("\n", "\r\n")
         for encoding in ("utf-8", "utf-16-le", "utf-16-be"):
             self.assertEqual(self.check(windows.encode(encoding)), expected, encoding)
-        self.assertIn("max-qps = 9\n", self.check(windows.encode("utf-16-le") + b"max-qps = 9\n"))
-        for middle in (b"max-qps = 9\n", b"max-qps =  9\n"):
-            mixed = self.check(windows.encode("utf-16-le") + middle +
-                               "# \u4e0a\u9650\r\nmax-ports = 8\r\n".encode("utf-16-le"))
-            self.assertIn("max-qps = 9\nmax-ports = 8\n", mixed)
+        for middle, rest in itertools.product((b"max-qps = 9\n", b"max-qps =  9\n"), ("", "#\r\n")):
+            mixed = windows.encode("utf-16-le") + middle + rest.encode("utf-16-le")
+            self.assertIn("save it as UTF-8", self.check(mixed, status=2))
         # A path is bytes, so one in Latin-1 stays as it is.
         self.assertEqual(self.check(text.encode("latin-1")), expected.replace("\u00e9", "\udce9"))
 
