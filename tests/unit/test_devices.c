@@ -3,6 +3,7 @@
  * device of one host to the first of the other.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
 
@@ -139,8 +140,8 @@ static int connect_to(struct end *end, const struct unit_host *host, const struc
     int error = 0;
 
     for (attr.qp_state = IBV_QPS_INIT; !error && attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)
-        error =
-            end->node->verbs->modify_qp(end->qp, &attr, ar_qp_step_mask(IBV_QPT_RC, attr.qp_state));
+        error = end->node->verbs->modify_qp(end->qp, &attr,
+                                            ar_qp_step_mask(end->qp->qp_type, attr.qp_state));
     return error;
 }
 
@@ -353,6 +354,39 @@ static void a_send_to_the_other_host_goes_as_packets(void **state)
     assert_counted_nothing(b1);
 }
 
+/* With no time-out, so that nothing but the first packet can bring the NAK. */
+static void an_xrc_request_for_a_device_without_the_wire_is_refused(void **state)
+{
+    struct ibv_xrcd_init_attr domain = {IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, -1,
+                                        O_CREAT};
+    struct ibv_xrcd *xrcd = ibv_open_xrcd(b0->context, &domain);
+    struct end *from = open_end(a0);
+    struct end *to = open_end(b0);
+    struct ibv_qp_init_attr_ex sender = {.send_cq = from->cq,
+                                         .cap = {2, 0, 1, 0, 0},
+                                         .qp_type = IBV_QPT_XRC_SEND,
+                                         .comp_mask = IBV_QP_INIT_ATTR_PD,
+                                         .pd = a0->pd};
+    struct ibv_qp_init_attr_ex receiver = {
+        .qp_type = IBV_QPT_XRC_RECV, .comp_mask = IBV_QP_INIT_ATTR_XRCD, .xrcd = xrcd};
+    struct ibv_send_wr wr = {.opcode = IBV_WR_SEND,
+                             .send_flags = IBV_SEND_SIGNALED,
+                             .qp_type.xrc.remote_srqn = b1->device->block << AR_BLOCK_BITS};
+    struct ibv_send_wr *bad;
+
+    (void)state;
+    assert_int_equal(a0->verbs->destroy_qp(from->qp), 0);
+    assert_int_equal(b0->verbs->destroy_qp(to->qp), 0);
+    assert_non_null(from->qp = a0->verbs->create_qp_ex(a0->context, &sender));
+    assert_non_null(to->qp = b0->verbs->create_qp_ex(b0->context, &receiver));
+    assert_int_equal(connect_to(from, b0->host, to, 0), 0);
+    assert_int_equal(connect_to(to, a0->host, from, 0), 0);
+    assert_int_equal(ibv_post_send(from->qp, &wr, &bad), 0);
+    assert_int_equal(await_completion(from).status, IBV_WC_REM_INV_REQ_ERR);
+    clean_up(NULL);
+    assert_int_equal(ibv_close_xrcd(xrcd), 0);
+}
+
 static void a_key_is_worthless_on_another_device(void **state)
 {
     struct node *const targets[] = {a1, b0};
@@ -417,6 +451,8 @@ int main(void)
         cmocka_unit_test_teardown(devices_of_one_host_meet_in_shared_memory, clean_up),
         cmocka_unit_test_teardown(devices_of_two_hosts_do_not_meet_in_shared_memory, clean_up),
         cmocka_unit_test_teardown(a_send_to_the_other_host_goes_as_packets, clean_up),
+        cmocka_unit_test_teardown(an_xrc_request_for_a_device_without_the_wire_is_refused,
+                                  clean_up),
         cmocka_unit_test_teardown(a_key_is_worthless_on_another_device, clean_up),
         cmocka_unit_test_teardown(a_disabled_port_stops_only_its_own_device, clean_up),
         cmocka_unit_test_teardown(a_port_follows_the_interface_of_its_own_host, clean_up),

@@ -17,6 +17,7 @@ enum {
     AR_MULTICAST_QPN = 0xffffff,
     AR_GRH_BYTES = 40,
     AR_MAD_BYTES = 256,
+    AR_ROCE_PORT = 4791, /* the UDP port of RoCEv2 */
 };
 
 enum ar_link_id {

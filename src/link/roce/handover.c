@@ -1,5 +1,9 @@
 #include "link/roce/handover.h"
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
+#include "base/log.h"
 #include "base/versions.h"
 #include "link/roce/packet.h"
 #include "link/roce/scratch.h"
@@ -43,14 +47,12 @@ static int send_locked(struct ar_handover_endpoint *endpoint, uint32_t block,
     const int room = 4 << 20; /* what a stopped process was sent counts against the sender */
     struct ar_bus_connection **connection = &endpoint->connections[block];
 
-    if (endpoint->refused[block]) {
-        endpoint->refused[block] = false;
-        return ECONNREFUSED;
-    }
+    endpoint->is_used[block] = true;
     if (!*connection) {
         if (!(*connection =
                   ar_bus_connect(endpoint->device->bus, &endpoint->service, block, endpoint)))
-            return errno;
+            return errno == EMFILE ? ar_refuse(EMFILE, "packets for another process are lost: %m")
+                                   : errno;
         setsockopt((*connection)->watch.fd, SOL_SOCKET, SO_SNDBUF, &room, sizeof(room));
     }
     return ar_bus_send(*connection, &handover->label.header, size, NULL);
@@ -94,9 +96,8 @@ static bool receive(struct ar_bus_connection *connection, void *message, size_t 
     (void)fds;
     /* Nothing but a refusal comes back on a connection of ours. */
     if (connection->owner) {
-        pthread_mutex_lock(&endpoint->lock);
-        endpoint->refused[connection->block] = true;
-        pthread_mutex_unlock(&endpoint->lock);
+        if (endpoint->refused)
+            endpoint->refused(endpoint, connection->block);
         return false;
     }
     if (size < sizeof(struct ar_handover_label) || size > offsetof(struct ar_handover, packets))
@@ -115,20 +116,38 @@ static void hung_up(struct ar_bus_connection *connection)
     struct ar_handover_endpoint *endpoint = endpoint_of(connection);
 
     pthread_mutex_lock(&endpoint->lock);
-    endpoint->connections[connection->block] = NULL;
+    if (endpoint->connections[connection->block] == connection)
+        endpoint->connections[connection->block] = NULL;
     pthread_mutex_unlock(&endpoint->lock);
     ar_bus_release(connection);
 }
 
-void ar_handover_disconnect(struct ar_handover_endpoint *endpoint)
+/* One with unread messages is not idle: packets on a new connection would overtake them. */
+static bool is_idle(const struct ar_handover_endpoint *endpoint, uint32_t block)
 {
+    int unread = 0;
+
+    ioctl(endpoint->connections[block]->watch.fd, SIOCOUTQ, &unread);
+    return !endpoint->is_used[block] && !unread;
+}
+
+bool ar_handover_close_idle(struct ar_handover_endpoint *endpoint)
+{
+    bool any_left = false;
+
     for (uint32_t block = 0; block < AR_BLOCK_COUNT; block++) {
         pthread_mutex_lock(&endpoint->lock);
         struct ar_bus_connection *connection = endpoint->connections[block];
+        const bool closes = connection && is_idle(endpoint, block);
+        endpoint->is_used[block] = false;
+        if (closes)
+            endpoint->connections[block] = NULL;
         pthread_mutex_unlock(&endpoint->lock);
-        if (connection)
+        if (closes)
             ar_bus_hang_up(connection);
+        any_left |= connection && !closes;
     }
+    return any_left;
 }
 
 void ar_handover_open(struct ar_handover_endpoint *endpoint, enum ar_bus_service_id id)

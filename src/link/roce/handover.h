@@ -31,21 +31,24 @@ struct ar_handover_endpoint {
     struct ar_device *device;
     /* On the progress thread. Gives the handover to ar_scratch_return(), now or later. */
     void (*take)(struct ar_handover_endpoint *endpoint, struct ar_handover *handover);
+    /* On the progress thread, or NULL: what was sent is lost, as the block has no such endpoint. */
+    void (*refused)(struct ar_handover_endpoint *endpoint, uint32_t block);
     pthread_mutex_t lock;
     struct ar_bus_connection *connections[AR_BLOCK_COUNT];
-    bool refused[AR_BLOCK_COUNT]; /* the last connection, by a process without the service */
+    bool is_used[AR_BLOCK_COUNT]; /* since the last ar_handover_close_idle() */
 };
 
-/* Set `device` and `take` first, and zero the rest. */
+/* Set `device`, `take` and `refused` first, and zero the rest. */
 void ar_handover_open(struct ar_handover_endpoint *endpoint, enum ar_bus_service_id id);
 
 /*
  * Passes on the first of the packets, and those after it that fit and have the same address and
  * owner, and sets `count` to their number. `note` goes with them. Returns 0, or an errno value if
- * they are lost: ECONNREFUSED if the block has no such endpoint, or EAGAIN if it is far behind.
+ * they are lost: ECONNREFUSED if nobody has the block, or EAGAIN if its owner is far behind.
  */
 int ar_handover_send(struct ar_handover_endpoint *endpoint, uint32_t block, const void *note,
                      size_t note_bytes, const struct ar_inbound *packets, size_t *count);
 
-/* On the progress thread: gives back the descriptors of our connections, until the next send. */
-void ar_handover_disconnect(struct ar_handover_endpoint *endpoint);
+/* On the progress thread: closes the connections unused since the last call. True if any is left.
+ */
+bool ar_handover_close_idle(struct ar_handover_endpoint *endpoint);

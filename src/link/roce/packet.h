@@ -4,7 +4,6 @@
 #include "link/roce/carrier.h"
 
 enum {
-    AR_ROCE_PORT = 4791,
     AR_BTH_BYTES = 12,
     AR_BTH_ACK_BYTE = 8, /* where the AckReq bit is */
     AR_BTH_ACK_REQUEST = 0x80,

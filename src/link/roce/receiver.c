@@ -172,8 +172,7 @@ void ar_receiver_start(struct ar_roce_link *link)
 /* A peer must not be left to time out on a message that this process has consumed. */
 __attribute__((destructor)) static void acknowledge_at_exit(void)
 {
-    ar_for_each_device(device)
-    {
+    ar_for_each_device(device) {
         struct ar_roce_link *link = device->port.poller ? ar_roce_link_of(device) : NULL;
 
         if (link && ar_load_relaxed(&ar_guard_self->sections) % 2 == 0 && try_lock(link)) {

@@ -65,6 +65,13 @@ void ar_relay_take_turn(struct ar_transport *transport, struct ar_relay *relay,
     transport->responder.resynchronising = false;
 }
 
+void ar_relay_fail_loan(struct ar_transport *transport, const struct ar_relay *relay)
+{
+    ar_explain("QP %#x: a request names an SRQ whose process is gone, or runs without --net",
+               transport->qp->number);
+    ar_responses_refuse(transport, relay->loan_psn, AR_INVALID_REQUEST);
+}
+
 size_t ar_relay_divert(struct ar_transport *transport, struct ar_relay *relay,
                        const struct ar_inbound *packets, size_t count)
 {
@@ -100,10 +107,7 @@ size_t ar_relay_divert(struct ar_transport *transport, struct ar_relay *relay,
         note_of(transport, relay, ar_qp_is_shadow(qp) ? AR_RELAY_RETURN : AR_RELAY_LEND);
     if (ar_handover_send(xrc, relay->borrower, &note, sizeof(note), packets, &count) ==
             ECONNREFUSED &&
-        !ar_qp_is_shadow(qp)) {
-        ar_explain("QP %#x: a request names an SRQ whose process is gone, or runs without --net",
-                   qp->number);
-        ar_responses_refuse(transport, relay->loan_psn, AR_INVALID_REQUEST);
-    }
+        !ar_qp_is_shadow(qp))
+        ar_relay_fail_loan(transport, relay);
     return count;
 }

@@ -58,3 +58,6 @@ void ar_relay_take_turn(struct ar_transport *transport, struct ar_relay *relay,
 /* Inside the engine. Returns how many of the first packets went elsewhere: 0 if none has to. */
 size_t ar_relay_divert(struct ar_transport *transport, struct ar_relay *relay,
                        const struct ar_inbound *packets, size_t count);
+
+/* Inside the engine: NAKs the request that was passed on, since the borrower cannot be reached. */
+void ar_relay_fail_loan(struct ar_transport *transport, const struct ar_relay *relay);

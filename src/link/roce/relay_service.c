@@ -187,11 +187,31 @@ static void take_note(struct ar_handover_endpoint *endpoint, struct ar_handover 
     ar_scratch_return(handover);
 }
 
+static void fail_loan_to(struct ar_qp *qp, void *block)
+{
+    struct ar_roce_qp *roce_qp = ar_roce_qp_of(qp);
+
+    if (roce_qp && roce_qp->relay.borrower == *(uint32_t *)block)
+        ar_relay_fail_loan(&roce_qp->transport, &roce_qp->relay);
+}
+
+/* The block's owner runs without the wire, so it has no SRQ for us, and no QP of a shadow's. */
+static void take_refusal(struct ar_handover_endpoint *endpoint, uint32_t block)
+{
+    struct ar_roce_link *link = ar_container_of(endpoint, struct ar_roce_link, xrc);
+
+    ar_device_for_each_qp(link->device, fail_loan_to, &block);
+    ar_list_for_each(struct xrc_shadow, xrc_shadow, &link->xrc_shadows, node)
+        if (ar_number_block(xrc_shadow->qp->number) == block)
+            dismiss(xrc_shadow);
+}
+
 void ar_relay_service_start(struct ar_roce_link *link)
 {
     ar_list_init(&link->xrc_shadows);
     link->inquiry.run = inquire;
     link->xrc.device = link->device;
     link->xrc.take = take_note;
+    link->xrc.refused = take_refusal;
     ar_handover_open(&link->xrc, AR_BUS_XRC);
 }

@@ -8,7 +8,8 @@
 #include "link/roce/steering.h"
 #include "link/roce/udp.h"
 
-/* Strays (packets for another process) are rare, so handover connections are closed after this. */
+/* Strays (packets for another process) are rare, so a connection that is idle this long is closed.
+ */
 #define CONNECTION_NS AR_SECOND
 #define MAX_WAITING_HANDOVERS 256
 
@@ -47,7 +48,8 @@ static size_t hand_over(struct shared_port *port, const struct ar_inbound *packe
 
 static void disconnect(struct ar_task *task)
 {
-    ar_handover_disconnect(&ar_container_of(task, struct shared_port, disconnect)->strays);
+    if (ar_handover_close_idle(&ar_container_of(task, struct shared_port, disconnect)->strays))
+        ar_task_schedule(task, ar_now_ns() + CONNECTION_NS);
 }
 
 static bool is_ours(const struct shared_port *port, const struct ar_inbound *packet)
