@@ -143,5 +143,7 @@ static void disconnect_all(struct ar_cm *cm)
 
 __attribute__((destructor)) static void disconnect_at_exit(void)
 {
-    ar_for_each_device(device) if (cm_of(device)) disconnect_all(cm_of(device));
+    ar_for_each_device(device)
+        if (cm_of(device))
+            disconnect_all(cm_of(device));
 }

@@ -13,7 +13,9 @@
 
 static inline bool ar_is_our_device(const struct ibv_device *ibv)
 {
-    ar_for_each_device(device) if (ibv == &device->ibv) return true;
+    ar_for_each_device(device)
+        if (ibv == &device->ibv)
+            return true;
     return false;
 }
 

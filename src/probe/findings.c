@@ -80,7 +80,8 @@ static void conclude(int status, void *unused)
     uint32_t total = 0;
 
     (void)unused;
-    ar_for_each_device(device) total += device->started ? count_findings(device, status) : 0;
+    ar_for_each_device(device)
+        total += device->started ? count_findings(device, status) : 0;
     if (!total)
         return;
 

@@ -261,6 +261,6 @@ void program_wait(uint64_t time_ns)
 
     fake.now_ns += time_ns;
     engine->tick_task.run(&engine->tick_task);
-    ar_serve_summoned(&fake.device);
+    ar_serve_requested(&fake.device);
     engine->timer_task.run(&engine->timer_task);
 }

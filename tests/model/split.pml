@@ -1,5 +1,5 @@
 /*
- * A write that is split in two chunks: src/link/local/split.c . Its last word lands
+ * A write that is split in two chunks: src/link/local/split.c. Its last word lands
  * once and last, and none of it lands after the next request. The leader may stop waiting at any
  * moment, and a chunk of the helper's may fail. The flags are read-modify-writes or fenced, so
  * memory is taken as ordered here.

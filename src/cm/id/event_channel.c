@@ -29,10 +29,10 @@ struct ar_cm_event_channel *ar_cm_event_channel_create(struct ar_cma *cma, int f
 {
     struct ar_cm_event_channel *channel = calloc(1, sizeof(*channel));
     int ends[2] = {-1, -1};
+    const int write_end = channel ? ar_own_fd(pipe2(ends, O_CLOEXEC | O_NONBLOCK) ?: ends[1]) : -1;
 
-    if (!channel || pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0 ||
-        !(channel->write_end =
-              ar_cm_fd_open(&cma->agent->loop, ends[1], EPOLLERR, closed, channel))) {
+    if (write_end < 0 || !(channel->write_end = ar_cm_fd_open(&cma->agent->loop, write_end,
+                                                              EPOLLERR, closed, channel))) {
         ar_sys_close(ends[0]);
         free(channel);
         return NULL;

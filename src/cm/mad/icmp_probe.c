@@ -6,7 +6,6 @@
 
 #include "base/sys.h"
 #include "cm/protocol/address.h"
-#include "link/roce/packet.h"
 
 /* ARP gives up after three seconds. */
 #define PROBE_TIMEOUT_NS (4 * AR_SECOND)
@@ -64,7 +63,8 @@ void ar_cm_icmp_probe(struct ar_cm_icmp *icmp, const struct ar_address *address)
     if (!probe)
         return;
 
-    const int fd = (int)syscall(SYS_socket, family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    const int fd =
+        ar_own_fd((int)syscall(SYS_socket, family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     *probe = (struct ar_cm_icmp_probe){icmp, .host = address->dgid,
                                        .end = {.loop = icmp->loop, end_probe, probe}};
     if (fd < 0 || !send_empty(fd, from, to))

@@ -30,7 +30,7 @@ struct ar_cm_fd *ar_cm_fd_open(struct ar_cm_loop *loop, int number, uint32_t epo
         ar_sys_close(number);
         return NULL;
     }
-    *fd = (struct ar_cm_fd){.watch = {ar_own_fd(number), run_handler},
+    *fd = (struct ar_cm_fd){.watch = {number, run_handler},
                             .release.run = release,
                             .loop = loop,
                             .ready = ready,

@@ -31,7 +31,7 @@ struct ar_cm_timer {
     void *context;
 };
 
-/* Takes over `number`, even on failure: then NULL and errno. -1 and errno pass through. */
+/* Takes over an owned descriptor, even on failure: then NULL and errno. -1 passes through. */
 struct ar_cm_fd *ar_cm_fd_open(struct ar_cm_loop *loop, int number, uint32_t epoll_events,
                                ar_cm_fd_handler *ready, void *context);
 

@@ -27,7 +27,7 @@ struct ar_doorbell {
 };
 
 /* Asks the progress thread to serve an engine. Returns the sleep epoch: if odd, wake it. */
-static inline uint32_t ar_doorbell_summon(struct ar_doorbell *doorbell, uint32_t slot)
+static inline uint32_t ar_doorbell_request_service(struct ar_doorbell *doorbell, uint32_t slot)
 {
     const uint32_t word = slot / 64;
 
@@ -42,5 +42,5 @@ static inline uint32_t ar_doorbell_ring(struct ar_doorbell *doorbell, uint32_t s
     struct ar_bell *bell = &doorbell->bells[slot];
 
     bell->pending |= UINT64_C(1) << bit;
-    return bell->polling ? 0 : ar_doorbell_summon(doorbell, slot);
+    return bell->polling ? 0 : ar_doorbell_request_service(doorbell, slot);
 }

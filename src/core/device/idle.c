@@ -67,7 +67,7 @@ bool ar_idle_step(const struct ar_device *device)
 {
     struct ar_idle_state *idle = &ar_idle_state;
 
-    if (ar_serve_summoned(device) || idle->empty_polls < idle->yield_after)
+    if (ar_serve_requested(device) || idle->empty_polls < idle->yield_after)
         return false;
     idle->empty_polls = 0;
 

@@ -45,7 +45,7 @@ struct ar_link {
     /* A request of a connected QP has completed, and the program has not seen that yet. */
     void (*completed)(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status status);
     /* Whether a UC or UD request still waits for the link to reach its peer. This times out. */
-    bool (*makes_contact)(const struct ar_qp *qp);
+    bool (*is_connecting)(const struct ar_qp *qp);
     /* The port was disabled: the QP must take nothing more, not even the rest of a message. */
     void (*port_disabled)(struct ar_qp *qp);
     /* A UD QP joins or leaves a multicast group. */

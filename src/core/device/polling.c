@@ -61,7 +61,8 @@ void ar_polling_stop(struct ar_engine *engine)
     if (engine->poll_set)
         engine->poll_set->unwatch(engine);
     /* Pairs with ar_doorbell_ring(): a peer saw the flag drop, or we see its bit. */
-    if (engine->bell->pending && ar_doorbell_summon(engine->device->doorbell, engine->slot) & 1)
+    if (engine->bell->pending &&
+        ar_doorbell_request_service(engine->device->doorbell, engine->slot) & 1)
         ar_progress_wake();
 }
 
@@ -107,7 +108,7 @@ static void serve_word(const struct ar_device *device, uint32_t word)
     }
 }
 
-bool ar_serve_summoned(const struct ar_device *device)
+bool ar_serve_requested(const struct ar_device *device)
 {
     _Atomic uint64_t *summary = &device->doorbell->summary;
 

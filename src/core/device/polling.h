@@ -55,7 +55,7 @@ void ar_engine_ring(const struct ar_engine *engine, uint32_t bit);
 void ar_polling_tick(struct ar_task *task);
 
 /* Serves the engines that peers have asked the progress thread for. True if there were any. */
-bool ar_serve_summoned(const struct ar_device *device);
+bool ar_serve_requested(const struct ar_device *device);
 
 /* Receives from the network, if that link is on. True if anything came. */
 static inline bool ar_poll_network(struct ar_device *device)

@@ -76,7 +76,7 @@ static int create_directory(struct ar_device *device)
 
 static bool serve_doorbell(struct ar_work_source *source)
 {
-    return ar_serve_summoned(ar_container_of(source, struct ar_device, doorbell_source));
+    return ar_serve_requested(ar_container_of(source, struct ar_device, doorbell_source));
 }
 
 static void join_progress_thread(struct ar_device *device)

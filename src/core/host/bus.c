@@ -90,6 +90,8 @@ static void dispose(struct ar_task *task)
     pthread_mutex_lock(&connection->bus->lock);
     ar_list_remove(&connection->node);
     pthread_mutex_unlock(&connection->bus->lock);
+    /* Its owner may have called ar_bus_await_room() since the hang-up. */
+    ar_progress_unwatch(&connection->watch);
     ar_sys_close(connection->watch.fd);
     free(connection);
 }

@@ -168,7 +168,8 @@ static bool serve_sources(void)
     return served;
 }
 
-/* True if work waits. Pairs with ar_doorbell_summon(): a peer sees us asleep, or we see it. */
+/* True if work waits. Pairs with ar_doorbell_request_service(): a peer sees us asleep, or we see
+ * it. */
 static bool advance_sleep_epoch(void)
 {
     bool pending = false;

@@ -221,7 +221,7 @@ static struct ar_engine *enter_after_pending_sends(struct ar_qp *qp)
         for (enum ar_link_id id = 0; id < AR_LINK_COUNT; id++) {
             const struct ar_link *link = ar_device_link(qp->device, id);
 
-            waits |= qp->link_state[id] && link->makes_contact && link->makes_contact(qp);
+            waits |= qp->link_state[id] && link->is_connecting && link->is_connecting(qp);
         }
         if (!waits)
             return engine;

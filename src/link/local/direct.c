@@ -182,7 +182,7 @@ static enum ar_split_result copy_by_system_call(const struct ar_vm_copy *copy,
     const struct ar_split_plan plan = {record->qp_access, remote_mr->mkey.key,
                                        remote_mr->mkey.version, qpn, record->resets};
 
-    /* Asked after the plan were read, so that they are those under which it is allowed. */
+    /* Asked after the plan was read, so that it is the one under which it is allowed. */
     return copy->is_allowed(copy->argument) ? ar_split_copy(copy, length, &plan) : AR_SPLIT_FAILED;
 }
 

@@ -27,7 +27,9 @@ static struct member member_of(const union ibv_gid *group, uint32_t qpn)
 static void drop_member(struct member *member)
 {
     ar_list_remove(&member->node);
+    ar_owned_fds_lock(); /* or a child of fork could keep the name */
     ar_sys_close(member->fd);
+    ar_owned_fds_unlock();
     free(member);
 }
 

@@ -221,7 +221,7 @@ enum ar_send_result ar_local_qp_await_hello(struct ar_local_qp *local_qp)
     return AR_SEND_BLOCKED;
 }
 
-bool ar_local_qp_makes_contact(const struct ar_qp *qp)
+bool ar_local_qp_is_connecting(const struct ar_qp *qp)
 {
     const struct ar_local_qp *local_qp = ar_local_qp_of(qp);
 

@@ -58,7 +58,7 @@ static inline struct ar_local_qp *ar_local_qp_of(const struct ar_qp *qp)
 /* Operations of the link. */
 int ar_local_qp_attach(struct ar_qp *qp);
 void ar_local_qp_detach(struct ar_qp *qp);
-bool ar_local_qp_makes_contact(const struct ar_qp *qp);
+bool ar_local_qp_is_connecting(const struct ar_qp *qp);
 void ar_local_qp_port_disabled(struct ar_qp *qp);
 
 /* Detaches the QP from its ring pair, and from its outstanding requests there. */

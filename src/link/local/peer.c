@@ -218,6 +218,8 @@ int ar_peer_call(struct ar_device *device, struct ar_xrc_call *call)
 
     if (error)
         return error == ECONNREFUSED || error == EACCES ? EINVAL : error;
+    if (message.type != AR_MESSAGE_REPLY)
+        return EINVAL;
     *call = message.call;
     return 0;
 }

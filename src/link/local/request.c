@@ -285,7 +285,7 @@ send_datagram(struct ar_local_qp *local_qp, struct ar_wqe *wqe, const struct ar_
         ar_buffer_set(&copied, (struct ar_span){copy, wqe->length, 0});
     const enum ar_send_result result =
         local_qp->paused ? AR_SEND_BLOCKED : send_to_all(local_qp, wqe, copy ? &copied : buffer);
-    if (ar_unlikely(result == AR_SEND_BLOCKED) && ar_local_qp_makes_contact(local_qp->qp))
+    if (ar_unlikely(result == AR_SEND_BLOCKED) && ar_local_qp_is_connecting(local_qp->qp))
         ar_copies_take(&local_qp->copies, local_qp->qp);
     return result;
 }

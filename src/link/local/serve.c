@@ -82,7 +82,7 @@ AR_COLD static void consider_wake(struct ar_ring_pair *pair)
         pair->wake_at_ns = AR_NEVER;
         pair->passive_span = (uint32_t)ar_min(pair->passive_span * 4 + 16, MAX_PASSIVE_SPAN);
         pair->passive_for = pair->passive_span;
-        ar_peer_wake(pair->peer, ar_doorbell_summon(doorbell, ar_bell_slot(bell)));
+        ar_peer_wake(pair->peer, ar_doorbell_request_service(doorbell, ar_bell_slot(bell)));
     }
 }
 

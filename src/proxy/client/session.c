@@ -95,12 +95,13 @@ int ar_proxy_call(struct ar_proxy_session *session, struct ar_proxy_request requ
 
 int ar_proxy_read_netifs(struct ar_host *host, const char *interface, struct ar_netifs *netifs)
 {
+    struct ar_proxy_session *session = host->state;
     struct ar_proxy_reply reply;
     int error;
 
     (void)interface;
-    if (host->state) {
-        error = ar_proxy_call(host->state, device_request(AR_PROXY_READ_NETIFS), &reply);
+    if (session) {
+        error = ar_proxy_call(session, device_request(AR_PROXY_READ_NETIFS), &reply);
     } else {
         const int socket = ar_proxy_dial(ar_options()->proxy);
 
