@@ -239,7 +239,7 @@ static int dispatch(struct call *call)
     case RDMA_USER_CM_CMD_DISCONNECT:
         return ar_cm_id_disconnect(id);
     case RDMA_USER_CM_CMD_INIT_QP_ATTR:
-        return ar_cm_id_query_qp(id, in->init_qp_attr.qp_state, &call->out.qp_attr);
+        return ar_cm_id_init_qp_attr(id, in->init_qp_attr.qp_state, &call->out.qp_attr);
     case RDMA_USER_CM_CMD_GET_EVENT:
         return get_event(call);
     case RDMA_USER_CM_CMD_SET_OPTION:

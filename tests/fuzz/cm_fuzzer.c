@@ -134,7 +134,7 @@ static struct ar_cm_step call(struct script *script, struct end *end, uint8_t ch
     case 3:
         return ar_cm_machine_confirm(connection);
     case 4:
-        return ar_cm_machine_see_traffic(connection);
+        return ar_cm_machine_establish(connection);
     case 5:
         return ar_cm_machine_disconnect(connection, script->now_ns);
     case 6:

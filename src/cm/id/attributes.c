@@ -236,8 +236,8 @@ static void describe_rts(const struct ar_cm_id *id, struct ib_uverbs_qp_attr *at
     attr->max_rd_atomic = params->initiator_depth;
 }
 
-int ar_cm_id_query_qp(const struct ar_cm_id *id, enum ibv_qp_state state,
-                      struct ib_uverbs_qp_attr *attr)
+int ar_cm_id_init_qp_attr(const struct ar_cm_id *id, enum ibv_qp_state state,
+                          struct ib_uverbs_qp_attr *attr)
 {
     attr->qp_state = state;
     if (!id->has_device)

@@ -175,5 +175,5 @@ int ar_cm_id_notify(struct ar_cm_id *id, enum ibv_event_type type)
         return ar_decline(EINVAL, "rdma_notify: only IBV_EVENT_COMM_EST on a connection counts");
     if (id->ib_id->machine.state == AR_CM_ESTABLISHED)
         return EISCONN;
-    return ar_ib_cm_apply(id->ib_id, ar_cm_machine_see_traffic(&id->ib_id->machine));
+    return ar_ib_cm_apply(id->ib_id, ar_cm_machine_establish(&id->ib_id->machine));
 }

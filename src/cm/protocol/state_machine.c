@@ -244,7 +244,7 @@ struct ar_cm_step ar_cm_machine_confirm(struct ar_cm_machine *machine)
     return send_message(machine);
 }
 
-struct ar_cm_step ar_cm_machine_see_traffic(struct ar_cm_machine *machine)
+struct ar_cm_step ar_cm_machine_establish(struct ar_cm_machine *machine)
 {
     if (machine->state != AR_CM_REP_SENT)
         return refusal;
@@ -303,6 +303,7 @@ struct ar_cm_step ar_cm_machine_lose_peer(struct ar_cm_machine *machine, uint64_
     return report(AR_CM_DISCONNECTED);
 }
 
+/* An MRA, or a path without loss, makes timeout_ns longer. */
 bool ar_cm_machine_is_ignored(const struct ar_cm_machine *machine)
 {
     return machine->state == AR_CM_REQ_SENT && machine->retries_left <= MAX_RETRIES - 2 &&
@@ -454,7 +455,7 @@ struct ar_cm_step ar_cm_machine_receive(struct ar_cm_machine *machine,
     case AR_CM_REP:
         return receive_rep(machine, message);
     case AR_CM_RTU:
-        return machine->state == AR_CM_REP_SENT ? ar_cm_machine_see_traffic(machine) : nothing;
+        return machine->state == AR_CM_REP_SENT ? ar_cm_machine_establish(machine) : nothing;
     case AR_CM_DREQ:
         return receive_dreq(machine, message, now_ns);
     case AR_CM_DREP:

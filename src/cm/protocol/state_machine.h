@@ -97,8 +97,8 @@ struct ar_cm_step ar_cm_machine_reject(struct ar_cm_machine *machine,
 /* The active end's QP is ready. */
 struct ar_cm_step ar_cm_machine_confirm(struct ar_cm_machine *machine);
 
-/* Data reached the passive end's QP, which is as good as an RTU: cm_establish(). */
-struct ar_cm_step ar_cm_machine_see_traffic(struct ar_cm_machine *machine);
+/* The passive end got an RTU, or data that is as good as one: cm_establish(). */
+struct ar_cm_step ar_cm_machine_establish(struct ar_cm_machine *machine);
 
 /* Starts a disconnection, or answers the peer's. */
 struct ar_cm_step ar_cm_machine_disconnect(struct ar_cm_machine *machine, uint64_t now_ns);

@@ -56,7 +56,8 @@ void ar_ib_cm_init(struct ar_ib_cm *ib_cm, struct ar_cm_agent *agent);
 struct ar_ib_cm_id *ar_ib_cm_create_id(struct ar_ib_cm *ib_cm, const struct ar_cm_path *path,
                                        void *owner);
 
-/* Makes a new id the active end. Without a listener it is rejected here, and not sent. */
+/* Makes a new id the active end. With no listener on this host it looks again for 300 ms, and then
+ * rejects the request itself. */
 void ar_ib_cm_request(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *request,
                       const struct ar_cm_address *service, bool has_listener);
 

@@ -129,7 +129,7 @@ struct ar_qp {
     uint8_t forced_flags;            /* IBV_SEND_SIGNALED, under sq_sig_all */
     bool established;                /* a request has arrived, or the QP has been in RTS */
     const struct ar_link *link;      /* of a connected QP, from RTR on: the uppermost layer */
-    void *link_state[AR_LINK_COUNT]; /* set by `attach`, cleared by `detach` */
+    void *link_state[AR_LINK_COUNT]; /* set by `attach`; core clears it after `detach` */
     uint8_t attached_links;
     const struct ar_key_record *send_key_hint;
     const struct ar_key_record *receive_key_hint;

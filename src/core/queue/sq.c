@@ -114,10 +114,9 @@ AR_INLINE enum ar_send_result send_one(struct ar_qp *qp, struct ar_wqe *wqe,
 
     const struct ar_link *link =
         qp->link ? qp->link : ar_device_link(qp->device, wqe->address.link);
-    if (*used != link) {
+    if (*used && *used != link)
         end_burst(*used, qp);
-        *used = link;
-    }
+    *used = link;
     const enum ar_send_result result = link->send(qp, wqe, &buffer);
     if (ar_unlikely(result == AR_SEND_FAULT))
         *status = IBV_WC_LOC_PROT_ERR;

@@ -24,6 +24,7 @@ struct ar_wqe {
     uint32_t rkey;   /* also a datagram's Q_Key, and a window's new key */
     uint32_t imm;    /* in network order; or, in host order, the key to invalidate */
     uint32_t target; /* a datagram's QP, or the XRC SRQ */
+    /* Local: its first record's position. RoCE: its first PSN, and the rd_atomics before it. */
     uint64_t link_scratch[2];
     union {
         struct {

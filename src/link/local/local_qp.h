@@ -47,7 +47,7 @@ struct ar_local_qp {
     uint64_t inbound;  /* serial of the pair that we accept requests from; 0 after a NAK */
     uint32_t expected; /* bytes that the unfinished message still lacks */
     bool refuses_next; /* the tail of a split write faulted, so NAK its record */
-    bool flowing;      /* the last message found a receive */
+    bool flowing;      /* a message found a receive, and no wait for one has run out since */
 };
 
 static inline struct ar_local_qp *ar_local_qp_of(const struct ar_qp *qp)

@@ -234,10 +234,10 @@ static enum ar_send_result send_datagram_to(struct ar_local_qp *local_qp, struct
                                             const struct ar_buffer *buffer, uint32_t qpn)
 {
     const uint32_t body_bytes = sizeof(wqe->address) + wqe->length;
-    const enum ar_send_result routed = ar_local_qp_route(local_qp, qpn);
+    const enum ar_routed routed = ar_local_qp_route(local_qp, qpn);
 
-    if (ar_unlikely(routed != AR_SEND_IN_FLIGHT))
-        return routed;
+    if (ar_unlikely(routed != AR_ROUTED_READY))
+        return routed == AR_ROUTED_DROP ? AR_SEND_COMPLETE : AR_SEND_BLOCKED;
     if (ar_unlikely(!ar_ring_has_room(&local_qp->pair->requests_out, body_bytes)))
         return wait_for_room(local_qp);
 
@@ -310,11 +310,11 @@ AR_NOINLINE static enum ar_send_result send_anything(struct ar_qp *qp, struct ar
     if (ar_unlikely(!local_qp->pair || qp->type > IBV_QPT_UC)) {
         const uint32_t target = qp->type == IBV_QPT_XRC_SEND ? wqe->target : qp->attr.dest_qp_num;
         if (!local_qp->pair || local_qp->target != target) {
-            const enum ar_send_result routed = ar_local_qp_route(local_qp, target);
-            if (routed == AR_SEND_COMPLETE)
+            const enum ar_routed routed = ar_local_qp_route(local_qp, target);
+            if (routed == AR_ROUTED_DROP)
                 local_qp->offset = 0;
-            if (routed != AR_SEND_IN_FLIGHT)
-                return routed;
+            if (routed != AR_ROUTED_READY)
+                return routed == AR_ROUTED_DROP ? AR_SEND_COMPLETE : AR_SEND_BLOCKED;
         }
     }
     if (ar_wqe_traits(wqe) & AR_OP_SENDS)

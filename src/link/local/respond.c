@@ -235,7 +235,8 @@ AR_INLINE enum ibv_qp_type responder_type(uint8_t flags)
     return flags & AR_RECORD_DATAGRAM ? IBV_QPT_UD : IBV_QPT_UC;
 }
 
-AR_INLINE bool is_in_sequence(const struct request *request, struct ar_local_qp *local_qp)
+/* A first record that resumes, or is unreliable, ends refusals: its pair becomes the `inbound`. */
+AR_INLINE bool admit_in_sequence(const struct request *request, struct ar_local_qp *local_qp)
 {
     const struct ar_header *header = &request->header;
 
@@ -301,7 +302,7 @@ AR_INLINE bool take_request(const struct request *request)
     }
     if (qp->type == IBV_QPT_UD)
         return take_datagram(request, qp, local_qp);
-    if (ar_unlikely(!is_in_sequence(request, local_qp))) {
+    if (ar_unlikely(!admit_in_sequence(request, local_qp))) {
         send_nak(request,
                  is_port_disabled(request) ? AR_RESPONSE_ABSENT : AR_RESPONSE_OUT_OF_SEQUENCE, 0,
                  0);

@@ -113,7 +113,7 @@ static uint8_t record_flags_of(const struct ar_qp *qp)
            (qp->attr.rnr_retry == AR_RNR_RETRY_FOREVER ? AR_RECORD_RNR_FOREVER : 0);
 }
 
-enum ar_send_result ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t target)
+enum ar_routed ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t target)
 {
     struct ar_qp *qp = local_qp->qp;
     struct ar_ring_pair *pair;
@@ -125,20 +125,21 @@ enum ar_send_result ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t tar
         route = find_pair(ar_qp_engine(qp), qp->attr.dest_qp_num, &pair);
     /* Requests stay in order only within one ring pair. */
     if ((route != ROUTE_READY || pair != local_qp->pair) && !ar_sq_is_caught_up(&qp->sq))
-        return AR_SEND_BLOCKED;
+        return AR_ROUTED_WAIT;
     /* A new ring pair's memory may lie where the request's own buffer was freed: check it again. */
     if (ar_unlikely(changes != ar_load_relaxed(&ar_process.region_index.changes))) {
         ar_local_qp_pause(local_qp, 1);
-        return AR_SEND_BLOCKED;
+        return AR_ROUTED_WAIT;
     }
     if (route == ROUTE_PENDING)
-        return ar_local_qp_await_hello(local_qp);
+        return ar_local_qp_await_hello(local_qp) == AR_SEND_BLOCKED ? AR_ROUTED_WAIT
+                                                                    : AR_ROUTED_DROP;
     local_qp->hello_sent_ns = 0;
     if (route == ROUTE_ABSENT) {
         if (!ar_qp_is_reliable(qp))
-            return AR_SEND_COMPLETE;
+            return AR_ROUTED_DROP;
         ar_local_qp_retry_absent(local_qp);
-        return AR_SEND_BLOCKED;
+        return AR_ROUTED_WAIT;
     }
     local_qp->target = target;
     if (pair != local_qp->pair) {
@@ -148,5 +149,5 @@ enum ar_send_result ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t tar
         local_qp->last_end = pair->requests_out.head;
         ar_list_append(&pair->qps, &local_qp->pair_node);
     }
-    return AR_SEND_IN_FLIGHT;
+    return AR_ROUTED_READY;
 }

@@ -3,5 +3,10 @@
 
 #include "link/local/local_qp.h"
 
-/* IN_FLIGHT if the QP now has a ring pair to `target`, COMPLETE to drop the request, or BLOCKED. */
-enum ar_send_result ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t target);
+enum ar_routed {
+    AR_ROUTED_READY, /* the QP now has a ring pair to the target */
+    AR_ROUTED_WAIT,
+    AR_ROUTED_DROP, /* an unreliable request's target does not exist */
+};
+
+enum ar_routed ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t target);

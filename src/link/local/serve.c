@@ -87,18 +87,18 @@ AR_COLD static void consider_wake(struct ar_ring_pair *pair)
 }
 
 /* Reading the peer's head costs a cache miss, so first wait briefly for a reply that carries it. */
-AR_INLINE bool look_at_head(struct ar_ring_pair *pair, bool thorough)
+AR_INLINE bool look_at_head(struct ar_ring_pair *pair, bool reads_head_now)
 {
     /* Within one process the responder may need this very thread, so count polls faster. */
     const uint32_t weight = pair->peer->is_self ? OWN_POLL_WEIGHT : 1;
 
-    if (!thorough && pair->ack_wait_polls) {
+    if (!reads_head_now && pair->ack_wait_polls) {
         pair->ack_wait_polls -= (uint32_t)ar_min(weight, pair->ack_wait_polls);
         return false;
     }
     if (ar_requester_catch_up(pair, ar_load_acquire(&pair->theirs->request_head)))
         return true;
-    if (!thorough && (pair->waited_polls += weight) % CLOCK_POLLS == 0)
+    if (!reads_head_now && (pair->waited_polls += weight) % CLOCK_POLLS == 0)
         consider_wake(pair);
     return false;
 }
@@ -116,7 +116,7 @@ AR_COLD static void end_pair(struct ar_ring_pair *pair)
     ar_ring_pair_close(pair);
 }
 
-AR_INLINE bool take_arrivals(struct ar_ring_pair *pair, uint32_t budget, bool thorough)
+AR_INLINE bool take_arrivals(struct ar_ring_pair *pair, uint32_t budget, bool reads_head_now)
 {
     bool worked = false;
 
@@ -125,7 +125,7 @@ AR_INLINE bool take_arrivals(struct ar_ring_pair *pair, uint32_t budget, bool th
     if (ar_ring_peek(&pair->requests_in))
         worked |= ar_respond(pair, budget);
     if (awaits_head(pair) || ar_ring_peek(&pair->responses_in))
-        worked |= look_at_head(pair, thorough);
+        worked |= look_at_head(pair, reads_head_now);
     return worked;
 }
 
@@ -185,15 +185,16 @@ static void unpark(struct ar_timer *timer)
 }
 
 /* Only reached when there may be something to do. */
-static bool serve_pair(struct ar_ring_pair *pair, bool thorough)
+/* `reads_head_now` skips the wait for a reply that would bring the head along. */
+static bool serve_pair(struct ar_ring_pair *pair, bool reads_head_now)
 {
     struct ar_engine *engine = ar_ring_pair_engine(pair);
     const bool worked =
-        take_arrivals(pair, engine->thorough ? AR_RING_LINES : POLL_BUDGET_LINES, thorough);
+        take_arrivals(pair, engine->thorough ? AR_RING_LINES : POLL_BUDGET_LINES, reads_head_now);
 
     if (worked)
         pair->active_at = ar_load_relaxed(&engine->polls);
-    if (ar_unlikely(pair->broken || (thorough && pair->theirs->closed))) {
+    if (ar_unlikely(pair->broken || (reads_head_now && pair->theirs->closed))) {
         end_pair(pair);
         return true;
     }

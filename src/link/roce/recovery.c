@@ -85,7 +85,7 @@ static void make_progress(struct ar_transport *transport, uint64_t psn, uint64_t
         measure_round_trip(requester, now_ns);
     if (psn < ar_request_end_psn(transport, oldest_request(transport)))
         return;
-    /* After going back, the ACK for the first attempt can come before the request is resent. */
+    /* After a rewind, the first attempt's ACK can complete a request not yet resent: skip it. */
     if (ar_sq_is_caught_up(sq))
         sq->next++;
     ar_sq_complete(transport->qp);

@@ -4,7 +4,8 @@
  *
  * It goes back to the oldest unacknowledged packet on a NAK, a gap in responses or a time-out. Long
  * before the time-out it resends the newest packet, like TCP's tail loss probe (RFC 8985), to draw
- * an ACK or a NAK. Only time-outs use up retries.
+ * an ACK or a NAK. Only time-outs use up retries. IBA counts sequence NAKs too; here one is fatal
+ * only if retry_cnt is 0.
  */
 #pragma once
 

@@ -62,7 +62,7 @@ void ar_relay_take_turn(struct ar_transport *transport, struct ar_relay *relay,
     relay->epoch = note->epoch;
     transport->responder.expected_psn = note->psn & AR_PSN_MASK;
     transport->responder.msn = note->msn;
-    transport->responder.resynchronising = false;
+    transport->responder.nak_sent = false;
 }
 
 void ar_relay_fail_loan(struct ar_transport *transport, const struct ar_relay *relay)

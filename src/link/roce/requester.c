@@ -151,7 +151,7 @@ static bool window_admits(struct ar_requester *requester, uint32_t psns)
     return false;
 }
 
-/* Each ACK costs both ends a system call, so AckReq is set only once in a quarter of the window. */
+/* An ACK costs system calls, so AckReq is set only each quarter window, and at a burst's end. */
 static enum ar_send_result send_message(struct ar_transport *transport, const struct ar_wqe *wqe,
                                         const struct ar_buffer *buffer, uint64_t now_ns)
 {

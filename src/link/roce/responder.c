@@ -155,7 +155,7 @@ static enum ar_syndrome execute(struct ar_transport *transport, const struct ar_
     responder->srq_number = packet->srq_number;
     responder->message = traits & AR_PACKET_LAST ? 0 : traits & (AR_PACKET_SEND | AR_PACKET_WRITE);
     responder->msn += !responder->message;
-    responder->resynchronising = false;
+    responder->nak_sent = false;
     return AR_ACCEPTED;
 }
 
@@ -185,19 +185,19 @@ static void owe_nak(struct ar_responder *responder, uint8_t aeth_syndrome, uint3
 {
     if ((responder->owed & AR_AETH_KIND) != AR_AETH_RNR)
         responder->owed = aeth_syndrome;
-    responder->resynchronising = true;
-    responder->early_psn = psn;
+    responder->nak_sent = true;
+    responder->out_of_sequence_psn = psn;
 }
 
 /* One sequence NAK per attempt. A PSN that does not rise shows that the requester went back. */
-static void take_early(struct ar_transport *transport, const struct ar_packet *packet)
+static void take_out_of_sequence(struct ar_transport *transport, const struct ar_packet *packet)
 {
     struct ar_responder *responder = &transport->responder;
 
     ar_transport_count(transport, AR_COUNT_OUT_OF_SEQUENCE_PACKETS);
-    if (!responder->resynchronising || ar_psn_distance(packet->psn, responder->early_psn) <= 0)
+    if (!responder->nak_sent || ar_psn_distance(packet->psn, responder->out_of_sequence_psn) <= 0)
         owe_nak(responder, AR_NAK_SEQUENCE, packet->psn);
-    responder->early_psn = packet->psn;
+    responder->out_of_sequence_psn = packet->psn;
 }
 
 static void take_duplicate(struct ar_transport *transport, const struct ar_packet *packet)
@@ -245,7 +245,7 @@ void ar_transport_take_request(struct ar_transport *transport, const struct ar_p
     if (ar_likely(ahead == 0))
         take_expected(transport, packet);
     else if (ahead > 0)
-        take_early(transport, packet);
+        take_out_of_sequence(transport, packet);
     else
         take_duplicate(transport, packet);
 

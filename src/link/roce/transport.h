@@ -70,10 +70,10 @@ struct ar_responder {
     uint32_t write_remaining;
     uint64_t address;
 
-    uint8_t owed;         /* the AETH syndrome to send next, or 0 */
-    bool has_unacked;     /* requests were executed since the last ACK */
-    bool resynchronising; /* a NAK was given for expected_psn */
-    uint32_t early_psn;   /* the last that came too early since then */
+    uint8_t owed;                 /* the AETH syndrome to send next, or 0 */
+    bool has_unacked;             /* requests were executed since the last ACK */
+    bool nak_sent;                /* a sequence or RNR NAK is owed or sent for expected_psn */
+    uint32_t out_of_sequence_psn; /* the last that came since then */
 
     struct ar_responder_resource *resources; /* circular; allocated on first use */
     uint32_t resource_slots;
