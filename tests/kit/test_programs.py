@@ -230,7 +230,7 @@ class Programs(harness.TestCase):
                      env=harness.environment()) as client:
             client.wait_until(lambda: "Messages" in client.output)
             files = [entry.path for entry in os.scandir(f"/proc/{server.pid}/fd")
-                     if "anyrdma-kit" in os.readlink(entry) and entry.stat().st_size == 5 << 20]
+                     if "anyrdma-kit" in os.path.realpath(entry) and entry.stat().st_size == 5 << 20]
             with open(files[0], "r+b", buffering=0) as memory:
                 client.wait_until(lambda: os.pwrite(memory.fileno(), b"spoilt", (2 << 20) + 77)
                                   and client.status is not None)

@@ -22,6 +22,9 @@ bool ar_ring_pair_accept(struct ar_peer *peer, const struct ar_message *offer, i
                    fd < 0 ? "this process is out of descriptors" : strerror(errno));
         return false;
     }
+    /* Pairs with the store in send_offer(): ThreadSanitizer cannot see the socket's ordering. */
+    if (peer->is_self)
+        (void)ar_load_acquire(&memory->has_two_users);
     /* The engine may have been merged into another since the peer looked. */
     struct ar_engine *engine = ar_engine_enter_id(peer->device, offer->offer.your_engine);
     if (!engine)
