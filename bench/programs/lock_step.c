@@ -182,6 +182,18 @@ static struct ibv_mr *second_region(const struct bench_end *end)
     return mr;
 }
 
+/*
+ * The device learns from empty polls that a program polls. Under strace there might be none: each
+ * wake-up of the progress thread takes so long that it has delivered the message by the next poll.
+ */
+static void poll_idly(void)
+{
+    struct ibv_wc wc;
+
+    for (int i = 0; i < 32; i++)
+        BENCH_CHECK(ibv_poll_cq(ends[i % 2].cq, 1, &wc) == 0);
+}
+
 static void run_batches(enum ibv_wr_opcode opcode, uint32_t bytes)
 {
     struct ibv_pd *pd = bench_open_device();
@@ -200,6 +212,7 @@ static void run_batches(enum ibv_wr_opcode opcode, uint32_t bytes)
 
     for (int batch = 0; batch < BATCHES; batch++) {
         /* The pause between batches lets the progress thread in, and ends the steady state. */
+        poll_idly();
         move_many(works, WARM_UP_MESSAGES);
         CALLGRIND_ZERO_STATS;
         empty_polls = 0;
