@@ -23,8 +23,8 @@
 #include <unistd.h>
 
 #include "base/maps.h"
+#include "base/qp_steps.h"
 #include "cli/cli.h"
-#include "cli/qp_steps.h"
 
 enum level {
     OK,

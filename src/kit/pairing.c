@@ -2,6 +2,7 @@
 
 #include <sys/random.h>
 
+#include "base/qp_steps.h"
 #include "kit/common.h"
 #include "kit/port.h"
 
@@ -126,14 +127,7 @@ static struct ibv_ah_attr find_path(const struct ar_pairing *pairing)
 
 static int move_to_rts(const struct ar_pairing *pairing)
 {
-    enum {
-        CONNECTED = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN,
-        RC_RESPONDER = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-        RC_REQUESTER =
-            IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
-    };
     struct ibv_qp *qp = pairing->qp;
-    const bool reliable = qp->qp_type == IBV_QPT_RC;
     struct ibv_qp_attr attributes = {
         .qp_state = IBV_QPS_RTR,
         .path_mtu = (enum ibv_mtu)pairing->local.mtu,
@@ -148,16 +142,13 @@ static int move_to_rts(const struct ar_pairing *pairing)
         .retry_cnt = pairing->options.retry_count,
         .rnr_retry = pairing->options.rnr_retry,
     };
-    int status = ibv_modify_qp(qp, &attributes,
-                               IBV_QP_STATE | (qp->qp_type == IBV_QPT_UD ? 0 : CONNECTED) |
-                                   (reliable ? RC_RESPONDER : 0));
+    int status = ibv_modify_qp(qp, &attributes, ar_qp_step_mask(qp->qp_type, IBV_QPS_RTR));
 
     if (status)
         return ar_fail_system(status, "cannot move QP %u to RTR with GID index %u", qp->qp_num,
                               pairing->port.gid_index);
     attributes.qp_state = IBV_QPS_RTS;
-    status = ibv_modify_qp(qp, &attributes,
-                           IBV_QP_STATE | IBV_QP_SQ_PSN | (reliable ? RC_REQUESTER : 0));
+    status = ibv_modify_qp(qp, &attributes, ar_qp_step_mask(qp->qp_type, IBV_QPS_RTS));
     return status ? ar_fail_system(status, "cannot move QP %u to RTS", qp->qp_num) : 0;
 }
 

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/qp_steps.h"
 #include "kit/arena.h"
 
 struct anyrdma_port {
@@ -341,10 +342,7 @@ int anyrdma_port_init_qp(struct anyrdma_port *port, struct ibv_qp *qp, uint32_t 
         .qkey = ANYRDMA_QKEY,
         .qp_access_flags = access,
     };
-    const int status =
-        ibv_modify_qp(qp, &attributes,
-                      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-                          (qp->qp_type == IBV_QPT_UD ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS));
+    const int status = ibv_modify_qp(qp, &attributes, ar_qp_step_mask(qp->qp_type, IBV_QPS_INIT));
 
     return status ? ar_fail_system(status, "cannot move QP %u to INIT", qp->qp_num) : 0;
 }

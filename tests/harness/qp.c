@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/qp_steps.h"
 #include "check.h"
-#include "cli/qp_steps.h"
 
 struct ibv_context *open_test_device(void)
 {

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cli/qp_steps.h"
+#include "base/qp_steps.h"
 
 #define CHECK(condition) ((condition) ? (void)0 : (puts("failed: " #condition), exit(1)))
 

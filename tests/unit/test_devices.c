@@ -7,7 +7,7 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#include "cli/qp_steps.h"
+#include "base/qp_steps.h"
 #include "core/device/derived_verbs.h"
 #include "core/device/port.h"
 #include "core/queue/port_control.h"

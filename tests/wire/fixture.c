@@ -3,8 +3,8 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "base/qp_steps.h"
 #include "base/sys.h"
-#include "cli/qp_steps.h"
 #include "core/device/derived_verbs.h"
 #include "core/host/bus_protocol.h"
 #include "core/host/kernel.h"
