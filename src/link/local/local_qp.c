@@ -211,14 +211,14 @@ void ar_local_qp_lose_pair(struct ar_local_qp *local_qp)
     ar_local_qp_unbind(local_qp);
 }
 
-enum ar_send_result ar_local_qp_await_hello(struct ar_local_qp *local_qp)
+bool ar_local_qp_await_hello(struct ar_local_qp *local_qp)
 {
     const uint64_t elapsed_ns = elapsed_since(&local_qp->hello_sent_ns);
 
     if (!ar_qp_is_reliable(local_qp->qp) && elapsed_ns > STALL_NS)
-        return AR_SEND_COMPLETE;
+        return false;
     ar_local_qp_pause(local_qp, backoff_ns(elapsed_ns));
-    return AR_SEND_BLOCKED;
+    return true;
 }
 
 bool ar_local_qp_is_connecting(const struct ar_qp *qp)

@@ -65,8 +65,8 @@ void ar_local_qp_port_disabled(struct ar_qp *qp);
 void ar_local_qp_unbind(struct ar_local_qp *local_qp);
 /* Sends nothing for that long. */
 void ar_local_qp_pause(struct ar_local_qp *local_qp, uint64_t delay_ns);
-/* Pauses and returns BLOCKED; or COMPLETE, to drop an unreliable request that waited too long. */
-enum ar_send_result ar_local_qp_await_hello(struct ar_local_qp *local_qp);
+/* Pauses the QP. False instead if an unreliable request has waited too long, and is dropped. */
+bool ar_local_qp_await_hello(struct ar_local_qp *local_qp);
 /* Waits for room in the ring: BLOCKED, or COMPLETE if an unreliable request is to be dropped. */
 enum ar_send_result ar_local_qp_wait(struct ar_local_qp *local_qp);
 /* Go-back-N: resends from the oldest incomplete request, after a delay. */

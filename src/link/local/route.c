@@ -132,8 +132,7 @@ enum ar_routed ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t target)
         return AR_ROUTED_WAIT;
     }
     if (route == ROUTE_PENDING)
-        return ar_local_qp_await_hello(local_qp) == AR_SEND_BLOCKED ? AR_ROUTED_WAIT
-                                                                    : AR_ROUTED_DROP;
+        return ar_local_qp_await_hello(local_qp) ? AR_ROUTED_WAIT : AR_ROUTED_DROP;
     local_qp->hello_sent_ns = 0;
     if (route == ROUTE_ABSENT) {
         if (!ar_qp_is_reliable(qp))

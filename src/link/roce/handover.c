@@ -127,8 +127,10 @@ static bool is_idle(const struct ar_handover_endpoint *endpoint, uint32_t block)
 {
     int unread = 0;
 
+    if (endpoint->is_used[block])
+        return false;
     ioctl(endpoint->connections[block]->watch.fd, SIOCOUTQ, &unread);
-    return !endpoint->is_used[block] && !unread;
+    return !unread;
 }
 
 bool ar_handover_close_idle(struct ar_handover_endpoint *endpoint)
