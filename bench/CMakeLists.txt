@@ -16,7 +16,7 @@ target_link_libraries(bench_connect PRIVATE bench_support rdmacm ibverbs)
 
 add_library(bench_endpoint STATIC programs/endpoint.c)
 target_link_libraries(bench_endpoint PUBLIC bench_support harness_qp Threads::Threads)
-foreach(name growth stream sweep)
+foreach(name events growth storage stream sweep threads)
   add_executable(bench_${name} programs/${name}.c)
   target_link_libraries(bench_${name} PRIVATE bench_endpoint)
 endforeach()

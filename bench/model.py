@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rig import Rig
 
 Figures = Mapping[str, float]
 KIB, MIB = 1 << 10, 1 << 20
+SECONDS = 0.25  # of a run: short, so that a pair of runs often fits between two moves of the CPUs
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,9 @@ class Quantity:
 LATENCY = Quantity("latency_us", "µs")  # one way for sends and writes, else there and back
 ROUND_TRIP = Quantity("round_trip_us", "µs")
 RATE = Quantity("million_per_s", "M/s")
+REQUESTS = Quantity("thousand_per_s", "k/s")
 BANDWIDTH = Quantity("gb_per_s", "GB/s")
+TIMED = (LATENCY, ROUND_TRIP, RATE, REQUESTS, BANDWIDTH)
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,12 @@ class Run:
     label: str  # what the table calls it when it is the peer
     key: tuple[object, ...]
     call: Callable[[Rig], Figures] = field(compare=False)
+
+
+class Comparison(NamedTuple):
+    ours: Run
+    peer: Run  # the same run, where there is no other
+    timed: bool  # whether the cost of a cache line matters to it
 
 
 @dataclass(frozen=True)
@@ -58,6 +68,15 @@ class Row:
     peer: Run | None = None
     target: Target | None = None
     peer_quantity: Quantity | None = None  # where the peer's figure has another key
+    limit: Run | None = None  # does only the unavoidable work, and is compared with the peer too
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        """Ours, and then the limit's."""
+        if not self.peer:
+            return [Comparison(self.ours, self.ours, False)]
+        return [Comparison(run, self.peer, self.quantity in TIMED)
+                for run in (self.ours, self.limit) if run]
 
 
 @dataclass(frozen=True)

@@ -1,31 +1,45 @@
 #!/usr/bin/env python3
-"""Shows results as tables and plots. As a command, puts them into docs/performance.md.
+"""Shows results as tables and plots. As a command, puts them into the docs and README.md.
 
-Usage: report.py RESULTS_JSON [DOCS_FOLDER]
+Usage: report.py RESULTS_JSON [SOURCE_FOLDER]
 """
 
 import itertools
 import json
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from model import size_text
+from model import SECONDS, size_text
 from rig import SOURCE
+from rounds import alike
 
 Json = dict[str, Any]
-HEADINGS = ["Measure", "anyrdma", "Peer", "Peer's figure", "Ratio", "Target", ""]
+HEADINGS = ["Measure", "Figure", "Peer", "Peer's figure", "Ratio", "Target", "", "Line cost",
+            "Limit"]
+# The rows of README.md, with titles that need no heading above them.
+HEADLINES = {
+    "local.send_lat": "Send latency, 8 B",
+    "local.send_rate": "Send rate, 8 B",
+    "local.write_lat": "Write latency, 8 B, passive target",
+    "local.send_bw_64k": "Send bandwidth, 64 KiB",
+    "local.write_bw_64k": "Write bandwidth, 64 KiB",
+    "events.round_trip": "Round trip between programs that sleep in `epoll`",
+    "threads.split_write": "Write rate, 8 B, one thread posts and one polls",
+    "wire.write_bw": "Write bandwidth between hosts, 64 KiB",
+    "wire.send_lat": "Send latency between hosts, 8 B",
+}
 # The rows that docs/performance.md shows. `make bench` prints all.
 PUBLISHED = {
-    "local.send_lat", "local.send_lat_floor", "local.send_rate", "local.write_lat",
-    "local.write_lat_polling", "local.send_bw_64k", "local.write_bw_64k", "local.write_bw_64k_pool",
+    *HEADLINES, "local.write_lat_polling", "local.write_bw_64k_pool",
     "consumed.private_send_bw_64k", "ring.write_bw_64k",
     "mapped.adopted_write_lat", "mapped.adopted_write_rate", "mapped.shared_write_bw_64k",
-    "mpi.lat", "mpi.bw", "wire.send_lat", "wire.write_bw", "proxy.write_bw_out", "proxy.send_lat",
+    "events.round_trip_busy", "events.server_1", "events.server_50", "threads.both_write",
+    "mpi.lat", "mpi.bw", "proxy.write_bw_out", "proxy.send_lat",
     "growth.idle_cpu", "growth.idle_memory", "growth.qps_10000_memory",
 }
+NO_PAIR = "no like pair"
 BEGIN, END = "<!-- results: written by `make bench-docs` -->", "<!-- end of results -->"
 
 
@@ -40,14 +54,39 @@ def figure(side: Json, unit: str) -> str:
     return f"{number(side['median'])} {unit}{spread}"
 
 
+def ratio_text(result: Json) -> str:
+    if result.get("pairs") == 0:
+        return NO_PAIR
+    return "" if result.get("ratio") is None else f"{result['ratio']:.2f}"
+
+
+def line_text(row: Json) -> str:
+    """The cost at which the row's figures were taken, and the ratio at any other."""
+    if not row.get("line_ns"):
+        return ""
+    others = (f"; {ratio_text(other)} at {other['line_ns']:.0f} ns" for other in row["other_costs"])
+    return f"{row['line_ns']:.0f} ns, {row['pairs']} pair{'s' * (row['pairs'] > 1)}{''.join(others)}"
+
+
+def limit_text(row: Json) -> str:
+    """The ratio of the bare program to the row's peer."""
+    if not (limit := row.get("limit")):
+        return ""
+    text = ratio_text(limit) or figure(limit["ours"], row["unit"])
+    if limit.get("line_ns") and not alike(limit["line_ns"], row.get("line_ns", 0)):
+        text += f" at {limit['line_ns']:.0f} ns"
+    return f"{text}, {limit['ours']['label']}"
+
+
 def cells(row: Json) -> list[str]:
-    peer, target, ratio = row.get("peer"), row.get("target"), row.get("ratio")
+    peer, target = row.get("peer"), row.get("target")
     bound_unit = "×" if peer else row["unit"]
     return [row["title"], figure(row["ours"], row["unit"]),
             peer["label"] if peer else "", figure(peer, row["unit"]) if peer else "",
-            "" if ratio is None else f"{ratio:.2f}",
+            ratio_text(row),
             f"{target['sign']} {target['bound']:g} {bound_unit}" if target else "",
-            {True: "met", False: "MISSED", None: ""}[target["met"]] if target else ""]
+            {True: "met", False: "MISSED", None: ""}[target["met"]] if target else "",
+            line_text(row), limit_text(row)]
 
 
 def tables(results: Json) -> Iterator[tuple[str, list[list[str]]]]:
@@ -73,6 +112,25 @@ def as_text(results: Json) -> str:
     return "\n".join([*lines, "", score(results)]).replace("`", "'")
 
 
+def markdown_table(headings: list[str], rows: list[list[str]]) -> list[str]:
+    """Without the columns that are empty."""
+    columns = [column for column in zip(headings, *rows) if any(column[1:])]
+    lines = [f"| {' | '.join(row)} |" for row in zip(*columns)]
+    return [*lines[:1], "|---" * len(columns) + "|", *lines[1:]]
+
+
+def as_headlines(results: Json) -> str:
+    by_name = {row["name"]: row for row in results["rows"]}
+    table = []
+    for name, title in HEADLINES.items():
+        if row := by_name.get(name):
+            ours, theirs = (figure(row[side], row["unit"]).partition(" ±")[0]
+                            for side in ("ours", "peer"))
+            doubt = f" ({NO_PAIR} of runs)" if row["pairs"] == 0 else ""
+            table.append([title, ours, f"{theirs}, {row['peer']['label']}{doubt}"])
+    return "\n".join(markdown_table(["Measure", "anyrdma", "Peer"], table))
+
+
 def as_markdown(results: Json) -> str:
     machine = results["machine"]
     guest = f", in a {machine['hypervisor']} guest" if machine["hypervisor"] else ""
@@ -81,9 +139,10 @@ def as_markdown(results: Json) -> str:
              f"Linux {machine['kernel']}.", f"Packages: {packages}."]
     rows = [row for row in results["rows"] if row["name"] in PUBLISHED]
     for title, table in tables({"rows": rows}):
-        lines += ["", f"### {title}", "", "| Measure | anyrdma | Peer |", "|---|---|---|"]
-        for measure, ours, peer, theirs, *_ in table:
-            lines.append(f"| {measure} | {ours} | {f'{theirs}, {peer}' if peer else ''} |")
+        lines += ["", f"### {title}", "", *markdown_table(
+            ["Measure", "anyrdma", "Peer", "Ratio", "Line cost", "Limit"],
+            [[measure, ours, f"{theirs}, {peer}" if peer else "", ratio, line, limit]
+             for measure, ours, peer, theirs, ratio, _, _, line, limit in table])]
     lines += ["", "### By message size"]
     for plot in results["plots"]:
         lines += ["", f"![{plot['title']}](images/{plot_file(plot)})"]
@@ -124,22 +183,26 @@ def save(results: Json, path: Path) -> None:
         draw(plot, path.parent)
 
 
-def publish(path: str, docs: str | Path = SOURCE / "docs") -> str | None:
+def publish(path: str, source: str | Path = SOURCE) -> str | None:
     """Returns the reason if it refuses."""
     if not Path(path).exists():
         return f"{path} does not exist; run `make bench` first."
     results = json.loads(Path(path).read_text())
-    if results["seconds"] < 1:
+    if results["seconds"] < SECONDS:
         return f"{path} comes from --quick, whose figures are too rough to publish."
-    page = Path(docs) / "performance.md"
-    text, found = re.subn(f"{re.escape(BEGIN)}.*{re.escape(END)}",
-                          lambda _: f"{BEGIN}\n{as_markdown(results)}\n\n{END}",
-                          page.read_text(), flags=re.DOTALL)
-    if not found:
-        return f"{page} lacks the lines {BEGIN} and {END}."
+    pages = {Path(source) / "docs/performance.md": as_markdown(results),
+             Path(source) / "README.md": as_headlines(results)}
+    texts = {}
+    for page, part in pages.items():
+        before, _, rest = page.read_text().partition(BEGIN)
+        _, found, after = rest.partition(END)
+        if not found:
+            return f"{page} lacks the lines {BEGIN} and {END}."
+        texts[page] = f"{before}{BEGIN}\n{part}\n\n{END}{after}"
     for plot in results["plots"]:
-        draw(plot, page.parent / "images")
-    page.write_text(text)
+        draw(plot, Path(source) / "docs/images")
+    for page, text in texts.items():
+        page.write_text(text)
     return None
 
 

@@ -21,6 +21,7 @@ from proxies import Proxy
 __all__ = ["LOOPBACK", "SOURCE", "Host", "Process", "ProgramError", "Proxy", "Rig",
            "Unavailable", "Words", "enter_private_network", "free_port", "last_json",
            "need_memory", "open_mpi", "two_cpus", "two_hosts"]
+PROBE_SECONDS = 0.003
 
 
 class Unavailable(Exception):
@@ -89,6 +90,13 @@ class Rig:
                 if not name.startswith(("ANYRDMA_", "UCX_", "FI_"))}
         return Process([*host.enter, "taskset", "-c", ",".join(map(str, cpus)), *command],
                        env={**kept, "LC_ALL": "C", **(env or {})})
+
+    def line_ns(self) -> float:
+        """What it costs just now to pass a cache line from one of the CPUs to the other."""
+        if self.cpus[0] == self.cpus[1]:
+            return 0
+        probe = self.start([self.program("bench_baseline"), PROBE_SECONDS, "line-probe"])
+        return 1000 * last_json(probe.finish())["latency_us"]
 
     def pair(self, server: Words, client: Words, port: int,
              hosts: tuple[Host, Host] = (LOOPBACK, LOOPBACK),

@@ -4,6 +4,7 @@
 import argparse
 import dataclasses
 import importlib
+import itertools
 import json
 import platform
 import re
@@ -16,11 +17,14 @@ from types import ModuleType
 from typing import Any
 
 import report
-from model import Figures, Plot, Quantity, Row, Run
+from model import SECONDS, Comparison, Plot, Quantity, Row, Run
 from rig import SOURCE, ProgramError, Rig, Unavailable, enter_private_network, two_cpus
+from rounds import Pair, Record, Sample, alike, interleave, line_cost, phases
 
-Outcome = list[Figures] | Exception
-PLOT_SHARE = 0.1  # of a row's time, for each point of a plot
+PLOT_SHARE = 0.2  # of a row's time, for each point of a plot
+# What the word `main` picks besides the published rows: the plots, and the main targets.
+MAIN = ("sizes.*", "events.*", "threads.*", "storage.*", "instructions.*", "growth.threads",
+        "wire.read_bw")
 
 
 def groups() -> list[ModuleType]:
@@ -37,53 +41,66 @@ def named(kind: str) -> Iterator[tuple[str, Any]]:
             yield group.TITLE, dataclasses.replace(item, name=f"{prefix}.{item.name}")
 
 
-def clusters(rows: Sequence[Row]) -> list[list[Run]]:
-    """The runs, gathered so that all which are compared with each other are made together."""
-    found: list[list[Run]] = []
-    for row in rows:
-        runs = [run for run in (row.ours, row.peer) if run]
-        joined = [cluster for cluster in found if set(cluster) & set(runs)]
+def clusters(rows: Sequence[Row]) -> list[list[Comparison]]:
+    """The comparisons, gathered so that all which share a run are made together."""
+    found: list[list[Comparison]] = []
+    for comparison in (each for row in rows for each in row.comparisons):
+        runs = {comparison.ours, comparison.peer}
+        joined = [cluster for cluster in found
+                  if any(runs & {each.ours, each.peer} for each in cluster)]
         found = [cluster for cluster in found if cluster not in joined]
-        found.append(list(dict.fromkeys([run for cluster in joined for run in cluster] + runs)))
+        found.append([*itertools.chain(*joined), comparison])
     return found
 
 
-def interleave(rig: Rig, runs: Sequence[Run], rounds: int) -> dict[Run, Outcome]:
-    outcomes: dict[Run, Outcome] = {run: [] for run in runs}
-    for number in range(rounds):
-        for run in reversed(runs) if number % 2 else runs:
-            samples = outcomes[run]
-            if isinstance(samples, Exception):
-                continue
-            if sys.stderr.isatty():
-                print(f"\r\033[K{run.label}, round {number + 1}\r", end="", file=sys.stderr)
-            try:
-                samples.append(run.call(rig))
-            except (ProgramError, Unavailable) as error:
-                outcomes[run] = error
-                print(f"{run.label}: {error}", file=sys.stderr)
-    return outcomes
-
-
-def summary(run: Run, quantity: Quantity, outcome: Outcome) -> dict[str, Any]:
-    if isinstance(outcome, Exception):
+def summary(run: Run, quantity: Quantity, record: Record,
+            chosen: Sequence[Sample]) -> dict[str, Any]:
+    """Of the chosen samples, or of all if there are none."""
+    if error := record.errors.get(run):
         return {"label": run.label,
-                "skipped" if isinstance(outcome, Unavailable) else "failed": str(outcome)}
-    samples = [figures[quantity.key] for figures in outcome]
+                "skipped" if isinstance(error, Unavailable) else "failed": str(error)}
+    samples = [sample.figures[quantity.key] for sample in chosen or record.of(run)]
     median = statistics.median(samples)
     return {"label": run.label, "median": median, "samples": samples,
-            "spread": (max(samples) - min(samples)) / 2 / abs(median) if median else 0}
+            "spread": (max(samples) - min(samples)) / 2 / abs(median) if median else 0,
+            "runs": [{"value": sample.figures[quantity.key], "line_ns": sample.line_ns}
+                     for sample in record.of(run)]}
 
 
-def row_result(group: str, row: Row, outcomes: dict[Run, Outcome]) -> dict[str, Any]:
+def compared(row: Row, comparison: Comparison, record: Record,
+             near_ns: float | None = None) -> dict[str, Any]:
+    """The figures at the line cost with the most like pairs, or at `near_ns` if there are any."""
+    ours, peer, timed = comparison
+    peer_quantity = row.peer_quantity or row.quantity
+
+    def at_one_cost(pairs: list[Pair]) -> dict[str, Any]:
+        values = [(a.figures[row.quantity.key], b.figures[peer_quantity.key]) for a, b in pairs]
+        ratios = [a / b for a, b in values if b]
+        return {"ratio": statistics.median(ratios) if ratios else None, "pairs": len(pairs),
+                "line_ns": line_cost(pairs) if timed else None}
+
+    failed = ours in record.errors or peer in record.errors
+    groups = [] if failed else phases(record, comparison)
+    if near_ns:
+        groups.sort(key=lambda pairs: not alike(near_ns, line_cost(pairs)))
+    chosen = groups[0] if groups else []
+    return {"ours": summary(ours, row.quantity, record, [a for a, _ in chosen]),
+            "peer": summary(peer, peer_quantity, record, [b for _, b in chosen]),
+            **(at_one_cost(chosen) if chosen else {"ratio": None, "pairs": None if failed else 0}),
+            "other_costs": [at_one_cost(pairs) for pairs in groups[1:]]}
+
+
+def row_result(group: str, row: Row, record: Record) -> dict[str, Any]:
     result: dict[str, Any] = {"name": row.name, "group": group, "title": row.title,
-                              "unit": row.quantity.unit,
-                              "ours": summary(row.ours, row.quantity, outcomes[row.ours])}
-    value = result["ours"].get("median")
+                              "unit": row.quantity.unit}
     if row.peer:
-        result["peer"] = summary(row.peer, row.peer_quantity or row.quantity, outcomes[row.peer])
-        theirs = result["peer"].get("median")
-        value = result["ratio"] = value / theirs if value is not None and theirs else None
+        result |= compared(row, row.comparisons[0], record)
+        value = result["ratio"]
+        if row.limit:
+            result["limit"] = compared(row, row.comparisons[1], record, result.get("line_ns"))
+    else:
+        result["ours"] = summary(row.ours, row.quantity, record, [])
+        value = result["ours"].get("median")
     if row.target:
         result["target"] = {"sign": row.target.sign, "bound": row.target.bound,
                             "met": None if value is None else row.target.met(value)}
@@ -94,11 +111,11 @@ def plot_result(rig: Rig, plot: Plot) -> dict[str, Any]:
     lines = {**plot.ours, **plot.peers}
     points: dict[str, list[tuple[int, float]]] = {label: [] for label in lines}
     for size in plot.sizes:
-        runs = {label: run_for(size) for label, run_for in lines.items()}
-        outcomes = interleave(rig, list(runs.values()), 1)
-        for label, run in runs.items():
-            if not isinstance(outcome := outcomes[run], Exception):
-                points[label].append((size, outcome[0][plot.quantity.key]))
+        for label, run_for in lines.items():
+            try:
+                points[label].append((size, run_for(size).call(rig)[plot.quantity.key]))
+            except (ProgramError, Unavailable) as error:
+                print(f"{label}: {error}", file=sys.stderr)
     return {"name": plot.name, "title": plot.title, "unit": plot.quantity.unit,
             "lines": [{"label": label, "ours": label in plot.ours, "points": points[label]}
                       for label in lines]}
@@ -126,6 +143,8 @@ def merged(old: list[dict[str, Any]], new: list[dict[str, Any]], kind: str) -> l
 
 
 def pattern(text: str) -> re.Pattern[str]:
+    if text == "main":
+        text = f"^({'|'.join([*sorted(report.PUBLISHED), *MAIN])})$"
     try:
         return re.compile(text)
     except re.error as error:
@@ -135,10 +154,13 @@ def pattern(text: str) -> re.Pattern[str]:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", type=pattern,
-                        help="a regular expression that picks rows and plots by name")
+                        help="a regular expression that picks rows and plots by name, or `main` "
+                             "for those that are published or have the main targets")
     parser.add_argument("--list", action="store_true", help="print the names and stop")
     parser.add_argument("--quick", action="store_true", help="one short run each: rough figures")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each program (default 3)")
+    parser.add_argument("--extra-rounds", type=int, default=3,
+                        help="the most rounds to add where like pairs are lacking (default 3)")
     parser.add_argument("--merge", action="store_true",
                         help="keep the earlier results of what is not picked")
     parser.add_argument("--build", type=Path, default=SOURCE / "build", help="the build folder")
@@ -146,6 +168,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if arguments.extra_rounds < 0:
+        parser.error("--extra-rounds must be at least 0")
     return arguments
 
 
@@ -159,17 +183,20 @@ def main() -> int | str:
         print("\n".join(f"{item.name:40} {item.title}" for _, item in rows + plots))
         return 0
 
-    seconds, rounds = (0.1, 1) if arguments.quick else (1.0, arguments.rounds)
+    seconds, rounds, extra_rounds = ((0.1, 1, 0) if arguments.quick
+                                     else (SECONDS, arguments.rounds, arguments.extra_rounds))
     private_network = enter_private_network(own_tmp=False)  # --output may name a new folder there
     rig = Rig(arguments.build.resolve(), two_cpus(), seconds, private_network)
-    outcomes: dict[Run, Outcome] = {}
+    records: dict[Comparison, Record] = {}
     together = clusters([row for _, row in rows])
-    for number, runs in enumerate(together, 1):
-        print(f"[{number}/{len(together)}]", ", ".join(dict.fromkeys(run.label for run in runs)),
-              file=sys.stderr)
-        outcomes |= interleave(rig, runs, rounds)
+    for number, cluster in enumerate(together, 1):
+        labels = dict.fromkeys(run.label for each in cluster for run in (each.ours, each.peer))
+        print(f"[{number}/{len(together)}]", ", ".join(labels), file=sys.stderr)
+        record = interleave(cluster, rounds, extra_rounds, lambda run: run.call(rig), rig.line_ns)
+        records |= dict.fromkeys(cluster, record)
     results = {"machine": machine(rig), "seconds": seconds, "rounds": rounds,
-               "rows": [row_result(group, row, outcomes) for group, row in rows], "plots": []}
+               "rows": [row_result(group, row, records[row.comparisons[0]]) for group, row in rows],
+               "plots": []}
     for _, plot in plots:
         print(f"Plot: {plot.title}", file=sys.stderr)
         results["plots"].append(
@@ -185,7 +212,8 @@ def main() -> int | str:
             results[key] = min(results[key], earlier[key])
     report.save(results, path)
     print(f"Results are in {path.parent}")
-    return any(isinstance(outcome, ProgramError) for outcome in outcomes.values())
+    return any(isinstance(error, ProgramError)
+               for record in records.values() for error in record.errors.values())
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from model import BANDWIDTH, KIB, LATENCY, MIB, RATE, ROUND_TRIP, Figures, Run, size_text
 from rig import LOOPBACK, Host, ProgramError, Rig, free_port, last_json
@@ -13,6 +13,7 @@ ADOPT = ("--zerocopy", "always")
 RING_ONLY = ("--process-vm", "off")
 VERBS = ("send", "write", "read")
 LARGE_SIZES = (64 * KIB, MIB)
+BUSY_LOOPS = 4
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,15 @@ def own(label: str, program: str, *arguments: object, options: Sequence[str] | N
     return Run(label, (program, *arguments, *(options or ())), call)
 
 
+def longer(run: Run, factor: int) -> Run:
+    """For what the usual time is too short to show, such as the scheduler's share-out."""
+    return replace(run, call=lambda rig: run.call(replace(rig, seconds=rig.seconds * factor)))
+
+
 def stream(mode: str, verb: str, memory: str, size: int, buffers: int) -> Run:
     """A threaded program with default settings. programs/stream.c describes the modes."""
     return own(f"{verb} on {memory} memory", "bench_stream", mode, verb, memory, size, buffers,
                options=[])
+
+
+CACHE_LINE = own("cache-line ping-pong", "bench_baseline", "cache-line")

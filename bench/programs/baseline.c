@@ -1,8 +1,10 @@
 /* What the machine can do with no RDMA at all: the floors that the device is compared with. */
 #include <stdalign.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -10,6 +12,7 @@
 
 enum {
     LINE_PAIR = 128, /* CPUs fetch neighbouring lines together */
+    PROBE_PARTS = 9,
     RING_SLOTS = 8,
     RING_SLOT_BYTES = 32 * 1024,
 };
@@ -57,13 +60,20 @@ static size_t take_buffer(struct transfer *t)
     return t->buffer++ * t->bytes;
 }
 
-/* Times `step` here, while a child on the other CPU repeats `serve`. */
+/* A child on the other CPU, which repeats `serve`. */
+static void start_peer(struct transfer *t, void (*serve)(void *))
+{
+    const pid_t parent = getpid(), child = bench_fork();
+
+    t->peer = child ? child : parent;
+    bench_pin(child == 0);
+    while (child == 0)
+        serve(t);
+}
+
 static double time_with_peer(struct transfer *t, void (*step)(void *), void (*serve)(void *))
 {
-    t->peer = bench_fork();
-    bench_pin(t->peer == 0);
-    while (t->peer == 0)
-        serve(t);
+    start_peer(t, serve);
 
     double step_us = bench_time_us(bench_duration_ns, step, t);
 
@@ -218,6 +228,59 @@ static void run_cache_line(char **arguments)
     bench_print_message(time_with_peer(&t, ping_line, pong_line) / 2, sizeof(t.count));
 }
 
+static int by_value(const void *left, const void *right)
+{
+    const double a = *(const double *)left, b = *(const double *)right;
+
+    return (a > b) - (a < b);
+}
+
+/* The same within a few milliseconds. One interruption would spoil a mean, so this is a median. */
+static void run_line_probe(char **arguments)
+{
+    struct transfer t = {.ring = bench_pages(sizeof(*t.ring), MAP_SHARED)};
+    double trips_us[PROBE_PARTS];
+
+    (void)arguments;
+    start_peer(&t, pong_line);
+    for (int i = 0; i < PROBE_PARTS; i++)
+        trips_us[i] = bench_time_us(bench_duration_ns / PROBE_PARTS, ping_line, &t);
+    bench_kill(t.peer);
+    qsort(trips_us, PROBE_PARTS, sizeof(*trips_us), by_value);
+    bench_print_message(trips_us[PROBE_PARTS / 2] / 2, sizeof(t.count));
+}
+
+/* Private, and at the same address in both processes. */
+static struct counter doorbell;
+
+static void ping_process_vm(void *argument)
+{
+    struct transfer *t = argument;
+
+    t->count++;
+    write_to_peer(t);
+    await(&doorbell, t->count);
+}
+
+static void pong_process_vm(void *argument)
+{
+    struct transfer *t = argument;
+
+    await(&doorbell, ++t->count);
+    write_to_peer(t);
+}
+
+static void run_process_vm_ping(char **arguments)
+{
+    struct transfer t = {.to = (char *)&doorbell, .bytes = sizeof(t.count)};
+
+    (void)arguments;
+    t.from = (char *)&t.count;
+    /* Yama lets a child write to its parent only after this. Without Yama it fails, harmlessly. */
+    prctl(PR_SET_PTRACER, getpid());
+    bench_print_message(time_with_peer(&t, ping_process_vm, pong_process_vm) / 2, t.bytes);
+}
+
 static int pings[2], pongs[2];
 
 static void ping_pipe(void *argument)
@@ -254,6 +317,8 @@ int main(int argc, char **argv)
         {"ring", 1, run_ring},
         {"ring-consumed", 2, run_ring_consumed},
         {"cache-line", 0, run_cache_line},
+        {"line-probe", 0, run_line_probe},
+        {"process-vm-ping", 0, run_process_vm_ping},
         {"pipe", 0, run_pipe},
         {0},
     };

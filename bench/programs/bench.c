@@ -13,11 +13,14 @@
 #include <unistd.h>
 
 enum {
-    WARMING_PASSES = 3
+    WARMING_PASSES = 3,
+    MOST_BUSY_LOOPS = 64,
 };
 
 uint64_t bench_duration_ns;
 static cpu_set_t first_cpus;
+static pid_t busy_loops[MOST_BUSY_LOOPS];
+static size_t busy_loop_count;
 
 void bench_fail(const char *condition, const char *file, int line)
 {
@@ -101,6 +104,27 @@ void bench_kill(pid_t child)
     BENCH_CHECK(kill(child, SIGKILL) == 0 && waitpid(child, NULL, 0) == child);
 }
 
+void bench_start_busy_loops(size_t count)
+{
+    BENCH_CHECK(count <= MOST_BUSY_LOOPS);
+    while (busy_loop_count < count) {
+        const pid_t child = bench_fork();
+
+        if (child == 0) {
+            bench_pin((unsigned)busy_loop_count);
+            for (;;)
+                continue;
+        }
+        busy_loops[busy_loop_count++] = child;
+    }
+}
+
+void bench_stop_busy_loops(void)
+{
+    while (busy_loop_count > 0)
+        bench_kill(busy_loops[--busy_loop_count]);
+}
+
 void bench_warm_pool(size_t buffers, void (*step)(void *), void *argument)
 {
     for (size_t i = 0; i < WARMING_PASSES * buffers; i++)
@@ -133,4 +157,10 @@ void bench_print_message(double message_us, size_t bytes)
 {
     printf("{\"latency_us\": %g, \"million_per_s\": %g, \"gb_per_s\": %g}\n", message_us,
            1 / message_us, (double)bytes / message_us / 1000);
+}
+
+void bench_print_requests(double interval_us, size_t under_way)
+{
+    printf("{\"round_trip_us\": %g, \"thousand_per_s\": %g}\n", interval_us * (double)under_way,
+           1000 / interval_us);
 }

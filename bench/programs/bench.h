@@ -43,6 +43,10 @@ void bench_consume(const void *data, size_t bytes);
 pid_t bench_fork(void);
 void bench_kill(pid_t child);
 
+/* Children that spin, half of them on each CPU. Start them before opening the device. */
+void bench_start_busy_loops(size_t count);
+void bench_stop_busy_loops(void);
+
 /* Goes over a whole pool a few times, so that no buffer's first use is timed. A step uses one. */
 void bench_warm_pool(size_t buffers, void (*step)(void *), void *argument);
 
@@ -51,3 +55,5 @@ double bench_time_us(uint64_t duration_ns, void (*step)(void *), void *argument)
 
 /* Prints the figures for messages of `bytes` that take `message_us` each. */
 void bench_print_message(double message_us, size_t bytes);
+/* The same for requests of which one ends every `interval_us`, while some are always under way. */
+void bench_print_requests(double interval_us, size_t under_way);

@@ -1,6 +1,7 @@
 /* One end of an RC connection, with no options. */
 #include "endpoint.h"
 
+#include <pthread.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -95,6 +96,20 @@ int bench_fork_with_socket(pid_t *child)
     return sockets[*child == 0];
 }
 
+static _Noreturn void *sleep_for_ever(void *unused)
+{
+    (void)unused;
+    for (;;)
+        pause();
+}
+
+void bench_start_idle_thread(void)
+{
+    pthread_t thread;
+
+    BENCH_CHECK(pthread_create(&thread, NULL, sleep_for_ever, NULL) == 0);
+}
+
 void bench_meet(int socket)
 {
     char token = 0;
@@ -145,13 +160,18 @@ int bench_poll(const struct bench_end *end, struct ibv_wc *completions, int most
     return count;
 }
 
-void bench_await_message(const struct bench_end *end)
+void bench_await_receive(const struct bench_end *end, uint32_t bytes)
 {
     struct ibv_wc completion;
 
     while (bench_poll(end, &completion, 1) == 0 || completion.opcode != IBV_WC_RECV)
         ;
-    bench_post_receive(end, SMALL);
+    bench_post_receive(end, bytes);
+}
+
+void bench_await_message(const struct bench_end *end)
+{
+    bench_await_receive(end, SMALL);
 }
 
 void bench_ping(void *end)

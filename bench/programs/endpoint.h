@@ -28,6 +28,8 @@ void bench_connect_ends(struct bench_end ends[2], uint32_t depth);
 
 /* Forks, and returns each process's end of a socket between them. */
 int bench_fork_with_socket(pid_t *child);
+/* Real programs have threads by the time they register memory. */
+void bench_start_idle_thread(void);
 /* Returns once the other process has called it too. */
 void bench_meet(int socket);
 
@@ -39,7 +41,9 @@ void bench_post(const struct bench_end *end, enum ibv_wr_opcode opcode, uint32_t
                 unsigned flags);
 /* Takes up to `most` completions, which must be successes. */
 int bench_poll(const struct bench_end *end, struct ibv_wc *completions, int most);
-/* Polls until a message has come, and replaces the receive. */
+/* Polls until a message has come, and replaces the receive with one of `bytes`. */
+void bench_await_receive(const struct bench_end *end, uint32_t bytes);
+/* The same for a small message. */
 void bench_await_message(const struct bench_end *end);
 
 /* Small messages, to and fro. The end has a receive posted. */

@@ -13,6 +13,12 @@ enum {
     STREAM_BYTES = 64 * 1024,
     ROCE_PING_BYTES = 24,
     ROCE_ACK_BYTES = 20,
+    ROCE_HEADER_BYTES = 12,
+    ROCE_PAYLOAD_BYTES = 4096, /* the most, even at an MTU of 9000 */
+    ROCE_PACKET_BYTES = ROCE_HEADER_BYTES + ROCE_PAYLOAD_BYTES + 4,
+    BURST_PACKETS = 15, /* as many as one system call takes */
+    BURST_BYTES = BURST_PACKETS * ROCE_PACKET_BYTES,
+    SOCKET_BUFFER_BYTES = 1024 * 1024,
 };
 
 struct link {
@@ -63,13 +69,18 @@ static struct link datagrams_beside(int stream)
     return link;
 }
 
-static ssize_t spin_for_datagram(const struct link *link)
+static ssize_t spin_for(int fd, void *buffer, size_t bytes)
 {
     ssize_t length;
 
-    while ((length = recv(link->fd, link->buffer, PING_BYTES, MSG_DONTWAIT)) < 0)
+    while ((length = recv(fd, buffer, bytes, MSG_DONTWAIT)) < 0)
         BENCH_CHECK(errno == EAGAIN);
     return length;
+}
+
+static ssize_t spin_for_datagram(const struct link *link)
+{
+    return spin_for(link->fd, link->buffer, PING_BYTES);
 }
 
 static void ping(void *argument)
@@ -186,6 +197,79 @@ static void run_roce_client(char **arguments)
     roce_send(&link, 0);
 }
 
+/* RoCE's largest packets in bursts, with segmentation offload, and with no headers or ICRC to
+ * compute. Acknowledgements count packets, and keep the receiver's socket from overflowing. */
+struct burst_link {
+    struct roce_link roce;
+    char *packets;
+    uint64_t window, sent, acknowledged;
+};
+
+static struct burst_link bursts_beside(int stream)
+{
+    struct burst_link link = {.roce = roce_beside(stream),
+                              .packets = bench_pages(BURST_BYTES, MAP_PRIVATE)};
+    const int fd = link.roce.fd, packet_bytes = ROCE_PACKET_BYTES;
+    int room = SOCKET_BUFFER_BYTES;
+    socklen_t length = sizeof(room);
+
+    BENCH_CHECK(!setsockopt(fd, IPPROTO_UDP, UDP_SEGMENT, &packet_bytes, sizeof(packet_bytes)));
+    BENCH_CHECK(!setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &room, length) ||
+                !setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &room, length));
+    BENCH_CHECK(!getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &room, &length));
+    /* Half of what the kernel reports is for its own bookkeeping. */
+    link.window = (uint64_t)room / 2 / ROCE_PACKET_BYTES;
+    BENCH_CHECK(link.window >= 2 * BURST_PACKETS);
+    /* Both sockets are ready. */
+    BENCH_CHECK(write(stream, "", 1) == 1 && read(stream, link.packets, 1) == 1);
+    return link;
+}
+
+static void send_datagrams(const struct roce_link *link, const void *data, size_t bytes)
+{
+    BENCH_CHECK(sendto(link->fd, data, bytes, 0, (const void *)&link->peer, sizeof(link->peer)) ==
+                (ssize_t)bytes);
+}
+
+static void send_burst(void *argument)
+{
+    struct burst_link *link = argument;
+
+    while (link->sent + BURST_PACKETS - link->acknowledged > link->window)
+        BENCH_CHECK(spin_for(link->roce.fd, &link->acknowledged, sizeof(link->acknowledged)) ==
+                    sizeof(link->acknowledged));
+    send_datagrams(&link->roce, link->packets, BURST_BYTES);
+    link->sent += BURST_PACKETS;
+}
+
+static void run_burst_server(char **arguments)
+{
+    struct burst_link link = bursts_beside(accept_client(arguments));
+    char *region = bench_pages(STREAM_BYTES, MAP_PRIVATE);
+    uint64_t received = 0;
+    ssize_t length;
+
+    while ((length = spin_for(link.roce.fd, link.packets, BURST_BYTES)) > 0) {
+        BENCH_CHECK(length % ROCE_PACKET_BYTES == 0);
+        for (ssize_t offset = 0; offset < length; offset += ROCE_PACKET_BYTES)
+            memcpy(region + received++ * ROCE_PAYLOAD_BYTES % STREAM_BYTES,
+                   link.packets + offset + ROCE_HEADER_BYTES, ROCE_PAYLOAD_BYTES);
+        if (received - link.acknowledged >= link.window / 4) {
+            link.acknowledged = received;
+            send_datagrams(&link.roce, &received, sizeof(received));
+        }
+    }
+}
+
+static void run_burst_client(char **arguments)
+{
+    struct burst_link link = bursts_beside(connect_to_server(arguments));
+
+    bench_print_message(bench_time_us(bench_duration_ns, send_burst, &link),
+                        BURST_PACKETS * ROCE_PAYLOAD_BYTES);
+    send_datagrams(&link.roce, link.packets, 0);
+}
+
 static void pour(void *argument)
 {
     const struct link *link = argument;
@@ -218,6 +302,8 @@ int main(int argc, char **argv)
         {"udp-client", 2, run_udp_client},
         {"roce-server", 2, run_roce_server},
         {"roce-client", 2, run_roce_client},
+        {"burst-server", 2, run_burst_server},
+        {"burst-client", 2, run_burst_client},
         {"tcp-server", 2, run_tcp_server},
         {"tcp-client", 2, run_tcp_client},
         {0},

@@ -4,7 +4,6 @@
  * unread:   nobody looks at the data, and the target of writes and reads sleeps.
  * consumed: the receiver reads each message, and then returns its buffer with an empty send.
  *           Writes carry an immediate, which tells the receiver of them. */
-#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -100,13 +99,6 @@ static _Noreturn void receive_for_ever(const struct stream *stream)
     }
 }
 
-static _Noreturn void *sleep_for_ever(void *unused)
-{
-    (void)unused;
-    for (;;)
-        pause();
-}
-
 static enum ibv_wr_opcode opcode_of(const char *verb, bool consumed)
 {
     if (strcmp(verb, "send") == 0)
@@ -126,11 +118,9 @@ static int sharing_of(const char *memory)
 static void open_end(struct stream *stream, int sharing, bool initiates, int socket)
 {
     const size_t pool_bytes = stream->buffers * stream->bytes;
-    pthread_t thread;
 
     bench_pin(!initiates);
-    /* Real programs have threads by the time they register memory. */
-    BENCH_CHECK(pthread_create(&thread, NULL, sleep_for_ever, NULL) == 0);
+    bench_start_idle_thread();
 
     struct ibv_pd *pd = bench_open_device();
     void *pool = bench_pages(pool_bytes, sharing);
@@ -165,8 +155,8 @@ static void run(char **arguments, bool consumed)
     open_end(&stream, sharing, child != 0, socket);
     if (child == 0 && (consumed || stream.opcode == IBV_WR_SEND))
         receive_for_ever(&stream);
-    if (child == 0)
-        sleep_for_ever(NULL);
+    while (child == 0)
+        pause();
     bench_warm_pool(stream.buffers, post_message, &stream);
     bench_print_message(bench_time_us(bench_duration_ns, post_message, &stream), stream.bytes);
     bench_kill(child);

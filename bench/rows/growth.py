@@ -6,7 +6,7 @@ import time
 
 from model import LATENCY, MIB, RATE, Figures, Quantity, Row, Run, at_least, at_most
 from rig import ProgramError, Rig
-from tools import ADOPT, RING_ONLY, own
+from tools import ADOPT, RING_ONLY, longer, own
 
 TITLE = "Growth"
 ORDER = 90
@@ -50,7 +50,7 @@ def cliff_row(name: str, verb: str, options: tuple[str, ...]) -> Row:
 
     setting = f", `{' '.join(options)}`" if options else ""
     return Row(f"cliff_{name}", f"{verb.title()} bandwidth in its worst dip between sizes{setting}",
-               KEPT, Run(f"{verb} sweep", options, call), target=at_least(75))
+               KEPT, longer(Run(f"{verb} sweep", options, call), 4), target=at_least(75))
 
 
 def start_delay(rig: Rig) -> Figures:
@@ -67,7 +67,7 @@ def start_delay(rig: Rig) -> Figures:
     return {"delay_ms": 1000 * statistics.median(delays)}
 
 
-IDLE = growth("idle", "idle")
+IDLE = longer(growth("idle", "idle"), 4)
 REGISTER = growth("the system call that checks it", "register")
 
 ROWS = [

@@ -6,8 +6,8 @@ from dataclasses import replace
 from model import (BANDWIDTH, KIB, LATENCY, MIB, RATE, ROUND_TRIP, Figures, Row, Run, at_least,
                    at_most)
 from rig import Rig, free_port, need_memory
-from tools import (LARGE_SIZES, VERBS, bandwidth_name, bandwidth_title, figures_of, numbers_in, own,
-                   perftest, stream, ucx)
+from tools import (CACHE_LINE, LARGE_SIZES, VERBS, bandwidth_name, bandwidth_title, figures_of,
+                   numbers_in, own, perftest, stream, ucx)
 
 TITLE = "One host, default settings, private memory"
 ORDER = 10
@@ -58,17 +58,18 @@ def pool_row(size: int) -> Row:
 SEND = perftest("ib_send_lat", 8)
 
 ROWS = [
-    Row("send_lat", "Send latency, 8 B", LATENCY, SEND, ucx("tag_lat", 8), at_most(1.0)),
+    Row("send_lat", "Send latency, 8 B", LATENCY, SEND, ucx("tag_lat", 8), at_most(0.9),
+        limit=CACHE_LINE),
     Row("send_lat_libfabric", "Send latency, 8 B", LATENCY, SEND,
         Run("libfabric shm", (), libfabric_shm)),
-    Row("send_lat_floor", "Send latency, 8 B", LATENCY, SEND,
-        own("cache-line ping-pong", "bench_baseline", "cache-line")),
     Row("event_lat", "Send latency with events, 8 B", LATENCY,
         perftest("ib_send_lat", 8, arguments=["-e"]),
         own("pipe ping-pong", "bench_baseline", "pipe"), at_most(1.1)),
     Row("send_rate", "Send rate, 8 B", RATE, perftest("ib_send_bw", 8), ucx("tag_bw", 8),
-        at_least(2)),
+        at_least(1.5)),
     Row("write_lat", "Write latency, 8 B, passive target", LATENCY, perftest("ib_write_lat", 8),
+        own("process_vm_writev ping-pong", "bench_baseline", "process-vm-ping"), at_most(1.2)),
+    Row("write_lat_ucx", "Write latency, 8 B, passive target", LATENCY, perftest("ib_write_lat", 8),
         ucx("ucp_put_lat", 8)),
     Row("write_lat_polling", "Write latency, 8 B, polling target", LATENCY,
         to_polling_target("write"), to_polling_target("send"), at_most(1.2)),

@@ -1,8 +1,8 @@
 """Memory that the peer maps: shared memory, and perftest's private memory once it is adopted."""
 
 from model import BANDWIDTH, LATENCY, RATE, Row, Run, at_least, at_most
-from tools import (ADOPT, LARGE_SIZES, VERBS, bandwidth_name, bandwidth_title, own, perftest,
-                   stream, ucx)
+from tools import (ADOPT, CACHE_LINE, LARGE_SIZES, VERBS, bandwidth_name, bandwidth_title, own,
+                   perftest, stream, ucx)
 
 TITLE = "One host, shared memory and `--zerocopy always`"
 ORDER = 20
@@ -23,7 +23,8 @@ def bandwidth_rows(verb: str, size: int) -> list[Row]:
 
 ROWS = [
     *(Row(f"adopted_{verb}_lat", f"{verb.title()} latency, 8 B, {ADOPTED}", LATENCY,
-          perftest(f"ib_{verb}_lat", 8, ADOPT), ucx(test, 8), at_most(bound))
+          perftest(f"ib_{verb}_lat", 8, ADOPT), ucx(test, 8), at_most(bound),
+          limit=CACHE_LINE if verb == "write" else None)
       for verb, test, bound in (("write", "ucp_put_lat", 1.1), ("read", "ucp_get", 1.2),
                                 ("atomic", "ucp_fadd", 1.2))),
     Row("adopted_write_rate", f"Write rate, 8 B, {ADOPTED}", RATE,

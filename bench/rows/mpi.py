@@ -24,6 +24,6 @@ OURS = two_ranks("Open MPI through UCX", open_mpi.UCX, True)
 THEIRS = two_ranks("its own shared memory", open_mpi.SHARED_MEMORY, False)
 
 ROWS = [
-    Row("lat", "Latency, 8 B", LATENCY, OURS, THEIRS, at_most(1.5)),
+    Row("lat", "Latency, 8 B", LATENCY, OURS, THEIRS, at_most(1.3)),
     Row("bw", "Bandwidth, 1 MiB", BANDWIDTH, OURS, THEIRS, at_least(0.67)),
 ]

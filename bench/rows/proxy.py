@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from model import BANDWIDTH, KIB, LATENCY, Figures, Quantity, Row, Run, at_least, at_most
 from rig import Host, Proxy, Rig, Unavailable, two_hosts
-from tools import Network, perftest
+from tools import Network, longer, perftest
 
 TITLE = "Through the proxy"
 ORDER = 60
@@ -85,5 +85,5 @@ ROWS = [
     Row("send_lat", "Send latency, 8 B, from a client", LATENCY,
         wire("ib_send_lat", 8, proxied(CLIENT)), direct("ib_send_lat", 8)),
     Row("idle", "CPU time of an idle proxy", Quantity("percent", "% of a core"),
-        Run("idle proxy", (), idle), target=at_most(1)),
+        longer(Run("idle proxy", (), idle), 4), target=at_most(1)),
 ]

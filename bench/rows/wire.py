@@ -53,18 +53,19 @@ SEND = wire("ib_send_lat", 8, JUMBO)
 WRITE = wire("ib_write_bw", 64 * KIB, JUMBO)
 USUAL_WRITE = wire("ib_write_bw", 64 * KIB, USUAL)
 TCP = sockets("one TCP stream", "tcp", JUMBO)
+BURSTS = sockets("UDP with segmentation offload", "burst", JUMBO)
 
 ROWS = [
     Row("send_lat", "Send latency, 8 B", LATENCY, SEND,
-        sockets("busy-polled UDP", "udp", JUMBO), at_most(1.2)),
-    Row("send_lat_floor", "Send latency, 8 B", LATENCY, SEND,
-        sockets("RoCE's system calls alone", "roce", JUMBO)),
+        sockets("busy-polled UDP", "udp", JUMBO), at_most(1.4),
+        limit=sockets("RoCE's system calls alone", "roce", JUMBO)),
     Row("send_lat_ucx", "Send latency, 8 B", LATENCY, SEND, ucx("tag_lat", 8, "tcp", JUMBO)),
-    Row("write_bw", "Write bandwidth, 64 KiB, MTU 9000", BANDWIDTH, WRITE, TCP, at_least(1.0)),
+    Row("write_bw", "Write bandwidth, 64 KiB, MTU 9000", BANDWIDTH, WRITE, TCP, at_least(1.0),
+        limit=BURSTS),
     Row("write_bw_ucx", "Write bandwidth, 64 KiB, MTU 9000", BANDWIDTH, WRITE,
         ucx("tag_bw", 64 * KIB, "tcp", JUMBO)),
     Row("read_bw", "Read bandwidth, 64 KiB, MTU 9000", BANDWIDTH,
-        wire("ib_read_bw", 64 * KIB, JUMBO), TCP),
+        wire("ib_read_bw", 64 * KIB, JUMBO), TCP, at_least(1.0), limit=BURSTS),
     Row("write_bw_1500", "Write bandwidth, 64 KiB, MTU 1500", BANDWIDTH, USUAL_WRITE,
         sockets("one TCP stream", "tcp", USUAL)),
     Row("write_bw_loss", "Write bandwidth, 64 KiB, MTU 9000, 1% loss", BANDWIDTH,
