@@ -22,20 +22,21 @@ HEADINGS = ["Measure", "Figure", "Peer", "Peer's figure", "Ratio", "Target", "",
 HEADLINES = {
     "local.send_lat": "Send latency, 8 B",
     "local.send_rate": "Send rate, 8 B",
-    "local.write_lat": "Write latency, 8 B, passive target",
+    "local.write_lat_ucx": "Write latency, 8 B, passive target",
     "local.send_bw_64k": "Send bandwidth, 64 KiB",
     "local.write_bw_64k": "Write bandwidth, 64 KiB",
     "events.round_trip": "Round trip between programs that sleep in `epoll`",
-    "threads.split_write": "Write rate, 8 B, one thread posts and one polls",
+    "threads.split_send": "Send rate, 8 B, one thread posts and one polls",
     "wire.write_bw": "Write bandwidth between hosts, 64 KiB",
     "wire.send_lat": "Send latency between hosts, 8 B",
 }
 # The rows that docs/performance.md shows. `make bench` prints all.
 PUBLISHED = {
-    *HEADLINES, "local.write_lat_polling", "local.write_bw_64k_pool",
+    *HEADLINES, "local.write_lat", "local.write_lat_polling", "local.write_bw_64k_pool",
     "consumed.private_send_bw_64k", "ring.write_bw_64k",
     "mapped.adopted_write_lat", "mapped.adopted_write_rate", "mapped.shared_write_bw_64k",
-    "events.round_trip_busy", "events.server_1", "events.server_50", "threads.both_write",
+    "events.round_trip_busy", "events.server_1", "events.server_50",
+    "threads.both_send", "threads.split_shared_write", "threads.both_shared_write",
     "mpi.lat", "mpi.bw", "proxy.write_bw_out", "proxy.send_lat",
     "growth.idle_cpu", "growth.idle_memory", "growth.qps_10000_memory",
 }
@@ -65,7 +66,8 @@ def line_text(row: Json) -> str:
     if not row.get("line_ns"):
         return ""
     others = (f"; {ratio_text(other)} at {other['line_ns']:.0f} ns" for other in row["other_costs"])
-    return f"{row['line_ns']:.0f} ns, {row['pairs']} pair{'s' * (row['pairs'] > 1)}{''.join(others)}"
+    pairs = f"{row['pairs']} pairs" if row["pairs"] > 1 else "1 pair"
+    return f"{row['line_ns']:.0f} ns, {pairs}{''.join(others)}"
 
 
 def limit_text(row: Json) -> str:

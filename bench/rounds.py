@@ -84,7 +84,7 @@ def in_turn(comparisons: Iterable[Comparison]) -> list[Run]:
     for ours, peer, _ in comparisons:
         if ours == peer:
             order += [] if ours in order else [ours]
-        elif {ours, peer} in map(set, zip(order, order[1:])):
+        elif any({ours, peer} == set(pair) for pair in zip(order, order[1:])):
             continue
         elif order and order[-1] in (ours, peer):
             order.append(ours if order[-1] == peer else peer)

@@ -68,7 +68,7 @@ def summary(run: Run, quantity: Quantity, record: Record,
 
 
 def compared(row: Row, comparison: Comparison, record: Record,
-             near_ns: float | None = None) -> dict[str, Any]:
+             near_ns: float = 0) -> dict[str, Any]:
     """The figures at the line cost with the most like pairs, or at `near_ns` if there are any."""
     ours, peer, timed = comparison
     peer_quantity = row.peer_quantity or row.quantity
@@ -97,7 +97,7 @@ def row_result(group: str, row: Row, record: Record) -> dict[str, Any]:
         result |= compared(row, row.comparisons[0], record)
         value = result["ratio"]
         if row.limit:
-            result["limit"] = compared(row, row.comparisons[1], record, result.get("line_ns"))
+            result["limit"] = compared(row, row.comparisons[1], record, result.get("line_ns") or 0)
     else:
         result["ours"] = summary(row.ours, row.quantity, record, [])
         value = result["ours"].get("median")

@@ -67,8 +67,9 @@ static void start_peer(struct transfer *t, void (*serve)(void *))
 
     t->peer = child ? child : parent;
     bench_pin(child == 0);
-    while (child == 0)
-        serve(t);
+    if (child == 0)
+        for (;;)
+            serve(t);
 }
 
 static double time_with_peer(struct transfer *t, void (*step)(void *), void (*serve)(void *))

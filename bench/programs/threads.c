@@ -180,6 +180,8 @@ static _Noreturn void be_target(void)
 
     while (opcode != IBV_WR_SEND)
         pause();
+    /* Left to the scheduler, it would share a CPU now with one thread and now with the other. */
+    bench_pin(1);
     for (;;)
         for (int count = bench_poll(&end, completions, BATCH); count > 0; count--)
             bench_post_receive(&end, SMALL);

@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from model import BANDWIDTH, LATENCY, Plot
+from model import BANDWIDTH, LATENCY, MIB, Plot
 from tools import ADOPT, perftest, ucx
 
 TITLE = "Sizes"
 ORDER = 80
-SIZES = [8 * 4**step for step in range(11)]
+SIZES = [*(8**step for step in range(1, 8)), 8 * MIB]
 
 PLOTS = [
     Plot("latency", "One-way latency between two processes", LATENCY, SIZES,
