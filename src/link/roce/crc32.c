@@ -19,7 +19,7 @@
 #define X_INVERSE (POLYNOMIAL << 1 | 1)
 
 static uint32_t tables[8][256];
-static ar_crc32_method *methods[3];
+static ar_crc32_method *methods[4];
 static size_t method_count;
 static ar_crc32_method *_Atomic fastest;
 static pthread_once_t prepared = PTHREAD_ONCE_INIT;
@@ -77,11 +77,14 @@ static uint32_t by_tables(uint32_t crc, uint8_t *to, const uint8_t *from, size_t
 #if defined(__x86_64__)
 
 #define NARROW __attribute__((target("pclmul,sse4.1")))
+#define MEDIUM __attribute__((target("pclmul,avx2,vpclmulqdq")))
 #define WIDE __attribute__((target("pclmul,avx512f,vpclmulqdq")))
 
 /* Folding: multiplying a 128-bit lane by one of these moves it that many bytes further on. */
 static __m128i ahead_16;
+static __m128i ahead_32;
 static __m128i ahead_64;
+static __m128i ahead_128;
 static __m128i ahead_256;
 
 static __m128i folding_factors(int64_t bytes)
@@ -139,6 +142,45 @@ NARROW static uint32_t by_pclmul(uint32_t crc, uint8_t *to, const uint8_t *from,
     return finish(a, to, from, at, length);
 }
 
+MEDIUM AR_INLINE __m256i take_32(uint8_t *to, const uint8_t *from, size_t at)
+{
+    const __m256i data = _mm256_loadu_si256((const __m256i *)(from + at));
+
+    if (to)
+        _mm256_storeu_si256((__m256i *)(to + at), data);
+    return data;
+}
+
+MEDIUM AR_INLINE __m256i fold_32(__m256i lanes, __m256i factors, __m256i data)
+{
+    return _mm256_clmulepi64_epi128(lanes, factors, 0) ^
+           _mm256_clmulepi64_epi128(lanes, factors, 0x11) ^ data;
+}
+
+/* For CPUs that multiply two lanes at once but lack AVX-512, such as Zen 3 and Alder Lake. */
+MEDIUM static uint32_t by_vpclmul_256(uint32_t crc, uint8_t *to, const uint8_t *from, size_t length)
+{
+    if (length < 128)
+        return by_pclmul(crc, to, from, length);
+
+    const __m256i far = _mm256_broadcastsi128_si256(ahead_128);
+    const __m256i near = _mm256_broadcastsi128_si256(ahead_32);
+    __m256i a = take_32(to, from, 0) ^ _mm256_set_epi64x(0, 0, 0, crc);
+    __m256i b = take_32(to, from, 32);
+    __m256i c = take_32(to, from, 64);
+    __m256i d = take_32(to, from, 96);
+    size_t at = 128;
+    for (; at + 128 <= length; at += 128) {
+        a = fold_32(a, far, take_32(to, from, at));
+        b = fold_32(b, far, take_32(to, from, at + 32));
+        c = fold_32(c, far, take_32(to, from, at + 64));
+        d = fold_32(d, far, take_32(to, from, at + 96));
+    }
+    a = fold_32(fold_32(fold_32(a, near, b), near, c), near, d);
+    return finish(fold_16(_mm256_castsi256_si128(a), ahead_16, _mm256_extracti128_si256(a, 1)), to,
+                  from, at, length);
+}
+
 WIDE AR_INLINE __m512i take_64(uint8_t *to, const uint8_t *from, size_t at)
 {
     const __m512i data = _mm512_loadu_si512(from + at);
@@ -154,7 +196,7 @@ WIDE AR_INLINE __m512i fold_64(__m512i lanes, __m512i factors, __m512i data)
            _mm512_clmulepi64_epi128(lanes, factors, 0x11) ^ data;
 }
 
-WIDE static uint32_t by_vpclmul(uint32_t crc, uint8_t *to, const uint8_t *from, size_t length)
+WIDE static uint32_t by_vpclmul_512(uint32_t crc, uint8_t *to, const uint8_t *from, size_t length)
 {
     if (length < 256)
         return by_pclmul(crc, to, from, length);
@@ -187,11 +229,16 @@ static void add_cpu_methods(void)
     if (!__builtin_cpu_supports("pclmul") || !__builtin_cpu_supports("sse4.1"))
         return;
     ahead_16 = folding_factors(16);
+    ahead_32 = folding_factors(32);
     ahead_64 = folding_factors(64);
+    ahead_128 = folding_factors(128);
     ahead_256 = folding_factors(256);
     methods[method_count++] = by_pclmul;
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("vpclmulqdq"))
-        methods[method_count++] = by_vpclmul;
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("vpclmulqdq"))
+        return;
+    methods[method_count++] = by_vpclmul_256;
+    if (__builtin_cpu_supports("avx512f"))
+        methods[method_count++] = by_vpclmul_512;
 }
 
 #elif defined(__aarch64__)
