@@ -2,7 +2,7 @@
 #pragma once
 
 enum {
-    AR_SCRATCH_BYTES = 80 * 1024,
+    AR_SCRATCH_BYTES = 272 * 1024,
 };
 
 /* Aligned to a cache line. NULL if memory has run out. */

@@ -26,7 +26,9 @@ enum {
     SOCKET_BUFFER_BYTES = 8 << 20, /* the kernel cuts this down to its limit */
     MAX_DATAGRAM_BYTES = 65535 - AR_MAX_ENVELOPE_BYTES,
     MAX_SEGMENTS = 64,
-    SEND_DATAGRAMS = 8,
+    /* Room for a whole `send` in one system call. A long write or read takes two datagrams. */
+    SEND_DATAGRAMS = 16,
+    SEND_BYTES = AR_CARRIER_BATCH * (AR_MAX_PACKET_BYTES + AR_ICRC_BYTES),
     RECEIVE_DATAGRAMS = 8,
     MAX_RECEIVED_SEGMENTS = AR_UDP_MAX_RECEIVED / RECEIVE_DATAGRAMS,
     CONTROL_BYTES = 192,
@@ -70,7 +72,7 @@ struct batch {
     struct mmsghdr messages[SEND_DATAGRAMS];
     struct iovec vectors[SEND_DATAGRAMS];
     struct control controls[SEND_DATAGRAMS];
-    _Alignas(AR_CACHE_LINE) uint8_t bytes[72 * 1024];
+    _Alignas(AR_CACHE_LINE) uint8_t bytes[SEND_BYTES];
 };
 _Static_assert(sizeof(struct batch) <= AR_SCRATCH_BYTES, "a batch fits a scratch buffer");
 
