@@ -17,7 +17,9 @@ STEPS = ("post_receive", "post_send", "poll_receive", "poll_send")
 # The arguments of programs/lock_step.c.
 CASES = ["send 8", "send 4096", "write 8", "read 8", "atomic 8",
          "send 8 list", "write 8 list", "send 8 inline", "write 8 inline",
-         "send 8 ibv_wr", "write 8 ibv_wr thread-domain", "send 8 srq", "write 8 two-keys"]
+         "send 16 two-sges", "send 8 srq", "send 8 two-keys", "mixed 8 two-keys",
+         "send 8 ibv_wr", "write 8 ibv_wr",
+         "send 8 thread-domain", "write 8 ibv_wr thread-domain"]
 SLACK_PERCENT = 3
 Counts = dict[str, float]
 

@@ -39,7 +39,7 @@ static struct address create_qp(struct bench_end *end, uint32_t depth)
         .send_cq = end->cq,
         .recv_cq = end->cq,
         .srq = end->srq,
-        .cap = {depth, depth, 1, 1, end->max_inline},
+        .cap = {depth, depth, end->has_two_sges ? 2 : 1, 1, end->max_inline},
         .qp_type = IBV_QPT_RC,
         .comp_mask = IBV_QP_INIT_ATTR_PD | (end->send_ops ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
         .pd = end->pd,

@@ -13,6 +13,7 @@ struct bench_end {
     /* For the QPs that are made from now on: */
     struct ibv_srq *srq;
     uint32_t max_inline;
+    bool has_two_sges;
     uint64_t send_ops; /* IBV_QP_EX_WITH_* */
 };
 

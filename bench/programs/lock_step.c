@@ -10,6 +10,7 @@
 #include <valgrind/callgrind.h>
 
 #include "base/compiler.h"
+#include "base/tuning.h"
 #include "endpoint.h"
 
 enum {
@@ -17,18 +18,21 @@ enum {
     DEPTH = 16,
     BATCHES = 31,
     MESSAGES = 256, /* in a batch */
-    WARM_UP_MESSAGES = 512,
     LIST_LENGTH = 8,
 };
 
+/* Longer than a thread must have its queues to itself before it takes no lock. */
+#define WARM_UP_NS (3 * AR_BIAS_AFTER_NS)
+
 static const struct {
     const char *name;
-    enum ibv_wr_opcode opcode;
+    enum ibv_wr_opcode opcodes[2]; /* in turn */
 } verbs[] = {
-    {"send", IBV_WR_SEND},
-    {"write", IBV_WR_RDMA_WRITE},
-    {"read", IBV_WR_RDMA_READ},
-    {"atomic", IBV_WR_ATOMIC_FETCH_AND_ADD},
+    {"send", {IBV_WR_SEND, IBV_WR_SEND}},
+    {"write", {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE}},
+    {"read", {IBV_WR_RDMA_READ, IBV_WR_RDMA_READ}},
+    {"atomic", {IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_FETCH_AND_ADD}},
+    {"mixed", {IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}},
 };
 
 /* How a message is posted. Without any, it is one ibv_post_send from one region to one other. */
@@ -39,15 +43,16 @@ enum feature {
     SRQ = 1 << 3,
     TWO_KEYS = 1 << 4, /* each end has two regions, and messages alternate between them */
     THREAD_DOMAIN = 1 << 5,
+    TWO_SGES = 1 << 6, /* each with half of the message */
 };
 
 /* In the order of their bits. */
-static const char *const feature_names[] = {"list", "inline",   "ibv_wr",
-                                            "srq",  "two-keys", "thread-domain"};
+static const char *const feature_names[] = {"list",     "inline",        "ibv_wr",  "srq",
+                                            "two-keys", "thread-domain", "two-sges"};
 
 /* What one call posts at each end. */
 struct work {
-    struct ibv_sge from;
+    struct ibv_sge from[2];
     struct ibv_sge to;
     struct ibv_send_wr sends[LIST_LENGTH];
     struct ibv_recv_wr receives[LIST_LENGTH];
@@ -123,7 +128,7 @@ static int move_messages(struct work *work)
 static void move_many(struct work works[2], int messages)
 {
     for (int moved = 0, turn = 0; moved < messages; turn++)
-        moved += move_messages(&works[features & TWO_KEYS ? turn % 2 : 0]);
+        moved += move_messages(&works[turn % 2]);
 }
 
 static struct bench_end end_on(struct ibv_pd *pd)
@@ -149,6 +154,7 @@ static struct bench_end end_on(struct ibv_pd *pd)
         BENCH_CHECK(end.cq = ibv_cq_ex_to_cq(ibv_create_cq_ex(pd->context, &attr)));
     }
     end.max_inline = features & INLINE ? 64 : 0;
+    end.has_two_sges = features & TWO_SGES;
     end.send_ops = features & BUILDERS ? IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE : 0;
     if (features & SRQ)
         BENCH_CHECK(end.srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){.attr = {DEPTH, 1}}));
@@ -159,13 +165,16 @@ static void plan_work(struct work *work, enum ibv_wr_opcode opcode, uint32_t byt
                       const struct ibv_mr *source, const struct ibv_mr *destination)
 {
     const unsigned flags = IBV_SEND_SIGNALED | (features & INLINE ? IBV_SEND_INLINE : 0);
+    const uint32_t sges = features & TWO_SGES ? 2 : 1;
     struct bench_end aimed = ends[0];
 
     aimed.peer.memory.rkey = destination->rkey;
-    work->from = (struct ibv_sge){(uintptr_t)source->addr, bytes, source->lkey};
+    work->from[0] = work->from[1] =
+        (struct ibv_sge){(uintptr_t)source->addr, bytes / sges, source->lkey};
     work->to = (struct ibv_sge){(uintptr_t)destination->addr, bytes, destination->lkey};
     for (int i = 0; i < LIST_LENGTH; i++) {
-        work->sends[i] = bench_request(&aimed, opcode, &work->from, flags);
+        work->sends[i] = bench_request(&aimed, opcode, work->from, flags);
+        work->sends[i].num_sge = (int)sges;
         work->receives[i] = (struct ibv_recv_wr){.sg_list = &work->to, .num_sge = 1};
         if (i > 0 && features & LIST) {
             work->sends[i - 1].next = &work->sends[i];
@@ -182,19 +191,7 @@ static struct ibv_mr *second_region(const struct bench_end *end)
     return mr;
 }
 
-/*
- * The device learns from empty polls that a program polls. Under strace there might be none: each
- * wake-up of the progress thread takes so long that it has delivered the message by the next poll.
- */
-static void poll_idly(void)
-{
-    struct ibv_wc wc;
-
-    for (int i = 0; i < 32; i++)
-        BENCH_CHECK(ibv_poll_cq(ends[i % 2].cq, 1, &wc) == 0);
-}
-
-static void run_batches(enum ibv_wr_opcode opcode, uint32_t bytes)
+static void run_batches(const enum ibv_wr_opcode opcodes[2], uint32_t bytes)
 {
     struct ibv_pd *pd = bench_open_device();
     struct work works[2];
@@ -203,17 +200,20 @@ static void run_batches(enum ibv_wr_opcode opcode, uint32_t bytes)
         ends[side] = end_on(pd);
     bench_connect_ends(ends, DEPTH);
     if (features & BUILDERS) {
-        BENCH_CHECK(opcode == IBV_WR_SEND || opcode == IBV_WR_RDMA_WRITE);
-        BENCH_CHECK(!(features & (LIST | INLINE)) && (builders = ibv_qp_to_qp_ex(ends[0].qp)));
+        BENCH_CHECK(opcodes[1] == IBV_WR_SEND || opcodes[1] == IBV_WR_RDMA_WRITE);
+        BENCH_CHECK(!(features & (LIST | INLINE | TWO_SGES)) &&
+                    (builders = ibv_qp_to_qp_ex(ends[0].qp)));
     }
-    plan_work(&works[0], opcode, bytes, ends[0].mr, ends[1].mr);
+    plan_work(&works[0], opcodes[0], bytes, ends[0].mr, ends[1].mr);
     if (features & TWO_KEYS)
-        plan_work(&works[1], opcode, bytes, second_region(&ends[0]), second_region(&ends[1]));
+        plan_work(&works[1], opcodes[1], bytes, second_region(&ends[0]), second_region(&ends[1]));
+    else
+        plan_work(&works[1], opcodes[1], bytes, ends[0].mr, ends[1].mr);
 
     for (int batch = 0; batch < BATCHES; batch++) {
         /* The pause between batches lets the progress thread in, and ends the steady state. */
-        poll_idly();
-        move_many(works, WARM_UP_MESSAGES);
+        for (const uint64_t start_ns = ar_now_ns(); ar_now_ns() - start_ns < WARM_UP_NS;)
+            move_many(works, MESSAGES);
         CALLGRIND_ZERO_STATS;
         empty_polls = 0;
         move_many(works, MESSAGES);
@@ -243,11 +243,12 @@ int main(int argc, char **argv)
 {
     for (size_t i = 0; argc >= 3 && i < ar_countof(verbs); i++) {
         if (strcmp(argv[1], verbs[i].name) == 0 && read_features(argv + 3)) {
-            run_batches(verbs[i].opcode, (uint32_t)bench_number(argv[2]));
+            run_batches(verbs[i].opcodes, (uint32_t)bench_number(argv[2]));
             return 0;
         }
     }
-    fprintf(stderr, "Usage: %s send|write|read|atomic BYTES [FEATURE]...\nFeatures:", argv[0]);
+    fprintf(stderr,
+            "Usage: %s send|write|read|atomic|mixed BYTES [FEATURE]...\nFeatures:", argv[0]);
     for (size_t i = 0; i < ar_countof(feature_names); i++)
         fprintf(stderr, " %s", feature_names[i]);
     fputc('\n', stderr);

@@ -14,8 +14,8 @@
 /* The library is loaded at start-up, so its thread-local data needs no lookup call. */
 #define AR_THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
-#define ar_likely(condition) __builtin_expect(!!(condition), 1)
-#define ar_unlikely(condition) __builtin_expect(!!(condition), 0)
+#define ar_likely(...) __builtin_expect(!!(__VA_ARGS__), 1)
+#define ar_unlikely(...) __builtin_expect(!!(__VA_ARGS__), 0)
 #define ar_countof(array) (sizeof(array) / sizeof((array)[0]))
 #define ar_container_of(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
@@ -25,13 +25,40 @@
 #define ar_store_release(object, value) atomic_store_explicit(object, value, memory_order_release)
 
 /*
+ * Reads an atomic that cannot be changing, such as one that only this thread writes. Unlike an
+ * atomic load, the compiler may fold it into another instruction.
+ */
+#define ar_load_stable(object) (*(const __typeof__(((void)0, *(object))) *)(object))
+
+/*
  * Reads a field by itself. A compiler may load two neighbours at once; if they were just stored
  * one by one, that load waits for every earlier store, and so for lines from another core.
  */
 #define ar_load_narrow(field) (*(const volatile __typeof__(field) *)&(field))
 
-/* Adds to a value that one thread writes and others only read. */
+/* Keeps a pointer in a register, where the compiler would work it out again for each use. */
+#define ar_pin(pointer) __asm__("" : "+r"(pointer))
+
+/* For a function that looks at what another thread is changing, and uses it only as a hint. */
+#define AR_RACY __attribute__((noinline, no_sanitize("thread")))
+
+/*
+ * Adds to a value that one thread writes and others only read. Compilers make three instructions
+ * of an atomic load and store, where x86 has one.
+ */
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__) && \
+    !defined(__clang__)
+#define ar_add_relaxed(object, amount) \
+    __asm__("add%z0 %1, %0" : "+m"(*(object)) : "er"((__typeof__(*(object) + 0))(amount)))
+#define ar_add_release(object, amount)                  \
+    __asm__("add%z0 %1, %0"                             \
+            : "+m"(*(object))                           \
+            : "er"((__typeof__(*(object) + 0))(amount)) \
+            : "memory")
+#else
 #define ar_add_relaxed(object, amount) ar_store_relaxed(object, ar_load_relaxed(object) + (amount))
+#define ar_add_release(object, amount) ar_store_release(object, ar_load_relaxed(object) + (amount))
+#endif
 
 static inline uint64_t ar_min(uint64_t a, uint64_t b)
 {
@@ -63,7 +90,10 @@ static inline uint32_t ar_ceil_pow2(uint32_t value)
 /* Whether [start, start + length) lies inside [base, base + size), without overflow. */
 static inline bool ar_range_within(uint64_t start, uint64_t length, uint64_t base, uint64_t size)
 {
-    return start - base <= size && length <= size - (start - base);
+    uint64_t room;
+
+    return ar_likely(!__builtin_sub_overflow(size, length, &room)) &&
+           ar_likely(start - base <= room);
 }
 
 static inline void ar_cpu_relax(void)

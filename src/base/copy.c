@@ -142,7 +142,7 @@ static void store_by_string(void *to, const void *from, size_t length, void *unu
     store_pieces((char *)to + body, (const char *)from + body, AR_WORD);
 }
 
-bool ar_copy_mapped(void *to, const void *from, size_t length, bool stores)
+bool ar_copy_mapped_any(void *to, const void *from, size_t length, bool stores)
 {
     const uintptr_t distance = (uintptr_t)to - (uintptr_t)from;
 

@@ -10,30 +10,27 @@
 
 bool ar_copy_in_any(void *to, const void *from, size_t length);
 bool ar_copy_out_any(void *to, const void *from, size_t length);
+bool ar_copy_mapped_any(void *to, const void *from, size_t length, bool stores);
 
 #ifdef AR_RISKY
 /* One word, or a few aligned ones: most small messages. */
 AR_INLINE bool ar_is_few_words(const void *aligned, size_t length)
 {
-    return ((uintptr_t)aligned | length) % AR_WORD == 0 && length - 1 < AR_CACHE_LINE &&
-           !ar_fault_thread.reblocked;
+    return !((length - AR_WORD) & ~(AR_CACHE_LINE - AR_WORD)) &&
+           (uintptr_t)aligned % AR_WORD == 0 && !ar_fault_thread.reblocked;
 }
 
 AR_INLINE bool ar_copy_few_words(void *to, const void *from, size_t length)
 {
-    uint32_t copied = 1;
-    size_t at = 0;
+    size_t at = 0; /* in rcx, which a fault clears */
+    uint64_t word;
 
-    do {
-        uint64_t word;
-
-        __asm__ volatile(AR_RISKY("movq (%3,%4), %1\n\tmovq %1, (%2,%4)")
-                         : "+c"(copied), "=&r"(word)
-                         : "r"(to), "r"(from), "r"(at)
-                         : "memory");
-        at += AR_WORD;
-    } while (at < length && copied);
-    return copied;
+    __asm__ volatile(AR_RISKY("movq (%3,%0), %1\n\tmovq %1, (%2,%0)\n\t"
+                              "addq $8, %0\n\tcmpq %4, %0\n\tjb 1b")
+                     : "+&c"(at), "=&r"(word)
+                     : "r"(to), "r"(from), "r"(length)
+                     : "memory", "cc");
+    return ar_likely(at);
 }
 #endif
 
@@ -61,7 +58,14 @@ AR_INLINE bool ar_copy_out(void *to, const void *from, size_t length)
 }
 
 /* ar_copy_in() if `stores`, else ar_copy_out(), tuned for a direct copy between two regions. */
-bool ar_copy_mapped(void *to, const void *from, size_t length, bool stores);
+AR_INLINE bool ar_copy_mapped(void *to, const void *from, size_t length, bool stores)
+{
+#ifdef AR_RISKY
+    if (ar_likely(ar_is_few_words(stores ? to : from, length)))
+        return ar_copy_few_words(to, from, length);
+#endif
+    return ar_copy_mapped_any(to, from, length, stores);
+}
 
 /* Whether every page of the range can be read now. */
 bool ar_copy_probe(const void *from, size_t length);

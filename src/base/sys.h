@@ -6,6 +6,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -81,6 +82,18 @@ static inline void ar_sys_sleep(uint64_t ns)
     const struct timespec duration = ar_to_timespec(ns);
 
     syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &duration, NULL);
+}
+
+/* Sleeps while the word has this value, at most for `timeout` unless that is NULL. */
+static inline void ar_sys_futex_wait(const _Atomic uint32_t *word, uint32_t value,
+                                     const struct timespec *timeout)
+{
+    syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, timeout);
+}
+
+static inline void ar_sys_futex_wake(const _Atomic uint32_t *word, int threads)
+{
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, threads);
 }
 
 static inline size_t ar_page_size(void)

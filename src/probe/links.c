@@ -84,7 +84,7 @@ void ar_probe_stack_links(struct ar_device *device)
             continue;
         *layer = *state->links_below[id];
         layer->send = send_request;
-        layer->execute_now = NULL;
+        layer->path = NULL;
         layer->detach = id == AR_LINK_LOCAL ? detach_local : detach_roce;
         if (id == AR_LINK_LOCAL && state->captures)
             layer->completed = capture_completion;

@@ -47,7 +47,8 @@ static void write_qp(struct ar_qp *qp, void *argument)
     else
         fputs("null", out);
     fprintf(out, ",\"send_queue\":{\"used\":%u,\"size\":%u,\"completed\":%u}",
-            qp->sq.posted - qp->sq.retired, qp->attr.cap.max_send_wr, qp->sq.completed);
+            qp->sq.posted - ar_retired_count(&qp->sq.retired), qp->attr.cap.max_send_wr,
+            qp->sq.completed);
     fprintf(out, ",\"receive_queue\":{\"used\":%u,\"size\":%u,\"completed\":%u,\"shared\":%s}",
             rq ? rq->posted - rq->taken : 0, rq ? rq->capacity : 0, rq ? rq->taken : 0,
             rq && rq != &qp->own_rq ? "true" : "false");

@@ -89,7 +89,7 @@ static uint64_t digest(const char *data, uint32_t length)
 {
     const uint32_t head = (uint32_t)ar_min(length, DIGESTED_BYTES);
     const uint32_t tail = (uint32_t)ar_min(length - head, DIGESTED_BYTES);
-    uint8_t ends[2 * DIGESTED_BYTES];
+    uint8_t ends[2 * DIGESTED_BYTES] = {0};
     uint64_t hash = 0xcbf29ce484222325;
 
     if (!ar_copy_out(ends, data, head) || !ar_copy_out(ends + head, data + length - tail, tail))
@@ -119,7 +119,7 @@ void ar_strict_check_buffers(struct ar_strict_qp *strict, const struct ar_qp *qp
     check_peer(strict, qp);
     for (struct ar_buffer_watch *watch = strict->watches;
          watch < strict->watches + AR_STRICT_WATCHES; watch++)
-        if (watch->data && (all || (int32_t)(watch->index - qp->sq.retired) < 0))
+        if (watch->data && (all || (int32_t)(watch->index - ar_retired_count(&qp->sq.retired)) < 0))
             end_watch(strict, qp, watch);
 }
 
@@ -132,9 +132,10 @@ static bool overlaps(const struct ar_span *span, uint64_t start, uint64_t length
 static bool awaits_receive(const struct ar_qp *qp, const struct ar_span *span)
 {
     const struct ar_rq *rq = qp->target->rq;
+    const uint32_t oldest = rq ? ar_retired_count(&rq->retired) : 0;
 
-    for (uint32_t i = 0; rq && i < ar_min(rq->posted - rq->retired, RECEIVES_COMPARED); i++) {
-        const struct ar_receive *receive = ar_rq_at(rq, rq->retired + i);
+    for (uint32_t i = 0; rq && i < ar_min(rq->posted - oldest, RECEIVES_COMPARED); i++) {
+        const struct ar_receive *receive = ar_rq_at(rq, oldest + i);
 
         for (const struct ibv_sge *sge = receive->sges; sge < receive->sges + receive->sge_count;
              sge++)

@@ -102,8 +102,9 @@ static void add_outstanding(struct ar_qp *qp, void *argument)
     struct outstanding *outstanding = argument;
 
     if (qp->own_target.cq == outstanding->cq)
-        outstanding->completions += qp->own_rq.posted - qp->own_rq.retired;
-    for (uint32_t at = qp->sq.retired; qp->send_cq == outstanding->cq && at != qp->sq.posted; at++)
+        outstanding->completions += qp->own_rq.posted - ar_retired_count(&qp->own_rq.retired);
+    for (uint32_t at = ar_retired_count(&qp->sq.retired);
+         qp->send_cq == outstanding->cq && at != qp->sq.posted; at++)
         outstanding->completions += (ar_sq_at(&qp->sq, at)->flags & IBV_SEND_SIGNALED) != 0;
 }
 

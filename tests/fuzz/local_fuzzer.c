@@ -91,7 +91,7 @@ static void append(struct ar_consumer ring, const struct ar_header *header, cons
                    size_t size)
 {
     for (uint32_t start = ring.head; ring.head - start < AR_RING_LINES && ar_ring_peek(&ring);)
-        ring.head += ar_record_lines(ar_ring_peek(&ring)->header.length);
+        ar_ring_consume(&ring, ring.next->header.length);
 
     struct ar_record *record = ar_ring_at(ring.ring, ring.head);
     record->header = *header;
@@ -104,8 +104,8 @@ static uint8_t fitting_flags(enum ibv_qp_type type)
     const uint8_t first = AR_RECORD_FIRST | AR_RECORD_RESUME;
 
     if (type == IBV_QPT_UC || type == IBV_QPT_UD)
-        return first | (type == IBV_QPT_UD ? AR_RECORD_DATAGRAM : 0);
-    return first | AR_RECORD_RELIABLE | (type == IBV_QPT_RC ? 0 : AR_RECORD_XRC);
+        return first | (type == IBV_QPT_UD ? AR_RECORD_ADDRESSED : 0);
+    return first | AR_RECORD_RELIABLE | (type == IBV_QPT_RC ? 0 : AR_RECORD_ADDRESSED);
 }
 
 /* Zeros in the input make a valid request, from which the other values stray. */

@@ -122,9 +122,9 @@ static void a_merged_engine_is_single_threaded_only_if_both_were(void **state)
     create(*state, &members[1]);
     assert_int_equal(ar_engine_create(*state, &members[2], false), 0);
     ar_engine_merge(&members[0], &members[1]);
-    assert_true(ar_engine_of(&members[0])->single_threaded);
+    assert_true(ar_engine_of(&members[0])->guard.single_threaded);
     ar_engine_merge(&members[0], &members[2]);
-    assert_false(ar_engine_of(&members[0])->single_threaded);
+    assert_false(ar_engine_of(&members[0])->guard.single_threaded);
 }
 
 static void *visit_in_thread(void *member)

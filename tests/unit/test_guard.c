@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 
 #include "base/guard.h"
+#include "base/tuning.h"
 #include "unit.h"
 
 enum {
@@ -15,8 +16,7 @@ static _Atomic bool other_got_through;
 
 static void reset(bool single_threaded)
 {
-    guard = (struct ar_guard){0};
-    ar_guard_set_policy(&guard, single_threaded);
+    guard = (struct ar_guard){.single_threaded = single_threaded};
     other_got_through = false;
 }
 
@@ -106,19 +106,55 @@ static void the_lock_holds_another_thread_back(void **state)
     assert_holds_back(visit_once);
 }
 
-static void only_an_unbroken_streak_earns_the_bias(void **state)
+static void only_time_alone_earns_the_bias(void **state)
 {
     (void)state;
     skip_without_membarrier();
     reset(false);
-    assert_true(guard.streak_needed > 1);
-    for (uint32_t i = 1; i < guard.streak_needed; i++)
-        assert_false(visit());
-    join_thread(start_thread(visit_once, NULL));
-    for (uint32_t i = 0; i < guard.streak_needed; i++)
-        assert_false(visit());
-    assert_true(visit());
-    assert_true(visit());
+    for (int life = 0; life < 2; life++) {
+        const uint64_t start_ns = ar_now_ns();
+
+        while (!visit())
+            assert_true(ar_now_ns() - start_ns < 60 * AR_SECOND);
+        assert_true(ar_now_ns() - start_ns >= AR_BIAS_AFTER_NS);
+        assert_true(visit());
+        join_thread(start_thread(visit_once, NULL));
+    }
+}
+
+static void *try_once(void *unused)
+{
+    other_got_through = ar_guard_try_lock(&guard, 0) || ar_guard_try_lock(&guard, AR_MS);
+    if (other_got_through)
+        ar_guard_unlock(&guard);
+    return unused;
+}
+
+static void trying_gives_up_while_a_thread_is_inside(void **state)
+{
+    (void)state;
+    reset(true);
+    /* By the lock, and then by the bias, which the first of two tries takes away. */
+    for (int i = 0; i < 2; i++) {
+        enter();
+        for (int tries = 0; tries < 2; tries++) {
+            join_thread(start_thread(try_once, NULL));
+            assert_false(other_got_through);
+        }
+        ar_guard_leave(&guard);
+    }
+    join_thread(start_thread(try_once, NULL));
+    assert_true(other_got_through);
+}
+
+static void a_hazard_lasts_until_it_is_replaced(void **state)
+{
+    assert_false(ar_guard_is_hazard(&guard));
+    ar_guard_set_hazard(&guard);
+    assert_true(ar_guard_is_hazard(&guard));
+    assert_false(ar_guard_is_hazard(state));
+    ar_guard_set_hazard(NULL);
+    assert_false(ar_guard_is_hazard(&guard));
 }
 
 static void revoking_the_bias_waits_for_its_thread_to_leave(void **state)
@@ -174,6 +210,28 @@ static void a_helper_never_gains_the_bias(void **state)
     assert_false(biased);
 }
 
+static void an_old_bias_outlives_a_visit_by_the_helper(void **state)
+{
+    bool helper_was_biased = false;
+
+    (void)state;
+    skip_without_membarrier();
+    reset(false);
+    for (const uint64_t start_ns = ar_now_ns(); !visit();)
+        assert_true(ar_now_ns() - start_ns < 60 * AR_SECOND);
+    usleep(2 * AR_BIAS_PAYS_NS / AR_US);
+    join_thread(start_thread(visit_as_helper, &helper_was_biased));
+    assert_false(visit());
+    assert_true(visit());
+
+    /* Another thread of the program ends the claim. */
+    usleep(2 * AR_BIAS_PAYS_NS / AR_US);
+    join_thread(start_thread(visit_as_helper, &helper_was_biased));
+    join_thread(start_thread(visit_once, NULL));
+    assert_false(visit());
+    assert_false(visit());
+}
+
 static void *synchronize(void *unused)
 {
     ar_guard_synchronize();
@@ -198,10 +256,13 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_update_is_lost_under_either_policy),
         cmocka_unit_test(the_lock_holds_another_thread_back),
-        cmocka_unit_test(only_an_unbroken_streak_earns_the_bias),
+        cmocka_unit_test(only_time_alone_earns_the_bias),
+        cmocka_unit_test(trying_gives_up_while_a_thread_is_inside),
+        cmocka_unit_test(a_hazard_lasts_until_it_is_replaced),
         cmocka_unit_test(revoking_the_bias_waits_for_its_thread_to_leave),
         cmocka_unit_test(taking_it_as_a_second_guard_revokes_the_bias_too),
         cmocka_unit_test(a_helper_never_gains_the_bias),
+        cmocka_unit_test(an_old_bias_outlives_a_visit_by_the_helper),
         cmocka_unit_test(synchronize_waits_for_a_thread_inside),
     };
 

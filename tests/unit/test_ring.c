@@ -23,7 +23,7 @@ static void start_at(uint32_t position)
     memset(&ring, 0, sizeof(ring));
     producer = (struct ar_producer){
         .ring = &ring, .tail = position, .head = position, .dirty_until = position};
-    consumer = (struct ar_consumer){.ring = &ring, .head = position};
+    consumer = ar_consumer_at(&ring, position);
 }
 
 /* The worst payload: each line is full of the stamp that it will be due `laps` laps later. */
@@ -49,7 +49,7 @@ static void produce(uint32_t serial, uint32_t bytes)
 /* False unless the next record is there, and is the one that produce() made of these. */
 static bool consume(uint32_t serial, uint32_t bytes)
 {
-    const struct ar_record *record = ar_ring_peek(&consumer);
+    const struct ar_record *record = ar_ring_peek(&consumer) ? consumer.next : NULL;
     static char expected[AR_FRAGMENT_BYTES];
     struct ar_header header;
 
@@ -57,13 +57,13 @@ static bool consume(uint32_t serial, uint32_t bytes)
         header.length != bytes)
         return false;
     make_body(expected, consumer.head, bytes, 1);
-    consumer.head += ar_record_lines(bytes);
+    ar_ring_consume(&consumer, bytes);
     return memcmp(record->body, expected, bytes) == 0;
 }
 
 static void pass_one(uint32_t serial, uint32_t bytes)
 {
-    assert_null(ar_ring_peek(&consumer));
+    assert_false(ar_ring_peek(&consumer));
     assert_true(ar_ring_has_room(&producer, bytes));
     produce(serial, bytes);
     assert_true(consume(serial, bytes));
@@ -84,9 +84,10 @@ static void a_record_is_unseen_until_it_is_committed(void **state)
 
     struct ar_record *record = ar_ring_reserve(&producer);
     record->header = (struct ar_header){.length = ONE_LINE_BODY};
-    assert_null(ar_ring_peek(&consumer));
+    assert_false(ar_ring_peek(&consumer));
     ar_ring_commit(&producer, record, ONE_LINE_BODY);
-    assert_ptr_equal(ar_ring_peek(&consumer), record);
+    assert_true(ar_ring_peek(&consumer));
+    assert_ptr_equal(consumer.next, record);
     assert_int_equal(producer.tail, 1);
     assert_int_equal(ar_record_lines(ONE_LINE_BODY + 1), 2);
 }
@@ -124,7 +125,7 @@ static void a_full_ring_keeps_one_line_free_and_loses_nothing(void **state)
     assert_false(ar_ring_has_room(&producer, ONE_LINE_BODY + 1));
     for (uint32_t serial = 1; serial < count; serial++)
         assert_true(consume(serial, 0));
-    assert_null(ar_ring_peek(&consumer));
+    assert_false(ar_ring_peek(&consumer));
 }
 
 static void the_largest_record_fits_the_margin(void **state)
@@ -238,7 +239,7 @@ static void two_threads_pass_every_record_whole_and_in_order(void **state)
     join_thread(thread);
     assert_int_equal(serial, THREADED_RECORDS);
     assert_int_equal(consumer.head, producer.tail);
-    assert_null(ar_ring_peek(&consumer));
+    assert_false(ar_ring_peek(&consumer));
 }
 
 int main(void)

@@ -1,11 +1,11 @@
 # The suite against public verbs alone. README.md says how to run it and how to add to it.
 
 add_executable(verbs-test
-  atomics.c builders.c capacity.c channels.c churn.c completions.c datagrams.c domains.c errors.c
+  atomics.c builders.c capacity.c channels.c churn.c completions.c contention.c datagrams.c domains.c errors.c
   events.c flush.c fork.c halts.c halves.c hooks.c huge.c memory.c objects.c order.c paging.c
   passive.c peers.c pinned.c posting.c process.c protection.c queries.c regions.c revoke.c sandbox.c
   scale.c sequences.c sharing.c soak.c srq.c states.c tags.c threads.c transfer.c unchanged.c
-  unmapping.c windows.c words.c xrc.c)
+  unmapping.c waking.c windows.c words.c xrc.c)
 target_link_libraries(verbs-test PRIVATE verbs_harness)
 set_target_properties(verbs-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
@@ -31,7 +31,7 @@ set(proxy THROUGH ${through_proxy})
 set(data atomics errors flush fork order passive paging regions sequences tags transfer windows)
 set(changes halves pinned protection unmapping words)
 set(failures peers revoke ^peers/datagrams_*)
-set(all_short ^huge ^capacity ^threads ^soak ^churn)
+set(all_short ^huge ^capacity ^threads ^contention ^waking ^soak ^churn)
 
 verbs_variant(default CASES ${all_short})
 verbs_variant(mapped ${mapped} CASES ${data} ${failures} halts memory)
@@ -48,9 +48,9 @@ verbs_variant(changes.adopting OPTIONS --zerocopy always CASES unchanged/send_*)
 verbs_variant(infiniband OPTIONS --link-layer ib SET API=extended
               CASES transfer datagrams queries errors xrc)
 verbs_variant(unlocked SET API=unlocked
-              CASES order passive channels srq windows posting sequences)
+              CASES order passive channels waking srq windows posting sequences)
 verbs_variant(wire ${wire} CASES ${data} datagrams srq states)
-verbs_variant(threads LABELS threads CASES threads)
+verbs_variant(threads LABELS threads CASES threads contention waking)
 verbs_variant(threads_mapped ${mapped} SET API=extended LABELS threads CASES threads)
 
 # `make test-verbs` runs every case in every way.

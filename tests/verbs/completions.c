@@ -210,3 +210,33 @@ SOLO(overrun_can_be_ignored)
     CHECK_EQ(state_of(end), IBV_QPS_RTS);
     CHECK_EQ(NEXT_WC(cq).status, IBV_WC_SUCCESS);
 }
+
+/* A poller that serves the queues itself gets some completions without their entering the CQ. */
+SOLO(overrun_counts_the_completions_that_one_poll_takes)
+{
+    only_local_link();
+    use_thread_domain();
+
+    struct ibv_cq *cq = new_cq(15, NULL);
+    struct end *sender = NEW_END();
+    struct end *receiver = NEW_END(.recv_cq = cq);
+    struct ibv_wc wc[32];
+
+    join_ends(sender, receiver);
+    for (int round = 0; round <= 100; round++) {
+        const int count = cq->cqe + (round == 100);
+
+        for (int i = 0; i < 1000; i++)
+            CHECK_EQ(ibv_poll_cq(cq, 32, wc), 0);
+        for (int i = 0; i < count; i++) {
+            POST_RECV(receiver, 0, 0, 0);
+            POST(sender, SEND);
+        }
+        for (int taken = 0; taken < cq->cqe;)
+            taken += ibv_poll_cq(cq, 32, wc);
+        for (int i = 0; i < cq->cqe; i++)
+            EXPECT_WC(sender->send_cq, 0, SUCCESS);
+        CHECK(round == 100 || !is_readable(dev.context->async_fd, 0));
+    }
+    EXPECT_EVENT(IBV_EVENT_CQ_ERR, cq);
+}

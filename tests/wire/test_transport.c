@@ -20,10 +20,12 @@ enum {
     PEER_PSN = AR_PSN_MASK - 1,
     OWN_PSN = 500,
     MAX_SENT = 8192,
+    LONG_READS_PACKETS = 32,
 };
 
 static struct fixture_end end;
 static struct ar_packet sent[MAX_SENT];
+static uint8_t first_byte_sent[MAX_SENT]; /* of each payload */
 static size_t sent_count;
 static bool peer_asks; /* for acknowledgements */
 static uint64_t counts_at_start[AR_COUNTER_COUNT];
@@ -36,6 +38,7 @@ static void record(struct fixture_end *from, const struct ar_frame *frame)
     (void)from;
     ar_frame_flatten(frame, bytes);
     assert_true(sent_count < MAX_SENT);
+    first_byte_sent[sent_count] = frame->payload_length ? bytes[frame->head_length] : 0;
     assert_int_equal(ar_packet_parse(bytes, ar_frame_length(frame), &sent[sent_count++]),
                      AR_PARSED);
 }
@@ -331,6 +334,46 @@ TEST(a_long_read_is_answered_in_bursts_before_later_acknowledgements)
     assert_int_equal(sent[sent_count - 1].opcode, AR_ACKNOWLEDGE);
 }
 
+/* Starts with two reads of address 0 whose responses are sent from the region itself. */
+static void start_with_long_reads(void)
+{
+    struct ibv_qp_attr attr = fixture_defaults();
+
+    attr.path_mtu = IBV_MTU_4096;
+    start_with(IBV_QPT_RC, attr);
+    for (uint32_t psn = 0; psn < LONG_READS_PACKETS; psn += LONG_READS_PACKETS / 2)
+        feed(REQUEST(AR_READ_REQUEST, psn, .dma_length = LONG_READS_PACKETS / 2 * 4096));
+}
+
+TEST(long_reads_that_arrive_together_are_answered_together)
+{
+    start_with_long_reads();
+    assert_int_equal(sent_count, 0);
+    assert_false(fixture_settle(&end, true));
+    assert_int_equal(sent_count, LONG_READS_PACKETS);
+}
+
+TEST(a_long_read_does_not_see_a_later_write)
+{
+    start_with_long_reads();
+    feed(SMALL_WRITE(LONG_READS_PACKETS));
+    fixture_settle(&end, false);
+    assert_int_equal(end.memory[0], 1);
+    assert_int_equal(sent_count, LONG_READS_PACKETS + 1);
+    assert_int_equal(first_byte_sent[0] | first_byte_sent[LONG_READS_PACKETS / 2], 0);
+}
+
+/* As when a program reads a record and then its version, while the owner changes both. */
+TEST(a_short_read_sees_nothing_older_than_the_long_one_before_it)
+{
+    start_with_long_reads();
+    feed(REQUEST(AR_READ_REQUEST, LONG_READS_PACKETS, .dma_length = 8));
+    end.memory[0] = 1;
+    fixture_settle(&end, false);
+    assert_int_equal(sent_count, LONG_READS_PACKETS + 1);
+    assert_true(first_byte_sent[LONG_READS_PACKETS] >= first_byte_sent[0]);
+}
+
 TEST(without_a_receive_the_nak_names_the_timer)
 {
     start();
@@ -455,7 +498,8 @@ TEST(reads_keep_to_max_rd_atomic_and_refuse_a_wrong_response)
     assert_int_equal(bytes_written(), 8);
 }
 
-TEST(only_a_program_that_keeps_replying_has_its_acknowledgement_held)
+/* Returns how many requests it took. */
+static uint32_t reply_until_held(void)
 {
     bool held = false;
     uint32_t rounds = 0;
@@ -470,6 +514,13 @@ TEST(only_a_program_that_keeps_replying_has_its_acknowledgement_held)
         post(IBV_WR_SEND, 8);
         assert_int_equal(sent_count, 2);
     }
+    return rounds;
+}
+
+TEST(only_a_program_that_keeps_replying_has_its_acknowledgement_held)
+{
+    const uint32_t rounds = reply_until_held();
+
     assert_true(rounds > 4);
     assert_int_equal(sent[1].opcode, AR_ACKNOWLEDGE);
 
@@ -478,6 +529,25 @@ TEST(only_a_program_that_keeps_replying_has_its_acknowledgement_held)
     sent_count = 0;
     fixture_settle(&end, false);
     expect_acknowledge(AR_ACK_WITHOUT_CREDITS, rounds);
+    feed(SMALL_WRITE(rounds + 1));
+    assert_false(fixture_settle(&end, true));
+}
+
+TEST(a_held_acknowledgement_waits_for_a_time_and_not_for_polls)
+{
+    const uint32_t rounds = reply_until_held();
+
+    sent_count = 0;
+    feed(SMALL_WRITE(rounds));
+    for (int poll = 0; poll < 1000; poll++, fixture_now_ns++)
+        assert_true(fixture_settle(&end, true));
+    assert_int_equal(sent_count, 0);
+    fixture_now_ns += 20 * AR_US;
+    assert_false(fixture_settle(&end, true));
+    expect_acknowledge(AR_ACK_WITHOUT_CREDITS, rounds);
+
+    /* The reply may have been waiting for that ACK's effect, so the next is not held. */
+    post(IBV_WR_SEND, 8);
     feed(SMALL_WRITE(rounds + 1));
     assert_false(fixture_settle(&end, true));
 }
@@ -495,6 +565,9 @@ int main(void)
         cmocka_unit_test(a_repeated_read_of_memory_that_has_gone_leaves_the_qp_working),
         cmocka_unit_test(a_stale_rkey_is_logged_for_a_new_read_but_not_for_a_duplicate),
         cmocka_unit_test(a_long_read_is_answered_in_bursts_before_later_acknowledgements),
+        cmocka_unit_test(long_reads_that_arrive_together_are_answered_together),
+        cmocka_unit_test(a_long_read_does_not_see_a_later_write),
+        cmocka_unit_test(a_short_read_sees_nothing_older_than_the_long_one_before_it),
         cmocka_unit_test(without_a_receive_the_nak_names_the_timer),
         cmocka_unit_test(silence_uses_up_retry_cnt_one_timeout_at_a_time),
         cmocka_unit_test(rnr_naks_use_up_rnr_retry_at_the_responders_pace),
@@ -504,6 +577,7 @@ int main(void)
         cmocka_unit_test(a_congestion_mark_draws_a_notification),
         cmocka_unit_test(reads_keep_to_max_rd_atomic_and_refuse_a_wrong_response),
         cmocka_unit_test(only_a_program_that_keeps_replying_has_its_acknowledgement_held),
+        cmocka_unit_test(a_held_acknowledgement_waits_for_a_time_and_not_for_polls),
     };
 
     /* One test reads the log. Only this level has no limit on the lines in a second. */

@@ -94,6 +94,7 @@ struct ar_device {
     struct ar_engine **engines; /* by slot */
     _Atomic uint32_t engine_count;
     struct ar_engine *free_engines;
+    int channel_fds[AR_CHANNEL_BELLS]; /* by bell: its channel's descriptor plus one, or 0 */
 
     /* Under ar_process.keys_lock. */
     struct ar_key_table {

@@ -32,6 +32,43 @@ struct ar_number_record {
     _Atomic uint32_t resets; /* changes when the QP abandons its requests */
     _Atomic ar_shared_flag is_srq;
     _Atomic uint8_t rnr_timer;
+    _Atomic ar_shared_flag has_channel; /* a QP whose ar_wake_record is valid */
+};
+
+/* A receive queue's indexes. */
+struct ar_receive_counts {
+    _Atomic uint32_t posted;
+    _Atomic uint32_t taken;
+};
+
+/* Beside a CQ's place in the doorbell: its channel's bell times AR_CQS_PER_BELL, plus its word. */
+enum {
+    AR_NO_CHANNEL = UINT16_MAX,
+    AR_NO_BELL = UINT16_MAX - 1,
+};
+
+/* What tells a peer whether its request or its ACK will cause an event. Also found by number. */
+struct ar_wake_record {
+    /* Of a QP. */
+    _Alignas(32) _Atomic uint16_t send_cq;
+    _Atomic uint16_t recv_cq;
+    _Atomic uint32_t rq_number; /* its own, or its SRQ's; 0 if nobody can tell what it will take */
+    _Atomic uint32_t qkey;
+    /* Of that receive queue. */
+    struct ar_receive_counts counts;
+    _Atomic ar_shared_flag has_many_cqs;
+};
+
+enum {
+    AR_TOKENS = 7,
+};
+
+/* What a peer needs to signal a completion channel itself. */
+struct ar_channel_bell {
+    _Alignas(AR_CACHE_LINE) _Atomic uint32_t id; /* different for each channel that has had it */
+    _Atomic uint32_t turn;
+    /* A signal writes tokens[turn], which is 1, to the eventfd. Clearing it cancels that write. */
+    _Atomic uint64_t tokens[AR_TOKENS];
 };
 
 /* Attributes that the local link ignores, published so that a peer's can be checked. */
@@ -62,7 +99,15 @@ struct ar_key_record {
     _Atomic uint64_t length;
     _Atomic uint64_t va;
     _Atomic uint32_t qpn; /* of a type 2 window: the only QP that may use it */
+    /* ar_key_tag() if it is an lkey for ordinary memory, else 0: to read, and to write. */
+    _Atomic uint64_t local_tags[2];
 };
+
+/* One comparison then checks both a key and its PD, whose id is never 0. */
+static inline uint64_t ar_key_tag(uint32_t key, uint32_t pd_id)
+{
+    return (uint64_t)key << 32 | pd_id;
+}
 
 struct ar_directory {
     struct ar_robust_futex life;
@@ -79,4 +124,6 @@ struct ar_directory {
     _Alignas(AR_CACHE_LINE) struct ar_number_record numbers[AR_BLOCK_NUMBERS];
     struct ar_key_record keys[AR_KEY_SLOTS];
     _Atomic uint64_t qp_params[AR_BLOCK_NUMBERS];
+    struct ar_wake_record wakes[AR_BLOCK_NUMBERS];
+    struct ar_channel_bell channels[AR_CHANNEL_BELLS];
 };

@@ -18,12 +18,26 @@ struct ar_bell {
     _Atomic uint32_t polling; /* a program's thread reads `pending` all the time */
 };
 
+/* The low bits of a CQ's arming word. The rest count its changes. */
+enum ar_arming {
+    AR_UNARMED,
+    AR_FIRED, /* its program has an event, and is expected to poll or arm it soon */
+    AR_ARMED_SOLICITED,
+    AR_ARMED,
+    /* Only in the word. */
+    AR_MODERATED, /* armed, but a completion need not give an event at once */
+    AR_SIGNALLED, /* a peer has caused a completion, and writes to the channel */
+    AR_ARMING_MASK = 7,
+};
+
 struct ar_doorbell {
     /* Odd while the progress thread sleeps, and different for each sleep. */
     _Alignas(AR_CACHE_LINE) _Atomic uint32_t sleep_epoch;
     _Atomic uint64_t summary;
     _Alignas(AR_CACHE_LINE) _Atomic uint64_t waiting_engines[AR_DOORBELL_WORDS];
     struct ar_bell bells[AR_ENGINE_SLOTS];
+    /* A line for each completion channel, and a word for each of its CQs: see queue/channel.h. */
+    _Alignas(AR_CACHE_LINE) _Atomic uint32_t arming[AR_CHANNEL_BELLS][AR_CQS_PER_BELL];
 };
 
 /* Asks the progress thread to serve an engine. Returns the sleep epoch: if odd, wake it. */
@@ -36,11 +50,17 @@ static inline uint32_t ar_doorbell_request_service(struct ar_doorbell *doorbell,
     return doorbell->sleep_epoch;
 }
 
-/* Sets a pending bit, and then as above unless the engine is polled: see ar_polling_stop(). */
-static inline uint32_t ar_doorbell_ring(struct ar_doorbell *doorbell, uint32_t slot, uint32_t bit)
+/* Sets a pending bit. True if no thread polls the engine, and so one may have to be woken. */
+static inline bool ar_doorbell_mark(struct ar_doorbell *doorbell, uint32_t slot, uint32_t bit)
 {
     struct ar_bell *bell = &doorbell->bells[slot];
 
     bell->pending |= UINT64_C(1) << bit;
-    return bell->polling ? 0 : ar_doorbell_request_service(doorbell, slot);
+    return !bell->polling;
+}
+
+/* Both of these. Pairs with ar_polling_stop(). */
+static inline uint32_t ar_doorbell_ring(struct ar_doorbell *doorbell, uint32_t slot, uint32_t bit)
+{
+    return ar_doorbell_mark(doorbell, slot, bit) ? ar_doorbell_request_service(doorbell, slot) : 0;
 }

@@ -1,12 +1,22 @@
 #include "core/device/engine.h"
 
-#include "base/clock.h"
+#include "base/tuning.h"
 #include "core/device/numbers.h"
 
 void ar_engine_enter_any(struct ar_engine *engine)
 {
-    if (!ar_guard_try_bias(&engine->guard))
-        ar_guard_lock(&engine->guard);
+    ar_guard_enter(&engine->guard);
+}
+
+bool ar_engine_visit(struct ar_engine *engine, struct ar_task *task)
+{
+    if (ar_guard_try_lock(&engine->guard, 0)) {
+        engine->revisit_ns = 0;
+        return true;
+    }
+    engine->revisit_ns = ar_min(2 * engine->revisit_ns + AR_REVISIT_NS, AR_LONGEST_REVISIT_NS);
+    ar_task_schedule(task, ar_now_ns() + engine->revisit_ns);
+    return false;
 }
 
 struct ar_engine *ar_engine_enter_locked(const struct ar_member *member)
@@ -17,7 +27,7 @@ struct ar_engine *ar_engine_enter_locked(const struct ar_member *member)
         if (engine->generation != ar_process.generation)
             return NULL;
         ar_guard_lock(&engine->guard);
-        if (ar_engine_of(member) == engine) {
+        if (member->engine == engine) {
             ar_engine_count(engine, AR_COUNT_LOCKED_ENTRIES, 1);
             return engine;
         }
@@ -60,6 +70,7 @@ void ar_engine_wake_by(struct ar_engine *engine, uint64_t deadline_ns)
     if (deadline_ns >= ar_load_relaxed(&engine->wake_ns))
         return;
     ar_store_relaxed(&engine->wake_ns, deadline_ns);
+    engine->poll = engine->poll_with_chores;
     if (!engine->polling)
         ar_task_schedule(&engine->timer_task, deadline_ns);
 }
@@ -70,6 +81,7 @@ void ar_engine_fire_timers(struct ar_engine *engine)
     const uint64_t now_ns = ar_now_ns();
 
     ar_store_relaxed(&engine->wake_ns, AR_NEVER);
+    ar_engine_choose_poll(engine);
     /* Taken one at a time, since a timer may cancel or move another. */
     ar_list_splice(&waiting, &engine->timers);
     while (!ar_list_empty(&waiting)) {

@@ -1,53 +1,69 @@
 /*
  * An engine is a set of CQs, QPs and SRQs that refer to each other, behind one guard. Whoever is
- * inside may touch all of them: a posting thread, a polling thread or the progress thread. Each CQ
- * starts as an engine of its own, and creating a QP merges those that it joins, so threads that
- * use separate CQs share nothing.
+ * inside does the adapter's work: a thread that posts a send, one whose poll has found traffic, or
+ * the progress thread. Taking completions and posting receives need no engine. Each CQ starts as
+ * an engine of its own, and creating a QP merges those that it joins, so threads that use separate
+ * CQs share nothing.
  */
 #pragma once
 
+#include "base/clock.h"
 #include "base/guard.h"
 #include "core/device/device.h"
 
-/* What a link keeps in an engine to find its arrivals. The calls are made inside the engine. */
+/* What a link keeps in an engine to find its arrivals. It lasts as long as the engine. */
 struct ar_poll_set {
-    /* Handles what has arrived, within a budget. True if there was anything. */
-    bool (*serve)(struct ar_engine *engine);
-    /* Nobody polls the engine any more: from now on peers must ring its bell. */
-    void (*unwatch)(struct ar_engine *engine);
-    /* The engine ends: merges its set into that of `into`, or frees it if `into` is NULL. */
+    /* From outside the engine, on any thread: whether `poll` would have anything to do. */
+    bool (*has_work)(const struct ar_engine *engine);
+    /* The rest run inside. Handles some of what has arrived, as cheaply as it can. */
+    void (*poll)(struct ar_engine *engine);
+    /* Handles all of it. */
+    void (*drain)(struct ar_engine *engine);
+    /* The engine has begun or ceased to count as polled. If not, peers must ring its bell. */
+    void (*follow_polling)(struct ar_engine *engine);
+    /* The engine ends: empties its set into that of `into`, which may be NULL. */
     void (*dissolve)(struct ar_engine *from, struct ar_engine *into);
 };
 
-/* Engines are reused but never freed, so a stale pointer to one can be entered and checked. */
+/*
+ * Engines are reused but never freed, so a stale pointer to one can be entered and checked. What a
+ * poller touches from outside lies apart from what a poster writes.
+ */
 struct ar_engine {
     _Alignas(AR_CACHE_LINE) struct ar_guard guard;
-    struct ar_bell *bell;
-    struct ar_poll_set *poll_set; /* may be NULL */
+
+    _Alignas(AR_CACHE_LINE) struct ar_bell *bell;
+    struct ar_poll_set *_Atomic poll_set;   /* may be NULL */
+    void (*poll)(struct ar_engine *engine); /* see ar_engine_choose_poll() */
     struct ar_device *device;
     /* Copied from the device, to save a load on the data path. */
     struct ar_number_record *numbers;
     void **number_owners;
-    _Atomic uint32_t id; /* a serial number above the slot; 0 while unused */
+    _Atomic uint64_t wake_ns; /* no timer is due before this */
+    _Atomic uint32_t id;      /* a serial number above the slot; 0 while unused */
     uint32_t slot;
-    _Atomic uint32_t polls; /* by a program's threads */
-    bool polling;           /* our own copy of bell->polling */
-    bool thorough;          /* during ar_engine_catch_up() */
-    bool single_threaded;
-    bool waits_in_get_event; /* the program sleeps in ibv_get_cq_event, where we see it */
-    uint32_t armed_cqs;
-    uint32_t polls_at_arm;
-    _Atomic uint64_t counters[AR_COUNTER_COUNT];
-
     uint32_t generation;
+    _Atomic bool polling; /* our own copy of bell->polling */
+
+    _Alignas(AR_CACHE_LINE) _Atomic bool was_polled; /* since the last tick */
+    _Atomic bool waits_in_get_event; /* the program sleeps in ibv_get_cq_event, where we see it */
+    _Atomic uint32_t armed_cqs;      /* with those that have just fired */
+    _Atomic uint64_t first_poll_ns;  /* of the present run of polls, while not `polling` */
+    _Atomic uint64_t last_poll_ns;
+    const struct ar_guard_thread
+        *_Atomic spinner;     /* found nothing in many polls from outside ... */
+    _Atomic uint64_t spun_ns; /* ... at this time */
+
+    _Alignas(AR_CACHE_LINE) _Atomic uint64_t counters[AR_COUNTER_COUNT];
     uint32_t serial;
     uint32_t member_count;
     struct ar_list members;
     struct ar_list timers;
-    _Atomic uint64_t wake_ns; /* no timer is due before this */
+    void (*poll_with_chores)(struct ar_engine *engine);
     struct ar_task timer_task;
     struct ar_task tick_task;
-    uint32_t polls_at_tick; /* the progress thread's */
+    struct ar_task serve_task;
+    uint64_t revisit_ns; /* the progress thread's: how long it stays away if the engine is taken */
     struct ar_engine *next_free;
     uint64_t inherited[AR_COUNTER_COUNT]; /* what `counters` held when it was last reused */
 };
@@ -66,21 +82,25 @@ struct ar_timer {
     void (*fire)(struct ar_timer *timer);
 };
 
+/* From inside. */
+static inline struct ar_engine *ar_engine_of(const struct ar_member *member)
+{
+    return ar_load_stable(&member->engine);
+}
+
 struct ar_engine *ar_engine_enter_locked(const struct ar_member *member);
 
-/* NULL unless the guard is biased to this thread. ar_guard_leave_bias() is enough to leave. */
-AR_INLINE struct ar_engine *ar_engine_enter_by_bias(const struct ar_member *member)
+/* False unless the guard is biased to this thread. ar_guard_leave_bias() is enough to leave. */
+AR_INLINE bool ar_engine_enter_by_bias(const struct ar_member *member)
 {
-    struct ar_engine *engine = ar_load_acquire(&member->engine);
-
     /* A merge clears the bias, so an engine that still favours us is still the member's. */
-    return ar_likely(ar_guard_try_bias(&engine->guard)) ? engine : NULL;
+    return ar_likely(ar_guard_try_bias(&ar_load_acquire(&member->engine)->guard));
 }
 
 /* Enters the member's engine. NULL if the member was inherited through fork. */
 AR_INLINE struct ar_engine *ar_engine_enter(const struct ar_member *member)
 {
-    return ar_engine_enter_by_bias(member) ?: ar_engine_enter_locked(member);
+    return ar_engine_enter_by_bias(member) ? ar_engine_of(member) : ar_engine_enter_locked(member);
 }
 
 /* NULL if no engine has that id any more. */
@@ -92,12 +112,6 @@ struct ar_engine *ar_engine_enter_number(const struct ar_device *device, uint32_
 AR_INLINE void ar_engine_leave(struct ar_engine *engine)
 {
     ar_guard_leave(&engine->guard);
-}
-
-/* From inside. */
-static inline struct ar_engine *ar_engine_of(const struct ar_member *member)
-{
-    return ar_load_relaxed(&member->engine);
 }
 
 static inline void ar_engine_count(struct ar_engine *engine, enum ar_counter counter,
@@ -113,6 +127,20 @@ static inline struct ar_engine *ar_engine_at(const struct ar_device *device, uin
 }
 
 void ar_engine_enter_any(struct ar_engine *engine);
+
+/*
+ * For the progress thread, which must not wait for a thread that is off its CPU. If it cannot
+ * enter, it schedules `task` to try again.
+ */
+bool ar_engine_visit(struct ar_engine *engine, struct ar_task *task);
+
+/* A poll goes straight to the link, unless polling may have to start, or a timer to fire. */
+static inline void ar_engine_choose_poll(struct ar_engine *engine)
+{
+    engine->poll = engine->polling && engine->wake_ns == AR_NEVER && engine->poll_set
+                       ? engine->poll_set->poll
+                       : engine->poll_with_chores;
+}
 
 /* Makes sure that the timers are checked no later than this. */
 void ar_engine_wake_by(struct ar_engine *engine, uint64_t deadline_ns);

@@ -34,69 +34,88 @@ void ar_event_queue_destroy(struct ar_event_queue *queue)
     ar_sys_close(queue->fd);
 }
 
-void ar_event_queue_push(struct ar_event_queue *queue, struct ar_event_source *source,
-                         struct ibv_async_event event)
+bool ar_event_queue_add(struct ar_event_queue *queue, struct ar_event_source *source,
+                        struct ibv_async_event event)
 {
     struct queued_event *queued = malloc(sizeof(*queued));
-    const uint64_t one = 1;
 
     if (!queued) {
         ar_explain("out of memory: an event was lost");
-        return;
+        return false;
     }
     queued->source = source;
     queued->event = event;
-    pthread_mutex_lock(&queue->lock);
     ar_list_append(&queue->events, &queued->node);
     queue->length++;
+    return true;
+}
+
+void ar_event_queue_push(struct ar_event_queue *queue, struct ar_event_source *source,
+                         struct ibv_async_event event)
+{
+    const uint64_t one = 1;
+
+    pthread_mutex_lock(&queue->lock);
+    const bool added = ar_event_queue_add(queue, source, event);
     pthread_mutex_unlock(&queue->lock);
     /* After the unlock, or the thread that this wakes would first block on the lock. */
-    ar_sys_write(queue->fd, &one, sizeof(one));
+    if (added)
+        ar_sys_write(queue->fd, &one, sizeof(one));
+}
+
+bool ar_event_queue_pop(struct ar_event_queue *queue, struct ibv_async_event *event)
+{
+    if (ar_list_empty(&queue->events))
+        return false;
+
+    struct queued_event *queued = ar_list_first(&queue->events, struct queued_event, node);
+    ar_list_remove(&queued->node);
+    queue->length--;
+    if (queued->source)
+        queued->source->delivered++;
+    *event = queued->event;
+    free(queued);
+    return true;
+}
+
+bool ar_event_queue_wait(struct ar_event_queue *queue)
+{
+    uint64_t one;
+
+    queue->readers++;
+    pthread_mutex_unlock(&queue->lock);
+    const bool has_count = read(queue->fd, &one, sizeof(one)) >= 0;
+    pthread_mutex_lock(&queue->lock);
+    queue->readers--;
+    return has_count;
 }
 
 int ar_event_queue_take(struct ar_event_queue *queue, struct ibv_async_event *event)
 {
-    struct queued_event *queued = NULL;
+    bool has_count;
 
+    pthread_mutex_lock(&queue->lock);
     /* The eventfd can count an event that was dropped when its object was destroyed. */
-    while (!queued) {
-        uint64_t one;
-
-        pthread_mutex_lock(&queue->lock);
-        queue->readers++;
-        pthread_mutex_unlock(&queue->lock);
-        const bool has_count = read(queue->fd, &one, sizeof(one)) >= 0;
-        pthread_mutex_lock(&queue->lock);
-        queue->readers--;
-        if (has_count && !ar_list_empty(&queue->events)) {
-            queued = ar_list_first(&queue->events, struct queued_event, node);
-            ar_list_remove(&queued->node);
-            queue->length--;
-            if (queued->source)
-                queued->source->delivered++;
-        }
-        pthread_mutex_unlock(&queue->lock);
-        if (!has_count)
-            return -1;
-    }
-    *event = queued->event;
-    free(queued);
-    return 0;
+    do
+        has_count = ar_event_queue_wait(queue);
+    while (has_count && !ar_event_queue_pop(queue, event));
+    pthread_mutex_unlock(&queue->lock);
+    return has_count ? 0 : -1;
 }
 
-/* Decrements the eventfd, with the lock. A reader may have done so already, so never block. */
-static void withdraw_count(const struct ar_event_queue *queue)
+bool ar_event_queue_withdraw(const struct ar_event_queue *queue)
 {
     uint64_t one;
     const struct iovec count = {&one, sizeof(one)};
     struct pollfd descriptor = {.fd = queue->fd, .events = POLLIN};
     struct timespec no_time = {0};
 
-    if (syscall(SYS_preadv2, queue->fd, &count, 1L, -1L, -1L, RWF_NOWAIT) >= 0 || errno == EAGAIN)
-        return;
+    if (syscall(SYS_preadv2, queue->fd, &count, 1L, -1L, -1L, RWF_NOWAIT) >= 0)
+        return true;
     /* Older kernels and some sandboxes refuse that. A reader will take the count itself. */
-    if (!queue->readers && syscall(SYS_ppoll, &descriptor, 1L, &no_time, NULL, 0L) > 0)
-        ar_sys_read(queue->fd, &one, sizeof(one));
+    return errno != EAGAIN && !queue->readers &&
+           syscall(SYS_ppoll, &descriptor, 1L, &no_time, NULL, 0L) > 0 &&
+           ar_sys_read(queue->fd, &one, sizeof(one)) > 0;
 }
 
 void ar_event_queue_retire(struct ar_event_queue *queue, const struct ar_event_source *source,
@@ -109,7 +128,7 @@ void ar_event_queue_retire(struct ar_event_queue *queue, const struct ar_event_s
             ar_list_remove(&queued->node);
             free(queued);
             queue->length--;
-            withdraw_count(queue);
+            ar_event_queue_withdraw(queue);
         }
     }
     const uint32_t delivered = source->delivered;

@@ -27,6 +27,15 @@ void ar_event_queue_destroy(struct ar_event_queue *queue);
 void ar_event_queue_push(struct ar_event_queue *queue, struct ar_event_source *source,
                          struct ibv_async_event event);
 
+/* Parts of pushing and taking, for a queue that peers signal too. These three with the lock. */
+bool ar_event_queue_add(struct ar_event_queue *queue, struct ar_event_source *source,
+                        struct ibv_async_event event);
+bool ar_event_queue_pop(struct ar_event_queue *queue, struct ibv_async_event *event);
+/* Takes one from the descriptor's count, without waiting. False if it cannot. */
+bool ar_event_queue_withdraw(const struct ar_event_queue *queue);
+/* The same as read(2) would, with the lock let go meanwhile. */
+bool ar_event_queue_wait(struct ar_event_queue *queue);
+
 /* Waits as read(2) on the descriptor would. Returns 0, or -1 and errno. */
 int ar_event_queue_take(struct ar_event_queue *queue, struct ibv_async_event *event);
 

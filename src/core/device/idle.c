@@ -3,35 +3,27 @@
 #include <sched.h>
 #include <sys/resource.h>
 
-#include "core/device/polling.h"
+#include "core/process/progress.h"
 
 enum {
-    YIELD_AFTER_ALONE = 512,
-    YIELD_AFTER_CROWDED = 8,
-    /* A yield that takes less than this has let no other thread run. */
-    LONE_YIELD_NS = 1200,
     SLOW_YIELDS_PER_CHECK = 16,
 };
 
-#define SLICE_NS (500 * AR_US)
-#define YIELD_PERIOD_NS (100 * AR_MS)
-#define BEARABLE_LOSS_NS (4 * AR_MS)
-
-AR_THREAD_LOCAL struct ar_idle_state ar_idle_state = {.yield_after = YIELD_AFTER_ALONE};
+AR_THREAD_LOCAL struct ar_idle_state ar_idle_state = {.yield_after_ns = AR_YIELD_AFTER_NS};
 
 /* A slow yield suggests a switch. Some machines are just slow, so check with getrusage too. */
 static bool let_another_run(struct ar_idle_state *idle, uint64_t now_ns, uint64_t took_ns)
 {
     struct rusage usage;
 
-    if (took_ns <= LONE_YIELD_NS)
+    if (took_ns <= AR_LONE_YIELD_NS)
         return false;
     if (++idle->slow_yields % SLOW_YIELDS_PER_CHECK == 0 && !getrusage(RUSAGE_THREAD, &usage)) {
         /* The progress thread's ticks preempt us too. */
         const int64_t switches = usage.ru_nivcsw - (int64_t)(now_ns / AR_TICK_NS);
 
         idle->slow_alone =
-            took_ns <= SLICE_NS && switches - idle->switches < SLOW_YIELDS_PER_CHECK / 2;
+            took_ns <= AR_SLICE_NS && switches - idle->switches < SLOW_YIELDS_PER_CHECK / 2;
         idle->switches = switches;
     }
     return !idle->slow_alone;
@@ -46,35 +38,61 @@ static void account_for_yield(struct ar_idle_state *idle, uint64_t start_ns, uin
 {
     const bool switched = let_another_run(idle, start_ns, took_ns);
 
-    if (start_ns / YIELD_PERIOD_NS != idle->period) {
-        idle->period = start_ns / YIELD_PERIOD_NS;
+    if (start_ns / AR_YIELD_PERIOD_NS != idle->period) {
+        idle->period = start_ns / AR_YIELD_PERIOD_NS;
         idle->lost_ns = 0;
     }
-    if (took_ns > SLICE_NS)
+    if (took_ns > AR_SLICE_NS)
         idle->lost_ns += took_ns;
     else
-        idle->lost_ns -= ar_min(idle->lost_ns, switched ? SLICE_NS / 4 : 0);
+        idle->lost_ns -= ar_min(idle->lost_ns, switched ? AR_SLICE_NS / 4 : 0);
 
-    /* Raise the threshold slowly: the scheduler ignores some yields even on a busy core. */
-    if (switched && took_ns <= SLICE_NS)
-        idle->yield_after = YIELD_AFTER_CROWDED;
-    else if (idle->yield_after < YIELD_AFTER_ALONE)
-        idle->yield_after += YIELD_AFTER_CROWDED;
+    if (switched && took_ns <= AR_SLICE_NS)
+        idle->yield_after_ns = 0;
+    else if (idle->yield_after_ns < AR_YIELD_AFTER_NS)
+        idle->yield_after_ns += AR_YIELD_STEP_NS;
+}
+
+/*
+ * A yield does not help the progress thread against a real-time poller, or against a crowd of
+ * ordinary ones. So a poller that sees it starve leaves the run queue until it has had its turn.
+ */
+static bool make_way(struct ar_idle_state *idle, uint64_t now_ns)
+{
+    const uint32_t rounds = ar_progress_rounds();
+
+    if (now_ns < idle->check_ns)
+        return false;
+
+    const bool starves = rounds == idle->rounds && ar_progress_has_work();
+    if (starves)
+        ar_progress_await_round(rounds, AR_MAKE_WAY_NS);
+    idle->rounds = ar_progress_rounds();
+    idle->made_way |= starves;
+    idle->check_ns = ar_now_ns() + (idle->made_way ? AR_STARVED_AGAIN_NS : AR_STARVED_NS);
+    return starves;
 }
 
 /* With more pollers than cores, the peer that we wait for may be waiting for our core. */
-bool ar_idle_step(const struct ar_device *device)
+bool ar_idle_step(void)
 {
     struct ar_idle_state *idle = &ar_idle_state;
+    const uint64_t now_ns = ar_now_ns();
 
-    if (ar_serve_requested(device) || idle->empty_polls < idle->yield_after)
+    if (idle->empty_polls == AR_POLLS_PER_CLOCK) {
+        idle->since_ns = now_ns;
+        idle->check_ns = now_ns + AR_STARVED_NS;
+        idle->made_way = false;
+        idle->rounds = ar_progress_rounds();
+    }
+    if (now_ns - idle->since_ns < idle->yield_after_ns)
         return false;
-    idle->empty_polls = 0;
-
-    const uint64_t start_ns = ar_now_ns();
-    if (idle->lost_ns > BEARABLE_LOSS_NS && start_ns / YIELD_PERIOD_NS == idle->period)
+    if (make_way(idle, now_ns))
+        return true;
+    if (idle->lost_ns > AR_BEARABLE_LOSS_NS && now_ns / AR_YIELD_PERIOD_NS == idle->period)
         return false;
     sched_yield();
-    account_for_yield(idle, start_ns, ar_now_ns() - start_ns);
+    idle->since_ns = ar_now_ns();
+    account_for_yield(idle, now_ns, idle->since_ns - now_ns);
     return true;
 }

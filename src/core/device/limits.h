@@ -6,6 +6,8 @@
 
 enum {
     AR_KEY_SLOTS = 1 << 20,
+    AR_CHANNEL_BELLS = 1024, /* completion channels that peers can signal ... */
+    AR_CQS_PER_BELL = 16,    /* ... and the CQs of each for which they can */
     AR_ENGINE_SLOTS = 1 << 16,
     AR_MAX_SGE = 32,
     AR_MAX_INLINE = 1024,

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "core/device/verbs.h"
 #include "core/host/address.h"
 
 struct ar_buffer;
@@ -26,6 +27,26 @@ enum ar_send_result {
     AR_SEND_FAULT,     /* a page of the local buffer cannot be reached */
 };
 
+enum {
+    AR_PATH_OPCODES = IBV_WR_ATOMIC_FETCH_AND_ADD + 1,
+    AR_POST_NEXT = -1,
+};
+
+/*
+ * How an RC or UC QP in RTS sends, in place of the link's `send`, for as long as each request can
+ * leave at once. There is a function for each opcode.
+ */
+struct ar_path {
+    /*
+     * Takes the first request of a program's list, and returns AR_POST_NEXT if others follow. Else
+     * it ends the call, as ar_post_queued() does. That also gets a list that it cannot take.
+     */
+    int (*post[AR_PATH_OPCODES])(struct ar_qp *qp, struct ibv_send_wr *wr,
+                                 struct ibv_send_wr **bad_wr);
+    /* Takes the request at sq.next. False if it cannot. */
+    bool (*transmit[AR_PATH_OPCODES])(struct ar_qp *qp, struct ar_wqe *wqe);
+};
+
 /* Inside the QP's engine, except for `send_mad`. Only the first three must not be NULL. */
 struct ar_link {
     /* The QP goes to RTR: on the link of its address, or on each if UD. 0 or an errno value. */
@@ -35,11 +56,9 @@ struct ar_link {
     /* Sends the request at qp->sq.next, whose local memory is `buffer`. */
     enum ar_send_result (*send)(struct ar_qp *qp, struct ar_wqe *wqe,
                                 const struct ar_buffer *buffer);
-    /*
-     * A short cut past an empty send queue: carries out a write, a read or an atomic at once, or
-     * returns false. `wqe` has no gather list, and `local` is the request's memory.
-     */
-    bool (*execute_now)(struct ar_qp *qp, const struct ar_wqe *wqe, char *local);
+    const struct ar_path *path;
+    /* A request is held back until earlier ones complete: call ar_sq_transmit() as they do. */
+    void (*await_completions)(struct ar_qp *qp);
     /* Ends a run of `send` calls, which the link may have been collecting. */
     void (*end_burst)(struct ar_qp *qp);
     /* A request of a connected QP has completed, and the program has not seen that yet. */

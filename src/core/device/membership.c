@@ -7,7 +7,8 @@ static void run_timers(struct ar_task *task)
 {
     struct ar_engine *engine = ar_container_of(task, struct ar_engine, timer_task);
 
-    ar_engine_enter_any(engine);
+    if (!ar_engine_visit(engine, task))
+        return;
     ar_engine_fire_timers(engine);
     ar_engine_leave(engine);
 }
@@ -28,17 +29,13 @@ static struct ar_engine *allocate_engine(struct ar_device *device)
     engine->wake_ns = AR_NEVER;
     engine->timer_task.run = run_timers;
     engine->tick_task.run = ar_polling_tick;
+    engine->serve_task.run = ar_polling_serve;
+    engine->poll = engine->poll_with_chores = ar_polling_poll_with_chores;
     ar_list_init(&engine->members);
     ar_list_init(&engine->timers);
     device->engines[slot] = engine;
     ar_store_release(&device->engine_count, slot + 1);
     return engine;
-}
-
-static void set_policy(struct ar_engine *engine, bool single_threaded)
-{
-    engine->single_threaded = single_threaded;
-    ar_guard_set_policy(&engine->guard, single_threaded);
 }
 
 int ar_engine_create(struct ar_device *device, struct ar_member *member, bool single_threaded)
@@ -56,7 +53,7 @@ int ar_engine_create(struct ar_device *device, struct ar_member *member, bool si
     engine->id = engine->serial * AR_ENGINE_SLOTS + engine->slot;
     for (enum ar_counter counter = 0; counter < AR_COUNTER_COUNT; counter++)
         engine->inherited[counter] = ar_load_relaxed(&engine->counters[counter]);
-    set_policy(engine, single_threaded);
+    engine->guard.single_threaded = single_threaded;
     ar_engine_add(engine, member);
     ar_engine_leave(engine);
     return 0;
@@ -78,7 +75,6 @@ static void dissolve(struct ar_engine *engine, struct ar_engine *into)
     ar_polling_stop(engine);
     if (engine->poll_set)
         engine->poll_set->dissolve(engine, into);
-    engine->poll_set = NULL;
     engine->id = 0;
     engine->member_count = 0;
     engine->armed_cqs = 0;
@@ -101,6 +97,8 @@ void ar_engine_remove(struct ar_member *member)
 
 static void absorb(struct ar_engine *into, struct ar_engine *from)
 {
+    /* First, since it can set timers. */
+    ar_polling_stop(from);
     ar_list_for_each(struct ar_member, member, &from->members, node) {
         ar_list_remove(&member->node);
         ar_engine_add(into, member);
@@ -108,7 +106,7 @@ static void absorb(struct ar_engine *into, struct ar_engine *from)
     ar_list_splice(&into->timers, &from->timers);
     ar_engine_wake_by(into, from->wake_ns);
     into->armed_cqs += from->armed_cqs;
-    set_policy(into, into->single_threaded && from->single_threaded);
+    into->guard.single_threaded &= from->guard.single_threaded;
     ar_polling_stop(into);
     dissolve(from, into);
 }

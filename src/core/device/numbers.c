@@ -22,6 +22,7 @@ void ar_number_release(struct ar_device *device, uint32_t number)
     struct ar_number_record *record = ar_own_record(device, number);
 
     record->qp_access = 0;
+    record->has_channel = false;
     record->number = 0;
     record->engine_id = 0;
     pthread_mutex_lock(&device->lock);

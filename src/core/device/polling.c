@@ -1,10 +1,6 @@
 #include "core/device/polling.h"
 
-enum {
-    POLLS_TO_START = 8,
-    /* With a CQ armed, the program will probably sleep in poll(2), which we cannot see. */
-    POLLS_TO_START_ARMED = 10000,
-};
+#include "core/device/idle.h"
 
 static void set_polling(struct ar_engine *engine, bool polling)
 {
@@ -13,6 +9,9 @@ static void set_polling(struct ar_engine *engine, bool polling)
 
     engine->polling = polling;
     engine->bell->polling = polling;
+    ar_engine_choose_poll(engine);
+    if (engine->poll_set)
+        engine->poll_set->follow_polling(engine);
     if (!poller)
         return;
     pthread_mutex_lock(&port->polling_lock);
@@ -35,31 +34,90 @@ void ar_polling_start(struct ar_engine *engine)
     schedule_tick(engine);
 }
 
-void ar_polling_check_timers(struct ar_engine *engine)
+/* Notes a poll of an engine that is not `polling`. True if the polls have gone on for long. */
+static bool keeps_polling(struct ar_engine *engine)
 {
-    if (ar_now_ns() >= ar_load_relaxed(&engine->wake_ns))
-        ar_engine_fire_timers(engine);
-}
-
-void ar_polling_start_if_busy(struct ar_engine *engine)
-{
+    const uint64_t now_ns = ar_now_ns();
     const bool may_sleep_unseen = engine->armed_cqs && !engine->waits_in_get_event;
 
-    if (ar_load_relaxed(&engine->polls) - engine->polls_at_arm >=
-        (may_sleep_unseen ? POLLS_TO_START_ARMED : POLLS_TO_START))
+    if (now_ns - ar_load_relaxed(&engine->last_poll_ns) > AR_TICK_NS)
+        ar_store_relaxed(&engine->first_poll_ns, now_ns);
+    ar_store_relaxed(&engine->last_poll_ns, now_ns);
+    return now_ns >= ar_load_relaxed(&engine->first_poll_ns) +
+                         (may_sleep_unseen ? AR_ARMED_POLLING_AFTER_NS : AR_POLLING_AFTER_NS);
+}
+
+/* Where polls are too rare for this, the tick fires the timers. */
+static bool finds_timer_due(const struct ar_engine *engine)
+{
+    static AR_THREAD_LOCAL uint32_t polls;
+
+    /* The step is irregular, so that a thread that polls engines in turn misses none of them. */
+    polls += 0x9e3779b9;
+    return polls < UINT32_MAX / AR_POLLS_PER_CLOCK && engine->wake_ns != AR_NEVER &&
+           ar_now_ns() >= engine->wake_ns;
+}
+
+void ar_polling_poll_with_chores(struct ar_engine *engine)
+{
+    if (!engine->polling) {
+        if (keeps_polling(engine))
+            ar_polling_start(engine);
+    } else if (finds_timer_due(engine)) {
+        ar_engine_fire_timers(engine);
+    }
+    if (engine->poll_set)
+        engine->poll_set->poll(engine);
+}
+
+static void let_poster_work(void)
+{
+    for (const uint64_t start_ns = ar_now_ns(); ar_now_ns() - start_ns < AR_POLLER_REST_NS;)
+        ar_cpu_relax();
+}
+
+void ar_engine_poll_from_outside(struct ar_engine *engine)
+{
+    const struct ar_poll_set *poll_set = engine->poll_set;
+    const bool starts = !engine->polling && keeps_polling(engine);
+    const bool fires = engine->polling && finds_timer_due(engine);
+
+    if (!ar_load_relaxed(&engine->was_polled))
+        ar_store_relaxed(&engine->was_polled, true);
+    if (ar_idle_state.empty_polls % AR_POLLS_PER_CLOCK == AR_POLLS_PER_CLOCK - 1) {
+        ar_store_relaxed(&engine->spinner, ar_guard_self);
+        ar_store_relaxed(&engine->spun_ns, ar_now_ns());
+    }
+    if (!starts && !fires && !(poll_set && poll_set->has_work(engine))) {
+        if (ar_load_relaxed(&engine->guard.favoured))
+            let_poster_work();
+        return;
+    }
+    if (!ar_guard_try_lock(&engine->guard, AR_POLLER_PATIENCE_NS))
+        return;
+    ar_engine_count(engine, AR_COUNT_LOCKED_ENTRIES, 1);
+    if (starts && engine->id)
         ar_polling_start(engine);
+    if (fires)
+        ar_engine_fire_timers(engine);
+    if (poll_set)
+        poll_set->poll(engine);
+    ar_guard_unlock(&engine->guard);
+}
+
+void ar_polling_end(struct ar_engine *engine)
+{
+    ar_store_relaxed(&engine->last_poll_ns, 0);
+    if (!engine->polling)
+        return;
+    set_polling(engine, false);
+    if (engine->wake_ns != AR_NEVER)
+        ar_task_schedule(&engine->timer_task, engine->wake_ns);
 }
 
 void ar_polling_stop(struct ar_engine *engine)
 {
-    engine->polls_at_arm = ar_load_relaxed(&engine->polls);
-    if (!engine->polling)
-        return;
-    set_polling(engine, false);
-    if (ar_load_relaxed(&engine->wake_ns) != AR_NEVER)
-        ar_task_schedule(&engine->timer_task, ar_load_relaxed(&engine->wake_ns));
-    if (engine->poll_set)
-        engine->poll_set->unwatch(engine);
+    ar_polling_end(engine);
     /* Pairs with ar_doorbell_ring(): a peer saw the flag drop, or we see its bit. */
     if (engine->bell->pending &&
         ar_doorbell_request_service(engine->device->doorbell, engine->slot) & 1)
@@ -75,21 +133,29 @@ void ar_engine_ring(const struct ar_engine *engine, uint32_t bit)
 void ar_polling_tick(struct ar_task *task)
 {
     struct ar_engine *engine = ar_container_of(task, struct ar_engine, tick_task);
-    const uint32_t polls = ar_load_relaxed(&engine->polls);
 
-    if (polls != engine->polls_at_tick && ar_load_relaxed(&engine->bell->polling)) {
-        engine->polls_at_tick = polls;
+    if (!engine->polling)
+        return;
+    if (atomic_exchange(&engine->was_polled, false)) {
         /* A timer is overdue: the polls are too rare to fire it in time. */
-        if (ar_load_relaxed(&engine->wake_ns) < ar_now_ns() - AR_TICK_NS / 2)
+        if (engine->wake_ns < ar_now_ns() - AR_TICK_NS / 2)
             ar_task_schedule(&engine->timer_task, 0);
         schedule_tick(engine);
-        return;
-    }
-    ar_engine_enter_any(engine);
-    if (engine->polling)
+    } else if (ar_engine_visit(engine, task)) {
         engine->waits_in_get_event = false;
-    ar_polling_stop(engine);
-    ar_engine_leave(engine);
+        ar_polling_stop(engine);
+        ar_engine_leave(engine);
+    }
+}
+
+void ar_polling_serve(struct ar_task *task)
+{
+    struct ar_engine *engine = ar_container_of(task, struct ar_engine, serve_task);
+
+    if (ar_engine_visit(engine, task)) {
+        ar_engine_catch_up(engine);
+        ar_engine_leave(engine);
+    }
 }
 
 static void serve_word(const struct ar_device *device, uint32_t word)
@@ -100,11 +166,8 @@ static void serve_word(const struct ar_device *device, uint32_t word)
         struct ar_engine *engine =
             ar_engine_at(device, word * 64 + (uint32_t)__builtin_ctzll(bits));
 
-        if (engine) {
-            ar_engine_enter_any(engine);
-            ar_engine_catch_up(engine);
-            ar_engine_leave(engine);
-        }
+        if (engine)
+            ar_polling_serve(&engine->serve_task);
     }
 }
 

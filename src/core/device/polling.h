@@ -1,50 +1,44 @@
 /*
  * Which thread serves an engine. While a program polls it, peers need not wake anybody, the polls
- * fire its timers, and the progress thread only checks once a millisecond (the tick) that the polls
- * go on. When they stop, or a CQ is armed, peers ring the doorbell and the progress thread serves.
+ * fire its timers, and the progress thread only checks at each tick that the polls go on. When they
+ * stop, or a CQ is armed, peers ring the doorbell, and wake the program or the progress thread.
  */
 #pragma once
 
-#include "base/clock.h"
+#include "base/tuning.h"
 #include "core/device/engine.h"
-
-#define AR_TICK_NS AR_MS
-
-enum {
-    AR_POLLS_PER_CLOCK = 16,
-};
 
 /* Inside the engine. */
 
-void ar_polling_check_timers(struct ar_engine *engine);
-void ar_polling_start_if_busy(struct ar_engine *engine);
 void ar_polling_start(struct ar_engine *engine);
-/* Whatever has arrived meanwhile is left to the progress thread. */
+/* The caller must then serve what has arrived meanwhile. */
+void ar_polling_end(struct ar_engine *engine);
+/* The same, but leaves that to the progress thread. */
 void ar_polling_stop(struct ar_engine *engine);
+/* Starts polling, or fires timers, if it is time, and then polls the link. */
+void ar_polling_poll_with_chores(struct ar_engine *engine);
 
-static inline bool ar_engine_serve(struct ar_engine *engine)
-{
-    return engine->poll_set && engine->poll_set->serve(engine);
-}
-
-/* Serves all that has arrived, without the deferrals that make an ordinary poll cheap. */
+/* Serves all that has arrived. */
 static inline void ar_engine_catch_up(struct ar_engine *engine)
 {
-    engine->thorough = true;
-    ar_engine_serve(engine);
-    engine->thorough = false;
+    const struct ar_poll_set *poll_set = ar_load_relaxed(&engine->poll_set);
+
+    if (poll_set)
+        poll_set->drain(engine);
 }
 
 /* A program's thread looks for work. */
-static inline bool ar_engine_poll(struct ar_engine *engine)
+AR_INLINE void ar_engine_poll(struct ar_engine *engine)
 {
-    ar_add_relaxed(&engine->polls, 1);
-    if (ar_unlikely(!engine->polling))
-        ar_polling_start_if_busy(engine);
-    else if (ar_unlikely(ar_load_relaxed(&engine->polls) % AR_POLLS_PER_CLOCK == 0) &&
-             ar_load_relaxed(&engine->wake_ns) != AR_NEVER)
-        ar_polling_check_timers(engine);
-    return ar_engine_serve(engine);
+    ar_store_relaxed(&engine->was_polled, true);
+    engine->poll(engine);
+}
+
+/* Whether another thread of the program is waiting for this engine, and fires its timers. */
+static inline bool ar_engine_has_spinner(const struct ar_engine *engine)
+{
+    return engine->polling && engine->spinner != ar_guard_self && !ar_guard_is_helper() &&
+           ar_now_ns() < engine->spun_ns + AR_SPINNING_NS;
 }
 
 /* Has the engine served again soon, as if a peer had rung `bit`. */
@@ -52,7 +46,12 @@ void ar_engine_ring(const struct ar_engine *engine, uint32_t bit);
 
 /* Outside any engine. */
 
+/* ar_engine_poll() for a thread without the bias. It enters only if there is something to do. */
+void ar_engine_poll_from_outside(struct ar_engine *engine);
+
+/* The progress thread's tasks for an engine. */
 void ar_polling_tick(struct ar_task *task);
+void ar_polling_serve(struct ar_task *task);
 
 /* Serves the engines that peers have asked the progress thread for. True if there were any. */
 bool ar_serve_requested(const struct ar_device *device);

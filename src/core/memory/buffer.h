@@ -78,29 +78,39 @@ AR_INLINE const struct ibv_sge *ar_buffer_resolve(struct ar_device *device,
     return NULL;
 }
 
-/*
- * The short cut for one element in ordinary memory: its address, or NULL if it needs the full
- * check. `hint` remembers the last record, which spares the arithmetic before the first load.
- * `device` is loaded only if that misses.
- */
-AR_INLINE char *ar_resolve_simple(struct ar_device *const *device,
-                                  const struct ar_key_record **hint, struct ibv_sge sge,
-                                  uint32_t pd_id, uint32_t access)
-{
-    const uint32_t unusual = IBV_ACCESS_ON_DEMAND | AR_KEY_NULL | AR_KEY_WINDOW | AR_KEY_REMAPPED;
-    const struct ar_key_record *record = *hint;
+/* The records of the lkeys that a QP used last, which spares working out where each is. */
+struct ar_key_hints {
+    const struct ar_key_record *records[8];
+    const struct ar_directory *directory;
+};
 
-    if (ar_unlikely(!record || ar_load_acquire(&record->key) != sge.lkey)) {
-        *hint = record = ar_key_record((*device)->directory, sge.lkey);
-        if (ar_load_acquire(&record->key) != sge.lkey)
-            return NULL;
+static inline void ar_key_hints_init(struct ar_key_hints *hints, const struct ar_device *device)
+{
+    static const struct ar_key_record none;
+
+    hints->directory = device->directory;
+    for (size_t i = 0; i < ar_countof(hints->records); i++)
+        hints->records[i] = &none;
+}
+
+/* Finds an element in ordinary memory. False for any other, which needs ar_buffer_resolve(). */
+AR_INLINE bool ar_sge_locate(struct ar_key_hints *hints, const struct ibv_sge *sge, uint32_t pd_id,
+                             bool writes, char **data)
+{
+    const uint32_t key = sge->lkey;
+    const uint64_t tag = ar_key_tag(key, pd_id);
+    const size_t hint = (key >> 8) % ar_countof(hints->records);
+    const struct ar_key_record *record = hints->records[hint];
+
+    if (ar_unlikely(ar_load_acquire(&record->local_tags[writes]) != tag)) {
+        hints->records[hint] = record = ar_key_record(hints->directory, key);
+        if (ar_load_acquire(&record->local_tags[writes]) != tag)
+            return false;
     }
-    const uint64_t iova = ar_load_relaxed(&record->iova);
-    if (ar_unlikely(!sge.lkey || ar_load_relaxed(&record->pd_id) != pd_id ||
-                    (ar_load_relaxed(&record->flags) & (access | unusual)) != access ||
-                    !ar_range_within(sge.addr, sge.length, iova, ar_load_relaxed(&record->length))))
-        return NULL;
-    return (char *)(uintptr_t)(ar_load_relaxed(&record->va) + (sge.addr - iova));
+    /* The rest of the record changes only after its key is closed and all engines were left. */
+    const uint64_t offset = sge->addr - ar_load_stable(&record->iova);
+    *data = (char *)(uintptr_t)(ar_load_stable(&record->va) + offset);
+    return ar_likely(ar_range_within(offset, sge->length, 0, ar_load_stable(&record->length)));
 }
 
 /* memcpy for inline data, which is usually tiny, and in which a fault is the program's own. */
@@ -139,13 +149,18 @@ AR_INLINE bool ar_buffer_scatter(const struct ar_buffer *buffer, uint64_t offset
 /* Stores the buffer's first bytes as one ar_copy_in() would, also where a word spans two spans. */
 bool ar_buffer_store(const struct ar_buffer *buffer, char *to, size_t length);
 
+AR_INLINE void ar_copy_sge(struct ibv_sge *to, const struct ibv_sge *from)
+{
+    to->addr = ar_load_narrow(from->addr);
+    to->length = ar_load_narrow(from->length);
+    to->lkey = ar_load_narrow(from->lkey);
+}
+
 AR_INLINE void ar_copy_sges(struct ibv_sge *to, const struct ibv_sge *from, uint32_t count)
 {
-    if (ar_likely(count == 1)) {
-        to->addr = ar_load_narrow(from->addr);
-        to->length = ar_load_narrow(from->length);
-        to->lkey = ar_load_narrow(from->lkey);
-    } else if (count) {
-        memcpy(to, from, count * sizeof(*to));
-    }
+    if (ar_likely(count == 1))
+        ar_copy_sge(to, from);
+    else
+        for (uint32_t i = 0; i < count; i++)
+            ar_copy_sge(&to[i], &from[i]);
 }

@@ -110,6 +110,16 @@ static struct ar_key_record *step_version(const struct ar_device *device, uint32
     return record;
 }
 
+static void update_local_tags(struct ar_key_record *record)
+{
+    const uint32_t unusual = IBV_ACCESS_ON_DEMAND | AR_KEY_NULL | AR_KEY_WINDOW | AR_KEY_REMAPPED;
+    const uint64_t tag =
+        record->key && !(record->flags & unusual) ? ar_key_tag(record->key, record->pd_id) : 0;
+
+    ar_store_release(&record->local_tags[false], tag);
+    ar_store_release(&record->local_tags[true], record->flags & IBV_ACCESS_LOCAL_WRITE ? tag : 0);
+}
+
 void ar_key_write(struct ar_device *device, const struct ar_mkey *mkey)
 {
     struct ar_key_record *record = step_version(device, mkey->key);
@@ -121,12 +131,16 @@ void ar_key_write(struct ar_device *device, const struct ar_mkey *mkey)
     ar_store_release(&record->va, mkey->va);
     ar_store_release(&record->qpn, mkey->qpn);
     ar_store_release(&record->key, mkey->key);
+    update_local_tags(record);
     step_version(device, mkey->key);
 }
 
 void ar_key_close(struct ar_device *device, uint32_t key)
 {
-    ar_store_release(&step_version(device, key)->key, 0);
+    struct ar_key_record *record = step_version(device, key);
+
+    ar_store_release(&record->key, 0);
+    update_local_tags(record);
     step_version(device, key);
 }
 
@@ -135,6 +149,7 @@ void ar_key_change_flags(struct ar_device *device, uint32_t key, uint32_t clear,
     struct ar_key_record *record = step_version(device, key);
 
     ar_store_release(&record->flags, (ar_load_relaxed(&record->flags) & ~clear) | set);
+    update_local_tags(record);
     step_version(device, key);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/maps.h"
 #include "base/sys.h"
+#include "base/tuning.h"
 #include "core/process/progress.h"
 
 #ifndef MADV_COLLAPSE
@@ -14,12 +15,9 @@
 enum {
     HUGE_BYTES = 2 << 20,
     SMALL_BYTES = 4096,
-    /* Collapsing costs about what huge pages save on so many passes over the range. */
-    HOT_KIB = 32 * (HUGE_BYTES >> 10),
+    HOT_KIB = AR_PASSES_BEFORE_COLLAPSE * (HUGE_BYTES >> 10),
     /* A range is looked at again after this much more, since the mapping may be a new one. */
     REST_KIB = 1 << 20,
-    /* Collapsing blocks the progress thread, so it then waits this many times as long. */
-    REST_FACTOR = 20,
 };
 
 #define NO_MEMORY_REST_NS AR_SECOND
@@ -77,7 +75,7 @@ static bool collapse(uintptr_t start)
     const uint64_t took_ns = ar_now_ns() - start_ns;
 
     state->rests_until_ns =
-        start_ns + took_ns * REST_FACTOR + (error == ENOMEM ? NO_MEMORY_REST_NS : 0);
+        start_ns + took_ns * AR_COLLAPSE_REST_FACTOR + (error == ENOMEM ? NO_MEMORY_REST_NS : 0);
     return error != EAGAIN; /* a copy had a page pinned */
 }
 

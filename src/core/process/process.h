@@ -50,13 +50,17 @@ struct ar_progress {
     pthread_t thread;
     int epoll_fd;
     struct ar_watch wake;
+    struct ar_watch timer;   /* a timerfd, so that setting a deadline wakes nobody before it */
     pthread_mutex_t working; /* held by the thread except while it waits */
     _Atomic uint32_t pausers;
     _Atomic uint32_t watch_changes; /* publishes a watch to the thread so that sanitizers see it */
     pthread_mutex_t task_lock;
     struct ar_list tasks;
     uint64_t sleeps_until_ns; /* 0 while the thread will look at the tasks before it sleeps */
-    uint32_t sleep_epoch;
+    uint64_t timer_ns;        /* what the timer was last set to */
+    _Atomic uint32_t sleep_epoch;
+    _Atomic uint32_t rounds; /* a futex, for the threads that make way */
+    _Atomic bool is_awaited;
     struct ar_work_source *_Atomic sources;
     struct robust_list_head robust_futexes;
     struct ar_task change_cpu;

@@ -7,15 +7,13 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
+#include <sys/timerfd.h>
 
 #include "base/guard.h"
 #include "base/options.h"
 #include "base/placement.h"
 #include "base/sys.h"
-
-/* After serving a passive process the thread lingers: a streaming peer then need not wake it. */
-#define LINGER_NS (4 * AR_US)
-#define MOVE_PERIOD_NS AR_MS
+#include "base/tuning.h"
 
 static struct ar_progress *const progress = &ar_process.progress;
 
@@ -54,6 +52,16 @@ void ar_progress_unwatch(struct ar_watch *watch)
     epoll_ctl(progress->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
 }
 
+/* With the lock of the tasks. */
+static void set_timer(uint64_t deadline_ns)
+{
+    const struct itimerspec time = {.it_value =
+                                        ar_to_timespec(deadline_ns == AR_NEVER ? 0 : deadline_ns)};
+
+    progress->timer_ns = deadline_ns;
+    timerfd_settime(progress->timer.fd, TFD_TIMER_ABSTIME, &time, NULL);
+}
+
 void ar_task_schedule(struct ar_task *task, uint64_t deadline_ns)
 {
     pthread_mutex_lock(&progress->task_lock);
@@ -66,9 +74,11 @@ void ar_task_schedule(struct ar_task *task, uint64_t deadline_ns)
     }
     const bool oversleeps = deadline_ns < progress->sleeps_until_ns;
     if (oversleeps)
-        progress->sleeps_until_ns = 0;
+        progress->sleeps_until_ns = deadline_ns;
+    if (oversleeps && deadline_ns)
+        set_timer(deadline_ns);
     pthread_mutex_unlock(&progress->task_lock);
-    if (oversleeps)
+    if (oversleeps && !deadline_ns)
         ar_progress_wake();
 }
 
@@ -90,7 +100,7 @@ void ar_progress_change_cpu(void)
 {
     const uint64_t now_ns = ar_now_ns();
 
-    if (now_ns - progress->changed_cpu_ns < MOVE_PERIOD_NS)
+    if (now_ns - progress->changed_cpu_ns < AR_MOVE_PERIOD_NS)
         return;
     progress->changed_cpu_ns = now_ns;
     ar_task_schedule(&progress->change_cpu, 0);
@@ -120,36 +130,61 @@ static void run_due_tasks(uint64_t now_ns)
     pthread_mutex_unlock(&progress->task_lock);
 }
 
-static uint64_t announce_deadline(void)
+/* Sets the timer for the next task. False if one is due already. */
+static bool prepare_to_sleep(void)
 {
     uint64_t deadline_ns = AR_NEVER;
 
     pthread_mutex_lock(&progress->task_lock);
     ar_list_for_each(struct ar_task, task, &progress->tasks, node)
         deadline_ns = ar_min(deadline_ns, task->deadline_ns);
-    progress->sleeps_until_ns = deadline_ns;
+
+    const bool sleeps = deadline_ns > ar_now_ns();
+    progress->sleeps_until_ns = sleeps ? deadline_ns : 0;
+    if (sleeps && deadline_ns != progress->timer_ns)
+        set_timer(deadline_ns);
     pthread_mutex_unlock(&progress->task_lock);
-    return deadline_ns;
+    return sleeps;
 }
 
-/* epoll_wait counts in milliseconds, and RNR timers are shorter than that. */
-static int wait_until(uint64_t deadline_ns, struct epoll_event *events, int capacity)
+static int fetch_events(bool sleeps, struct epoll_event *events, int capacity)
 {
-    const uint64_t now_ns = deadline_ns == AR_NEVER ? 0 : ar_now_ns();
+    const int count = epoll_wait(progress->epoll_fd, events, capacity, sleeps ? -1 : 0);
 
-    if (deadline_ns != AR_NEVER && deadline_ns > now_ns) {
-        const struct timespec timeout = ar_to_timespec(deadline_ns - now_ns);
-        struct pollfd descriptor = {.fd = progress->epoll_fd, .events = POLLIN};
-
-        if (ppoll(&descriptor, 1, &timeout, NULL) == 0)
-            return 0;
-    }
-    const int count =
-        epoll_wait(progress->epoll_fd, events, capacity, deadline_ns == AR_NEVER ? -1 : 0);
     /* The program closed our descriptor. Looking now and then still serves existing peers. */
     if (count < 0 && errno != EINTR)
         ar_sys_sleep(AR_MS);
     return count;
+}
+
+uint32_t ar_progress_rounds(void)
+{
+    return ar_load_relaxed(&progress->rounds);
+}
+
+bool ar_progress_has_work(void)
+{
+    struct pollfd descriptor = {.fd = progress->epoll_fd, .events = POLLIN};
+
+    /* Once an event has woken it, the event stays in the descriptor until the thread runs. */
+    return !(progress->sleep_epoch & 1) ||
+           (syscall(SYS_ppoll, &descriptor, 1L, &(struct timespec){0}, NULL, 0L) > 0 &&
+            (descriptor.revents & POLLIN));
+}
+
+void ar_progress_await_round(uint32_t rounds, uint64_t timeout_ns)
+{
+    const struct timespec timeout = ar_to_timespec(timeout_ns);
+
+    progress->is_awaited = true;
+    ar_sys_futex_wait(&progress->rounds, rounds, &timeout);
+}
+
+static void end_round(void)
+{
+    progress->rounds++;
+    if (progress->is_awaited && atomic_exchange(&progress->is_awaited, false))
+        ar_sys_futex_wake(&progress->rounds, INT32_MAX);
 }
 
 void ar_progress_add_source(struct ar_work_source *source)
@@ -182,12 +217,12 @@ static bool advance_sleep_epoch(void)
     return pending;
 }
 
-static int sleep_for_events(uint64_t deadline_ns, struct epoll_event *events, int capacity)
+static int sleep_for_events(struct epoll_event *events, int capacity)
 {
     const bool pending = advance_sleep_epoch();
 
     ar_guard_park(true);
-    const int count = wait_until(pending ? 0 : deadline_ns, events, capacity);
+    const int count = fetch_events(!pending, events, capacity);
     ar_guard_park(false);
     advance_sleep_epoch();
     return count;
@@ -238,14 +273,14 @@ static void *run(void *unused)
         const uint64_t now_ns = ar_now_ns();
 
         if (served)
-            linger_until_ns = now_ns + LINGER_NS;
+            linger_until_ns = now_ns + AR_LINGER_NS;
         run_due_tasks(now_ns);
         /* Read before unlocking: tasks are on the heap, whose pages adopt.c may then replace. */
-        const bool lingers = now_ns < linger_until_ns;
-        const uint64_t deadline_ns = lingers ? 0 : announce_deadline();
+        const bool sleeps = now_ns >= linger_until_ns && prepare_to_sleep();
+        end_round();
         pthread_mutex_unlock(&progress->working);
-        const int count = lingers ? wait_until(0, events, ar_countof(events))
-                                  : sleep_for_events(deadline_ns, events, ar_countof(events));
+        const int count = sleeps ? sleep_for_events(events, ar_countof(events))
+                                 : fetch_events(false, events, ar_countof(events));
         for (uint32_t round = 0; progress->pausers;)
             ar_backoff(&round);
         pthread_mutex_lock(&progress->working);
@@ -264,6 +299,13 @@ static void acknowledge_wake(struct ar_watch *watch, uint32_t events)
 
     (void)events;
     ar_sys_read(watch->fd, &count, sizeof(count));
+}
+
+/* The timer is watched edge-triggered, and the next round runs the tasks that are due. */
+static void ignore_timer(struct ar_watch *watch, uint32_t events)
+{
+    (void)watch;
+    (void)events;
 }
 
 /* The PID picks among equal CPUs, or every process's thread would take the same one. */
@@ -304,19 +346,23 @@ int ar_progress_start(void)
     progress->epoll_fd = ar_own_fd(epoll_create1(EPOLL_CLOEXEC));
     progress->wake.fd =
         progress->epoll_fd < 0 ? -1 : ar_own_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    progress->timer.fd =
+        progress->wake.fd < 0 ? -1 : ar_own_fd(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC));
     progress->wake.ready = acknowledge_wake;
+    progress->timer.ready = ignore_timer;
     progress->change_cpu.run = change_cpu;
     progress->robust_futexes =
         (struct robust_list_head){.list.next = &progress->robust_futexes.list,
                                   .futex_offset = offsetof(struct ar_robust_futex, futex)};
     ar_list_init(&progress->tasks);
 
-    int error = progress->wake.fd < 0 ? errno : ar_progress_watch(&progress->wake, EPOLLIN);
+    int error = progress->timer.fd < 0 ? errno : ar_progress_watch(&progress->wake, EPOLLIN);
     if (!error)
-        error = create_thread();
+        error = ar_progress_watch(&progress->timer, EPOLLIN | EPOLLET) ?: create_thread();
     if (error) {
         ar_sys_close(progress->epoll_fd);
         ar_sys_close(progress->wake.fd);
+        ar_sys_close(progress->timer.fd);
         return ar_refuse(error, "cannot start the device's thread: %s", strerror(error));
     }
     progress->running = true;

@@ -22,6 +22,11 @@ void ar_progress_add_robust_futex(struct ar_robust_futex *life);
 
 void ar_progress_wake(void);
 
+/* For a thread that may be keeping it from a CPU. A round does all the work that it finds. */
+bool ar_progress_has_work(void);
+uint32_t ar_progress_rounds(void);
+void ar_progress_await_round(uint32_t rounds, uint64_t timeout_ns);
+
 /* Keeps the thread from touching any memory. Call it holding no other lock. */
 void ar_progress_pause(void);
 void ar_progress_resume(void);

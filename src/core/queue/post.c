@@ -22,8 +22,10 @@ int ar_post_refuse(const struct ar_qp *qp, enum ar_post_fault fault, uint64_t va
         return ar_refuse(EINVAL, "QP %#x: send flags %#" PRIx64 " are not supported", qpn, value);
     case AR_POST_FULL:
         /* Many programs post until this happens. It only merits a word if it must last. */
-        ar_log(qp->sq.retired == qp->sq.reported && qp->sq.completed == qp->sq.posted ? AR_LOG_ERROR
-                                                                                      : AR_LOG_INFO,
+        ar_log(ar_retired_count(&qp->sq.retired) == qp->sq.reported &&
+                       qp->sq.completed == qp->sq.posted
+                   ? AR_LOG_ERROR
+                   : AR_LOG_INFO,
                "QP %#x: all %u places of the send queue are taken; only polling a signalled "
                "request frees any",
                qpn, cap->max_send_wr);
@@ -80,7 +82,7 @@ struct ar_engine *ar_sq_enter_after_batch(const struct ar_qp *qp, struct ar_engi
 
     for (uint32_t round = 0; engine && (owner = ar_load_acquire(&qp->batch.owner));) {
         ar_engine_leave(engine);
-        if (owner == ar_guard_self) {
+        if (owner == ar_guard_self || qp->batch.is_unguarded) {
             errno = ar_refuse(EINVAL,
                               "QP %#x: this thread is still between ibv_wr_start and "
                               "ibv_wr_complete",

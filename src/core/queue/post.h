@@ -21,11 +21,6 @@ static inline bool ar_qp_takes_sends(const struct ar_qp *qp)
     return qp->state >= IBV_QPS_RTS;
 }
 
-static inline uint32_t ar_sq_room(const struct ar_qp *qp)
-{
-    return qp->attr.cap.max_send_wr - (qp->sq.posted - qp->sq.retired);
-}
-
 AR_INLINE void ar_wqe_open(const struct ar_qp *qp, struct ar_wqe *wqe, uint32_t opcode,
                            uint64_t wr_id, uint32_t flags)
 {
@@ -88,37 +83,6 @@ int ar_wqe_set_datagram(const struct ar_qp *qp, struct ar_wqe *wqe, struct ibv_a
                         uint32_t qkey);
 int ar_wqe_set_bind(const struct ar_qp *qp, struct ar_wqe *wqe, const struct ibv_mw *mw,
                     uint32_t rkey, const struct ibv_mw_bind_info *info, enum ibv_mw_type type);
-
-/* Sends the request at sq.next, which is the last one, and whose memory is known to be `data`. */
-AR_INLINE void ar_sq_transmit_last(struct ar_qp *qp, struct ar_wqe *wqe, char *data)
-{
-    const struct ar_link *link = qp->link;
-    struct ar_buffer buffer;
-
-    ar_buffer_set(&buffer, (struct ar_span){data, wqe->length, 0});
-    const enum ar_send_result result = link->send(qp, wqe, &buffer);
-    qp->sq.next += result <= AR_SEND_IN_FLIGHT;
-    if (result == AR_SEND_COMPLETE)
-        ar_sq_complete_as(qp, wqe);
-    if (link->end_burst)
-        link->end_burst(qp);
-    if (ar_unlikely(result == AR_SEND_FAULT))
-        ar_sq_fault(qp, IBV_WC_LOC_PROT_ERR);
-}
-
-/* Sends the one request that was just posted, if nothing stands in its way; else as usual. */
-AR_INLINE void ar_sq_transmit_newest(struct ar_qp *qp, struct ar_wqe *wqe)
-{
-    char *data = NULL;
-
-    if (ar_likely(qp->link && qp->state == IBV_QPS_RTS && qp->sq.posted - qp->sq.next == 1 &&
-                  !(wqe->flags & IBV_SEND_FENCE) && wqe->length - 1 < qp->max_message))
-        data = ar_wqe_resolve_simple(qp, wqe);
-    if (ar_likely(data))
-        ar_sq_transmit_last(qp, wqe, data);
-    else
-        ar_sq_transmit(qp);
-}
 
 /* Enters the QP's engine once no other thread is between ibv_wr_start and ibv_wr_complete. */
 struct ar_engine *ar_sq_enter_after_batch(const struct ar_qp *qp, struct ar_engine *engine);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "core/device/numbers.h"
+#include "core/queue/srq.h"
 
 struct ar_qp *ar_qp_enter_number(const struct ar_device *device, uint32_t number)
 {
@@ -38,6 +39,36 @@ void ar_engine_for_each_qp(struct ar_engine *engine, ar_qp_visitor *visit, void 
     }
 }
 
+/* Returns the number whose record has the SRQ's indexes, or 0. */
+static uint32_t show_srq(struct ar_srq *srq, const struct ar_qp *qp)
+{
+    struct ar_wake_record *wakes = qp->device->directory->wakes;
+
+    if (!srq->shown_number && !srq->tags && qp->own_target.cq->place < AR_NO_BELL &&
+        (srq->shown_number = ar_number_reserve(qp->device, srq)))
+        ar_rq_show(&srq->rq, &wakes[ar_number_slot(srq->shown_number)].counts);
+    srq->has_many_cqs |= qp->own_target.cq != srq->rq.first_cq;
+    if (srq->shown_number)
+        wakes[ar_number_slot(srq->shown_number)].has_many_cqs = srq->has_many_cqs;
+    return srq->shown_number;
+}
+
+void ar_qp_publish_wake(struct ar_qp *qp)
+{
+    struct ar_wake_record *wake = &qp->device->directory->wakes[ar_number_slot(qp->number)];
+    const uint32_t rq_number = qp->ibv.srq ? show_srq(ar_to_srq(qp->ibv.srq), qp) : qp->number;
+    const uint16_t recv_cq = qp->own_target.cq ? qp->own_target.cq->place : AR_NO_CHANNEL;
+
+    if (qp->send_cq->place == AR_NO_CHANNEL && recv_cq == AR_NO_CHANNEL)
+        return;
+    wake->send_cq = qp->send_cq->place;
+    wake->recv_cq = recv_cq;
+    wake->rq_number = rq_number;
+    wake->has_many_cqs = false;
+    ar_rq_show(&qp->own_rq, &wake->counts);
+    ar_own_record(qp->device, qp->number)->has_channel = true;
+}
+
 void ar_qp_publish_access(const struct ar_qp *qp)
 {
     const union ar_qp_params qp_params = {.rq_psn = qp->attr.rq_psn,
@@ -57,6 +88,8 @@ void ar_qp_publish_access(const struct ar_qp *qp)
         qp_access.direct = qp->established && qp->link && qp->address.link == AR_LINK_LOCAL &&
                            (qp->type == IBV_QPT_RC || qp->type == IBV_QPT_UC);
     }
+    if (ar_own_record(qp->device, qp->number)->has_channel)
+        qp->device->directory->wakes[ar_number_slot(qp->number)].qkey = qp->attr.qkey;
     ar_own_record(qp->device, qp->number)->rnr_timer = qp->attr.min_rnr_timer;
     ar_own_record(qp->device, qp->number)->qp_access = qp_access.word;
 }

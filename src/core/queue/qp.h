@@ -24,9 +24,11 @@ struct ar_sq {
     uint32_t next; /* to send */
     uint32_t completed;
     uint32_t reported;  /* covered by a completion entry */
-    uint32_t retired;   /* covered by one that was polled */
+    uint32_t end;       /* there is room up to here, and maybe more by now */
     uint32_t drain_end; /* in SQD, the first request that must wait */
     uint8_t notices;    /* enum ar_sq_notice */
+    /* Covered by an entry that was polled. On a line that only pollers write. */
+    _Alignas(AR_CACHE_LINE) struct ar_retired retired;
     struct ar_queue_memory memory;
 };
 
@@ -72,7 +74,7 @@ struct ar_incoming {
     uint32_t offset;
     uint32_t sge_count;
     uint64_t wr_id;
-    uint32_t *retired; /* for its completion entry */
+    bool has_slot; /* in the receive queue; a tag has none */
     struct ibv_sge sges[AR_MAX_SGE];
 };
 
@@ -87,10 +89,11 @@ struct ar_wr_batch {
     struct ar_guard_thread *_Atomic owner;
     uint32_t first;
     uint32_t count;
-    uint32_t room;
     int error;
     struct ar_wqe *current;
-    uint8_t missing; /* setters that the current request still needs */
+    uint8_t missing;    /* setters that the current request still needs */
+    uint8_t addressing; /* the one for a destination, if this type of QP needs it */
+    bool is_unguarded;  /* the QP is in a thread domain */
 };
 
 enum ar_xrc_role {
@@ -131,8 +134,10 @@ struct ar_qp {
     const struct ar_link *link;      /* of a connected QP, from RTR on: the uppermost layer */
     void *link_state[AR_LINK_COUNT]; /* set by `attach`; core clears it after `detach` */
     uint8_t attached_links;
-    const struct ar_key_record *send_key_hint;
-    const struct ar_key_record *receive_key_hint;
+    /* See ar_qp_choose_path(). Opcodes from `path_opcodes` on are not for ibv_post_send's path. */
+    const struct ar_path *path;
+    _Atomic uint32_t path_opcodes;
+    struct ar_key_hints key_hints;
     struct ar_cq *send_cq;
     struct ar_sq sq;
     struct ar_wr_batch batch;
@@ -214,6 +219,8 @@ void ar_device_for_each_qp(const struct ar_device *device, ar_qp_visitor *visit,
 /* From inside an engine: visits its own. */
 void ar_engine_for_each_qp(struct ar_engine *engine, ar_qp_visitor *visit, void *argument);
 
+/* For a new QP: tells peers how they can wake a program that sleeps on its CQs. */
+void ar_qp_publish_wake(struct ar_qp *qp);
 /* Tells peers on the host what the QP accepts. */
 void ar_qp_publish_access(const struct ar_qp *qp);
 

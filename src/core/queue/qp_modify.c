@@ -82,6 +82,7 @@ int ar_qp_modify(struct ar_qp *qp, const struct ibv_qp_attr *attr, int mask)
         }
         if (to != IBV_QPS_SQD)
             qp->sq.notices &= (uint8_t)~AR_SQ_DRAINING;
+        ar_qp_choose_path(qp);
         ar_sq_transmit(qp);
     }
     return 0;

@@ -10,6 +10,17 @@
 #include "core/queue/receive.h"
 #include "core/queue/sq_complete.h"
 
+void ar_qp_choose_path(struct ar_qp *qp)
+{
+    const bool has_path =
+        qp->state == IBV_QPS_RTS && qp->link && qp->type <= IBV_QPT_UC && !qp->sq.notices;
+
+    qp->path = has_path ? qp->link->path : NULL;
+    ar_store_relaxed(&qp->path_opcodes, qp->path && !qp->batch.owner ? AR_PATH_OPCODES : 0);
+    ar_rq_set_open(&qp->own_rq, qp->own_target.rq == &qp->own_rq && qp->state != IBV_QPS_RESET &&
+                                    qp->state != IBV_QPS_ERR);
+}
+
 struct ar_qp *ar_qp_allocate(struct ar_device *device, enum ibv_qp_type type)
 {
     struct ar_qp *qp = ar_allocate_object(sizeof(*qp));
@@ -22,6 +33,9 @@ struct ar_qp *ar_qp_allocate(struct ar_device *device, enum ibv_qp_type type)
     qp->type = type;
     qp->recv_ops = &ar_receive_ops;
     qp->target = &qp->own_target;
+    qp->own_rq.shown = &qp->own_rq.unshown;
+    ar_key_hints_init(&qp->key_hints, device);
+    ar_qp_choose_path(qp);
     for (uint32_t opcode = 0; opcode < AR_WR_OPCODE_COUNT; opcode++)
         qp->opcodes |= (ar_opcodes[opcode].transports >> type & 1U) << opcode;
     if (device->limits.atomic_cap == IBV_ATOMIC_NONE)
@@ -55,6 +69,7 @@ void ar_qp_follow_link(struct ar_qp *qp)
                    : NULL;
     qp->sq.notices &= (uint8_t)~AR_SQ_LINK;
     qp->sq.notices |= qp->link && qp->link->completed ? AR_SQ_LINK : 0;
+    ar_qp_choose_path(qp);
 }
 
 static void detach_links(struct ar_qp *qp)
@@ -134,8 +149,10 @@ void ar_qp_reset(struct ar_qp *qp)
     if (qp->own_target.cq && qp->own_target.cq != qp->send_cq)
         ar_cq_purge(qp->own_target.cq, qp->number, NULL);
     ar_receive_abandon(qp);
-    qp->own_rq.taken = qp->own_rq.retired = qp->own_rq.posted;
-    sq->next = sq->completed = sq->reported = sq->retired = sq->posted;
+    ar_rq_advance(&qp->own_rq, ar_rq_available(&qp->own_rq));
+    ar_retired_set(&qp->own_rq.retired, qp->own_rq.posted);
+    sq->next = sq->completed = sq->reported = sq->posted;
+    ar_retired_set(&sq->retired, sq->posted);
     qp->established = false;
     qp->attr = (struct ibv_qp_attr){.cap = qp->attr.cap};
 }

@@ -15,6 +15,8 @@ void ar_qp_withdraw(struct ar_qp *qp);
 
 /* On the way to RTR. Returns 0 or an errno value. */
 int ar_qp_attach_links(struct ar_qp *qp);
+/* After any change of its state, link or notices: decides how its requests and receives go. */
+void ar_qp_choose_path(struct ar_qp *qp);
 /* Has the QP use the uppermost layer of its link. */
 void ar_qp_follow_link(struct ar_qp *qp);
 

@@ -19,7 +19,83 @@ enum ar_syndrome ar_receive_end(struct ar_qp *qp, const struct ar_arrival *arriv
 /* The same, committed. */
 enum ar_syndrome ar_receive_deliver(struct ar_qp *qp, const struct ar_arrival *arrival);
 
-/* A message in one piece. The first has a fast path, and falls back on the second. */
+AR_INLINE struct ibv_wc *ar_receive_fill(struct ibv_wc *wc, const struct ar_qp *qp, uint64_t wr_id,
+                                         enum ibv_wc_status status)
+{
+    *wc = (struct ibv_wc){
+        .wr_id = wr_id, .status = status, .opcode = IBV_WC_RECV, .qp_num = qp->number};
+    return wc;
+}
+
+/* Starts a receive's completion. NULL if the CQ has overrun. */
+AR_INLINE struct ibv_wc *ar_receive_report(const struct ar_qp *qp, const struct ar_target *target,
+                                           bool has_slot, uint64_t wr_id, enum ibv_wc_status status)
+{
+    struct ar_cqe *entry = ar_cq_reserve(target->cq);
+
+    if (ar_unlikely(!entry))
+        return NULL;
+    entry->retired = &target->rq->retired;
+    entry->slots = has_slot ? target->slots : AR_SHARED_SLOTS;
+    return ar_receive_fill(&entry->wc, qp, wr_id, status);
+}
+
+AR_INLINE void ar_receive_describe(const struct ar_qp *qp, struct ibv_wc *wc,
+                                   const struct ar_arrival *arrival, uint32_t length)
+{
+    struct ar_engine *engine = ar_qp_engine(qp);
+
+    if (arrival->opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
+        wc->opcode = IBV_WC_RECV_RDMA_WITH_IMM;
+        length = arrival->write_length;
+    }
+    if (arrival->opcode != IBV_WR_SEND) {
+        wc->imm_data = arrival->imm;
+        wc->wc_flags = arrival->opcode == IBV_WR_SEND_WITH_INV ? IBV_WC_WITH_INV : IBV_WC_WITH_IMM;
+    }
+    wc->byte_len = length;
+    wc->src_qp = qp->attr.dest_qp_num;
+    ar_engine_count(engine, AR_COUNT_RECEIVED_MESSAGES, 1);
+    ar_engine_count(engine, AR_COUNT_RECEIVED_BYTES, length);
+}
+
+/*
+ * All the steps, for a send in one piece while qp->incoming is idle. False, with no receive taken,
+ * unless it goes into one SGE of ordinary memory and raises no event about the SRQ's limit.
+ */
+AR_INLINE bool ar_receive_at_once(struct ar_qp *qp, const struct ar_target *target,
+                                  const struct ar_arrival *arrival, const void *data,
+                                  uint32_t length)
+{
+    struct ar_rq *rq = target->rq;
+    char *place;
+
+    if (ar_unlikely(ar_rq_available(rq) <= rq->limit))
+        return false;
+
+    const struct ar_receive *receive = ar_rq_at(rq, rq->taken);
+    if (ar_unlikely(receive->sge_count != 1 || length > receive->sges->length ||
+                    !ar_sge_locate(&qp->key_hints, receive->sges, rq->pd_id, true, &place) ||
+                    !ar_copy_in(place, data, length)))
+        return false;
+    const uint64_t wr_id = receive->wr_id;
+    ar_rq_advance(rq, 1);
+    if (ar_cq_has_sink(target->cq)) {
+        struct ibv_wc *wc = ar_cq_sink(target->cq, &rq->retired, 1);
+
+        ar_receive_describe(qp, ar_receive_fill(wc, qp, wr_id, IBV_WC_SUCCESS), arrival, length);
+        return true;
+    }
+
+    struct ibv_wc *wc = ar_receive_report(qp, target, true, wr_id, IBV_WC_SUCCESS);
+    if (ar_likely(wc)) {
+        ar_receive_describe(qp, wc, arrival, length);
+        ar_cq_commit(target->cq, arrival->solicited);
+    }
+    return true;
+}
+
+/* A message in one piece. The first tries ar_receive_at_once(), and falls back on the second. */
 enum ar_syndrome ar_receive_whole(struct ar_qp *qp, const struct ar_arrival *arrival,
                                   const void *data, uint32_t length);
 enum ar_syndrome ar_receive_in_steps(struct ar_qp *qp, const struct ar_arrival *arrival,

@@ -16,6 +16,7 @@ void ar_sq_fail(struct ar_qp *qp, enum ibv_wc_status status)
     }
     qp->state = IBV_QPS_SQE;
     qp->sq.notices &= (uint8_t)~AR_SQ_DRAINING;
+    ar_qp_choose_path(qp);
     ar_sq_flush(qp);
 }
 
@@ -24,8 +25,10 @@ AR_INLINE enum ibv_wc_status resolve(struct ar_qp *qp, const struct ar_wqe *wqe,
 {
     if (ar_unlikely(wqe->length > qp->max_message))
         return IBV_WC_LOC_LEN_ERR;
-    char *data = ar_wqe_resolve_simple(qp, wqe);
-    if (ar_likely(data))
+    char *data = (char *)wqe->sges;
+    if ((wqe->flags & IBV_SEND_INLINE) ||
+        (wqe->sge_count == 1 && wqe->sges->length == wqe->length &&
+         ar_sge_locate(&qp->key_hints, wqe->sges, qp->pd_id, ar_wqe_local_access(wqe), &data)))
         ar_buffer_set(buffer, (struct ar_span){data, wqe->length, 0});
     else if (ar_buffer_resolve(qp->device, buffer, wqe->sges, wqe->sge_count, qp->pd_id,
                                ar_wqe_local_access(wqe)))
@@ -148,9 +151,11 @@ void ar_sq_transmit(struct ar_qp *qp)
             break;
         sq->next++;
         if (result == AR_SEND_COMPLETE)
-            ar_sq_complete_as(qp, wqe);
+            ar_sq_complete(qp);
     }
     end_burst(used, qp);
+    if (sq->next != end && qp->link && qp->link->await_completions)
+        qp->link->await_completions(qp);
     if (ar_unlikely(status != IBV_WC_SUCCESS))
         ar_sq_fault(qp, status);
 }

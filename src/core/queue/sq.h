@@ -9,6 +9,22 @@ static inline bool ar_sq_is_caught_up(const struct ar_sq *sq)
     return sq->next == sq->completed;
 }
 
+static inline uint32_t ar_sq_room(const struct ar_qp *qp)
+{
+    return qp->attr.cap.max_send_wr - (qp->sq.posted - ar_retired_count(&qp->sq.retired));
+}
+
+/* For one more request. It reads what pollers write only when it has to. */
+AR_INLINE bool ar_sq_has_room(struct ar_qp *qp)
+{
+    struct ar_sq *sq = &qp->sq;
+
+    if (ar_likely(sq->end != sq->posted))
+        return true;
+    sq->end = sq->posted + ar_sq_room(qp);
+    return sq->end != sq->posted;
+}
+
 /* Offers waiting requests to their link. Not from inside that link's `send` or `end_burst`. */
 void ar_sq_transmit(struct ar_qp *qp);
 
@@ -34,15 +50,4 @@ enum ibv_wc_status ar_sq_place_response(struct ar_qp *qp, const struct ar_wqe *w
 AR_INLINE uint32_t ar_wqe_local_access(const struct ar_wqe *wqe)
 {
     return ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC ? IBV_ACCESS_LOCAL_WRITE : 0;
-}
-
-/* The request's memory, if it is inline or one piece of ordinary memory; else NULL. */
-AR_INLINE char *ar_wqe_resolve_simple(struct ar_qp *qp, const struct ar_wqe *wqe)
-{
-    if (wqe->flags & IBV_SEND_INLINE)
-        return (char *)wqe->sges;
-    if (ar_unlikely(wqe->sge_count != 1 || wqe->sges[0].length != wqe->length))
-        return NULL;
-    return ar_resolve_simple(&qp->device, &qp->send_key_hint, wqe->sges[0], qp->pd_id,
-                             ar_wqe_local_access(wqe));
 }

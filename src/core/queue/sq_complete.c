@@ -11,16 +11,24 @@ void ar_sq_check_drained(struct ar_qp *qp)
         ar_raise_qp_event(qp, IBV_EVENT_SQ_DRAINED);
 }
 
-void ar_sq_notify(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status status)
+static void notify(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status status)
 {
     if (qp->sq.notices & AR_SQ_LINK)
         qp->link->completed(qp, wqe, status);
     if (qp->sq.notices & AR_SQ_INTERNAL) {
-        qp->sq.retired = qp->sq.reported = qp->sq.completed;
+        qp->sq.reported = qp->sq.completed;
+        ar_retired_set(&qp->sq.retired, qp->sq.completed);
         qp->recv_ops->sent(qp, wqe, status);
     }
     if ((qp->sq.notices & AR_SQ_DRAINING) && status == IBV_WC_SUCCESS)
         ar_sq_check_drained(qp);
+}
+
+void ar_sq_announce(struct ar_qp *qp, const struct ar_wqe *wqe)
+{
+    if (wqe->flags & IBV_SEND_SIGNALED)
+        ar_sq_report(qp, ar_wqe_sent(wqe), IBV_WC_SUCCESS);
+    notify(qp, wqe, IBV_WC_SUCCESS);
 }
 
 void ar_sq_complete_in_error(struct ar_qp *qp, enum ibv_wc_status status)
@@ -28,8 +36,8 @@ void ar_sq_complete_in_error(struct ar_qp *qp, enum ibv_wc_status status)
     const struct ar_wqe *wqe = ar_sq_at(&qp->sq, qp->sq.completed++);
 
     if (!(qp->sq.notices & AR_SQ_INTERNAL))
-        ar_sq_report(qp, wqe, status);
-    ar_sq_notify(qp, wqe, status);
+        ar_sq_report(qp, ar_wqe_sent(wqe), status);
+    notify(qp, wqe, status);
 }
 
 void ar_sq_flush(struct ar_qp *qp)

@@ -13,6 +13,9 @@ struct ar_srq {
     struct ar_target target;  /* its `cq` is NULL unless this is an XRC SRQ or a TM-SRQ */
     struct ar_tag_list *tags; /* of a TM-SRQ */
 
+    uint32_t shown_number; /* of its ar_wake_record, once a QP with a channel has used it */
+    bool has_many_cqs;
+
     /* Of an XRC SRQ; otherwise zero. */
     uint32_t number;
     struct ar_xrcd *xrcd;

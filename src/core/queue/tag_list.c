@@ -120,7 +120,7 @@ static int check_op(const struct ar_tag_list *list, const struct ibv_ops_wr *wr)
         return ar_refuse(EINVAL, "ibv_post_srq_ops: %#x is no tag's handle", wr->tm.handle);
     if (wr->opcode == IBV_WR_TAG_ADD && ar_list_empty(&list->unused))
         return ar_decline(ENOMEM, "ibv_post_srq_ops: all %u tags are in use", list->size);
-    if (list->ops_reported - list->ops_retired >= list->max_ops)
+    if (list->ops_reported - ar_retired_count(&list->ops_retired) >= list->max_ops)
         return ar_decline(ENOMEM, "ibv_post_srq_ops: %u completions are not polled", list->max_ops);
     return 0;
 }

@@ -32,8 +32,7 @@ struct ar_tag_list {
     uint32_t reserved_receives; /* for messages that are arriving, in case no tag fits */
     uint32_t max_ops;
     uint32_t ops_reported;
-    uint32_t ops_retired;
-    uint32_t tags_retired; /* never read: a tag is free as soon as it matches */
+    struct ar_retired ops_retired;
     uint32_t size;
     struct ar_tag table[];
 };

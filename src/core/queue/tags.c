@@ -42,7 +42,7 @@ static enum ar_syndrome begin_message(struct ar_qp *qp)
     qp->incoming.offset = 0;
     if (qp->matcher->has_reservation)
         return AR_ACCEPTED;
-    if (rq->posted - rq->taken <= qp->matcher->list->reserved_receives)
+    if (ar_rq_available(rq) <= qp->matcher->list->reserved_receives)
         return AR_RNR_NAK;
     qp->matcher->list->reserved_receives++;
     qp->matcher->has_reservation = true;
@@ -175,7 +175,7 @@ static enum ar_syndrome use_tag(struct ar_qp *qp, const struct ar_arrival *arriv
     incoming->active = true;
     incoming->offset = 0;
     incoming->wr_id = tag->wr_id;
-    incoming->retired = &qp->matcher->list->tags_retired;
+    incoming->has_slot = false;
     incoming->sge_count = tag->sge_count;
     ar_copy_sges(incoming->sges, tag->sges, tag->sge_count);
     if (headers->tmh.opcode == IBV_TMH_EAGER) {
@@ -238,7 +238,8 @@ static void sent(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status 
                                .byte_len = wqe->length,
                                .qp_num = qp->number,
                                .wc_flags = status == IBV_WC_SUCCESS ? IBV_WC_TM_DATA_VALID : 0},
-                        .retired = &qp->matcher->list->tags_retired};
+                        .retired = &qp->target->rq->retired,
+                        .slots = AR_SHARED_SLOTS};
     ar_cq_commit(qp->target->cq, status != IBV_WC_SUCCESS);
 }
 
@@ -264,7 +265,7 @@ int ar_tags_join(struct ar_qp *qp)
     ar_list_init(&matcher->transmit_timer.node);
     qp->matcher = matcher;
     qp->recv_ops = &ops;
-    qp->own_target.cq = srq->target.cq;
+    qp->own_target = srq->target;
     qp->sq.notices |= AR_SQ_INTERNAL;
     qp->opcodes = qp->builder_opcodes = 0;
     return 0;

@@ -62,7 +62,40 @@ struct ar_opcode {
     uint32_t ops_flag;   /* its IBV_QP_EX_WITH_* */
 };
 
-extern const struct ar_opcode ar_opcodes[AR_WR_OPCODE_COUNT];
+enum {
+    AR_ON_RELIABLE = 1 << IBV_QPT_RC | 1 << IBV_QPT_XRC_SEND,
+    AR_ON_CONNECTED = AR_ON_RELIABLE | 1 << IBV_QPT_UC,
+    AR_ON_ANY = AR_ON_CONNECTED | 1 << IBV_QPT_UD,
+    AR_QP_EX_WITH_FLUSH = 1 << 11,
+    AR_QP_EX_WITH_ATOMIC_WRITE = 1 << 12,
+};
+
+/* Here, so that the row of a constant opcode costs no load. */
+static const struct ar_opcode ar_opcodes[AR_WR_OPCODE_COUNT] = {
+    [IBV_WR_RDMA_WRITE] = {"RDMA write", AR_OP_WRITES, IBV_WC_RDMA_WRITE, AR_ON_CONNECTED,
+                           IBV_QP_EX_WITH_RDMA_WRITE},
+    [IBV_WR_RDMA_WRITE_WITH_IMM] = {"RDMA write with immediate", AR_OP_WRITES | AR_OP_IMM,
+                                    IBV_WC_RDMA_WRITE, AR_ON_CONNECTED,
+                                    IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM},
+    [IBV_WR_SEND] = {"send", AR_OP_SENDS, IBV_WC_SEND, AR_ON_ANY, IBV_QP_EX_WITH_SEND},
+    [IBV_WR_SEND_WITH_IMM] = {"send with immediate", AR_OP_SENDS | AR_OP_IMM, IBV_WC_SEND,
+                              AR_ON_ANY, IBV_QP_EX_WITH_SEND_WITH_IMM},
+    [IBV_WR_RDMA_READ] = {"RDMA read", AR_OP_READS, IBV_WC_RDMA_READ, AR_ON_RELIABLE,
+                          IBV_QP_EX_WITH_RDMA_READ},
+    [IBV_WR_ATOMIC_CMP_AND_SWP] = {"compare and swap", AR_OP_ATOMIC, IBV_WC_COMP_SWAP,
+                                   AR_ON_RELIABLE, IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP},
+    [IBV_WR_ATOMIC_FETCH_AND_ADD] = {"fetch and add", AR_OP_ATOMIC, IBV_WC_FETCH_ADD,
+                                     AR_ON_RELIABLE, IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD},
+    [IBV_WR_LOCAL_INV] = {"local invalidate", AR_OP_LOCAL, IBV_WC_LOCAL_INV, AR_ON_CONNECTED,
+                          IBV_QP_EX_WITH_LOCAL_INV},
+    [IBV_WR_BIND_MW] = {"window bind", AR_OP_LOCAL, IBV_WC_BIND_MW, AR_ON_CONNECTED,
+                        IBV_QP_EX_WITH_BIND_MW},
+    [IBV_WR_SEND_WITH_INV] = {"send with invalidate", AR_OP_SENDS | AR_OP_INVALIDATES, IBV_WC_SEND,
+                              AR_ON_RELIABLE, IBV_QP_EX_WITH_SEND_WITH_INV},
+    [AR_WR_FLUSH] = {"flush", 0, AR_WC_FLUSH, AR_ON_RELIABLE, AR_QP_EX_WITH_FLUSH},
+    [AR_WR_ATOMIC_WRITE] = {"atomic write", 0, AR_WC_ATOMIC_WRITE, AR_ON_RELIABLE,
+                            AR_QP_EX_WITH_ATOMIC_WRITE},
+};
 
 static inline uint8_t ar_wqe_traits(const struct ar_wqe *wqe)
 {

@@ -4,11 +4,9 @@
 
 #include "core/device/idle.h"
 #include "core/device/polling.h"
+#include "core/queue/channel.h"
 #include "core/verbs/object.h"
 
-/* Long enough for a sleeping peer to wake and answer, or both sides would always sleep. */
-#define SPIN_NS (120 * AR_US)
-#define SHORT_WAIT_NS (2 * SPIN_NS)
 enum {
     MAX_SPUN_CQS = 8
 };
@@ -20,19 +18,17 @@ struct ibv_comp_channel *ar_create_comp_channel(struct ibv_context *context)
 
     if (!channel)
         return NULL;
-    const int error = ar_event_queue_init(&channel->events);
+    const int error = ar_channel_init(channel, context);
     if (error) {
         ar_object_destroy(&channel->object, NULL);
         return ar_fail(error);
     }
-    channel->ibv = (struct ibv_comp_channel){.context = context, .fd = channel->events.fd};
-    ar_list_init(&channel->cqs);
     return &channel->ibv;
 }
 
 static void release(void *channel)
 {
-    ar_event_queue_destroy(&ar_to_comp_channel(channel)->events);
+    ar_channel_destroy(ar_to_comp_channel(channel));
 }
 
 int ar_destroy_comp_channel(struct ibv_comp_channel *ibv)
@@ -48,40 +44,12 @@ int ar_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
     if (ar_unlikely(!engine))
         return ar_result(ar_refuse_inherited());
     if (ibv->channel) {
-        engine->armed_cqs += cq->arming == AR_UNARMED;
-        if (cq->arming != AR_ARMED)
-            cq->arming = solicited_only ? AR_ARMED_SOLICITED : AR_ARMED;
         if (!engine->waits_in_get_event)
-            ar_polling_stop(engine);
+            ar_polling_end(engine);
+        ar_cq_arm(cq, solicited_only ? AR_ARMED_SOLICITED : AR_ARMED);
     }
     ar_engine_leave(engine);
     return 0;
-}
-
-void ar_cq_join_channel(struct ar_cq *cq)
-{
-    if (!cq->ibv.channel)
-        return;
-    struct ar_comp_channel *channel = ar_to_comp_channel(cq->ibv.channel);
-    cq->moderation_timer.fire = ar_cq_end_moderation;
-    ar_object_use(&cq->object, &channel->object);
-    pthread_mutex_lock(&channel->events.lock);
-    channel->ibv.refcnt++;
-    ar_list_append(&channel->cqs, &cq->channel_node);
-    pthread_mutex_unlock(&channel->events.lock);
-}
-
-void ar_cq_leave_channel(struct ar_cq *cq)
-{
-    if (!cq->ibv.channel)
-        return;
-    struct ar_comp_channel *channel = ar_to_comp_channel(cq->ibv.channel);
-    pthread_mutex_lock(&channel->events.lock);
-    channel->ibv.refcnt--;
-    ar_list_remove(&cq->channel_node);
-    pthread_mutex_unlock(&channel->events.lock);
-    ar_event_queue_retire(&channel->events, &cq->completion_events, &cq->ibv.mutex, &cq->ibv.cond,
-                          &cq->ibv.comp_events_completed);
 }
 
 /* Engines outlive their CQs, so these pointers are safe without the lock. 0 if there are many. */
@@ -109,10 +77,10 @@ static void spin_for_event(struct ar_comp_channel *channel, uint64_t until_ns)
     bool last_round = false;
 
     for (uint32_t round = 0; count && !last_round && !channel->events.length; round++) {
-        last_round = round % 16 == 0 && ar_now_ns() >= until_ns;
+        last_round = round % AR_POLLS_PER_CLOCK == 0 && ar_now_ns() >= until_ns;
         for (struct ar_engine **engine = engines; engine < engines + count; engine++) {
             ar_engine_enter_any(*engine);
-            (*engine)->waits_in_get_event = true;
+            ar_store_relaxed(&(*engine)->waits_in_get_event, true);
             if (!last_round)
                 ar_polling_start(*engine);
             ar_engine_poll(*engine);
@@ -121,29 +89,35 @@ static void spin_for_event(struct ar_comp_channel *channel, uint64_t until_ns)
             ar_engine_leave(*engine);
         }
         if (!ar_poll_network(device))
-            ar_note_empty_poll(device);
+            ar_note_empty_poll();
     }
 }
 
 int ar_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **cq, void **cq_context)
 {
     struct ar_comp_channel *channel = ar_to_comp_channel(ibv);
-    struct ibv_async_event event;
+
     uint64_t start_ns = 0;
 
     if (ar_object_inherited(&channel->object)) {
         errno = ar_refuse_inherited();
         return -1;
     }
-    if (!channel->events.length && !(fcntl(ibv->fd, F_GETFL) & O_NONBLOCK)) {
+    const bool is_ready = ar_channel_is_ready(channel);
+    if (!is_ready && !channel->is_nonblocking)
+        channel->is_nonblocking = fcntl(ibv->fd, F_GETFL) & O_NONBLOCK;
+    if (!is_ready && !channel->is_nonblocking) {
         start_ns = ar_now_ns();
-        spin_for_event(channel, channel->waits_are_short ? start_ns + SPIN_NS : 0);
+        spin_for_event(channel, channel->waits_are_short ? start_ns + AR_EVENT_SPIN_NS : 0);
     }
-    if (ar_event_queue_take(&channel->events, &event))
+    struct ibv_cq *fired = ar_channel_take(channel);
+    if (!fired)
         return -1;
+    if (!is_ready)
+        ar_store_relaxed(&channel->is_nonblocking, false);
     if (start_ns)
-        ar_store_relaxed(&channel->waits_are_short, ar_now_ns() - start_ns < SHORT_WAIT_NS);
-    *cq = event.element.cq;
-    *cq_context = event.element.cq->cq_context;
+        ar_store_relaxed(&channel->waits_are_short, ar_now_ns() - start_ns < AR_SHORT_WAIT_NS);
+    *cq = fired;
+    *cq_context = fired->cq_context;
     return 0;
 }

@@ -4,6 +4,7 @@
 
 #include "base/sys.h"
 #include "core/device/derived_verbs.h"
+#include "core/queue/channel.h"
 #include "core/verbs/comp_channel.h"
 #include "core/verbs/cq.h"
 #include "core/verbs/dm.h"

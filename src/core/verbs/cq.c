@@ -2,8 +2,8 @@
 
 #include "core/device/membership.h"
 #include "core/device/polling.h"
+#include "core/queue/channel.h"
 #include "core/queue/qp_state.h"
-#include "core/verbs/comp_channel.h"
 #include "core/verbs/cq_poll.h"
 #include "core/verbs/object.h"
 
@@ -58,6 +58,8 @@ static void install_entries(struct ar_cq *cq, struct ar_queue_memory memory, uin
     cq->extras = new_extras;
     cq->mask = slots - 1;
     cq->capacity = (uint32_t)ar_min(slots - 1, ar_device_of(cq->ibv.context)->limits.cqe);
+    cq->end = cq->pushed;
+    cq->stamps = extras;
     cq->ibv.cqe = (int)cq->capacity;
 }
 
@@ -106,7 +108,8 @@ static void initialise(struct ar_cq *cq, struct ibv_context *context,
     cq->ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
     cq->single_threaded = (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) ||
                           (cq->parent_domain && cq->parent_domain->parent.td);
-    ar_list_init(&cq->moderation_timer.node);
+    cq->guard.single_threaded = cq->single_threaded;
+    cq->is_unguarded = cq->single_threaded && !cq->ignore_overrun;
     ar_list_init(&cq->overrun_timer.node);
     cq->overrun_timer.fire = fail_attached_qps;
 }
@@ -132,6 +135,8 @@ struct ibv_cq_ex *ar_create_cq_ex(struct ibv_context *context, struct ibv_cq_ini
         return ar_fail(error);
     }
     install_entries(cq, cq->memory, slots_for(init->cqe), extras);
+    if (init->channel)
+        ar_object_use(&cq->object, &ar_to_comp_channel(init->channel)->object);
     ar_cq_join_channel(cq);
     return &cq->ex;
 }
@@ -150,6 +155,7 @@ int ar_resize_cq(struct ibv_cq *ibv, int cqe)
 
     struct ar_engine *engine = ar_engine_enter(&cq->member);
     ar_engine_catch_up(engine);
+    ar_guard_lock_second(&cq->guard);
     if (cq->pushed - cq->polled > (uint32_t)cqe || !cq->capacity) {
         error = ar_refuse(EINVAL, "cannot resize a CQ to %d: it holds %u entries, or has overrun",
                           cqe, cq->pushed - cq->polled);
@@ -158,6 +164,7 @@ int ar_resize_cq(struct ibv_cq *ibv, int cqe)
         install_entries(cq, memory, slots_for((uint32_t)cqe), cq->extras);
         memory = old;
     }
+    ar_guard_unlock_second(&cq->guard);
     ar_engine_leave(engine);
     ar_queue_memory_free(&memory);
     return ar_result(error);
@@ -172,7 +179,7 @@ int ar_modify_cq(struct ibv_cq *ibv, struct ibv_modify_cq_attr *attr)
     struct ar_engine *engine = ar_engine_enter(&cq->member);
     if (!engine)
         return ar_result(ar_refuse_inherited());
-    cq->moderation = attr->moderate;
+    ar_cq_moderate(cq, attr->moderate);
     ar_engine_leave(engine);
     return 0;
 }
@@ -182,7 +189,7 @@ static void release(void *ibv)
     struct ar_cq *cq = ar_to_cq(ibv);
     struct ar_engine *engine = ar_engine_enter(&cq->member);
 
-    ar_cq_disarm(cq);
+    ar_cq_silence(cq);
     ar_timer_cancel(&cq->overrun_timer);
     ar_engine_remove(&cq->member);
     ar_engine_leave(engine);

@@ -4,69 +4,179 @@
 #include "core/device/polling.h"
 #include "core/queue/cq.h"
 
-/* The one place where a completion leaves a CQ, whichever queue it came from. */
-AR_INLINE void take(struct ar_cq *cq, struct ibv_wc *wc)
+AR_INLINE bool is_empty(const struct ar_cq *cq)
 {
-    const struct ar_cqe *entry = &cq->entries[cq->polled++ & cq->mask];
-
-    *wc = entry->wc;
-    *entry->retired += entry->slots;
+    return ar_load_relaxed(&cq->polled) == ar_load_relaxed(&cq->pushed);
 }
 
-AR_INLINE bool has_entries(struct ar_cq *cq, struct ar_engine *engine)
+/* Has the engine take in what has arrived. */
+AR_INLINE void look(const struct ar_cq *cq)
 {
-    if (cq->polled == cq->pushed)
+    struct ar_engine *engine = ar_load_acquire(&cq->member.engine);
+
+    /* A merge clears the bias, so an engine that still favours us is still the CQ's. */
+    if (ar_likely(ar_guard_try_bias(&engine->guard))) {
         ar_engine_poll(engine);
-    return cq->polled != cq->pushed;
-}
-
-AR_INLINE int take_some(struct ar_cq *cq, int count, struct ibv_wc *wc)
-{
-    struct ar_engine *engine = ar_engine_enter(&cq->member);
-    int taken = 0;
-
-    if (ar_unlikely(!engine))
-        return -ar_refuse_inherited();
-    if (has_entries(cq, engine))
-        while (taken < count && cq->polled != cq->pushed)
-            take(cq, &wc[taken++]);
-    ar_engine_leave(engine);
-    return taken;
-}
-
-/*
- * During a yield, a peer may have finished and disconnected. A program that saw the disconnection
- * before its last completion would drop the completion, so poll again after every yield.
- */
-AR_COLD static void catch_up_after_yield(struct ar_cq *cq)
-{
-    ar_poll_network(ar_device_of(cq->ibv.context));
-
-    struct ar_engine *engine = ar_engine_enter(&cq->member);
-    if (engine) {
-        ar_engine_catch_up(engine);
-        ar_engine_leave(engine);
+        ar_guard_leave_bias();
+    } else if (!ar_object_inherited(&cq->object)) {
+        ar_engine_poll_from_outside(engine);
     }
 }
 
-AR_NOINLINE static int take_after_yield(struct ar_cq *cq, int count, struct ibv_wc *wc)
+/*
+ * After a look that found nothing: tries the network, and now and then lets others run. A peer may
+ * meanwhile finish and disconnect, and a program that saw the disconnection before its last
+ * completion would drop the completion. So it then looks again.
+ */
+AR_INLINE bool looks_further(const struct ar_cq *cq)
 {
-    catch_up_after_yield(cq);
-    return take_some(cq, count, wc);
+    struct ar_device *device = ar_device_of(cq->ibv.context);
+
+    if (ar_poll_network(device) && !is_empty(cq))
+        return true;
+    if (!ar_note_empty_poll())
+        return false;
+    ar_poll_network(device);
+    look(cq);
+    return !is_empty(cq);
+}
+
+/* As the CQ's only consumer. */
+AR_INLINE int take_some(struct ar_cq *cq, int count, struct ibv_wc *wc)
+{
+    /* Pairs with ar_cq_commit(). Read once, since each read takes the line from the engine. */
+    const int ready = (int)(ar_load_acquire(&cq->pushed) - ar_load_stable(&cq->polled));
+    const int taken = ready < count ? ready : count;
+
+    if (ar_unlikely(taken <= 0))
+        return 0;
+    ar_note_successful_poll();
+    for (int left = taken; left; left--)
+        ar_cq_take(cq, wc++);
+    return taken;
+}
+
+AR_NOINLINE static int take_locked(struct ar_cq *cq, int count, struct ibv_wc *wc)
+{
+    if (ar_object_inherited(&cq->object))
+        return -ar_refuse_inherited();
+    ar_guard_lock(&cq->guard);
+    const int taken = take_some(cq, count, wc);
+    ar_guard_unlock(&cq->guard);
+    return taken;
+}
+
+/* False if it needs take_locked(). */
+AR_INLINE bool take_unlocked(struct ar_cq *cq, int count, struct ibv_wc *wc, int *taken)
+{
+    if (cq->is_unguarded && ar_likely(!ar_object_inherited(&cq->object))) {
+        *taken = take_some(cq, count, wc);
+        return true;
+    }
+    if (ar_unlikely(!ar_guard_try_bias(&cq->guard)))
+        return false;
+    *taken = take_some(cq, count, wc);
+    ar_guard_leave_bias();
+    return true;
+}
+
+/* After a look. */
+AR_NOINLINE static int poll_further(struct ar_cq *cq, int count, struct ibv_wc *wc)
+{
+    int taken;
+
+    if (ar_unlikely(ar_object_inherited(&cq->object)))
+        return -ar_refuse_inherited();
+    if (is_empty(cq) && !looks_further(cq))
+        return 0;
+    return take_unlocked(cq, count, wc, &taken) ? taken : take_locked(cq, count, wc);
+}
+
+AR_NOINLINE static int poll_without_sink(struct ar_cq *cq, int count, struct ibv_wc *wc)
+{
+    look(cq);
+    return poll_further(cq, count, wc);
+}
+
+/* What went into the sink would have been in an adapter's CQ, beside what is there. */
+AR_NOINLINE static int end_poll_near_overrun(struct ar_cq *cq)
+{
+    const int sunk = cq->sunk;
+
+    cq->end = cq->polled + cq->capacity;
+    if ((cq->has_overrun || cq->end - cq->pushed < (uint32_t)sunk) && !cq->ignore_overrun)
+        ar_cq_overrun(cq);
+    ar_guard_leave_bias();
+    ar_note_successful_poll();
+    return sunk;
+}
+
+AR_NOINLINE static int poll_empty(struct ar_cq *cq, int count, struct ibv_wc *wc)
+{
+    struct ar_engine *engine = ar_load_acquire(&cq->member.engine);
+
+    /* With the bias, nobody else can have pushed an entry since we found the CQ empty. */
+    if (ar_unlikely(!ar_guard_try_bias(&engine->guard)))
+        return poll_without_sink(cq, count, wc);
+    cq->sink = wc;
+    cq->sunk = 0;
+    if (ar_likely(!cq->is_special))
+        cq->sink_size = count;
+    ar_engine_poll(engine);
+    cq->sink_size = 0;
+
+    const int sunk = cq->sunk;
+    if (!sunk) {
+        wc = cq->sink;
+        ar_guard_leave_bias();
+        return poll_further(cq, count, wc);
+    }
+    if (ar_unlikely(cq->end - ar_load_stable(&cq->pushed) < (uint32_t)sunk))
+        return end_poll_near_overrun(cq);
+    ar_guard_leave_bias();
+    ar_note_successful_poll();
+    return sunk;
+}
+
+/*
+ * A receiver whose polls are never empty would leave every message to the progress thread, and its
+ * sender would keep waking that. A look counts as a poll, and ends this.
+ */
+AR_INLINE bool is_being_served(const struct ar_cq *cq, const struct ibv_wc *wc)
+{
+    return (wc->opcode & IBV_WC_RECV) &&
+           ar_unlikely(!ar_load_relaxed(&ar_load_acquire(&cq->member.engine)->polling));
+}
+
+AR_NOINLINE static int look_and_return(const struct ar_cq *cq, int result)
+{
+    look(cq);
+    return result;
+}
+
+AR_INLINE int end_filled_poll(const struct ar_cq *cq, int taken, const struct ibv_wc *wc)
+{
+    return taken > 0 && is_being_served(cq, wc) ? look_and_return(cq, taken) : taken;
+}
+
+AR_NOINLINE static int poll_filled_locked(struct ar_cq *cq, int count, struct ibv_wc *wc)
+{
+    return end_filled_poll(cq, take_locked(cq, count, wc), wc);
+}
+
+AR_NOINLINE static int poll_filled(struct ar_cq *cq, int count, struct ibv_wc *wc)
+{
+    int taken;
+
+    return take_unlocked(cq, count, wc, &taken) ? end_filled_poll(cq, taken, wc)
+                                                : poll_filled_locked(cq, count, wc);
 }
 
 int ar_poll_cq(struct ibv_cq *ibv, int count, struct ibv_wc *wc)
 {
-    int taken;
+    struct ar_cq *cq = ar_to_cq(ibv);
 
-    for (bool looked = false; !(taken = take_some(ar_to_cq(ibv), count, wc)); looked = true) {
-        if (looked || !ar_poll_network(ar_device_of(ibv->context)))
-            return ar_note_empty_poll(ar_device_of(ibv->context))
-                       ? take_after_yield(ar_to_cq(ibv), count, wc)
-                       : 0;
-    }
-    ar_note_successful_poll();
-    return taken;
+    return is_empty(cq) ? poll_empty(cq, count, wc) : poll_filled(cq, count, wc);
 }
 
 static struct ar_cq *from_ex(struct ibv_cq_ex *cq)
@@ -74,57 +184,62 @@ static struct ar_cq *from_ex(struct ibv_cq_ex *cq)
     return (struct ar_cq *)cq;
 }
 
-/* The engine is not held between calls, since programs post while they walk a batch. */
-AR_INLINE int advance(struct ar_cq *cq, bool starting)
+AR_INLINE int take_current(struct ar_cq *cq)
 {
-    struct ar_engine *engine = ar_engine_enter(&cq->member);
-    int result = ENOENT;
+    const uint32_t polled = ar_load_stable(&cq->polled);
 
-    if (ar_unlikely(!engine))
+    if (polled == ar_load_acquire(&cq->pushed))
+        return ENOENT;
+    if (ar_unlikely(cq->extras))
+        cq->current_extra = cq->extras[polled & cq->mask];
+    ar_cq_take(cq, &cq->current);
+    cq->ex.status = cq->current.status;
+    cq->ex.wr_id = cq->current.wr_id;
+    return 0;
+}
+
+/* EBUSY during another thread's batch. No guard is held between calls, since programs post there.
+ */
+AR_INLINE int advance(struct ar_cq *cq)
+{
+    if (ar_unlikely(ar_object_inherited(&cq->object)))
         return ar_refuse_inherited();
+    if (cq->is_unguarded)
+        return take_current(cq);
+    ar_guard_enter(&cq->guard);
+
     const struct ar_guard_thread *owner = ar_load_acquire(&cq->batch_owner);
-    if (starting && ar_unlikely(owner && owner != ar_guard_self)) {
-        result = EBUSY;
-    } else if (starting ? has_entries(cq, engine) : cq->polled != cq->pushed) {
-        if (ar_unlikely(cq->extras))
-            cq->current_extra = cq->extras[cq->polled & cq->mask];
-        take(cq, &cq->current);
-        cq->ex.status = cq->current.status;
-        cq->ex.wr_id = cq->current.wr_id;
+    const int result = ar_unlikely(owner && owner != ar_guard_self) ? EBUSY : take_current(cq);
+    if (!result)
         ar_store_relaxed(&cq->batch_owner, ar_guard_self);
-        result = 0;
-    }
-    ar_engine_leave(engine);
+    ar_guard_leave(&cq->guard);
     return result;
 }
 
 int ar_start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
-    bool looked = false;
-    bool yielded = false;
+    struct ar_cq *cq = from_ex(ex);
+    const bool was_empty = is_empty(cq);
     int result;
 
     if (ar_unlikely(attr && attr->comp_mask))
         return EINVAL;
-    for (uint32_t round = 0; (result = advance(from_ex(ex), true));) {
-        if (result == EBUSY) {
-            ar_backoff(&round);
-        } else if (result == ENOENT && !looked && ar_poll_network(ar_device_of(ex->context))) {
-            looked = true;
-        } else if (result == ENOENT && !yielded && ar_note_empty_poll(ar_device_of(ex->context))) {
-            yielded = true;
-            catch_up_after_yield(from_ex(ex));
-        } else {
-            return result;
-        }
+    if (was_empty) {
+        look(cq);
+        if (is_empty(cq) && !ar_object_inherited(&cq->object) && !looks_further(cq))
+            return ENOENT;
     }
+    for (uint32_t round = 0; (result = advance(cq)) == EBUSY;)
+        ar_backoff(&round);
+    if (result)
+        return result;
     ar_note_successful_poll();
-    return 0;
+    return !was_empty && is_being_served(cq, &cq->current) ? look_and_return(cq, 0) : 0;
 }
 
 int ar_next_poll(struct ibv_cq_ex *ex)
 {
-    return advance(from_ex(ex), false);
+    return advance(from_ex(ex));
 }
 
 static void end_poll(struct ibv_cq_ex *ex)

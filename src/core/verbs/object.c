@@ -130,7 +130,8 @@ int ar_object_add(struct ar_object *object, void *public, struct ibv_context *co
 void *ar_object_allocate(size_t size, size_t offset, struct ibv_context *context, struct ibv_pd *pd,
                          enum ar_kind kind)
 {
-    const bool on_data_path = kind == AR_KIND_CQ || kind == AR_KIND_SRQ;
+    const bool on_data_path =
+        kind == AR_KIND_CQ || kind == AR_KIND_COMP_CHANNEL || kind == AR_KIND_SRQ;
     char *memory = on_data_path ? ar_allocate_object(size) : calloc(1, size);
     const int error =
         memory ? ar_object_add((struct ar_object *)(memory + offset), memory, context, pd, kind)

@@ -150,19 +150,25 @@ static void connect_parts(struct ar_qp *qp, const struct ibv_qp_init_attr_ex *in
         ar_object_use(&qp->object, &ar_to_srq(init->srq)->object);
     qp->ibv.recv_cq = init->recv_cq;
     qp->ibv.srq = init->srq;
-    qp->own_target = (struct ar_target){init->srq ? &ar_to_srq(init->srq)->rq : &qp->own_rq,
-                                        ar_to_cq(init->recv_cq), qp->pd_id};
+    qp->own_target.pd_id = qp->pd_id;
 }
 
 static int join_engine(struct ar_qp *qp)
 {
-    if (qp->own_target.cq)
-        ar_engine_merge(&qp->send_cq->member, &qp->own_target.cq->member);
-    if (qp->ibv.srq)
-        ar_engine_merge(&qp->send_cq->member, &ar_to_srq(qp->ibv.srq)->member);
+    struct ar_cq *recv_cq = ar_to_cq(qp->ibv.recv_cq);
+    struct ar_srq *srq = qp->ibv.srq ? ar_to_srq(qp->ibv.srq) : NULL;
+
+    if (recv_cq)
+        ar_engine_merge(&qp->send_cq->member, &recv_cq->member);
+    if (srq)
+        ar_engine_merge(&qp->send_cq->member, &srq->member);
 
     struct ar_engine *engine = ar_engine_enter(&qp->send_cq->member);
+    if (recv_cq)
+        ar_rq_aim(srq ? &srq->rq : &qp->own_rq, recv_cq, &qp->own_target);
     const int error = (matches_tags(qp) ? ar_tags_join(qp) : 0) ?: ar_qp_publish(qp, engine);
+    if (!error)
+        ar_qp_publish_wake(qp);
     ar_engine_leave(engine);
     return error;
 }
@@ -189,7 +195,7 @@ struct ibv_qp *ar_create_qp_ex(struct ibv_context *context, struct ibv_qp_init_a
     if (!qp)
         return NULL;
     if (init->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
-        error = ar_qp_install_builders(qp, init->send_ops_flags);
+        error = ar_qp_install_builders(qp, init->send_ops_flags, ar_to_pd(init->pd)->parent.td);
     if (!error)
         error = ar_object_add(&qp->object, &qp->ibv, context, init->pd, AR_KIND_QP);
     if (error) {
@@ -242,6 +248,9 @@ int ar_destroy_qp(struct ibv_qp *ibv)
             ar_refuse(EBUSY, "QP %#x is still attached to a multicast group", qp->number));
 
     struct ar_engine *engine = enter_after_pending_sends(qp);
+    /* A peer may have signalled the CQ's channel for a message that is still in its ring. */
+    if (qp->attached_links)
+        ar_engine_catch_up(engine);
     ar_qp_withdraw(qp);
     ar_engine_leave(engine);
     ar_event_queue_retire(&ar_to_context(ibv->context)->events, &qp->events, &ibv->mutex,

@@ -77,7 +77,7 @@ static int join_engine(struct ar_srq *srq, const struct ibv_srq_init_attr_ex *in
     if (type_of(init) == IBV_SRQT_BASIC)
         return ar_engine_create(ar_device_of(srq->ibv.context), &srq->member,
                                 ar_to_pd(init->pd)->parent.td);
-    srq->target.cq = ar_to_cq(init->cq);
+    ar_rq_aim(&srq->rq, ar_to_cq(init->cq), &srq->target);
     ar_object_use(&srq->object, &srq->target.cq->object);
 
     const int error = type_of(init) == IBV_SRQT_XRC ? join_domain(srq, ar_to_xrcd(init->xrcd))
@@ -121,24 +121,9 @@ struct ibv_srq *ar_create_srq_ex(struct ibv_context *context, struct ibv_srq_ini
     return &srq->ibv;
 }
 
-/* Moves the receives into `resized`, and leaves the old memory there. */
-static void swap_queues(struct ar_rq *rq, struct ar_rq *resized)
-{
-    const struct ar_rq old = *rq;
-
-    resized->posted = old.posted;
-    resized->taken = old.taken;
-    resized->retired = old.retired;
-    resized->limit = old.limit;
-    for (uint32_t at = old.taken; at != old.posted; at++)
-        memcpy(ar_rq_at(resized, at), ar_rq_at(&old, at), old.stride);
-    *rq = *resized;
-    *resized = old;
-}
-
 static int modify(struct ar_srq *srq, struct ibv_srq_attr *attr, int mask, struct ar_rq *resized)
 {
-    const uint32_t outstanding = srq->rq.posted - srq->rq.retired;
+    const uint32_t outstanding = srq->rq.posted - ar_retired_count(&srq->rq.retired);
     const uint32_t capacity = mask & IBV_SRQ_MAX_WR ? resized->capacity : srq->rq.capacity;
 
     if ((mask & IBV_SRQ_MAX_WR) && attr->max_wr < outstanding)
@@ -148,7 +133,7 @@ static int modify(struct ar_srq *srq, struct ibv_srq_attr *attr, int mask, struc
         return ar_refuse(EINVAL, "an SRQ's limit of %u is above its size, %u", attr->srq_limit,
                          capacity);
     if (mask & IBV_SRQ_MAX_WR) {
-        swap_queues(&srq->rq, resized);
+        ar_rq_resize(&srq->rq, resized);
         attr->max_wr = capacity;
     }
     if (mask & IBV_SRQ_LIMIT)
@@ -170,7 +155,9 @@ int ar_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int mask)
                                   srq->rq.max_sge);
     if (!error) {
         struct ar_engine *engine = ar_engine_enter(&srq->member);
+        ar_guard_lock_second(&srq->rq.guard);
         error = modify(srq, attr, mask, &resized);
+        ar_guard_unlock_second(&srq->rq.guard);
         ar_engine_leave(engine);
     }
     ar_queue_memory_free(&resized.memory);
@@ -208,6 +195,8 @@ static void release(void *ibv)
         ar_cq_purge(srq->target.cq, 0, &srq->rq.retired);
         ar_number_release(engine->device, srq->number);
     }
+    if (srq->shown_number)
+        ar_number_release(engine->device, srq->shown_number);
     if (srq->tags)
         ar_cq_purge(srq->target.cq, 0, &srq->tags->ops_retired);
     ar_engine_remove(&srq->member);

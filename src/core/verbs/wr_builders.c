@@ -12,22 +12,40 @@ static struct ar_qp *from_ex(struct ibv_qp_ex *qp)
     return (struct ar_qp *)qp;
 }
 
+AR_INLINE void open_batch(struct ar_qp *qp)
+{
+    struct ar_wr_batch *batch = &qp->batch;
+
+    ar_store_relaxed(&batch->owner, ar_guard_self);
+    ar_store_relaxed(&qp->path_opcodes, 0);
+    batch->current = NULL;
+    batch->error = 0;
+    batch->count = 0;
+    batch->missing = 0;
+    batch->first = qp->sq.posted;
+}
+
 static void start(struct ibv_qp_ex *ex)
 {
     struct ar_qp *qp = from_ex(ex);
-    struct ar_wr_batch *batch = &qp->batch;
     struct ar_engine *engine = ar_sq_enter(qp);
 
-    batch->current = NULL;
-    batch->error = engine ? 0 : errno;
-    if (!engine)
+    if (ar_unlikely(!engine)) {
+        qp->batch.current = NULL;
+        qp->batch.error = errno;
         return;
-    ar_store_relaxed(&batch->owner, ar_guard_self);
-    batch->first = qp->sq.posted;
-    batch->count = 0;
-    batch->missing = 0;
-    batch->room = ar_sq_room(qp);
+    }
+    open_batch(qp);
     ar_engine_leave(engine);
+}
+
+/* Only posting changes what a batch starts from, and in a thread domain no other thread posts. */
+static void start_unguarded(struct ibv_qp_ex *ex)
+{
+    if (ar_unlikely(ar_load_relaxed(&from_ex(ex)->batch.owner)))
+        start(ex);
+    else
+        open_batch(from_ex(ex));
 }
 
 static void abort_batch(struct ibv_qp_ex *ex)
@@ -52,6 +70,19 @@ static void check_previous(struct ar_qp *qp)
                                  qp->type == IBV_QPT_UD ? "ud_addr" : "xrc_srqn"));
 }
 
+AR_INLINE void transmit(struct ar_qp *qp)
+{
+    while (qp->sq.next != qp->sq.posted) {
+        struct ar_wqe *wqe = ar_sq_at(&qp->sq, qp->sq.next);
+
+        if (ar_unlikely(!qp->path || wqe->opcode >= AR_PATH_OPCODES ||
+                        !qp->path->transmit[wqe->opcode](qp, wqe))) {
+            ar_sq_transmit(qp);
+            return;
+        }
+    }
+}
+
 int ar_wr_complete(struct ibv_qp_ex *ex)
 {
     struct ar_qp *qp = from_ex(ex);
@@ -61,15 +92,15 @@ int ar_wr_complete(struct ibv_qp_ex *ex)
         return ar_result(ar_refuse_inherited());
     check_previous(qp);
     int error = qp->batch.error;
-    if (ar_unlikely(ar_load_relaxed(&qp->batch.owner) != ar_guard_self)) {
+    const struct ar_guard_thread *owner = ar_load_relaxed(&qp->batch.owner);
+    if (ar_unlikely(owner != ar_guard_self) && !(owner && qp->batch.is_unguarded)) {
         error = ar_refuse(EINVAL, "QP %#x: ibv_wr_complete without ibv_wr_start", qp->number);
     } else {
         if (!error && ar_unlikely(!ar_qp_takes_sends(qp)))
             error = ar_post_refuse(qp, AR_POST_STATE, 0);
         if (!error) {
             qp->sq.posted += qp->batch.count;
-            if (qp->batch.count)
-                ar_sq_transmit_newest(qp, qp->batch.current);
+            transmit(qp);
         }
         abort_batch(ex);
     }
@@ -77,15 +108,17 @@ int ar_wr_complete(struct ibv_qp_ex *ex)
     return ar_result(error);
 }
 
-/* Completions may have been polled since the batch began. */
-AR_COLD static void find_room(struct ar_qp *qp)
+/* Only the batch's owner posts, so `end` is its own. */
+AR_NOINLINE static void find_room(struct ar_qp *qp)
 {
-    struct ar_engine *engine = ar_engine_enter(&qp->member);
+    qp->sq.end = ar_retired_count(&qp->sq.retired) + qp->attr.cap.max_send_wr;
+    if (qp->sq.end != qp->batch.first + qp->batch.count)
+        return;
 
-    qp->batch.room = ar_sq_room(qp);
-    if (qp->batch.count == qp->batch.room)
-        fail_batch(qp, ar_post_refuse(qp, AR_POST_FULL, 0));
-    ar_engine_leave(engine);
+    struct ar_engine *engine = ar_engine_enter(&qp->member);
+    fail_batch(qp, engine ? ar_post_refuse(qp, AR_POST_FULL, 0) : ar_refuse_inherited());
+    if (engine)
+        ar_engine_leave(engine);
 }
 
 /* Starts a request. NULL if the batch has failed. */
@@ -96,7 +129,7 @@ AR_INLINE struct ar_wqe *begin(struct ibv_qp_ex *ex, uint32_t opcode, uint32_t r
     struct ar_wr_batch *batch = &qp->batch;
 
     check_previous(qp);
-    if (ar_unlikely(batch->count == batch->room) && !batch->error)
+    if (ar_unlikely(batch->first + batch->count == qp->sq.end) && !batch->error)
         find_room(qp);
     if (ar_unlikely(batch->error))
         return NULL;
@@ -109,12 +142,10 @@ AR_INLINE struct ar_wqe *begin(struct ibv_qp_ex *ex, uint32_t opcode, uint32_t r
     wqe->imm = imm;
     if (ar_opcodes[opcode].traits & AR_OP_ATOMIC)
         wqe->length = 8;
-    const bool addressed = qp->type == IBV_QPT_UD || qp->type == IBV_QPT_XRC_SEND;
     if (ar_opcodes[opcode].traits & AR_OP_LOCAL)
         batch->missing = 0;
     else
-        batch->missing =
-            (addressed ? NEEDS_DESTINATION : 0) | (ar_opcodes[opcode].traits ? NEEDS_DATA : 0);
+        batch->missing = batch->addressing | (ar_opcodes[opcode].traits ? NEEDS_DATA : 0);
     return batch->current;
 }
 
@@ -258,7 +289,7 @@ static void set_inline(struct ibv_qp_ex *qp, void *data, size_t length)
     set_inline_list(qp, 1, &(struct ibv_data_buf){data, length});
 }
 
-static void set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *list)
+AR_INLINE void set_sges(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *list)
 {
     struct ar_qp *qp = from_ex(ex);
     struct ar_wqe *wqe = supply(qp, NEEDS_DATA);
@@ -267,12 +298,17 @@ static void set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sg
         fail_batch(qp, ar_wqe_set_sges(qp, wqe, list, count));
 }
 
-static void set_sge(struct ibv_qp_ex *qp, uint32_t lkey, uint64_t address, uint32_t length)
+static void set_sge_list(struct ibv_qp_ex *qp, size_t count, const struct ibv_sge *list)
 {
-    set_sge_list(qp, 1, &(struct ibv_sge){address, length, lkey});
+    set_sges(qp, count, list);
 }
 
-int ar_qp_install_builders(struct ar_qp *qp, uint64_t send_ops_flags)
+static void set_sge(struct ibv_qp_ex *qp, uint32_t lkey, uint64_t address, uint32_t length)
+{
+    set_sges(qp, 1, &(struct ibv_sge){address, length, lkey});
+}
+
+int ar_qp_install_builders(struct ar_qp *qp, uint64_t send_ops_flags, bool in_thread_domain)
 {
     struct ibv_qp_ex *ex = &qp->ex;
     /* These follow wr_abort, whether or not the headers that we are built with know of them. */
@@ -291,7 +327,10 @@ int ar_qp_install_builders(struct ar_qp *qp, uint64_t send_ops_flags)
         return ar_decline(EOPNOTSUPP, "ibv_create_qp_ex: this transport lacks send_ops_flags %#llx",
                           (unsigned long long)send_ops_flags);
     qp->extended = true;
-    ex->wr_start = start;
+    ex->wr_start = in_thread_domain ? start_unguarded : start;
+    qp->batch.is_unguarded = in_thread_domain;
+    qp->batch.addressing =
+        qp->type == IBV_QPT_UD || qp->type == IBV_QPT_XRC_SEND ? NEEDS_DESTINATION : 0;
     ex->wr_abort = abort_batch;
     ex->wr_send = send_plain;
     ex->wr_send_imm = send_imm;

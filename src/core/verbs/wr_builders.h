@@ -9,4 +9,4 @@
 int ar_wr_complete(struct ibv_qp_ex *ex);
 
 /* 0, or EOPNOTSUPP if the transport lacks one of these operations. */
-int ar_qp_install_builders(struct ar_qp *qp, uint64_t send_ops_flags);
+int ar_qp_install_builders(struct ar_qp *qp, uint64_t send_ops_flags, bool in_thread_domain);

@@ -1,7 +1,7 @@
 #include "link/local/bulk_way.h"
 
-#include "base/clock.h"
 #include "base/compiler.h"
+#include "base/tuning.h"
 
 enum phase {
     STEADY,
@@ -10,16 +10,12 @@ enum phase {
     RETURNING,
 };
 
-#define WINDOW_NS AR_MS
-/* Between trials: short while the other way's last rate beats the current one, else long. */
-#define SHORT_REST_NS (8 * AR_MS)
-#define LONG_REST_NS (100 * AR_MS)
-
 static void end_steady_window(struct ar_bulk_way *way, uint32_t rate, uint64_t now_ns)
 {
     way->rate = (uint32_t)ar_max(rate, way->last_rate);
     way->last_rate = rate;
-    if (now_ns - way->trial_ns > (way->rate < way->other_rate ? SHORT_REST_NS : LONG_REST_NS)) {
+    if (now_ns - way->trial_ns >
+        (way->rate < way->other_rate ? AR_BULK_SHORT_REST_NS : AR_BULK_LONG_REST_NS)) {
         way->ring = !way->ring;
         way->phase = SWITCHING;
     }
@@ -40,7 +36,7 @@ bool ar_bulk_prefers_ring(struct ar_bulk_way *way, uint64_t completed_bytes, uin
 {
     const uint64_t elapsed_ns = now_ns - way->since_ns;
 
-    if (elapsed_ns < WINDOW_NS)
+    if (elapsed_ns < AR_BULK_WINDOW_NS)
         return way->ring;
 
     const uint32_t rate = (uint32_t)((completed_bytes - way->bytes) / (elapsed_ns / AR_US));
@@ -48,7 +44,7 @@ bool ar_bulk_prefers_ring(struct ar_bulk_way *way, uint64_t completed_bytes, uin
         end_trial(way, rate, now_ns);
     else if (way->phase != STEADY)
         way->phase = way->phase == SWITCHING ? TRYING : STEADY;
-    else if (elapsed_ns < 2 * WINDOW_NS) /* a longer window includes idle time */
+    else if (elapsed_ns < 2 * AR_BULK_WINDOW_NS) /* a longer window includes idle time */
         end_steady_window(way, rate, now_ns);
     way->since_ns = now_ns;
     way->bytes = completed_bytes;

@@ -6,6 +6,7 @@
 #include "base/sys.h"
 #include "core/memory/region.h"
 #include "link/local/bell.h"
+#include "link/local/channel_fds.h"
 #include "link/local/pair_life.h"
 #include "link/local/pair_table.h"
 #include "link/local/remote_mrs.h"
@@ -169,6 +170,12 @@ static bool handle_message(struct ar_peer *peer, struct ar_message *message, con
         return peer->ready;
     case AR_MESSAGE_PAGES:
         ar_remote_mrs_take_pages(peer, message, fds[0]);
+        return true;
+    case AR_MESSAGE_ASK_CHANNEL:
+        ar_channel_fd_lend(peer, message);
+        return true;
+    case AR_MESSAGE_CHANNEL:
+        ar_channel_fd_take(peer, message, fds[0]);
         return true;
     default:
         return true;

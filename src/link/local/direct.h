@@ -14,15 +14,20 @@ enum ar_direct {
     AR_DIRECT_DONE,
     AR_DIRECT_UNCONFIRMED, /* a write is done once the target has passed a record sent now */
     AR_DIRECT_LATER,       /* once the QP's earlier requests have left the ring */
-    AR_DIRECT_UNSUITED,    /* or the QP has given up, and is paused */
+    AR_DIRECT_UNSUITED,    /* or the QP is now paused */
 };
+
+AR_INLINE uint32_t ar_needed_access(uint8_t traits)
+{
+    if (traits & AR_OP_WRITES)
+        return IBV_ACCESS_REMOTE_WRITE;
+    return traits & AR_OP_READS ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_ATOMIC;
+}
 
 /* Inside the engine. */
 
 enum ar_direct ar_direct_access(struct ar_local_qp *local_qp, const struct ar_wqe *wqe,
                                 const struct ar_buffer *buffer);
-/* The same for a request with the last one's opcode and rkey. False if it needs the full checks. */
-bool ar_direct_repeat(struct ar_qp *qp, const struct ar_wqe *wqe, char *local);
 /* Copies a send's data out of the sender's memory. False if it has to come through the ring. */
 bool ar_direct_pull(struct ar_ring_pair *pair, uint32_t source_qpn,
                     const struct ar_reference *source, const struct ar_buffer *buffer,

@@ -1,11 +1,12 @@
 #include "link/local/local.h"
 
 #include "base/versions.h"
+#include "link/local/bell.h"
 #include "link/local/control.h"
-#include "link/local/direct.h"
 #include "link/local/groups.h"
 #include "link/local/local_qp.h"
 #include "link/local/pair_life.h"
+#include "link/local/path.h"
 #include "link/local/request.h"
 #include "link/local/revoke.h"
 #include "link/local/serve.h"
@@ -15,7 +16,9 @@ static const struct ar_link operations = {
     .attach = ar_local_qp_attach,
     .detach = ar_local_qp_detach,
     .send = ar_request_send,
-    .execute_now = ar_direct_repeat,
+    .path = &ar_local_path,
+    .await_completions = ar_local_qp_await_completions,
+    .end_burst = ar_local_qp_open_path,
     .is_connecting = ar_local_qp_is_connecting,
     .port_disabled = ar_local_qp_port_disabled,
     .join = ar_group_join,
@@ -44,8 +47,11 @@ int ar_local_link_add(struct ar_device *device)
                                             .version = ar_versions.local,
                                             .receive = ar_local_receive,
                                             .hung_up = ar_local_hung_up};
-    link->poll_set = (struct ar_poll_set){ar_local_poll_set_serve, ar_local_poll_set_unwatch,
-                                          ar_local_poll_set_dissolve};
+    link->poll_set = (struct ar_poll_set){.has_work = ar_local_poll_set_has_work,
+                                          .poll = ar_local_poll_set_poll,
+                                          .drain = ar_local_poll_set_drain,
+                                          .follow_polling = ar_local_poll_set_follow_polling,
+                                          .dissolve = ar_local_poll_set_dissolve};
     ar_list_init(&link->peers);
     ar_list_init(&link->pairs);
     ar_list_init(&link->memberships);

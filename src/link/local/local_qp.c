@@ -13,8 +13,6 @@
 #define STALL_NS AR_SECOND
 /* A QP timeout of 0 means wait for ever, but a process that is known to be gone gets this long. */
 #define DEAD_PEER_NS AR_SECOND
-#define FIRST_RETRY_NS (20 * AR_US)
-#define LONGEST_RETRY_NS (10 * AR_MS)
 
 static void forget_outstanding(const struct ar_local_qp *local_qp)
 {
@@ -33,8 +31,8 @@ void ar_local_qp_unbind(struct ar_local_qp *local_qp)
         forget_outstanding(local_qp);
     ar_list_remove(&local_qp->pair_node);
     ar_list_remove(&local_qp->waiting_node);
-    local_qp->pair = NULL;
-    local_qp->rkey_cache.remote_mr = NULL;
+    local_qp->pair = local_qp->open_pair = NULL;
+    local_qp->grant.access = 0;
 }
 
 static uint64_t retry_budget_ns(const struct ar_qp *qp)
@@ -118,6 +116,8 @@ int ar_local_qp_attach(struct ar_qp *qp)
     if (!local_qp)
         return ENOMEM;
     local_qp->qp = qp;
+    local_qp->qpns = ar_record_qpns(qp->attr.dest_qp_num, qp->number);
+    local_qp->busy_qpn = (union ar_busy){.qpn = qp->attr.dest_qp_num & AR_MULTICAST_QPN}.word;
     local_qp->timer.fire = resume;
     ar_list_init(&local_qp->timer.node);
     ar_list_init(&local_qp->pair_node);
@@ -136,6 +136,7 @@ void ar_local_qp_detach(struct ar_qp *qp)
     struct ar_local_qp *local_qp = ar_local_qp_of(qp);
 
     forget_outstanding(local_qp);
+    ar_ring_pair_dismiss(local_qp->admitted_by);
     ar_local_qp_unbind(local_qp);
     ar_timer_cancel(&local_qp->timer);
     ar_copies_free(&local_qp->copies);
@@ -147,6 +148,7 @@ void ar_local_qp_detach(struct ar_qp *qp)
 void ar_local_qp_pause(struct ar_local_qp *local_qp, uint64_t delay_ns)
 {
     local_qp->paused = true;
+    local_qp->open_pair = NULL;
     ar_list_remove(&local_qp->waiting_node);
     ar_timer_set(ar_qp_engine(local_qp->qp), &local_qp->timer, ar_now_ns() + delay_ns);
 }
@@ -155,6 +157,7 @@ void ar_local_qp_retry(struct ar_local_qp *local_qp, uint64_t delay_ns)
 {
     forget_outstanding(local_qp);
     ar_sq_rewind(local_qp->qp);
+    local_qp->open_pair = NULL;
     local_qp->offset = 0;
     local_qp->flags |= AR_RECORD_RESUME;
     if (delay_ns)
@@ -172,14 +175,15 @@ static uint64_t elapsed_since(uint64_t *start_ns)
     return now_ns - *start_ns;
 }
 
-/* A local retry is cheap, so it comes far sooner than an adapter's retransmission. */
 static uint64_t backoff_ns(uint64_t elapsed_ns)
 {
-    return ar_min(FIRST_RETRY_NS + elapsed_ns / 4, LONGEST_RETRY_NS);
+    return ar_min(AR_FIRST_RETRY_NS + elapsed_ns / 4, AR_LONGEST_RETRY_NS);
 }
 
 void ar_local_qp_retry_absent(struct ar_local_qp *local_qp)
 {
+    ar_local_qp_begin_retry(local_qp);
+
     const uint64_t elapsed_ns = elapsed_since(&local_qp->retrying_since_ns);
     const uint64_t budget_ns = retry_budget_ns(local_qp->qp);
 
@@ -244,7 +248,28 @@ enum ar_send_result ar_local_qp_wait(struct ar_local_qp *local_qp)
     return AR_SEND_BLOCKED;
 }
 
+void ar_local_qp_open_path(struct ar_qp *qp)
+{
+    struct ar_local_qp *local_qp = ar_local_qp_of(qp);
+    /* The path does not check the length of what fits into one packet. */
+    const bool is_idle = qp->max_message >= AR_PACKET_BYTES && qp->sq.next == qp->sq.posted &&
+                         !local_qp->paused && !local_qp->offset && !local_qp->result_lost;
+
+    local_qp->open_pair = is_idle ? local_qp->pair : NULL;
+    local_qp->handed_over &= !is_idle;
+}
+
+void ar_local_qp_await_completions(struct ar_qp *qp)
+{
+    struct ar_local_qp *local_qp = ar_local_qp_of(qp);
+
+    local_qp->open_pair = NULL;
+    if (local_qp->pair && !local_qp->paused && !ar_sq_is_caught_up(&qp->sq))
+        ar_local_qp_wait(local_qp);
+}
+
 void ar_local_qp_port_disabled(struct ar_qp *qp)
 {
+    ar_ring_pair_dismiss(ar_local_qp_of(qp)->admitted_by);
     ar_local_qp_of(qp)->inbound = 0;
 }

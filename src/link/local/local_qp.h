@@ -6,48 +6,48 @@
 
 #include "link/local/ring_pair.h"
 
-struct ar_remote_mr;
-
-/* The last mapped request. The next may skip its checks if qp_access and version are unchanged. */
-struct ar_rkey_cache {
-    const struct ar_remote_mr *remote_mr; /* NULL if there is none */
-    const _Atomic uint64_t *qp_access;
-    uint64_t qp_access_word;
-    uint32_t key;
-    uint32_t version;
-    uint8_t opcode;
+/* What the destination QP lets us do directly, as last read from the peer's directory. */
+struct ar_grant {
+    const _Atomic uint64_t *record;
+    uint64_t word; /* which the record holds for as long as this is valid */
+    uint32_t pd_id;
+    uint32_t access; /* IBV_ACCESS_REMOTE_*; 0 if the rest is not set */
 };
 
 struct ar_local_qp {
     /* As requester. */
     struct ar_qp *qp;
     struct ar_ring_pair *pair;
-    uint32_t target;   /* the QP or XRC SRQ that `pair` leads to */
-    uint32_t offset;   /* of the request at sq.next: bytes sent */
-    uint32_t last_end; /* the position after our last record */
-    uint8_t flags;     /* for the next record */
-    bool sent_message; /* the last request in the ring was a send */
-    bool paused;       /* until the timer fires */
-    bool giving_up;    /* ... which then fails the request */
-    bool result_lost;  /* an atomic has run, but its buffer faulted: it must not run again */
+    struct ar_ring_pair *open_pair; /* the same while nothing holds a new request back, else NULL */
+    uint64_t busy_qpn;              /* the destination, as union ar_busy has it */
+    uint64_t qpns;                  /* of a connected QP's records */
+    uint32_t target;                /* the QP or XRC SRQ that `pair` leads to */
+    uint32_t offset;                /* of the request at sq.next: bytes sent */
+    uint32_t last_end;              /* the position after our last record */
+    uint32_t message_end;           /* ... and after the last one that takes a receive */
+    uint8_t flags;                  /* for the next record */
+    bool handed_over;               /* to a polling thread, which must not pass it on */
+    bool paused;                    /* until the timer fires */
+    bool giving_up;                 /* ... which then fails the request */
+    bool result_lost; /* an atomic has run, but its buffer faulted: it must not run again */
+    uint32_t retried; /* the request that these two are about */
     uint32_t rnr_count;
     uint64_t retrying_since_ns; /* 0 unless the destination has been absent since then */
     uint64_t hello_sent_ns;     /* 0 unless we wait for the peer's HELLO */
     uint32_t member;            /* the last QP of a multicast group that got the request */
     uint32_t under_way;         /* the request that `offset` and `member` are about */
-    uint32_t ring_key;          /* a key whose small requests are best sent through the ring */
-    uint32_t ring_uses_left;    /* ... and how many more of them, before that is checked again */
-    struct ar_rkey_cache rkey_cache;
+    struct ar_grant grant;
     struct ar_timer timer;
     struct ar_list pair_node;
     struct ar_list waiting_node;
     struct ar_list copies; /* of datagrams that had to wait for first contact */
 
     /* As responder. */
-    uint64_t inbound;  /* serial of the pair that we accept requests from; 0 after a NAK */
-    uint32_t expected; /* bytes that the unfinished message still lacks */
-    bool refuses_next; /* the tail of a split write faulted, so NAK its record */
-    bool flowing;      /* a message found a receive, and no wait for one has run out since */
+    uint64_t inbound; /* serial of the pair that we accept requests from; 0 after a NAK */
+    struct ar_ring_pair *admitted_by; /* that pair, while this QP is its `admitted` */
+    uint32_t expected;                /* bytes that the unfinished message still lacks */
+    bool refuses_next;                /* the tail of a split write faulted, so NAK its record */
+    bool flowing; /* a message found a receive, and no wait for one has run out since */
 };
 
 static inline struct ar_local_qp *ar_local_qp_of(const struct ar_qp *qp)
@@ -55,7 +55,39 @@ static inline struct ar_local_qp *ar_local_qp_of(const struct ar_qp *qp)
     return qp->link_state[AR_LINK_LOCAL];
 }
 
+/* A direct access must not overtake a request of the same QP that is still in the ring. */
+AR_INLINE bool ar_local_qp_is_ring_clear(const struct ar_qp *qp, const struct ar_local_qp *local_qp)
+{
+    const struct ar_ring_pair *pair = local_qp->pair;
+
+    if (ar_likely(local_qp->flags & AR_RECORD_RELIABLE))
+        return qp->sq.next == qp->sq.completed;
+    return local_qp->last_end - pair->requests_out.head - 1 >= AR_RING_LINES ||
+           !ar_position_before(ar_load_acquire(&pair->theirs->request_head), local_qp->last_end);
+}
+
+/* The next request of the pair's admitted QP goes through all checks again. */
+static inline void ar_ring_pair_dismiss(struct ar_ring_pair *pair)
+{
+    if (pair && pair->admitted) {
+        ar_local_qp_of(pair->admitted)->admitted_by = NULL;
+        pair->admitted = NULL;
+    }
+}
+
+/* Each request has retries of its own. */
+static inline void ar_local_qp_begin_retry(struct ar_local_qp *local_qp)
+{
+    if (local_qp->retried == local_qp->qp->sq.completed)
+        return;
+    local_qp->retried = local_qp->qp->sq.completed;
+    local_qp->rnr_count = 0;
+    local_qp->retrying_since_ns = 0;
+}
+
 /* Operations of the link. */
+void ar_local_qp_open_path(struct ar_qp *qp);
+void ar_local_qp_await_completions(struct ar_qp *qp);
 int ar_local_qp_attach(struct ar_qp *qp);
 void ar_local_qp_detach(struct ar_qp *qp);
 bool ar_local_qp_is_connecting(const struct ar_qp *qp);

@@ -6,27 +6,10 @@
 #include "link/local/bell.h"
 #include "link/local/local_qp.h"
 
-/* After a receiver could not reach our memory, this many sends carry their data. */
-enum {
-    BY_VALUE_SENDS = 32
-};
-
-/*
- * Frees the ring only up to this request meanwhile, or new requests could overflow `outstanding`.
- */
-AR_NOINLINE static void transmit_behind_outstanding(struct ar_ring_pair *pair,
-                                                    struct ar_outstanding request, uint32_t head)
-{
-    pair->requests_out.head = request.end;
-    ar_sq_transmit(request.qp);
-    ar_ring_release(&pair->requests_out, head);
-}
-
 AR_INLINE bool acknowledge(struct ar_ring_pair *pair, uint32_t head)
 {
     if (!ar_ring_release(&pair->requests_out, head))
         return false;
-    pair->waited_polls = 0;
     while (pair->first_outstanding != pair->end_outstanding) {
         const struct ar_outstanding request =
             pair->outstanding[pair->first_outstanding % AR_RING_LINES];
@@ -37,14 +20,7 @@ AR_INLINE bool acknowledge(struct ar_ring_pair *pair, uint32_t head)
         if (ar_unlikely(!request.qp))
             continue;
 
-        struct ar_local_qp *local_qp = ar_local_qp_of(request.qp);
-        local_qp->rnr_count = 0;
-        local_qp->retrying_since_ns = 0;
         ar_sq_complete(request.qp);
-        /* A fence, a local operation or a faulty request may have waited for this. */
-        if (ar_unlikely(request.qp->sq.next != request.qp->sq.posted) &&
-            ar_sq_is_caught_up(&request.qp->sq))
-            transmit_behind_outstanding(pair, request, head);
     }
     return true;
 }
@@ -71,6 +47,9 @@ AR_NOINLINE static void resume_waiting(struct ar_ring_pair *pair)
         ar_timer_cancel(&local_qp->timer);
         ar_sq_transmit(local_qp->qp);
     }
+    /* The peer no longer wakes us for each ACK. */
+    if (!pair->watched && ar_ring_pair_awaits_head(pair))
+        ar_ring_pair_set_backstop(pair);
     /* Stay starved if a request of the peer's still waits for room for its response. */
     if (!pair->parked_until_ns && ar_ring_peek(&pair->requests_in))
         ar_ring_pair_starve(pair);
@@ -90,6 +69,7 @@ static void take_nak(struct ar_local_qp *local_qp, const struct ar_header *respo
     struct ar_qp *qp = local_qp->qp;
     const char *name = ar_opcodes[ar_sq_at(&qp->sq, qp->sq.completed)->opcode].name;
 
+    ar_local_qp_begin_retry(local_qp);
     local_qp->retrying_since_ns = 0;
     if (response->detail != AR_RNR_NAK) {
         const struct nak *nak =
@@ -136,7 +116,7 @@ static void take_response(struct ar_ring_pair *pair, const struct ar_header *res
         ar_local_qp_retry_absent(local_qp);
     } else {
         if (response->opcode == AR_RESPONSE_SEND_THE_DATA)
-            pair->by_value = BY_VALUE_SENDS + (qp->sq.next - qp->sq.completed);
+            pair->by_value = AR_BY_VALUE_SENDS + (qp->sq.next - qp->sq.completed);
         ar_local_qp_retry(local_qp, 0);
     }
 }
@@ -146,31 +126,37 @@ AR_NOINLINE static bool take_responses(struct ar_ring_pair *pair)
 {
     struct ar_consumer *ring = &pair->responses_in;
     const uint32_t start = ring->head;
-    const struct ar_record *record;
     struct ar_header response;
 
-    while (ring->head - start < AR_RING_LINES && (record = ar_ring_peek(ring))) {
+    while (ring->head - start < AR_RING_LINES && ar_ring_peek(ring)) {
+        const struct ar_record *record = ring->next;
+
         if (!ar_record_read_header(record, &response)) {
-            pair->broken = true;
+            ar_ring_pair_break(pair);
             return false;
         }
         take_response(pair, &response, record->body);
-        ring->head += ar_record_lines(response.length);
+        ar_ring_consume(ring, response.length);
         ar_store_release(&pair->mine->response_head, ring->head);
     }
     ar_ring_pair_notify(pair, true);
     return true;
 }
 
-bool ar_requester_catch_up(struct ar_ring_pair *pair, uint32_t head)
+AR_NOINLINE static void catch_up_with_responses(struct ar_ring_pair *pair, uint32_t head)
+{
+    if (!take_responses(pair))
+        return;
+    acknowledge(pair, head);
+    if (pair->starved)
+        resume_waiting(pair);
+}
+
+void ar_requester_catch_up(struct ar_ring_pair *pair, uint32_t head)
 {
     /* Every response to a request before `head` was written before that head, so none is missed. */
-    bool moved = ar_ring_peek(&pair->responses_in) && take_responses(pair);
-
-    if (ar_unlikely(pair->broken))
-        return false;
-    moved |= acknowledge(pair, head);
-    if (moved && ar_unlikely(pair->starved))
+    if (ar_unlikely(ar_ring_peek(&pair->responses_in)))
+        catch_up_with_responses(pair, head);
+    else if (acknowledge(pair, head) && ar_unlikely(pair->starved))
         resume_waiting(pair);
-    return moved;
 }

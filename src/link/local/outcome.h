@@ -3,5 +3,5 @@
 
 #include "link/local/ring_pair.h"
 
-/* Handles new responses, then completes the requests before `head`. True if anything was new. */
-bool ar_requester_catch_up(struct ar_ring_pair *pair, uint32_t head);
+/* Handles new responses, then completes the requests before `head`. */
+void ar_requester_catch_up(struct ar_ring_pair *pair, uint32_t head);

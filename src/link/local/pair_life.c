@@ -4,7 +4,9 @@
 
 #include "base/allocate.h"
 #include "core/device/polling.h"
+#include "link/local/backstop.h"
 #include "link/local/bell.h"
+#include "link/local/channel_fds.h"
 #include "link/local/local_qp.h"
 #include "link/local/pair_table.h"
 #include "link/local/remote_mrs.h"
@@ -20,8 +22,11 @@ static struct ar_local_poll_set *need_poll_set(struct ar_engine *engine)
     for (uint32_t bit = 0; bit < AR_BELL_BITS; bit++)
         ar_list_init(&poll_set->pairs[bit]);
     ar_list_init(&poll_set->xrc_shadows);
+    ar_list_init(&poll_set->idle_timer.node);
+    poll_set->engine = engine;
     poll_set->ops = ar_local_link_of(engine->device)->poll_set;
     engine->poll_set = &poll_set->ops;
+    ar_engine_choose_poll(engine);
     return poll_set;
 }
 
@@ -50,13 +55,17 @@ struct ar_ring_pair *ar_ring_pair_open(struct ar_engine *engine, struct ar_peer 
     pair->mine = &memory->sides[side];
     pair->theirs = &memory->sides[!side];
     pair->requests_out.ring = &memory->requests[side];
-    pair->requests_in.ring = &memory->requests[!side];
+    pair->requests_in = ar_consumer_at(&memory->requests[!side], 0);
     pair->responses_out.ring = &memory->responses[side];
-    pair->responses_in.ring = &memory->responses[!side];
+    pair->responses_in = ar_consumer_at(&memory->responses[!side], 0);
     pair->peer = peer;
+    pair->needs_fence = peer->needs_fence;
+    pair->remote_life = &peer->directory->life.futex;
     peer->references++;
     pair->remote_engine = remote_engine;
     ar_list_init(&pair->unpark.node);
+    ar_list_init(&pair->backstop.node);
+    pair->backstop.fire = ar_backstop_fire;
     ar_list_init(&pair->qps);
     ar_list_init(&pair->waiting);
     pair->mine->pulls = peer->process_vm;
@@ -79,6 +88,9 @@ void ar_ring_pair_close(struct ar_ring_pair *pair)
     ar_timer_cancel(&pair->unpark);
     ar_list_for_each(struct ar_local_qp, local_qp, &pair->qps, pair_node)
         ar_local_qp_lose_pair(local_qp);
+    ar_timer_cancel(&pair->backstop);
+    ar_ring_pair_dismiss(pair);
+    ar_channel_fds_close(pair);
     ar_remote_mrs_free(pair);
     pair->mine->closed = true;
     ar_ring_pair_signal(pair, false);
@@ -105,5 +117,7 @@ void ar_local_poll_set_dissolve(struct ar_engine *from, struct ar_engine *into)
         }
     }
     ar_xrc_shadows_move(&poll_set->xrc_shadows, heir ? into : NULL);
-    free(poll_set);
+    memset(poll_set->recent, 0, sizeof(poll_set->recent));
+    poll_set->next_bit = 0;
+    poll_set->deferred_bits = 0;
 }

@@ -59,6 +59,11 @@ static void dispose(struct ar_task *task)
 {
     struct ar_ring_pair *pair = ar_container_of(task, struct ar_ring_pair, disposal);
 
+    /* A poller may still be looking at it from outside the engine. */
+    if (ar_guard_is_hazard(pair)) {
+        ar_task_schedule(task, ar_now_ns() + AR_TICK_NS);
+        return;
+    }
     ar_ring_pair_memory_release(pair->memory, pair->peer);
     ar_peer_release(pair->peer);
     free(pair->bounce);
@@ -67,8 +72,10 @@ static void dispose(struct ar_task *task)
 
 void ar_ring_pair_release(struct ar_ring_pair *pair)
 {
-    if (--pair->references == 0)
-        dispose(&pair->disposal);
+    if (--pair->references)
+        return;
+    pair->disposal.run = dispose;
+    dispose(&pair->disposal);
 }
 
 void ar_ring_pair_release_later(struct ar_ring_pair *pair)
@@ -79,7 +86,8 @@ void ar_ring_pair_release_later(struct ar_ring_pair *pair)
     ar_task_schedule(&pair->disposal, 0);
 }
 
-struct ar_engine *ar_ring_pair_enter(const struct ar_ring_pair *pair)
+/* NULL once it is closed. */
+static struct ar_engine *enter(const struct ar_ring_pair *pair)
 {
     struct ar_engine *engine;
 
@@ -92,7 +100,7 @@ struct ar_engine *ar_ring_pair_enter(const struct ar_ring_pair *pair)
     return engine;
 }
 
-bool ar_ring_pair_is_with(const struct ar_ring_pair *pair, const void *peer)
+static bool is_with(const struct ar_ring_pair *pair, const void *peer)
 {
     return pair->peer == peer;
 }
@@ -101,9 +109,8 @@ void ar_pair_table_visit(const struct ar_peer *peer, void (*visit)(struct ar_rin
 {
     struct ar_ring_pair *pair;
 
-    for (uint64_t after = 0;
-         (pair = ar_pair_table_find(peer->device, after, ar_ring_pair_is_with, peer));) {
-        struct ar_engine *engine = ar_ring_pair_enter(pair);
+    for (uint64_t after = 0; (pair = ar_pair_table_find(peer->device, after, is_with, peer));) {
+        struct ar_engine *engine = enter(pair);
 
         if (engine) {
             visit(pair);
@@ -112,4 +119,20 @@ void ar_pair_table_visit(const struct ar_peer *peer, void (*visit)(struct ar_rin
         after = pair->serial;
         ar_ring_pair_release(pair);
     }
+}
+
+struct ar_ring_pair *ar_pair_table_enter(const struct ar_peer *peer, uint64_t serial)
+{
+    struct ar_ring_pair *pair = ar_pair_table_find(peer->device, serial - 1, is_with, peer);
+
+    if (!pair || (pair->serial == serial && enter(pair)))
+        return pair;
+    ar_ring_pair_release(pair);
+    return NULL;
+}
+
+void ar_pair_table_leave(struct ar_ring_pair *pair)
+{
+    ar_engine_leave(ar_ring_pair_engine(pair));
+    ar_ring_pair_release(pair);
 }

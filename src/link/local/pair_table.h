@@ -9,7 +9,6 @@ void ar_pair_table_remove(struct ar_ring_pair *pair);
 struct ar_ring_pair *ar_pair_table_find(const struct ar_device *device, uint64_t after,
                                         bool (*matches)(const struct ar_ring_pair *, const void *),
                                         const void *argument);
-bool ar_ring_pair_is_with(const struct ar_ring_pair *pair, const void *peer);
 /* Visits each open ring pair with the peer, inside its engine. */
 void ar_pair_table_visit(const struct ar_peer *peer, void (*visit)(struct ar_ring_pair *));
 
@@ -17,5 +16,7 @@ void ar_ring_pair_memory_release(struct ar_ring_pair_memory *memory, const struc
 void ar_ring_pair_release(struct ar_ring_pair *pair);
 /* The same without a call of free() or munmap(), for use inside an allocator's madvise. */
 void ar_ring_pair_release_later(struct ar_ring_pair *pair);
-/* Enters the pair's engine. NULL if the pair has been closed. */
-struct ar_engine *ar_ring_pair_enter(const struct ar_ring_pair *pair);
+
+/* From outside: enters the engine of that ring pair with the peer. NULL if it is closed. */
+struct ar_ring_pair *ar_pair_table_enter(const struct ar_peer *peer, uint64_t serial);
+void ar_pair_table_leave(struct ar_ring_pair *pair);

@@ -19,6 +19,8 @@ enum ar_message_type {
     AR_MESSAGE_PAGES, /* with the next piece of those pages */
     AR_MESSAGE_CALL,
     AR_MESSAGE_REPLY,
+    AR_MESSAGE_ASK_CHANNEL,
+    AR_MESSAGE_CHANNEL, /* with its descriptor */
 };
 
 struct ar_message {
@@ -41,6 +43,11 @@ struct ar_message {
             uint32_t version;
             struct ar_piece piece; /* an ASK sets only its `va` */
         } pages;
+        struct {
+            uint64_t pair; /* the asker's serial number for it */
+            uint32_t bell;
+            uint32_t id;
+        } channel;
         struct ar_xrc_call call;
     };
 };

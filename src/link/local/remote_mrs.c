@@ -2,15 +2,11 @@
 
 #include <stdlib.h>
 
+#include "base/allocate.h"
 #include "base/options.h"
 #include "base/sys.h"
 #include "core/memory/region.h"
 #include "link/local/pair_table.h"
-
-/* Finding out whether memory is shared costs the owner more than a few copies do. */
-enum {
-    USES_BEFORE_ASKING = 4
-};
 
 static struct ar_peer_mapping *find_mapping(struct ar_remote_mrs *remote_mrs, uint32_t key,
                                             uint32_t version)
@@ -21,10 +17,16 @@ static struct ar_peer_mapping *find_mapping(struct ar_remote_mrs *remote_mrs, ui
     return NULL;
 }
 
+static void forget(struct ar_remote_mr *remote_mr)
+{
+    remote_mr->tag = 0;
+    memset(remote_mr->mapped_tags, 0, sizeof(remote_mr->mapped_tags));
+}
+
 static void unmap(struct ar_remote_mrs *remote_mrs, struct ar_peer_mapping *mapping)
 {
     ar_peer_pages_unmap(&mapping->pages);
-    remote_mrs->by_key[(mapping->key >> 8) % AR_REMOTE_MRS].record = NULL;
+    forget(ar_remote_mr_slot(remote_mrs, mapping->key));
     *mapping = remote_mrs->mappings[--remote_mrs->mapping_count];
 }
 
@@ -41,31 +43,48 @@ static void drop_stale_mappings(struct ar_ring_pair *pair)
     }
 }
 
+bool ar_remote_mrs_allocate(struct ar_ring_pair *pair)
+{
+    if (!pair->remote_mrs)
+        pair->remote_mrs = ar_allocate_object(sizeof(*pair->remote_mrs));
+    return pair->remote_mrs;
+}
+
 struct ar_remote_mr *ar_remote_mr_refresh(struct ar_ring_pair *pair, uint32_t key)
 {
     const struct ar_peer *peer = pair->peer;
     struct ar_mkey mkey;
 
-    if (!pair->remote_mrs)
-        pair->remote_mrs = calloc(1, sizeof(*pair->remote_mrs));
-    if (!pair->remote_mrs || !ar_key_read(peer->directory, key, &mkey) ||
+    if (!ar_remote_mrs_allocate(pair) || !ar_key_read(peer->directory, key, &mkey) ||
         (mkey.flags & (AR_KEY_WINDOW | AR_KEY_NULL | AR_KEY_REMAPPED)))
         return NULL;
 
     const struct ar_peer_mapping *mapping =
         mkey.flags & AR_KEY_MAPPABLE ? find_mapping(pair->remote_mrs, key, mkey.version) : NULL;
-    struct ar_remote_mr *remote_mr = &pair->remote_mrs->by_key[(key >> 8) % AR_REMOTE_MRS];
-    *remote_mr = (struct ar_remote_mr){.mkey = mkey, .record = ar_key_record(peer->directory, key)};
+    struct ar_remote_mr *remote_mr = ar_remote_mr_slot(pair->remote_mrs, key);
+    *remote_mr = (struct ar_remote_mr){
+        .tag = ar_key_tag(key, mkey.pd_id),
+        .record = ar_key_record(peer->directory, key),
+        .busy = (union ar_busy){.way = AR_WAY_MAPPED, .key = key}.word,
+        .mkey = mkey,
+        .needs_fence = peer->needs_fence || !(mkey.flags & AR_KEY_MAPPABLE),
+    };
     if (mapping) {
         /* A corrupt key record must not make us write to a read-only mapping. */
         if (mapping->pages.mapped == mapping->pages.wanted.length &&
             (mapping->pages.writable || !(mkey.flags & AR_ACCESS_NEEDING_LOCAL_WRITE)))
             remote_mr->pages = mapping->pages.wanted;
-        remote_mr->uses = USES_BEFORE_ASKING;
+        remote_mr->uses = AR_USES_BEFORE_ASKING;
     } else if (peer->is_self && !(mkey.flags & IBV_ACCESS_ON_DEMAND) &&
                ar_options()->zerocopy != AR_OFF) {
         remote_mr->pages = (struct ar_pages){(char *)(uintptr_t)mkey.va, mkey.va, mkey.length};
     }
+    remote_mr->pages_iova = mkey.iova + (remote_mr->pages.va - mkey.va);
+    for (uint32_t access = IBV_ACCESS_REMOTE_WRITE; access & AR_ACCESS_REMOTE; access *= 2)
+        if (remote_mr->pages.length && (mkey.flags & access))
+            remote_mr->mapped_tags[ar_mapped_tag_of(access)] = remote_mr->tag;
+    remote_mr->suits_ring = !(mkey.flags & AR_KEY_MAPPABLE) && !remote_mr->pages.length &&
+                            ar_options()->process_vm != AR_ALWAYS;
     return remote_mr;
 }
 
@@ -87,8 +106,8 @@ void ar_remote_mr_want_pages(struct ar_ring_pair *pair, struct ar_remote_mr *rem
     struct ar_remote_mrs *remote_mrs = pair->remote_mrs;
     const struct ar_remote_mr wanted = *remote_mr;
 
-    if (!(remote_mr->mkey.flags & AR_KEY_MAPPABLE) || remote_mr->uses >= USES_BEFORE_ASKING ||
-        (++remote_mr->uses < USES_BEFORE_ASKING && !(remote_mr->mkey.flags & AR_KEY_ADOPTED)) ||
+    if (!(remote_mr->mkey.flags & AR_KEY_MAPPABLE) || remote_mr->uses >= AR_USES_BEFORE_ASKING ||
+        (++remote_mr->uses < AR_USES_BEFORE_ASKING && !(remote_mr->mkey.flags & AR_KEY_ADOPTED)) ||
         ar_options()->zerocopy == AR_OFF)
         return;
     drop_stale_mappings(pair);
@@ -108,7 +127,7 @@ void ar_remote_mr_want_pages(struct ar_ring_pair *pair, struct ar_remote_mr *rem
                                            .writable = mkey->flags & IBV_ACCESS_LOCAL_WRITE}};
     if (start >= end || !ask_for_next_piece(pair, mapping))
         return;
-    remote_mr->uses = USES_BEFORE_ASKING;
+    remote_mr->uses = AR_USES_BEFORE_ASKING;
     remote_mrs->mapping_count++;
 }
 
@@ -135,7 +154,7 @@ static void map_piece(struct ar_ring_pair *pair, const struct ar_message *reply,
     if (!ar_peer_pages_add(&mapping->pages, &reply->pages.piece, fd, mkey.flags & AR_KEY_ADOPTED))
         ar_peer_pages_unmap(&mapping->pages);
     else if (mapping->pages.mapped == mapping->pages.wanted.length)
-        remote_mrs->by_key[(mapping->key >> 8) % AR_REMOTE_MRS].record = NULL;
+        forget(ar_remote_mr_slot(remote_mrs, mapping->key));
     else if (!ask_for_next_piece(pair, mapping))
         unmap(remote_mrs, mapping);
 }
@@ -151,15 +170,10 @@ void ar_remote_mrs_drop_withdrawn(struct ar_peer *peer)
 
 void ar_remote_mrs_take_pages(const struct ar_peer *peer, const struct ar_message *reply, int fd)
 {
-    struct ar_ring_pair *pair =
-        ar_pair_table_find(peer->device, reply->pages.pair - 1, ar_ring_pair_is_with, peer);
+    struct ar_ring_pair *pair = ar_pair_table_enter(peer, reply->pages.pair);
 
-    if (!pair)
-        return;
-    struct ar_engine *engine = pair->serial == reply->pages.pair ? ar_ring_pair_enter(pair) : NULL;
-    if (engine) {
+    if (pair) {
         map_piece(pair, reply, fd);
-        ar_engine_leave(engine);
+        ar_pair_table_leave(pair);
     }
-    ar_ring_pair_release(pair);
 }

@@ -4,71 +4,40 @@
 #include "base/sys.h"
 #include "core/device/numbers.h"
 #include "core/queue/sq.h"
-#include "link/local/bell.h"
 #include "link/local/copies.h"
 #include "link/local/direct.h"
 #include "link/local/groups.h"
+#include "link/local/record.h"
 #include "link/local/route.h"
 #include "link/local/split.h"
 
-enum {
-    /* From this size on, one mapped copy by the receiver beats two through the ring. */
-    MAPPED_PULL_BYTES = 4096,
-    ACK_WAIT_POLLS = 256,
-    WRITE_AHEAD_LINES = 8,
-};
-
-/* The record at the tail, with the fields that every request has. */
-AR_INLINE struct ar_record *begin_record(struct ar_local_qp *local_qp, const struct ar_wqe *wqe,
-                                         uint32_t body_bytes, uint8_t flags)
+/* The record at the tail. `length`: the bytes of the message that it stands for. */
+static struct ar_record *begin_record(const struct ar_local_qp *local_qp, const struct ar_wqe *wqe,
+                                      uint32_t body_bytes, uint32_t length, uint8_t flags)
 {
-    const struct ar_ring_pair *pair = local_qp->pair;
-    struct ar_record *record = ar_ring_reserve(&pair->requests_out);
+    struct ar_record *record = ar_ring_reserve(&local_qp->pair->requests_out);
+    const uint32_t remaining = wqe->length - local_qp->offset;
 
-    record->header = (struct ar_header){
-        .opcode = wqe->opcode,
-        .flags = local_qp->flags | flags | (local_qp->offset ? 0 : AR_RECORD_FIRST) |
-                 (wqe->flags & IBV_SEND_SOLICITED ? AR_RECORD_SOLICITED : 0),
-        .length = (uint16_t)body_bytes,
-        .dest_qpn = local_qp->qp->attr.dest_qp_num,
-        .source_qpn = local_qp->qp->number,
-        .ack = pair->requests_in.head,
-        .remaining = wqe->length - local_qp->offset,
-        .imm = ar_load_narrow(wqe->imm),
-        .detail = ar_load_narrow(wqe->target),
-    };
+    ar_record_fill(record, local_qp, local_qp->pair, wqe->opcode,
+                   flags | ar_record_flags(wqe, !local_qp->offset, length == remaining), body_bytes,
+                   remaining);
+    record->header.imm = wqe->imm;
+    record->header.detail = wqe->target;
     return record;
 }
 
-AR_INLINE void commit_record(struct ar_local_qp *local_qp, struct ar_wqe *wqe,
-                             struct ar_record *record, uint32_t body_bytes)
+static void commit_record(struct ar_local_qp *local_qp, struct ar_wqe *wqe,
+                          struct ar_record *record, uint32_t body_bytes)
 {
-    struct ar_ring_pair *pair = local_qp->pair;
-
-    if (!local_qp->offset)
-        wqe->link_scratch[0] = pair->requests_out.tail;
-    ar_ring_commit(&pair->requests_out, record, body_bytes);
-    local_qp->flags &= (uint8_t)~AR_RECORD_RESUME;
-    local_qp->sent_message = ar_wqe_traits(wqe) & (AR_OP_SENDS | AR_OP_IMM);
-    local_qp->last_end = pair->requests_out.tail;
-    ar_ring_pair_notify(pair, false);
+    ar_record_commit(record, local_qp, local_qp->pair, wqe, !local_qp->offset, body_bytes);
+    local_qp->last_end = local_qp->pair->requests_out.tail;
 }
 
-AR_INLINE enum ar_send_result finish(struct ar_local_qp *local_qp)
+static enum ar_send_result finish(struct ar_local_qp *local_qp, const struct ar_wqe *wqe)
 {
-    struct ar_ring_pair *pair = local_qp->pair;
-
     local_qp->offset = 0;
-    ar_engine_count(ar_ring_pair_engine(pair), AR_COUNT_RING_REQUESTS, 1);
-    if (!(local_qp->flags & AR_RECORD_RELIABLE))
-        return AR_SEND_COMPLETE;
-    pair->outstanding[pair->end_outstanding++ % AR_RING_LINES] =
-        (struct ar_outstanding){local_qp->qp, pair->requests_out.tail};
-    pair->ack_wait_polls = pair->replied ? ACK_WAIT_POLLS : 0;
-    pair->replied = false;
-    if (ar_unlikely(!pair->watched))
-        ar_ring_pair_watch(pair);
-    return AR_SEND_IN_FLIGHT;
+    return ar_request_finish(local_qp->qp, local_qp, local_qp->pair, wqe,
+                             ar_wqe_traits(wqe) & (AR_OP_SENDS | AR_OP_IMM));
 }
 
 AR_COLD static enum ar_send_result wait_for_room(struct ar_local_qp *local_qp)
@@ -105,14 +74,14 @@ AR_INLINE enum ar_send_result send_data(struct ar_local_qp *local_qp, struct ar_
         char *body = ar_ring_reserve(&local_qp->pair->requests_out)->body;
         if (ar_unlikely(!ar_buffer_gather(buffer, local_qp->offset, body + prefix, length)))
             return fault(local_qp);
-        struct ar_record *record = begin_record(local_qp, wqe, prefix + length, 0);
+        struct ar_record *record = begin_record(local_qp, wqe, prefix + length, length, 0);
         if (writes)
             *(struct ar_reference *)body = (struct ar_reference){
                 wqe->remote_address + local_qp->offset, wqe->rkey, wqe->length};
         commit_record(local_qp, wqe, record, prefix + length);
         local_qp->offset += length;
     } while (local_qp->offset < wqe->length);
-    return finish(local_qp);
+    return finish(local_qp, wqe);
 }
 
 /* Sends a record of one cache line. False if there is no room. */
@@ -123,7 +92,8 @@ static bool send_reference(struct ar_local_qp *local_qp, struct ar_wqe *wqe, uin
 
     if (!ar_ring_has_room(&local_qp->pair->requests_out, sizeof(body)))
         return false;
-    struct ar_record *record = begin_record(local_qp, wqe, sizeof(body), flags);
+    const uint32_t length = wqe->opcode == IBV_WR_RDMA_READ ? reference.extra : wqe->length;
+    struct ar_record *record = begin_record(local_qp, wqe, sizeof(body), length, flags);
     memcpy(record->body, &body, sizeof(body));
     commit_record(local_qp, wqe, record, sizeof(body));
     return true;
@@ -143,7 +113,7 @@ static enum ar_send_result send_read(struct ar_local_qp *local_qp, struct ar_wqe
             return wait_for_room(local_qp);
         local_qp->offset += length;
     } while (local_qp->offset < wqe->length);
-    return finish(local_qp);
+    return finish(local_qp, wqe);
 }
 
 static enum ar_send_result send_operands(struct ar_local_qp *local_qp, struct ar_wqe *wqe,
@@ -160,7 +130,7 @@ static enum ar_send_result send_operands(struct ar_local_qp *local_qp, struct ar
     } else if (wqe->opcode == AR_WR_ATOMIC_WRITE && !ar_buffer_gather(buffer, 0, &first, 8)) {
         return AR_SEND_FAULT;
     }
-    return send_reference(local_qp, wqe, 0, reference, first, second) ? finish(local_qp)
+    return send_reference(local_qp, wqe, 0, reference, first, second) ? finish(local_qp, wqe)
                                                                       : wait_for_room(local_qp);
 }
 
@@ -205,7 +175,7 @@ AR_NOINLINE static enum ar_send_result send_large(struct ar_local_qp *local_qp, 
         wqe->sges[0].addr, wqe->sges[0].lkey,
         ar_own_record(local_qp->qp->device, local_qp->qp->number)->resets};
     return send_reference(local_qp, wqe, AR_RECORD_ELSEWHERE, source, 0, 0)
-               ? finish(local_qp)
+               ? finish(local_qp, wqe)
                : wait_for_room(local_qp);
 }
 
@@ -227,7 +197,7 @@ static enum ar_send_result announce_write(struct ar_local_qp *local_qp, struct a
     const struct ar_reference written = {wqe->remote_address, wqe->rkey, wqe->length};
 
     send_reference(local_qp, wqe, AR_RECORD_ELSEWHERE, written, 0, 0);
-    return finish(local_qp);
+    return finish(local_qp, wqe);
 }
 
 static enum ar_send_result send_datagram_to(struct ar_local_qp *local_qp, struct ar_wqe *wqe,
@@ -245,11 +215,11 @@ static enum ar_send_result send_datagram_to(struct ar_local_qp *local_qp, struct
     if (ar_unlikely(!ar_buffer_gather(buffer, 0, body + sizeof(wqe->address), wqe->length)))
         return fault(local_qp);
     memcpy(body, &wqe->address, sizeof(wqe->address));
-    struct ar_record *record = begin_record(local_qp, wqe, body_bytes, 0);
+    struct ar_record *record = begin_record(local_qp, wqe, body_bytes, wqe->length, 0);
     record->header.dest_qpn = qpn;
     record->header.detail = wqe->rkey;
     commit_record(local_qp, wqe, record, body_bytes);
-    return finish(local_qp);
+    return finish(local_qp, wqe);
 }
 
 static enum ar_send_result send_to_all(struct ar_local_qp *local_qp, struct ar_wqe *wqe,
@@ -290,8 +260,8 @@ send_datagram(struct ar_local_qp *local_qp, struct ar_wqe *wqe, const struct ar_
     return result;
 }
 
-AR_NOINLINE static enum ar_send_result send_anything(struct ar_qp *qp, struct ar_wqe *wqe,
-                                                     const struct ar_buffer *buffer)
+enum ar_send_result ar_request_send(struct ar_qp *qp, struct ar_wqe *wqe,
+                                    const struct ar_buffer *buffer)
 {
     struct ar_local_qp *local_qp = ar_local_qp_of(qp);
 
@@ -318,12 +288,11 @@ AR_NOINLINE static enum ar_send_result send_anything(struct ar_qp *qp, struct ar
         }
     }
     if (ar_wqe_traits(wqe) & AR_OP_SENDS)
-        return ar_likely(wqe->length < MAPPED_PULL_BYTES) ? send_data(local_qp, wqe, buffer, false)
-                                                          : send_large(local_qp, wqe, buffer);
+        return ar_likely(wqe->length < AR_PULL_BYTES) ? send_data(local_qp, wqe, buffer, false)
+                                                      : send_large(local_qp, wqe, buffer);
 
     switch (ar_direct_access(local_qp, wqe, buffer)) {
     case AR_DIRECT_DONE:
-        local_qp->retrying_since_ns = 0;
         return ar_unlikely(ar_wqe_traits(wqe) & AR_OP_IMM) ? announce_write(local_qp, wqe)
                                                            : AR_SEND_COMPLETE;
     case AR_DIRECT_UNCONFIRMED:
@@ -335,52 +304,4 @@ AR_NOINLINE static enum ar_send_result send_anything(struct ar_qp *qp, struct ar
             return AR_SEND_FAULT;
         return local_qp->paused ? AR_SEND_BLOCKED : send_one_sided(local_qp, wqe, buffer);
     }
-}
-
-AR_NOINLINE static enum ar_send_result send_short(struct ar_local_qp *local_qp, struct ar_wqe *wqe,
-                                                  const char *data)
-{
-    struct ar_ring_pair *pair = local_qp->pair;
-    const struct ar_producer *ring = &pair->requests_out;
-    const uint32_t length = wqe->length;
-
-    /* In a stream, prefetch later lines for writing, so that our stores do not stall on them. */
-    if (pair->end_outstanding - pair->first_outstanding > 1)
-        ar_prefetch_for_writing(ar_ring_at(ring->ring, ring->tail + WRITE_AHEAD_LINES));
-    if (ar_unlikely(!ar_copy_in(ar_ring_reserve(ring)->body, data, length)))
-        return fault(local_qp);
-    commit_record(local_qp, wqe, begin_record(local_qp, wqe, length, 0), length);
-    return finish(local_qp);
-}
-
-/* Reuses direct.c's recent choice of the ring for this rkey, while the target keeps polling. */
-AR_INLINE bool keeps_to_ring(struct ar_local_qp *local_qp, const struct ar_wqe *wqe)
-{
-    if (!local_qp->ring_uses_left || local_qp->ring_key != wqe->rkey ||
-        wqe->length > AR_FRAGMENT_BYTES || local_qp->pair->passive_for ||
-        !(ar_load_relaxed(&local_qp->pair->theirs->bell) & AR_BELL_WATCHED))
-        return false;
-    local_qp->ring_uses_left--;
-    return true;
-}
-
-enum ar_send_result ar_request_send(struct ar_qp *qp, struct ar_wqe *wqe,
-                                    const struct ar_buffer *buffer)
-{
-    struct ar_local_qp *local_qp = ar_local_qp_of(qp);
-
-    if (ar_likely(local_qp->pair && !local_qp->paused && !local_qp->offset &&
-                  qp->type <= IBV_QPT_UC && ar_buffer_is_simple(buffer))) {
-        if (!(ar_wqe_traits(wqe) & AR_OP_SENDS)) {
-            if (keeps_to_ring(local_qp, wqe))
-                return send_one_sided(local_qp, wqe, buffer);
-            return ar_direct_repeat(qp, wqe, buffer->spans[0].data)
-                       ? AR_SEND_COMPLETE
-                       : send_anything(qp, wqe, buffer);
-        }
-        if (ar_likely(wqe->length < MAPPED_PULL_BYTES &&
-                      ar_ring_has_room(&local_qp->pair->requests_out, wqe->length)))
-            return send_short(local_qp, wqe, buffer->spans[0].data);
-    }
-    return send_anything(qp, wqe, buffer);
 }

@@ -1,22 +1,17 @@
 #include "link/local/respond.h"
 
+#include "core/queue/receive.h"
 #include "core/queue/responder.h"
 #include "link/local/bell.h"
 #include "link/local/direct.h"
 #include "link/local/local_qp.h"
 #include "link/local/outcome.h"
+#include "link/local/wake.h"
 #include "link/local/xrc_shadow.h"
-
-/*
- * A sender here can outrun a receiver's reposting as no network does. So where messages have been
- * flowing, one that finds no receive waits a little before it is refused or dropped.
- */
-#define RELIABLE_GRACE_NS (100 * AR_US)
-#define UNRELIABLE_GRACE_NS (20 * AR_MS)
 
 enum {
     CANNOT_PULL = AR_OPERATION_ERROR + 1, /* beyond the values of enum ar_syndrome */
-    READ_AHEAD_LINES = 4,
+    SHORT_BYTES = 1024,
 };
 
 struct request {
@@ -52,6 +47,7 @@ AR_COLD static void send_nak(const struct request *request, enum ar_response kin
         return;
     }
     struct ar_record *record = begin_response(request, kind, 0);
+    request->pair->batch_marks |= AR_BATCH_NAK;
     record->header.detail = syndrome;
     record->header.remaining = rnr_timer;
     ar_ring_commit(&request->pair->responses_out, record, 0);
@@ -77,7 +73,7 @@ AR_COLD static bool waits_for_receive(const struct request *request, struct ar_l
     const uint64_t now_ns = ar_now_ns();
     if (!pair->parked_until_ns)
         pair->parked_until_ns =
-            now_ns + (flags & AR_RECORD_RELIABLE ? RELIABLE_GRACE_NS : UNRELIABLE_GRACE_NS);
+            now_ns + (flags & AR_RECORD_RELIABLE ? AR_RELIABLE_GRACE_NS : AR_UNRELIABLE_GRACE_NS);
     local_qp->flowing = now_ns < pair->parked_until_ns;
     return local_qp->flowing;
 }
@@ -154,6 +150,9 @@ static enum ar_syndrome take_write(const struct request *request, struct ar_qp *
                        IBV_ACCESS_REMOTE_WRITE, target.address, header->remaining);
         return AR_ACCESS_ERROR;
     }
+    request->pair->was_written = !with_imm;
+    if (request->pair->requests_out.head == request->pair->requests_out.tail)
+        request->pair->answer_by_ns = 0;
     if (with_imm && (header->flags & AR_RECORD_FIRST))
         syndrome = ar_responder_begin(qp);
     local_qp->expected = 0;
@@ -183,6 +182,7 @@ static enum ar_syndrome take_operation(const struct request *request, struct ar_
 
     ar_record_read_body(request->record, &body, sizeof(body));
     local_qp->expected = 0;
+    request->pair->batch_marks |= AR_BATCH_DATA;
     if (opcode == AR_WR_FLUSH)
         return ar_responder_persist(qp, body.target.key, body.target.address, body.target.extra,
                                     (uint8_t)body.words[0], (uint8_t)body.words[1]);
@@ -228,15 +228,8 @@ AR_NOINLINE static bool take_datagram(const struct request *request, struct ar_q
     return true;
 }
 
-AR_INLINE enum ibv_qp_type responder_type(uint8_t flags)
-{
-    if (flags & AR_RECORD_RELIABLE)
-        return flags & AR_RECORD_XRC ? IBV_QPT_XRC_RECV : IBV_QPT_RC;
-    return flags & AR_RECORD_DATAGRAM ? IBV_QPT_UD : IBV_QPT_UC;
-}
-
 /* A first record that resumes, or is unreliable, ends refusals: its pair becomes the `inbound`. */
-AR_INLINE bool admit_in_sequence(const struct request *request, struct ar_local_qp *local_qp)
+AR_INLINE bool is_in_sequence(const struct request *request, struct ar_local_qp *local_qp)
 {
     const struct ar_header *header = &request->header;
 
@@ -280,6 +273,19 @@ AR_NOINLINE static int take_one_sided(const struct request *request, struct ar_q
     return (int)take_operation(request, qp, local_qp);
 }
 
+/* A send that follows needs none of the checks in take_request(), until one of them may fail. */
+static void admit(const struct request *request, struct ar_qp *qp, struct ar_local_qp *local_qp)
+{
+    struct ar_ring_pair *pair = request->pair;
+
+    if (qp->type != IBV_QPT_RC || qp->recv_ops != &ar_receive_ops || qp->incoming.active ||
+        local_qp->expected || !local_qp->flowing)
+        return;
+    pair->admitted = qp;
+    pair->admitted_qpns = ar_record_qpns(request->header.dest_qpn, request->header.source_qpn);
+    local_qp->admitted_by = pair;
+}
+
 /* False if the request has to stay in the ring. */
 AR_INLINE bool take_request(const struct request *request)
 {
@@ -288,13 +294,13 @@ AR_INLINE bool take_request(const struct request *request)
     struct ar_qp *qp = ar_qp_find(engine, header->dest_qpn);
     int syndrome = AR_ACCEPTED;
 
-    if (ar_unlikely(!qp) && (header->flags & AR_RECORD_XRC))
+    if (ar_unlikely(!qp) && ar_record_type(header->flags) == IBV_QPT_XRC_RECV)
         qp = ar_xrc_shadow_find(engine, header->dest_qpn);
     struct ar_local_qp *local_qp = qp ? ar_local_qp_of(qp) : NULL;
-    if (ar_unlikely(!local_qp || qp->type != responder_type(header->flags) ||
+    if (ar_unlikely(!local_qp || qp->type != ar_record_type(header->flags) ||
                     (qp->type != IBV_QPT_UD && qp->attr.dest_qp_num != header->source_qpn))) {
         /* If the XRC QP's process has not sent its HELLO yet, ask for the request again. */
-        const bool early = !qp && (header->flags & AR_RECORD_XRC) &&
+        const bool early = !qp && ar_record_type(header->flags) == IBV_QPT_XRC_RECV &&
                            ar_xrc_shadow_awaits_owner(engine->device, header->dest_qpn);
 
         send_nak(request, early ? AR_RESPONSE_OUT_OF_SEQUENCE : AR_RESPONSE_ABSENT, 0, 0);
@@ -302,7 +308,8 @@ AR_INLINE bool take_request(const struct request *request)
     }
     if (qp->type == IBV_QPT_UD)
         return take_datagram(request, qp, local_qp);
-    if (ar_unlikely(!admit_in_sequence(request, local_qp))) {
+    ar_ring_pair_dismiss(local_qp->admitted_by);
+    if (ar_unlikely(!is_in_sequence(request, local_qp))) {
         send_nak(request,
                  is_port_disabled(request) ? AR_RESPONSE_ABSENT : AR_RESPONSE_OUT_OF_SEQUENCE, 0,
                  0);
@@ -315,50 +322,109 @@ AR_INLINE bool take_request(const struct request *request)
         syndrome = ar_opcodes[header->opcode].traits & AR_OP_SENDS
                        ? take_send(request, qp, local_qp)
                        : take_one_sided(request, qp, local_qp);
-    return ar_likely(!syndrome) || refuse(request, qp, syndrome);
+    if (ar_unlikely(syndrome))
+        return refuse(request, qp, syndrome);
+    admit(request, qp, local_qp);
+    return true;
 }
 
-bool ar_respond(struct ar_ring_pair *pair, uint32_t budget)
+/* The requests that a message acknowledges must complete before its own receive does. */
+AR_INLINE void take_ack(struct ar_ring_pair *pair, uint32_t ack)
+{
+    if (ar_position_before(pair->requests_out.head, ack))
+        ar_requester_catch_up(pair, ack);
+}
+
+/* False if it stays in the ring. */
+AR_NOINLINE static bool take_record(struct ar_ring_pair *pair)
 {
     struct ar_consumer *ring = &pair->requests_in;
-    struct request request = {.pair = pair};
-    const uint32_t start = ring->head;
-    uint32_t ack = pair->requests_out.head;
-    uint8_t flags = 0;
+    struct request request = {.pair = pair, .record = ring->next};
+    const struct ar_header *header = &request.header;
 
-    while (ring->head - start < budget && (request.record = ar_ring_peek(ring))) {
-        if (ar_unlikely(!ar_record_read_header(request.record, &request.header) ||
-                        request.header.opcode >= AR_WR_OPCODE_COUNT)) {
-            pair->broken = true;
-            break;
-        }
-        /* In a stream, prefetch later lines while this record is handled. */
-        if (ring->head != start)
-            __builtin_prefetch(ar_ring_at(ring->ring, ring->head + READ_AHEAD_LINES));
-        /* The requests that a message acknowledges must complete before its own receive does. */
-        if (request.header.ack != ack) {
-            ack = request.header.ack;
-            ar_requester_catch_up(pair, ack);
-        }
-        if (ar_unlikely(!ar_ring_has_room(&pair->responses_out, AR_FRAGMENT_BYTES)) &&
-            !look_for_room(pair, AR_FRAGMENT_BYTES))
-            break;
-        if (ar_unlikely(!take_request(&request)))
-            break;
-        flags |= request.header.flags;
-        ring->head += ar_record_lines(request.header.length);
-        pair->parked_until_ns = 0;
-        /* After a long copy the sender should not have to wait for the rest of the batch. */
-        if (request.header.remaining > AR_CACHE_LINE * 16) {
-            ar_store_release(&pair->mine->request_head, ring->head);
-            budget -= (uint32_t)ar_min(budget, request.header.flags & AR_RECORD_ELSEWHERE ? 8 : 0);
-        }
-    }
-    if (ring->head == start)
+    if (ar_unlikely(!ar_record_read_header(request.record, &request.header) ||
+                    header->opcode >= AR_WR_OPCODE_COUNT)) {
+        ar_ring_pair_break(pair);
         return false;
+    }
+    if (ar_unlikely(!ar_ring_has_room(&pair->responses_out, AR_FRAGMENT_BYTES)) &&
+        !look_for_room(pair, AR_FRAGMENT_BYTES))
+        return false;
+    ar_ring_pair_dismiss(pair);
+    if (header->source_qpn != pair->last_source && ring->head != pair->batch_start)
+        pair->batch_marks |= AR_BATCH_MANY_QPS;
+    pair->last_source = header->source_qpn;
+    if (ar_unlikely(!take_request(&request)))
+        return false;
+    ar_ring_consume(ring, header->length);
+    pair->batch_flags |= header->flags;
+    pair->parked_until_ns = 0;
+    /* After a long copy the sender should not have to wait for the rest of the batch. */
+    if (header->remaining > SHORT_BYTES)
+        ar_store_release(&pair->mine->request_head, ring->head);
+    return true;
+}
+
+AR_INLINE bool deliver_short(struct ar_ring_pair *pair, const struct ar_record *record,
+                             enum ibv_wr_opcode opcode, union ar_record_kind kind)
+{
+    struct ar_qp *qp = pair->admitted;
+    const struct ar_arrival arrival = {
+        opcode, kind.flags & AR_RECORD_SOLICITED,
+        opcode == IBV_WR_SEND ? 0 : ar_load_narrow(record->header.imm), 0};
+
+    if (ar_unlikely(!qp || kind.length > SHORT_BYTES || kind.length != record->header.remaining ||
+                    record->qpns != pair->admitted_qpns ||
+                    !ar_receive_at_once(qp, &qp->own_target, &arrival, record->body, kind.length)))
+        return false;
+    pair->batch_flags |= kind.flags;
+    ar_ring_consume(&pair->requests_in, kind.length);
+    return true;
+}
+
+/* A short send in one record, for the admitted QP. False if it needs take_record(). */
+AR_INLINE bool take_admitted(struct ar_ring_pair *pair)
+{
+    const struct ar_record *record = pair->requests_in.next;
+    /* The peer can change a record at any time, so what is both checked and used is read once. */
+    const union ar_record_kind kind = {ar_load_narrow(record->kind)};
+    const uint8_t whole = AR_RECORD_FIRST | AR_RECORD_RELIABLE;
+    const union ar_record_kind mask = {.opcode = UINT8_MAX,
+                                       .flags = whole | AR_RECORD_ADDRESSED | AR_RECORD_ELSEWHERE};
+    const uint32_t seen = kind.word & mask.word;
+
+    if (ar_likely(seen == (union ar_record_kind){.opcode = IBV_WR_SEND, .flags = whole}.word))
+        return deliver_short(pair, record, IBV_WR_SEND, kind);
+    return seen == (union ar_record_kind){.opcode = IBV_WR_SEND_WITH_IMM, .flags = whole}.word &&
+           deliver_short(pair, record, IBV_WR_SEND_WITH_IMM, kind);
+}
+
+void ar_respond(struct ar_ring_pair *pair, int32_t budget)
+{
+    struct ar_consumer *ring = &pair->requests_in;
+
+    for (;;) {
+        take_ack(pair, ar_load_narrow(ring->next->header.ack));
+        if (!take_admitted(pair) && ar_unlikely(!take_record(pair))) {
+            /* What follows in the ring has no turn, so its ACKs must come from the head. */
+            ar_requester_catch_up(pair, ar_load_acquire(&pair->theirs->request_head));
+            if (ring->head == pair->batch_start)
+                return;
+            break;
+        }
+        if (!ar_ring_peek(ring))
+            break;
+        /* Such a record is short, but its copy is not. */
+        budget -= pair->batch_flags & AR_RECORD_ELSEWHERE ? 8 : 0;
+        if ((int32_t)(ring->head - pair->batch_start) >= budget)
+            break;
+        /* In a stream, prefetch later lines while this record is handled. */
+        __builtin_prefetch(ar_ring_at(ring->ring, ring->head + AR_READ_AHEAD_LINES));
+    }
     /* Pairs with the requester's load of the head: it then sees our responses and our writes. */
     ar_store_release(&pair->mine->request_head, ring->head);
-    pair->replied = true;
-    ar_ring_pair_notify(pair, !(flags & AR_RECORD_RELIABLE));
-    return true;
+    if (!ar_ring_pair_is_watched(pair))
+        ar_wake_for_acks(pair);
+    pair->batch_start = ring->head;
+    pair->batch_marks = pair->batch_flags = 0;
 }

@@ -3,5 +3,5 @@
 
 #include "link/local/ring_pair.h"
 
-/* Handles requests that fill up to about `budget` lines. True if there were any. */
-bool ar_respond(struct ar_ring_pair *pair, uint32_t budget);
+/* Inside the engine, once ar_ring_peek() has found a request. `budget` is in lines. */
+void ar_respond(struct ar_ring_pair *pair, int32_t budget);

@@ -154,7 +154,7 @@ static void revoke_scope(const struct ar_device *device, struct scope *scope, bo
     if (!pair)
         return;
     ar_ring_pair_release_later(pair);
-    /* Pairs with ar_light_fence() after a peer sets `busy`. */
+    /* Pairs with ar_mapped_enter(). */
     if (mappable)
         ar_fence_peers(device);
     for (uint64_t after = 0; (pair = ar_pair_table_find(device, after, is_busy, scope));) {

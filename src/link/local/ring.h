@@ -9,18 +9,19 @@
 
 enum {
     AR_RING_LINES = 4096,
+    AR_PACKET_BYTES = 4096, /* the most that one packet holds on a network */
     AR_FRAGMENT_BYTES = 16384,
     AR_MAX_RECORD_LINES = AR_FRAGMENT_BYTES / AR_CACHE_LINE + 2,
 };
 
 enum ar_record_flag {
     AR_RECORD_FIRST = 1 << 0,
-    AR_RECORD_SOLICITED = 1 << 1,
-    AR_RECORD_RESUME = 1 << 2,      /* the first after a NAK, or on this ring pair */
-    AR_RECORD_RELIABLE = 1 << 3,    /* the sender waits for the outcome */
-    AR_RECORD_RNR_FOREVER = 1 << 4, /* the sender's rnr_retry is 7 */
-    AR_RECORD_DATAGRAM = 1 << 5,
-    AR_RECORD_XRC = 1 << 6,
+    AR_RECORD_SIGNALED = 1 << 1, /* the last of a request that gets a completion */
+    AR_RECORD_SOLICITED = 1 << 2,
+    AR_RECORD_RESUME = 1 << 3,      /* the first after a NAK, or on this ring pair */
+    AR_RECORD_RELIABLE = 1 << 4,    /* the sender waits for the outcome */
+    AR_RECORD_RNR_FOREVER = 1 << 5, /* the sender's rnr_retry is 7 */
+    AR_RECORD_ADDRESSED = 1 << 6,   /* `detail` is used: XRC if reliable, else a datagram */
     /* The data is not here: a send's is in the sender's memory, and a write's is in place. */
     AR_RECORD_ELSEWHERE = 1 << 7,
 };
@@ -32,6 +33,16 @@ enum ar_response {
     AR_RESPONSE_ABSENT,
     AR_RESPONSE_OUT_OF_SEQUENCE,
     AR_RESPONSE_SEND_THE_DATA,
+};
+
+/* The first word of a header, which can be checked at once. */
+union ar_record_kind {
+    uint32_t word;
+    struct {
+        uint8_t opcode;
+        uint8_t flags;
+        uint16_t length;
+    };
 };
 
 struct ar_header {
@@ -47,8 +58,17 @@ struct ar_header {
 };
 
 struct ar_record {
-    _Atomic uint32_t stamp; /* the position plus one */
-    struct ar_header header;
+    union {
+        struct {
+            _Atomic uint32_t stamp; /* the position plus one */
+            struct ar_header header;
+        };
+        struct {
+            uint32_t : 32;
+            uint32_t kind;
+            uint64_t qpns; /* as ar_record_qpns() makes them */
+        };
+    };
     _Alignas(16) char body[];
 };
 
@@ -65,6 +85,11 @@ struct ar_operands {
     uint64_t words[2];
 };
 
+static inline uint64_t ar_record_qpns(uint32_t dest_qpn, uint32_t source_qpn)
+{
+    return (struct ar_record){.header = {.dest_qpn = dest_qpn, .source_qpn = source_qpn}}.qpns;
+}
+
 struct ar_ring {
     _Alignas(AR_CACHE_LINE) char lines[AR_RING_LINES + AR_MAX_RECORD_LINES][AR_CACHE_LINE];
 };
@@ -77,6 +102,7 @@ struct ar_producer {
 };
 
 struct ar_consumer {
+    const struct ar_record *next; /* at `head` */
     struct ar_ring *ring;
     uint32_t head;
 };
@@ -84,6 +110,11 @@ struct ar_consumer {
 static inline struct ar_record *ar_ring_at(struct ar_ring *ring, uint32_t position)
 {
     return (struct ar_record *)ring->lines[position % AR_RING_LINES];
+}
+
+static inline struct ar_consumer ar_consumer_at(struct ar_ring *ring, uint32_t head)
+{
+    return (struct ar_consumer){ar_ring_at(ring, head), ring, head};
 }
 
 static inline uint32_t ar_record_lines(uint32_t body_bytes)
@@ -141,11 +172,16 @@ static inline void ar_ring_abandon(struct ar_producer *producer)
     producer->dirty_until = producer->tail + AR_RING_LINES;
 }
 
-AR_INLINE const struct ar_record *ar_ring_peek(const struct ar_consumer *consumer)
+/* Whether the record at `next` is there. */
+AR_INLINE bool ar_ring_peek(const struct ar_consumer *consumer)
 {
-    const struct ar_record *record = ar_ring_at(consumer->ring, consumer->head);
+    return ar_load_acquire(&consumer->next->stamp) - 1 == consumer->head;
+}
 
-    return ar_load_acquire(&record->stamp) == consumer->head + 1 ? record : NULL;
+AR_INLINE void ar_ring_consume(struct ar_consumer *consumer, uint32_t body_bytes)
+{
+    consumer->head += ar_record_lines(body_bytes);
+    consumer->next = ar_ring_at(consumer->ring, consumer->head);
 }
 
 /* The peer can change a record at any time, so checks and uses go by one private copy. */

@@ -8,12 +8,13 @@
 #include <sched.h>
 #include <sys/uio.h>
 
-#include "base/clock.h"
+#include "base/tuning.h"
 #include "link/local/bulk_way.h"
 #include "link/local/offer.h"
 #include "link/local/peer.h"
 #include "link/local/ring.h"
 
+struct ar_local_qp;
 struct ar_remote_mrs;
 
 enum ar_way {
@@ -37,8 +38,11 @@ struct ar_side {
     _Alignas(2 * AR_CACHE_LINE) _Atomic uint32_t request_head;
     _Atomic uint32_t response_head;
 
+    /* The other's `request_head`, as far as it has led to completions here. Stale while watched. */
+    _Alignas(2 * AR_CACHE_LINE) _Atomic uint32_t seen_head;
+
     _Alignas(2 * AR_CACHE_LINE) _Atomic uint32_t bell; /* engine slot and bit; 0 until accepted */
-    _Atomic ar_shared_flag starved;                    /* it waits for room in a ring */
+    _Atomic ar_shared_flag starved;                    /* it waits for a head, and must be woken */
     _Atomic ar_shared_flag closed;
     _Atomic ar_shared_flag pulls;       /* it can take a send's data with a system call */
     _Atomic ar_shared_flag goes_direct; /* it has reached, or will reach, the other's memory */
@@ -78,6 +82,21 @@ struct ar_outstanding {
     uint32_t end;
 };
 
+/* What the responder did since it last published its head, beyond serving one QP's sends. */
+enum ar_batch_mark {
+    AR_BATCH_MANY_QPS = 1 << 0,
+    AR_BATCH_DATA = 1 << 1,
+    AR_BATCH_NAK = 1 << 2,
+};
+
+/* The descriptor of one of the peer's completion channels: see channel_fds.h. */
+struct ar_channel_fd {
+    bool is_used;
+    uint16_t bell;
+    uint32_t id;
+    int fd; /* -1 until the peer has sent it */
+};
+
 struct ar_ring_pair {
     struct ar_consumer requests_in;
     struct ar_consumer responses_in;
@@ -86,16 +105,24 @@ struct ar_ring_pair {
     struct ar_side *mine;
     struct ar_side *theirs;
     struct ar_peer *peer;
-    struct ar_engine *_Atomic engine; /* NULL once closed */
+    const _Atomic uint32_t *remote_life; /* what ar_peer_has_died() reads */
+    struct ar_engine *_Atomic engine;    /* NULL once closed */
     uint32_t first_outstanding;
     uint32_t end_outstanding;
-    uint32_t ack_wait_polls; /* to wait for a reply that carries the peer's head */
-    uint32_t waited_polls;   /* since the peer's head last moved */
-    uint32_t active_at;      /* the engine's count of polls at the last traffic */
-    bool replied;            /* a request came since our last one */
+    uint32_t signalled_end; /* the position after our last request that gets a completion */
+    /* The QP whose next send needs no checks but those of its receive, or NULL: see respond.c. */
+    struct ar_qp *admitted;
+    uint64_t admitted_qpns;
+    uint32_t last_source; /* the QP that the last request came from */
+    uint32_t batch_start; /* our head before the requests that are being handled */
+    uint8_t batch_flags;  /* of all their records */
+    uint8_t batch_marks;
+    bool is_impatient;    /* `backstop` was last set by a poller */
+    bool left_to_program; /* the peer's progress thread was not woken for our last request */
     bool watched;
-    bool attended; /* the progress thread polls it during a stream */
-    bool bulky;    /* large one-sided requests have come since that thread last looked */
+    bool needs_fence; /* the peer's, nearer at hand */
+    bool attended;    /* the progress thread polls it during a stream */
+    bool bulky;       /* large one-sided requests have come since that thread last looked */
     bool goes_direct;
     bool starved;
     bool broken;       /* the peer wrote an invalid record */
@@ -104,11 +131,15 @@ struct ar_ring_pair {
 
     uint32_t remote_engine;
     uint32_t bit;
-    uint32_t by_value;     /* sends that must still carry their data */
-    uint32_t passive_for;  /* small one-sided requests that should avoid the ring */
-    uint32_t passive_span; /* what `passive_for` becomes when the peer next fails to poll */
-    uint64_t wake_at_ns;
-    uint64_t parked_until_ns; /* 0 unless the first request waits for a receive */
+    uint32_t by_value;         /* sends that must still carry their data */
+    uint32_t backstop_head;    /* the peer's, when `backstop` was set */
+    uint32_t traffic_seen;     /* when idle ring pairs were last looked for */
+    bool was_written;          /* the peer's last write came through the ring, after our last one */
+    uint64_t answer_by_ns;     /* see AR_ANSWER_NS; else 0 */
+    uint64_t passive_until_ns; /* one-sided requests avoid the ring until then; or 0 */
+    uint64_t passive_ns;       /* how long they did so the last time */
+    uint64_t stalled_ns;       /* when that began */
+    uint64_t parked_until_ns;  /* 0 unless the first request waits for a receive */
     uint64_t serial;
     uint64_t bulk_ns;    /* when `bulky` was last found set */
     uint32_t offer_seen; /* the serial of the peer's last split copy */
@@ -118,6 +149,8 @@ struct ar_ring_pair {
     char *bounce; /* for system calls; NULL until one needs it */
     struct ar_ring_pair_memory *memory;
     struct ar_timer unpark;
+    struct ar_timer backstop;
+    struct ar_channel_fd channel_fds[4];
     struct ar_list qps;
     struct ar_list waiting; /* QPs that wait for the peer's head to move */
     struct ar_list bit_node;
@@ -135,10 +168,12 @@ enum {
 /* The local link's state in an engine. */
 struct ar_local_poll_set {
     struct ar_poll_set ops;
+    struct ar_engine *engine;
+    struct ar_ring_pair *_Atomic watched[AR_MAX_WATCHED + 1]; /* up to the first NULL */
     uint32_t watched_count;
     uint32_t next_bit;
     uint64_t deferred_bits; /* of ring pairs to watch once the engine counts as polled */
-    struct ar_ring_pair *watched[AR_MAX_WATCHED];
+    struct ar_timer idle_timer;
     struct ar_ring_pair *recent[AR_ROUTE_CACHE]; /* by block of QP numbers */
     struct ar_list pairs[AR_BELL_BITS];
     struct ar_list xrc_shadows;
@@ -146,12 +181,47 @@ struct ar_local_poll_set {
 
 static inline struct ar_local_poll_set *ar_local_poll_set_of(const struct ar_engine *engine)
 {
-    return (struct ar_local_poll_set *)engine->poll_set;
+    return (struct ar_local_poll_set *)ar_load_stable(&engine->poll_set);
 }
 
+/* From inside it. */
 static inline struct ar_engine *ar_ring_pair_engine(const struct ar_ring_pair *pair)
 {
-    return ar_load_relaxed(&pair->engine);
+    return ar_load_stable(&pair->engine);
+}
+
+/* The type of QP that a request is for. */
+AR_INLINE enum ibv_qp_type ar_record_type(uint8_t flags)
+{
+    if (flags & AR_RECORD_RELIABLE)
+        return flags & AR_RECORD_ADDRESSED ? IBV_QPT_XRC_RECV : IBV_QPT_RC;
+    return flags & AR_RECORD_ADDRESSED ? IBV_QPT_UD : IBV_QPT_UC;
+}
+
+AR_INLINE bool ar_ring_pair_awaits_head(const struct ar_ring_pair *pair)
+{
+    return pair->first_outstanding != pair->end_outstanding || pair->starved;
+}
+
+/*
+ * Whether it is worth reading the peer's head at each poll. That takes the line from the peer, and
+ * so delays its reply, which would have brought the head along.
+ */
+AR_INLINE bool ar_ring_pair_needs_head(const struct ar_ring_pair *pair)
+{
+    return ar_position_before(pair->requests_out.head, pair->signalled_end) || pair->starved;
+}
+
+/* Whether the peer has acknowledged or answered anything that we have not seen. */
+AR_INLINE bool ar_ring_pair_has_outcomes(const struct ar_ring_pair *pair)
+{
+    return ar_load_relaxed(&pair->theirs->request_head) != pair->requests_out.head ||
+           ar_ring_peek(&pair->responses_in);
+}
+
+AR_INLINE bool ar_ring_pair_has_requests(const struct ar_ring_pair *pair)
+{
+    return ar_ring_peek(&pair->requests_in) || ar_offer_is_open(&pair->theirs->offer);
 }
 
 /* Whether the peer says that one of its threads is polling the ring pair. */

@@ -108,8 +108,8 @@ static enum route find_pair(struct ar_engine *engine, uint32_t number, struct ar
 static uint8_t record_flags_of(const struct ar_qp *qp)
 {
     if (!ar_qp_is_reliable(qp))
-        return qp->type == IBV_QPT_UD ? AR_RECORD_DATAGRAM : 0;
-    return AR_RECORD_RELIABLE | (qp->type == IBV_QPT_XRC_SEND ? AR_RECORD_XRC : 0) |
+        return qp->type == IBV_QPT_UD ? AR_RECORD_ADDRESSED : 0;
+    return AR_RECORD_RELIABLE | (qp->type == IBV_QPT_XRC_SEND ? AR_RECORD_ADDRESSED : 0) |
            (qp->attr.rnr_retry == AR_RNR_RETRY_FOREVER ? AR_RECORD_RNR_FOREVER : 0);
 }
 
@@ -145,7 +145,7 @@ enum ar_routed ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t target)
         ar_local_qp_unbind(local_qp);
         local_qp->pair = pair;
         local_qp->flags = record_flags_of(qp) | AR_RECORD_RESUME;
-        local_qp->last_end = pair->requests_out.head;
+        local_qp->last_end = local_qp->message_end = pair->requests_out.head;
         ar_list_append(&pair->qps, &local_qp->pair_node);
     }
     return AR_ROUTED_READY;

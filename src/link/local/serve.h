@@ -6,9 +6,10 @@
 
 #include "link/local/ring_pair.h"
 
-/* Inside the engine. The first two are operations of its poll set. */
-bool ar_local_poll_set_serve(struct ar_engine *engine);
-void ar_local_poll_set_unwatch(struct ar_engine *engine);
+/* Operations of the poll set. */
+bool ar_local_poll_set_has_work(const struct ar_engine *engine);
+void ar_local_poll_set_poll(struct ar_engine *engine);
+void ar_local_poll_set_drain(struct ar_engine *engine);
 
-/* Handles all that has arrived. May close the ring pair. */
+/* Inside the engine: handles all that has arrived. May close the ring pair. */
 void ar_ring_pair_drain(struct ar_ring_pair *pair);

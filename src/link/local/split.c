@@ -11,19 +11,9 @@ enum {
     CHUNK_BYTES = 512 << 10,
     BOUNDARY_BYTES = 4096, /* chunks meet at the helper's pages, so that none is pinned twice */
     MOST_LEAD_PAGES = 4,
-    /* Waking a thread costs about what copying a tenth of this does. */
-    BURST_BYTES = 512 << 10,
-    /* After waiting for a helper that lost its core, work alone for so many times as long. */
-    PENALTY = 32,
-    BEARABLE_SHARE = 8, /* ... unless it had gone well for this many times as long */
     STEPS_PER_POLL = 4, /* chunks that the helper copies before it serves its rings again */
 };
 
-#define BURST_GAP_NS (50 * AR_US)
-#define WAKE_PERIOD_NS AR_MS
-#define GRACE_NS (50 * AR_US)
-#define TAIL_GRACE_NS (3 * AR_US)
-#define LONGEST_PENALTY_NS AR_SECOND
 #define NO_MASK UINT64_MAX /* no thread can block SIGKILL */
 
 static uint32_t chunk_count(uint32_t length)
@@ -61,12 +51,13 @@ static bool finds_helper(struct ar_ring_pair *pair, uint32_t length, uint64_t no
     struct ar_split_history *history = &pair->splits;
 
     history->burst_bytes =
-        length + (now_ns - history->last_end_ns < BURST_GAP_NS ? history->burst_bytes : 0);
+        length + (now_ns - history->last_end_ns < AR_BURST_GAP_NS ? history->burst_bytes : 0);
     if (now_ns < history->alone_until_ns || !ar_load_relaxed(&pair->theirs->pulls))
         return false;
     if (ar_ring_pair_is_served(pair))
         return true;
-    if (history->burst_bytes < BURST_BYTES || now_ns - history->woken_ns < WAKE_PERIOD_NS)
+    if (history->burst_bytes < AR_BURST_BYTES ||
+        now_ns - history->woken_ns < AR_HELPER_WAKE_PERIOD_NS)
         return false;
     history->woken_ns = now_ns;
     return true;
@@ -148,9 +139,9 @@ static bool spin_for_report(const struct lead *lead)
             continue;
         const uint64_t now_ns = ar_now_ns();
         if (!deadline_ns)
-            deadline_ns = now_ns + 2 * (now_ns - lead->start_ns) + GRACE_NS;
+            deadline_ns = now_ns + 2 * (now_ns - lead->start_ns) + AR_HELPER_GRACE_NS;
         if (read_report(lead).word)
-            deadline_ns = ar_min(deadline_ns, now_ns + TAIL_GRACE_NS);
+            deadline_ns = ar_min(deadline_ns, now_ns + AR_TAIL_GRACE_NS);
         if (now_ns > deadline_ns)
             return false;
     }
@@ -161,11 +152,11 @@ static bool spin_for_report(const struct lead *lead)
 static void account_for_wait(struct ar_split_history *history, uint64_t start_ns)
 {
     const uint64_t now_ns = ar_now_ns();
-    const uint64_t lost_ns = now_ns - start_ns + GRACE_NS;
-    const bool is_rare = lost_ns * BEARABLE_SHARE < start_ns - history->alone_until_ns;
+    const uint64_t lost_ns = now_ns - start_ns + AR_HELPER_GRACE_NS;
+    const bool is_rare = lost_ns * AR_BEARABLE_SHARE < start_ns - history->alone_until_ns;
 
     history->alone_until_ns =
-        now_ns + (is_rare ? 0 : ar_min(lost_ns * PENALTY, LONGEST_PENALTY_NS));
+        now_ns + (is_rare ? 0 : ar_min(lost_ns * AR_HELPER_PENALTY, AR_LONGEST_PENALTY_NS));
 }
 
 /* Returns once the helper copies no more chunks. True if it has taken the tail. */

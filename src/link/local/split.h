@@ -11,9 +11,6 @@
 
 #include "link/local/process_vm.h"
 
-/* Below this, the second core saves less than it costs to tell it. */
-#define AR_SPLIT_BYTES (32 << 10)
-
 enum ar_split_result {
     AR_SPLIT_FAILED,
     AR_SPLIT_DONE,

@@ -31,8 +31,9 @@ struct ar_local_link {
     struct ar_list member_cache; /* of every QP on the host, from /proc/net/unix */
     uint64_t cache_expires_ns;
 
-    struct ar_list xrc_handles; /* control.c */
-    _Atomic bool lending;       /* the progress thread has a region's file open for a peer */
+    struct ar_list xrc_handles;        /* control.c */
+    _Atomic uint32_t channel_fd_count; /* channel_fds.c */
+    _Atomic bool lending;              /* the progress thread has a region's file open for a peer */
 };
 
 static inline struct ar_local_link *ar_local_link_of(const struct ar_device *device)

@@ -4,14 +4,12 @@
 #include <sys/epoll.h>
 
 #include "base/clock.h"
+#include "base/tuning.h"
 #include "core/device/port.h"
 #include "link/roce/groups.h"
 #include "link/roce/management.h"
 #include "link/roce/roce_qp.h"
 
-/* Waking costs the sender too, so the progress thread waits a moment for more of a stream. */
-#define LINGER_NS (30 * AR_US)
-#define TURN_NS (500 * AR_US)
 #define STREAM_PACKETS 4 /* in one receive, which count as a stream */
 
 static bool try_lock(struct ar_roce_link *link)
@@ -42,11 +40,14 @@ static void visit_qp(struct ar_roce_link *link, uint32_t qpn, const struct ar_in
         ar_engine_leave(engine);
 }
 
-/* Sends the ACKs that were held for a reply. Most have left with one by now. */
-static void send_held_acks(struct ar_roce_link *link)
+/* Most have left with a reply by now. With `may_hold`, those that still have time stay listed. */
+static void send_held_acks(struct ar_roce_link *link, bool may_hold)
 {
-    while (link->held_count)
-        visit_qp(link, link->held_acks[--link->held_count], NULL, 0, false);
+    const uint32_t count = link->held_count;
+
+    link->held_count = 0;
+    for (uint32_t i = 0; i < count; i++)
+        visit_qp(link, link->held_acks[i], NULL, 0, may_hold);
 }
 
 /* Returns how many of the packets it took. */
@@ -74,7 +75,7 @@ static size_t receive(struct ar_roce_link *link, bool may_hold)
 {
     const struct ar_inbound *packets;
 
-    send_held_acks(link);
+    send_held_acks(link, may_hold);
 
     const size_t count = link->carrier->receive(link->carrier, &packets);
     for (size_t at = 0; at < count;)
@@ -89,7 +90,7 @@ static bool poll_port(struct ar_device *device)
     if (!try_lock(link))
         return false;
 
-    ar_add_relaxed(&link->polls, 1);
+    ar_store_relaxed(&link->polled, true);
     /* Hold ACKs only while `polling`: otherwise nobody is sure to come back and send them. */
     const size_t count = receive(link, ar_load_relaxed(&link->polling));
     unlock(link);
@@ -104,12 +105,12 @@ static bool take_turn(struct ar_roce_link *link)
 
     const uint64_t start_ns = ar_now_ns();
     uint64_t linger_ns = 0;
-    for (uint64_t now_ns = start_ns; now_ns < start_ns + TURN_NS;) {
+    for (uint64_t now_ns = start_ns; now_ns < start_ns + AR_WIRE_TURN_NS;) {
         const size_t count = receive(link, false);
 
         now_ns = ar_now_ns();
         if (count >= STREAM_PACKETS)
-            linger_ns = now_ns + LINGER_NS;
+            linger_ns = now_ns + AR_WIRE_LINGER_NS;
         if (now_ns >= linger_ns || ar_load_relaxed(&link->polling))
             break;
     }
@@ -144,9 +145,8 @@ static void follow_polling(struct ar_task *task)
             carrier->set_watched(carrier, wanted);
     }
     /* A program whose CQ is never empty counts as polling, yet never reaches poll_port(). */
-    const uint32_t polls = ar_load_relaxed(&link->polls);
-    const bool served = (!wanted && polls != link->polls_seen) || take_turn(link);
-    link->polls_seen = polls;
+    const bool polled = atomic_exchange_explicit(&link->polled, false, memory_order_relaxed);
+    const bool served = (!wanted && polled) || take_turn(link);
     if (!served || !link->watched)
         ar_task_schedule(task, (ar_now_ns() / AR_MS + 1) * AR_MS);
 }
@@ -175,8 +175,8 @@ __attribute__((destructor)) static void acknowledge_at_exit(void)
     ar_for_each_device(device) {
         struct ar_roce_link *link = device->port.poller ? ar_roce_link_of(device) : NULL;
 
-        if (link && ar_load_relaxed(&ar_guard_self->sections) % 2 == 0 && try_lock(link)) {
-            send_held_acks(link);
+        if (link && !ar_guard_is_inside() && try_lock(link)) {
+            send_held_acks(link, false);
             unlock(link);
         }
     }

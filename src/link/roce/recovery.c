@@ -1,17 +1,12 @@
 #include "link/roce/recovery.h"
 
 #include "base/clock.h"
+#include "base/tuning.h"
 #include "core/queue/responder.h"
 #include "core/queue/sq.h"
 #include "core/queue/sq_complete.h"
 #include "link/roce/requester.h"
 
-/* A peer in software can be off its CPU for this long. Adapters round short time-outs up too. */
-#define LEAST_TIMEOUT_NS (32 * AR_MS)
-#define CALM_TAIL_PROBE_NS (4 * AR_MS)
-#define LOSSY_TAIL_PROBE_NS (100 * AR_US)
-#define LOSSY_FOR_NS AR_SECOND
-#define ASSUMED_ROUND_TRIP_NS AR_MS
 #define MAX_TAIL_PROBES 16
 
 static struct ar_wqe *oldest_request(const struct ar_transport *transport)
@@ -44,7 +39,7 @@ static void resend_from(struct ar_transport *transport, uint64_t psn)
 static void repair_loss(struct ar_transport *transport, uint64_t now_ns)
 {
     struct ar_requester *requester = &transport->requester;
-    const uint64_t round_trip_ns = requester->round_trip_ns ?: ASSUMED_ROUND_TRIP_NS;
+    const uint64_t round_trip_ns = requester->round_trip_ns ?: AR_ASSUMED_ROUND_TRIP_NS;
 
     if (requester->resume_ns || (requester->went_back_psn == requester->acked_psn &&
                                  now_ns < requester->went_back_ns + 2 * round_trip_ns))
@@ -231,21 +226,21 @@ void ar_requester_take_response(struct ar_transport *transport, const struct ar_
 static uint64_t timeout_deadline(const struct ar_transport *transport)
 {
     return transport->requester.waiting_ns +
-           ar_max(ar_ack_timeout_ns(transport->qp->attr.timeout), LEAST_TIMEOUT_NS);
+           ar_max(ar_ack_timeout_ns(transport->qp->attr.timeout), AR_LEAST_TIMEOUT_NS);
 }
 
 static uint64_t tail_probe_deadline(const struct ar_transport *transport)
 {
     const struct ar_requester *requester = &transport->requester;
-    const bool lossy =
-        requester->went_back_psn && requester->activity_ns < requester->went_back_ns + LOSSY_FOR_NS;
+    const bool lossy = requester->went_back_psn &&
+                       requester->activity_ns < requester->went_back_ns + AR_LOSSY_FOR_NS;
 
     if (!requester->round_trip_ns || !transport->qp->attr.retry_cnt || requester->timeouts ||
         requester->tail_probes >= MAX_TAIL_PROBES || requester->send_psn == requester->acked_psn)
         return AR_NEVER;
-    return requester->activity_ns +
-           (ar_max(2 * requester->round_trip_ns, lossy ? LOSSY_TAIL_PROBE_NS : CALM_TAIL_PROBE_NS)
-            << requester->tail_probes);
+    return requester->activity_ns + (ar_max(2 * requester->round_trip_ns,
+                                            lossy ? AR_LOSSY_TAIL_PROBE_NS : AR_CALM_TAIL_PROBE_NS)
+                                     << requester->tail_probes);
 }
 
 uint64_t ar_requester_deadline(const struct ar_transport *transport)

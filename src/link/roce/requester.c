@@ -1,10 +1,7 @@
 #include "link/roce/requester.h"
 
 #include "base/clock.h"
-
-/* UC and UD have no ACKs to pace them, so they send at most this much in each period. */
-#define BURST_BYTES (256 * 1024)
-#define BURST_PERIOD_NS (100 * AR_US)
+#include "base/tuning.h"
 
 static void start(struct ar_transport *transport)
 {
@@ -68,12 +65,12 @@ static bool within_pace(struct ar_transport *transport, uint32_t bytes, uint64_t
 {
     struct ar_requester *requester = &transport->requester;
 
-    if (now_ns >= requester->burst_ns + BURST_PERIOD_NS) {
+    if (now_ns >= requester->burst_ns + AR_UNRELIABLE_BURST_PERIOD_NS) {
         requester->burst_ns = now_ns;
         requester->burst_bytes = 0;
     }
-    if (requester->burst_bytes >= BURST_BYTES) {
-        requester->resume_ns = requester->burst_ns + BURST_PERIOD_NS;
+    if (requester->burst_bytes >= AR_UNRELIABLE_BURST_BYTES) {
+        requester->resume_ns = requester->burst_ns + AR_UNRELIABLE_BURST_PERIOD_NS;
         return false;
     }
     requester->burst_bytes += ar_max(bytes, AR_WINDOW_LEAST_PACKET_BYTES);
@@ -271,5 +268,5 @@ void ar_requester_slow_down(struct ar_transport *transport, uint64_t now_ns)
     if (ar_qp_is_reliable(transport->qp))
         ar_window_shrink(&requester->window, requester->acked_psn, requester->unsent_psn);
     else
-        requester->resume_ns = now_ns + BURST_PERIOD_NS;
+        requester->resume_ns = now_ns + AR_UNRELIABLE_BURST_PERIOD_NS;
 }

@@ -82,7 +82,7 @@ static void send_response(struct ar_transport *transport, struct ar_responder_re
     resource->sent |= ++resource->next == resource->packets;
 }
 
-/* Small responses are copied, so that several leave together yet none shows a later write. */
+/* Small responses are copied, so that they can wait in the outbox while later requests write. */
 static enum ar_syndrome read_payload(struct ar_transport *transport,
                                      const struct ar_responder_resource *resource, uint32_t length,
                                      uint32_t packets, const uint8_t **data)
@@ -96,12 +96,18 @@ static enum ar_syndrome read_payload(struct ar_transport *transport,
         struct ar_buffer buffer;
         const enum ar_syndrome syndrome = ar_responder_open_read(qp, &part, &buffer);
 
-        *data = syndrome ? NULL : (const uint8_t *)buffer.spans[0].data;
-        /* The carrier loads whole words only from an aligned start. */
-        if (syndrome || (ar_buffer_is_simple(&buffer) && (uintptr_t)*data % AR_WORD == 0 &&
-                         ar_copy_probe(*data, length)))
+        if (syndrome)
             return syndrome;
+        *data = (const uint8_t *)buffer.spans[0].data;
+        /* The carrier loads whole words only from an aligned start. */
+        if (ar_buffer_is_simple(&buffer) && (uintptr_t)*data % AR_WORD == 0 &&
+            ar_copy_probe(*data, length)) {
+            transport->responder.lends_memory = true;
+            return AR_ACCEPTED;
+        }
     }
+    /* This copy must not be older than what earlier reads see. */
+    ar_responses_release_memory(transport);
 
     uint8_t *staged = ar_outbox_stage(&transport->outbox, length, packets);
     *data = staged;
@@ -127,8 +133,6 @@ static enum ar_syndrome send_read(struct ar_transport *transport,
                       ar_read_response_operation(resource->next == resource->from,
                                                  resource->next + 1 == resource->end),
                       data + (size_t)i * mtu, ar_min(length - i * mtu, mtu));
-    if (length >= UNCOPIED_BYTES)
-        ar_outbox_send(&transport->outbox);
     return AR_ACCEPTED;
 }
 
@@ -177,6 +181,13 @@ bool ar_responses_send(struct ar_transport *transport)
         sent += resource->next - before;
     }
     return true;
+}
+
+void ar_responses_release_memory(struct ar_transport *transport)
+{
+    if (transport->responder.lends_memory)
+        ar_outbox_send(&transport->outbox);
+    transport->responder.lends_memory = false;
 }
 
 static void send_syndrome(struct ar_transport *transport, uint32_t psn, uint8_t aeth_syndrome)

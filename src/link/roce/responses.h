@@ -17,6 +17,13 @@ void ar_responses_replay(struct ar_transport *transport, const struct ar_packet 
 /* Sends a burst of waiting responses. True if none is left, and the transport is still open. */
 bool ar_responses_send(struct ar_transport *transport);
 
+/*
+ * Long read responses wait in the outbox uncopied, so that one's last packet can share a datagram
+ * with the next one's first. This sends them. Call it before anything that may change their memory
+ * or close their key.
+ */
+void ar_responses_release_memory(struct ar_transport *transport);
+
 /* Sends the acknowledgement or NAK that is owed, unless responses must go before it. */
 void ar_responses_acknowledge(struct ar_transport *transport);
 

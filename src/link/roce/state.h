@@ -13,12 +13,11 @@ struct ar_roce_link {
 
     /* receiver.c */
     _Alignas(AR_CACHE_LINE) _Atomic bool busy; /* one thread at a time keeps packets in order */
-    _Atomic uint32_t polls;
+    _Atomic bool polled;                       /* since the progress thread last looked */
     uint32_t held_count;
     uint32_t held_acks[AR_MAX_HELD_ACKS]; /* QP numbers */
     _Alignas(AR_CACHE_LINE) _Atomic bool polling;
-    bool watched; /* this and the next three are the progress thread's */
-    uint32_t polls_seen;
+    bool watched; /* this and the next two are the progress thread's */
     struct ar_watch watch;
     struct ar_task follow_polling;
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/tuning.h"
 #include "core/device/port.h"
 #include "core/queue/responder.h"
 #include "core/queue/sq.h"
@@ -12,12 +13,6 @@
 #include "link/roce/requester.h"
 #include "link/roce/responder.h"
 #include "link/roce/responses.h"
-
-#define NOTIFICATION_PERIOD_NS (50 * AR_US)
-#define RESPONSE_PERIOD_NS (200 * AR_US)
-/* After so many replies in a row, each within this time of its request, ACKs wait for the reply. */
-#define QUICK_REPLIES_TO_HOLD 16
-#define QUICK_REPLY_NS (50 * AR_US)
 
 /* A QP's address can change in SQD. */
 static void follow_address(struct ar_transport *transport)
@@ -61,9 +56,9 @@ enum ar_send_result ar_transport_send(struct ar_transport *transport, struct ar_
     struct ar_responder *responder = &transport->responder;
 
     follow_address(transport);
-    if (responder->received_ns && now_ns < responder->received_ns + QUICK_REPLY_NS) {
+    if (responder->received_ns && now_ns < responder->received_ns + AR_QUICK_REPLY_NS) {
         responder->received_ns = 0;
-        responder->quick_replies += responder->quick_replies < QUICK_REPLIES_TO_HOLD;
+        responder->quick_replies += responder->quick_replies < AR_QUICK_REPLIES_TO_HOLD;
     }
     return ar_requester_send(transport, wqe, buffer, now_ns);
 }
@@ -103,7 +98,7 @@ static void notify_of_congestion(struct ar_transport *transport, uint64_t now_ns
         .dest_qpn = transport->qp->attr.dest_qp_num,
     };
 
-    if (now_ns < transport->notified_ns + NOTIFICATION_PERIOD_NS)
+    if (now_ns < transport->notified_ns + AR_CNP_PERIOD_NS)
         return;
     transport->notified_ns = now_ns;
     ar_transport_count(transport, AR_COUNT_SENT_CNPS);
@@ -154,6 +149,8 @@ void ar_transport_receive(struct ar_transport *transport, const struct ar_inboun
         take_datagram(transport, &packet, inbound->address);
         return;
     }
+    if ((packet.opcode & AR_OPERATION_MASK) != AR_READ_REQUEST)
+        ar_responses_release_memory(transport);
     follow_address(transport);
     if ((inbound->address->traffic_class & IPTOS_ECN_MASK) == IPTOS_ECN_CE)
         notify_of_congestion(transport, now_ns);
@@ -167,10 +164,17 @@ static bool should_hold_ack(struct ar_responder *responder, uint64_t now_ns)
 {
     if (responder->owed != AR_ACK_WITHOUT_CREDITS)
         return false;
-    if (responder->received_ns)
-        responder->quick_replies = 0;
-    responder->received_ns = now_ns;
-    return responder->quick_replies == QUICK_REPLIES_TO_HOLD;
+
+    const bool still_in_time = responder->received_ns &&
+                               responder->received_psn == responder->expected_psn &&
+                               now_ns < responder->received_ns + AR_ACK_HOLD_NS;
+    if (!still_in_time) {
+        if (responder->received_ns)
+            responder->quick_replies = 0;
+        responder->received_ns = now_ns;
+        responder->received_psn = responder->expected_psn;
+    }
+    return responder->quick_replies == AR_QUICK_REPLIES_TO_HOLD;
 }
 
 bool ar_transport_settle(struct ar_transport *transport, bool may_hold, uint64_t now_ns)
@@ -178,6 +182,7 @@ bool ar_transport_settle(struct ar_transport *transport, bool may_hold, uint64_t
     struct ar_requester *requester = &transport->requester;
     struct ar_responder *responder = &transport->responder;
 
+    ar_responses_release_memory(transport);
     if (transport->qp && requester->wants_to_send) {
         ar_window_grow(&requester->window, requester->newly_acked);
         requester->newly_acked = 0;
@@ -187,7 +192,7 @@ bool ar_transport_settle(struct ar_transport *transport, bool may_hold, uint64_t
     if (!transport->qp)
         return false;
     if (responder->next_resource < responder->resource_count && !responder->resume_ns)
-        responder->resume_ns = now_ns + RESPONSE_PERIOD_NS;
+        responder->resume_ns = now_ns + AR_RESPONSE_PERIOD_NS;
     if (should_hold_ack(responder, now_ns) && may_hold && !transport->outbox.batch)
         return true;
     ar_transport_end_burst(transport);
@@ -208,6 +213,7 @@ void ar_transport_tick(struct ar_transport *transport, uint64_t now_ns)
     if (responder->resume_ns && now_ns >= responder->resume_ns) {
         responder->resume_ns = 0;
         ar_responses_send(transport);
+        ar_responses_release_memory(transport);
     }
     if (transport->qp)
         ar_requester_tick(transport, now_ns);

@@ -80,9 +80,11 @@ struct ar_responder {
     uint64_t resource_count;
     uint64_t next_resource; /* the first that may have packets to send */
     uint64_t resume_ns;     /* when to go on with them; 0 if there are none */
+    bool lends_memory;      /* responses in the outbox may point into a region */
 
     uint8_t quick_replies; /* in a row */
     uint64_t received_ns;  /* of a request that no reply has followed yet */
+    uint32_t received_psn; /* expected_psn at that time */
 };
 
 struct ar_transport {
@@ -105,14 +107,14 @@ enum ar_send_result ar_transport_send(struct ar_transport *transport, struct ar_
                                       const struct ar_buffer *buffer, uint64_t now_ns);
 void ar_transport_end_burst(struct ar_transport *transport);
 
-/* Takes an unchecked packet. Call ar_transport_settle() after a run of these. */
+/* Takes an unchecked packet. After a run of these, settle before leaving the engine. */
 void ar_transport_receive(struct ar_transport *transport, const struct ar_inbound *inbound,
                           uint64_t now_ns);
 
 /*
  * Sends what the packets have made due. If `may_hold`, and the program has been replying at once,
  * an acknowledgement waits to share the reply's system call. The result is then true, and the
- * caller must soon settle again.
+ * caller must soon settle again. That sends it once it has waited some microseconds.
  */
 bool ar_transport_settle(struct ar_transport *transport, bool may_hold, uint64_t now_ns);
 

@@ -15,12 +15,12 @@
 #include "base/allocate.h"
 #include "base/log.h"
 #include "base/sys.h"
+#include "base/tuning.h"
 #include "link/roce/icrc.h"
 #include "link/roce/scratch.h"
 
 /* From the kernel's header, which clashes with libc's. */
 #define AR_IPV6_FLOWINFO 11
-#define ROOM_WAIT_NS (2 * AR_MS)
 
 enum {
     SOCKET_BUFFER_BYTES = 8 << 20, /* the kernel cuts this down to its limit */
@@ -188,7 +188,7 @@ static void pack_datagram(struct batch *batch, const struct ar_address *address,
 static bool wait_for_room(const struct udp *udp)
 {
     struct pollfd waiting = {.fd = udp->carrier.fd, .events = POLLOUT};
-    struct timespec limit = ar_to_timespec(ROOM_WAIT_NS);
+    struct timespec limit = ar_to_timespec(AR_SOCKET_ROOM_WAIT_NS);
 
     return syscall(SYS_ppoll, &waiting, 1, &limit, NULL, 0) > 0;
 }
