@@ -5,6 +5,8 @@
  *
  * A model defines THREADS, CELLS and HISTORY first. Each thread has its number in `self`.
  */
+#include "mutant.pml"
+
 #define RELAXED 0
 #define ACQUIRE 1
 #define RELEASE 1
@@ -16,13 +18,6 @@ Cell cells[CELLS];
 View views[THREADS];
 View fenced;
 hidden byte each, other;
-
-/* 0 is the protocol as it is. Each other number takes one part of it away. */
-byte mutant;
-
-inline choose_mutant() {
-    c_code { now.mutant = getenv("MUTANT") ? atoi(getenv("MUTANT")) : 0; }
-}
 
 #define NEWEST(cell) cells[cell].value[cells[cell].newest]
 #define SEEN(cell) views[self].age[cell]

@@ -1,24 +1,32 @@
 /*
- * Handing an engine from a poller to the progress thread: src/core/device/polling.c and
- * src/link/local/serve.c. A peer sends while a program starts and stops polling, and no message is
- * left once all is quiet. doorbell.pml shows that a summons is always answered.
+ * Handing an engine from a poller to the progress thread: src/core/device/polling.c, and bell.c and
+ * serve.c of src/link/local. While a program starts and stops polling, a peer sends or moves its
+ * head. Once all is quiet, no message is left and the ring pair is not starved. doorbell.pml shows
+ * that a summons is always answered, and wake.pml what happens if the program is woken instead.
  */
 #define WITHOUT_MEMBARRIER_ON_UNWATCHING (mutant == 1)
 #define WITHOUT_LAST_LOOK_AT_THE_RING (mutant == 2)
 #define WITHOUT_LAST_LOOK_AT_THE_BELL (mutant == 3)
-#define WITHOUT_FENCE_WHEN_POLLING_STOPS (mutant == 4)
+#define WITHOUT_FENCE_WHEN_POLLING_ENDS (mutant == 4)
+#define WITHOUT_CATCHING_UP_AFTER_THE_END (mutant == 5)
+#define WITHOUT_FENCE_AFTER_STARVING (mutant == 6)
+#define WITHOUT_LAST_LOOK_AT_THE_HEAD (mutant == 7)
+#define WITHOUT_FENCE_AFTER_MOVING_THE_HEAD (mutant == 8)
+#define WITHOUT_SHOWING_STARVATION_ON_UNWATCHING (mutant == 9)
 
-#define MESSAGES 2
+#define MESSAGES (acks -> 1 : 2)
 
-#define SENT 0
+#define SENT 0 /* or the peer's head */
 #define WATCHED 1
 #define PENDING 2
 #define POLLING 3
-#define CELLS 4
+#define STARVED 4
+#define CELLS 5
 #define THREADS 2
-#define HISTORY 8
+#define HISTORY 10
 #include "memory.pml"
 
+bool acks, starved;
 bool summoned;
 View summoner;
 byte handled;
@@ -36,44 +44,95 @@ inline ring() {
     fi
 }
 
-inline serve() {
+inline show_starved(value) {
     if
-    :: watched -> load(SENT, handled, ACQUIRE)
+    :: acks -> store_in_order(STARVED, value)
     :: else
-    fi;
-    load(PENDING, seen, RELAXED);
+    fi
+}
+
+inline take_arrivals() {
+    load(SENT, handled, ACQUIRE);
     if
-    :: seen ->
-        exchange(PENDING, false, seen);
-        load(SENT, handled, ACQUIRE);
+    :: starved && handled ->
+        starved = false;
         if
-        :: polling && !watched -> watched = true; store_in_order(WATCHED, true)
+        :: !watched -> show_starved(false)
         :: else
         fi
     :: else
     fi
 }
 
-inline stop_polling() {
-    polling = false;
-    store(POLLING, false, RELEASE);
-    fence_if(!WITHOUT_FENCE_WHEN_POLLING_STOPS);
+inline serve() {
     if
-    :: watched ->
-        watched = false;
-        store_in_order(WATCHED, false);
-        membarrier_if(!WITHOUT_MEMBARRIER_ON_UNWATCHING);
-        load(SENT, seen, ACQUIRE);
+    :: watched -> take_arrivals()
+    :: else
+    fi;
+    load(PENDING, seen, RELAXED);
+    if
+    :: seen ->
+        exchange(PENDING, false, seen);
+        take_arrivals();
         if
-        :: seen != handled && !WITHOUT_LAST_LOOK_AT_THE_RING -> ring()
+        :: polling && !watched -> watch()
         :: else
         fi
     :: else
-    fi;
-    load(PENDING, seen, ACQUIRE);
+    fi
+}
+
+inline watch() {
+    watched = true;
+    show_starved(false);
+    store_in_order(WATCHED, true)
+}
+
+inline unwatch() {
+    watched = false;
+    show_starved(starved && !WITHOUT_SHOWING_STARVATION_ON_UNWATCHING);
+    store_in_order(WATCHED, false);
+    membarrier_if(!WITHOUT_MEMBARRIER_ON_UNWATCHING);
+    load(SENT, seen, ACQUIRE);
     if
-    :: seen && !WITHOUT_LAST_LOOK_AT_THE_BELL -> summon()
+    :: seen != handled && !WITHOUT_LAST_LOOK_AT_THE_RING -> exchange(PENDING, true, seen)
     :: else
+    fi
+}
+
+inline end_polling() {
+    polling = false;
+    store(POLLING, false, RELEASE);
+    fence_if(!WITHOUT_FENCE_WHEN_POLLING_ENDS);
+    if
+    :: watched -> unwatch()
+    :: else
+    fi
+}
+
+inline starve() {
+    starved = true;
+    if
+    :: !watched ->
+        store(STARVED, true, RELEASE);
+        fence_if(!WITHOUT_FENCE_AFTER_STARVING);
+        load(SENT, seen, RELAXED);
+        if
+        :: seen != handled && !WITHOUT_LAST_LOOK_AT_THE_HEAD -> ring()
+        :: else
+        fi
+    :: else
+    fi
+}
+
+/* The ACKs are such as can wait, and only reliable requests leave a mark for them. */
+inline wake_for_acks() {
+    fence_if(!WITHOUT_FENCE_AFTER_MOVING_THE_HEAD);
+    load(STARVED, seen, ACQUIRE);
+    if
+    :: seen -> ring()
+    :: !seen -> exchange(PENDING, true, seen)
+    :: !seen
     fi
 }
 
@@ -84,7 +143,8 @@ proctype peer(byte self) {
         store(SENT, sent, RELEASE);
         load(WATCHED, seen, RELAXED);
         if
-        :: !seen -> ring()
+        :: !seen && acks -> wake_for_acks()
+        :: !seen && !acks -> ring()
         :: else
         fi
     }
@@ -102,16 +162,43 @@ end:
     :: polls < 2 && (polling || !polls) ->
         polls++;
         if
-        :: !polling -> polling = true; store_in_order(POLLING, true)
+        :: !polling ->
+            polling = true;
+            store_in_order(POLLING, true);
+            if
+            :: acks -> watch() /* it awaits the head */
+            :: true
+            fi
         :: else
         fi;
         serve()
-    :: polling -> stop_polling()
+    :: acks && !starved && !handled -> starve()
+    :: watched -> unwatch() /* it is idle */
+    :: polling ->
+        end_polling();
+        if
+        :: true -> /* ar_polling_stop() */
+            load(PENDING, seen, ACQUIRE);
+            if
+            :: seen && !WITHOUT_LAST_LOOK_AT_THE_BELL -> summon()
+            :: else
+            fi
+        :: !WITHOUT_CATCHING_UP_AFTER_THE_END -> serve() /* ar_req_notify_cq() */
+        :: WITHOUT_CATCHING_UP_AFTER_THE_END
+        fi
     od
 }
 
 init {
-    atomic { choose_mutant(); run peer(0); run engine(1) };
+    atomic {
+        choose_mutant();
+        if
+        :: acks = true
+        :: acks = false
+        fi;
+        run peer(0);
+        run engine(1)
+    };
     timeout;
-    assert(handled == MESSAGES)
+    assert(acks && !starved || handled == MESSAGES && !starved)
 }

@@ -1,7 +1,7 @@
 /*
- * Direct access and its end: src/link/local/direct.c and revoke.c. No byte lands once the owner
- * has taken access away, and a write that counts as done is in the owner's memory. The owner may
- * stop waiting at any moment, whether or not the peer is stopped.
+ * Direct access and its end: src/link/local/mapped.h, direct.c and revoke.c. No byte lands once
+ * the owner has taken access away, and a write that counts as done is in the owner's memory. The
+ * owner may stop waiting at any moment, whether or not the peer is stopped.
  */
 #define WITHOUT_FENCE_AFTER_ANNOUNCING (mutant == 1)
 #define WITHOUT_FENCE_AFTER_CLOSING (mutant == 2)

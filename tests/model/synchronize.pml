@@ -3,15 +3,20 @@
 #define WITHOUT_FENCE_AFTER_CLOSING (mutant == 2)
 #define WITHOUT_FENCE_AFTER_PARKING (mutant == 3)
 #define WITHOUT_RELEASE_ON_LEAVING (mutant == 4)
+#define WITHOUT_WAITING_BEHIND_ANOTHERS_MARK (mutant == 5)
+#define WITHOUT_ACQUIRE_IN_THE_WAIT (mutant == 6)
 
 #define CLOSED 0
-#define SECTIONS 1
+#define INSIDE 1
 #define PARKED 2
 #define REGION 3
 #define CELLS 4
-#define THREADS 2
-#define HISTORY 5
+#define THREADS 3
+#define HISTORY 7
 #include "memory.pml"
+
+#define GUARD 8
+#define MARKS 7
 
 /* Without it no guard is biased, and the exchange that takes the lock is a fence. */
 bool have_membarrier;
@@ -21,7 +26,7 @@ proctype user(byte self) {
     bool closed;
 
     do
-    :: sections < 4 ->
+    :: sections < 2 ->
         if
         :: true ->
             store_in_order(PARKED, true);
@@ -29,21 +34,44 @@ proctype user(byte self) {
             fence_if(!WITHOUT_FENCE_AFTER_PARKING)
         :: true
         fi;
-        store(SECTIONS, sections + 1, RELAXED);
+        store(INSIDE, GUARD, RELEASE);
         fence_if(!have_membarrier);
         load(CLOSED, closed, ACQUIRE);
         if
         :: !closed -> use(REGION)
         :: else
         fi;
-        sections = sections + 2;
-        store(SECTIONS, sections, !WITHOUT_RELEASE_ON_LEAVING)
+        sections++;
+        store(INSIDE, 0, !WITHOUT_RELEASE_ON_LEAVING)
     :: else -> break
     od
 }
 
+inline mark_section() {
+    load(INSIDE, marked, ACQUIRE);
+    d_step {
+        if
+        :: marked == GUARD && NEWEST(INSIDE) == GUARD ->
+            marked = GUARD + self;
+            swap(INSIDE, marked, latest)
+        :: marked == GUARD && NEWEST(INSIDE) != GUARD ->
+            SEEN(INSIDE) = cells[INSIDE].newest;
+            take(INSIDE, marked, ACQUIRE)
+        :: else
+        fi;
+        marked = (marked & MARKS -> marked : 0)
+    }
+}
+
+/* Another thread that synchronizes, for a key of its own. */
+proctype marker(byte self) {
+    byte marked, latest;
+
+    mark_section()
+}
+
 proctype closer(byte self) {
-    byte first, latest;
+    byte marked, latest;
     bool parked;
 
     store(CLOSED, true, RELEASE);
@@ -55,10 +83,10 @@ proctype closer(byte self) {
         :: have_membarrier -> membarrier_if(!WITHOUT_MEMBARRIER)
         :: else
         fi;
-        load(SECTIONS, first, ACQUIRE);
-        latest = first;
+        mark_section();
+        latest = (WITHOUT_WAITING_BEHIND_ANOTHERS_MARK && marked != GUARD + self -> 0 : marked);
         do
-        :: first % 2 && latest == first -> load(SECTIONS, latest, ACQUIRE)
+        :: marked && latest == marked -> load(INSIDE, latest, !WITHOUT_ACQUIRE_IN_THE_WAIT)
         :: else -> break
         od
     :: else
@@ -74,6 +102,7 @@ init {
         :: have_membarrier = false
         fi;
         run user(0);
-        run closer(1)
+        run closer(1);
+        run marker(2)
     }
 }

@@ -10,7 +10,8 @@ MODELS = Path(__file__).resolve().parent
 
 
 class Models(harness.TestCase):
-    def check(self, name):
+    def check(self, name, *included):
+        """The parts of `included` files count as the model's own."""
         for program in ("spin", "gcc"):
             if not shutil.which(program):
                 self.skipTest(f"{program} is not installed")
@@ -27,7 +28,8 @@ class Models(harness.TestCase):
         self.assertIn("errors: 0\n", report)
         self.assertNotRegex(report, "Search not completed|depth too small")
 
-        mutants = re.findall(r"#define (WITHOUT_\w+) \(mutant == (\d+)\)", model.read_text())
+        text = "".join((MODELS / f"{file}.pml").read_text() for file in (name, *included))
+        mutants = re.findall(r"#define (WITHOUT_\w+) \(mutant == (\d+)\)", text)
         self.assertTrue(mutants)
         for part, number in mutants:
             with self.subTest(part):
@@ -42,6 +44,18 @@ class Models(harness.TestCase):
 
     def test_polling(self):
         self.check("polling")
+
+    def test_arming(self):
+        self.check("arming")
+
+    def test_wake(self):
+        self.check("wake", "channel")
+
+    def test_acks(self):
+        self.check("acks")
+
+    def test_futex(self):
+        self.check("futex")
 
     def test_guard(self):
         self.check("guard")
