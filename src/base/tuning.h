@@ -59,6 +59,9 @@
 /* After losing so much to such threads, it yields no more until the period ends. */
 #define AR_BEARABLE_LOSS_NS (4 * AR_MS)
 #define AR_YIELD_PERIOD_NS (100 * AR_MS)
+/* Meanwhile it naps, once a peer that had a CPU would have answered. Timer slack adds 50 µs. */
+#define AR_NAP_AFTER_NS (20 * AR_US)
+#define AR_NAP_NS (5 * AR_US)
 /* A progress thread that has work and ends no round in this time lacks a CPU. Above its turns. */
 #define AR_STARVED_NS (250 * AR_US)
 /* Once it has, the machine is crowded, and it probably will again. */

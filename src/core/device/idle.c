@@ -73,12 +73,28 @@ static bool make_way(struct ar_idle_state *idle, uint64_t now_ns)
     return starves;
 }
 
+/*
+ * Beside threads that keep the core, a yield gives away our share of it, and a sleep does not. Two
+ * pollers on such a core would otherwise exchange one message in each time slice.
+ */
+static bool nap(struct ar_idle_state *idle, uint64_t now_ns)
+{
+    if (now_ns - idle->since_ns < AR_NAP_AFTER_NS)
+        return false;
+    ar_progress_await_round(ar_progress_rounds(), AR_NAP_NS);
+    idle->since_ns = ar_now_ns();
+    return true;
+}
+
 /* With more pollers than cores, the peer that we wait for may be waiting for our core. */
 bool ar_idle_step(void)
 {
     struct ar_idle_state *idle = &ar_idle_state;
     const uint64_t now_ns = ar_now_ns();
+    /* A thread that works between its polls has a use for the core. */
+    const bool spins = now_ns - idle->step_ns < AR_SPINNING_NS;
 
+    idle->step_ns = now_ns;
     if (idle->empty_polls == AR_POLLS_PER_CLOCK) {
         idle->since_ns = now_ns;
         idle->check_ns = now_ns + AR_STARVED_NS;
@@ -90,7 +106,7 @@ bool ar_idle_step(void)
     if (make_way(idle, now_ns))
         return true;
     if (idle->lost_ns > AR_BEARABLE_LOSS_NS && now_ns / AR_YIELD_PERIOD_NS == idle->period)
-        return false;
+        return spins && nap(idle, now_ns);
     sched_yield();
     idle->since_ns = ar_now_ns();
     account_for_yield(idle, now_ns, idle->since_ns - now_ns);

@@ -7,6 +7,7 @@
 struct ar_idle_state {
     uint32_t empty_polls; /* in a row */
     uint64_t since_ns;    /* when they began, or the thread last yielded */
+    uint64_t step_ns;     /* when it last read the clock */
     uint64_t yield_after_ns;
     uint64_t period;
     uint64_t lost_ns; /* time lost in `period` to threads that kept the core */
