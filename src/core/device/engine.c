@@ -24,6 +24,9 @@ struct ar_engine *ar_engine_enter_locked(const struct ar_member *member)
     for (;;) {
         struct ar_engine *engine = ar_load_acquire(&member->engine);
 
+        /* A polling thread has probably used these lines last. Their misses then overlap. */
+        __builtin_prefetch(&engine->spinner);
+        __builtin_prefetch(&engine->timers);
         if (engine->generation != ar_process.generation)
             return NULL;
         ar_guard_lock(&engine->guard);
