@@ -276,6 +276,15 @@ bool ar_guard_try_lock(struct ar_guard *guard, uint64_t patience_ns)
     return enter_by_lock(guard, patience_ns);
 }
 
+void ar_guard_lock_afresh(struct ar_guard *guard, bool single_threaded)
+{
+    ar_guard_lock(guard);
+    guard->single_threaded = single_threaded;
+    guard->owed_to = NULL;
+    guard->streak = 1;
+    guard->streak_ns = 0;
+}
+
 static bool has_earned_bias(struct ar_guard *guard)
 {
     if (guard->single_threaded || guard->owed_to == ar_guard_self)

@@ -68,6 +68,8 @@ AR_INLINE bool ar_guard_try_bias(struct ar_guard *guard)
 void ar_guard_lock(struct ar_guard *guard);
 /* The same, but sleeps for no longer than this. False if the holder stays, as when off its CPU. */
 bool ar_guard_try_lock(struct ar_guard *guard, uint64_t patience_ns);
+/* The same for a guard that is being reused: a bias that its last users earned ends. */
+void ar_guard_lock_afresh(struct ar_guard *guard, bool single_threaded);
 void ar_guard_unlock(struct ar_guard *guard);
 
 AR_INLINE void ar_guard_enter(struct ar_guard *guard)

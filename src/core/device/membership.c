@@ -48,12 +48,11 @@ int ar_engine_create(struct ar_device *device, struct ar_member *member, bool si
     if (!engine)
         return ENOMEM;
 
-    ar_engine_enter_any(engine);
+    ar_guard_lock_afresh(&engine->guard, single_threaded);
     engine->serial = engine->serial % UINT16_MAX + 1;
     engine->id = engine->serial * AR_ENGINE_SLOTS + engine->slot;
     for (enum ar_counter counter = 0; counter < AR_COUNTER_COUNT; counter++)
         engine->inherited[counter] = ar_load_relaxed(&engine->counters[counter]);
-    engine->guard.single_threaded = single_threaded;
     ar_engine_add(engine, member);
     ar_engine_leave(engine);
     return 0;
