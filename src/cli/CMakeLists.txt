@@ -18,5 +18,5 @@ foreach(name stat top)
   target_link_libraries(anyrdma_${name} PRIVATE ar_cli jansson)
 endforeach()
 
-anyrdma_add_command(doctor doctor.c)
-target_link_libraries(anyrdma_doctor PRIVATE ar_cli ar_base ibverbs)
+anyrdma_add_command(doctor doctor.c unwrapped_verbs.c)
+target_link_libraries(anyrdma_doctor PRIVATE ar_cli ar_base elf ibverbs ${CMAKE_DL_LIBS})

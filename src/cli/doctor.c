@@ -25,6 +25,7 @@
 #include "base/maps.h"
 #include "base/qp_steps.h"
 #include "cli/cli.h"
+#include "cli/unwrapped_verbs.h"
 
 enum level {
     OK,
@@ -221,6 +222,20 @@ static void test_device(void)
                "Self-test: %s", steps[failed]);
     else
         report(OK, NULL, "Self-test: two processes sent, wrote and read");
+}
+
+static void examine_verbs(void)
+{
+    char *names = ar_unwrapped_verbs();
+
+    if (!names)
+        report(LIMIT, "make libibverbs.so.1 readable", "The verbs of libibverbs cannot be listed");
+    else if (*names)
+        report(LIMIT, "use a later anyrdma, if your program needs them",
+               "libibverbs has verbs that this anyrdma refuses with EOPNOTSUPP: %s", names);
+    else
+        report(OK, NULL, "Every verb of the installed libibverbs is known");
+    free(names);
 }
 
 /* -1 if there is no such setting. */
@@ -448,6 +463,7 @@ int main(int argc, char **argv)
     if (argc > 2 || (argc == 2 && argv[1][0] == '-'))
         ar_cli_fail(AR_EXIT_USAGE, "unexpected '%s'; expected at most a program", argv[argc - 1]);
     test_device();
+    examine_verbs();
     examine_process_vm();
     examine_barrier();
     examine_file_size();

@@ -16,6 +16,7 @@ add_library(anyrdma_preload SHARED
   start.c
   status_hooks.c
   sysfs.c
+  unknown_verbs.c
   verbs.c
   vfs.c)
 set_target_properties(anyrdma_preload PROPERTIES OUTPUT_NAME anyrdma-preload)
@@ -27,6 +28,19 @@ target_link_options(anyrdma_preload PRIVATE LINKER:-z,nodelete LINKER:--exclude-
 if(NOT ANYRDMA_SANITIZE)
   target_link_options(anyrdma_preload PRIVATE LINKER:-z,defs)
 endif()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES x86_64)
+  set(first_glibc GLIBC_2.2.5)
+  set(realpath_node "GLIBC_2.3 { global: realpath; };")
+else()
+  set(first_glibc GLIBC_2.17)
+endif()
+configure_file(versions.map.in versions.map @ONLY)
+target_compile_definitions(anyrdma_preload PRIVATE AR_FIRST_GLIBC="${first_glibc}")
+target_link_options(anyrdma_preload PRIVATE
+  LINKER:--version-script,${CMAKE_CURRENT_BINARY_DIR}/versions.map)
+set_target_properties(anyrdma_preload PROPERTIES
+  LINK_DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/versions.map)
 
 # Fortified headers define inline functions under the names that the hooks export.
 target_compile_options(anyrdma_preload PRIVATE -U_FORTIFY_SOURCE)

@@ -6,6 +6,7 @@
 #include "core/device/start.h"
 #include "preload/signal_hooks.h"
 #include "preload/start.h"
+#include "preload/unknown_verbs.h"
 #include "preload/vfs.h"
 #include "preload/wrapper.h"
 
@@ -82,20 +83,8 @@ AR_HOOK(struct ibv_context *, ibv_import_device, int cmd_fd)
     return NULL;
 }
 
-static void *unknown_verb(void)
-{
-    errno = ar_refuse(EOPNOTSUPP, "the program called a verb that is newer than this anyrdma");
-    return NULL;
-}
-
-/*
- * A verb that a later libibverbs adds has no wrapper, and calls through the context's private
- * table. That table's layout changes with each version, so every slot gets the same refusal.
- */
 static struct ibv_context *open_device(struct ibv_device *device)
 {
-    static void *(*const refusals[])(void) = {[0 ... 511] = unknown_verb};
-
     /* At every open: a library may have set a SIGSEGV handler without passing our hooks. */
     ar_catch_faults();
     /* Before the table is read, since starting may stack the probe's layers on it. */
@@ -103,7 +92,7 @@ static struct ibv_context *open_device(struct ibv_device *device)
         return NULL;
     struct ibv_context *context = ar_to_device(device)->verbs->open_device(device);
     if (context)
-        ar_container_of(context, struct verbs_context, context)->priv = (void *)refusals;
+        ar_container_of(context, struct verbs_context, context)->priv = ar_unknown_verbs();
     return context;
 }
 

@@ -243,17 +243,32 @@ static void glob_close(void *handle)
     hook_closedir(handle);
 }
 
+/* Returns the flags that make glob use our hooks. */
+static int glob_through_hooks(const char *pattern, int flags, glob_t *found)
+{
+    if ((flags & GLOB_ALTDIRFUNC) || !found || !starts_in_tree(pattern))
+        return flags;
+    found->gl_opendir = (void *(*)(const char *))hook_opendir;
+    found->gl_readdir = (struct dirent * (*)(void *)) hook_readdir;
+    found->gl_closedir = glob_close;
+    found->gl_stat = stat;
+    found->gl_lstat = lstat;
+    return flags | GLOB_ALTDIRFUNC;
+}
+
 AR_HOOK(int, glob, const char *pattern, int flags, int (*on_error)(const char *, int),
         glob_t *found)
 {
-    if (!(flags & GLOB_ALTDIRFUNC) && found && starts_in_tree(pattern)) {
-        flags |= GLOB_ALTDIRFUNC;
-        found->gl_opendir = (void *(*)(const char *))hook_opendir;
-        found->gl_readdir = (struct dirent * (*)(void *)) hook_readdir;
-        found->gl_closedir = glob_close;
-        found->gl_stat = stat;
-        found->gl_lstat = lstat;
-    }
-    return AR_NEXT(glob)(pattern, flags, on_error, found);
+    return AR_NEXT(glob)(pattern, glob_through_hooks(pattern, flags, found), on_error, found);
 }
 AR_HOOK_ALIAS(glob64, glob);
+
+/* Before glibc 2.27, glob did not call gl_lstat, so programs of that time leave it unset. */
+AR_HOOK(int, old_glob, const char *pattern, int flags, int (*on_error)(const char *, int),
+        glob_t *found)
+{
+    return AR_CACHED(glob, ar_hook_find_next_old)(
+        pattern, glob_through_hooks(pattern, flags, found), on_error, found);
+}
+AR_HOOK_ALIAS(old_glob64, old_glob);
+__asm__(".symver old_glob, glob@" AR_FIRST_GLIBC "\n.symver old_glob64, glob64@" AR_FIRST_GLIBC);

@@ -28,14 +28,24 @@ bool ar_hook_same_name(const char *a, const char *b)
     return *a == *b;
 }
 
+static uintptr_t distance(uintptr_t a, uintptr_t b)
+{
+    return a > b ? a - b : b - a;
+}
+
 static const void *find_section(const struct link_map *library, ElfW(Sxword) tag)
 {
     for (const ElfW(Dyn) *entry = library->l_ld; entry && entry->d_tag != DT_NULL; entry++) {
-        const uintptr_t address = entry->d_un.d_ptr;
+        const uintptr_t raw = entry->d_un.d_ptr;
+        const uintptr_t moved = raw + library->l_addr;
+        const uintptr_t here = (uintptr_t)entry;
 
-        /* The loader relocates these entries only where they are writable. */
+        /*
+         * The loader relocates these entries only where they are writable. A library may be linked
+         * above where it is loaded, as gVisor's vDSO is, so only nearness tells which it did.
+         */
         if (entry->d_tag == tag)
-            return (const void *)(address < library->l_addr ? address + library->l_addr : address);
+            return (const void *)(distance(moved, here) < distance(raw, here) ? moved : raw);
     }
     return NULL;
 }
@@ -60,8 +70,8 @@ static struct range candidates(const struct symbol_table *table, const char *nam
     return range;
 }
 
-/* The default version of a function, or an old one if that is all there is. */
-static void *find_function(const struct link_map *library, const char *name)
+/* The default version of a function, or with `old` an earlier one; or else the one there is. */
+static void *find_version(const struct link_map *library, const char *name, bool old)
 {
     const struct symbol_table table = {
         find_section(library, DT_SYMTAB), find_section(library, DT_STRTAB),
@@ -80,10 +90,15 @@ static void *find_function(const struct link_map *library, const char *name)
             !ar_hook_same_name(table.names + symbol->st_name, name))
             continue;
         found = (void *)(library->l_addr + symbol->st_value);
-        if (!table.versions || !(table.versions[i] & VERSION_HIDDEN))
+        if (!table.versions || old == !!(table.versions[i] & VERSION_HIDDEN))
             break;
     }
     return found;
+}
+
+static void *find_function(const struct link_map *library, const char *name)
+{
+    return find_version(library, name, false);
 }
 
 static long missing_function(void)
@@ -92,21 +107,21 @@ static long missing_function(void)
     return -1;
 }
 
-void *ar_hook_find_next(const char *name)
+static void *find_next(const char *name, bool old)
 {
     const struct link_map *library = _r_debug.r_map;
     void *earlier = NULL;
 
     /* libc comes before us only if we were opened by dlopen, not preloaded. */
     for (; library && library->l_ld != _DYNAMIC; library = library->l_next) {
-        void *found = find_function(library, name);
+        void *found = find_version(library, name, old);
 
         if (found && find_function(library, "gnu_get_libc_version"))
             earlier = found;
     }
     /* The search ends at libc, since what follows it may be unloaded at any time. */
     while (!earlier && library && (library = library->l_next)) {
-        void *found = find_function(library, name);
+        void *found = find_version(library, name, old);
 
         if (found)
             return found;
@@ -114,6 +129,16 @@ void *ar_hook_find_next(const char *name)
             break;
     }
     return earlier ? earlier : (void *)missing_function;
+}
+
+void *ar_hook_find_next(const char *name)
+{
+    return find_next(name, false);
+}
+
+void *ar_hook_find_next_old(const char *name)
+{
+    return find_next(name, true);
 }
 
 void *ar_hook_find_own(const char *name)

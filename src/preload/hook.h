@@ -3,7 +3,10 @@
 
 #include "base/compiler.h"
 
-/* Exports carry no version, so that they match whichever version a program was linked with. */
+/*
+ * An export carries no version, so that it matches whichever version a program was linked with.
+ * Where the versions of a function behave differently, versions.map.in lists it.
+ */
 #define AR_EXPORT __attribute__((visibility("default")))
 
 /*
@@ -44,6 +47,8 @@
  * while an allocator or a sanitizer starts up. A function that libc lacks fails with ENOSYS.
  */
 void *ar_hook_find_next(const char *name);
+/* The same for the version that programs linked with an older libc use. */
+void *ar_hook_find_next_old(const char *name);
 
 /* strcmp() == 0, for code that may run before a sanitizer's strcmp works. */
 bool ar_hook_same_name(const char *a, const char *b);

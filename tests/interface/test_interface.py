@@ -87,7 +87,8 @@ class Interface(harness.TestCase):
         for library in ("libanyrdma.so", "libanyrdma-preload.so"):
             listing = self.call("nm", "-D", "--defined-only", BUILD / "lib" / library).stdout
             for name in re.findall(r" T (_?(?:anyrdma|ibv)_\S+)", listing):
-                yield f"symbol {library} {name.replace('@@', '@')}"
+                # A program asks for a verb by the version that libibverbs gives it.
+                yield f"symbol {library} {name.replace('@@IBVERBS_1.1', '').replace('@@', '@')}"
 
     def commands(self):
         for command in re.findall(r"^  ([a-z]+) ", self.call(ANYRDMA, "--help").stdout, re.M):

@@ -3,23 +3,16 @@
 import json
 import os
 import re
+import struct
 
 import harness
+from elftools.elf.constants import P_FLAGS
+from elftools.elf.elffile import ELFFile
 from harness import ANYRDMA, BUILD
 
 LIBRARY = BUILD / "lib/libanyrdma-preload.so"
 PROGRAMS = BUILD / "tests/preload"
 DEVICE = "/sys/class/infiniband/anyrdma0"
-
-# What libibverbs exports that is right for our device without a wrapper.
-HARMLESS = re.compile(r"""
-      ibv_ack_(async_event|cq_events) | ibv_get_device_name   # use public fields alone
-    | ibv_\w+_str | ibv_rate_to_\w+ | \w+_to_ibv_rate | ibv_copy_\w+_kern   # conversions
-    | ibv_fork_init | ibv_is_fork_initialized | ibv_do(nt)?fork_range | ibv_register_driver
-    | ibv_get_sysfs_path | ibv_read_sysfs_file | ibv_import_device          # take no object
-    | ibv_unimport_\w+ | ibv_dealloc_dmah | ibv_(destroy|set|inc|read)(_err)?_comp_cntr
-                                                      # take objects that we refuse to make
-""", re.VERBOSE)
 
 
 class Preload(harness.TestCase):
@@ -32,11 +25,77 @@ class Preload(harness.TestCase):
         paths = self.call("ldd", PROGRAMS / "preload-test").stdout
         return re.search(rf"{name}\S* => (\S+)", paths)[1]
 
+    def compile(self, source, *flags, name="program"):
+        program = self.folder() / name
+        self.call("gcc", "-xc", "-", "-o", program, *flags, input=source)
+        return program
+
     def test_every_verb_is_wrapped(self):
-        verbs = self.exports(os.environ.get("LIBIBVERBS") or self.system_library("libibverbs"))
-        self.assertIn("ibv_create_qp", verbs)
-        unwrapped = verbs - self.exports(LIBRARY)
-        self.assertEqual({name for name in unwrapped if not HARMLESS.fullmatch(name)}, set())
+        self.assertRegex(self.call(ANYRDMA, "doctor").stdout, "ok +Every verb of the installed")
+
+    def test_doctor_names_a_newer_verb(self):
+        newer = self.compile("void ibv_wc_status_str(void) {} void ibv_alloc_pd(void) {}"
+                             "void ibv_teleport(void) {}", "-shared", "-fPIC", name="newer.so")
+        said = self.call(ANYRDMA, "doctor", env={"LD_PRELOAD": newer}, status=None).stdout
+        self.assertRegex(said, "limit .* EOPNOTSUPP: ibv_teleport\n")
+
+    def test_a_verb_without_a_wrapper_fails_in_its_own_way(self):
+        """A library that binds straight to libibverbs calls each verb as if it had no wrapper."""
+        deep = self.compile("""#include <errno.h>
+            #include <infiniband/verbs.h>
+            int try(struct ibv_pd *pd) {
+                return ibv_dealloc_pd(pd) != EOPNOTSUPP || ibv_alloc_pd(pd->context);
+            }""", "-shared", "-fPIC", "-libverbs")
+        program = self.compile("""#include <dlfcn.h>
+            #include <infiniband/verbs.h>
+            int main(int argc, char **argv) {
+                int (*try)(void *) = dlsym(dlopen(argv[1], RTLD_NOW | RTLD_DEEPBIND), "try");
+                return try(ibv_alloc_pd(ibv_open_device(ibv_get_device_list(0)[0])));
+            }""", "-libverbs")
+        self.assertIn("newer than this anyrdma", self.with_device(program, deep).stderr)
+
+    def test_a_hook_has_a_version_where_versions_differ(self):
+        def versions(library):
+            found = {}
+            for line in self.call("nm", "-D", "--defined-only", library).stdout.splitlines():
+                address, _, symbol = line.split()
+                found.setdefault(symbol.partition("@")[0], {})[symbol] = address
+            return found
+
+        ours = versions(LIBRARY)
+        for library in ("libc.so", "libibverbs"):
+            for name, theirs in versions(self.system_library(library)).items():
+                if name in ours and len(set(theirs.values())) > 1:
+                    self.assertLessEqual(set(ours[name]), set(theirs))
+                    self.assertTrue(any("@@" in symbol for symbol in ours[name]), name)
+
+    def test_old_versions_keep_their_meaning(self):
+        first = re.search(r" glob@(GLIBC\S+)", self.call("nm", "-D", LIBRARY).stdout)[1]
+        program = self.compile(f"""#define _GNU_SOURCE
+            #include <dirent.h>
+            #include <glob.h>
+            #include <stdio.h>
+            #include <sys/stat.h>
+            __asm__(".symver glob, glob@{first}");
+            int main(void) {{
+                glob_t own = {{.gl_opendir = (void *)opendir, .gl_readdir = (void *)readdir,
+                              .gl_closedir = (void *)closedir, .gl_stat = stat}}, plain;
+                return glob("/dev/null", GLOB_ALTDIRFUNC, NULL, &own) ||
+                       glob("{DEVICE}/por*", 0, NULL, &plain) || puts(plain.gl_pathv[0]) < 0;
+            }}""")
+        self.assertEqual(self.with_device(program).stdout, f"{DEVICE}/ports\n")
+
+    def test_a_library_that_is_linked_above_where_it_is_loaded(self):
+        """As gVisor's vDSO is. Its dynamic section is read-only, so the loader leaves it as it is."""
+        high = self.compile("int unused;", "-shared", "-nostdlib",
+                            "-Wl,-Ttext-segment=0xffffffffff700000", name="high.so")
+        with open(high, "r+b") as file:
+            elf = ELFFile(file)
+            index = [segment["p_type"] for segment in elf.iter_segments()].index("PT_DYNAMIC")
+            file.seek(elf["e_phoff"] + index * elf["e_phentsize"] + 4)
+            file.write(struct.pack("I", P_FLAGS.PF_R))
+        result = self.call("cat", f"{DEVICE}/board_id", env={"LD_PRELOAD": f"{high}:{LIBRARY}"})
+        self.assertEqual(result.stdout, "anyrdma\n")
 
     def test_only_hooks_are_exported(self):
         others = {name for name in self.exports(LIBRARY) if not re.match("_?ibv_", name)}
@@ -71,7 +130,8 @@ class Preload(harness.TestCase):
             return result.stdout
 
         self.assertEqual(output(f"cat {DEVICE}/ports/*/state"), "4: ACTIVE\n")
-        self.assertIn("lo\n", output(f"ls {DEVICE}/device/net/"))
+        self.assertIn(output(f"cat {DEVICE}/ports/1/gid_attrs/ndevs/0"),
+                      output(f"ls {DEVICE}/device/net/"))
         self.assertRegex(output("ls -l /dev/infiniband"), r"crw-rw-rw- .* uverbs191\n")
         self.assertEqual(output(f"find {DEVICE} -type f -name numa_node -exec cat {{}} +"), "-1\n")
         self.assertEqual(output(f"grep -rsl ACTIVE {DEVICE} || :"), f"{DEVICE}/ports/1/state\n")
@@ -101,7 +161,6 @@ class Preload(harness.TestCase):
         self.assertIn("ANYRDMA_ZEROCOPY='yes': expected auto|off|always", result.stderr)
 
     def test_program_with_address_sanitizer(self):
-        program = self.folder() / "program"
         source = """#include <infiniband/verbs.h>
                     int main(void) {
                         struct ibv_device **list = ibv_get_device_list(0);
@@ -109,7 +168,7 @@ class Preload(harness.TestCase):
                         ibv_free_device_list(list);
                         return status;
                     }"""
-        self.call("gcc", "-fsanitize=address", "-xc", "-", "-o", program, "-libverbs", input=source)
+        program = self.compile(source, "-fsanitize=address", "-libverbs")
         self.assertEqual(self.with_device(program).stderr, "")
 
 
