@@ -120,6 +120,13 @@
  */
 #define AR_RELIABLE_GRACE_NS (100 * AR_US)
 #define AR_UNRELIABLE_GRACE_NS (20 * AR_MS)
+/* An unreliable QP that has used that up earns it back with each message, or by a rest. */
+#define AR_GRACE_PER_MESSAGE_NS (20 * AR_US)
+#define AR_GRACE_REST_NS (200 * AR_MS)
+/* An unreliable sender that finds no room looks this soon whether the peer is stopped ... */
+#define AR_STOP_CHECK_NS (2 * AR_MS)
+/* ... and takes it for that anyway after so long: it may be frozen, or in another PID namespace. */
+#define AR_STALL_NS AR_SECOND
 #define AR_UNPARK_NS (50 * AR_US)
 /* A retry costs far less than an adapter's, so it comes sooner. */
 #define AR_FIRST_RETRY_NS (20 * AR_US)

@@ -86,13 +86,23 @@ size_t ar_processes_find(struct ar_target_process **processes)
     return count;
 }
 
+/* A process may also hold the QP numbers of one that has ended, and takes no requests there. */
+static bool takes_requests(struct ar_target_process *process)
+{
+    const struct ar_process_reply reply = ar_process_ask(process, AR_CONTROL_STAT);
+
+    ar_sys_close(reply.fd);
+    return reply.error != ESRCH;
+}
+
 struct ar_target_process ar_process_get(pid_t pid)
 {
     struct ar_target_process *processes;
     struct ar_target_process found = {0};
 
     for (size_t i = ar_processes_find(&processes); i--;)
-        found = processes[i].pid == pid ? processes[i] : found;
+        if (processes[i].pid == pid && (!found.pid || takes_requests(&processes[i])))
+            found = processes[i];
     free(processes);
     if (!found.pid)
         ar_cli_fail(EXIT_FAILURE, "no process %d has the device open in this network namespace",

@@ -222,7 +222,9 @@ static int dispatch(struct call *call)
         return resolve(id, &in->resolve_addr.src_addr, in->resolve_addr.src_size,
                        &in->resolve_addr.dst_addr, in->resolve_addr.dst_size);
     case RDMA_USER_CM_CMD_RESOLVE_ROUTE:
-        return ar_cm_id_resolve_route(id);
+        return in->resolve_route.timeout_ms
+                   ? ar_cm_id_resolve_route(id)
+                   : ar_refuse(EINVAL, "rdma_resolve_route: the time-out is 0");
     case RDMA_USER_CM_CMD_QUERY_ROUTE:
         ar_cm_id_query_route(id, &call->out.route);
         return 0;

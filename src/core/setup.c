@@ -100,20 +100,20 @@ static void name_device(struct ibv_device *ibv, uint32_t index)
 void ar_device_init(struct ar_device *device, const struct ar_device_config *config)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    bool is_listed = false; /* a child of fork repeats a pthread_once() that was under way */
+    struct ar_device *_Atomic *place = &ar_process.devices;
 
     pthread_once(&once, install_fork_handlers);
     pthread_mutex_lock(&ar_process.starting);
-    ar_for_each_device(listed)
-        is_listed |= listed == device;
+    /* It may be listed already: a child of fork repeats a pthread_once() that was under way. */
+    while (*place && *place != device)
+        place = &(*place)->next;
     *device = (struct ar_device){.config = *config,
                                  .limits = ar_default_limits,
                                  .verbs = &core_verbs,
-                                 .next = is_listed ? device->next : ar_process.devices};
+                                 .next = *place ? device->next : NULL};
     name_device(&device->ibv, config->index);
     init_per_process_state(device);
-    if (!is_listed)
-        ar_process.devices = device;
+    *place = device;
     pthread_mutex_unlock(&ar_process.starting);
 }
 

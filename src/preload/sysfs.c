@@ -159,13 +159,28 @@ static bool is_first_of_interface(uint32_t index, const struct ar_gid *entry)
     return true;
 }
 
-/* The interfaces that have a GID. */
-static bool list_interfaces(uint32_t index, struct ar_vfs_text *name)
+static bool has_outer_interface(void)
 {
     struct ar_gid entry;
 
+    for (uint32_t slot = 0; slot < AR_GID_SLOTS; slot++)
+        if (find_gid(slot, &entry) && !ar_gid_is_loopback(&entry.gid))
+            return true;
+    return false;
+}
+
+/*
+ * The interfaces that have a GID. Programs bind to the address of one and expect a device, which a
+ * loopback address does not give, so that interface is listed only if there is no other.
+ */
+static bool list_interfaces(uint32_t index, struct ar_vfs_text *name)
+{
+    const bool skips_loopback = has_outer_interface();
+    struct ar_gid entry;
+
     for (uint32_t slot = 0; slot < AR_GID_SLOTS; slot++) {
-        if (find_gid(slot, &entry) && is_first_of_interface(slot, &entry) && index-- == 0) {
+        if (find_gid(slot, &entry) && !(skips_loopback && ar_gid_is_loopback(&entry.gid)) &&
+            is_first_of_interface(slot, &entry) && index-- == 0) {
             snprintf(name->text, sizeof(name->text), "%s", entry.interface);
             return true;
         }

@@ -1,6 +1,5 @@
 #include "probe/connections.h"
 
-#include "base/clock.h"
 #include "probe/capture.h"
 #include "probe/faults.h"
 
@@ -8,8 +7,6 @@ static struct ar_cm_fault request_fault(const struct ar_device *device, bool arr
 {
     struct ar_fault_spec spec;
 
-    if (device->port.is_disabled)
-        return (struct ar_cm_fault){.silence_ns = AR_SECOND};
     if (!arriving && ar_fault_strikes(device, AR_FAULT_CONNECT_TIMEOUT, 0, &spec))
         return (struct ar_cm_fault){.silence_ns = spec.time_ns};
     return (struct ar_cm_fault){.rejected =

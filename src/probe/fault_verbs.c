@@ -117,7 +117,7 @@ static int abort_batch(struct ibv_qp_ex *qp)
       (struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask), (srq, attr, mask)) \
     X(int, modify_cq, KIND_COUNT, cq->context->device, errno, \
       (struct ibv_cq *cq, struct ibv_modify_cq_attr *attr), (cq, attr)) \
-    X(int, rereg_mr, REG_MR, mr->context->device, IBV_REREG_MR_ERR_INPUT, \
+    X(int, rereg_mr, REG_MR, mr->context->device, IBV_REREG_MR_ERR_CMD, \
       (struct ibv_mr *mr, int flags, struct ibv_pd *pd, void *addr, size_t length, int access), \
       (mr, flags, pd, addr, length, access)) \
     X(int, poll_cq, POLL_CQ, cq->context->device, -errno, \

@@ -81,7 +81,7 @@ static void conclude(int status, void *unused)
 
     (void)unused;
     ar_for_each_device(device)
-        total += device->started ? count_findings(device, status) : 0;
+        total += device->started && ar_probe_state_of(device) ? count_findings(device, status) : 0;
     if (!total)
         return;
 

@@ -20,7 +20,7 @@ enum ar_proxy_verb {
     AR_PROXY_DISCONNECT,   /* qpn; has no reply */
     AR_PROXY_JOIN,         /* gid, ifindex */
     AR_PROXY_LEAVE,        /* gid, ifindex */
-    AR_PROXY_FIND_SOURCE,  /* gid, ifindex */
+    AR_PROXY_FIND_ROUTE,   /* gid, source, ifindex, is_pinned */
     AR_PROXY_CLAIM_PORT,   /* bind_key, alone */
     AR_PROXY_RELEASE_PORT, /* bind_key */
     AR_PROXY_VERBS,
@@ -33,9 +33,11 @@ struct ar_proxy_request {
     uint32_t remote_qpn;
     uint32_t ifindex;
     uint16_t port;
-    uint16_t alone;
+    uint8_t alone;
+    uint8_t is_pinned;
     uint64_t bind_key;
     union ibv_gid gid;
+    union ibv_gid source;
     char interface[IF_NAMESIZE]; /* empty for the proxy's own choice */
 };
 
@@ -46,8 +48,7 @@ struct ar_proxy_reply {
     uint32_t block;
     uint32_t ring_bytes;
     uint32_t max_qps;
-    uint32_t ifindex;
-    union ibv_gid gid;
+    struct ar_ip_route route;
     struct ar_netifs netifs; /* sent only in reply to READ_NETIFS */
 };
 

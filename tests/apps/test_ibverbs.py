@@ -31,7 +31,8 @@ class Ibverbs(stock.TestCase):
         for pattern in (r"hca_id:\s+anyrdma0", r"state:\s+PORT_ACTIVE", r"link_layer:\s+Ethernet",
                         r"GID\[ *\d+\]:\s+::ffff:127.0.0.1, RoCE v2"):
             self.assertRegex(output, pattern)
-        self.assertNotRegex(output, "(?i)invalid|unknown")
+        # An older ibv_devinfo has no names for the flags of FLUSH and atomic writes.
+        self.assertNotRegex(output, "(?i)invalid|unknown(?! flags: (0xC0|0x1C000000000)\n)")
 
     def test_asyncwatch(self):
         watcher = self.start(["ibv_asyncwatch"])

@@ -26,6 +26,7 @@ static union location wildcard(uint16_t port)
 
 SOLO(an_address_selects_the_device)
 {
+    need_interface(host(0));
     struct rdma_cm_id *id = bound(RDMA_PS_TCP, host(0));
 
     CHECK(id->verbs);
@@ -41,6 +42,56 @@ SOLO(the_wildcard_selects_none)
 
     CHECK(!id->verbs);
     CHECK(port_of(id) != 0);
+}
+
+SOLO(loopback_acts_as_a_wildcard)
+{
+    struct rdma_cm_id *id = bound(RDMA_PS_TCP, parse_address("127.0.0.1", 0));
+
+    CHECK(!id->verbs);
+    CHECK(same_address(rdma_get_local_addr(id), parse_address("127.0.0.1", port_of(id))));
+    CHECK_FAILS(bind_to(new_id(RDMA_PS_TCP), host(port_of(id))), EADDRNOTAVAIL);
+    CHECK_OK(rdma_listen(id, 1));
+    CHECK_OK(rdma_connect(route_to(RDMA_PS_TCP, host(port_of(id))), without_qp()));
+    CHECK(EXPECT(CONNECT_REQUEST).event.id->verbs);
+}
+
+SOLO(ipv6_addresses_that_linux_refuses)
+{
+    struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+    union location mapped = parse_address("::ffff:0.0.0.0", 0);
+
+    mapped.ipv6.sin6_addr.s6_addr32[3] = host(0).ipv4.sin_addr.s_addr;
+    CHECK_FAILS(bind_to(id, mapped), EADDRNOTAVAIL);
+    CHECK_FAILS(bind_to(id, parse_address("fe80::1", 0)), EINVAL);
+    CHECK_FAILS(rdma_resolve_addr(id, NULL, &mapped.any, 1000), ENETUNREACH);
+}
+
+SOLO(reuse_can_be_allowed_after_resolving)
+{
+    struct rdma_cm_id *id = route_to(RDMA_PS_TCP, host(9));
+
+    CHECK_EQ(bind_to(reusing(), host(port_of(id))), -1);
+    CHECK_OK(set_int_option(id, RDMA_OPTION_ID_REUSEADDR, 1));
+    CHECK_OK(bind_to(reusing(), host(port_of(id))));
+}
+
+/* test_network.py runs it on a host with few. */
+SOLO(an_ephemeral_port_serves_each_destination_once)
+{
+    const uint64_t count = setting("EPHEMERAL_PORTS", 0);
+
+    if (!count)
+        skip("it needs a host with few ephemeral ports");
+    for (uint16_t port = 1; port <= 3; port++) {
+        union location destination = host(port);
+
+        for (uint64_t i = 0; i < count; i++)
+            CHECK(port_of(route_to(RDMA_PS_TCP, destination)) - 40000U < count);
+        CHECK_FAILS(rdma_resolve_addr(new_id(RDMA_PS_TCP), NULL, &destination.any, 1000),
+                    EADDRNOTAVAIL);
+    }
+    CHECK_FAILS(bind_to(new_id(RDMA_PS_TCP), host(0)), EADDRNOTAVAIL);
 }
 
 SOLO(listening_binds_an_unbound_id)
@@ -77,6 +128,7 @@ static void check_taken(uint16_t port)
 
 PAIR(a_port_is_taken_until_its_id_goes)
 {
+    need_interface(host(0));
     struct rdma_cm_id *id = target() ? bound(RDMA_PS_TCP, host(0)) : NULL;
     const uint16_t theirs = (uint16_t)exchange_number(id ? port_of(id) : 0);
     const uint16_t port = id ? port_of(id) : theirs;
@@ -92,14 +144,15 @@ PAIR(a_port_is_taken_until_its_id_goes)
 
 PAIR(a_port_from_resolving_is_taken_too)
 {
+    need_interface(host(0));
     const uint16_t mine = port_of(route_to(RDMA_PS_TCP, host(9)));
 
-    CHECK_EQ(bind_to(new_id(RDMA_PS_TCP), host((uint16_t)exchange_number(mine))), -1);
-    CHECK(errno == EADDRINUSE || errno == EADDRNOTAVAIL);
+    CHECK_FAILS(bind_to(new_id(RDMA_PS_TCP), host((uint16_t)exchange_number(mine))), EADDRINUSE);
 }
 
 SOLO(port_spaces_are_separate)
 {
+    need_interface(host(0));
     const uint16_t port = port_of(bound(RDMA_PS_TCP, host(0)));
 
     bound(RDMA_PS_UDP, host(port));
@@ -126,6 +179,7 @@ PAIR(ephemeral_ports_are_unique_on_the_host)
 
 PAIR(a_shared_port_takes_no_listener)
 {
+    need_interface(host(0));
     struct rdma_cm_id *id = reusing();
 
     if (target())
@@ -148,6 +202,7 @@ PAIR(a_shared_port_takes_no_listener)
 
 PAIR(a_shared_port_is_held_by_its_last_user)
 {
+    need_interface(host(0));
     struct rdma_cm_id *first = reusing();
 
     CHECK_OK(bind_to(first, host(0)));
@@ -170,6 +225,8 @@ SOLO(an_ipv6_wildcard_takes_ipv4_unless_told_not_to)
 
 SOLO(two_addresses_share_a_port)
 {
+    need_interface(host(0));
+    need_interface(host6(0));
     const uint16_t port = port_of(bound(RDMA_PS_TCP, host6(0)));
 
     bound(RDMA_PS_TCP, host(port));

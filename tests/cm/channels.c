@@ -375,6 +375,7 @@ static void use_rdma_cm_in_child(void *argument)
 
 PAIR(a_forked_child_leaves_its_parent_alone)
 {
+    need_interface(host(0));
     struct rdma_cm_id *id = rendezvous(RDMA_PS_TCP);
 
     if (target()) {

@@ -200,8 +200,8 @@ PAIR(depths_and_retries_are_negotiated)
     CHECK_EQ(attr.retry_cnt, 7);
     CHECK_EQ(attr.rnr_retry, theirs->rnr_retry_count);
     CHECK_EQ(attr.min_rnr_timer, 0);
-    CHECK_EQ(attr.qp_access_flags,
-             IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC);
+    /* A device that can flush also grants both kinds of that, which older headers lack. */
+    CHECK_EQ(attr.qp_access_flags, REMOTE_ACCESS | (dev.is_anyrdma ? 0x300 : 0));
 }
 
 PAIR(no_depth_means_no_reads)

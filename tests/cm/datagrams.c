@@ -149,6 +149,7 @@ static struct rdma_cm_id *new_member(void)
 {
     struct rdma_cm_id *id = new_id(RDMA_PS_UDP);
 
+    need_interface(host(0));
     CHECK_OK(bind_to(id, host(0)));
     add_qp(id);
     return id;

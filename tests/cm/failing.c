@@ -36,6 +36,7 @@ SOLO(a_request_finds_a_listener_that_is_a_moment_late)
 
 SOLO(the_listener_has_another_address)
 {
+    need_interface(host6(0));
     const uint16_t port = port_of(listen_at(RDMA_PS_TCP, host6(0), 1));
 
     CHECK_OK(rdma_connect(route_to(RDMA_PS_TCP, host(port)), without_qp()));
@@ -108,6 +109,7 @@ PAIR(too_much_private_data)
 
 SOLO(calls_out_of_turn)
 {
+    need_interface(host(0));
     struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
     union location address = host(7);
     union location other_family = parse_address("::", 7);
@@ -125,6 +127,47 @@ SOLO(calls_out_of_turn)
     CHECK_FAILS(rdma_resolve_route(id, 1000), EINVAL);
     CHECK_FAILS(rdma_listen(id, 1), EINVAL);
     CHECK(!has_event(channel(), 0));
+}
+
+SOLO(a_route_needs_a_time_out)
+{
+    struct rdma_cm_id *id = new_id(RDMA_PS_TCP);
+    union location address = host(7);
+
+    CHECK_OK(rdma_resolve_addr(id, NULL, &address.any, 1000));
+    EXPECT(ADDR_RESOLVED);
+    CHECK_FAILS(rdma_resolve_route(id, 0), EINVAL);
+    CHECK_OK(rdma_resolve_route(id, 1));
+}
+
+PAIR(a_second_accept_rejects)
+{
+    struct rdma_cm_id *id = rendezvous(RDMA_PS_TCP);
+
+    if (initiator()) {
+        CHECK_OK(rdma_connect(id, without_qp()));
+        EXPECT(CONNECT_RESPONSE);
+        EXPECT_STATUS(REJECTED, REJECT_BY_PROGRAM);
+    } else {
+        id = EXPECT(CONNECT_REQUEST).event.id;
+        CHECK_OK(rdma_accept(id, without_qp()));
+        CHECK_FAILS(rdma_accept(id, without_qp()), EINVAL);
+    }
+}
+
+PAIR(a_qp_has_one_connection_at_a_time)
+{
+    struct rdma_cm_id *id = establish(rendezvous(RDMA_PS_TCP));
+
+    if (initiator()) {
+        struct rdma_event_channel *other = rdma_create_event_channel();
+        struct rdma_cm_id *second = route_to(RDMA_PS_TCP, host(be16toh(rdma_get_dst_port(id))));
+
+        CHECK_OK(rdma_migrate_id(second, other));
+        CHECK_OK(rdma_connect(second, &(struct rdma_conn_param){.qp_num = id->qp->qp_num}));
+        AT(expect_on(other, RDMA_CM_EVENT_REJECTED, REJECT_STALE));
+        CHECK(EXPECT(DISCONNECTED).event.id == id);
+    }
 }
 
 PAIR(the_listener_is_for_another_qp_type)

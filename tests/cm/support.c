@@ -26,8 +26,18 @@ union location parse_address(const char *text, uint16_t port)
 union location host(uint16_t port)
 {
     const char *text = getenv("VERBS_TEST_ADDRESS");
+    char first_gid[INET_ADDRSTRLEN] = "127.0.0.1";
 
-    return parse_address(text ? text : "127.0.0.1", port);
+    if (dev.gid.raw[10] == 0xff && !dev.gid.global.subnet_prefix && dev.is_local)
+        inet_ntop(AF_INET, dev.gid.raw + 12, first_gid, sizeof(first_gid));
+    return parse_address(text ? text : first_gid, port);
+}
+
+void need_interface(union location address)
+{
+    if (address.any.sa_family == AF_INET ? ntohl(address.ipv4.sin_addr.s_addr) == INADDR_LOOPBACK
+                                         : IN6_IS_ADDR_LOOPBACK(&address.ipv6.sin6_addr))
+        skip("the host has only a loopback address, which acts as a wildcard");
 }
 
 union location host6(uint16_t port)

@@ -21,6 +21,7 @@ enum {
 
     REJECT_TIMEOUT = 4,
     REJECT_NO_LISTENER = 8,
+    REJECT_STALE = 10,
     REJECT_BY_PROGRAM = 28,
 };
 
@@ -41,6 +42,8 @@ union location parse_address(const char *text, uint16_t port);
 union location host(uint16_t port);
 /* Skips the case if the device has no IPv6 address. */
 union location host6(uint16_t port);
+/* Skips the case if the address is a loopback address. */
+void need_interface(union location address);
 bool same_address(const void *actual, union location expected);
 
 /* The process's own channel, made at the first call. */

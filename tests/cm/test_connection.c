@@ -121,7 +121,7 @@ TEST(repeats_a_request_and_then_gives_up)
 
     const struct ar_cm_step step = wait_for_deadline(&client);
     assert_int_equal(step.outcome, AR_CM_UNANSWERED);
-    assert_in_range((now - start) / AR_SECOND, 50, 70);
+    assert_int_equal((now - start) / AR_SECOND, 68);
     assert_int_equal(sent(step, AR_CM_REJ).guid, client.local_guid);
     assert_int_equal(give(&server, sent(step, AR_CM_REJ)).reason, AR_CM_REJECT_TIMEOUT);
     assert_true(ar_cm_machine_accept(&server, &reply, now).refused);
@@ -207,6 +207,43 @@ TEST(an_unanswered_disconnection_still_ends)
         step = wait_for_deadline(&client);
     assert_int_equal(step.outcome, AR_CM_DISCONNECT_UNANSWERED);
     assert_int_equal(wait_for_deadline(&client).outcome, AR_CM_TIME_WAIT_OVER);
+}
+
+/* Lets every deadline of the client pass. Returns how many seconds it took to give up. */
+static uint64_t seconds_until(enum ar_cm_outcome outcome, bool is_unread)
+{
+    const uint64_t start = now;
+    struct ar_cm_step step = {0};
+
+    while (step.outcome == AR_CM_NOTHING) {
+        assert_true(client.deadline_ns > now);
+        assert_false(is_unread && step.send);
+        now = client.deadline_ns;
+        step = (is_unread ? ar_cm_machine_expire_unread : ar_cm_machine_expire)(&client, now);
+    }
+    assert_int_equal(step.outcome, outcome);
+    return (now - start) / AR_SECOND;
+}
+
+TEST(time_outs_on_one_host_are_those_of_linux)
+{
+    for (int is_unread = 0; is_unread < 2; is_unread++) {
+        up_to_established();
+        client.lossless = true;
+        ar_cm_machine_disconnect(&client, now);
+        assert_int_equal(seconds_until(AR_CM_DISCONNECT_UNANSWERED, is_unread), 68);
+
+        reset();
+        client.lossless = true;
+        ar_cm_machine_request(&client, &(struct ar_cm_message){.type = AR_CM_SIDR_REQ}, now);
+        assert_int_equal(seconds_until(AR_CM_UNANSWERED, is_unread), 68);
+
+        /* The kernel of a stopped process would ask for more time. */
+        reset();
+        client.lossless = true;
+        ar_cm_machine_request(&client, &request, now);
+        assert_int_equal(seconds_until(AR_CM_UNANSWERED, is_unread), is_unread ? 1099 : 68);
+    }
 }
 
 TEST(ignores_messages_of_other_connections)
@@ -388,6 +425,7 @@ int main(void)
         cmocka_unit_test(a_disconnection_may_overtake_the_confirmation),
         cmocka_unit_test(disconnections_may_cross),
         cmocka_unit_test(an_unanswered_disconnection_still_ends),
+        cmocka_unit_test(time_outs_on_one_host_are_those_of_linux),
         cmocka_unit_test(ignores_messages_of_other_connections),
         cmocka_unit_test(a_death_looks_like_a_farewell),
         cmocka_unit_test(xrc_names_its_qp_in_another_field),

@@ -103,6 +103,56 @@ class Network(harness.TestCase):
                   env={"VERBS_TEST_WAY": "wire", "VERBS_TEST_ADDRESS": self.near.address,
                        "VERBS_TEST_ADDRESS6": "fd77::1"})
 
+    def test_every_case_on_one_host(self):
+        self.near.call("ip", "address", "add", "fd77::1/64", "dev", self.near.interface, "nodad")
+        self.with_device(BUILD / "tests/cm-test", "binding", "failing", "datagrams",
+                         env={"VERBS_TEST_ADDRESS6": "fd77::1"})
+
+    def test_the_hosts_range_of_ephemeral_ports(self):
+        Path("/proc/sys/net/ipv4/ip_local_port_range").write_text("40000 40004")
+        result = self.with_device(BUILD / "tests/cm-test", "binding/an_ephemeral_port_serves*",
+                                  env={"VERBS_TEST_EPHEMERAL_PORTS": 5})
+        self.assertIn("1 passed", result.stdout)
+
+    def test_the_mtu_is_the_routes(self):
+        for host in (self.near, self.far):
+            host.call("ip", "link", "set", host.interface, "mtu", 9000)
+        self.far.call("ip", "link", "add", "small", "up", "type", "veth", "peer", "unused")
+        self.far.call("ip", "address", "add", "10.77.5.1/24", "dev", "small")
+        finish_pair(self.server("-C", 3, "-S", 9000), self.client("-C", 3, "-S", 9000))
+        self.near.call("ip", "route", "add", self.far.address, "dev", self.near.interface,
+                       "mtu", 1200)
+        finish_pair(self.server("-C", 3, "-S", 9000), self.client("-C", 3, "-S", 9000))
+
+    def test_packets_leave_by_the_interface_of_their_gid(self):
+        self.near.call("ip", "link", "add", "astray", "up", "type", "veth", "peer", "unused")
+        self.near.call("ip", "link", "set", "unused", "up")
+        self.near.call("ip", "route", "add", self.far.address, "dev", "astray")
+        for name in ("all", self.near.interface):
+            Path(f"/proc/sys/net/ipv4/conf/{name}/rp_filter").write_text("0")
+        finish_pair(self.server("-C", 3), self.client("-C", 3, "-I", self.near.address))
+
+    def test_the_route_depends_on_the_source(self):
+        self.far.call("ip", "address", "add", "10.77.6.1/32", "dev", "lo")
+        self.near.call("ip", "route", "add", "default", "via", self.far.address, "table", 7)
+        self.near.call("ip", "rule", "add", "from", self.near.address, "table", 7)
+        finish_pair(self.server("-C", 3),
+                    self.client("-C", 3, "-I", self.near.address, address="10.77.6.1"))
+
+    def test_a_host_with_more_addresses_than_gids(self):
+        lines = [f"address add 10.78.{n // 200}.{n % 200 + 1}/32 dev {self.near.interface}\n"
+                 for n in range(300)]
+        self.call("ip", "-batch", "-", input="".join(lines))
+        for address in ("127.0.0.1", "10.78.1.1"):
+            finish_pair(self.server("-C", 3, host=self.near, options=()),
+                        self.client("-C", 3, address=address, options=()))
+
+    def test_a_request_outlasts_a_port_that_is_down(self):
+        server = self.server("-C", 3, host=self.near, options=())
+        self.call(ANYRDMA, "inject", server.pid, "port_down:time=2s")
+        _, said = finish_pair(server, self.client("-C", 3, address="127.0.0.1", options=()))
+        self.assertIn("received REP", said)
+
     def test_ipv6(self):
         for host, address in ((self.near, "fd77::1/64"), (self.far, "fd77::2/64")):
             host.call("ip", "address", "add", address, "dev", host.interface, "nodad")
@@ -220,7 +270,7 @@ class Network(harness.TestCase):
         self.near.call("ip", "link", "set", self.near.interface, "mtu", 9000)
         server = self.server()
         self.assertIn("MTU is smaller than ours (status 26)", self.failure(self.client()))
-        self.assertIn("its MTU is 4096, and this port's is 1024", server.output)
+        self.assertIn("its MTU is 4096, and the way back has 1024", server.output)
 
 
 PRIVATE = enter_private_network()

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "base/memfd.h"
 #include "base/random.h"
+#include "base/tuning.h"
 #include "core/host/kernel.h"
 #include "core/setup.h"
 #include "fuzzer.h"
@@ -142,11 +143,10 @@ void ar_peer_wake(struct ar_peer *peer, uint32_t sleep_epoch)
     (void)sleep_epoch;
 }
 
-int ar_peer_call(struct ar_device *device, struct ar_xrc_call *call)
+bool ar_peer_is_stalled(const struct ar_peer *peer, uint64_t waited_ns)
 {
-    (void)device;
-    (void)call;
-    return EINVAL;
+    (void)peer;
+    return waited_ns >= AR_STOP_CHECK_NS;
 }
 
 /* Nobody knows its host, so nothing comes over the bus. */

@@ -1,8 +1,10 @@
 /*
  * The local link against a peer that writes anything to the memory that they share: records in the
- * rings, the ring pair's header, and the peer's own directory. Meanwhile the program posts and
- * polls.
+ * rings, the ring pair's header, spools, and the peer's own directory. Meanwhile the program posts
+ * and polls.
  */
+#include <sys/mman.h>
+
 #include "base/memfd.h"
 #include "base/sys.h"
 #include "core/device/numbers.h"
@@ -11,6 +13,9 @@
 #include "link/local/control.h"
 #include "link/local/pair_table.h"
 #include "link/local/remote_mrs.h"
+#include "link/local/spool.h"
+#include "link/local/spool_reader.h"
+#include "link/local/state.h"
 #include "local_program.h"
 
 enum {
@@ -263,6 +268,38 @@ static void send_pages(struct fuzz_input *input)
     ar_remote_mrs_take_pages(&fake.peer, &reply, fake.region_fd);
 }
 
+static void offer_spool(struct fuzz_input *input)
+{
+    const size_t size = PROGRAM_REGION_BYTES;
+    const struct ar_message offer = {.spool = {size, FAKE_FIRST_QPN, program.qps[0]->qp_type}};
+    const int fd = ar_memfd_create("spool", size);
+    struct ar_spool_memory *memory = ar_memfd_map(fd, size, true);
+    struct ar_local_link *link = ar_local_link_of(&fake.device);
+
+    FUZZ_CHECK(memory);
+    for (uint32_t left = fuzz_take(input, 1) % 4 + 1; left && memory->end < size / 2; left--) {
+        struct ar_spool_entry *entry = (void *)(memory->entries + memory->end);
+
+        entry->opcode = fuzz_take(input, 1) % (AR_WR_OPCODE_COUNT + 1);
+        entry->key = offer.spool.type == IBV_QPT_UD ? PROGRAM_QKEY : take_key(input);
+        entry->dest_qpn = take_number(input);
+        entry->length = take_size(input);
+        entry->remote_address = (uint64_t)PROGRAM_REGION_BYTES - take_size(input);
+        memory->end += ar_spool_entry_bytes(entry->length);
+        scribble(input, entry, sizeof(*entry));
+    }
+    /* No message may wait for ever. */
+    if (ar_spool_accept(&fake.peer, &offer, fd)) {
+        for (int turn = 0; !memory->is_done; turn++) {
+            FUZZ_CHECK(turn < 100);
+            program_wait(AR_SECOND);
+            link->spool_task.run(&link->spool_task);
+        }
+    }
+    munmap(memory, size);
+    ar_sys_close(fd);
+}
+
 static void post_send(struct fuzz_input *input, size_t qp)
 {
     const uint32_t choice = fuzz_take(input, 1);
@@ -314,7 +351,10 @@ static void step(struct fuzz_input *input)
         change_directory(input);
         break;
     case 14:
-        send_pages(input);
+        if (which < 8)
+            send_pages(input);
+        else
+            offer_spool(input);
         break;
     case 15:
         if (which < 12)

@@ -52,6 +52,8 @@ SOLO(agree_with_the_queries)
     CHECK_OK(strcmp(line_of(PORT_PATH "/state"), "4: ACTIVE\n"));
     CHECK_OK(strcmp(line_of(PORT_PATH "/link_layer"), ethernet ? "Ethernet\n" : "InfiniBand\n"));
     CHECK_EQ(strtoul(line_of(PORT_PATH "/lid"), NULL, 0), dev.port.lid);
+
+    const bool first_is_loopback = strcmp(line_of(PORT_PATH "/gid_attrs/ndevs/0"), "lo\n") == 0;
     for (int i = 0; i < dev.port.gid_tbl_len; i++) {
         const bool used = ibv_query_gid_ex(dev.context, PORT, (uint32_t)i, &entry, 0) == 0;
         const char *type = entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2\n" : "IB/RoCE v1\n";
@@ -62,8 +64,11 @@ SOLO(agree_with_the_queries)
         if (!used)
             continue;
         const char *interface = line_of(PORT_PATH "/gid_attrs/ndevs/%d", i);
-        CHECK(*line_of(DEVICE_PATH "/device/net/%.*s/dev_port", (int)strlen(interface) - 1,
-                       interface));
+        /* Loopback is listed only if it is all there is, and then it has the first GID. */
+        const bool is_listed = strcmp(interface, "lo\n") != 0 || first_is_loopback;
+        CHECK_EQ(*line_of(DEVICE_PATH "/device/net/%.*s/dev_port", (int)strlen(interface) - 1,
+                          interface) != 0,
+                 is_listed);
     }
 }
 

@@ -68,14 +68,13 @@ static int read_test_netifs(const char *interface, struct ar_netifs *netifs)
 {
     *netifs = (struct ar_netifs){.count = !interface || strcmp(interface, "test0") == 0,
                                  .mtu = IBV_MTU_4096,
-                                 .gids = {{here, FIXTURE_IFINDEX, "test0"}}};
+                                 .gids = {{here, FIXTURE_IFINDEX, "test0", true}}};
     return 0;
 }
 
-static int find_source(const union ibv_gid *destination, uint32_t scope, struct ar_gid *source)
+static int find_route(const struct ar_address *address, struct ar_ip_route *route)
 {
-    (void)destination;
-    *source = (struct ar_gid){.gid = here, .ifindex = scope};
+    *route = (struct ar_ip_route){here, address->ifindex, IBV_MTU_4096, AR_USUAL_HOP_LIMIT};
     return 0;
 }
 
@@ -89,7 +88,7 @@ void fixture_start(void)
     ar_proxy_init(&proxy, &config);
     proxy.open_wire = open_wire;
     proxy.read_netifs = read_test_netifs;
-    proxy.find_source = find_source;
+    proxy.find_route = find_route;
     wire = (struct fixture_wire){.carrier = {.send = wire_send,
                                              .receive = wire_receive,
                                              .subscribe = wire_subscribe,

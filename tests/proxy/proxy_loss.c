@@ -61,9 +61,14 @@ int main(void)
     CHECK(channel && !rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
     CHECK(!rdma_bind_addr(id, (struct sockaddr *)&address) && !rdma_listen(id, 1));
 
-    struct ibv_pd *pd = ibv_alloc_pd(id->verbs);
-    struct ibv_comp_channel *completions = ibv_create_comp_channel(id->verbs);
-    struct ibv_cq *cq = ibv_create_cq(id->verbs, 2, NULL, completions, 0);
+    struct ibv_context **devices = rdma_get_devices(NULL);
+    CHECK(devices);
+    struct ibv_context *context = devices[0];
+    rdma_free_devices(devices);
+
+    struct ibv_pd *pd = ibv_alloc_pd(context);
+    struct ibv_comp_channel *completions = ibv_create_comp_channel(context);
+    struct ibv_cq *cq = ibv_create_cq(context, 2, NULL, completions, 0);
     struct ibv_qp_init_attr init = {
         .send_cq = cq, .recv_cq = cq, .cap = {1, 1, 1, 1, 0}, .qp_type = IBV_QPT_RC};
     struct ibv_qp *qp = pd && completions && cq ? ibv_create_qp(pd, &init) : NULL;
@@ -72,6 +77,6 @@ int main(void)
     start_work(qp);
     puts("ready");
     report_completions(completions);
-    report_events(id->verbs, channel);
+    report_events(context, channel);
     return 0;
 }

@@ -97,7 +97,7 @@ LOOPBACK = Host("127.0.0.1", "lo")
 
 
 @contextmanager
-def two_hosts(mtu: int = 1500) -> Iterator[tuple[Host, Host]]:
+def two_hosts(mtu: int = 1500, subnet: int = 1) -> Iterator[tuple[Host, Host]]:
     """This private network and a new one, joined by a veth pair."""
     if os.environ.get(_PRIVATE) != os.readlink("/proc/self/ns/net"):
         raise ProgramError("interfaces are made only inside a private network")
@@ -107,7 +107,8 @@ def two_hosts(mtu: int = 1500) -> Iterator[tuple[Host, Host]]:
         assert holder.stdout
         holder.stdout.readline()
         enter = ("nsenter", f"--target={holder.pid}", "--net", "--mount", "--wd=.")
-        near, far = Host("10.77.1.1", "near0"), Host("10.77.1.2", "far0", enter)
+        near = Host(f"10.77.{subnet}.1", f"near{subnet - 1}")
+        far = Host(f"10.77.{subnet}.2", f"far{subnet - 1}", enter)
         near.call("ip", "link", "add", near.interface, "type", "veth", "peer", far.interface,
                   "netns", holder.pid)
         try:

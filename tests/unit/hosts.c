@@ -28,6 +28,15 @@ static int read_netifs(struct ar_host *host, const char *interface, struct ar_ne
     return 0;
 }
 
+static int find_route(struct ar_host *host, const struct ar_address *address,
+                      struct ar_ip_route *route)
+{
+    (void)address;
+    *route =
+        (struct ar_ip_route){to_unit_host(host)->address.gid, 0, IBV_MTU_1024, AR_USUAL_HOP_LIMIT};
+    return 0;
+}
+
 /* NOLINTNEXTLINE(readability-non-const-parameter): the interface fixes the type */
 static int assign_block(struct ar_host *host, uint32_t *block, uint32_t *max_qps)
 {
@@ -38,8 +47,8 @@ static int assign_block(struct ar_host *host, uint32_t *block, uint32_t *max_qps
 
 void unit_host_init(struct unit_host *host, uint8_t number)
 {
-    static const struct ar_host_ops ops = {.read_netifs = read_netifs,
-                                           .assign_block = assign_block};
+    static const struct ar_host_ops ops = {
+        .read_netifs = read_netifs, .find_route = find_route, .assign_block = assign_block};
     static uint64_t run; /* a PID is not unique among containers that share a network */
 
     run = run ?: ar_random();

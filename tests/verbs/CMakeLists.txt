@@ -3,8 +3,8 @@
 add_executable(verbs-test
   atomics.c builders.c capacity.c channels.c churn.c completions.c contention.c datagrams.c domains.c errors.c
   events.c flush.c fork.c halts.c halves.c hooks.c huge.c memory.c objects.c order.c paging.c
-  passive.c peers.c pinned.c posting.c process.c protection.c queries.c regions.c revoke.c sandbox.c
-  scale.c sequences.c sharing.c soak.c srq.c states.c tags.c threads.c transfer.c unchanged.c
+  passive.c peers.c pinned.c posting.c precedence.c process.c protection.c queries.c regions.c revoke.c sandbox.c
+  scale.c sequences.c sharing.c soak.c spooling.c srq.c states.c tags.c threads.c transfer.c unchanged.c
   unmapping.c waking.c windows.c words.c xrc.c)
 target_link_libraries(verbs-test PRIVATE verbs_harness)
 set_target_properties(verbs-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
@@ -28,7 +28,8 @@ set(proxy THROUGH ${through_proxy})
 
 # The topics whose outcome depends on how bytes travel, those of them that watch or change memory
 # meanwhile, and those that wait for a dead peer.
-set(data atomics errors flush fork order passive paging regions sequences tags transfer windows)
+set(data atomics errors flush fork order passive paging precedence regions sequences tags transfer
+         windows)
 set(changes halves pinned protection unmapping words)
 set(failures peers revoke ^peers/datagrams_*)
 set(all_short ^huge ^capacity ^threads ^contention ^waking ^soak ^churn)

@@ -39,9 +39,6 @@ PAIR(one_event_for_each_arming)
 {
     struct end *end = connect_with_channel();
 
-    deliver(end, 0);
-    CHECK(!is_readable(channel->fd, 0));
-    /* An entry that is already there raises none. */
     CHECK_OK(ibv_req_notify_cq(end->recv_cq, 0));
     CHECK(!is_readable(channel->fd, QUIET_MS));
     deliver(end, 0);
@@ -49,6 +46,26 @@ PAIR(one_event_for_each_arming)
     if (target())
         expect_cq_event(end->recv_cq);
     CHECK(!is_readable(channel->fd, QUIET_MS));
+}
+
+/* UCX counts on this: it arms and sleeps without polling again. */
+PAIR(arming_reports_an_entry_that_no_event_has_covered)
+{
+    only_anyrdma();
+    struct end *end = connect_with_channel();
+
+    deliver(end, 0);
+    if (target()) {
+        CHECK(!is_readable(channel->fd, QUIET_MS));
+        CHECK_OK(ibv_req_notify_cq(end->recv_cq, 1));
+        CHECK(!is_readable(channel->fd, QUIET_MS));
+        CHECK_OK(ibv_req_notify_cq(end->recv_cq, 0));
+        CHECK(is_readable(channel->fd, 1000));
+        expect_cq_event(end->recv_cq);
+        /* Or a program that arms before it polls would never stop waking. */
+        CHECK_OK(ibv_req_notify_cq(end->recv_cq, 0));
+        CHECK(!is_readable(channel->fd, QUIET_MS));
+    }
 }
 
 PAIR(solicited_only)

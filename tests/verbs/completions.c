@@ -240,3 +240,24 @@ SOLO(overrun_counts_the_completions_that_one_poll_takes)
     }
     EXPECT_EVENT(IBV_EVENT_CQ_ERR, cq);
 }
+
+SOLO(wall_clock_time_is_the_same_at_each_reading)
+{
+    struct ibv_cq_init_attr_ex init = {.cqe = 4,
+                                       .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK};
+
+    only_anyrdma();
+    struct ibv_cq_ex *cq = OWN(ibv_create_cq_ex(dev.context, &init));
+    struct end *end = NEW_END(.send_cq = ibv_cq_ex_to_cq(cq));
+    const uint64_t before_ns = ar_clock_ns(CLOCK_REALTIME);
+
+    join_ends(end, end);
+    POST(end, RDMA_WRITE);
+    AWAIT(ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}) == 0);
+
+    const uint64_t stamp_ns = ibv_wc_read_completion_wallclock_ns(cq);
+    CHECK(before_ns <= stamp_ns && stamp_ns <= ar_clock_ns(CLOCK_REALTIME));
+    for (int i = 0; i < 100; i++)
+        CHECK_EQ(ibv_wc_read_completion_wallclock_ns(cq), stamp_ns);
+    ibv_end_poll(cq);
+}

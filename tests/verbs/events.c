@@ -1,6 +1,9 @@
 /* Asynchronous events. Those of SRQs, CQs and SQD are tested with their topics. */
 #include "harness/harness.h"
 
+#include <ctype.h>
+#include <sys/syscall.h>
+
 PAIR(access_error_is_reported_to_the_target)
 {
     struct end *end = CONNECT();
@@ -122,5 +125,50 @@ SOLO(destroying_a_cq_waits_for_the_acknowledgement)
 
     const pthread_t thread = start_blocked_destroy(cq);
     ibv_ack_cq_events(cq, 1);
+    CHECK_OK(pthread_join(thread, NULL));
+}
+
+static _Atomic pid_t waiter;
+
+static void ignore(int number)
+{
+    (void)number;
+}
+
+static void *wait_for_an_event(void *context)
+{
+    struct ibv_async_event event;
+
+    waiter = gettid();
+    CHECK_FAILS(ibv_get_async_event(context, &event), EINTR);
+    return NULL;
+}
+
+static bool waiter_is_reading(void)
+{
+    char text[64];
+
+    snprintf(text, sizeof(text), "/proc/self/task/%d/syscall", waiter);
+    FILE *file = fopen(text, "re");
+    const bool is_reading = file && fgets(text, sizeof(text), file) && isdigit(*text) &&
+                            strtol(text, NULL, 10) == SYS_read;
+    if (file)
+        fclose(file);
+    return is_reading;
+}
+
+/* With an adapter, that thread is only inside read(2). */
+SOLO(device_can_be_closed_while_a_thread_waits_on_it)
+{
+    struct ibv_context *context = open_test_device();
+    pthread_t thread;
+
+    CHECK_OK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore}, NULL));
+    CHECK_OK(pthread_create(&thread, NULL, wait_for_an_event, context));
+    AWAIT(waiter_is_reading());
+    CHECK_OK(ibv_close_device(context));
+    for (size_t size = 16; size < 4096; size += 16)
+        memset(OWN(malloc(size)), 1, size);
+    CHECK_OK(pthread_kill(thread, SIGUSR1));
     CHECK_OK(pthread_join(thread, NULL));
 }

@@ -165,3 +165,28 @@ PAIR(repeated_atomic_that_resumes_amid_the_swap_does_not_claim_success)
 {
     resume_amid_the_swap(true);
 }
+
+/* An error may come from any thread, so failing a QP must not wait for the halted copy. */
+PAIR(failing_qp_does_not_stop_the_device_beside_a_halted_peer)
+{
+    if (!setting_is("WAY", "mapped"))
+        skip("the case is about another way");
+    struct end *end = CONNECT(.size = SIZE);
+
+    warm_up(end);
+    if (initiator()) {
+        halt_at_peer_pages(end);
+        POST(end, RDMA_WRITE, .length = 8);
+        NEXT_WC(end->send_cq);
+        return;
+    }
+    AWAIT(peer_flag() == HALTED);
+    stop_peer();
+    PERFORM_FAILS(end, LOC_PROT_ERR, SEND, .length = 8, .lkey = 0x7fabcd01);
+
+    struct end *first = NEW_END();
+    join_ends(first, NEW_END());
+    PERFORM(first, RDMA_WRITE);
+    accept_bytes(end->buffer, 0, 8);
+    resume_peer();
+}

@@ -111,3 +111,41 @@ SOLO(counters_follow_the_traffic)
     CHECK_EQ(counter("received_messages"), 1);
     CHECK_EQ(counter("received_bytes"), 100);
 }
+
+PAIR(qp_reports_its_current_psns)
+{
+    only_anyrdma();
+    struct end *end = CONNECT();
+    const size_t mtu = (size_t)128 << query_qp(end->qp, IBV_QP_PATH_MTU).path_mtu;
+
+    /* Enough rounds for the device to change to its fastest way. */
+    for (uint32_t round = 1; round <= 40; round++) {
+        if (target())
+            POST_RECV(end, 1, 0, 0);
+        MEET();
+        if (initiator()) {
+            PERFORM(end, RDMA_WRITE, .length = 2 * mtu + 1);
+            PERFORM(end, RDMA_READ, .length = 2 * mtu);
+            PERFORM(end, SEND);
+            CHECK_EQ(query_qp(end->qp, IBV_QP_SQ_PSN).sq_psn,
+                     (end->self.psn + 6 * round) & 0xffffff);
+        } else {
+            EXPECT_WC(end->recv_cq, 1, SUCCESS);
+            CHECK_EQ(query_qp(end->qp, IBV_QP_RQ_PSN).rq_psn,
+                     (end->peer.psn + 6 * round) & 0xffffff);
+            expect_from_peer(end, 0, 2 * mtu + 1, 0);
+        }
+        MEET();
+    }
+}
+
+/* By number, as older headers lack them. */
+SOLO(newer_features_are_advertised)
+{
+    only_anyrdma();
+    struct ibv_parent_domain_init_attr unprotected = {.pd = dev.pd, .comp_mask = 1 << 2};
+
+    CHECK_EQ(dev.attr.device_cap_flags_ex >> 38 & 7, 7); /* both flushes, and atomic writes */
+    CHECK_EQ(dev.attr.odp_caps.per_transport_caps.rc_odp_caps >> 6 & 3, 3);
+    OWN(ibv_alloc_parent_domain(dev.context, &unprotected));
+}

@@ -230,7 +230,21 @@ PAIR(refused_reregistration_leaves_the_region)
     CHECK_EQ(ibv_rereg_mr(mr, move, NULL, mr->addr, 0, 0), IBV_REREG_MR_ERR_INPUT);
     CHECK_EQ(ibv_rereg_mr(mr, move, NULL, mr->addr, SIZE, FULL_ACCESS), IBV_REREG_MR_ERR_INPUT);
     write_and_read(end, end->buffer, 0);
-    CHECK(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, IBV_ACCESS_REMOTE_WRITE));
+    /* libibverbs refuses those by itself, and leaves these to the kernel. */
+    CHECK_EQ(ibv_rereg_mr(mr, 0, NULL, NULL, 0, 0), IBV_REREG_MR_ERR_CMD);
+    CHECK_EQ(ibv_rereg_mr(mr, move, NULL, (void *)4096, SIZE, 0), IBV_REREG_MR_ERR_CMD);
+    CHECK_EQ(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, IBV_ACCESS_REMOTE_WRITE),
+             IBV_REREG_MR_ERR_CMD);
+}
+
+SOLO(null_region_does_not_hold_its_pd)
+{
+    struct ibv_pd *pd = OWN(ibv_alloc_pd(dev.context));
+    struct ibv_mr *null = ibv_alloc_null_mr(pd);
+
+    NEED(null, "null region");
+    OWN(null);
+    DESTROY(pd);
 }
 
 PAIR(null_region_gives_zeros_and_swallows_writes)

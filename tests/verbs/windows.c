@@ -251,3 +251,21 @@ PAIR(window_key_is_no_local_key)
     bind_and_share(end, mw, REMOTE_ACCESS);
     PERFORM_FAILS(end, LOC_PROT_ERR, RDMA_WRITE, .local = START, .length = 8, .lkey = mw->rkey);
 }
+
+SOLO(only_the_qp_that_bound_a_window_invalidates_it)
+{
+    struct buffer *buffer = plain_buffer(SIZE);
+
+    only_anyrdma();
+    register_buffer(buffer, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+    struct end *binder = NEW_END(.buffer = buffer, .more_ops = WINDOW_OPS);
+    struct end *other = NEW_END(.buffer = buffer, .more_ops = WINDOW_OPS);
+    struct ibv_mw *mw = OWN(ibv_alloc_mw(dev.pd, IBV_MW_TYPE_2));
+
+    join_ends(binder, binder);
+    join_ends(other, other);
+    CHECK_OK(try_bind(binder, mw, range_of(buffer, REMOTE_ACCESS)));
+    POST(other, LOCAL_INV, .immediate = mw->rkey);
+    CHECK(NEXT_WC(other->send_cq).status != IBV_WC_SUCCESS);
+    PERFORM(binder, LOCAL_INV, .immediate = mw->rkey);
+}

@@ -246,6 +246,34 @@ GROUP(opened_qp_keeps_the_shared_one_alive, 3)
         PERFORM_FAILS(trio.connection, RETRY_EXC_ERR, RDMA_WRITE, .length = 8);
 }
 
+GROUP(opened_qp_outlives_its_creator, 3)
+{
+    only_local_link();
+    const struct trio trio = form_trio();
+    struct ibv_qp *opened = rank == 2 ? OWN(open_receive_qp(trio.xrcd, trio.receive_qp)) : NULL;
+
+    use_srq_of(&trio, 2);
+    relay(2);
+    if (rank == 1)
+        await_death();
+    if (initiator()) {
+        talk_to(1);
+        kill_peer();
+    }
+    talk_to(2);
+    MEET();
+    if (opened)
+        CHECK_EQ(query_qp(opened, IBV_QP_STATE).qp_state, IBV_QPS_RTS);
+    use_srq_of(&trio, 2);
+    if (opened) {
+        DESTROY(opened);
+        CHECK_REFUSED(open_receive_qp(trio.xrcd, trio.receive_qp), EINVAL);
+    }
+    MEET();
+    if (initiator())
+        PERFORM_FAILS(trio.connection, RETRY_EXC_ERR, RDMA_WRITE, .length = 8);
+}
+
 static bool can_open(const struct trio *trio)
 {
     struct ibv_qp *qp = open_receive_qp(trio->xrcd, trio->receive_qp);

@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import socket
+import struct
 import time
 from pathlib import Path
 
@@ -51,6 +52,42 @@ class Hosts(wired.TestCase):
             for program in ("ibv_rc_pingpong", "ibv_ud_pingpong"):
                 _, client = self.pingpong(program, "-g", index)
                 self.assertIn(f"GID {address}", client.output)
+
+    def test_ip_headers_are_as_linux_sets_them(self):
+        near, far = self.connect_hosts()
+        far.call("sh", "-c", "echo 9 >/proc/sys/net/ipv4/ip_default_ttl")
+        # RC and UD, by the upper bits of the opcode. Any other header is dropped.
+        for wrong in ("@th,64,3 0 ip ttl != 9", "@th,64,3 0 @nh,8,8 != 0x62",
+                      "@th,64,3 3 ip ttl != 255", "@th,64,3 3 @nh,8,8 != 0x60"):
+            self.filter_input(near, f"{wrong} drop")
+        for kind in ("RC", "UD"):
+            port = hosts.free_port()
+            command = ["ib_send_lat", "-F", "-p", port, "-c", kind, "-n", 5, "--tclass=99", "-x", 0]
+            self.pair(command, [*command, near.address], port)
+
+    def test_a_flow_label_survives_another_sockets_lease(self):
+        near, far = self.connect_hosts()
+        for number, host in enumerate((near, far), 1):
+            host.call("ip", "address", "add", f"fd77::{number}/64", "dev", host.interface, "nodad")
+        holder = self.enter(socket.socket(socket.AF_INET6, socket.SOCK_DGRAM))
+        # IPV6_FLOWLABEL_MGR: creates label 0x777, exclusively.
+        holder.setsockopt(socket.IPPROTO_IPV6, 32, socket.inet_pton(socket.AF_INET6, "::1") +
+                          struct.pack("!I", 0x777) + struct.pack("BBH8x", 0, 1, 1))
+        port = hosts.free_port()
+        common = ["-V", "-C", 3, "-a", "fd77::1", "-p", port]
+        self.pair(["rping", "-s", *common], ["rping", "-c", *common], port, rdma_cm=True)
+
+    def test_a_qp_cannot_connect_without_a_route(self):
+        near, far = self.connect_hosts()
+        near.call("ip", "route", "add", "unreachable", "10.77.9.0/24")
+        near.call("ip", "address", "add", "10.77.8.1/32", "dev", "lo")
+        far.call("ip", "address", "add", "10.77.9.1/32", "dev", "lo")
+        port = hosts.free_port()
+        index = self.gids("--net").index("::ffff:10.77.8.1")
+        server = self.serve(["ibv_rc_pingpong", "-p", port, "-g", index], port)
+        self.start(["ibv_rc_pingpong", "-p", port, "-g", index, near.address], far)
+        server.wait_until(lambda: "Failed to modify QP to RTR" in server.output)
+        self.assertIn("no route from GID ::ffff:10.77.8.1 to GID ::ffff:10.77.9.1", server.output)
 
     def test_multicast_crosses_hosts(self):
         near, far = self.connect_hosts()

@@ -467,6 +467,49 @@ TEST(the_window_follows_acknowledgements_loss_and_congestion)
     assert_in_range(sent_count, before / 2, before * 7 / 8);
 }
 
+/* How many responses go out in a period of their pace, with or without a notification in it. */
+static size_t responses_in_a_period(bool is_congested)
+{
+    if (is_congested)
+        arrive((struct ar_packet){.opcode = AR_CONGESTION_NOTIFICATION});
+    wait_for_timer();
+    return sent_count;
+}
+
+TEST(read_responses_slow_down_for_congestion_and_recover)
+{
+    start();
+    arrive(REQUEST(AR_READ_REQUEST, 0, .dma_length = BYTES));
+
+    const size_t full = responses_in_a_period(false);
+    assert_int_equal(responses_in_a_period(true), full * 3 / 4);
+    for (int i = 0; i < 20; i++)
+        responses_in_a_period(true);
+    assert_int_equal(sent_count, AR_PACE_MIN_PACKETS);
+    assert_true(responses_in_a_period(false) > AR_PACE_MIN_PACKETS);
+    fixture_now_ns += AR_SECOND;
+    fixture_tick(&end);
+    assert_int_equal(responses_in_a_period(false), full);
+}
+
+TEST(a_late_duplicate_takes_no_resource_from_a_new_read)
+{
+    const uint32_t packets = BYTES / MTU;
+
+    start();
+    const uint32_t slots = fixture_device.limits.rd_atomic;
+    arrive(REQUEST(AR_READ_REQUEST, 0, .dma_length = BYTES));
+    while (fixture_deadline(&end) != AR_NEVER)
+        wait_for_timer();
+    for (uint32_t i = 1; i < slots; i++)
+        arrive(REQUEST(AR_READ_REQUEST, packets + i - 1, .dma_length = 8));
+    arrive(REQUEST(AR_READ_REQUEST, 0, .dma_length = BYTES));
+    arrive(REQUEST(AR_READ_REQUEST, packets + slots - 1, .dma_length = 8));
+    wait_for_timer();
+    assert_int_equal(sent[sent_count - 1].opcode, AR_READ_RESPONSE_ONLY);
+    assert_int_equal(sent[sent_count - 1].psn, (PEER_PSN + packets + slots - 1) & AR_PSN_MASK);
+}
+
 TEST(a_congestion_mark_draws_a_notification)
 {
     start();
@@ -574,6 +617,8 @@ int main(void)
         cmocka_unit_test(a_lost_tail_is_probed_long_before_the_timeout),
         cmocka_unit_test(a_tail_probe_asks_for_all_that_a_read_lacks),
         cmocka_unit_test(the_window_follows_acknowledgements_loss_and_congestion),
+        cmocka_unit_test(read_responses_slow_down_for_congestion_and_recover),
+        cmocka_unit_test(a_late_duplicate_takes_no_resource_from_a_new_read),
         cmocka_unit_test(a_congestion_mark_draws_a_notification),
         cmocka_unit_test(reads_keep_to_max_rd_atomic_and_refuse_a_wrong_response),
         cmocka_unit_test(only_a_program_that_keeps_replying_has_its_acknowledgement_held),

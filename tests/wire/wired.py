@@ -45,7 +45,7 @@ class TestCase(stock.TestCase):
         result = self.call(*host.enter, "nft", script, status=None)
         if result.returncode:
             self.skipTest(f"nftables does not work here: {result.stderr.splitlines()[0]}")
-        self.addCleanup(host.call, "nft", "delete table inet test")
+        self.addCleanup(host.call, "nft", "add table inet test; delete table inet test")
 
 
 class Stream:

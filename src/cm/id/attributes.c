@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "cm/id/id.h"
+#include "core/device/verbs.h"
 
 enum {
     EXACTLY = 2, /* the selector of a path's MTU, rate and lifetime */
@@ -16,7 +17,9 @@ static int set_reuse_address(struct ar_cm_id *id, bool reuse)
     if (id->state != AR_CM_ID_IDLE && (!reuse || id->state == AR_CM_ID_LISTENING))
         return ar_cm_id_refuse(id, "RDMA_OPTION_ID_REUSEADDR");
     id->options.reuse_address = reuse;
-    return id->state == AR_CM_ID_BOUND ? ar_cm_id_claim_port(id, AR_CM_USE_SHARED) : 0;
+    if (id->claim.entry.link)
+        ar_cm_id_claim_port(id, AR_CM_USE_SHARED);
+    return 0;
 }
 
 static int set_one_family(struct ar_cm_id *id, bool one_family)
@@ -198,7 +201,8 @@ static void describe_init(const struct ar_cm_id *id, struct ib_uverbs_qp_attr *a
     if (id->ib_id)
         attr->qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
     if (id->ib_id && id->ib_id->machine.qp_params.responder_resources)
-        attr->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+        attr->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC |
+                                 AR_ACCESS_FLUSH_GLOBAL | AR_ACCESS_FLUSH_PERSISTENT;
 }
 
 /* The RNR timer is left at 0, which is 655 ms, as rdma_accept(3) says. */

@@ -113,32 +113,36 @@ static int apply(struct ar_cm_id *id, struct ar_cm_step step, const char *call)
     return ar_ib_cm_apply(id->ib_id, step) ? ar_cm_id_refuse(id, call) : 0;
 }
 
-int ar_cm_id_accept(struct ar_cm_id *id, const struct rdma_ucm_accept *command)
+static int try_accept(struct ar_cm_id *id, const struct rdma_ucm_accept *command)
 {
     const struct rdma_ucm_conn_param *given = &command->conn_param;
     struct ar_cm_message reply = {.type = id->qp_type == IBV_QPT_UD ? AR_CM_SIDR_REP : AR_CM_REP};
 
-    if (!id->ib_id)
-        return ar_cm_id_refuse(id, "rdma_accept");
     /* As in ucma_accept(): with no parameters this is the active end, which now sends its RTU. */
     if (!given->valid)
         return apply(id, ar_cm_machine_confirm(&id->ib_id->machine), "rdma_establish");
-
     put_parameters(&reply, given, &command->ece);
-    int error =
-        put_private_data(&reply, 0, given->private_data, given->private_data_len, "rdma_accept");
-    if (error) {
-        /* As in Linux's rdma_accept(), an accept that fails rejects the request. */
-        reply = (struct ar_cm_message){.reason = AR_CM_REJECT_BY_PROGRAM};
-        if (id->ib_id->machine.state == AR_CM_REQ_RECEIVED)
-            ar_ib_cm_apply(id->ib_id,
-                           ar_cm_machine_reject(&id->ib_id->machine, &reply, ar_now_ns()));
-        return error;
-    }
-    error =
-        apply(id, ar_cm_machine_accept(&id->ib_id->machine, &reply, ar_now_ns()), "rdma_accept");
+
+    const int error =
+        put_private_data(&reply, 0, given->private_data, given->private_data_len, "rdma_accept")
+            ?: apply(id, ar_cm_machine_accept(&id->ib_id->machine, &reply, ar_now_ns()),
+                     "rdma_accept");
     if (!error)
         id->uid = command->uid;
+    return error;
+}
+
+/* As in Linux, an accept that fails rejects the connection, unless that is established. */
+int ar_cm_id_accept(struct ar_cm_id *id, const struct rdma_ucm_accept *command)
+{
+    const struct ar_cm_message refusal = {.reason = AR_CM_REJECT_BY_PROGRAM};
+
+    if (!id->ib_id)
+        return ar_cm_id_refuse(id, "rdma_accept");
+
+    const int error = try_accept(id, command);
+    if (error)
+        ar_ib_cm_apply(id->ib_id, ar_cm_machine_reject(&id->ib_id->machine, &refusal, ar_now_ns()));
     return error;
 }
 

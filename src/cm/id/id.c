@@ -204,15 +204,28 @@ static bool is_dual(const struct ar_cm_id *id)
     return v6_only == '0';
 }
 
+/* As cma_any_addr(): an id that is bound to loopback has no device, and takes its port everywhere.
+ */
+static bool is_wildcard(const union ibv_gid *gid)
+{
+    return ar_cm_gid_is_any(gid) || ar_gid_is_loopback(gid);
+}
+
 int ar_cm_id_claim_port(struct ar_cm_id *id, enum ar_cm_use use)
 {
-    const bool dual = ar_cm_gid_is_any(&id->source.gid) && is_dual(id);
-    int error = ar_cm_port_claim(&id->cma->agent->ports, &id->claim, &id->source, dual, use);
+    struct ar_cm_binding binding = {id->source, id->destination, use, false};
 
+    if (is_wildcard(&id->source.gid)) {
+        binding.address.gid = (union ibv_gid){0};
+        binding.dual = is_dual(id);
+    }
+
+    int error = ar_cm_port_claim(&id->cma->agent->ports, &id->claim, &binding);
     if (error == EADDRINUSE || error == EADDRNOTAVAIL) {
         reap_channels(id->cma, id->channel);
-        error = ar_cm_port_claim(&id->cma->agent->ports, &id->claim, &id->source, dual, use);
+        error = ar_cm_port_claim(&id->cma->agent->ports, &id->claim, &binding);
     }
+    id->source.port = binding.address.port;
     if (error != EADDRINUSE && error != EADDRNOTAVAIL)
         return error;
     if (!id->source.port)
@@ -221,26 +234,78 @@ int ar_cm_id_claim_port(struct ar_cm_id *id, enum ar_cm_use use)
     return ar_decline(error, "rdma_cm: %s is in use", ar_cm_address_text(&id->source).text);
 }
 
-int ar_cm_id_bind(struct ar_cm_id *id, const struct ar_cm_address *address)
+/* rdma_cm, unlike a socket, does not take ::ffff:a.b.c.d for an IPv4 address. */
+static bool is_mapped(const struct ar_cm_address *address)
 {
-    const bool wildcard = ar_cm_gid_is_any(&address->gid);
+    return address->family == AF_INET6 && ar_gid_is_ipv4(&address->gid);
+}
 
-    if (id->state != AR_CM_ID_IDLE)
-        return ar_cm_id_refuse(id, "rdma_bind_addr");
-    if (!wildcard && !ar_port_is_this_host(id->cma->agent->device, &address->gid))
+static int check_source(const struct ar_cm_id *id, const struct ar_cm_address *address)
+{
+    if (address->family == AF_INET6 && ar_gid_is_link_local(&address->gid) && !address->scope)
+        return ar_refuse(EINVAL, "rdma_bind_addr: the link-local address %s needs a scope id",
+                         ar_cm_address_text(address).text);
+    if (is_mapped(address) || (!is_wildcard(&address->gid) &&
+                               !ar_port_is_this_host(id->cma->agent->device, &address->gid)))
         return ar_refuse(EADDRNOTAVAIL, "rdma_bind_addr: %s is not an address of this host",
                          ar_cm_address_text(address).text);
+    return 0;
+}
+
+static enum ar_cm_use usual_use(const struct ar_cm_id *id)
+{
+    return id->options.reuse_address ? AR_CM_USE_SHARED : AR_CM_USE_EXCLUSIVE;
+}
+
+static int take_source(struct ar_cm_id *id, const struct ar_cm_address *address, enum ar_cm_use use)
+{
     id->source = *address;
-    const int error =
-        ar_cm_id_claim_port(id, id->options.reuse_address ? AR_CM_USE_SHARED : AR_CM_USE_EXCLUSIVE);
-    if (error) {
-        id->source = (struct ar_cm_address){0};
+
+    const int error = ar_cm_id_claim_port(id, use);
+    if (error)
+        id->source = id->destination = (struct ar_cm_address){0};
+    return error;
+}
+
+int ar_cm_id_bind(struct ar_cm_id *id, const struct ar_cm_address *address)
+{
+    if (id->state != AR_CM_ID_IDLE)
+        return ar_cm_id_refuse(id, "rdma_bind_addr");
+
+    const int error = check_source(id, address) ?: take_source(id, address, usual_use(id));
+    if (error)
         return error;
-    }
     id->state = AR_CM_ID_BOUND;
-    id->has_device = !wildcard;
+    id->has_device = !is_wildcard(&address->gid);
     if (id->has_device)
         ar_cm_route_from(id->cma->agent->device, &address->gid, &id->route);
+    return 0;
+}
+
+static int find_route(const struct ar_cm_id *id, struct ar_cm_address *from,
+                      struct ar_cm_address *to, struct ar_cm_route *route)
+{
+    if (from->family != to->family)
+        return ar_refuse(EINVAL, "rdma_resolve_addr: the two addresses are of different families");
+    if (is_mapped(to))
+        return ar_refuse(ENETUNREACH,
+                         "rdma_resolve_addr: %s is an IPv4 address, which needs AF_INET",
+                         ar_cm_address_text(to).text);
+    return ar_cm_route_find(id->cma->agent->device, from, to, route);
+}
+
+/* An id takes its port only for the address that it sends from. */
+static int settle_source(struct ar_cm_id *id, const struct ar_cm_address *from)
+{
+    const bool shares_port = !from->port && id->destination.port && !id->options.reuse_address;
+
+    if (id->state == AR_CM_ID_IDLE)
+        return take_source(id, from, shares_port ? AR_CM_USE_OUTGOING : usual_use(id));
+
+    const bool narrows = is_wildcard(&id->source.gid) && !is_wildcard(&from->gid);
+    id->source = *from;
+    if (narrows)
+        ar_cm_id_claim_port(id, usual_use(id));
     return 0;
 }
 
@@ -248,22 +313,26 @@ int ar_cm_id_resolve_address(struct ar_cm_id *id, const struct ar_cm_address *so
                              const struct ar_cm_address *destination)
 {
     const struct ar_cm_address wildcard = {.family = destination->family, .space = id->space};
+    const bool is_bound = id->state == AR_CM_ID_BOUND;
+    const struct ar_cm_address given = is_bound ? id->source : source ? *source : wildcard;
+    struct ar_cm_address from = given;
     struct ar_cm_address to = *destination;
     struct ar_cm_route route;
-    int error;
 
-    if (id->state == AR_CM_ID_IDLE && (error = ar_cm_id_bind(id, source ? source : &wildcard)))
-        return error;
-    if (id->state != AR_CM_ID_BOUND)
+    if (!is_bound && id->state != AR_CM_ID_IDLE)
         return ar_cm_id_refuse(id, "rdma_resolve_addr");
-    if (id->source.family != destination->family)
-        return ar_refuse(EINVAL, "rdma_resolve_addr: the two addresses are of different families");
 
-    struct ar_cm_address from = id->source;
-    if ((error = ar_cm_route_find(id->cma->agent->device, &from, &to, &route)))
-        return raise_event(id, AR_CM_EVENT_ADDR_ERROR, -error);
-    id->source = from;
+    int error = is_bound ? 0 : check_source(id, &given);
+    if (error)
+        return error;
+    /* As on Linux, the id stays bound, and only the lack of a device is reported by an event. */
+    if ((error = find_route(id, &from, &to, &route)))
+        return (is_bound ? 0 : ar_cm_id_bind(id, &given))
+                   ?: error == ENODEV ? raise_event(id, AR_CM_EVENT_ADDR_ERROR, -error)
+                                      : error;
     id->destination = to;
+    if ((error = settle_source(id, &from)))
+        return error;
     id->route = route;
     id->has_device = true;
     id->state = AR_CM_ID_ADDRESS_RESOLVED;
@@ -274,6 +343,8 @@ int ar_cm_id_resolve_route(struct ar_cm_id *id)
 {
     if (id->state != AR_CM_ID_ADDRESS_RESOLVED)
         return ar_cm_id_refuse(id, "rdma_resolve_route");
+    /* As cma_get_roce_udp_flow_label(). */
+    id->route.address.flow_label = (id->source.port * 31U + id->destination.port) & 0xfffff;
     id->route.address.traffic_class = id->options.type_of_service;
     id->state = AR_CM_ID_ROUTE_RESOLVED;
     return raise_event(id, AR_CM_EVENT_ROUTE_RESOLVED, 0);
@@ -297,7 +368,8 @@ int ar_cm_group_join(struct ar_cm_id *id, const struct ar_cm_address *address, u
     if (id->state != AR_CM_ID_BOUND && id->state != AR_CM_ID_ADDRESS_RESOLVED)
         return ar_cm_id_refuse(id, "rdma_join_multicast");
     if (!id->has_device || id->qp_type != IBV_QPT_UD)
-        return ar_refuse(EINVAL, "rdma_join_multicast: needs a UD id that is bound to an address");
+        return ar_refuse(EINVAL, "rdma_join_multicast: needs a UD id with a device, which a "
+                                 "wildcard or loopback address does not give");
     route.address.dgid =
         ar_cm_gid_is_any(&address->gid) && id->cma->agent->device->config.is_infiniband
             ? new_group()

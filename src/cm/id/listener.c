@@ -6,6 +6,7 @@
 #include "cm/id/event_channel.h"
 #include "cm/id/id.h"
 #include "cm/id/report.h"
+#include "core/device/port.h"
 
 enum {
     MAX_BACKLOG = 1024,
@@ -78,6 +79,8 @@ static void choose_route(struct arrival *arrival)
     address->flow_label = request->flow_label;
     address->traffic_class = (uint8_t)request->traffic_class;
     address->sl = (uint8_t)request->sl;
+    if (request->mtu > arrival->route.mtu && ar_cm_on_wire(address))
+        ar_cm_route_widen(arrival->device, &arrival->route);
     if (request->mtu >= IBV_MTU_256 && request->mtu < arrival->route.mtu)
         arrival->route.mtu = request->mtu;
 }
@@ -116,7 +119,7 @@ static enum ar_cm_reject_reason validate(const struct arrival *arrival,
         return REFUSE(AR_CM_REJECT_BY_PROGRAM, "it is for another type of QP than the listener");
     if (request->type == AR_CM_REQ && ar_cm_on_wire(&arrival->path->address) &&
         request->mtu != arrival->route.mtu)
-        return REFUSE(AR_CM_REJECT_MTU, "its MTU is %u, and this port's is %u",
+        return REFUSE(AR_CM_REJECT_MTU, "its MTU is %u, and the way back has %u",
                       ar_mtu_bytes(request->mtu), ar_mtu_bytes(arrival->route.mtu));
     return 0;
 }
@@ -144,7 +147,7 @@ static bool admit(const struct arrival *arrival, struct ar_cm_id *listener)
     id->has_device = true;
     if (listener->source.family == AF_IB)
         id->source.family = id->destination.family = AF_IB;
-    if (be64toh(id->source.gid.global.subnet_prefix) >> 54 == 0xfe80 >> 6) /* link-local */
+    if (ar_gid_is_link_local(&id->source.gid))
         id->source.scope = id->destination.scope = id->route.address.ifindex;
     ar_ib_cm_admit(id->ib_id, arrival->request);
 
@@ -181,6 +184,12 @@ void ar_cm_request_arrived(void *context, const struct ar_cm_path *path,
     }
 
     struct ar_cm_id *listener = ar_container_of(claim, struct ar_cm_id, claim);
+    /* Linux lets other hosts reach such a listener, which its author hardly means. */
+    if (ar_gid_is_loopback(&listener->source.gid) &&
+        !ar_port_is_this_host(arrival.device, &path->address.dgid)) {
+        ar_ib_cm_refuse(cma->ib_cm, path, request, AR_CM_REJECT_NO_LISTENER);
+        return;
+    }
     if (ar_cm_on_wire(&path->address) && listener->overflow_count >= MAX_WIRE_OVERFLOW)
         return;
     const struct ar_cm_fault fault = ar_cm_agent_fault(cma->agent, true);

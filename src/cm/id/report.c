@@ -59,7 +59,7 @@ static const char *rejection_text(const struct ar_cm_id *id, uint32_t reason)
     case AR_CM_REJECT_NO_RESOURCES:
         return "the peer has no room for it";
     case AR_CM_REJECT_STALE:
-        return "the peer still had a connection with this QP number";
+        return "the peer still has a connection with this QP number";
     case AR_CM_REJECT_GID:
         return "the peer saw other addresses than we did, as happens behind NAT";
     case AR_CM_REJECT_MTU:
@@ -106,7 +106,7 @@ void ar_cm_id_report(void *owner, const struct ar_cm_step *step, const struct ar
         failure = strerror(-status);
     } else if (step->outcome == AR_CM_UNANSWERED) {
         failure = id->ib_id->machine.lossless
-                      ? "the peer's program never answered"
+                      ? "the peer's program never answered, or a port is down"
                       : "no answer; is UDP port 4791 open in both directions?";
     }
     if (failure)

@@ -63,6 +63,8 @@ static void receive_from_bus(struct ar_cm_bus *bus, struct ar_cm_process *proces
         .forwarded = frame->forwarded,
     };
 
+    if (bus->device->port.is_disabled)
+        return;
     if (frame->forwarded && !bus->device->config.has_wire)
         ar_explain("rdma_cm: ignored a request from %s, since this process runs without --net",
                    ar_gid_text(&path.address.dgid).text);
@@ -100,6 +102,8 @@ void ar_cm_agent_send(struct ar_cm_agent *agent, const struct ar_cm_path *path,
 {
     struct ar_cm_frame frame = {.address = reversed(&path->address)};
 
+    if (agent->device->port.is_disabled)
+        return;
     trace("sent", path, message);
     ar_cm_message_encode(message, frame.mad);
     if (agent->hooks.sent_locally && !ar_cm_on_wire(&path->address))

@@ -49,6 +49,11 @@ void ar_cm_bus_send(struct ar_cm_process *process, struct ar_cm_frame *frame)
         ar_bus_await_room(process->connection, true);
 }
 
+bool ar_cm_bus_has_unread(const struct ar_cm_process *process)
+{
+    return process->unsent_count || ar_bus_has_unread(process->connection);
+}
+
 static void send_unsent(struct ar_bus_connection *connection)
 {
     struct ar_cm_process *process = connection->owner;

@@ -40,3 +40,6 @@ struct ar_cm_process *ar_cm_bus_reach(struct ar_cm_bus *bus, uint32_t tag);
 
 /* Never blocks. */
 void ar_cm_bus_send(struct ar_cm_process *process, struct ar_cm_frame *frame);
+
+/* Whether a message of either process still waits for the other to read it. */
+bool ar_cm_bus_has_unread(const struct ar_cm_process *process);

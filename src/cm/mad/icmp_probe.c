@@ -6,6 +6,7 @@
 
 #include "base/sys.h"
 #include "cm/protocol/address.h"
+#include "core/host/netif.h"
 
 /* ARP gives up after three seconds. */
 #define PROBE_TIMEOUT_NS (4 * AR_SECOND)
@@ -67,6 +68,7 @@ void ar_cm_icmp_probe(struct ar_cm_icmp *icmp, const struct ar_address *address)
         ar_own_fd((int)syscall(SYS_socket, family, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     *probe = (struct ar_cm_icmp_probe){icmp, .host = address->dgid,
                                        .end = {.loop = icmp->loop, end_probe, probe}};
+    ar_netifs_pin(fd, address);
     if (fd < 0 || !send_empty(fd, from, to))
         ar_sys_close(fd);
     else if ((probe->socket = ar_cm_fd_open(icmp->loop, fd, EPOLLERR, read_error, probe)))

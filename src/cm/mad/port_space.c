@@ -5,16 +5,15 @@
  */
 #include "cm/mad/port_space.h"
 
+#include <stdio.h>
+
 #include "base/random.h"
 #include "base/sys.h"
 
 #define REQUESTS (UINT64_C(1) << (AR_CM_PORT_SHIFT + 18))
 
 enum {
-    /* Linux's default range. */
-    FIRST_EPHEMERAL = 32768,
-    EPHEMERAL_COUNT = 28232,
-    EPHEMERAL_STEP = 7919, /* prime to the count, so that a search visits every port */
+    EPHEMERAL_STEP = 7919, /* a prime, so that a search visits every port */
     BIND_ATTEMPTS = 4,
 };
 
@@ -68,11 +67,10 @@ static int lock_port(struct ar_cm_port_space *ports, uint64_t key, bool alone)
 
     for (uint64_t other = first_foreign(ports, port << AR_CM_PORT_SHIFT, end);
          other != AR_NO_CLAIM && !error; other = first_foreign(ports, other + 1, end))
-        error = alone ? EADDRINUSE : ar_cm_bind_key_clash(key, other);
+        error = ar_cm_bind_key_clash(key, other, alone);
     return error;
 }
 
-/* With `alone`, any other claim on the port is in the way. */
 static int try_claim(struct ar_cm_port_space *ports, struct ar_cm_claim *claim, uint64_t key,
                      bool alone)
 {
@@ -80,7 +78,7 @@ static int try_claim(struct ar_cm_port_space *ports, struct ar_cm_claim *claim, 
     int error = 0;
 
     ar_cm_table_for_each(struct ar_cm_claim, other, &ports->claims, port, entry)
-        if (other != claim && (error = alone ? EADDRINUSE : ar_cm_bind_key_clash(key, other->key)))
+        if (other != claim && (error = ar_cm_bind_key_clash(key, other->key, alone)))
             return error;
     error = lock_port(ports, key, alone);
     if (error)
@@ -90,31 +88,60 @@ static int try_claim(struct ar_cm_port_space *ports, struct ar_cm_claim *claim, 
     return error;
 }
 
-static int claim_ephemeral(struct ar_cm_port_space *ports, struct ar_cm_claim *claim,
-                           struct ar_cm_address *address, bool dual, enum ar_cm_use use)
+static uint64_t key_of(const struct ar_cm_port_space *ports, const struct ar_cm_binding *binding)
 {
-    uint32_t offset = (uint32_t)(ar_random() % EPHEMERAL_COUNT);
+    const uint64_t key =
+        ar_cm_bind_key(&binding->address, binding->dual, binding->use, ports->bus->tag);
+
+    return binding->use == AR_CM_USE_OUTGOING ? ar_cm_bind_key_towards(key, &binding->destination)
+                                              : key;
+}
+
+/* rdma_cm uses the range of the host's sockets. Returns how many ports it has. */
+static uint32_t ephemeral_range(uint32_t *first)
+{
+    const int fd = ar_sys_open("/proc/sys/net/ipv4/ip_local_port_range", O_RDONLY);
+    char text[32] = "";
+    uint16_t low;
+    uint16_t high;
+
+    ar_sys_read(fd, text, sizeof(text) - 1);
+    ar_sys_close(fd);
+    if (sscanf(text, "%hu %hu", &low, &high) != 2 || !low || high < low) {
+        low = 32768;
+        high = 60999;
+    }
+    *first = low;
+    return high - low + 1U;
+}
+
+static int claim_ephemeral(struct ar_cm_port_space *ports, struct ar_cm_claim *claim,
+                           struct ar_cm_binding *binding)
+{
+    uint32_t first;
+    const uint32_t count = ephemeral_range(&first);
+    const uint32_t step = count % EPHEMERAL_STEP ? EPHEMERAL_STEP : 1;
+    uint32_t offset = (uint32_t)(ar_random() % count);
     int error = EADDRINUSE;
 
-    for (uint32_t tried = 0; tried < EPHEMERAL_COUNT && error == EADDRINUSE; tried++) {
-        offset = (offset + EPHEMERAL_STEP) % EPHEMERAL_COUNT;
-        address->port = (uint16_t)(FIRST_EPHEMERAL + offset);
-        error = try_claim(ports, claim, ar_cm_bind_key(address, dual, use, ports->bus->tag), true);
+    for (uint32_t tried = 0; tried < count && error == EADDRINUSE; tried++) {
+        offset = (offset + step) % count;
+        binding->address.port = (uint16_t)(first + offset);
+        error = try_claim(ports, claim, key_of(ports, binding), true);
     }
     if (error)
-        address->port = 0;
+        binding->address.port = 0;
     return error == EADDRINUSE ? EADDRNOTAVAIL : error;
 }
 
 int ar_cm_port_claim(struct ar_cm_port_space *ports, struct ar_cm_claim *claim,
-                     struct ar_cm_address *address, bool dual, enum ar_cm_use use)
+                     struct ar_cm_binding *binding)
 {
-    if (!address->port)
-        return claim_ephemeral(ports, claim, address, dual, use);
+    if (!binding->address.port)
+        return claim_ephemeral(ports, claim, binding);
     /* Two that lock at once see each other and both withdraw. Random pauses pick a winner. */
     for (int attempt = 1;; attempt++) {
-        const int error =
-            try_claim(ports, claim, ar_cm_bind_key(address, dual, use, ports->bus->tag), false);
+        const int error = try_claim(ports, claim, key_of(ports, binding), false);
 
         if ((error != EADDRINUSE && error != EADDRNOTAVAIL) || attempt == BIND_ATTEMPTS)
             return error;

@@ -18,13 +18,20 @@ struct ar_cm_claim {
     uint64_t key;
 };
 
+struct ar_cm_binding {
+    struct ar_cm_address address;
+    struct ar_cm_address destination; /* for AR_CM_USE_OUTGOING */
+    enum ar_cm_use use;
+    bool dual; /* a wildcard covers both IP versions */
+};
+
 /*
  * Claims an address and port, and chooses the port if it is 0. A claim that is already held is
- * changed, or left as it was on failure. A wildcard covers both IP versions if `dual`.
+ * changed, or left as it was on failure.
  * Returns 0 or an errno value; it explains all but EADDRINUSE and EADDRNOTAVAIL.
  */
 int ar_cm_port_claim(struct ar_cm_port_space *ports, struct ar_cm_claim *claim,
-                     struct ar_cm_address *address, bool dual, enum ar_cm_use use);
+                     struct ar_cm_binding *binding);
 
 /* Who listens on an address. If it is this process, `*claim` is the listener's, and else NULL. */
 uint32_t ar_cm_port_listener(struct ar_cm_port_space *ports, const struct ar_cm_address *address,

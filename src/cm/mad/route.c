@@ -3,13 +3,10 @@
 #include <errno.h>
 
 #include "base/log.h"
-#include "base/random.h"
 #include "core/device/port.h"
 #include "core/device/route.h"
 
 enum {
-    HOP_LIMIT = 64,
-    FLOW_LABEL_MASK = 0xfffff,
     MULTICAST_LID = 0xc000,
 };
 
@@ -36,7 +33,7 @@ void ar_cm_route_from(struct ar_device *device, const union ibv_gid *source,
     ar_port_describe(device, &port);
     *route = (struct ar_cm_route){
         .address = {.sgid = ar_cm_gid_for(device, source),
-                    .hop_limit = HOP_LIMIT,
+                    .hop_limit = AR_USUAL_HOP_LIMIT,
                     .is_global = true},
         .mtu = port.active_mtu,
     };
@@ -45,34 +42,45 @@ void ar_cm_route_from(struct ar_device *device, const union ibv_gid *source,
         route->address.ifindex = entry.ifindex;
 }
 
+/* Also fills in `found`, unless the destination is on this host or is a group. */
 static int choose_source(struct ar_device *device, struct ar_cm_address *source,
-                         const struct ar_cm_address *destination)
+                         const struct ar_cm_address *destination, struct ar_ip_route *found)
 {
     const union ibv_gid *target = &destination->gid;
     const bool unbound = ar_cm_gid_is_any(&source->gid);
     const bool multicast = ar_gid_is_multicast(target);
-    struct ar_gid found = {.gid = ar_gid_is_ipv4(target) ? ipv4_loopback : ipv6_loopback};
+    struct ar_ip_route chosen = {.source = ar_gid_is_ipv4(target) ? ipv4_loopback : ipv6_loopback};
 
     if (ar_port_is_this_host(device, target)) {
-        found.gid = ar_cm_gid_for(device, target);
-        found.ifindex = destination->scope;
+        chosen.source = ar_cm_gid_for(device, target);
+        chosen.scope = destination->scope;
+    } else if (!multicast && ar_gid_is_loopback(&source->gid)) {
+        return ar_refuse(ENETUNREACH, "rdma_cm: a loopback address cannot reach %s",
+                         ar_cm_address_text(destination).text);
     } else if (device->config.has_wire && (unbound || !multicast)) {
-        struct ar_host *host = device->config.host;
-        struct ar_gid routed;
-        const int error = host->ops->find_source(host, target, destination->scope, &routed);
+        struct ar_cm_route way = {0};
 
+        if (!unbound)
+            ar_cm_route_from(device, &source->gid, &way);
+        way.address.dgid = *target;
+        way.address.ifindex = destination->scope ?: way.address.ifindex;
+        ar_route_pin(device, &way.address);
+
+        const int error = ar_route_find(device, &way.address, found);
         if (!error)
-            found = routed;
+            chosen = *found;
         if (error && !multicast)
             return ar_refuse(error, "rdma_cm: cannot reach %s: %s",
                              ar_cm_address_text(destination).text, strerror(error));
+        if (multicast)
+            *found = (struct ar_ip_route){0};
     } else if (!multicast) {
         return ar_refuse(ENODEV, "rdma_cm: %s is on another host, and --net is missing",
                          ar_cm_address_text(destination).text);
     }
     if (unbound) {
-        source->gid = found.gid;
-        source->scope = found.ifindex;
+        source->gid = chosen.source;
+        source->scope = chosen.scope;
     }
     return 0;
 }
@@ -86,22 +94,27 @@ int ar_cm_route_find(struct ar_device *device, struct ar_cm_address *source,
     else if (ar_cm_gid_is_any(&destination->gid))
         destination->gid = destination->family == AF_INET6 ? ipv6_loopback : ipv4_loopback;
 
-    const int error = choose_source(device, source, destination);
+    struct ar_ip_route found = {0};
+    const int error = choose_source(device, source, destination, &found);
     if (error)
         return error;
-
-    const bool local = ar_port_is_this_host(device, &destination->gid);
-    if (!local && !ar_gid_is_multicast(&destination->gid) &&
-        (is_ipv4_loopback(&source->gid) || ar_gid_equal(&source->gid, &ipv6_loopback)))
-        return ar_refuse(ENETUNREACH, "rdma_cm: a loopback address cannot reach %s",
-                         ar_cm_address_text(destination).text);
     ar_cm_route_from(device, &source->gid, route);
     if (ar_port_find_gid(device, &route->address.sgid) < 0)
         return ar_refuse(ENODEV, "rdma_cm: the way to %s starts at %s, which is not a GID",
                          ar_cm_address_text(destination).text, ar_gid_text(&source->gid).text);
     route->address.dgid = ar_cm_gid_for(device, &destination->gid);
-    route->address.flow_label = (uint32_t)ar_random() & FLOW_LABEL_MASK;
+    route->address.hop_limit = (uint8_t)(found.hop_limit ?: route->address.hop_limit);
+    route->mtu = found.mtu ?: route->mtu;
     return ar_route_pick_link(device, &route->address);
+}
+
+void ar_cm_route_widen(struct ar_device *device, struct ar_cm_route *route)
+{
+    struct ar_ip_route found;
+
+    ar_route_pin(device, &route->address);
+    if (!ar_route_find(device, &route->address, &found))
+        route->mtu = ar_max(route->mtu, found.mtu);
 }
 
 void ar_cm_route_describe(struct ar_device *device, const struct ar_cm_route *route,

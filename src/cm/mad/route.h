@@ -23,6 +23,9 @@ int ar_cm_route_find(struct ar_device *device, struct ar_cm_address *source,
 void ar_cm_route_from(struct ar_device *device, const union ibv_gid *source,
                       struct ar_cm_route *route);
 
+/* Raises the MTU from the port's, which fits every interface, to that of the host's route. */
+void ar_cm_route_widen(struct ar_device *device, struct ar_cm_route *route);
+
 /* The route as an address handle's attributes. */
 void ar_cm_route_describe(struct ar_device *device, const struct ar_cm_route *route,
                           struct ib_uverbs_ah_attr *attr);

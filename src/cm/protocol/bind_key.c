@@ -6,6 +6,7 @@
 #include "core/host/address.h"
 
 #define CODE_BITS 28
+#define SOURCE_BITS 14 /* of the code, for AR_CM_USE_OUTGOING */
 
 /* Bit-fields start at the low end on every target. */
 union key {
@@ -21,6 +22,7 @@ enum {
     CODE_ANY,
     CODE_ANY_IPV6 = 2,
     CODE_ANY_IPV4,
+    CODE_HASHED, /* a bit */
 };
 
 uint32_t ar_cm_bind_key_tag(uint64_t key)
@@ -34,9 +36,8 @@ static uint32_t address_code(const struct ar_cm_address *address, bool dual)
 
     if (ar_cm_gid_is_any(gid))
         return dual ? CODE_ANY : address->family == AF_INET ? CODE_ANY_IPV4 : CODE_ANY_IPV6;
-    const uint32_t code =
-        (uint32_t)ar_max(ar_cm_gid_hash(gid) >> (64 - CODE_BITS), CODE_ANY_IPV4 + 1);
-    return (code & ~1U) | ar_gid_is_ipv4(gid);
+    const uint32_t hash = (uint32_t)(ar_cm_gid_hash(gid) >> (64 - CODE_BITS));
+    return (hash & ~1U) | CODE_HASHED | ar_gid_is_ipv4(gid);
 }
 
 static bool is_wildcard(uint32_t code)
@@ -65,11 +66,29 @@ uint64_t ar_cm_bind_key(const struct ar_cm_address *address, bool dual, enum ar_
         .value;
 }
 
-int ar_cm_bind_key_clash(uint64_t key, uint64_t other)
+uint64_t ar_cm_bind_key_towards(uint64_t key, const struct ar_cm_address *destination)
 {
-    const union key a = {key};
-    const union key b = {other};
+    const uint64_t hash = ar_cm_hash(ar_cm_gid_hash(&destination->gid) ^ destination->port);
+    union key outgoing = {key};
 
+    outgoing.code = outgoing.code % (1U << SOURCE_BITS) | hash >> (64 - CODE_BITS + SOURCE_BITS)
+                                                                      << SOURCE_BITS;
+    return outgoing.value;
+}
+
+int ar_cm_bind_key_clash(uint64_t key, uint64_t other, bool alone)
+{
+    union key a = {key};
+    union key b = {other};
+
+    if (a.use == AR_CM_USE_OUTGOING && b.use == AR_CM_USE_OUTGOING)
+        return a.code == b.code ? EADDRINUSE : 0;
+    if (alone)
+        return EADDRINUSE;
+    if (a.use == AR_CM_USE_OUTGOING || b.use == AR_CM_USE_OUTGOING) {
+        a.code %= 1U << SOURCE_BITS;
+        b.code %= 1U << SOURCE_BITS;
+    }
     if ((a.use == AR_CM_USE_SHARED && b.use == AR_CM_USE_SHARED) ||
         (!covers(a.code, b.code) && !covers(b.code, a.code)))
         return 0;

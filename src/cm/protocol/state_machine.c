@@ -54,13 +54,10 @@ static void linger(struct ar_cm_machine *machine, uint64_t now_ns)
 
 static void await_answer(struct ar_cm_machine *machine, enum ar_cm_state state, uint64_t now_ns)
 {
-    if (machine->lossless) {
-        machine->timeout_ns = duration_ns(SERVICE_TIMEOUT, SERVICE_TIMEOUT);
-        machine->interval_ns = machine->timeout_ns;
-    } else {
-        machine->timeout_ns = duration_ns(machine->response_timeout, SERVICE_TIMEOUT);
-        machine->interval_ns = ar_min(FIRST_RETRY_NS, machine->timeout_ns);
-    }
+    machine->timeout_ns = duration_ns(machine->response_timeout, SERVICE_TIMEOUT);
+    machine->interval_ns =
+        machine->lossless ? machine->timeout_ns : ar_min(FIRST_RETRY_NS, machine->timeout_ns);
+    machine->asked_ns = now_ns;
     machine->retries_left = machine->max_retries;
     enter(machine, state, now_ns + machine->interval_ns);
 }
@@ -303,10 +300,11 @@ struct ar_cm_step ar_cm_machine_lose_peer(struct ar_cm_machine *machine, uint64_
     return report(AR_CM_DISCONNECTED);
 }
 
-/* An MRA, or a path without loss, makes timeout_ns longer. */
+/* An MRA makes timeout_ns longer. */
 bool ar_cm_machine_is_ignored(const struct ar_cm_machine *machine)
 {
-    return machine->state == AR_CM_REQ_SENT && machine->retries_left <= MAX_RETRIES - 2 &&
+    return machine->state == AR_CM_REQ_SENT && !machine->lossless &&
+           machine->retries_left <= MAX_RETRIES - 2 &&
            machine->timeout_ns == duration_ns(RESPONSE_TIMEOUT, RESPONSE_TIMEOUT);
 }
 
@@ -480,6 +478,11 @@ struct ar_cm_step ar_cm_machine_expire(struct ar_cm_machine *machine, uint64_t n
         machine->retries_left--;
         machine->interval_ns = ar_min(2 * machine->interval_ns, machine->timeout_ns);
         machine->deadline_ns = now_ns + machine->interval_ns;
+        /* The early retries must not make it give up sooner than Linux does. */
+        if (!machine->retries_left)
+            machine->deadline_ns =
+                ar_max(machine->deadline_ns,
+                       machine->asked_ns + (machine->max_retries + 1U) * machine->timeout_ns);
         return send_message(machine);
     }
     if (state == AR_CM_DREQ_SENT) {
@@ -492,6 +495,24 @@ struct ar_cm_step ar_cm_machine_expire(struct ar_cm_machine *machine, uint64_t n
     if (step.refused)
         enter(machine, AR_CM_CLOSED, 0);
     return (struct ar_cm_step){.send = step.send, .outcome = AR_CM_UNANSWERED};
+}
+
+struct ar_cm_step ar_cm_machine_expire_unread(struct ar_cm_machine *machine, uint64_t now_ns)
+{
+    const uint64_t patience_ns = (MAX_RETRIES + 1) * duration_ns(SERVICE_TIMEOUT, SERVICE_TIMEOUT);
+    const bool kernel_would_answer =
+        (machine->state == AR_CM_REQ_SENT || machine->state == AR_CM_REP_SENT) && !is_sidr(machine);
+
+    if (kernel_would_answer && now_ns < machine->asked_ns + patience_ns) {
+        if (now_ns >= machine->deadline_ns)
+            machine->deadline_ns = now_ns + machine->interval_ns;
+        return nothing;
+    }
+    if (kernel_would_answer)
+        machine->retries_left = 0;
+
+    const struct ar_cm_step step = ar_cm_machine_expire(machine, now_ns);
+    return step.outcome == AR_CM_NOTHING ? nothing : step;
 }
 
 bool ar_cm_answer_stray(const struct ar_cm_message *message, enum ar_cm_reject_reason reason,
@@ -509,7 +530,7 @@ bool ar_cm_answer_stray(const struct ar_cm_message *message, enum ar_cm_reject_r
         return true;
     case AR_CM_REP:
         answer->subject = AR_CM_ABOUT_REP;
-        answer->reason = AR_CM_REJECT_UNKNOWN_ID;
+        answer->reason = reason == AR_CM_REJECT_STALE ? reason : AR_CM_REJECT_UNKNOWN_ID;
         return true;
     case AR_CM_DREQ:
         answer->type = AR_CM_DREP;

@@ -58,7 +58,7 @@ struct ar_cm_machine {
     uint32_t local_id;
     uint64_t local_guid;
     uint32_t receive_psn; /* fixed from the start: a passive QP gets it before the accept */
-    bool lossless;        /* messages always arrive, so silence means only that the peer is slow */
+    bool lossless;        /* messages always arrive, unless a port is down */
 
     enum ar_cm_state state;
     uint64_t deadline_ns; /* for ar_cm_machine_expire(); 0 for none */
@@ -68,6 +68,7 @@ struct ar_cm_machine {
     uint32_t remote_id;
     uint64_t transaction;
     uint64_t service_id;
+    uint64_t asked_ns;
     uint64_t timeout_ns;
     uint64_t interval_ns;
     uint8_t response_timeout; /* how long the peer may take to answer */
@@ -120,6 +121,12 @@ struct ar_cm_step ar_cm_machine_receive(struct ar_cm_machine *machine,
 
 /* Does nothing before the deadline. */
 struct ar_cm_step ar_cm_machine_expire(struct ar_cm_machine *machine, uint64_t now_ns);
+
+/*
+ * The same while messages wait unread, because one of the processes is stopped. None is repeated,
+ * and a REQ or REP gets the time that the MRA of the peer's kernel would have given it.
+ */
+struct ar_cm_step ar_cm_machine_expire_unread(struct ar_cm_machine *machine, uint64_t now_ns);
 
 /*
  * The answer to a message that belongs to no connection. A request is refused for `reason`.

@@ -11,7 +11,6 @@
 /* A communication id starts with its process's tag, so that any process can forward to it. */
 enum {
     SERIAL_BITS = 32 - AR_CM_TAG_BITS,
-    PSN_MASK = 0xffffff,
     MAX_IDS = 1 << (SERIAL_BITS - 1),
 };
 
@@ -23,6 +22,18 @@ enum {
 static uint64_t remote_key(const struct ar_cm_path *path, uint32_t number)
 {
     return ar_cm_gid_hash(&path->address.dgid) ^ number;
+}
+
+/* On this host, a QP number names the same QP whichever address it comes from. */
+static uint64_t qp_key(const struct ar_cm_path *path, uint32_t qpn)
+{
+    return ar_cm_on_wire(&path->address) ? remote_key(path, qpn) : qpn;
+}
+
+static void note_remote_qp(struct ar_ib_cm_id *ib_id)
+{
+    ar_cm_table_add(&ib_id->ib_cm->by_remote_qp, &ib_id->by_remote_qp,
+                    qp_key(&ib_id->path, ib_id->machine.qp_params.remote_qpn));
 }
 
 static bool same_sender(const struct ar_cm_path *a, const struct ar_cm_path *b)
@@ -54,7 +65,7 @@ struct ar_ib_cm_id *ar_ib_cm_create_id(struct ar_ib_cm *ib_cm, const struct ar_c
         return NULL;
     ib_id->machine.local_id = free_local_id(ib_cm);
     ib_id->machine.local_guid = be64toh(ar_device_guid(ib_cm->agent->device));
-    ib_id->machine.receive_psn = (uint32_t)ar_random() & PSN_MASK;
+    ib_id->machine.receive_psn = (uint32_t)ar_random() & AR_PSN_MASK;
     ib_id->machine.lossless = !ar_cm_on_wire(&path->address);
     ib_id->path = *path;
     ib_id->ib_cm = ib_cm;
@@ -77,12 +88,10 @@ void ar_ib_cm_admit(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *reque
         ar_port_is_this_host(ib_id->ib_cm->agent->device, &ib_id->path.address.dgid))
         ib_id->path.process = ar_cm_bus_reach(&ib_cm->agent->bus, request->local_id >> SERIAL_BITS);
     ar_cm_table_add(&ib_cm->by_request, &ib_id->by_request, key);
-    if (!ar_cm_on_wire(&ib_id->path.address))
-        return;
-    ar_cm_request_claim(&ib_cm->agent->ports, &ib_id->request_claim, key);
+    if (ar_cm_on_wire(&ib_id->path.address))
+        ar_cm_request_claim(&ib_cm->agent->ports, &ib_id->request_claim, key);
     if (request->type == AR_CM_REQ)
-        ar_cm_table_add(&ib_cm->by_remote_qp, &ib_id->by_remote_qp,
-                        remote_key(&ib_id->path, request->qpn));
+        note_remote_qp(ib_id);
 }
 
 static uint64_t next_deadline(const struct ar_ib_cm_id *ib_id)
@@ -120,7 +129,9 @@ static void carry_out(struct ar_ib_cm_id *ib_id, struct ar_cm_step step,
         ar_cm_icmp_probe(&ib_cm->icmp, &ib_id->path.address);
     if (state != AR_CM_REQ_RECEIVED && state != AR_CM_REP_SENT)
         ar_cm_claim_release(&ib_cm->agent->ports, &ib_id->request_claim);
-    if (state == AR_CM_CLOSED || state > AR_CM_ESTABLISHED)
+    if (step.outcome == AR_CM_ACCEPTED)
+        note_remote_qp(ib_id);
+    if (state == AR_CM_CLOSED || state >= AR_CM_TIME_WAIT || ib_id->machine.peer_gone)
         ar_cm_table_remove(&ib_id->by_remote_qp);
     if (state == AR_CM_CLOSED)
         ib_id->lose_peer_at_ns = 0;
@@ -222,6 +233,15 @@ static void retry_request(struct ar_ib_cm_id *ib_id)
         reject_locally(ib_id, AR_CM_REJECT_NO_LISTENER);
 }
 
+static bool is_held_up(const struct ar_ib_cm_id *ib_id, uint64_t now_ns)
+{
+    const struct ar_cm_machine *machine = &ib_id->machine;
+
+    return machine->lossless && machine->state != AR_CM_TIME_WAIT &&
+           now_ns >= machine->deadline_ns && ib_id->path.process &&
+           ar_cm_bus_has_unread(ib_id->path.process);
+}
+
 /* Every branch ends in follow_deadline(), which takes the id off `due`. */
 static void run_timer(void *context)
 {
@@ -237,6 +257,8 @@ static void run_timer(void *context)
         } else if (ib_id->lose_peer_at_ns && now_ns >= ib_id->lose_peer_at_ns) {
             ib_id->lose_peer_at_ns = 0;
             carry_out(ib_id, ar_cm_machine_lose_peer(&ib_id->machine, now_ns), NULL);
+        } else if (is_held_up(ib_id, now_ns)) {
+            carry_out(ib_id, ar_cm_machine_expire_unread(&ib_id->machine, now_ns), NULL);
         } else {
             carry_out(ib_id, ar_cm_machine_expire(&ib_id->machine, now_ns), NULL);
         }
@@ -312,22 +334,23 @@ void ar_ib_cm_refuse(struct ar_ib_cm *ib_cm, const struct ar_cm_path *path,
         ar_cm_agent_send(ib_cm->agent, path, &answer);
 }
 
-/* As cm_match_req(): a new request from a connected QP means that its host restarted. */
+/* As cm_match_req(): a QP has one connection at a time, so its host has forgotten the earlier. */
 static bool end_stale_connection(struct ar_ib_cm *ib_cm, const struct ar_cm_path *path,
-                                 const struct ar_cm_message *request)
+                                 const struct ar_cm_message *message)
 {
-    struct ar_cm_entry *entry =
-        ar_cm_table_find(&ib_cm->by_remote_qp, remote_key(path, request->qpn));
+    const uint32_t qpn =
+        message->type == AR_CM_REP && !message->qpn ? message->xrc_qpn : message->qpn;
+    struct ar_cm_entry *entry = ar_cm_table_find(&ib_cm->by_remote_qp, qp_key(path, qpn));
+    struct ar_ib_cm_id *old =
+        entry ? ar_container_of(entry, struct ar_ib_cm_id, by_remote_qp) : NULL;
 
-    if (!entry || request->type != AR_CM_REQ || !ar_cm_on_wire(&path->address))
+    if (!old || old->lose_peer_at_ns)
         return false;
-    struct ar_ib_cm_id *old = ar_container_of(entry, struct ar_ib_cm_id, by_remote_qp);
-    if (old->machine.state != AR_CM_ESTABLISHED || old->lose_peer_at_ns)
-        return false;
-    ar_explain("rdma_cm: refused a request from QP %u of %s, and ended its earlier connection",
-               request->qpn, ar_gid_text(&path->address.dgid).text);
-    ar_ib_cm_refuse(ib_cm, path, request, AR_CM_REJECT_STALE);
-    ar_ib_cm_apply(old, ar_cm_machine_disconnect(&old->machine, ar_now_ns()));
+    ar_explain("rdma_cm: refused a second connection with QP %#x of %s, and ended the first", qpn,
+               ar_gid_text(&path->address.dgid).text);
+    ar_ib_cm_refuse(ib_cm, path, message, AR_CM_REJECT_STALE);
+    if (old->machine.state == AR_CM_ESTABLISHED)
+        ar_ib_cm_apply(old, ar_cm_machine_disconnect(&old->machine, ar_now_ns()));
     return true;
 }
 
@@ -349,14 +372,21 @@ static void dispatch(void *context, const struct ar_cm_path *path,
     struct ar_ib_cm *ib_cm = context;
     struct ar_ib_cm_id *ib_id = find_id(ib_cm, path, message);
 
+    if (!ib_id &&
+        ar_cm_agent_forward(ib_cm->agent, path, message, find_owner(ib_cm, path, message)))
+        return;
+
+    const bool names_new_qp =
+        ib_id ? message->type == AR_CM_REP && ib_id->machine.state == AR_CM_REQ_SENT
+              : message->type == AR_CM_REQ;
+    if (names_new_qp && end_stale_connection(ib_cm, path, message))
+        return;
     if (ib_id)
         receive(ib_id, message);
-    else if (ar_cm_agent_forward(ib_cm->agent, path, message, find_owner(ib_cm, path, message)))
-        return;
-    else if (!ar_cm_is_request(message))
-        ar_ib_cm_refuse(ib_cm, path, message, AR_CM_REJECT_UNKNOWN_ID);
-    else if (!end_stale_connection(ib_cm, path, message))
+    else if (ar_cm_is_request(message))
         ib_cm->request_handler(ib_cm->context, path, message);
+    else
+        ar_ib_cm_refuse(ib_cm, path, message, AR_CM_REJECT_UNKNOWN_ID);
 }
 
 void ar_ib_cm_init(struct ar_ib_cm *ib_cm, struct ar_cm_agent *agent)

@@ -26,7 +26,7 @@ struct ar_ib_cm {
     struct ar_cm_icmp icmp;
     struct ar_cm_table by_local_id;
     struct ar_cm_table by_request;   /* passive ends, by the peer's address and id */
-    struct ar_cm_table by_remote_qp; /* passive ends on the wire, by the peer's address and QP */
+    struct ar_cm_table by_remote_qp; /* by the peer's host and QP, until time-wait */
 };
 
 struct ar_ib_cm_id {

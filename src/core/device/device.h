@@ -19,6 +19,7 @@ struct ar_device_config {
     uint32_t index; /* among the devices of the host, which gives it its name */
     struct ar_host *host;
     const char *interface; /* the only one whose addresses are GIDs; NULL for all */
+    uint32_t block;        /* of QP numbers that it must have; 0 for any */
     bool is_infiniband;
     bool has_wire;  /* it gets the RoCE link */
     bool wire_only; /* ... which also carries the traffic within the host */
@@ -67,7 +68,7 @@ struct ar_device {
     void *layers;                         /* private to the code that stacks layers */
     _Atomic uint64_t guid;
     _Atomic uint32_t last_pd_id;
-    struct ar_device *next;
+    struct ar_device *_Atomic next;
 
     /* A forked child starts with zeros from here on. */
     _Atomic bool started;

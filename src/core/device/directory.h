@@ -32,6 +32,7 @@ struct ar_number_record {
     _Atomic uint32_t resets; /* changes when the QP abandons its requests */
     _Atomic ar_shared_flag is_srq;
     _Atomic uint8_t rnr_timer;
+    _Atomic uint8_t flush_access;       /* the QP's two IBV_ACCESS_FLUSH_* flags, shifted down */
     _Atomic ar_shared_flag has_channel; /* a QP whose ar_wake_record is valid */
 };
 

@@ -3,8 +3,10 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 #include <sys/uio.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/sys.h"
 
@@ -14,7 +16,7 @@ struct queued_event {
     struct ibv_async_event event;
 };
 
-int ar_event_queue_init(struct ar_event_queue *queue)
+int ar_event_queue_init(struct ar_event_queue *queue, void *owner)
 {
     queue->fd = ar_own_public_fd(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE));
     if (queue->fd < 0)
@@ -23,15 +25,37 @@ int ar_event_queue_init(struct ar_event_queue *queue)
     ar_list_init(&queue->events);
     queue->length = 0;
     queue->readers = 0;
+    queue->holders = 1;
+    queue->owner = owner;
     return 0;
 }
 
-void ar_event_queue_destroy(struct ar_event_queue *queue)
+void ar_event_queue_close(struct ar_event_queue *queue)
 {
+    pthread_mutex_lock(&queue->lock);
     ar_list_for_each(struct queued_event, queued, &queue->events, node)
         free(queued);
-    pthread_mutex_destroy(&queue->lock);
+    ar_list_init(&queue->events);
+    queue->is_closed = true;
+    pthread_mutex_unlock(&queue->lock);
     ar_sys_close(queue->fd);
+}
+
+void ar_event_queue_hold(struct ar_event_queue *queue)
+{
+    queue->holders++;
+}
+
+void ar_event_queue_release(void *argument)
+{
+    struct ar_event_queue *queue = argument;
+    const int saved_errno = errno;
+
+    if (--queue->holders)
+        return;
+    pthread_mutex_destroy(&queue->lock);
+    free(queue->owner);
+    errno = saved_errno;
 }
 
 bool ar_event_queue_add(struct ar_event_queue *queue, struct ar_event_source *source,
@@ -78,19 +102,42 @@ bool ar_event_queue_pop(struct ar_event_queue *queue, struct ibv_async_event *ev
     return true;
 }
 
-bool ar_event_queue_wait(struct ar_event_queue *queue)
+static void forget_cancelled_reader(void *argument)
 {
-    uint64_t one;
+    struct ar_event_queue *queue = argument;
 
-    queue->readers++;
-    pthread_mutex_unlock(&queue->lock);
-    const bool has_count = read(queue->fd, &one, sizeof(one)) >= 0;
     pthread_mutex_lock(&queue->lock);
     queue->readers--;
+    pthread_mutex_unlock(&queue->lock);
+}
+
+static bool read_count(struct ar_event_queue *queue)
+{
+    uint64_t one;
+    volatile bool has_count;
+
+    pthread_cleanup_push(forget_cancelled_reader, queue);
+    has_count = read(queue->fd, &one, sizeof(one)) >= 0;
+    pthread_cleanup_pop(false);
     return has_count;
 }
 
-int ar_event_queue_take(struct ar_event_queue *queue, struct ibv_async_event *event)
+bool ar_event_queue_wait(struct ar_event_queue *queue)
+{
+    if (!queue->is_closed) {
+        queue->readers++;
+        pthread_mutex_unlock(&queue->lock);
+        const bool has_count = read_count(queue);
+        pthread_mutex_lock(&queue->lock);
+        queue->readers--;
+        if (!has_count || !queue->is_closed)
+            return has_count;
+    }
+    errno = EBADF;
+    return false;
+}
+
+static bool wait_and_pop(struct ar_event_queue *queue, struct ibv_async_event *event)
 {
     bool has_count;
 
@@ -100,21 +147,57 @@ int ar_event_queue_take(struct ar_event_queue *queue, struct ibv_async_event *ev
         has_count = ar_event_queue_wait(queue);
     while (has_count && !ar_event_queue_pop(queue, event));
     pthread_mutex_unlock(&queue->lock);
-    return has_count ? 0 : -1;
+    return has_count;
+}
+
+int ar_event_queue_take(struct ar_event_queue *queue, struct ibv_async_event *event)
+{
+    volatile bool taken;
+
+    ar_event_queue_hold(queue);
+    pthread_cleanup_push(ar_event_queue_release, queue);
+    taken = wait_and_pop(queue, event);
+    pthread_cleanup_pop(true);
+    return taken ? 0 : -1;
+}
+
+static bool read_without_waiting(int fd)
+{
+    uint64_t count;
+
+    return syscall(SYS_preadv2, fd, &(struct iovec){&count, sizeof(count)}, 1L, -1L, -1L,
+                   RWF_NOWAIT) >= 0;
+}
+
+/* gVisor takes RWF_NOWAIT, and then waits. Only a read that ends by itself can tell. */
+static bool kernel_heeds_nowait(void)
+{
+    static _Atomic enum {
+        UNKNOWN,
+        HEEDS,
+        IGNORES
+    } kernel;
+
+    if (kernel == UNKNOWN) {
+        const int timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+
+        if (timerfd_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 50 * AR_MS}, NULL) ==
+            0)
+            kernel = read_without_waiting(timer) ? IGNORES : HEEDS;
+        ar_sys_close(timer);
+    }
+    return kernel == HEEDS;
 }
 
 bool ar_event_queue_withdraw(const struct ar_event_queue *queue)
 {
-    uint64_t one;
-    const struct iovec count = {&one, sizeof(one)};
     struct pollfd descriptor = {.fd = queue->fd, .events = POLLIN};
-    struct timespec no_time = {0};
+    uint64_t one;
 
-    if (syscall(SYS_preadv2, queue->fd, &count, 1L, -1L, -1L, RWF_NOWAIT) >= 0)
-        return true;
-    /* Older kernels and some sandboxes refuse that. A reader will take the count itself. */
-    return errno != EAGAIN && !queue->readers &&
-           syscall(SYS_ppoll, &descriptor, 1L, &no_time, NULL, 0L) > 0 &&
+    /* A reader may take the count at any moment. If we cannot, it will. */
+    if (queue->readers)
+        return kernel_heeds_nowait() && read_without_waiting(queue->fd);
+    return syscall(SYS_ppoll, &descriptor, 1L, &(struct timespec){0}, NULL, 0L) > 0 &&
            ar_sys_read(queue->fd, &one, sizeof(one)) > 0;
 }
 

@@ -18,10 +18,21 @@ struct ar_event_queue {
     _Atomic uint32_t length;
     uint32_t readers; /* threads that may be about to read `fd` */
     bool closing;     /* with its context: nobody will acknowledge anything any more */
+    bool is_closed;
+    _Atomic uint32_t holders;
+    void *owner;
 };
 
-int ar_event_queue_init(struct ar_event_queue *queue);
-void ar_event_queue_destroy(struct ar_event_queue *queue);
+/*
+ * With an adapter, a thread that waits for an event is inside read(2), and does not mind if the
+ * context or channel is destroyed meanwhile. So a waiter holds the queue, as its creator does, and
+ * the last to release it frees `owner`, the allocation that it lies in.
+ */
+int ar_event_queue_init(struct ar_event_queue *queue, void *owner);
+void ar_event_queue_close(struct ar_event_queue *queue);
+void ar_event_queue_hold(struct ar_event_queue *queue);
+/* Takes a struct ar_event_queue, as a handler for pthread_cleanup_push(). Keeps errno. */
+void ar_event_queue_release(void *queue);
 
 /* `source` is NULL for an event that is about no object. */
 void ar_event_queue_push(struct ar_event_queue *queue, struct ar_event_source *source,

@@ -51,7 +51,10 @@ struct ar_path {
 struct ar_link {
     /* The QP goes to RTR: on the link of its address, or on each if UD. 0 or an errno value. */
     int (*attach)(struct ar_qp *qp);
-    /* The QP left for ERR or RESET, or is being destroyed. No byte may land after this returns. */
+    /*
+     * The QP left for ERR or RESET, or is being destroyed. No byte may land after this returns,
+     * unless it sets qp->is_revoking: it must not wait for a peer that is stopped.
+     */
     void (*detach)(struct ar_qp *qp);
     /* Sends the request at qp->sq.next, whose local memory is `buffer`. */
     enum ar_send_result (*send)(struct ar_qp *qp, struct ar_wqe *wqe,
@@ -63,8 +66,8 @@ struct ar_link {
     void (*end_burst)(struct ar_qp *qp);
     /* A request of a connected QP has completed, and the program has not seen that yet. */
     void (*completed)(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status status);
-    /* Whether a UC or UD request still waits for the link to reach its peer. This times out. */
-    bool (*is_connecting)(const struct ar_qp *qp);
+    /* Of a connected QP: the PSN after the requests that it has taken. */
+    uint32_t (*expected_psn)(const struct ar_qp *qp);
     /* The port was disabled: the QP must take nothing more, not even the rest of a message. */
     void (*port_disabled)(struct ar_qp *qp);
     /* A UD QP joins or leaves a multicast group. */
@@ -89,6 +92,8 @@ struct ar_port_poller {
 struct ar_peer_access {
     /* A key was closed: returns once no peer can still reach memory through it. */
     void (*revoke_key)(struct ar_device *device, uint32_t key);
+    /* The same for a QP that `is_revoking`. Outside any engine. */
+    void (*revoke_qp)(struct ar_device *device, uint32_t qpn);
     /* Returns once every system call that a peer has begun on our memory is over. */
     void (*revoke_system_calls)(struct ar_device *device);
     /* A key whose pages peers may have mapped was closed: has them unmap those, soon. */
@@ -101,5 +106,7 @@ struct ar_peer_access {
     /* `fd` is their memfd, which was mapped at `va`; or -1 if it is still in use. */
     void (*after_swap)(struct ar_device *device, uint32_t key, int fd, uintptr_t va);
     /* Runs ar_xrc_serve_call() in the process that has the QP. Blocks; outside any engine. */
-    int (*call_xrc_owner)(struct ar_device *device, struct ar_xrc_call *call);
+    int (*call_xrc_owner)(struct ar_qp *handle, struct ar_xrc_call *call);
+    /* Passes a change or an event of an XRC receive QP on to the processes that hold it. */
+    void (*tell_xrc_holders)(struct ar_device *device, const struct ar_xrc_call *news);
 };

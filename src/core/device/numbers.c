@@ -17,6 +17,18 @@ uint32_t ar_number_reserve(struct ar_device *device, void *owner)
     return number;
 }
 
+bool ar_number_claim(struct ar_device *device, uint32_t number, void *owner)
+{
+    void **place = &device->number_owners[ar_number_slot(number)];
+
+    pthread_mutex_lock(&device->lock);
+    const bool is_free = !*place;
+    if (is_free)
+        *place = owner;
+    pthread_mutex_unlock(&device->lock);
+    return is_free;
+}
+
 void ar_number_release(struct ar_device *device, uint32_t number)
 {
     struct ar_number_record *record = ar_own_record(device, number);

@@ -6,6 +6,47 @@
 #include "base/log.h"
 #include "core/device/port.h"
 
+void ar_route_pin(struct ar_device *device, struct ar_address *address)
+{
+    const int index = ar_port_find_gid(device, &address->sgid);
+    struct ar_gid source;
+
+    address->is_pinned = index >= 0 && ar_port_gid(device, (uint32_t)index, &source) &&
+                         source.leads_out && !ar_port_is_this_host(device, &address->dgid);
+}
+
+int ar_route_find(struct ar_device *device, const struct ar_address *address,
+                  struct ar_ip_route *route)
+{
+    struct ar_host *host = device->config.host;
+    const int error = host->ops->find_route(host, address, route);
+
+    if (!error)
+        route->mtu = ar_min(route->mtu, ar_mtu_of(device->limits.active_mtu_bytes));
+    return error;
+}
+
+/* As Linux, which needs the next hop's MAC address. Sets the route's hop limit. */
+static int check_route(struct ar_device *device, const struct ar_address *address,
+                       uint8_t *hop_limit)
+{
+    struct ar_ip_route route;
+
+    *hop_limit = AR_USUAL_HOP_LIMIT;
+    if (address->link != AR_LINK_ROCE || ar_gid_is_multicast(&address->dgid) ||
+        ar_port_is_this_host(device, &address->dgid))
+        return 0;
+
+    const int error = ar_route_find(device, address, &route);
+    if (!error)
+        *hop_limit = (uint8_t)route.hop_limit;
+    /* Any other failure is ours, such as a lack of descriptors, and says nothing of the route. */
+    if (error != ENETUNREACH && error != EHOSTUNREACH && error != EINVAL)
+        return 0;
+    return ar_refuse(ENETUNREACH, "there is no route from GID %s to GID %s",
+                     ar_gid_text(&address->sgid).text, ar_gid_text(&address->dgid).text);
+}
+
 int ar_route_pick_link(struct ar_device *device, struct ar_address *address)
 {
     const bool has_wire = device->config.has_wire;
@@ -21,6 +62,8 @@ int ar_route_pick_link(struct ar_device *device, struct ar_address *address)
     const bool by_packets = multicast ? one_family && memcmp(&address->sgid, &in6addr_loopback,
                                                              sizeof(in6addr_loopback)) != 0
                                       : !local || device->config.wire_only;
+    if (has_wire)
+        ar_route_pin(device, address);
     address->link = has_wire && by_packets ? AR_LINK_ROCE : AR_LINK_LOCAL;
     if (address->link == AR_LINK_ROCE && !one_family)
         return ar_refuse(EINVAL, "GID %s cannot be reached from GID %s: only one of them is IPv4",
@@ -29,7 +72,7 @@ int ar_route_pick_link(struct ar_device *device, struct ar_address *address)
 }
 
 int ar_address_resolve(struct ar_device *device, const struct ibv_ah_attr *attr,
-                       struct ar_address *address)
+                       struct ar_address *address, uint8_t *hop_limit)
 {
     static const union ibv_gid no_gid;
     uint32_t index = attr->is_global ? attr->grh.sgid_index : 0;
@@ -46,7 +89,7 @@ int ar_address_resolve(struct ar_device *device, const struct ibv_ah_attr *attr,
         .sgid = source.gid,
         .dgid = source.gid,
         .ifindex = source.ifindex,
-        .hop_limit = 64,
+        .hop_limit = AR_USUAL_HOP_LIMIT,
         .sl = attr->sl & 0xf,
         .is_global = attr->is_global,
     };
@@ -57,5 +100,5 @@ int ar_address_resolve(struct ar_device *device, const struct ibv_ah_attr *attr,
         address->traffic_class = attr->grh.traffic_class;
         address->hop_limit = attr->grh.hop_limit;
     }
-    return ar_route_pick_link(device, address);
+    return ar_route_pick_link(device, address) ?: check_route(device, address, hop_limit);
 }

@@ -3,9 +3,16 @@
 
 #include "core/device/device.h"
 
-/* Sets address->link from its two GIDs. Returns 0 or an explained errno value. */
+/* Sets address->is_pinned: a packet for another host leaves by the interface of its source GID. */
+void ar_route_pin(struct ar_device *device, struct ar_address *address);
+
+/* Sets that, and address->link, from its two GIDs. Returns 0 or an explained errno value. */
 int ar_route_pick_link(struct ar_device *device, struct ar_address *address);
 
-/* Checks `attr` and picks the link. Returns 0 or an explained errno value. */
+/* The host's route, with an MTU that the device can do. Returns 0 or an errno value. */
+int ar_route_find(struct ar_device *device, const struct ar_address *address,
+                  struct ar_ip_route *route);
+
+/* Checks `attr`, picks the link, and gives the route's hop limit. 0 or an explained errno value. */
 int ar_address_resolve(struct ar_device *device, const struct ibv_ah_attr *attr,
-                       struct ar_address *address);
+                       struct ar_address *address, uint8_t *hop_limit);

@@ -98,9 +98,11 @@ static int start(struct ar_device *device)
         return error;
     if (!device->doorbell_source.serve)
         join_progress_thread(device);
-    if (!device->bus)
+    if (!device->bus) {
+        device->block = device->config.block;
         error = ar_bus_open(device->config.host, &device->bus, &device->block,
                             &device->limits.objects[AR_KIND_QP]);
+    }
     if (error || (error = ar_port_start(device)) || (error = device->config.add_parts(device)))
         return error;
 

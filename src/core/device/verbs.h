@@ -16,7 +16,14 @@ enum {
     AR_WC_ATOMIC_WRITE = 9,
     AR_ACCESS_FLUSH_GLOBAL = 1 << 8,
     AR_ACCESS_FLUSH_PERSISTENT = 1 << 9,
+    AR_ODP_SUPPORT_FLUSH = 1 << 6,
+    AR_ODP_SUPPORT_ATOMIC_WRITE = 1 << 7,
+    /* Only a permission, which a device without bounce buffers has no use for. */
+    AR_PARENT_DOMAIN_ALLOW_CC_UNPROTECTED_ALLOC = 1 << 2,
 };
+#define AR_DEVICE_FLUSH_GLOBAL (UINT64_C(1) << 38)
+#define AR_DEVICE_FLUSH_PERSISTENT (UINT64_C(1) << 39)
+#define AR_DEVICE_ATOMIC_WRITE (UINT64_C(1) << 40)
 
 /* clang-format off */
 /* Inline verbs, by the struct in which libibverbs looks for them. */

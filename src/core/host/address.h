@@ -10,11 +10,13 @@ enum {
     AR_BLOCK_BITS = 14,
     AR_BLOCK_NUMBERS = 1 << AR_BLOCK_BITS,
     AR_BLOCK_COUNT = 1 << (24 - AR_BLOCK_BITS),
-    AR_GID_SLOTS = 64,
+    AR_GID_SLOTS = 256, /* as many as an sgid_index can name */
     AR_PORT = 1,
     AR_LID = 1,
     AR_DEFAULT_PKEY = 0xffff,
     AR_MULTICAST_QPN = 0xffffff,
+    AR_PSN_MASK = 0xffffff,
+    AR_USUAL_HOP_LIMIT = 64,
     AR_GRH_BYTES = 40,
     AR_MAD_BYTES = 256,
     AR_ROCE_PORT = 4791, /* the UDP port of RoCEv2 */
@@ -30,6 +32,7 @@ struct ar_gid {
     union ibv_gid gid;
     uint32_t ifindex;
     char interface[IF_NAMESIZE];
+    uint32_t leads_out; /* not a loopback or dummy interface, which only holds the address */
 };
 
 /* A checked ibv_ah_attr. An address given without GIDs has this host's first GID as both. */
@@ -39,10 +42,11 @@ struct ar_address {
     uint32_t flow_label;
     uint32_t ifindex; /* of sgid */
     uint8_t traffic_class;
-    uint8_t hop_limit;
+    uint8_t hop_limit; /* 0 for the route's */
     uint8_t sl;
     uint8_t link; /* enum ar_link_id */
     bool is_global;
+    uint8_t is_pinned; /* packets must leave by `ifindex` */
 };
 
 static inline uint32_t ar_number_block(uint32_t number)
@@ -65,6 +69,18 @@ static inline bool ar_gid_is_ipv4(const union ibv_gid *gid)
 static inline bool ar_gid_is_multicast(const union ibv_gid *gid)
 {
     return gid->raw[0] == 0xff || (ar_gid_is_ipv4(gid) && gid->raw[12] >> 4 == 0xe);
+}
+
+static inline bool ar_gid_is_loopback(const union ibv_gid *gid)
+{
+    static const uint8_t ipv6[sizeof(*gid)] = {[15] = 1};
+
+    return ar_gid_is_ipv4(gid) ? gid->raw[12] == 127 : memcmp(gid, ipv6, sizeof(ipv6)) == 0;
+}
+
+static inline bool ar_gid_is_link_local(const union ibv_gid *gid)
+{
+    return gid->raw[0] == 0xfe && gid->raw[1] >> 6 == 2;
 }
 
 static inline bool ar_gid_equal(const union ibv_gid *a, const union ibv_gid *b)

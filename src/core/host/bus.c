@@ -1,9 +1,11 @@
 #include "core/host/bus.h"
 
+#include <linux/sockios.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 
 #include "base/log.h"
 #include "base/random.h"
@@ -75,6 +77,16 @@ int ar_bus_send(const struct ar_bus_connection *connection, struct ar_bus_header
 {
     *message = (struct ar_bus_header){connection->service->version, connection->service->id};
     return ar_socket_send(connection->watch.fd, message, size, fds) ? 0 : errno;
+}
+
+bool ar_bus_has_unread(const struct ar_bus_connection *connection)
+{
+    int theirs = 0;
+    int ours = 0;
+
+    syscall(SYS_ioctl, connection->watch.fd, SIOCOUTQ, &theirs);
+    syscall(SYS_ioctl, connection->watch.fd, SIOCINQ, &ours);
+    return theirs || ours;
 }
 
 void ar_bus_await_room(struct ar_bus_connection *connection, bool awaits)
@@ -247,6 +259,8 @@ static int claim_block(struct ar_host *host, int *fd, uint32_t *block, uint32_t 
 {
     const uint32_t first = (uint32_t)(ar_random() % USABLE_BLOCKS);
 
+    if (*block)
+        return (*fd = ar_host_claim_name(host, AR_BUS_SOCKET "%u", *block)) < 0 ? errno : 0;
     for (uint32_t i = 0; i < USABLE_BLOCKS; i++) {
         *block = 1 + (first + i) % USABLE_BLOCKS;
 

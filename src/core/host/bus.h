@@ -47,7 +47,10 @@ struct ar_bus_connection {
     struct ar_list node;
 };
 
-/* Claims a block. Returns 0 or an explained errno value. The host may lower `max_qps`. */
+/*
+ * Claims `*block`, or any if that is 0. The host may lower `max_qps`. Returns 0 or an errno value,
+ * which is explained in the second case.
+ */
 int ar_bus_open(struct ar_host *host, struct ar_bus **bus, uint32_t *block, uint32_t *max_qps);
 
 /* The service must last as long as the process. */
@@ -65,6 +68,8 @@ int ar_bus_send(const struct ar_bus_connection *connection, struct ar_bus_header
                 size_t size, const int fds[AR_MAX_ATTACHED]);
 
 void ar_bus_await_room(struct ar_bus_connection *connection, bool awaits);
+/* Whether a message waits to be read, at either end. */
+bool ar_bus_has_unread(const struct ar_bus_connection *connection);
 
 /* On the progress thread. What was sent still arrives. */
 void ar_bus_hang_up(struct ar_bus_connection *connection);

@@ -16,16 +16,16 @@ struct ar_host_ops {
     int (*read_netifs)(struct ar_host *host, const char *interface, struct ar_netifs *netifs);
     /* Sets `fd` as ar_netifs_watch() does. NULL in a host that refreshes the ports itself. */
     int (*watch_netifs)(struct ar_host *host, const char *interface, int *fd);
-    /* The address, and its scope, from which the host would send to `destination`. */
-    int (*find_source)(struct ar_host *host, const union ibv_gid *destination, uint32_t scope,
-                       struct ar_gid *source);
+    /* As ar_netifs_find_route(). */
+    int (*find_route)(struct ar_host *host, const struct ar_address *address,
+                      struct ar_ip_route *route);
     /* Assigns a block of QP numbers, and may lower `max_qps`. NULL if any free block will do. */
     int (*assign_block)(struct ar_host *host, uint32_t *block, uint32_t *max_qps);
 
     /*
      * Claims are numbers that a process holds until it releases them or ends; rdma_cm encodes its
      * ports in them, and calls these under its lock. The host may refuse one that conflicts with
-     * another process's. With `alone`, any other claim on that port conflicts.
+     * another process's. `alone` is for the stricter rule of ephemeral ports.
      */
     int (*claim)(struct ar_host *host, uint64_t claim, bool alone);
     void (*release)(struct ar_host *host, uint64_t claim);

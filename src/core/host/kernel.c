@@ -6,9 +6,17 @@
 #include "base/sys.h"
 #include "core/process/process.h"
 
-#define NAMESPACE_FILE "/proc/thread-self/ns/net"
+/* Where claims are kept, and how. */
+static const struct lock_file {
+    const char *path;
+    int set;
+    int get;
+} linux_file = {"/proc/thread-self/ns/net", F_OFD_SETLK, F_OFD_GETLK},
+  /* gVisor has no open file locks, and gives each process a namespace file of its own. */
+    gvisor_file = {"/proc/sys/net", F_SETLK, F_GETLK};
 
 struct kernel_state {
+    const struct lock_file *file;
     int claims_fd;
 };
 
@@ -28,11 +36,20 @@ static int watch_netifs(struct ar_host *host, const char *interface, int *fd)
     return *fd < 0 && (errno == EMFILE || errno == ENFILE) ? errno : 0;
 }
 
-static int find_source(struct ar_host *host, const union ibv_gid *destination, uint32_t scope,
-                       struct ar_gid *source)
+static int find_route(struct ar_host *host, const struct ar_address *address,
+                      struct ar_ip_route *route)
 {
     (void)host;
-    return ar_netifs_find_source(destination, scope, source);
+    return ar_netifs_find_route(address, route);
+}
+
+static int lock_in_file(struct kernel_state *state, bool sets, struct flock *range)
+{
+    const int command = sets ? state->file->set : state->file->get;
+
+    if (state->claims_fd < 0)
+        state->claims_fd = ar_own_fd(ar_sys_open(state->file->path, O_RDONLY));
+    return state->claims_fd < 0 || syscall(SYS_fcntl, state->claims_fd, command, range) ? errno : 0;
 }
 
 /*
@@ -41,7 +58,7 @@ static int find_source(struct ar_host *host, const union ibv_gid *destination, u
  * with the process. The file opens only for reading and read locks never exclude each other, so
  * the caller claims first and then looks for conflicts.
  */
-static int lock_range(struct ar_host *host, int command, struct flock *range)
+static int lock_range(struct ar_host *host, bool sets, struct flock *range)
 {
     struct kernel_state *state = host->state;
 
@@ -49,21 +66,25 @@ static int lock_range(struct ar_host *host, int command, struct flock *range)
         host->state = state = ar_process_allocate(sizeof(*state));
         if (!state)
             return ENOMEM;
-        state->claims_fd = -1;
+        *state = (struct kernel_state){&linux_file, -1};
     }
-    if (state->claims_fd < 0)
-        state->claims_fd = ar_own_fd(ar_sys_open(NAMESPACE_FILE, O_RDONLY));
-    return state->claims_fd < 0 || syscall(SYS_fcntl, state->claims_fd, command, range) ? errno : 0;
+
+    const int error = lock_in_file(state, sets, range);
+    if (error != EINVAL || state->file == &gvisor_file)
+        return error;
+    ar_sys_close(state->claims_fd);
+    *state = (struct kernel_state){&gvisor_file, -1};
+    return lock_in_file(state, sets, range);
 }
 
 static int take_claim(struct ar_host *host, uint64_t claim, bool alone)
 {
     struct flock range = {.l_type = F_RDLCK, .l_start = (off_t)claim, .l_len = 1};
-    const int error = lock_range(host, F_OFD_SETLK, &range);
+    const int error = lock_range(host, true, &range);
 
     (void)alone;
     return error ? ar_refuse(error, "rdma_cm: cannot keep its ports as locks on %s: %s",
-                             NAMESPACE_FILE, strerror(error))
+                             linux_file.path, strerror(error))
                  : 0;
 }
 
@@ -71,7 +92,7 @@ static void release_claim(struct ar_host *host, uint64_t claim)
 {
     struct flock range = {.l_type = F_UNLCK, .l_start = (off_t)claim, .l_len = 1};
 
-    lock_range(host, F_OFD_SETLK, &range);
+    lock_range(host, true, &range);
 }
 
 static uint64_t find_claim(struct ar_host *host, uint64_t start, uint64_t end)
@@ -83,7 +104,7 @@ static uint64_t find_claim(struct ar_host *host, uint64_t start, uint64_t end)
             .l_type = F_WRLCK, .l_start = (off_t)start, .l_len = (off_t)(end - start)};
 
         /* We lock single bytes, so a longer lock belongs to some other program. */
-        if (lock_range(host, F_OFD_GETLK, &range) || range.l_type == F_UNLCK || range.l_len != 1)
+        if (lock_range(host, false, &range) || range.l_type == F_UNLCK || range.l_len != 1)
             break;
         lowest = end = (uint64_t)range.l_start;
     }
@@ -93,7 +114,7 @@ static uint64_t find_claim(struct ar_host *host, uint64_t start, uint64_t end)
 const struct ar_host_ops ar_kernel_host_ops = {
     .read_netifs = read_netifs,
     .watch_netifs = watch_netifs,
-    .find_source = find_source,
+    .find_route = find_route,
     .claim = take_claim,
     .release = release_claim,
     .find_claim = find_claim,

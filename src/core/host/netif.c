@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <linux/rtnetlink.h>
+#include <net/ethernet.h>
 #include <netinet/in.h>
 #include <sys/ioctl.h>
 
@@ -31,6 +32,8 @@ static enum gid_rank describe_address(const struct ifaddrs *address, const char 
         return RANKS;
     memset(entry, 0, sizeof(*entry));
     entry->gid = loopback_gid;
+    entry->leads_out =
+        !loopback && (address->ifa_flags & (IFF_NOARP | IFF_POINTOPOINT)) != IFF_NOARP;
     /* An IPv4 address may carry a label, as in "eth0:1". */
     memcpy(entry->interface, address->ifa_name,
            ar_min(strcspn(address->ifa_name, ":"), IF_NAMESIZE - 1));
@@ -55,7 +58,10 @@ static uint32_t list_addresses(const struct ifaddrs *addresses, const char *only
     uint32_t count = 0;
 
     for (enum gid_rank rank = 0; rank < RANKS; rank++) {
-        for (const struct ifaddrs *at = addresses; at && count < AR_GID_SLOTS; at = at->ifa_next) {
+        /* A full table still has a slot for each of the two loopback addresses. */
+        const uint32_t room = AR_GID_SLOTS - (only ? 0 : ar_min(RANK_LOOPBACK - rank, 2));
+
+        for (const struct ifaddrs *at = addresses; at && count < room; at = at->ifa_next) {
             if (describe_address(at, only, &found[count]) != rank)
                 continue;
             found[count].ifindex = if_nametoindex(found[count].interface);
@@ -64,23 +70,30 @@ static uint32_t list_addresses(const struct ifaddrs *addresses, const char *only
     }
     /* Even with every interface down, the processes of one host can talk. */
     if (!count && !only)
-        found[count++] = (struct ar_gid){loopback_gid, 1, "lo"};
+        found[count++] = (struct ar_gid){loopback_gid, 1, "lo", false};
     return count;
 }
 
-/* Lowers the MTU until a packet, with the longest headers over IPv6, fits the interface. */
-static void fit_interface(int fd, const char *name, uint32_t *mtu)
+/* The largest whose packets, with the longest headers over IPv6, fit a link's MTU. */
+static enum ibv_mtu fitting_mtu(int link_bytes)
 {
     enum {
         MOST_HEADER_BYTES = 88
     };
+    enum ibv_mtu mtu = IBV_MTU_4096;
+
+    while (mtu > IBV_MTU_256 && ar_mtu_bytes(mtu) + MOST_HEADER_BYTES > (uint32_t)link_bytes)
+        mtu--;
+    return mtu;
+}
+
+static void fit_interface(int fd, const char *name, uint32_t *mtu)
+{
     struct ifreq request = {0};
 
     memcpy(request.ifr_name, name, strnlen(name, IF_NAMESIZE - 1));
-    if (syscall(SYS_ioctl, fd, SIOCGIFMTU, &request))
-        return;
-    while (*mtu > IBV_MTU_256 && ar_mtu_bytes(*mtu) + MOST_HEADER_BYTES > (uint32_t)request.ifr_mtu)
-        (*mtu)--;
+    if (syscall(SYS_ioctl, fd, SIOCGIFMTU, &request) == 0)
+        *mtu = ar_min(*mtu, fitting_mtu(request.ifr_mtu));
 }
 
 int ar_netifs_read(const char *interface, struct ar_netifs *netifs)
@@ -123,31 +136,70 @@ void ar_netifs_acknowledge(int watch)
         continue;
 }
 
-/* Connecting a datagram socket makes the kernel pick a route and a source. */
-int ar_netifs_find_source(const union ibv_gid *destination, uint32_t scope, struct ar_gid *source)
+union name {
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+static union name name_of(const union ibv_gid *gid, bool is_ipv4, uint16_t port, uint32_t scope)
 {
-    enum {
-        ROCE_UDP_PORT = 4791
+    union name name = {.v6 = {.sin6_family = is_ipv4 ? AF_INET : AF_INET6,
+                              .sin6_port = htons(port),
+                              .sin6_scope_id = scope}};
+
+    if (is_ipv4)
+        memcpy(&name.v4.sin_addr, gid->raw + 12, sizeof(name.v4.sin_addr));
+    else
+        memcpy(&name.v6.sin6_addr, gid, sizeof(*gid));
+    return name;
+}
+
+static int read_option(int fd, int level, int name, int otherwise)
+{
+    socklen_t size = sizeof(int);
+    int value;
+
+    return syscall(SYS_getsockopt, fd, level, name, &value, &size) ? otherwise : value;
+}
+
+/* Connecting a datagram socket makes the kernel pick a route and a source. */
+int ar_netifs_find_route(const struct ar_address *address, struct ar_ip_route *route)
+{
+    const bool is_ipv4 = ar_gid_is_ipv4(&address->dgid);
+    const int level = is_ipv4 ? SOL_IP : SOL_IPV6;
+    const union name to = name_of(&address->dgid, is_ipv4, AR_ROCE_PORT, address->ifindex);
+    union name from = name_of(&address->sgid, is_ipv4, 0, address->ifindex);
+    socklen_t length = sizeof(from);
+    const int fd = (int)syscall(SYS_socket, to.v6.sin6_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    if (fd < 0)
+        return errno;
+    ar_netifs_pin(fd, address);
+
+    const bool failed = syscall(SYS_bind, fd, &from, length) || ar_sys_connect(fd, &to, length) ||
+                        syscall(SYS_getsockname, fd, &from, &length);
+    const int error = failed ? errno : 0;
+    *route = (struct ar_ip_route){
+        .source = loopback_gid,
+        .scope = is_ipv4 ? 0 : from.v6.sin6_scope_id,
+        .mtu = fitting_mtu(read_option(fd, level, is_ipv4 ? IP_MTU : IPV6_MTU, ETH_DATA_LEN)),
+        .hop_limit =
+            read_option(fd, level, is_ipv4 ? IP_TTL : IPV6_UNICAST_HOPS, AR_USUAL_HOP_LIMIT),
     };
-    const bool is_ipv4 = ar_gid_is_ipv4(destination);
-    union {
-        struct sockaddr_in v4;
-        struct sockaddr_in6 v6;
-    } name = {.v6 = {.sin6_family = is_ipv4 ? AF_INET : AF_INET6,
-                     .sin6_port = htons(ROCE_UDP_PORT),
-                     .sin6_scope_id = scope}};
-    void *address = is_ipv4 ? (void *)&name.v4.sin_addr : &name.v6.sin6_addr;
-    const size_t start = is_ipv4 ? 12 : 0;
-    socklen_t length = sizeof(name);
-
-    memcpy(address, destination->raw + start, sizeof(*destination) - start);
-
-    const int fd = (int)syscall(SYS_socket, name.v6.sin6_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    const bool failed = fd < 0 || ar_sys_connect(fd, &name, length) != 0 ||
-                        syscall(SYS_getsockname, fd, &name, &length) != 0;
-
+    if (is_ipv4)
+        memcpy(route->source.raw + 12, &from.v4.sin_addr, sizeof(from.v4.sin_addr));
+    else
+        memcpy(&route->source, &from.v6.sin6_addr, sizeof(route->source));
     ar_sys_close(fd);
-    *source = (struct ar_gid){.gid = *destination, .ifindex = is_ipv4 ? 0 : name.v6.sin6_scope_id};
-    memcpy(source->gid.raw + start, address, sizeof(*destination) - start);
-    return failed ? errno : 0;
+    return error;
+}
+
+void ar_netifs_pin(int fd, const struct ar_address *address)
+{
+    const bool is_ipv4 = ar_gid_is_ipv4(&address->dgid);
+    const uint32_t ifindex = htonl(address->ifindex);
+
+    if (address->is_pinned)
+        syscall(SYS_setsockopt, fd, is_ipv4 ? SOL_IP : SOL_IPV6,
+                is_ipv4 ? IP_UNICAST_IF : IPV6_UNICAST_IF, &ifindex, sizeof(ifindex));
 }

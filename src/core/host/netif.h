@@ -17,5 +17,14 @@ int ar_netifs_read(const char *interface, struct ar_netifs *netifs);
 int ar_netifs_watch(void);
 void ar_netifs_acknowledge(int watch);
 
-/* The address, and its scope, from which the host would send to `destination`. Sends nothing. */
-int ar_netifs_find_source(const union ibv_gid *destination, uint32_t scope, struct ar_gid *source);
+struct ar_ip_route {
+    union ibv_gid source;
+    uint32_t scope; /* of the source */
+    uint32_t mtu;   /* enum ibv_mtu */
+    uint32_t hop_limit;
+};
+
+/* How the host would send to `address`, whose sgid is zero to let it choose. Sends nothing. */
+int ar_netifs_find_route(const struct ar_address *address, struct ar_ip_route *route);
+/* Makes a socket send by the address's interface, if the address is pinned. */
+void ar_netifs_pin(int fd, const struct ar_address *address);

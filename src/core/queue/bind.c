@@ -86,13 +86,13 @@ bool ar_mw_invalidate(const struct ar_qp *qp, uint32_t key, bool remotely)
     ar_keys_lock();
     struct ar_mw *mw = find_window(qp, remotely ? qp->target->pd_id : qp->pd_id, key);
     bool allowed = mw && mw->ibv.type == IBV_MW_TYPE_2 && (!mw->region || mw->key == key);
-    if (allowed && remotely && mw->region)
+    if (allowed && mw->region)
         allowed = ar_key_record(qp->device->directory, key)->qpn == qp->number;
     if (allowed)
         ar_mw_unbind(mw);
     ar_keys_unlock();
     if (!allowed)
-        ar_explain("QP %#x: cannot invalidate key %#x: it is no type 2 window of this %s",
-                   qp->number, key, remotely ? "QP" : "PD");
+        ar_explain("QP %#x: cannot invalidate key %#x: it is no type 2 window of this QP",
+                   qp->number, key);
     return allowed;
 }

@@ -99,16 +99,6 @@ static void set_arming(struct ar_cq *cq, enum ar_arming arming)
     cq->arming = arming;
 }
 
-void ar_cq_arm(struct ar_cq *cq, enum ar_arming arming)
-{
-    if (arming > cq->arming) {
-        set_arming(cq, arming);
-        publish(cq, true);
-    }
-    /* Pairs with a peer's mark in the doorbell: it sees the CQ armed, or we see the mark. */
-    ar_engine_catch_up(ar_engine_of(&cq->member));
-}
-
 void ar_cq_moderate(struct ar_cq *cq, struct ibv_moderate_cq moderation)
 {
     cq->moderation = moderation;
@@ -122,6 +112,7 @@ static void fire(struct ar_cq *cq)
 
     cq->arming = AR_FIRED;
     cq->moderated_count = 0;
+    ar_store_relaxed(&cq->notified_end, cq->pushed);
     ar_timer_cancel(&cq->moderation_timer);
 
     pthread_mutex_lock(&events->lock);
@@ -163,6 +154,29 @@ void ar_cq_notify(struct ar_cq *cq, bool solicited)
             ar_timer_set(engine, &cq->moderation_timer,
                          ar_now_ns() + cq->moderation.cq_period * AR_US);
     }
+}
+
+/* Whether an entry that the arming asks for is unpolled, and came after the last event. */
+static bool holds_unnotified_entry(const struct ar_cq *cq)
+{
+    const uint32_t pushed = cq->pushed;
+    const uint32_t later = pushed - (cq->arming == AR_ARMED ? pushed : cq->solicited_end);
+
+    return later < pushed - cq->polled && later < pushed - cq->notified_end;
+}
+
+void ar_cq_arm(struct ar_cq *cq, enum ar_arming arming)
+{
+    if (arming > cq->arming) {
+        set_arming(cq, arming);
+        /* As Mellanox adapters do. UCX counts on it: it arms and sleeps without another poll. */
+        if (holds_unnotified_entry(cq))
+            fire(cq);
+        else
+            publish(cq, true);
+    }
+    /* Pairs with a peer's mark in the doorbell: it sees the CQ armed, or we see the mark. */
+    ar_engine_catch_up(ar_engine_of(&cq->member));
 }
 
 /* Taking events. */
@@ -221,6 +235,10 @@ struct ibv_cq *ar_channel_take(struct ar_comp_channel *channel)
         channel->times_emptied += !events->length;
         drain_surplus(channel);
     }
+    /* The program polls after this event, so what has come meanwhile needs none of its own. */
+    if (event.element.cq)
+        ar_store_relaxed(&ar_to_cq(event.element.cq)->notified_end,
+                         ar_load_relaxed(&ar_to_cq(event.element.cq)->pushed));
     pthread_mutex_unlock(&events->lock);
     return event.element.cq;
 }
@@ -230,7 +248,7 @@ struct ibv_cq *ar_channel_take(struct ar_comp_channel *channel)
 int ar_channel_init(struct ar_comp_channel *channel, struct ibv_context *context)
 {
     struct ar_device *device = ar_device_of(context);
-    const int error = ar_event_queue_init(&channel->events);
+    const int error = ar_event_queue_init(&channel->events, channel);
 
     if (error)
         return error;
@@ -261,7 +279,7 @@ void ar_channel_destroy(struct ar_comp_channel *channel)
         device->channel_fds[channel->bell - device->directory->channels] = 0;
         pthread_mutex_unlock(&device->lock);
     }
-    ar_event_queue_destroy(&channel->events);
+    ar_event_queue_close(&channel->events);
 }
 
 void ar_cq_join_channel(struct ar_cq *cq)

@@ -44,12 +44,16 @@ void ar_cq_purge(struct ar_cq *cq, uint32_t qpn, const struct ar_retired *retire
 {
     ar_guard_lock_second(&cq->guard);
 
+    const uint32_t notified_end = cq->notified_end;
+    const uint32_t solicited_end = cq->solicited_end;
     uint32_t kept = cq->polled;
     for (uint32_t at = kept; at != cq->pushed; at++) {
         const struct ar_cqe *entry = &cq->entries[at & cq->mask];
 
         if (qpn ? entry->wc.qp_num == qpn : entry->retired == retired) {
             ar_retire(entry->retired, entry->slots);
+            cq->notified_end -= notified_end - at - 1 < cq->pushed - at;
+            cq->solicited_end -= solicited_end - at - 1 < cq->pushed - at;
             continue;
         }
         if (cq->extras)
@@ -63,8 +67,11 @@ void ar_cq_purge(struct ar_cq *cq, uint32_t qpn, const struct ar_retired *retire
 void ar_cq_commit_tagged(struct ar_cq *cq, bool solicited, struct ibv_wc_tm_info info)
 {
     if (cq->extras)
-        cq->extras[cq->pushed & cq->mask] = (struct ar_cqe_extra){ar_now_ns(), info};
+        cq->extras[cq->pushed & cq->mask] = (struct ar_cqe_extra){
+            ar_now_ns(), cq->has_wall_clock ? ar_clock_ns(CLOCK_REALTIME) : 0, info};
     ar_add_release(&cq->pushed, 1);
+    if (solicited)
+        cq->solicited_end = cq->pushed;
     if (cq->arming)
         ar_cq_notify(cq, solicited);
 }

@@ -39,6 +39,7 @@ struct ar_cqe {
 /* What only the extended interface reads, kept apart so that a CQE fills one cache line. */
 struct ar_cqe_extra {
     uint64_t timestamp_ns;
+    uint64_t wall_clock_ns;
     struct ibv_wc_tm_info tag_info;
 };
 
@@ -55,12 +56,14 @@ struct ar_cq {
     uint32_t mask;
     bool ignore_overrun;
     bool single_threaded;
+    bool has_wall_clock;
     bool is_unguarded; /* the one thread that uses it is the only one that ever removes entries */
 
     /* The engine's. */
     _Alignas(AR_CACHE_LINE) _Atomic uint32_t pushed;
-    uint32_t end;      /* there is room up to here, and maybe more by now */
-    uint32_t capacity; /* 0 once it has overrun */
+    uint32_t end;           /* there is room up to here, and maybe more by now */
+    uint32_t capacity;      /* 0 once it has overrun */
+    uint32_t solicited_end; /* after the last entry that was solicited, or an error */
     union {
         struct {
             uint8_t arming; /* enum ar_arming */
@@ -85,7 +88,8 @@ struct ar_cq {
     _Atomic uint32_t *arming_word; /* NULL unless peers can signal its channel */
     uint16_t place;                /* as in struct ar_wake_record */
     struct ibv_moderate_cq moderation;
-    uint32_t moderated_count; /* completions whose event the moderation delays */
+    _Atomic uint32_t notified_end; /* the entries before this came before its last event */
+    uint32_t moderated_count;      /* completions whose event the moderation delays */
     struct ar_timer moderation_timer;
     struct ar_timer rescue_timer;
     uint32_t times_emptied; /* the channel's, when that timer was set */
@@ -129,7 +133,7 @@ AR_INLINE struct ar_cqe *ar_cq_reserve(struct ar_cq *cq)
 /* Callers pass `solicited` for an error too, as ibv_req_notify_cq(3) requires. */
 AR_INLINE void ar_cq_commit(struct ar_cq *cq, bool solicited)
 {
-    if (ar_unlikely(cq->is_special))
+    if (ar_unlikely(cq->is_special || solicited))
         ar_cq_commit_special(cq, solicited);
     else
         ar_add_release(&cq->pushed, 1); /* pairs with a poller's load */

@@ -1,6 +1,6 @@
 #include "core/queue/events.h"
 
-static void raise_on_qp(struct ar_qp *qp, enum ibv_event_type type)
+void ar_raise_handle_event(struct ar_qp *qp, enum ibv_event_type type)
 {
     ar_event_queue_push(&ar_to_context(qp->ibv.context)->events, &qp->events,
                         (struct ibv_async_event){{.qp = &qp->ibv}, type});
@@ -9,11 +9,12 @@ static void raise_on_qp(struct ar_qp *qp, enum ibv_event_type type)
 void ar_raise_qp_event(struct ar_qp *qp, enum ibv_event_type type)
 {
     if (qp->type != IBV_QPT_XRC_RECV) {
-        raise_on_qp(qp, type);
+        ar_raise_handle_event(qp, type);
         return;
     }
     ar_list_for_each(struct ar_qp, handle, &qp->xrc.handles, xrc.handles)
-        raise_on_qp(handle, type);
+        ar_raise_handle_event(handle, type);
+    qp->recv_ops->raised(qp, type);
 }
 
 void ar_raise_srq_event(struct ar_srq *srq, enum ibv_event_type type)

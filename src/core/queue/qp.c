@@ -91,6 +91,8 @@ void ar_qp_publish_access(const struct ar_qp *qp)
     if (ar_own_record(qp->device, qp->number)->has_channel)
         qp->device->directory->wakes[ar_number_slot(qp->number)].qkey = qp->attr.qkey;
     ar_own_record(qp->device, qp->number)->rnr_timer = qp->attr.min_rnr_timer;
+    ar_own_record(qp->device, qp->number)->flush_access =
+        qp->attr.qp_access_flags / AR_ACCESS_FLUSH_GLOBAL & 3;
     ar_own_record(qp->device, qp->number)->qp_access = qp_access.word;
 }
 
@@ -100,6 +102,12 @@ struct ar_mcast_attachment *ar_qp_in_group(const struct ar_qp *qp, const union i
         if (ar_gid_equal(&attachment->group, group))
             return attachment;
     return NULL;
+}
+
+uint32_t ar_qp_expected_psn(const struct ar_qp *qp)
+{
+    return qp->link && qp->link->expected_psn ? qp->link->expected_psn(qp) & AR_PSN_MASK
+                                              : qp->attr.rq_psn;
 }
 
 const char *ar_qp_state_name(enum ibv_qp_state state)

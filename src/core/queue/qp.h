@@ -23,10 +23,11 @@ struct ar_sq {
     uint32_t posted;
     uint32_t next; /* to send */
     uint32_t completed;
-    uint32_t reported;  /* covered by a completion entry */
-    uint32_t end;       /* there is room up to here, and maybe more by now */
-    uint32_t drain_end; /* in SQD, the first request that must wait */
-    uint8_t notices;    /* enum ar_sq_notice */
+    uint32_t reported;   /* covered by a completion entry */
+    uint32_t end;        /* there is room up to here, and maybe more by now */
+    uint32_t drain_end;  /* in SQD, the first request that must wait */
+    uint32_t psn_offset; /* of the oldest incomplete request's first PSN from `completed` */
+    uint8_t notices;     /* enum ar_sq_notice */
     /* Covered by an entry that was polled. On a line that only pollers write. */
     _Alignas(AR_CACHE_LINE) struct ar_retired retired;
     struct ar_queue_memory memory;
@@ -63,6 +64,8 @@ struct ar_recv_ops {
     enum ar_syndrome (*select_srq)(struct ar_qp *qp, uint32_t srq_number);
     /* The QP has gone to ERR or RESET, and is about to be flushed or emptied. */
     void (*stop)(struct ar_qp *qp);
+    /* It has raised an event. */
+    void (*raised)(struct ar_qp *qp, enum ibv_event_type type);
     /* With AR_SQ_INTERNAL, in place of a completion entry. */
     void (*sent)(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status status);
 };
@@ -107,6 +110,7 @@ struct ar_xrc_qp {
     enum ar_xrc_role role;
     uint64_t xrcd_id;
     struct ar_xrcd *xrcd;    /* of a handle */
+    uint64_t handle_id;      /* of a handle */
     uint32_t handle_count;   /* of a target, in every process */
     struct ar_list handles;  /* of a target: those in this process; of a handle: its node */
     struct ar_list srq_node; /* among the responders of the selected SRQ */
@@ -127,11 +131,14 @@ struct ar_qp {
     enum ibv_qp_type type;
     uint32_t number;
     uint32_t pd_id;
-    uint32_t opcodes;                /* a bit for each that the transport has */
-    uint32_t max_message;            /* for UD, the port's MTU */
-    uint8_t forced_flags;            /* IBV_SEND_SIGNALED, under sq_sig_all */
-    bool established;                /* a request has arrived, or the QP has been in RTS */
-    const struct ar_link *link;      /* of a connected QP, from RTR on: the uppermost layer */
+    uint32_t opcodes;           /* a bit for each that the transport has */
+    uint32_t max_message;       /* for UD, the port's MTU */
+    uint32_t mtu_bytes;         /* of a connected QP from RTR on; else UINT32_MAX */
+    uint32_t received_packets;  /* that the local link's requests would have taken */
+    uint8_t forced_flags;       /* IBV_SEND_SIGNALED, under sq_sig_all */
+    bool is_revoking;           /* it has stopped, but a stopped peer is in a copy through it */
+    bool established;           /* a request has arrived, or the QP has been in RTS */
+    const struct ar_link *link; /* of a connected QP, from RTR on: the uppermost layer */
     void *link_state[AR_LINK_COUNT]; /* set by `attach`; core clears it after `detach` */
     uint8_t attached_links;
     /* See ar_qp_choose_path(). Opcodes from `path_opcodes` on are not for ibv_post_send's path. */
@@ -147,7 +154,7 @@ struct ar_qp {
     struct ar_target own_target;
     struct ar_rq own_rq;
 
-    struct ibv_qp_attr attr; /* all that was set; a link that uses PSNs keeps its own */
+    struct ibv_qp_attr attr; /* all that was set; the PSNs are the first ones, until it stops */
     struct ar_address address;
     struct ar_split_word split_word;
     struct ar_incoming incoming;
@@ -193,6 +200,13 @@ static inline uint32_t ar_qp_remote_access(const struct ar_qp *qp)
            (IBV_ACCESS_REMOTE_WRITE | (qp->attr.max_dest_rd_atomic ? rd_atomic : 0));
 }
 
+/* The PSNs that a request of this length takes. */
+AR_INLINE uint32_t ar_qp_count_packets(const struct ar_qp *qp, uint32_t length)
+{
+    return ar_likely(length <= qp->mtu_bytes) ? 1
+                                              : ((length - 1) >> __builtin_ctz(qp->mtu_bytes)) + 1;
+}
+
 static inline bool ar_qp_is_shadow(const struct ar_qp *qp)
 {
     return qp->xrc.role == AR_XRC_SHADOW;
@@ -232,6 +246,9 @@ struct ar_mcast_attachment {
 
 /* NULL unless the QP is attached to the group. */
 struct ar_mcast_attachment *ar_qp_in_group(const struct ar_qp *qp, const union ibv_gid *group);
+
+/* The PSN of the next request packet that a connected QP would take. */
+uint32_t ar_qp_expected_psn(const struct ar_qp *qp);
 
 const char *ar_qp_state_name(enum ibv_qp_state state);
 

@@ -5,10 +5,6 @@
 #include "core/queue/qp_state.h"
 #include "core/queue/sq.h"
 
-enum {
-    PSN_MASK = 0xffffff
-};
-
 static void store_attributes(struct ibv_qp_attr *own, const struct ibv_qp_attr *attr, int mask)
 {
 #define STORE(bit, name) (own->name = (mask & (bit) ? attr : own)->name)
@@ -29,8 +25,8 @@ static void store_attributes(struct ibv_qp_attr *own, const struct ibv_qp_attr *
     STORE(IBV_QP_DEST_QPN, dest_qp_num);
 #undef STORE
     /* Adapters keep only the bits that these fields have. */
-    own->rq_psn &= PSN_MASK;
-    own->sq_psn &= PSN_MASK;
+    own->rq_psn &= AR_PSN_MASK;
+    own->sq_psn &= AR_PSN_MASK;
     own->retry_cnt &= 7;
     own->rnr_retry &= 7;
 }
@@ -40,7 +36,9 @@ static int take_attributes(struct ar_qp *qp, const struct ibv_qp_attr *attr, int
 {
     const struct ibv_qp_attr before = qp->attr;
     struct ar_address address = qp->address;
-    int error = mask & IBV_QP_AV ? ar_address_resolve(qp->device, &attr->ah_attr, &address) : 0;
+    uint8_t hop_limit = 0;
+    int error =
+        mask & IBV_QP_AV ? ar_address_resolve(qp->device, &attr->ah_attr, &address, &hop_limit) : 0;
 
     if (!error && (mask & IBV_QP_AV) && ar_gid_is_multicast(&address.dgid))
         error = ar_refuse(EINVAL, "QP %#x cannot connect to a multicast group", qp->number);
@@ -50,6 +48,11 @@ static int take_attributes(struct ar_qp *qp, const struct ibv_qp_attr *attr, int
         return error;
     qp->address = address;
     store_attributes(&qp->attr, attr, mask);
+    /* On RoCE, Linux replaces the hop limit with the route's. Many programs pass 1. */
+    if ((mask & IBV_QP_AV) && address.is_global && !qp->device->config.is_infiniband)
+        qp->attr.ah_attr.grh.hop_limit = hop_limit;
+    if (mask & IBV_QP_SQ_PSN)
+        qp->sq.psn_offset = attr->sq_psn - qp->sq.completed;
     if (connects && (error = ar_qp_attach_links(qp)))
         qp->attr = before;
     return error;
@@ -92,6 +95,8 @@ void ar_qp_describe(const struct ar_qp *qp, struct ibv_qp_attr *attr)
 {
     *attr = qp->attr;
     attr->qp_state = attr->cur_qp_state = qp->state;
+    attr->sq_psn = ar_sq_next_psn(qp) & AR_PSN_MASK;
+    attr->rq_psn = ar_qp_expected_psn(qp);
     attr->sq_draining = qp->sq.notices & AR_SQ_DRAINING;
     if (qp->type == IBV_QPT_UD)
         attr->path_mtu = ar_mtu_of((uint32_t)ar_min(qp->max_message, 4096));

@@ -41,17 +41,16 @@ struct ar_qp *ar_qp_allocate(struct ar_device *device, enum ibv_qp_type type)
     if (device->limits.atomic_cap == IBV_ATOMIC_NONE)
         qp->opcodes &= ~(1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD);
     qp->max_message = device->limits.message_bytes;
+    qp->mtu_bytes = UINT32_MAX;
     ar_list_init(&qp->groups);
     ar_list_init(&qp->xrc.handles);
     ar_list_init(&qp->xrc.srq_node);
     return qp;
 }
 
-int ar_qp_publish(struct ar_qp *qp, struct ar_engine *engine)
+void ar_qp_publish_as(struct ar_qp *qp, struct ar_engine *engine, uint32_t number)
 {
-    qp->ibv.qp_num = qp->number = ar_number_reserve(qp->device, qp);
-    if (!qp->number)
-        return ar_refuse(ENOMEM, "cannot create a QP: this process has no QP number left");
+    qp->ibv.qp_num = qp->number = number;
 
     struct ar_number_record *record = ar_own_record(qp->device, qp->number);
     record->is_srq = false;
@@ -59,6 +58,15 @@ int ar_qp_publish(struct ar_qp *qp, struct ar_engine *engine)
     qp->member.published_id = &record->engine_id;
     ar_engine_add(engine, &qp->member);
     record->number = qp->number;
+}
+
+int ar_qp_publish(struct ar_qp *qp, struct ar_engine *engine)
+{
+    const uint32_t number = ar_number_reserve(qp->device, qp);
+
+    if (!number)
+        return ar_refuse(ENOMEM, "cannot create a QP: this process has no QP number left");
+    ar_qp_publish_as(qp, engine, number);
     return 0;
 }
 
@@ -101,6 +109,8 @@ int ar_qp_attach_links(struct ar_qp *qp)
         struct ibv_port_attr port;
         ar_port_describe(qp->device, &port);
         qp->max_message = ar_mtu_bytes(port.active_mtu);
+    } else {
+        qp->mtu_bytes = ar_mtu_bytes(qp->attr.path_mtu);
     }
     ar_qp_follow_link(qp);
     return 0;
@@ -108,6 +118,7 @@ int ar_qp_attach_links(struct ar_qp *qp)
 
 static void stop_traffic(struct ar_qp *qp, enum ibv_qp_state state)
 {
+    qp->attr.rq_psn = ar_qp_expected_psn(qp);
     qp->state = state;
     qp->sq.notices &= (uint8_t)~AR_SQ_DRAINING;
     ar_qp_publish_access(qp);
@@ -152,6 +163,7 @@ void ar_qp_reset(struct ar_qp *qp)
     ar_rq_advance(&qp->own_rq, ar_rq_available(&qp->own_rq));
     ar_retired_set(&qp->own_rq.retired, qp->own_rq.posted);
     sq->next = sq->completed = sq->reported = sq->posted;
+    sq->psn_offset = -sq->posted;
     ar_retired_set(&sq->retired, sq->posted);
     qp->established = false;
     qp->attr = (struct ibv_qp_attr){.cap = qp->attr.cap};

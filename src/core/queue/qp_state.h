@@ -10,6 +10,8 @@ struct ar_qp *ar_qp_allocate(struct ar_device *device, enum ibv_qp_type type);
 
 /* Gives the QP a number, and makes it a member of the engine. Returns 0 or ENOMEM. */
 int ar_qp_publish(struct ar_qp *qp, struct ar_engine *engine);
+/* The same with a number that it has claimed. */
+void ar_qp_publish_as(struct ar_qp *qp, struct ar_engine *engine, uint32_t number);
 /* The reverse: stops all traffic, and removes the QP's completions. */
 void ar_qp_withdraw(struct ar_qp *qp);
 

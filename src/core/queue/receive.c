@@ -43,26 +43,43 @@ AR_COLD static enum ar_syndrome fail_receive(struct ar_qp *qp, const struct ibv_
     return AR_OPERATION_ERROR;
 }
 
-enum ar_syndrome ar_receive_open(struct ar_qp *qp, uint32_t length, struct ar_buffer *buffer)
+/* Only the first `end` bytes of the list need be valid: an adapter checks keys as it scatters. */
+AR_COLD static enum ar_syndrome open_start(struct ar_qp *qp, uint64_t end, struct ar_buffer *buffer)
 {
     struct ar_incoming *incoming = &qp->incoming;
+    struct ibv_sge start[AR_MAX_SGE];
+    uint64_t room = 0;
+
+    for (uint32_t i = 0; i < incoming->sge_count; i++) {
+        start[i] = incoming->sges[i];
+        start[i].length = (uint32_t)ar_min(start[i].length, end - ar_min(room, end));
+        room += incoming->sges[i].length;
+    }
+    if (end > room || end > UINT32_MAX) {
+        ar_explain("QP %#x: receive %#" PRIx64 " holds %" PRIu64 " bytes, but the message needs "
+                   "%" PRIu64 " or more",
+                   qp->number, incoming->wr_id, room, end);
+        incoming->error = IBV_WC_LOC_LEN_ERR;
+        return AR_INVALID_REQUEST;
+    }
+
+    const struct ibv_sge *bad = ar_buffer_resolve(qp->device, buffer, start, incoming->sge_count,
+                                                  qp->target->rq->pd_id, IBV_ACCESS_LOCAL_WRITE);
+    return bad ? fail_receive(qp, bad) : AR_ACCEPTED;
+}
+
+enum ar_syndrome ar_receive_open(struct ar_qp *qp, uint32_t length, struct ar_buffer *buffer)
+{
+    const struct ar_incoming *incoming = &qp->incoming;
     const uint64_t end = (uint64_t)incoming->offset + length;
 
     /* The SRQ of an XRC message can be destroyed between two of its parts. */
     if (ar_unlikely(!incoming->active))
         return AR_INVALID_REQUEST;
-    const struct ibv_sge *bad =
-        ar_buffer_resolve(qp->device, buffer, incoming->sges, incoming->sge_count,
-                          qp->target->rq->pd_id, IBV_ACCESS_LOCAL_WRITE);
-    if (ar_unlikely(bad))
-        return fail_receive(qp, bad);
-    if (ar_unlikely(end > buffer->length || end > UINT32_MAX)) {
-        ar_explain("QP %#x: receive %#" PRIx64 " holds %" PRIu64 " bytes, but the message needs "
-                   "%" PRIu64 " or more",
-                   qp->number, incoming->wr_id, buffer->length, end);
-        incoming->error = IBV_WC_LOC_LEN_ERR;
-        return AR_INVALID_REQUEST;
-    }
+    if (ar_unlikely(ar_buffer_resolve(qp->device, buffer, incoming->sges, incoming->sge_count,
+                                      qp->target->rq->pd_id, IBV_ACCESS_LOCAL_WRITE) ||
+                    end > buffer->length || end > UINT32_MAX))
+        return open_start(qp, end, buffer);
     return AR_ACCEPTED;
 }
 

@@ -8,7 +8,7 @@ extern const struct ar_recv_ops ar_receive_ops;
 
 /* Takes a receive into qp->incoming, or reuses that of a message which never ended. */
 enum ar_syndrome ar_receive_begin(struct ar_qp *qp);
-/* Checks its keys, and that `length` more bytes fit. */
+/* Checks that `length` more bytes fit, and the keys that they need. */
 enum ar_syndrome ar_receive_open(struct ar_qp *qp, uint32_t length, struct ar_buffer *buffer);
 /* Appends to an open message. */
 enum ar_syndrome ar_receive_copy(struct ar_qp *qp, const struct ar_buffer *buffer, const void *data,

@@ -141,7 +141,7 @@ AR_NOINLINE static bool store_split(struct ar_split_word *split, const struct ar
     return true;
 }
 
-enum ar_syndrome ar_responder_write(struct ar_qp *qp, const struct ar_write_part *part)
+AR_INLINE enum ar_syndrome write_part(struct ar_qp *qp, const struct ar_write_part *part)
 {
     const uint32_t pd_id = qp->target->pd_id;
     const uint32_t access = IBV_ACCESS_REMOTE_WRITE;
@@ -168,6 +168,16 @@ enum ar_syndrome ar_responder_write(struct ar_qp *qp, const struct ar_write_part
                          : store_split(split, &buffer, part->data, part->length, last))
         return AR_ACCEPTED;
     return deny(qp, pd_id, part->rkey, access, address, remaining);
+}
+
+enum ar_syndrome ar_responder_write(struct ar_qp *qp, const struct ar_write_part *part)
+{
+    const enum ar_syndrome syndrome = write_part(qp, part);
+
+    /* The receive that it took reports the error, in place of an event. UC keeps the receive. */
+    if (ar_unlikely(syndrome == AR_ACCESS_ERROR) && part->has_receive && ar_qp_is_reliable(qp))
+        qp->incoming.error = IBV_WC_LOC_ACCESS_ERR;
+    return syndrome;
 }
 
 enum ar_syndrome ar_responder_open_read(const struct ar_qp *qp, const struct ar_read_part *part,

@@ -24,6 +24,7 @@ struct ar_write_part {
     const void *data;
     uint32_t length;
     bool first;
+    bool has_receive; /* it has immediate data, and ar_responder_begin() was called for that */
 };
 
 /* What is left of an RDMA read. */

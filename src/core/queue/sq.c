@@ -100,6 +100,19 @@ AR_INLINE void end_burst(const struct ar_link *link, struct ar_qp *qp)
         link->end_burst(qp);
 }
 
+/*
+ * An adapter looks at the lkeys of a read or an atomic only when the response comes. So the request
+ * takes effect at its target, and an error there wins. Meanwhile its buffer fails every copy.
+ */
+AR_COLD static enum ibv_wc_status defer_fault(const struct ar_wqe *wqe, struct ar_buffer *buffer,
+                                              enum ibv_wc_status status)
+{
+    if (status != IBV_WC_LOC_PROT_ERR || !(ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC))
+        return status;
+    ar_buffer_set(buffer, (struct ar_span){NULL, wqe->length, AR_KEY_REMAPPED});
+    return IBV_WC_SUCCESS;
+}
+
 /* Unless a fence holds the request back. A failure is left in `status`. */
 AR_INLINE enum ar_send_result send_one(struct ar_qp *qp, struct ar_wqe *wqe,
                                        const struct ar_link **used, enum ibv_wc_status *status)
@@ -110,10 +123,12 @@ AR_INLINE enum ar_send_result send_one(struct ar_qp *qp, struct ar_wqe *wqe,
     if (ar_unlikely(local || (wqe->flags & IBV_SEND_FENCE)) && !ar_sq_is_caught_up(&qp->sq))
         return AR_SEND_BLOCKED;
     *status = ar_unlikely(local) ? run_locally(qp, wqe) : resolve(qp, wqe, &buffer);
-    if (ar_unlikely(*status != IBV_WC_SUCCESS))
+    if (ar_unlikely(*status != IBV_WC_SUCCESS) && (*status = defer_fault(wqe, &buffer, *status)))
         return AR_SEND_FAULT;
-    if (ar_unlikely(local))
+    if (ar_unlikely(local)) {
+        qp->sq.psn_offset--;
         return AR_SEND_COMPLETE;
+    }
 
     const struct ar_link *link =
         qp->link ? qp->link : ar_device_link(qp->device, wqe->address.link);
@@ -124,6 +139,15 @@ AR_INLINE enum ar_send_result send_one(struct ar_qp *qp, struct ar_wqe *wqe,
     if (ar_unlikely(result == AR_SEND_FAULT))
         *status = IBV_WC_LOC_PROT_ERR;
     return result;
+}
+
+uint32_t ar_sq_next_psn(const struct ar_qp *qp)
+{
+    uint32_t psn = qp->sq.completed + qp->sq.psn_offset;
+
+    for (uint32_t at = qp->sq.completed; at != qp->sq.next; at++)
+        psn += ar_qp_count_packets(qp, ar_sq_at(&qp->sq, at)->length);
+    return psn;
 }
 
 void ar_sq_fault(struct ar_qp *qp, enum ibv_wc_status status)

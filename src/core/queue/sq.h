@@ -28,6 +28,9 @@ AR_INLINE bool ar_sq_has_room(struct ar_qp *qp)
 /* Offers waiting requests to their link. Not from inside that link's `send` or `end_burst`. */
 void ar_sq_transmit(struct ar_qp *qp);
 
+/* The PSN that the request at `next` would start with, not yet cut to 24 bits. */
+uint32_t ar_sq_next_psn(const struct ar_qp *qp);
+
 /* The request at `next` is faulty. It fails now, or when ar_sq_transmit() comes to it again. */
 void ar_sq_fault(struct ar_qp *qp, enum ibv_wc_status status);
 

@@ -35,6 +35,7 @@ void ar_sq_complete_in_error(struct ar_qp *qp, enum ibv_wc_status status)
 {
     const struct ar_wqe *wqe = ar_sq_at(&qp->sq, qp->sq.completed++);
 
+    qp->sq.psn_offset--;
     if (!(qp->sq.notices & AR_SQ_INTERNAL))
         ar_sq_report(qp, ar_wqe_sent(wqe), status);
     notify(qp, wqe, status);

@@ -57,6 +57,8 @@ AR_INLINE void ar_sq_count_success(struct ar_qp *qp, uint32_t length)
     struct ar_engine *engine = ar_qp_engine(qp);
 
     qp->sq.completed++;
+    if (ar_unlikely(length > qp->mtu_bytes))
+        qp->sq.psn_offset += ar_qp_count_packets(qp, length) - 1;
     ar_engine_count(engine, AR_COUNT_SENT_REQUESTS, 1);
     ar_engine_count(engine, AR_COUNT_SENT_BYTES, length);
 }

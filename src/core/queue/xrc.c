@@ -2,18 +2,89 @@
 
 #include <stdlib.h>
 
+#include "core/device/membership.h"
+#include "core/device/numbers.h"
+#include "core/queue/events.h"
 #include "core/queue/qp_modify.h"
 #include "core/queue/qp_state.h"
 #include "core/queue/receive.h"
 #include "core/queue/responder.h"
 
+static void tell_holders(const struct ar_qp *qp, enum ar_xrc_operation operation, int32_t argument)
+{
+    struct ar_xrc_call news = {.xrcd_id = qp->xrc.xrcd_id,
+                               .operation = operation,
+                               .qpn = qp->number,
+                               .argument = argument,
+                               .is_established = qp->established,
+                               .is_on_wire = qp->address.link == AR_LINK_ROCE};
+
+    if (ar_qp_is_shadow(qp) || !qp->device->peer_access)
+        return;
+    ar_qp_describe(qp, &news.attr);
+    qp->device->peer_access->tell_xrc_holders(qp->device, &news);
+}
+
+/* Takes a new target to the state that the news describe. On the wire, its PSNs are lost. */
+static void restore(struct ar_qp *qp, const struct ar_xrc_call *news)
+{
+    static const int masks[] = {
+        [IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+        [IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+        [IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT,
+        [IBV_QPS_SQD] = 0,
+    };
+    const uint32_t state = news->attr.qp_state;
+    struct ibv_qp_attr attr = news->attr;
+    bool failed = state >= ar_countof(masks) || (news->is_on_wire && state >= IBV_QPS_RTR);
+
+    qp->established = news->is_established;
+    for (attr.qp_state = IBV_QPS_INIT; !failed && attr.qp_state <= state; attr.qp_state++)
+        failed = ar_qp_modify(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]);
+    if (!failed)
+        return;
+    if (state != IBV_QPS_ERR) {
+        ar_explain("QP %#x goes to ERR: its process has ended, and its peer is on another host",
+                   qp->number);
+        ar_raise_qp_event(qp, IBV_EVENT_QP_FATAL);
+    }
+    ar_qp_enter_error(qp);
+}
+
+static void inherit(struct ar_device *device, const struct ar_xrc_call *news)
+{
+    struct ar_qp *qp = ar_number_block(news->qpn) == device->block && news->qpn <= AR_MULTICAST_QPN
+                           ? ar_xrc_allocate(device, AR_XRC_TARGET)
+                           : NULL;
+    struct ar_member founder = {0};
+
+    if (!qp || ar_engine_create(device, &founder, true)) {
+        free(qp);
+        return;
+    }
+
+    struct ar_engine *engine = ar_engine_enter(&founder);
+    qp->xrc.xrcd_id = news->xrcd_id;
+    if (ar_number_claim(device, news->qpn, qp)) {
+        ar_qp_publish_as(qp, engine, news->qpn);
+        restore(qp, news);
+    } else {
+        free(qp);
+    }
+    ar_engine_remove(&founder);
+    ar_engine_leave(engine);
+}
+
 static void run_call(struct ar_qp *qp, struct ar_xrc_call *call)
 {
     call->result = 0;
-    if (call->operation == AR_XRC_OPEN) {
+    if (call->operation == AR_XRC_OPEN || call->operation == AR_XRC_INHERIT) {
         qp->xrc.handle_count++;
+        tell_holders(qp, AR_XRC_CHANGE, 0);
     } else if (call->operation == AR_XRC_MODIFY) {
         call->result = ar_qp_modify(qp, &call->attr, call->argument);
+        tell_holders(qp, AR_XRC_CHANGE, 0);
     } else if (call->operation == AR_XRC_QUERY) {
         ar_qp_describe(qp, &call->attr);
     } else if (call->operation == AR_XRC_FAIL && ar_qp_receives(qp)) {
@@ -25,9 +96,11 @@ static void run_call(struct ar_qp *qp, struct ar_xrc_call *call)
     }
 }
 
-void ar_xrc_serve_call(const struct ar_device *device, struct ar_xrc_call *call,
-                       struct ar_qp *own_handle)
+void ar_xrc_serve_call(struct ar_device *device, struct ar_xrc_call *call, struct ar_qp *own_handle)
 {
+    if (call->operation == AR_XRC_INHERIT)
+        inherit(device, call);
+
     struct ar_qp *qp = ar_qp_enter_number(device, call->qpn);
 
     call->result = EINVAL;
@@ -83,6 +156,13 @@ static void stop(struct ar_qp *qp)
 {
     if (qp->state == IBV_QPS_RESET)
         ar_xrc_deselect_srq(qp);
+    else
+        tell_holders(qp, AR_XRC_CHANGE, 0);
+}
+
+static void raised(struct ar_qp *qp, enum ibv_event_type type)
+{
+    tell_holders(qp, AR_XRC_EVENT, type);
 }
 
 struct ar_qp *ar_xrc_allocate(struct ar_device *device, enum ar_xrc_role role)
@@ -94,6 +174,7 @@ struct ar_qp *ar_xrc_allocate(struct ar_device *device, enum ar_xrc_role role)
         .take_whole = ar_receive_whole,
         .select_srq = select_srq,
         .stop = stop,
+        .raised = raised,
     };
     struct ar_qp *qp = ar_qp_allocate(device, IBV_QPT_XRC_RECV);
 

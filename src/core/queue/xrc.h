@@ -1,6 +1,7 @@
 /*
  * XRC receive QPs (IBA annex A14). The target lives in the process that created it. Programs hold
- * handles to it, in that process or another, and each call on a handle is served by the owner.
+ * handles to it, in that process or another, and each call on a handle is served by the owner. The
+ * owner tells other processes of each change, so that one of them can inherit the target.
  * Only an SRQ's own process can reach its receives, so a request for one elsewhere is carried out
  * there, by a shadow of the target.
  */
@@ -22,7 +23,11 @@ enum ar_xrc_operation {
     AR_XRC_CLOSE,
     AR_XRC_MODIFY,
     AR_XRC_QUERY,
-    AR_XRC_FAIL, /* from a shadow QP; `argument` is its syndrome */
+    AR_XRC_FAIL,    /* from a shadow QP; `argument` is its syndrome */
+    AR_XRC_INHERIT, /* opens it, and first makes it from the last news if it does not exist */
+    /* News, from the owner. */
+    AR_XRC_CHANGE,
+    AR_XRC_EVENT, /* `argument` is its type */
 };
 
 struct ar_xrc_call {
@@ -33,6 +38,10 @@ struct ar_xrc_call {
     int32_t result;
     struct ibv_qp_attr attr;
     uint32_t caller; /* the block of the process that has the handle */
+    uint64_t handle; /* that process's id for it */
+    /* Of news, beside `attr`. */
+    ar_shared_flag is_established;
+    ar_shared_flag is_on_wire;
 };
 
 static inline struct ar_xrcd *ar_to_xrcd(struct ibv_xrcd *xrcd)
@@ -44,7 +53,7 @@ static inline struct ar_xrcd *ar_to_xrcd(struct ibv_xrcd *xrcd)
 struct ar_qp *ar_xrc_allocate(struct ar_device *device, enum ar_xrc_role role);
 
 /* Outside any engine. `own_handle` is the caller's, if that is in this process: it gets events. */
-void ar_xrc_serve_call(const struct ar_device *device, struct ar_xrc_call *call,
+void ar_xrc_serve_call(struct ar_device *device, struct ar_xrc_call *call,
                        struct ar_qp *own_handle);
 
 /* Inside the engine. */

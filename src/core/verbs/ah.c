@@ -34,6 +34,7 @@ struct ibv_ah *ar_create_ah(struct ibv_pd *ibv_pd, struct ibv_ah_attr *attr)
     struct ar_device *device = ar_device_of(ibv_pd->context);
     struct ar_pd *pd = ar_to_pd(ibv_pd);
     struct ar_address address;
+    uint8_t hop_limit; /* unused: a provider takes a datagram's from `attr` */
 
     /*
      * RoCE adapters refuse an address without a GID. We let it mean this host, so that a program
@@ -43,7 +44,7 @@ struct ibv_ah *ar_create_ah(struct ibv_pd *ibv_pd, struct ibv_ah_attr *attr)
         return ar_fail(ar_refuse(EINVAL, "ibv_create_ah: an address on Ethernet needs is_global "
                                          "and a GID (or try --link-layer ib)"));
 
-    const int error = ar_address_resolve(device, attr, &address);
+    const int error = ar_address_resolve(device, attr, &address, &hop_limit);
     if (error)
         return ar_fail(error);
     struct ar_ah *ah = ar_object_create(struct ar_ah, ibv_pd->context, ibv_pd, AR_KIND_AH);

@@ -26,14 +26,22 @@ struct ibv_comp_channel *ar_create_comp_channel(struct ibv_context *context)
     return &channel->ibv;
 }
 
-static void release(void *channel)
+static void release(void *ibv)
 {
-    ar_channel_destroy(ar_to_comp_channel(channel));
+    struct ar_comp_channel *channel = ar_to_comp_channel(ibv);
+
+    ar_channel_destroy(channel);
+    channel->object.public = NULL; /* its event queue frees it */
 }
 
 int ar_destroy_comp_channel(struct ibv_comp_channel *ibv)
 {
-    return ar_object_destroy(&ar_to_comp_channel(ibv)->object, release);
+    struct ar_comp_channel *channel = ar_to_comp_channel(ibv);
+    const int error = ar_object_destroy(&channel->object, release);
+
+    if (!error && !ar_object_inherited(&channel->object))
+        ar_event_queue_release(&channel->events);
+    return error;
 }
 
 int ar_req_notify_cq(struct ibv_cq *ibv, int solicited_only)
@@ -93,30 +101,40 @@ static void spin_for_event(struct ar_comp_channel *channel, uint64_t until_ns)
     }
 }
 
-int ar_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **cq, void **cq_context)
+static struct ibv_cq *await_event(struct ar_comp_channel *channel)
 {
-    struct ar_comp_channel *channel = ar_to_comp_channel(ibv);
-
+    const bool is_ready = ar_channel_is_ready(channel);
     uint64_t start_ns = 0;
 
-    if (ar_object_inherited(&channel->object)) {
-        errno = ar_refuse_inherited();
-        return -1;
-    }
-    const bool is_ready = ar_channel_is_ready(channel);
     if (!is_ready && !channel->is_nonblocking)
-        channel->is_nonblocking = fcntl(ibv->fd, F_GETFL) & O_NONBLOCK;
+        channel->is_nonblocking = fcntl(channel->ibv.fd, F_GETFL) & O_NONBLOCK;
     if (!is_ready && !channel->is_nonblocking) {
         start_ns = ar_now_ns();
         spin_for_event(channel, channel->waits_are_short ? start_ns + AR_EVENT_SPIN_NS : 0);
     }
     struct ibv_cq *fired = ar_channel_take(channel);
+    if (fired && !is_ready)
+        ar_store_relaxed(&channel->is_nonblocking, false);
+    if (fired && start_ns)
+        ar_store_relaxed(&channel->waits_are_short, ar_now_ns() - start_ns < AR_SHORT_WAIT_NS);
+    return fired;
+}
+
+int ar_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **cq, void **cq_context)
+{
+    struct ar_comp_channel *channel = ar_to_comp_channel(ibv);
+    struct ibv_cq *volatile fired;
+
+    if (ar_object_inherited(&channel->object)) {
+        errno = ar_refuse_inherited();
+        return -1;
+    }
+    ar_event_queue_hold(&channel->events);
+    pthread_cleanup_push(ar_event_queue_release, &channel->events);
+    fired = await_event(channel);
+    pthread_cleanup_pop(true);
     if (!fired)
         return -1;
-    if (!is_ready)
-        ar_store_relaxed(&channel->is_nonblocking, false);
-    if (start_ns)
-        ar_store_relaxed(&channel->waits_are_short, ar_now_ns() - start_ns < AR_SHORT_WAIT_NS);
     *cq = fired;
     *cq_context = fired->cq_context;
     return 0;

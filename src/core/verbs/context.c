@@ -92,11 +92,12 @@ int ar_close_device(struct ibv_context *context)
         pthread_mutex_lock(&device->lock);
         ar_list_remove(&own->node);
         pthread_mutex_unlock(&device->lock);
-        ar_event_queue_destroy(&own->events);
+        ar_event_queue_close(&own->events);
+        ar_event_queue_release(&own->events);
     } else {
         ar_sys_close(own->events.fd);
+        free(own);
     }
-    free(own);
     return 0;
 }
 

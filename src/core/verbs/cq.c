@@ -105,6 +105,7 @@ static void initialise(struct ar_cq *cq, struct ibv_context *context,
                               .mutex = PTHREAD_MUTEX_INITIALIZER,
                               .cond = PTHREAD_COND_INITIALIZER};
     ar_cq_install_readers(&cq->ex);
+    cq->has_wall_clock = init->wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
     cq->ignore_overrun = flags & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
     cq->single_threaded = (flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED) ||
                           (cq->parent_domain && cq->parent_domain->parent.td);

@@ -274,9 +274,7 @@ static uint64_t read_timestamp(struct ibv_cq_ex *cq)
 
 static uint64_t read_wallclock(struct ibv_cq_ex *cq)
 {
-    const uint64_t age_ns = ar_now_ns() - read_timestamp(cq);
-
-    return ar_clock_ns(CLOCK_REALTIME) - age_ns;
+    return from_ex(cq)->current_extra.wall_clock_ns;
 }
 
 static void read_tm_info(struct ibv_cq_ex *cq, struct ibv_wc_tm_info *info)

@@ -232,8 +232,14 @@ struct ibv_mr *ar_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uin
 struct ibv_mr *ar_alloc_null_mr(struct ibv_pd *pd)
 {
     const struct ar_mkey mkey = {.flags = IBV_ACCESS_LOCAL_WRITE | AR_KEY_NULL, .length = SIZE_MAX};
+    struct ibv_mr *mr = create(pd, mkey, NULL);
 
-    return create(pd, mkey, NULL);
+    /* On mlx5 it exists only in the provider, so its PD can be deallocated first. */
+    if (mr) {
+        to_mr(mr)->object.uses[0] = NULL;
+        ar_to_pd(pd)->object.users--;
+    }
+    return mr;
 }
 
 struct ibv_mr *ar_reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *ibv_dm, uint64_t offset,
@@ -258,17 +264,30 @@ struct ibv_mr *ar_reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *ibv_dm, uint64_t o
     return error ? ar_fail(error) : create(pd, mkey, dm);
 }
 
-static int check_rereg(const struct ar_mr *mr, int flags, struct ibv_pd *pd, int access)
+/* What libibverbs refuses by itself, with IBV_REREG_MR_ERR_INPUT. */
+static int check_rereg_input(const struct ar_mr *mr, int flags, const void *addr, size_t length,
+                             int access)
 {
-    if (ar_object_inherited(&mr->object))
-        return ar_refuse_inherited();
-    if (!flags || (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED))
-        return ar_refuse(EINVAL, "ibv_rereg_mr: flags %#x name no known change", flags);
-    if (mr->dm || (mr->mkey.flags & AR_KEY_NULL))
-        return ar_refuse(EINVAL, "ibv_rereg_mr: only a region of host memory can be changed");
+    if (flags & ~IBV_REREG_MR_FLAGS_SUPPORTED)
+        return ar_refuse(EINVAL, "ibv_rereg_mr: unknown flags %#x", flags);
+    if (mr->mkey.flags & AR_KEY_NULL)
+        return ar_refuse(EINVAL, "ibv_rereg_mr: a null region cannot be changed");
+    if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) && (!addr || !length))
+        return ar_refuse(EINVAL, "ibv_rereg_mr: the new address or length is 0");
     if (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
         return ar_refuse(EINVAL,
                          "ibv_rereg_mr: access is given without IBV_REREG_MR_CHANGE_ACCESS");
+    return 0;
+}
+
+static int check_rereg(const struct ar_mr *mr, int flags, struct ibv_pd *pd)
+{
+    if (ar_object_inherited(&mr->object))
+        return ar_refuse_inherited();
+    if (!flags)
+        return ar_refuse(EINVAL, "ibv_rereg_mr: the flags name no change");
+    if (mr->dm)
+        return ar_refuse(EINVAL, "ibv_rereg_mr: a region of device memory cannot be changed");
     if (!(flags & IBV_REREG_MR_CHANGE_PD))
         return 0;
     if (!pd || pd->context != mr->ibv.context)
@@ -276,7 +295,7 @@ static int check_rereg(const struct ar_mr *mr, int flags, struct ibv_pd *pd, int
     return ar_object_inherited(&ar_to_pd(pd)->object) ? ar_refuse_inherited() : 0;
 }
 
-/* Every failure leaves the region as it was, which IBV_REREG_MR_ERR_INPUT promises. */
+/* What the kernel would refuse gives IBV_REREG_MR_ERR_CMD. The region then stays as it was, too. */
 int ar_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, size_t length,
                 int access)
 {
@@ -294,9 +313,10 @@ int ar_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, si
         mkey.iova = 0;
     else if (mr->mkey.flags & IBV_ACCESS_ZERO_BASED)
         mkey.iova = mkey.va;
-    if (ar_result(check_rereg(mr, flags, pd, access)) ||
-        ar_result(check_region(&device->limits, &mkey)))
+    if (ar_result(check_rereg_input(mr, flags, addr, length, access)))
         return IBV_REREG_MR_ERR_INPUT;
+    if (ar_result(check_rereg(mr, flags, pd) ?: check_region(&device->limits, &mkey)))
+        return IBV_REREG_MR_ERR_CMD;
 
     /* Changing only the access flags keeps the backing, and so its lost pages. */
     const bool watched = needs_backing(&mkey, NULL);
@@ -306,12 +326,12 @@ int ar_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, si
     const uint64_t locked = locked_bytes(&mr->mkey, NULL);
     const uint64_t extra = ar_max(locked_bytes(&mkey, NULL), locked) - locked;
     if (ar_result(charge(device, extra)))
-        return IBV_REREG_MR_ERR_INPUT;
+        return IBV_REREG_MR_ERR_CMD;
     if ((renews && watched && ar_result(ar_backing_prepare(&backing, mkey.va, mkey.length))) ||
         ar_result(close_key(mr))) {
         device->locked_bytes -= extra;
         ar_backing_release(&backing);
-        return IBV_REREG_MR_ERR_INPUT;
+        return IBV_REREG_MR_ERR_CMD;
     }
     device->locked_bytes -= locked + extra - locked_bytes(&mkey, NULL);
     if (renews)

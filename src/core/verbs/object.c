@@ -42,7 +42,7 @@ void ar_context_bind(struct ar_context *context)
 static int renew_events(struct ar_context *context)
 {
     const int old_fd = context->events.fd;
-    const int error = ar_event_queue_init(&context->events);
+    const int error = ar_event_queue_init(&context->events, context);
 
     if (old_fd >= 0 && (error || dup3(context->events.fd, old_fd, O_CLOEXEC) >= 0)) {
         ar_sys_close(context->events.fd);

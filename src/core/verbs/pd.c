@@ -22,8 +22,9 @@ static struct ar_td *to_td(struct ibv_td *td)
 static int check_parent_domain(const struct ibv_context *context,
                                const struct ibv_parent_domain_init_attr *attr)
 {
-    const uint32_t known =
-        IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT;
+    const uint32_t known = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS |
+                           IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT |
+                           AR_PARENT_DOMAIN_ALLOW_CC_UNPROTECTED_ALLOC;
 
     if (attr->comp_mask & ~known)
         return ar_decline(EINVAL, "ibv_alloc_parent_domain: unknown comp_mask %#x",

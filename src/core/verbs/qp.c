@@ -217,22 +217,14 @@ struct ibv_qp_ex *ar_qp_to_qp_ex(struct ibv_qp *qp)
     return ar_to_qp(qp)->extended ? &ar_to_qp(qp)->ex : NULL;
 }
 
-/* An adapter sends a datagram at once, and programs destroy the QP right after posting one. */
-static struct ar_engine *enter_after_pending_sends(struct ar_qp *qp)
+/* Only a verb waits for a stopped peer, and it keeps nobody else out of the engine meanwhile. */
+static void leave_once_revoked(struct ar_qp *qp, struct ar_engine *engine)
 {
-    for (uint32_t round = 0;; ar_backoff(&round)) {
-        struct ar_engine *engine = ar_engine_enter(&qp->member);
-        bool waits = false;
+    const bool waits = qp->is_revoking && !ar_qp_receives(qp);
 
-        for (enum ar_link_id id = 0; id < AR_LINK_COUNT; id++) {
-            const struct ar_link *link = ar_device_link(qp->device, id);
-
-            waits |= qp->link_state[id] && link->is_connecting && link->is_connecting(qp);
-        }
-        if (!waits)
-            return engine;
-        ar_engine_leave(engine);
-    }
+    ar_engine_leave(engine);
+    if (waits)
+        qp->device->peer_access->revoke_qp(qp->device, qp->number);
 }
 
 int ar_destroy_qp(struct ibv_qp *ibv)
@@ -247,12 +239,12 @@ int ar_destroy_qp(struct ibv_qp *ibv)
         return ar_result(
             ar_refuse(EBUSY, "QP %#x is still attached to a multicast group", qp->number));
 
-    struct ar_engine *engine = enter_after_pending_sends(qp);
+    struct ar_engine *engine = ar_engine_enter(&qp->member);
     /* A peer may have signalled the CQ's channel for a message that is still in its ring. */
     if (qp->attached_links)
         ar_engine_catch_up(engine);
     ar_qp_withdraw(qp);
-    ar_engine_leave(engine);
+    leave_once_revoked(qp, engine);
     ar_event_queue_retire(&ar_to_context(ibv->context)->events, &qp->events, &ibv->mutex,
                           &ibv->cond, &ibv->events_completed);
     release(qp);
@@ -263,8 +255,6 @@ int ar_destroy_qp(struct ibv_qp *ibv)
 static int modify_or_query(struct ar_qp *qp, enum ar_xrc_operation operation,
                            struct ibv_qp_attr *attr, int mask)
 {
-    int error = 0;
-
     if (ar_object_inherited(&qp->object))
         return ar_refuse_inherited();
     if (qp->xrc.role == AR_XRC_HANDLE)
@@ -274,11 +264,13 @@ static int modify_or_query(struct ar_qp *qp, enum ar_xrc_operation operation,
     /* Requests and responses that have already arrived are handled in the old state. */
     if (qp->attached_links)
         ar_engine_catch_up(engine);
-    if (operation == AR_XRC_MODIFY)
-        error = ar_qp_modify(qp, attr, mask);
-    else
+    if (operation == AR_XRC_QUERY) {
         ar_qp_describe(qp, attr);
-    ar_engine_leave(engine);
+        ar_engine_leave(engine);
+        return 0;
+    }
+    const int error = ar_qp_modify(qp, attr, mask);
+    leave_once_revoked(qp, engine);
     return error;
 }
 

@@ -6,6 +6,10 @@
 #include "core/device/port.h"
 #include "core/queue/tag_list.h"
 
+enum {
+    ACTIVE_SPEED_EX_OFFSET = 52, /* in struct ibv_port_attr, where the headers have that field */
+};
+
 struct ibv_device_attr ar_device_attributes(struct ar_device *device)
 {
     const struct ar_limits *limits = &device->limits;
@@ -50,12 +54,14 @@ static void describe_device(struct ar_device *device, struct ibv_device_attr_ex 
 {
     const uint32_t messages =
         IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
-    const uint32_t everything =
-        messages | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC;
+    const uint32_t everything = messages | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
+                                IBV_ODP_SUPPORT_ATOMIC | AR_ODP_SUPPORT_FLUSH |
+                                AR_ODP_SUPPORT_ATOMIC_WRITE;
 
     *attr = (struct ibv_device_attr_ex){
         .orig_attr = ar_device_attributes(device),
-        .device_cap_flags_ex = device->limits.cap_flags,
+        .device_cap_flags_ex = device->limits.cap_flags | AR_DEVICE_FLUSH_GLOBAL |
+                               AR_DEVICE_FLUSH_PERSISTENT | AR_DEVICE_ATOMIC_WRITE,
         .completion_timestamp_mask = UINT64_MAX,
         .hca_core_clock = 1000000, /* kHz: a timestamp counts nanoseconds */
         .tm_caps = {AR_TAG_RENDEZVOUS_BYTES, AR_TAG_LIMIT, IBV_TM_CAP_RC, AR_TAG_OPS_LIMIT,
@@ -106,6 +112,10 @@ int ar_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_att
     ar_port_describe(ar_device_of(context), &whole);
     memset(attr, 0, size);
     memcpy(attr, &whole, ar_min(size, sizeof(whole)));
+
+    const uint32_t speed = whole.active_speed;
+    if (size >= ACTIVE_SPEED_EX_OFFSET + sizeof(speed))
+        memcpy((char *)attr + ACTIVE_SPEED_EX_OFFSET, &speed, sizeof(speed));
     return 0;
 }
 

@@ -127,7 +127,8 @@ int ar_xrc_call_handle(struct ar_qp *handle, enum ar_xrc_operation operation,
                                .operation = operation,
                                .qpn = handle->ibv.qp_num,
                                .argument = mask,
-                               .caller = handle->device->block};
+                               .caller = handle->device->block,
+                               .handle = handle->xrc.handle_id};
     int error = 0;
 
     if (operation == AR_XRC_MODIFY)
@@ -135,7 +136,7 @@ int ar_xrc_call_handle(struct ar_qp *handle, enum ar_xrc_operation operation,
     if (ar_number_block(call.qpn) == handle->device->block)
         ar_xrc_serve_call(handle->device, &call, handle);
     else
-        error = handle->device->peer_access->call_xrc_owner(handle->device, &call);
+        error = handle->device->peer_access->call_xrc_owner(handle, &call);
     if (!error && !call.result && operation == AR_XRC_QUERY)
         *attr = call.attr;
     return error ? error : call.result;
@@ -163,6 +164,7 @@ static struct ibv_qp *open_handle(struct ar_xrcd *xrcd, uint32_t qpn, void *qp_c
     handle->ibv.qp_context = qp_context;
     handle->ibv.qp_num = qpn;
     handle->xrc.xrcd = xrcd;
+    handle->xrc.handle_id = ar_random() | 1;
     if ((error = ar_xrc_call_handle(handle, AR_XRC_OPEN, NULL, 0))) {
         ar_object_destroy(&handle->object, NULL);
         return ar_fail(ar_refuse(error, "ibv_open_qp: this XRC domain has no receive QP %#x", qpn));
@@ -225,7 +227,7 @@ int ar_xrc_close_handle(struct ar_qp *handle)
 {
     struct ibv_qp *ibv = &handle->ibv;
 
-    /* This fails only if the owner has ended, and the QP with it. */
+    /* This fails only if the owner has ended, and nobody has inherited the QP so far. */
     ar_xrc_call_handle(handle, AR_XRC_CLOSE, NULL, 0);
     leave_engine(&handle->member);
     ar_event_queue_retire(&ar_to_context(ibv->context)->events, &handle->events, &ibv->mutex,

@@ -11,7 +11,10 @@
 #include "link/local/pair_table.h"
 #include "link/local/remote_mrs.h"
 #include "link/local/serve.h"
+#include "link/local/spool_reader.h"
 #include "link/local/state.h"
+#include "link/local/xrc_holder.h"
+#include "link/local/xrc_owner.h"
 
 bool ar_ring_pair_accept(struct ar_peer *peer, const struct ar_message *offer, int fd)
 {
@@ -97,68 +100,13 @@ static void lend_pages(struct ar_peer *peer, struct ar_message *message)
     ar_local_link_of(peer->device)->lending = false;
 }
 
-/* A peer's handle to one of our XRC receive QPs, kept so that the peer's end closes it. */
-struct handle {
-    struct ar_list node;
-    const struct ar_peer *holder; /* valid until it hangs up */
-    struct ar_xrc_call closing;
-};
-
-static void open_handle(struct ar_device *device, struct ar_xrc_call *call)
-{
-    /* The handle belongs to the caller's lasting connection, not to the call's temporary one. */
-    struct ar_peer *holder =
-        call->caller < AR_BLOCK_COUNT ? ar_peer_find(device, call->caller) : NULL;
-    struct handle *handle = holder ? malloc(sizeof(*handle)) : NULL;
-
-    call->result = ENOMEM;
-    if (handle)
-        ar_xrc_serve_call(device, call, NULL);
-    if (handle && !call->result) {
-        *handle = (struct handle){.holder = holder, .closing = *call};
-        handle->closing.operation = AR_XRC_CLOSE;
-        ar_list_append(&ar_local_link_of(device)->xrc_handles, &handle->node);
-    } else {
-        free(handle);
-    }
-    ar_peer_release(holder);
-}
-
-static void close_handle(struct handle *handle)
-{
-    ar_xrc_serve_call(handle->holder->device, &handle->closing, NULL);
-    ar_list_remove(&handle->node);
-    free(handle);
-}
-
-static int close_named_handle(const struct ar_device *device, const struct ar_xrc_call *call)
-{
-    ar_list_for_each(struct handle, handle, &ar_local_link_of(device)->xrc_handles, node) {
-        if (handle->closing.caller == call->caller && handle->closing.qpn == call->qpn) {
-            close_handle(handle);
-            return 0;
-        }
-    }
-    return EINVAL;
-}
-
-static void serve_xrc_call(struct ar_device *device, struct ar_xrc_call *call)
-{
-    if (call->operation == AR_XRC_OPEN)
-        open_handle(device, call);
-    else if (call->operation == AR_XRC_CLOSE)
-        call->result = close_named_handle(device, call);
-    else
-        ar_xrc_serve_call(device, call, NULL);
-}
-
 static bool handle_message(struct ar_peer *peer, struct ar_message *message, const int *fds)
 {
     switch (message->type) {
     case AR_MESSAGE_HELLO:
         return ar_peer_take_hello(peer, message, fds);
     case AR_MESSAGE_CALL:
-        serve_xrc_call(peer->device, &message->call);
+        ar_xrc_serve_holder(peer->device, &message->call);
         message->type = AR_MESSAGE_REPLY;
         ar_peer_send(peer, message, -1);
         return true;
@@ -176,6 +124,11 @@ static bool handle_message(struct ar_peer *peer, struct ar_message *message, con
         return true;
     case AR_MESSAGE_CHANNEL:
         ar_channel_fd_take(peer, message, fds[0]);
+        return true;
+    case AR_MESSAGE_SPOOL:
+        return peer->ready && ar_spool_accept(peer, message, fds[0]);
+    case AR_MESSAGE_XRC_NEWS:
+        ar_xrc_take_news(peer->device, &message->call);
         return true;
     default:
         return true;
@@ -204,8 +157,7 @@ void ar_local_hung_up(struct ar_bus_connection *connection)
 
     ar_peer_mark_hung_up(peer);
     ar_ring_pairs_close_peer(peer);
-    ar_list_for_each(struct handle, handle, &ar_local_link_of(peer->device)->xrc_handles, node)
-        if (handle->holder == peer)
-            close_handle(handle);
+    ar_xrc_lose_holder(peer);
+    ar_xrc_lose_owner(peer);
     ar_peer_release(peer);
 }

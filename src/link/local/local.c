@@ -10,16 +10,25 @@
 #include "link/local/request.h"
 #include "link/local/revoke.h"
 #include "link/local/serve.h"
+#include "link/local/spool.h"
 #include "link/local/state.h"
+#include "link/local/xrc_holder.h"
+#include "link/local/xrc_owner.h"
+
+static void detach(struct ar_qp *qp)
+{
+    ar_spools_free(&ar_local_qp_of(qp)->spools);
+    ar_local_qp_detach(qp);
+}
 
 static const struct ar_link operations = {
     .attach = ar_local_qp_attach,
-    .detach = ar_local_qp_detach,
+    .detach = detach,
     .send = ar_request_send,
     .path = &ar_local_path,
     .await_completions = ar_local_qp_await_completions,
     .end_burst = ar_local_qp_open_path,
-    .is_connecting = ar_local_qp_is_connecting,
+    .expected_psn = ar_local_qp_expected_psn,
     .port_disabled = ar_local_qp_port_disabled,
     .join = ar_group_join,
     .leave = ar_group_leave,
@@ -27,11 +36,13 @@ static const struct ar_link operations = {
 
 static const struct ar_peer_access peer_access = {
     .revoke_key = ar_revoke_key,
+    .revoke_qp = ar_revoke_qp,
     .revoke_system_calls = ar_revoke_system_calls,
     .withdraw_pages = ar_peers_withdraw_pages,
     .before_swap = ar_revoke_before_swap,
     .after_swap = ar_revoke_after_swap,
-    .call_xrc_owner = ar_peer_call,
+    .call_xrc_owner = ar_xrc_call_owner,
+    .tell_xrc_holders = ar_xrc_tell_holders,
 };
 
 int ar_local_link_add(struct ar_device *device)
@@ -56,7 +67,10 @@ int ar_local_link_add(struct ar_device *device)
     ar_list_init(&link->pairs);
     ar_list_init(&link->memberships);
     ar_list_init(&link->member_cache);
+    ar_list_init(&link->spools);
     ar_list_init(&link->xrc_handles);
+    ar_list_init(&link->xrc_holdings);
+    link->add = ar_local_link_add;
     device->port.link_state[AR_LINK_LOCAL] = link;
     device->port.links[AR_LINK_LOCAL] = &operations;
     device->peer_access = &peer_access;

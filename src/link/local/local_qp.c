@@ -6,11 +6,8 @@
 #include "core/device/numbers.h"
 #include "core/queue/sq.h"
 #include "link/local/bell.h"
-#include "link/local/copies.h"
 #include "link/local/revoke.h"
 
-/* How long an unreliable message waits for a peer that does not move. */
-#define STALL_NS AR_SECOND
 /* A QP timeout of 0 means wait for ever, but a process that is known to be gone gets this long. */
 #define DEAD_PEER_NS AR_SECOND
 
@@ -78,8 +75,10 @@ static void resume(struct ar_timer *timer)
         return;
     }
     if (!ar_list_empty(&local_qp->waiting_node)) {
+        struct ar_ring_pair *pair = local_qp->pair;
+
         ar_list_remove(&local_qp->waiting_node);
-        local_qp->pair->stalled = true;
+        pair->stalled = ar_peer_is_stalled(pair->peer, ar_now_ns() - pair->full_since_ns);
     }
     local_qp->paused = false;
     ar_sq_transmit(qp);
@@ -118,13 +117,18 @@ int ar_local_qp_attach(struct ar_qp *qp)
     local_qp->qp = qp;
     local_qp->qpns = ar_record_qpns(qp->attr.dest_qp_num, qp->number);
     local_qp->busy_qpn = (union ar_busy){.qpn = qp->attr.dest_qp_num & AR_MULTICAST_QPN}.word;
+    /* Unreliable messages leave room for a reliable one, which a receiver that waits must see. */
+    local_qp->ring_lines = AR_RING_LINES - (ar_qp_is_reliable(qp) ? 0 : AR_MAX_RECORD_LINES);
     local_qp->timer.fire = resume;
     ar_list_init(&local_qp->timer.node);
     ar_list_init(&local_qp->pair_node);
     ar_list_init(&local_qp->waiting_node);
-    ar_list_init(&local_qp->copies);
+    ar_list_init(&local_qp->spools);
     qp->link_state[AR_LINK_LOCAL] = local_qp;
     void_earlier_requests(qp);
+    qp->received_packets = 0;
+    if (!ar_qp_is_shadow(qp))
+        qp->device->doorbell->bypassing_packets[ar_number_slot(qp->number)] = 0;
 
     /* The exchange of HELLOs takes a while, so start it before the first request. */
     ar_peer_release(ar_peer_find(qp->device, ar_number_block(qp->attr.dest_qp_num)));
@@ -139,10 +143,9 @@ void ar_local_qp_detach(struct ar_qp *qp)
     ar_ring_pair_dismiss(local_qp->admitted_by);
     ar_local_qp_unbind(local_qp);
     ar_timer_cancel(&local_qp->timer);
-    ar_copies_free(&local_qp->copies);
     free(local_qp);
     if (qp->established && (qp->type == IBV_QPT_RC || qp->type == IBV_QPT_UC))
-        ar_revoke_qp(qp->device, qp->number);
+        qp->is_revoking = !ar_try_revoke_qp(qp->device, qp->number);
 }
 
 void ar_local_qp_pause(struct ar_local_qp *local_qp, uint64_t delay_ns)
@@ -215,21 +218,9 @@ void ar_local_qp_lose_pair(struct ar_local_qp *local_qp)
     ar_local_qp_unbind(local_qp);
 }
 
-bool ar_local_qp_await_hello(struct ar_local_qp *local_qp)
+void ar_local_qp_await_peer(struct ar_local_qp *local_qp)
 {
-    const uint64_t elapsed_ns = elapsed_since(&local_qp->hello_sent_ns);
-
-    if (!ar_qp_is_reliable(local_qp->qp) && elapsed_ns > STALL_NS)
-        return false;
-    ar_local_qp_pause(local_qp, backoff_ns(elapsed_ns));
-    return true;
-}
-
-bool ar_local_qp_is_connecting(const struct ar_qp *qp)
-{
-    const struct ar_local_qp *local_qp = ar_local_qp_of(qp);
-
-    return !ar_qp_is_reliable(qp) && local_qp->paused && local_qp->hello_sent_ns;
+    ar_local_qp_pause(local_qp, backoff_ns(elapsed_since(&local_qp->awaited_since_ns)));
 }
 
 enum ar_send_result ar_local_qp_wait(struct ar_local_qp *local_qp)
@@ -238,12 +229,14 @@ enum ar_send_result ar_local_qp_wait(struct ar_local_qp *local_qp)
     const bool reliable = local_qp->flags & AR_RECORD_RELIABLE;
 
     ar_ring_pair_starve(pair);
-    if (!reliable && pair->stalled)
-        return AR_SEND_COMPLETE;
-    if (ar_list_empty(&local_qp->waiting_node)) {
-        ar_list_append(&pair->waiting, &local_qp->waiting_node);
-        if (!reliable)
-            ar_timer_set(ar_ring_pair_engine(pair), &local_qp->timer, ar_now_ns() + STALL_NS);
+    if (!ar_list_empty(&local_qp->waiting_node) || (!reliable && pair->stalled))
+        return AR_SEND_BLOCKED;
+    ar_list_append(&pair->waiting, &local_qp->waiting_node);
+    if (!reliable) {
+        const uint64_t waited_ns = elapsed_since(&pair->full_since_ns);
+
+        ar_timer_set(ar_ring_pair_engine(pair), &local_qp->timer,
+                     pair->full_since_ns + waited_ns + AR_STOP_CHECK_NS);
     }
     return AR_SEND_BLOCKED;
 }
@@ -253,7 +246,8 @@ void ar_local_qp_open_path(struct ar_qp *qp)
     struct ar_local_qp *local_qp = ar_local_qp_of(qp);
     /* The path does not check the length of what fits into one packet. */
     const bool is_idle = qp->max_message >= AR_PACKET_BYTES && qp->sq.next == qp->sq.posted &&
-                         !local_qp->paused && !local_qp->offset && !local_qp->result_lost;
+                         !local_qp->paused && !local_qp->offset && !local_qp->result_lost &&
+                         ar_list_empty(&local_qp->spools);
 
     local_qp->open_pair = is_idle ? local_qp->pair : NULL;
     local_qp->handed_over &= !is_idle;
@@ -266,6 +260,12 @@ void ar_local_qp_await_completions(struct ar_qp *qp)
     local_qp->open_pair = NULL;
     if (local_qp->pair && !local_qp->paused && !ar_sq_is_caught_up(&qp->sq))
         ar_local_qp_wait(local_qp);
+}
+
+uint32_t ar_local_qp_expected_psn(const struct ar_qp *qp)
+{
+    return qp->attr.rq_psn + qp->received_packets +
+           qp->device->doorbell->bypassing_packets[ar_number_slot(qp->number)];
 }
 
 void ar_local_qp_port_disabled(struct ar_qp *qp)

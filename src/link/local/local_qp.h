@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "link/local/grace.h"
 #include "link/local/ring_pair.h"
 
 /* What the destination QP lets us do directly, as last read from the peer's directory. */
@@ -25,6 +26,7 @@ struct ar_local_qp {
     uint32_t offset;                /* of the request at sq.next: bytes sent */
     uint32_t last_end;              /* the position after our last record */
     uint32_t message_end;           /* ... and after the last one that takes a receive */
+    uint32_t ring_lines;            /* how much of the ring it may fill */
     uint8_t flags;                  /* for the next record */
     bool handed_over;               /* to a polling thread, which must not pass it on */
     bool paused;                    /* until the timer fires */
@@ -33,14 +35,17 @@ struct ar_local_qp {
     uint32_t retried; /* the request that these two are about */
     uint32_t rnr_count;
     uint64_t retrying_since_ns; /* 0 unless the destination has been absent since then */
-    uint64_t hello_sent_ns;     /* 0 unless we wait for the peer's HELLO */
-    uint32_t member;            /* the last QP of a multicast group that got the request */
-    uint32_t under_way;         /* the request that `offset` and `member` are about */
+    uint64_t
+        awaited_since_ns; /* 0 unless we wait for the peer's HELLO, or for it to read a spool */
+    uint32_t member;      /* the last QP of a multicast group that got the request */
+    uint32_t under_way;   /* the request that `offset` and `member` are about */
     struct ar_grant grant;
+    /* In the doorbell of the destination QP's process; of a shadow, in that of its target's. */
+    _Atomic uint32_t *bypassing_packets;
     struct ar_timer timer;
     struct ar_list pair_node;
     struct ar_list waiting_node;
-    struct ar_list copies; /* of datagrams that had to wait for first contact */
+    struct ar_list spools;
 
     /* As responder. */
     uint64_t inbound; /* serial of the pair that we accept requests from; 0 after a NAK */
@@ -48,11 +53,25 @@ struct ar_local_qp {
     uint32_t expected;                /* bytes that the unfinished message still lacks */
     bool refuses_next;                /* the tail of a split write faulted, so NAK its record */
     bool flowing; /* a message found a receive, and no wait for one has run out since */
+    struct ar_grace grace;
 };
 
 static inline struct ar_local_qp *ar_local_qp_of(const struct ar_qp *qp)
 {
     return qp->link_state[AR_LINK_LOCAL];
+}
+
+AR_INLINE bool ar_local_qp_has_room(const struct ar_local_qp *local_qp,
+                                    const struct ar_producer *ring, uint32_t body_bytes)
+{
+    return ring->tail - ring->head + ar_record_lines(body_bytes) < local_qp->ring_lines;
+}
+
+/* A message has found a receive. */
+AR_INLINE void ar_local_qp_note_receive(struct ar_local_qp *local_qp)
+{
+    local_qp->flowing = true;
+    local_qp->grace.messages++;
 }
 
 /* A direct access must not overtake a request of the same QP that is still in the ring. */
@@ -75,6 +94,13 @@ static inline void ar_ring_pair_dismiss(struct ar_ring_pair *pair)
     }
 }
 
+/* A request was carried out without its destination QP. */
+AR_INLINE void ar_local_qp_count_bypass(const struct ar_qp *qp, const struct ar_local_qp *local_qp,
+                                        uint32_t length)
+{
+    ar_add_release(local_qp->bypassing_packets, ar_qp_count_packets(qp, length));
+}
+
 /* Each request has retries of its own. */
 static inline void ar_local_qp_begin_retry(struct ar_local_qp *local_qp)
 {
@@ -90,16 +116,16 @@ void ar_local_qp_open_path(struct ar_qp *qp);
 void ar_local_qp_await_completions(struct ar_qp *qp);
 int ar_local_qp_attach(struct ar_qp *qp);
 void ar_local_qp_detach(struct ar_qp *qp);
-bool ar_local_qp_is_connecting(const struct ar_qp *qp);
+uint32_t ar_local_qp_expected_psn(const struct ar_qp *qp);
 void ar_local_qp_port_disabled(struct ar_qp *qp);
 
 /* Detaches the QP from its ring pair, and from its outstanding requests there. */
 void ar_local_qp_unbind(struct ar_local_qp *local_qp);
 /* Sends nothing for that long. */
 void ar_local_qp_pause(struct ar_local_qp *local_qp, uint64_t delay_ns);
-/* Pauses the QP. False instead if an unreliable request has waited too long, and is dropped. */
-bool ar_local_qp_await_hello(struct ar_local_qp *local_qp);
-/* Waits for room in the ring: BLOCKED, or COMPLETE if an unreliable request is to be dropped. */
+/* Pauses the QP, each time for longer. */
+void ar_local_qp_await_peer(struct ar_local_qp *local_qp);
+/* Waits for room in the ring. Returns AR_SEND_BLOCKED. */
 enum ar_send_result ar_local_qp_wait(struct ar_local_qp *local_qp);
 /* Go-back-N: resends from the oldest incomplete request, after a delay. */
 void ar_local_qp_retry(struct ar_local_qp *local_qp, uint64_t delay_ns);

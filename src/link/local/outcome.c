@@ -31,6 +31,7 @@ AR_NOINLINE static void resume_waiting(struct ar_ring_pair *pair)
 
     pair->starved = false;
     pair->stalled = false;
+    pair->full_since_ns = 0;
     if (!pair->watched)
         pair->mine->starved = false;
     ar_list_splice(&waiting, &pair->waiting);

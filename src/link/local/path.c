@@ -132,6 +132,7 @@ AR_INLINE enum way go_direct(struct path path, struct request request, enum ibv_
         return LEAVE;
 
     ar_engine_count(ar_qp_engine(qp), AR_COUNT_MAPPED_REQUESTS, 1);
+    ar_local_qp_count_bypass(qp, path.local_qp, length);
     qp->sq.posted += !request.is_queued;
     qp->sq.next++;
     ar_sq_succeed(
@@ -214,7 +215,7 @@ AR_INLINE bool take_ring_as(struct path path, struct request request, enum ibv_w
 
     const uint32_t length = wqe->length;
     if (ar_unlikely(length > (writes ? AR_PACKET_BYTES : AR_PULL_BYTES - 1) ||
-                    !ar_ring_has_room(ring, prefix + length)))
+                    !ar_local_qp_has_room(path.local_qp, ring, prefix + length)))
         return false;
     /* In a stream, prefetch later lines for writing, so that our stores do not stall on them. */
     if (ring->tail - ring->head > 1)

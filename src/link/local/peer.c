@@ -5,8 +5,10 @@
 #include <sys/uio.h>
 
 #include "base/clock.h"
+#include "base/maps.h"
 #include "base/memfd.h"
 #include "base/options.h"
+#include "base/tuning.h"
 #include "link/local/state.h"
 
 #define RECONNECT_DELAY_NS (20 * AR_MS)
@@ -136,7 +138,8 @@ bool ar_peer_take_hello(struct ar_peer *peer, const struct ar_message *hello, co
     peer->instance = peer->directory->instance;
     peer->needs_fence = !peer->directory->fences_peers || !device->directory->fences_peers;
     peer->process_vm = can_use_process_vm(peer, hello->hello.instance_address);
-    if (!connected_by_us && !say_hello(peer))
+    /* One that has ended meanwhile may still have left messages behind its HELLO. */
+    if (!connected_by_us && !say_hello(peer) && errno != EPIPE && errno != ECONNRESET)
         return false;
 
     pthread_mutex_lock(&link->peers_lock);
@@ -210,16 +213,10 @@ struct ar_peer *ar_peer_find(struct ar_device *device, uint32_t block)
     return peer;
 }
 
-int ar_peer_call(struct ar_device *device, struct ar_xrc_call *call)
+bool ar_peer_is_stalled(const struct ar_peer *peer, uint64_t waited_ns)
 {
-    struct ar_message message = {.type = AR_MESSAGE_CALL, .call = *call};
-    const int error = ar_bus_call(device->bus, &ar_local_link_of(device)->service,
-                                  ar_number_block(call->qpn), &message.header, sizeof(message));
+    const pid_t pid = peer->connection->pid;
 
-    if (error)
-        return error == ECONNREFUSED || error == EACCES ? EINVAL : error;
-    if (message.type != AR_MESSAGE_REPLY)
-        return EINVAL;
-    *call = message.call;
-    return 0;
+    return waited_ns >= AR_STALL_NS ||
+           (waited_ns >= AR_STOP_CHECK_NS && pid && strchr("Tt", ar_thread_state(pid, pid)));
 }

@@ -21,6 +21,8 @@ enum ar_message_type {
     AR_MESSAGE_REPLY,
     AR_MESSAGE_ASK_CHANNEL,
     AR_MESSAGE_CHANNEL, /* with its descriptor */
+    AR_MESSAGE_SPOOL,   /* with its memory */
+    AR_MESSAGE_XRC_NEWS,
 };
 
 struct ar_message {
@@ -48,6 +50,11 @@ struct ar_message {
             uint32_t bell;
             uint32_t id;
         } channel;
+        struct {
+            uint64_t size;
+            uint32_t source_qpn;
+            uint32_t type; /* of that QP */
+        } spool;
         struct ar_xrc_call call;
     };
 };
@@ -90,10 +97,18 @@ static inline bool ar_peer_is_gone(const struct ar_peer *peer)
     return peer->hung_up || (peer->ready && ar_peer_has_died(peer));
 }
 
+/* Whether a peer that has taken nothing for so long is stopped, and not just busy. */
+bool ar_peer_is_stalled(const struct ar_peer *peer, uint64_t waited_ns);
+
 static inline const struct ar_number_record *ar_peer_record(const struct ar_peer *peer,
                                                             uint32_t number)
 {
     return &peer->directory->numbers[ar_number_slot(number)];
+}
+
+static inline _Atomic uint32_t *ar_peer_bypassing_packets(const struct ar_peer *peer, uint32_t qpn)
+{
+    return &peer->doorbell->bypassing_packets[ar_number_slot(qpn)];
 }
 
 /* Never waits. `fd` is -1 for none. */
@@ -102,9 +117,8 @@ bool ar_peer_send(const struct ar_peer *peer, struct ar_message *message, int fd
 /* Wakes the peer's progress thread if it sleeps. `sleep_epoch` comes from ar_doorbell_ring(). */
 void ar_peer_wake(struct ar_peer *peer, uint32_t sleep_epoch);
 
-/* Operations of struct ar_peer_access. */
+/* An operation of struct ar_peer_access. */
 void ar_peers_withdraw_pages(struct ar_device *device);
-int ar_peer_call(struct ar_device *device, struct ar_xrc_call *call);
 
 /* On the progress thread. */
 

@@ -4,12 +4,12 @@
 #include "base/sys.h"
 #include "core/device/numbers.h"
 #include "core/queue/sq.h"
-#include "link/local/copies.h"
 #include "link/local/direct.h"
 #include "link/local/groups.h"
 #include "link/local/record.h"
 #include "link/local/route.h"
 #include "link/local/split.h"
+#include "link/local/spool.h"
 
 /* The record at the tail. `length`: the bytes of the message that it stands for. */
 static struct ar_record *begin_record(const struct ar_local_qp *local_qp, const struct ar_wqe *wqe,
@@ -40,17 +40,6 @@ static enum ar_send_result finish(struct ar_local_qp *local_qp, const struct ar_
                              ar_wqe_traits(wqe) & (AR_OP_SENDS | AR_OP_IMM));
 }
 
-AR_COLD static enum ar_send_result wait_for_room(struct ar_local_qp *local_qp)
-{
-    const enum ar_send_result result = ar_local_qp_wait(local_qp);
-
-    if (result == AR_SEND_COMPLETE) {
-        local_qp->offset = 0;
-        ar_engine_count(ar_qp_engine(local_qp->qp), AR_COUNT_DROPPED_MESSAGES, 1);
-    }
-    return result;
-}
-
 /* The source buffer faulted. The responder drops this message when the next one begins. */
 AR_COLD static enum ar_send_result fault(struct ar_local_qp *local_qp)
 {
@@ -68,8 +57,9 @@ AR_INLINE enum ar_send_result send_data(struct ar_local_qp *local_qp, struct ar_
     do {
         const uint32_t length = (uint32_t)ar_min(wqe->length - local_qp->offset, AR_FRAGMENT_BYTES);
 
-        if (ar_unlikely(!ar_ring_has_room(&local_qp->pair->requests_out, prefix + length)))
-            return wait_for_room(local_qp);
+        if (ar_unlikely(
+                !ar_local_qp_has_room(local_qp, &local_qp->pair->requests_out, prefix + length)))
+            return ar_local_qp_wait(local_qp);
         /* The header is written last, since the peer is polling its cache line. */
         char *body = ar_ring_reserve(&local_qp->pair->requests_out)->body;
         if (ar_unlikely(!ar_buffer_gather(buffer, local_qp->offset, body + prefix, length)))
@@ -110,7 +100,7 @@ static enum ar_send_result send_read(struct ar_local_qp *local_qp, struct ar_wqe
         const struct ar_reference part = {address, wqe->rkey, length};
 
         if (!send_reference(local_qp, wqe, 0, part, 0, 0))
-            return wait_for_room(local_qp);
+            return ar_local_qp_wait(local_qp);
         local_qp->offset += length;
     } while (local_qp->offset < wqe->length);
     return finish(local_qp, wqe);
@@ -131,7 +121,7 @@ static enum ar_send_result send_operands(struct ar_local_qp *local_qp, struct ar
         return AR_SEND_FAULT;
     }
     return send_reference(local_qp, wqe, 0, reference, first, second) ? finish(local_qp, wqe)
-                                                                      : wait_for_room(local_qp);
+                                                                      : ar_local_qp_wait(local_qp);
 }
 
 static bool receiver_should_pull(struct ar_local_qp *local_qp, const struct ar_wqe *wqe,
@@ -176,7 +166,7 @@ AR_NOINLINE static enum ar_send_result send_large(struct ar_local_qp *local_qp, 
         ar_own_record(local_qp->qp->device, local_qp->qp->number)->resets};
     return send_reference(local_qp, wqe, AR_RECORD_ELSEWHERE, source, 0, 0)
                ? finish(local_qp, wqe)
-               : wait_for_room(local_qp);
+               : ar_local_qp_wait(local_qp);
 }
 
 AR_NOINLINE static enum ar_send_result
@@ -200,16 +190,13 @@ static enum ar_send_result announce_write(struct ar_local_qp *local_qp, struct a
     return finish(local_qp, wqe);
 }
 
-static enum ar_send_result send_datagram_to(struct ar_local_qp *local_qp, struct ar_wqe *wqe,
-                                            const struct ar_buffer *buffer, uint32_t qpn)
+static enum ar_send_result send_datagram(struct ar_local_qp *local_qp, struct ar_wqe *wqe,
+                                         const struct ar_buffer *buffer, uint32_t qpn)
 {
     const uint32_t body_bytes = sizeof(wqe->address) + wqe->length;
-    const enum ar_routed routed = ar_local_qp_route(local_qp, qpn);
 
-    if (ar_unlikely(routed != AR_ROUTED_READY))
-        return routed == AR_ROUTED_DROP ? AR_SEND_COMPLETE : AR_SEND_BLOCKED;
-    if (ar_unlikely(!ar_ring_has_room(&local_qp->pair->requests_out, body_bytes)))
-        return wait_for_room(local_qp);
+    if (ar_unlikely(!ar_local_qp_has_room(local_qp, &local_qp->pair->requests_out, body_bytes)))
+        return ar_local_qp_wait(local_qp);
 
     char *body = ar_ring_reserve(&local_qp->pair->requests_out)->body;
     if (ar_unlikely(!ar_buffer_gather(buffer, 0, body + sizeof(wqe->address), wqe->length)))
@@ -222,19 +209,66 @@ static enum ar_send_result send_datagram_to(struct ar_local_qp *local_qp, struct
     return finish(local_qp, wqe);
 }
 
-static enum ar_send_result send_to_all(struct ar_local_qp *local_qp, struct ar_wqe *wqe,
-                                       const struct ar_buffer *buffer)
+/* The QP has its ring pair. */
+static enum ar_send_result send_connected(struct ar_local_qp *local_qp, struct ar_wqe *wqe,
+                                          const struct ar_buffer *buffer)
+{
+    if (ar_wqe_traits(wqe) & AR_OP_SENDS)
+        return ar_likely(wqe->length < AR_PULL_BYTES) ? send_data(local_qp, wqe, buffer, false)
+                                                      : send_large(local_qp, wqe, buffer);
+
+    switch (ar_direct_access(local_qp, wqe, buffer)) {
+    case AR_DIRECT_DONE:
+        if (ar_unlikely(ar_wqe_traits(wqe) & AR_OP_IMM))
+            return announce_write(local_qp, wqe);
+        ar_local_qp_count_bypass(local_qp->qp, local_qp, wqe->length);
+        return AR_SEND_COMPLETE;
+    case AR_DIRECT_UNCONFIRMED:
+        return announce_write(local_qp, wqe);
+    case AR_DIRECT_LATER:
+        return ar_local_qp_wait(local_qp);
+    default:
+        if (ar_unlikely(local_qp->result_lost))
+            return AR_SEND_FAULT;
+        return local_qp->paused ? AR_SEND_BLOCKED : send_one_sided(local_qp, wqe, buffer);
+    }
+}
+
+static enum ar_send_result send_unreliable(struct ar_local_qp *local_qp, struct ar_wqe *wqe,
+                                           const struct ar_buffer *buffer, uint32_t qpn)
+{
+    const bool is_datagram = local_qp->qp->type == IBV_QPT_UD;
+    enum ar_routed routed = AR_ROUTED_READY;
+
+    if (ar_unlikely(!ar_list_empty(&local_qp->spools)) && ar_spools_lead_to(&local_qp->spools, qpn))
+        routed = AR_ROUTED_SPOOL;
+    else if (is_datagram || !local_qp->pair)
+        routed = ar_local_qp_route(local_qp, qpn);
+    if (ar_unlikely(routed == AR_ROUTED_WAIT))
+        return AR_SEND_BLOCKED;
+    if (ar_likely(routed == AR_ROUTED_READY)) {
+        const enum ar_send_result result = is_datagram ? send_datagram(local_qp, wqe, buffer, qpn)
+                                                       : send_connected(local_qp, wqe, buffer);
+
+        if (ar_likely(result != AR_SEND_BLOCKED) || local_qp->paused || !local_qp->pair->stalled)
+            return result;
+    }
+    /* A message that has begun in the ring starts again, and its receiver drops the first part. */
+    local_qp->offset = 0;
+    return routed == AR_ROUTED_DROP ? AR_SEND_COMPLETE : ar_spool_send(local_qp, wqe, buffer, qpn);
+}
+
+static enum ar_send_result send_to_group(struct ar_local_qp *local_qp, struct ar_wqe *wqe,
+                                         const struct ar_buffer *buffer)
 {
     const struct ar_qp *qp = local_qp->qp;
     enum ar_send_result result = AR_SEND_COMPLETE;
     uint32_t member;
 
-    if (ar_likely(wqe->target != AR_MULTICAST_QPN))
-        return send_datagram_to(local_qp, wqe, buffer, wqe->target);
     while (result == AR_SEND_COMPLETE &&
            (member = ar_group_next_member(qp->device, &wqe->address.dgid, local_qp->member))) {
         if (member != qp->number || !(qp->create_flags & IBV_QP_CREATE_BLOCK_SELF_MCAST_LB))
-            result = send_datagram_to(local_qp, wqe, buffer, member);
+            result = send_unreliable(local_qp, wqe, buffer, member);
         if (result == AR_SEND_BLOCKED)
             return result;
         local_qp->member = member;
@@ -243,27 +277,11 @@ static enum ar_send_result send_to_all(struct ar_local_qp *local_qp, struct ar_w
     return result;
 }
 
-AR_NOINLINE static enum ar_send_result
-send_datagram(struct ar_local_qp *local_qp, struct ar_wqe *wqe, const struct ar_buffer *buffer)
-{
-    char *copy = ar_unlikely(!ar_list_empty(&local_qp->copies))
-                     ? ar_copies_find(&local_qp->copies, local_qp->qp)
-                     : NULL;
-    struct ar_buffer copied;
-
-    if (copy)
-        ar_buffer_set(&copied, (struct ar_span){copy, wqe->length, 0});
-    const enum ar_send_result result =
-        local_qp->paused ? AR_SEND_BLOCKED : send_to_all(local_qp, wqe, copy ? &copied : buffer);
-    if (ar_unlikely(result == AR_SEND_BLOCKED) && ar_local_qp_is_connecting(local_qp->qp))
-        ar_copies_take(&local_qp->copies, local_qp->qp);
-    return result;
-}
-
 enum ar_send_result ar_request_send(struct ar_qp *qp, struct ar_wqe *wqe,
                                     const struct ar_buffer *buffer)
 {
     struct ar_local_qp *local_qp = ar_local_qp_of(qp);
+    const uint32_t target = qp->type <= IBV_QPT_UC ? qp->attr.dest_qp_num : wqe->target;
 
     /* An unreliable QP outlives a request that fails half-way, as when its key is closed. */
     if (local_qp->under_way != qp->sq.next) {
@@ -271,37 +289,16 @@ enum ar_send_result ar_request_send(struct ar_qp *qp, struct ar_wqe *wqe,
         local_qp->offset = 0;
         local_qp->member = 0;
     }
-    if (qp->type == IBV_QPT_UD)
-        return send_datagram(local_qp, wqe, buffer);
     if (ar_unlikely(local_qp->paused))
         return AR_SEND_BLOCKED;
+    if (qp->type == IBV_QPT_UD && target == AR_MULTICAST_QPN)
+        return send_to_group(local_qp, wqe, buffer);
+    if (!ar_qp_is_reliable(qp))
+        return send_unreliable(local_qp, wqe, buffer, target);
     if (ar_unlikely(local_qp->result_lost))
         return AR_SEND_FAULT;
-    if (ar_unlikely(!local_qp->pair || qp->type > IBV_QPT_UC)) {
-        const uint32_t target = qp->type == IBV_QPT_XRC_SEND ? wqe->target : qp->attr.dest_qp_num;
-        if (!local_qp->pair || local_qp->target != target) {
-            const enum ar_routed routed = ar_local_qp_route(local_qp, target);
-            if (routed == AR_ROUTED_DROP)
-                local_qp->offset = 0;
-            if (routed != AR_ROUTED_READY)
-                return routed == AR_ROUTED_DROP ? AR_SEND_COMPLETE : AR_SEND_BLOCKED;
-        }
-    }
-    if (ar_wqe_traits(wqe) & AR_OP_SENDS)
-        return ar_likely(wqe->length < AR_PULL_BYTES) ? send_data(local_qp, wqe, buffer, false)
-                                                      : send_large(local_qp, wqe, buffer);
-
-    switch (ar_direct_access(local_qp, wqe, buffer)) {
-    case AR_DIRECT_DONE:
-        return ar_unlikely(ar_wqe_traits(wqe) & AR_OP_IMM) ? announce_write(local_qp, wqe)
-                                                           : AR_SEND_COMPLETE;
-    case AR_DIRECT_UNCONFIRMED:
-        return announce_write(local_qp, wqe);
-    case AR_DIRECT_LATER:
-        return wait_for_room(local_qp);
-    default:
-        if (ar_unlikely(local_qp->result_lost))
-            return AR_SEND_FAULT;
-        return local_qp->paused ? AR_SEND_BLOCKED : send_one_sided(local_qp, wqe, buffer);
-    }
+    if (ar_unlikely(!local_qp->pair || local_qp->target != target) &&
+        ar_local_qp_route(local_qp, target) != AR_ROUTED_READY)
+        return AR_SEND_BLOCKED;
+    return send_connected(local_qp, wqe, buffer);
 }

@@ -68,12 +68,15 @@ AR_COLD static bool waits_for_receive(const struct request *request, struct ar_l
     struct ar_ring_pair *pair = request->pair;
     const uint8_t flags = request->header.flags;
 
-    if (!local_qp->flowing || ((flags & AR_RECORD_RELIABLE) && !(flags & AR_RECORD_RNR_FOREVER)))
+    if (!(flags & AR_RECORD_RELIABLE)) {
+        pair->parked_until_ns = ar_grace_lasts(local_qp, pair) ? AR_NEVER : 0;
+        return pair->parked_until_ns;
+    }
+    if (!local_qp->flowing || !(flags & AR_RECORD_RNR_FOREVER))
         return false;
+
     const uint64_t now_ns = ar_now_ns();
-    if (!pair->parked_until_ns)
-        pair->parked_until_ns =
-            now_ns + (flags & AR_RECORD_RELIABLE ? AR_RELIABLE_GRACE_NS : AR_UNRELIABLE_GRACE_NS);
+    pair->parked_until_ns = pair->parked_until_ns ?: now_ns + AR_RELIABLE_GRACE_NS;
     local_qp->flowing = now_ns < pair->parked_until_ns;
     return local_qp->flowing;
 }
@@ -112,7 +115,8 @@ AR_INLINE int take_send(const struct request *request, struct ar_qp *qp,
         syndrome =
             (int)ar_responder_take_whole(qp, &arrival, request->record->body, header->length);
         local_qp->expected = 0;
-        local_qp->flowing |= !syndrome;
+        if (!syndrome)
+            ar_local_qp_note_receive(local_qp);
         return syndrome;
     }
     if (header->flags & AR_RECORD_FIRST)
@@ -128,7 +132,7 @@ AR_INLINE int take_send(const struct request *request, struct ar_qp *qp,
     }
     if (ar_unlikely(syndrome) || local_qp->expected)
         return syndrome;
-    local_qp->flowing = true;
+    ar_local_qp_note_receive(local_qp);
     return (int)ar_responder_deliver(qp, &arrival);
 }
 
@@ -153,19 +157,26 @@ static enum ar_syndrome take_write(const struct request *request, struct ar_qp *
     request->pair->was_written = !with_imm;
     if (request->pair->requests_out.head == request->pair->requests_out.tail)
         request->pair->answer_by_ns = 0;
-    if (with_imm && (header->flags & AR_RECORD_FIRST))
-        syndrome = ar_responder_begin(qp);
+
+    struct ar_write_part part = {target.address, target.key, header->remaining,
+                                 .first = header->flags & AR_RECORD_FIRST};
+    if (with_imm && part.first) {
+        /* On a network only the last packet has the immediate data, and takes the receive. */
+        part.has_receive = header->remaining <= qp->mtu_bytes;
+        if (!part.has_receive && !(header->flags & AR_RECORD_ELSEWHERE))
+            syndrome = ar_responder_write(qp, &part);
+        syndrome = syndrome ?: ar_responder_begin(qp);
+    }
     local_qp->expected = 0;
     if (!syndrome && !(header->flags & AR_RECORD_ELSEWHERE)) {
-        syndrome = ar_responder_write(
-            qp, &(struct ar_write_part){target.address, target.key, header->remaining,
-                                        request->record->body + sizeof(target), length,
-                                        header->flags & AR_RECORD_FIRST});
+        part.data = request->record->body + sizeof(target);
+        part.length = length;
+        syndrome = ar_responder_write(qp, &part);
         local_qp->expected = header->remaining - length;
     }
     if (syndrome || local_qp->expected || !with_imm)
         return syndrome;
-    local_qp->flowing = true;
+    ar_local_qp_note_receive(local_qp);
     const struct ar_arrival arrival = arrival_of(header, target.extra);
     return ar_responder_deliver(qp, &arrival);
 }
@@ -220,7 +231,7 @@ AR_NOINLINE static bool take_datagram(const struct request *request, struct ar_q
     if (ar_gid_is_multicast(&datagram.address.dgid) && !ar_qp_in_group(qp, &datagram.address.dgid))
         return true;
     if (qp->target->rq->taken != qp->target->rq->posted)
-        local_qp->flowing = true;
+        ar_local_qp_note_receive(local_qp);
     else if (waits_for_receive(request, local_qp))
         return false;
     ar_responder_datagram(qp, &datagram, request->record->body + sizeof(datagram.address),
@@ -242,6 +253,17 @@ AR_INLINE bool is_in_sequence(const struct request *request, struct ar_local_qp 
     return local_qp->inbound == request->pair->serial;
 }
 
+AR_INLINE void count_packets(const struct ar_header *header, struct ar_qp *qp,
+                             const struct ar_local_qp *local_qp)
+{
+    if (!(header->flags & AR_RECORD_FIRST))
+        return;
+    if (ar_unlikely(ar_qp_is_shadow(qp)))
+        *local_qp->bypassing_packets += ar_qp_count_packets(qp, header->remaining);
+    else
+        qp->received_packets += ar_qp_count_packets(qp, header->remaining);
+}
+
 AR_COLD static bool refuse(const struct request *request, struct ar_qp *qp, int syndrome)
 {
     struct ar_local_qp *local_qp = ar_local_qp_of(qp);
@@ -249,6 +271,8 @@ AR_COLD static bool refuse(const struct request *request, struct ar_qp *qp, int 
     if (syndrome == AR_RNR_NAK && waits_for_receive(request, local_qp))
         return false;
     local_qp->inbound = 0;
+    if (!ar_qp_is_reliable(qp))
+        count_packets(&request->header, qp, local_qp);
     if (syndrome == CANNOT_PULL) {
         send_nak(request, AR_RESPONSE_SEND_THE_DATA, 0, 0);
         return true;
@@ -324,6 +348,7 @@ AR_INLINE bool take_request(const struct request *request)
                        : take_one_sided(request, qp, local_qp);
     if (ar_unlikely(syndrome))
         return refuse(request, qp, syndrome);
+    count_packets(header, qp, local_qp);
     admit(request, qp, local_qp);
     return true;
 }
@@ -377,6 +402,7 @@ AR_INLINE bool deliver_short(struct ar_ring_pair *pair, const struct ar_record *
                     record->qpns != pair->admitted_qpns ||
                     !ar_receive_at_once(qp, &qp->own_target, &arrival, record->body, kind.length)))
         return false;
+    qp->received_packets += ar_qp_count_packets(qp, kind.length);
     pair->batch_flags |= kind.flags;
     ar_ring_consume(&pair->requests_in, kind.length);
     return true;

@@ -23,6 +23,8 @@ struct scope {
     pid_t thread;      /* of the peer, if it is known */
     bool system_calls; /* through any key */
     bool swapping;
+    bool may_give_up; /* on a peer that is stopped, and cannot be made harmless */
+    bool gave_up;
     bool overtook; /* a peer may still write to the pages that are swapped out */
 };
 
@@ -140,6 +142,8 @@ static void await_peer(const struct ar_ring_pair *pair, struct scope *scope)
         const union ar_busy busy = {pair->theirs->busy};
         if (!is_in_scope(busy, scope) || disarm(pair, busy, scope, stuck))
             return;
+        if ((scope->gave_up = scope->may_give_up))
+            return;
         if (stuck && !explained)
             ar_explain("waiting for process %d, which halted in the middle of a copy", peer->pid);
         explained = stuck;
@@ -162,6 +166,14 @@ static void revoke_scope(const struct ar_device *device, struct scope *scope, bo
         after = pair->serial;
         ar_ring_pair_release_later(pair);
     }
+}
+
+bool ar_try_revoke_qp(struct ar_device *device, uint32_t qpn)
+{
+    struct scope scope = {.qpn = qpn, .may_give_up = true};
+
+    revoke_scope(device, &scope, true);
+    return !scope.gave_up;
 }
 
 void ar_revoke_qp(struct ar_device *device, uint32_t qpn)

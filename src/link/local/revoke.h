@@ -7,13 +7,14 @@
 
 #include "link/local/ring_pair.h"
 
-/* After a QP has stopped: returns once no peer copies through it. */
-void ar_revoke_qp(struct ar_device *device, uint32_t qpn);
+/* After a QP has stopped: true once no peer copies through it, or false if one is stuck there. */
+bool ar_try_revoke_qp(struct ar_device *device, uint32_t qpn);
 
 /* After the offer of a split copy was withdrawn: returns once the helper copies nothing for it. */
 void ar_revoke_help(const struct ar_ring_pair *pair);
 
 /* These are in struct ar_peer_access. */
+void ar_revoke_qp(struct ar_device *device, uint32_t qpn);
 void ar_revoke_key(struct ar_device *device, uint32_t key);
 void ar_revoke_system_calls(struct ar_device *device);
 

@@ -127,7 +127,7 @@ struct ar_ring_pair {
     bool starved;
     bool broken;       /* the peer wrote an invalid record */
     bool lost_contact; /* with a live peer, which may still be handling our requests */
-    bool stalled;      /* the peer has stopped taking datagrams */
+    bool stalled;      /* the peer is stopped, so unreliable messages go to spools */
 
     uint32_t remote_engine;
     uint32_t bit;
@@ -139,6 +139,7 @@ struct ar_ring_pair {
     uint64_t passive_until_ns; /* one-sided requests avoid the ring until then; or 0 */
     uint64_t passive_ns;       /* how long they did so the last time */
     uint64_t stalled_ns;       /* when that began */
+    uint64_t full_since_ns;    /* 0 unless an unreliable message waits for room */
     uint64_t parked_until_ns;  /* 0 unless the first request waits for a receive */
     uint64_t serial;
     uint64_t bulk_ns;    /* when `bulky` was last found set */

@@ -131,9 +131,13 @@ enum ar_routed ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t target)
         ar_local_qp_pause(local_qp, 1);
         return AR_ROUTED_WAIT;
     }
-    if (route == ROUTE_PENDING)
-        return ar_local_qp_await_hello(local_qp) ? AR_ROUTED_WAIT : AR_ROUTED_DROP;
-    local_qp->hello_sent_ns = 0;
+    if (route == ROUTE_PENDING) {
+        if (!ar_qp_is_reliable(qp))
+            return AR_ROUTED_SPOOL;
+        ar_local_qp_await_peer(local_qp);
+        return AR_ROUTED_WAIT;
+    }
+    local_qp->awaited_since_ns = 0;
     if (route == ROUTE_ABSENT) {
         if (!ar_qp_is_reliable(qp))
             return AR_ROUTED_DROP;

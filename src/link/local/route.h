@@ -6,7 +6,8 @@
 enum ar_routed {
     AR_ROUTED_READY, /* the QP now has a ring pair to the target */
     AR_ROUTED_WAIT,
-    AR_ROUTED_DROP, /* an unreliable request's target does not exist */
+    AR_ROUTED_SPOOL, /* an unreliable request comes before first contact */
+    AR_ROUTED_DROP,  /* an unreliable request's target does not exist */
 };
 
 enum ar_routed ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t target);

@@ -31,7 +31,18 @@ struct ar_local_link {
     struct ar_list member_cache; /* of every QP on the host, from /proc/net/unix */
     uint64_t cache_expires_ns;
 
-    struct ar_list xrc_handles;        /* control.c */
+    /* spool_reader.c */
+    struct ar_list spools;
+    struct ar_task spool_task;
+
+    /* xrc_owner.c and xrc_holder.c */
+    pthread_mutex_t xrc_lock;    /* of the two lists. Never held while entering an engine */
+    struct ar_list xrc_handles;  /* that others have to our QPs */
+    struct ar_list xrc_holdings; /* ours, to the QPs of others */
+    pthread_mutex_t heir_lock;
+    struct ar_device *heir;               /* made, but without a block so far */
+    int (*add)(struct ar_device *device); /* gives a device this link */
+
     _Atomic uint32_t channel_fd_count; /* channel_fds.c */
     _Atomic bool lending;              /* the progress thread has a region's file open for a peer */
 };

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "link/local/ring_pair.h"
+#include "link/local/local_qp.h"
 
 struct xrc_shadow {
     struct ar_list node;
@@ -19,20 +19,28 @@ static void destroy(struct xrc_shadow *xrc_shadow)
     free(xrc_shadow);
 }
 
-/* Takes over the real QP's attributes. False once that has stopped receiving. */
+/*
+ * Takes over the real QP's attributes. False once that has stopped receiving. If its process
+ * ends, a message that has begun is finished, since another may inherit the QP.
+ */
 static bool follow(const struct xrc_shadow *xrc_shadow)
 {
     struct ar_qp *qp = xrc_shadow->qp;
     const struct ar_number_record *record = ar_peer_record(xrc_shadow->owner, qp->number);
     const union ar_qp_access qp_access = {record->qp_access};
+    const union ar_qp_params params = {
+        xrc_shadow->owner->directory->qp_params[ar_number_slot(qp->number)]};
 
     qp->attr.dest_qp_num = qp_access.dest_qpn;
-    qp->attr.qp_access_flags = (uint32_t)qp_access.access << 1;
+    qp->attr.qp_access_flags =
+        (uint32_t)qp_access.access << 1 | (record->flush_access & 3U) * AR_ACCESS_FLUSH_GLOBAL;
+    qp->mtu_bytes = ar_mtu_bytes(ar_min(params.path_mtu, IBV_MTU_4096));
     qp->attr.max_dest_rd_atomic = 1;
     qp->attr.min_rnr_timer = record->rnr_timer;
     qp->xrc.xrcd_id = record->xrcd_id;
     return qp_access.type == IBV_QPT_XRC_RECV && record->number == qp->number &&
-           record->resets == xrc_shadow->resets && !ar_peer_is_gone(xrc_shadow->owner);
+           record->resets == xrc_shadow->resets &&
+           (!ar_peer_is_gone(xrc_shadow->owner) || qp->incoming.active);
 }
 
 static struct xrc_shadow *create(struct ar_engine *engine, uint32_t number)
@@ -49,6 +57,7 @@ static struct xrc_shadow *create(struct ar_engine *engine, uint32_t number)
         free(xrc_shadow);
         return NULL;
     }
+    ar_local_qp_of(qp)->bypassing_packets = ar_peer_bypassing_packets(owner, number);
     *xrc_shadow = (struct xrc_shadow){
         .qp = qp, .owner = owner, .resets = ar_peer_record(owner, number)->resets};
     ar_list_append(&ar_local_poll_set_of(engine)->xrc_shadows, &xrc_shadow->node);

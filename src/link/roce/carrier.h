@@ -63,7 +63,8 @@ static inline bool ar_same_route(const struct ar_address *a, const struct ar_add
 {
     return ar_gid_equal(&a->dgid, &b->dgid) && ar_gid_equal(&a->sgid, &b->sgid) &&
            a->ifindex == b->ifindex && a->flow_label == b->flow_label &&
-           a->traffic_class == b->traffic_class && a->hop_limit == b->hop_limit;
+           a->traffic_class == b->traffic_class && a->hop_limit == b->hop_limit &&
+           a->is_pinned == b->is_pinned;
 }
 
 static inline uint32_t ar_frame_length(const struct ar_frame *frame)

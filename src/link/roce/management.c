@@ -1,6 +1,9 @@
 #include "link/roce/management.h"
 
+#include <netinet/ip.h>
+
 #include "core/device/port.h"
+#include "core/device/route.h"
 #include "link/roce/state.h"
 
 void ar_management_send(struct ar_device *device, const struct ar_address *address,
@@ -8,10 +11,15 @@ void ar_management_send(struct ar_device *device, const struct ar_address *addre
 {
     struct ar_roce_link *link = ar_roce_link_of(device);
     const struct ar_packet packet = ar_management_packet(mad, link->mad_psn++);
+    struct ar_address route = *address;
     uint8_t head[AR_MAX_HEAD_BYTES];
 
+    route.traffic_class &= ~IPTOS_ECN_MASK;
+    route.hop_limit = 0;
+    ar_route_pin(device, &route);
+
     const struct ar_frame frame = ar_packet_build(&packet, head);
-    link->carrier->send(link->carrier, address, &frame, 1);
+    link->carrier->send(link->carrier, &route, &frame, 1);
     ar_counter_add(device, AR_COUNT_SENT_PACKETS, 1);
 }
 

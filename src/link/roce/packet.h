@@ -1,6 +1,7 @@
 /* Builds and parses the transport headers of a RoCEv2 packet (IBA chapter 9, annex A17). */
 #pragma once
 
+#include "core/host/address.h"
 #include "link/roce/carrier.h"
 
 enum {
@@ -11,7 +12,6 @@ enum {
     AR_MAX_HEAD_BYTES = 44, /* an XRC atomic's */
     AR_MAX_PAYLOAD_BYTES = 4096,
     AR_MAX_PACKET_BYTES = AR_MAX_HEAD_BYTES + AR_MAX_PAYLOAD_BYTES, /* without the ICRC */
-    AR_PSN_MASK = 0xffffff,
     AR_MANAGEMENT_QPN = 1,
     AR_CONGESTION_NOTIFICATION = 0x81, /* the opcode of a CNP (IBA annex A17) */
 };

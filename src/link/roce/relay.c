@@ -42,8 +42,7 @@ int ar_relay_tell(struct ar_roce_link *link, uint32_t block, struct ar_relay_not
 /* Pending responses and ACKs go out first, to keep PSN order with the next holder's. */
 static void give_up_turn(struct ar_transport *transport, struct ar_relay *relay, uint32_t borrower)
 {
-    while (transport->qp && !ar_responses_send(transport))
-        continue;
+    ar_responses_send_all(transport);
     if (!transport->qp)
         return;
     ar_transport_end_burst(transport);

@@ -1,5 +1,7 @@
 #include "link/roce/requester.h"
 
+#include <netinet/ip.h>
+
 #include "base/clock.h"
 #include "base/tuning.h"
 
@@ -87,8 +89,13 @@ static enum ar_send_result send_unreliably(struct ar_transport *transport, const
         requester->numbered = transport->qp->sq.next;
         requester->sent_of_message = 0;
     }
-    if (transport->service == AR_SERVICE_UD)
-        ar_outbox_set_address(&transport->outbox, &wqe->address);
+    if (transport->service == AR_SERVICE_UD) {
+        struct ar_address address = wqe->address;
+
+        /* No CNP can answer a datagram, so it must not invite a mark. */
+        address.traffic_class &= ~IPTOS_ECN_MASK;
+        ar_outbox_set_address(&transport->outbox, &address);
+    }
     for (; requester->sent_of_message < packets; requester->sent_of_message++) {
         if (!within_pace(transport, ar_min(wqe->length, transport->mtu), now_ns))
             return AR_SEND_BLOCKED;

@@ -58,7 +58,8 @@ static enum ar_syndrome take_write(struct ar_transport *transport, const struct 
     syndrome = ar_responder_write(
         transport->qp,
         &(struct ar_write_part){responder->address, responder->rkey, responder->write_remaining,
-                                packet->payload, length, packet->traits & AR_PACKET_FIRST});
+                                packet->payload, length, packet->traits & AR_PACKET_FIRST,
+                                packet->traits & AR_HAS_IMM});
     if (syndrome != AR_ACCEPTED)
         return syndrome;
     responder->address += length;
@@ -226,8 +227,7 @@ static void take_expected(struct ar_transport *transport, const struct ar_packet
         ar_responder_refuse(transport->qp, syndrome);
     } else {
         /* Send the responses to earlier requests first: after the NAK the QP is in ERR. */
-        while (transport->qp && !ar_responses_send(transport))
-            continue;
+        ar_responses_send_all(transport);
         if (transport->qp)
             ar_responses_refuse(transport, packet->psn, syndrome);
     }

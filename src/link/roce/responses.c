@@ -5,7 +5,6 @@
 #include "core/queue/responder.h"
 
 enum {
-    BURST_PACKETS = 256,
     UNCOPIED_BYTES = 16 * 1024,
 };
 
@@ -25,9 +24,15 @@ struct ar_responder_resource *ar_responses_add(struct ar_transport *transport,
         responder->resource_slots = ar_ceil_pow2(transport->qp->device->limits.rd_atomic);
         responder->resources = calloc(responder->resource_slots, sizeof(*responder->resources));
     }
-    if (!responder->resources ||
-        responder->resource_count - responder->next_resource >= responder->resource_slots)
+    if (!responder->resources)
         return NULL;
+    if (responder->resource_count - responder->next_resource >= responder->resource_slots) {
+        if (!resource_at(responder, responder->next_resource)->sent)
+            return NULL;
+        /* Only a duplicate waits for it. A requester that lacked the response could not ask more.
+         */
+        responder->next_resource++;
+    }
 
     const uint8_t wr_opcode = ar_packet_wr_opcode(packet);
     const uint32_t length = wr_opcode == IBV_WR_RDMA_READ ? packet->dma_length : 0;
@@ -99,8 +104,8 @@ static enum ar_syndrome read_payload(struct ar_transport *transport,
         if (syndrome)
             return syndrome;
         *data = (const uint8_t *)buffer.spans[0].data;
-        /* The carrier loads whole words only from an aligned start. */
-        if (ar_buffer_is_simple(&buffer) && (uintptr_t)*data % AR_WORD == 0 &&
+        /* The carrier loads whole words only between an aligned start and an aligned end. */
+        if (ar_buffer_is_simple(&buffer) && ((uintptr_t)*data | length) % AR_WORD == 0 &&
             ar_copy_probe(*data, length)) {
             transport->responder.lends_memory = true;
             return AR_ACCEPTED;
@@ -116,10 +121,10 @@ static enum ar_syndrome read_payload(struct ar_transport *transport,
 
 /* Sends the next packets of a read's response. The key is checked anew each time. */
 static enum ar_syndrome send_read(struct ar_transport *transport,
-                                  struct ar_responder_resource *resource)
+                                  struct ar_responder_resource *resource, uint32_t most)
 {
     const uint32_t mtu = transport->mtu;
-    const uint32_t packets = ar_min(resource->end - resource->next,
+    const uint32_t packets = ar_min(ar_min(resource->end - resource->next, most),
                                     ar_min(AR_OUTBOX_STAGING_BYTES / mtu, AR_CARRIER_BATCH));
     const uint32_t length =
         ar_min(resource->length - resource->next * mtu, (uint64_t)packets * mtu);
@@ -146,7 +151,7 @@ static void send_aeth(struct ar_transport *transport, uint32_t psn, uint8_t aeth
     ar_outbox_add(&transport->outbox, &packet);
 }
 
-bool ar_responses_send(struct ar_transport *transport)
+static bool send_burst(struct ar_transport *transport, uint32_t allowance)
 {
     struct ar_responder *responder = &transport->responder;
     uint32_t sent = 0;
@@ -157,10 +162,10 @@ bool ar_responses_send(struct ar_transport *transport)
 
         if (resource->next == resource->end) {
             responder->next_resource++;
-        } else if (sent >= BURST_PACKETS) {
+        } else if (sent >= allowance) {
             return false;
         } else if (resource->wr_opcode == IBV_WR_RDMA_READ) {
-            const enum ar_syndrome syndrome = send_read(transport, resource);
+            const enum ar_syndrome syndrome = send_read(transport, resource, allowance - sent);
             if (syndrome == AR_ACCESS_ERROR && resource->sent) {
                 /*
                  * A duplicate may have crossed the response, after which the program is free to
@@ -179,8 +184,20 @@ bool ar_responses_send(struct ar_transport *transport)
             send_response(transport, resource, AR_ATOMIC_ACKNOWLEDGE, NULL, 0);
         }
         sent += resource->next - before;
+        ar_pace_spend(&responder->pace, resource->next - before);
     }
     return true;
+}
+
+void ar_responses_send(struct ar_transport *transport)
+{
+    send_burst(transport, ar_pace_allowance(&transport->responder.pace));
+}
+
+void ar_responses_send_all(struct ar_transport *transport)
+{
+    while (transport->qp && !send_burst(transport, AR_PACE_FULL_PACKETS))
+        continue;
 }
 
 void ar_responses_release_memory(struct ar_transport *transport)

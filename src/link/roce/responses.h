@@ -14,8 +14,9 @@ struct ar_responder_resource *ar_responses_add(struct ar_transport *transport,
 /* Queues the response to a duplicate read or atomic, if it still has a resource. */
 void ar_responses_replay(struct ar_transport *transport, const struct ar_packet *packet);
 
-/* Sends a burst of waiting responses. True if none is left, and the transport is still open. */
-bool ar_responses_send(struct ar_transport *transport);
+/* Send the waiting responses that the pace allows, or all. Either may close the transport. */
+void ar_responses_send(struct ar_transport *transport);
+void ar_responses_send_all(struct ar_transport *transport);
 
 /*
  * Long read responses wait in the outbox uncopied, so that one's last packet can share a datagram

@@ -13,11 +13,17 @@ static enum ar_send_result send_request(struct ar_qp *qp, struct ar_wqe *wqe,
     return ar_transport_send(&ar_roce_qp_of(qp)->transport, wqe, buffer, ar_now_ns());
 }
 
+static uint32_t expected_psn(const struct ar_qp *qp)
+{
+    return ar_roce_qp_of(qp)->transport.responder.expected_psn;
+}
+
 static const struct ar_link operations = {
     .attach = ar_roce_qp_create,
     .detach = ar_roce_qp_destroy,
     .send = send_request,
     .end_burst = ar_roce_qp_end_burst,
+    .expected_psn = expected_psn,
     .join = ar_groups_join,
     .leave = ar_groups_leave,
     .send_mad = ar_management_send,

@@ -23,8 +23,8 @@ static void follow_address(struct ar_transport *transport)
         return;
     *address = transport->qp->address;
     /* ECN (RFC 3168): lets a congested router mark our packets instead of dropping them. */
-    if (!(address->traffic_class & IPTOS_ECN_MASK))
-        address->traffic_class |= IPTOS_ECN_ECT0;
+    address->traffic_class = (address->traffic_class & ~IPTOS_ECN_MASK) | IPTOS_ECN_ECT0;
+    address->hop_limit = 0;
 }
 
 void ar_transport_open(struct ar_transport *transport, struct ar_qp *qp, struct ar_carrier *carrier)
@@ -143,6 +143,8 @@ void ar_transport_receive(struct ar_transport *transport, const struct ar_inboun
     if (packet.opcode == AR_CONGESTION_NOTIFICATION) {
         ar_transport_count(transport, AR_COUNT_RECEIVED_CNPS);
         ar_requester_slow_down(transport, now_ns);
+        if (transport->responder.resource_count)
+            ar_pace_slow_down(&transport->responder.pace, now_ns);
         return;
     }
     if (transport->service == AR_SERVICE_UD) {
@@ -152,6 +154,7 @@ void ar_transport_receive(struct ar_transport *transport, const struct ar_inboun
     if ((packet.opcode & AR_OPERATION_MASK) != AR_READ_REQUEST)
         ar_responses_release_memory(transport);
     follow_address(transport);
+    ar_pace_renew(&transport->responder.pace, now_ns);
     if ((inbound->address->traffic_class & IPTOS_ECN_MASK) == IPTOS_ECN_CE)
         notify_of_congestion(transport, now_ns);
     if (packet.traits & AR_PACKET_RESPONSE)
@@ -212,6 +215,7 @@ void ar_transport_tick(struct ar_transport *transport, uint64_t now_ns)
 
     if (responder->resume_ns && now_ns >= responder->resume_ns) {
         responder->resume_ns = 0;
+        ar_pace_renew(&responder->pace, now_ns);
         ar_responses_send(transport);
         ar_responses_release_memory(transport);
     }

@@ -7,6 +7,7 @@
 
 #include "core/queue/qp.h"
 #include "link/roce/outbox.h"
+#include "link/roce/pace.h"
 #include "link/roce/window.h"
 
 /* A requester's PSNs are counted in 64 bits, and wrap only on the wire. */
@@ -80,7 +81,8 @@ struct ar_responder {
     uint64_t resource_count;
     uint64_t next_resource; /* the first that may have packets to send */
     uint64_t resume_ns;     /* when to go on with them; 0 if there are none */
-    bool lends_memory;      /* responses in the outbox may point into a region */
+    struct ar_pace pace;
+    bool lends_memory; /* responses in the outbox may point into a region */
 
     uint8_t quick_replies; /* in a row */
     uint64_t received_ns;  /* of a request that no reply has followed yet */

@@ -36,6 +36,15 @@ enum {
     USUAL_TRAFFIC_CLASS = IPTOS_ECN_ECT0,
 };
 
+/* What a datagram can do without. */
+enum extra {
+    /* Linux refuses a label without a lease while any socket of the namespace has an exclusive one.
+     */
+    FLOW_LABEL = 1,
+    /* Some interfaces refuse UDP_SEGMENT, and so does gVisor. */
+    SEGMENTS = 2,
+};
+
 union endpoint {
     struct sockaddr any;
     struct sockaddr_in v4;
@@ -50,7 +59,7 @@ struct udp {
     struct ar_carrier carrier;
     struct ar_udp_config config;
     int family;
-    _Atomic bool segments; /* whether the kernel and the route take UDP_SEGMENT */
+    _Atomic uint8_t extras; /* those that have not been refused */
     _Atomic int reported_error;
 
     _Alignas(AR_CACHE_LINE) uint32_t expected; /* how many datagrams to ask for next */
@@ -66,6 +75,8 @@ struct udp {
 /* Datagrams for one system call. */
 struct batch {
     union endpoint destination;
+    uint8_t extras;
+    uint8_t suspects; /* extras that are left out, to see whether they are why it was refused */
     uint32_t count;
     size_t used;
     size_t frames[SEND_DATAGRAMS]; /* how many each datagram holds */
@@ -97,15 +108,14 @@ static void add_control(struct msghdr *message, int level, int type, const void 
     message->msg_controllen += CMSG_SPACE(size);
 }
 
-/* Routing picks the interface, except where the address alone does not say. */
-static void describe_route(struct msghdr *message, const struct ar_address *address)
+static void describe_route(struct msghdr *message, const struct ar_address *address, uint8_t extras)
 {
     const int traffic_class = address->traffic_class;
     const int hop_limit = address->hop_limit;
-    const bool is_multicast = ar_gid_is_multicast(&address->dgid);
+    const bool names_interface = address->is_pinned || ar_gid_is_multicast(&address->dgid);
 
     if (ar_gid_is_ipv4(&address->dgid)) {
-        struct in_pktinfo source = {.ipi_ifindex = is_multicast ? (int)address->ifindex : 0};
+        struct in_pktinfo source = {.ipi_ifindex = names_interface ? (int)address->ifindex : 0};
         memcpy(&source.ipi_spec_dst, address->sgid.raw + 12, 4);
         add_control(message, IPPROTO_IP, IP_PKTINFO, &source, sizeof(source));
         if (traffic_class != USUAL_TRAFFIC_CLASS)
@@ -118,13 +128,13 @@ static void describe_route(struct msghdr *message, const struct ar_address *addr
     const uint32_t flow = htonl(address->flow_label & FLOW_LABEL_MASK);
     struct in6_pktinfo source = {0};
     memcpy(&source.ipi6_addr, address->sgid.raw, 16);
-    if (is_multicast || IN6_IS_ADDR_LINKLOCAL(&source.ipi6_addr) || address->dgid.raw[0] == 0xfe)
+    if (names_interface || IN6_IS_ADDR_LINKLOCAL(&source.ipi6_addr) || address->dgid.raw[0] == 0xfe)
         source.ipi6_ifindex = address->ifindex;
     add_control(message, IPPROTO_IPV6, IPV6_PKTINFO, &source, sizeof(source));
     add_control(message, IPPROTO_IPV6, IPV6_TCLASS, &traffic_class, sizeof(int));
     if (hop_limit)
         add_control(message, IPPROTO_IPV6, IPV6_HOPLIMIT, &hop_limit, sizeof(int));
-    if (flow)
+    if (flow && (extras & FLOW_LABEL))
         add_control(message, IPPROTO_IPV6, AR_IPV6_FLOWINFO, &flow, sizeof(flow));
 }
 
@@ -178,7 +188,7 @@ static void pack_datagram(struct batch *batch, const struct ar_address *address,
         .msg_iovlen = 1,
         .msg_control = &batch->controls[slot],
     };
-    describe_route(message, address);
+    describe_route(message, address, batch->extras);
     if (run > 1) {
         const uint16_t size = ar_frame_length(frames) + AR_ICRC_BYTES;
         add_control(message, IPPROTO_UDP, UDP_SEGMENT, &size, sizeof(size));
@@ -222,6 +232,16 @@ static long receive_datagrams(int fd, struct mmsghdr *messages, uint32_t count)
     return length < 0 ? -1 : 1;
 }
 
+/* The extra that may be why a datagram was refused, or 0. */
+static uint8_t find_suspect(const struct batch *batch, const struct ar_address *address,
+                            size_t frames, int error)
+{
+    if (error == EINVAL && (batch->extras & FLOW_LABEL) && address->flow_label &&
+        !ar_gid_is_ipv4(&address->dgid))
+        return FLOW_LABEL;
+    return (error == EINVAL || error == EIO) && frames > 1 ? SEGMENTS : 0;
+}
+
 /* Returns how many frames it is done with: fewer than all if they must be packed anew. */
 static size_t send_batch(struct udp *udp, struct batch *batch, const struct ar_address *address)
 {
@@ -233,10 +253,17 @@ static size_t send_batch(struct udp *udp, struct batch *batch, const struct ar_a
 
         if (sent < 0 && error == EAGAIN && wait_for_room(udp))
             continue;
-        if (sent < 0 && error == EIO && batch->frames[at] > 1) {
-            udp->segments = false;
+
+        const uint8_t suspect =
+            sent < 0 ? find_suspect(batch, address, batch->frames[at], error) : 0;
+        if (suspect) {
+            batch->extras &= ~suspect;
+            batch->suspects |= suspect;
             break;
         }
+        if (sent > 0 && batch->suspects)
+            udp->extras &= ~batch->suspects;
+        batch->suspects = 0;
         if (sent <= 0) {
             report_unsent(udp, address, error);
             count_drop(udp, AR_UDP_UNSENT, batch->frames[at]);
@@ -260,10 +287,12 @@ static void udp_send(struct ar_carrier *carrier, const struct ar_address *addres
         return;
     }
     batch->destination = endpoint_of(&address->dgid);
+    batch->extras = ar_load_relaxed(&udp->extras);
+    batch->suspects = 0;
     for (size_t done = 0; done < count; done += send_batch(udp, batch, address)) {
         batch->count = batch->used = 0;
         for (size_t at = done, bytes; at < count && batch->count < SEND_DATAGRAMS;) {
-            const size_t most = ar_load_relaxed(&udp->segments) ? count - at : 1;
+            const size_t most = batch->extras & SEGMENTS ? count - at : 1;
             const size_t run = run_length(frames + at, most, &bytes);
             if (batch->used + bytes > sizeof(batch->bytes))
                 break;
@@ -414,6 +443,7 @@ static const struct socket_option {
     {SOL_SOCKET, SO_SNDBUF, SOCKET_BUFFER_BYTES, false},
     {IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO, true},
     {IPPROTO_IP, IP_TOS, USUAL_TRAFFIC_CLASS, true},
+    {IPPROTO_IP, IP_PKTINFO, 1, true},
     {IPPROTO_IP, IP_RECVTOS, 1, true},
     {IPPROTO_IP, IP_RECVTTL, 1, true},
     {IPPROTO_IP, IP_MULTICAST_ALL, 0, false},
@@ -423,6 +453,7 @@ static const struct socket_option {
     {IPPROTO_IPV6, IPV6_RECVTCLASS, 1, true},
     {IPPROTO_IPV6, IPV6_RECVHOPLIMIT, 1, true},
     {IPPROTO_IPV6, AR_IPV6_FLOWINFO, 1, false},
+    {IPPROTO_IPV6, IPV6_AUTOFLOWLABEL, 0, false},
     {IPPROTO_IPV6, IPV6_MULTICAST_ALL, 0, false},
     {IPPROTO_UDP, UDP_NO_CHECK6_RX, 1, false}, /* RoCE senders leave the checksum out */
     {IPPROTO_UDP, UDP_GRO, 1, false},
@@ -443,9 +474,8 @@ static bool configure(struct udp *udp)
             !set_option(fd, option->level, option->name, option->value) && option->needed)
             return false;
     }
-    udp->segments = set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0);
-    return (udp->family == AF_INET6 || set_option(fd, IPPROTO_IP, IP_PKTINFO, 1)) &&
-           (!udp->config.shared || set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1));
+    udp->extras = FLOW_LABEL | (set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0) ? SEGMENTS : 0);
+    return !udp->config.shared || set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
 }
 
 static int open_socket(struct udp *udp)

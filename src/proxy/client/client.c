@@ -44,16 +44,19 @@ static int assign_block(struct ar_host *host, uint32_t *block, uint32_t *max_qps
     return 0;
 }
 
-static int find_source(struct ar_host *host, const union ibv_gid *destination, uint32_t scope,
-                       struct ar_gid *source)
+static int find_route(struct ar_host *host, const struct ar_address *address,
+                      struct ar_ip_route *route)
 {
-    const struct ar_proxy_request request = {
-        .verb = AR_PROXY_FIND_SOURCE, .gid = *destination, .ifindex = scope};
+    const struct ar_proxy_request request = {.verb = AR_PROXY_FIND_ROUTE,
+                                             .gid = address->dgid,
+                                             .source = address->sgid,
+                                             .ifindex = address->ifindex,
+                                             .is_pinned = address->is_pinned};
     struct ar_proxy_reply reply;
     const int error = ar_proxy_call(host->state, request, &reply);
 
     if (!error)
-        *source = (struct ar_gid){.gid = reply.gid, .ifindex = reply.ifindex};
+        *route = reply.route;
     return error;
 }
 
@@ -76,7 +79,7 @@ static void release_port(struct ar_host *host, uint64_t bind_key)
 
 const struct ar_host_ops ar_proxy_host_ops = {
     .read_netifs = ar_proxy_read_netifs,
-    .find_source = find_source,
+    .find_route = find_route,
     .assign_block = assign_block,
     .claim = claim_port,
     .release = release_port,

@@ -21,7 +21,6 @@ enum {
     MADS_PER_BURST = 32,
     MAX_EARLY_REQUESTS = 256,
     TAG_SHIFT = 32 - AR_CM_TAG_BITS,
-    HOP_LIMIT = 64,
 };
 
 struct queued_mad {
@@ -43,13 +42,13 @@ static struct ar_proxy_client *owner_of_id(const struct ar_proxy *proxy, uint32_
     return id >> TAG_SHIFT < AR_BLOCK_COUNT ? proxy->by_block[id >> TAG_SHIFT] : NULL;
 }
 
-static struct ar_address reverse_path(const struct ar_address *address)
+static struct ar_address reverse_path(struct ar_proxy *proxy, const struct ar_address *address)
 {
     return (struct ar_address){.sgid = address->dgid,
                                .dgid = address->sgid,
                                .ifindex = address->ifindex,
-                               .hop_limit = HOP_LIMIT,
-                               .is_global = true};
+                               .is_global = true,
+                               .is_pinned = !ar_proxy_is_local(proxy, &address->sgid)};
 }
 
 static struct ar_proxy_client *find_recipient(struct ar_proxy *proxy,
@@ -75,7 +74,7 @@ static bool dispatch(struct ar_proxy *proxy, const struct ar_address *address,
     uint8_t head[AR_MAX_HEAD_BYTES];
     const struct ar_packet packet = ar_management_packet(mad, 0);
     const struct ar_frame frame = ar_packet_build(&packet, head);
-    const struct ar_address back = reverse_path(address);
+    const struct ar_address back = reverse_path(proxy, address);
 
     if (!ar_proxy_is_local(proxy, &address->dgid)) {
         if (proxy->wire)
@@ -124,7 +123,7 @@ static bool is_own_message(struct ar_proxy *proxy, const struct ar_proxy_client 
 
 static void reject_unclaimed(struct ar_proxy *proxy, const struct queued_mad *queued)
 {
-    const struct ar_address back = reverse_path(&queued->address);
+    const struct ar_address back = reverse_path(proxy, &queued->address);
     struct ar_cm_message answer;
 
     if (ar_cm_answer_stray(&queued->message, AR_CM_REJECT_NO_LISTENER, &answer))

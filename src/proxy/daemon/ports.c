@@ -25,7 +25,7 @@ int ar_proxy_port_claim(struct ar_proxy *proxy, struct ar_proxy_client *client, 
     bool is_repeated = false;
 
     ar_cm_table_for_each(struct claim, other, &proxy->ports, port_key(proxy, bind_key), by_port) {
-        const int error = alone ? EADDRINUSE : ar_cm_bind_key_clash(bind_key, other->bind_key);
+        const int error = ar_cm_bind_key_clash(bind_key, other->bind_key, alone);
 
         if (error && other->client != client)
             return error;

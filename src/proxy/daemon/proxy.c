@@ -14,7 +14,7 @@ void ar_proxy_init(struct ar_proxy *proxy, const struct ar_proxy_config *config)
     proxy->ring_node = -1;
     proxy->open_wire = ar_udp_open;
     proxy->read_netifs = ar_netifs_read;
-    proxy->find_source = ar_netifs_find_source;
+    proxy->find_route = ar_netifs_find_route;
     ar_list_init(&proxy->devices);
     ar_list_init(&proxy->clients);
     ar_list_init(&proxy->unpublished);

@@ -83,7 +83,7 @@ struct ar_proxy {
     /* Access to the host, which tests replace. */
     int (*open_wire)(const struct ar_udp_config *config, struct ar_carrier **carrier);
     int (*read_netifs)(const char *interface, struct ar_netifs *netifs);
-    int (*find_source)(const union ibv_gid *destination, uint32_t scope, struct ar_gid *source);
+    int (*find_route)(const struct ar_address *address, struct ar_ip_route *route);
 
     struct ar_carrier *wire; /* while any device is open */
     struct ar_proxy_account wire_account;

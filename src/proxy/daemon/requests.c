@@ -48,15 +48,15 @@ static int serve_pending(struct ar_proxy *proxy, struct ar_proxy_client *client,
     return ar_proxy_admit(proxy, client, name, reply, fds);
 }
 
-static int find_source(const struct ar_proxy *proxy, const struct ar_proxy_request *request,
-                       struct ar_proxy_reply *reply)
+static int find_route(const struct ar_proxy *proxy, const struct ar_proxy_request *request,
+                      struct ar_proxy_reply *reply)
 {
-    struct ar_gid source;
-    const int error = proxy->find_source(&request->gid, request->ifindex, &source);
+    const struct ar_address address = {.sgid = request->source,
+                                       .dgid = request->gid,
+                                       .ifindex = request->ifindex,
+                                       .is_pinned = request->is_pinned};
 
-    reply->gid = source.gid;
-    reply->ifindex = source.ifindex;
-    return error;
+    return proxy->find_route(&address, &reply->route);
 }
 
 static int serve_client(struct ar_proxy *proxy, struct ar_proxy_client *client,
@@ -76,8 +76,8 @@ static int serve_client(struct ar_proxy *proxy, struct ar_proxy_client *client,
     case AR_PROXY_LEAVE:
         ar_proxy_group_leave(proxy, client, &request->gid, request->ifindex);
         return 0;
-    case AR_PROXY_FIND_SOURCE:
-        return find_source(proxy, request, reply);
+    case AR_PROXY_FIND_ROUTE:
+        return find_route(proxy, request, reply);
     case AR_PROXY_CLAIM_PORT:
         reply->error = ar_proxy_port_claim(proxy, client, request->bind_key, request->alone, reply);
         ar_proxy_retry_requests(proxy, 0);

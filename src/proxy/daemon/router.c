@@ -62,6 +62,7 @@ static void choose_route(struct burst *burst, const struct ar_address *wanted)
         .traffic_class = wanted->traffic_class,
         .hop_limit = wanted->hop_limit,
         .is_global = true,
+        .is_pinned = wanted->is_pinned,
     };
     burst->has_route = true;
     burst->may_use_route = ar_proxy_device_find(device, &wanted->sgid) &&

@@ -1,0 +1,53 @@
+#include "link/local/grace.h"
+
+#include "base/tuning.h"
+#include "link/local/local_qp.h"
+
+static bool could_be_taken(const struct ar_ring_pair *pair, const struct ar_header *header)
+{
+    if ((header->flags & AR_RECORD_RELIABLE) || header->opcode == IBV_WR_RDMA_WRITE)
+        return true;
+
+    const struct ar_qp *qp = ar_qp_find(ar_ring_pair_engine(pair), header->dest_qpn);
+    return qp && qp->target->rq && ar_rq_available(qp->target->rq);
+}
+
+static bool holds_up_others(const struct ar_ring_pair *pair, uint32_t qpn)
+{
+    struct ar_consumer ring = pair->requests_in;
+    struct ar_header header;
+
+    while (ring.head - pair->requests_in.head < AR_RING_LINES && ar_ring_peek(&ring) &&
+           ar_record_read_header(ring.next, &header)) {
+        if (header.dest_qpn != qpn && could_be_taken(pair, &header))
+            return true;
+        ar_ring_consume(&ring, header.length);
+    }
+    return false;
+}
+
+bool ar_grace_lasts(struct ar_local_qp *local_qp, const struct ar_ring_pair *pair)
+{
+    struct ar_grace *grace = &local_qp->grace;
+
+    if (!local_qp->flowing)
+        return false;
+
+    const uint64_t now_ns = ar_now_ns();
+    const uint64_t gap_ns = now_ns - grace->checked_ns;
+    if (grace->messages) {
+        const uint64_t earned_ns =
+            gap_ns > AR_GRACE_REST_NS ? AR_NEVER : grace->messages * AR_GRACE_PER_MESSAGE_NS;
+
+        grace->used_ns -= ar_min(grace->used_ns, earned_ns);
+        grace->messages = 0;
+        grace->since_ns = now_ns;
+    } else {
+        grace->used_ns = ar_min(grace->used_ns + gap_ns, AR_UNRELIABLE_GRACE_NS);
+    }
+    grace->checked_ns = now_ns;
+    local_qp->flowing = grace->used_ns < AR_UNRELIABLE_GRACE_NS &&
+                        (!pair || now_ns - grace->since_ns < AR_RELIABLE_GRACE_NS ||
+                         !holds_up_others(pair, local_qp->qp->number));
+    return local_qp->flowing;
+}

@@ -1,0 +1,209 @@
+#include "link/local/spool_reader.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/memfd.h"
+#include "base/sys.h"
+#include "core/device/polling.h"
+#include "core/queue/responder.h"
+#include "link/local/pair_table.h"
+#include "link/local/spool.h"
+#include "link/local/state.h"
+
+struct spool {
+    struct ar_list node;
+    struct ar_device *device;
+    struct ar_spool_memory *memory;
+    size_t size;
+    uint64_t at;
+    uint64_t end; /* 0 until it is taken */
+    uint32_t source_qpn;
+    uint32_t type;
+    struct ar_engine *engine; /* while its rings are looked at */
+};
+
+static bool is_for(const struct spool *spool, const struct ar_spool_entry *entry,
+                   const struct ar_qp *qp)
+{
+    if (!ar_local_qp_of(qp) || qp->type != spool->type || qp->device->port.is_disabled ||
+        entry->opcode >= AR_WR_OPCODE_COUNT || !(qp->opcodes >> entry->opcode & 1) ||
+        !(ar_opcodes[entry->opcode].traits & (AR_OP_SENDS | AR_OP_WRITES)))
+        return false;
+    if (qp->type == IBV_QPT_UC)
+        return qp->attr.dest_qp_num == spool->source_qpn;
+    return !ar_gid_is_multicast(&entry->address.dgid) || ar_qp_in_group(qp, &entry->address.dgid);
+}
+
+static enum ar_syndrome take_write(struct ar_qp *qp, const struct ar_spool_entry *entry,
+                                   const struct ar_arrival *arrival, const void *data)
+{
+    const struct ar_write_part whole = {entry->remote_address, entry->key,   entry->length, data,
+                                        entry->length,         .first = true};
+
+    if (entry->opcode == IBV_WR_RDMA_WRITE)
+        return ar_responder_write(qp, &whole);
+    return ar_responder_begin(qp) ?: ar_responder_write(qp, &whole) ?: ar_responder_deliver(qp, arrival);
+}
+
+/* False if it waits for a receive. */
+static bool take(const struct spool *spool, const struct ar_spool_entry *entry, const void *data,
+                 struct ar_qp *qp)
+{
+    struct ar_local_qp *local_qp = ar_local_qp_of(qp);
+    const struct ar_arrival arrival = {entry->opcode, entry->is_solicited, entry->imm,
+                                       entry->length};
+
+    if (entry->opcode != IBV_WR_RDMA_WRITE) {
+        if (qp->incoming.active || ar_rq_available(qp->target->rq))
+            ar_local_qp_note_receive(local_qp);
+        else if (ar_grace_lasts(local_qp, NULL))
+            return false;
+    }
+    if (qp->type == IBV_QPT_UD) {
+        ar_responder_datagram(
+            qp, &(struct ar_datagram){arrival, spool->source_qpn, entry->key, entry->address}, data,
+            entry->length);
+        return true;
+    }
+    local_qp->expected = 0;
+    qp->received_packets += ar_qp_count_packets(qp, entry->length);
+    ar_responder_note_request(qp);
+
+    const enum ar_syndrome syndrome =
+        ar_opcodes[entry->opcode].traits & AR_OP_SENDS
+            ? ar_responder_take_whole(qp, &arrival, data, entry->length)
+            : take_write(qp, entry, &arrival, data);
+    if (syndrome)
+        ar_responder_refuse(qp, syndrome);
+    return true;
+}
+
+static bool is_parked(const struct ar_ring_pair *pair, const void *argument)
+{
+    const struct spool *spool = argument;
+
+    return pair->engine == spool->engine && pair->parked_until_ns &&
+           pair->peer->block == ar_number_block(spool->source_qpn);
+}
+
+/* Serves what the sender put into its rings before. False if some of that waits for a receive. */
+static bool clear_rings(struct spool *spool, struct ar_engine *engine)
+{
+    if (spool->engine == engine)
+        return true;
+    spool->engine = engine;
+    ar_engine_catch_up(engine);
+
+    struct ar_ring_pair *parked = ar_pair_table_find(spool->device, 0, is_parked, spool);
+    if (parked)
+        ar_ring_pair_release(parked);
+    return !parked;
+}
+
+/* False if it has to wait. */
+static bool deliver(struct spool *spool, const struct ar_spool_entry *entry, const void *data)
+{
+    struct ar_qp *qp = ar_qp_enter_number(spool->device, entry->dest_qpn);
+
+    if (!qp) {
+        ar_counter_add(spool->device, AR_COUNT_DROPPED_MESSAGES, 1);
+        return true;
+    }
+
+    struct ar_engine *engine = ar_qp_engine(qp);
+    bool is_done = clear_rings(spool, engine);
+    if (is_done && is_for(spool, entry, qp))
+        is_done = take(spool, entry, data, qp);
+    else if (is_done)
+        ar_engine_count(engine, AR_COUNT_DROPPED_MESSAGES, 1);
+    ar_engine_leave(engine);
+    return is_done;
+}
+
+/* False if some of it is left, after a turn of about a ring's size or because it has to wait. */
+static bool read_some(struct spool *spool)
+{
+    const uint64_t turn_end = spool->at + AR_FIRST_SPOOL_BYTES;
+    struct ar_spool_entry entry;
+
+    if (!spool->end)
+        spool->end = ar_min(atomic_fetch_or(&spool->memory->end, AR_SPOOL_TAKEN),
+                            spool->size - sizeof(*spool->memory));
+    spool->engine = NULL;
+    while (spool->end - spool->at >= sizeof(entry)) {
+        const char *place = spool->memory->entries + spool->at;
+
+        /* The peer can change an entry at any time, so checks and uses go by one private copy. */
+        memcpy(&entry, place, sizeof(entry));
+        __asm__ volatile("" : "+m"(entry));
+        entry.address.is_global = place[offsetof(struct ar_spool_entry, address.is_global)] != 0;
+        if (ar_spool_entry_bytes(entry.length) > spool->end - spool->at)
+            break;
+        if (spool->at >= turn_end || !deliver(spool, &entry, place + sizeof(entry)))
+            return false;
+        spool->at += ar_spool_entry_bytes(entry.length);
+    }
+    return true;
+}
+
+static void finish(struct spool *spool)
+{
+    const uint64_t page = ar_page_size();
+
+    spool->memory->is_done = true;
+    /* The sender keeps its mapping until it next sends. */
+    if (spool->size > page)
+        ar_sys_madvise((uintptr_t)spool->memory + page, spool->size - page, MADV_REMOVE);
+    munmap(spool->memory, spool->size);
+    ar_list_remove(&spool->node);
+    free(spool);
+}
+
+static bool is_first_of_its_qp(const struct ar_list *spools, const struct spool *spool)
+{
+    ar_list_for_each(struct spool, other, spools, node)
+        if (other->source_qpn == spool->source_qpn)
+            return other == spool;
+    return false;
+}
+
+static void read_spools(struct ar_task *task)
+{
+    struct ar_local_link *link = ar_container_of(task, struct ar_local_link, spool_task);
+
+    ar_list_for_each(struct spool, spool, &link->spools, node)
+        if (is_first_of_its_qp(&link->spools, spool) && read_some(spool))
+            finish(spool);
+    if (!ar_list_empty(&link->spools))
+        ar_task_schedule(task, ar_now_ns() + AR_UNPARK_NS);
+}
+
+bool ar_spool_accept(const struct ar_peer *peer, const struct ar_message *offer, int fd)
+{
+    struct ar_local_link *link = ar_local_link_of(peer->device);
+    const uint64_t size = offer->spool.size;
+
+    if (size - sizeof(struct ar_spool_memory) > AR_SPOOL_LIMIT_BYTES ||
+        (offer->spool.type != IBV_QPT_UC && offer->spool.type != IBV_QPT_UD))
+        return false;
+
+    struct spool *spool = malloc(sizeof(*spool));
+    struct ar_spool_memory *memory = spool ? ar_memfd_map(fd, size, true) : NULL;
+    if (!memory) {
+        ar_explain("cannot map the messages of process %d: %s", peer->pid,
+                   fd < 0 ? "this process is out of descriptors" : strerror(errno));
+        free(spool);
+        return false;
+    }
+    *spool = (struct spool){.device = peer->device,
+                            .memory = memory,
+                            .size = size,
+                            .source_qpn = offer->spool.source_qpn,
+                            .type = offer->spool.type};
+    ar_list_append(&link->spools, &spool->node);
+    if (!link->spool_task.run)
+        link->spool_task.run = read_spools;
+    read_spools(&link->spool_task);
+    return true;
+}
