@@ -41,7 +41,7 @@ test:
 	@$(call run_tests,$(BUILD)) -LE long
 
 test-apps:
-	@$(need) build demo test
+	@$(need) build demo test apps
 	@$(MAKE) all
 	@$(call run_tests,$(BUILD)) -L apps
 

@@ -43,12 +43,13 @@ class TestCase(stock.TestCase):
         self.assert_counted(server, sent_bytes=2 * 20 * 4000)
         self.assert_counted(client, received_messages=2 * 20)
 
-    def ucx_perftest(self, test, size, count=200, env=None):
+    def ucx_perftest(self, test, size, count=200, env=None, more=()):
         port = hosts.free_port()
         command = ["ucx_perftest", "-p", port]
         _, client = self.pair(
             command,
-            [*command, self.server_host.address, "-t", test, "-s", size, "-n", count, "-w", 10],
+            [*command, self.server_host.address, "-t", test, "-s", size, "-n", count, "-w", 10,
+             *more],
             port, env={**UCX_VERBS, **(env or {})})
         self.assertRegex(client.output, rf"Final: +{count} ")
         self.assertEqual(complaints(client.output), [])

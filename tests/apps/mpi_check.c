@@ -68,7 +68,7 @@ static void pass_burst(void)
         MPI_Isend(out + i * size, i * i % size, MPI_BYTE, next, 1, MPI_COMM_WORLD, &requests[i]);
     }
     for (int i = 0; i < BURST; i++) {
-        MPI_Recv(in, size, MPI_BYTE, MPI_ANY_SOURCE, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Recv(in, size, MPI_BYTE, previous, MPI_ANY_TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         check("an unexpected message", in, i * i % size, i + previous);
     }
     MPI_Waitall(BURST, requests, MPI_STATUSES_IGNORE);

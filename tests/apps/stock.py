@@ -55,7 +55,7 @@ class Program(hosts.Process):
 class TestCase(harness.TestCase):
     private_network = False
     options = ()  # for `anyrdma run`
-    own_faults = ()  # how the explanations begin that the program deserves
+    own_faults = ()  # patterns for the explanations that the program deserves
     server_host = client_host = hosts.LOOPBACK
 
     def setUp(self):
@@ -85,9 +85,9 @@ class TestCase(harness.TestCase):
         if not self.private_network:
             self.skipTest("this user may not make a network namespace")
 
-    def two_hosts(self):
+    def two_hosts(self, subnet=1):
         self.need_private_network()
-        network = hosts.two_hosts()
+        network = hosts.two_hosts(subnet=subnet)
         self.addCleanup(network.__exit__, None, None, None)
         return network.__enter__()
 
@@ -141,7 +141,8 @@ class TestCase(harness.TestCase):
     def assert_untroubled(self, program):
         """A program that is used correctly must provoke no explanation."""
         lines = re.findall(r"anyrdma\[\d+\]: (.*)", program.output)
-        self.assertEqual([line for line in lines if not line.startswith(self.own_faults)], [],
+        self.assertEqual([line for line in lines
+                          if not any(re.match(fault, line) for fault in self.own_faults)], [],
                          program.command)
 
     def assert_counted(self, program, **least):

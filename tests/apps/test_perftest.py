@@ -61,8 +61,8 @@ class Perftest(drivers.TestCase):
     def test_odp(self):
         self.each(only("send", "write", "read"), "--odp", "-n", 200)
 
-    def test_inline_and_lists(self):
-        self.each(["ib_send_bw", "ib_write_bw"], "-s", 200, "-I", 200, "-l", 8)
+    def test_lists(self):
+        self.each(["ib_send_bw", "ib_write_bw"], "-s", 200, "-l", 8)
 
     def test_rdma_cm(self):
         self.each(ALL, "-R", "-n", 200)

@@ -1,6 +1,9 @@
 """qperf, fio, and the libraries through which most programs reach verbs."""
 
+import shutil
+
 import drivers
+import harness
 import hosts
 import open_mpi
 import stock
@@ -103,6 +106,12 @@ class Ucx(drivers.TestCase):
             for size in (4, 8):
                 self.check(test, size)
 
+    def test_ucx_asleep(self):
+        self.need_private_network()
+        for test, size in (("tag_lat", 8), ("tag_bw", 100_000), ("ucp_am_lat", 8)):
+            client = self.ucx_perftest(test, size, 2000, more=("-E", "sleep"))
+            self.assert_counted(client, sent_requests=2000)
+
     def test_ucx_ud(self):
         self.need_private_network()
         client = self.ucx_perftest("tag_lat", 20000, env={"UCX_TLS": "ud_verbs"})
@@ -122,13 +131,31 @@ class OpenMpi(drivers.TestCase):
         self.finish_mpi_check(self.start_mpi_check(*open_mpi.UCX))
 
 
+class Mpich(drivers.TestCase):
+    # A rank of MPICH 5 may flush its connections after its peers have ended: see docs/programs.md.
+    own_faults = (r"QP .* retries exceeded: .* (or it has ended|its process has no such QP)",)
+
+    def test_mpich_long(self):
+        self.need_private_network()
+        compiler = f"{stock.PREFIX}/bin/mpicc" if stock.PREFIX else "mpicc.mpich"
+        if not shutil.which(compiler):
+            self.skipTest("MPICH is not installed")
+        program = self.home / "mpi_check"
+        self.call(compiler, "-O2", harness.SOURCE / "tests/apps/mpi_check.c", "-o", program,
+                  env={"MPICH_CC": "cc"})
+        settings = {**drivers.UCX_VERBS, "MPIR_CVAR_NOLOCAL": 1, "MPIR_CVAR_CH4_NETMOD": "ucx",
+                    "UCX_RC_VERBS_TIMEOUT": "50ms"}
+        self.finish_mpi_check(self.start(["mpiexec.hydra", "-n", 4, program], env=settings))
+
+
 class Dapl(stock.TestCase):
     def dtest(self, library, device, *arguments):
         self.need_private_network()  # its ports are fixed
         line = f'ia u2.0 nonthreadsafe default {library}.so.2 dapl.2.0 "{device}" ""\n'
         env = {"DAT_OVERRIDE": self.write("dat.conf", line.encode()), "DAPL_SCM_NETDEV": "lo"}
         command = ["dtest", "-P", "ia", *arguments]
-        for end in self.pair([*command, "-s"], [*command, "-h", "127.0.0.1"], 15828, env=env):
+        for end in self.pair([*command, "-s"], [*command, "-h", self.server_host.address], 15828,
+                             env=env):
             self.assertIn("DAPL Test Complete. PASSED", end.output)  # its status is always 0
             self.assert_counted(end, sent_requests=10)
 
@@ -136,7 +163,8 @@ class Dapl(stock.TestCase):
         self.dtest("libdaploscm", "anyrdma0 1")
 
     def test_dapl_cma_long(self):
-        self.dtest("libdaplofa", "lo 0")
+        self.use_interface()
+        self.dtest("libdaplofa", f"{self.server_host.interface} 0")
 
     def test_dapl_ucm_long(self):
         self.options = ("--link-layer", "ib")

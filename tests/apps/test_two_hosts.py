@@ -1,6 +1,9 @@
 """Programs in two network namespaces, with RoCEv2 between them."""
 
+from pathlib import Path
+
 import drivers
+import hosts
 import open_mpi
 import stock
 
@@ -26,6 +29,18 @@ class TwoHosts(drivers.TestCase):
             self.perftest(f"ib_{verb}_lat")
             self.perftest(f"ib_{verb}_bw", "-b", "-q", 4)
             self.perftest(f"ib_{verb}_bw", "-R")
+
+    def test_pingpong_across_a_router(self):
+        """It asks for a hop limit of 1, which Linux replaces."""
+        sides = [(self.server_host, self.client_host), self.two_hosts(subnet=2)]
+        Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
+        for router, host in sides:
+            host.call("ip", "route", "add", "default", "via", router.address)
+        self.server_host, self.client_host = (host for _, host in sides)
+        port = hosts.free_port()
+        command = ["ibv_rc_pingpong", "-c", "-p", port, "-g", 0, "-n", 50]
+        for end in self.pair(command, [*command, self.server_host.address], port):
+            self.assert_counted(end, sent_bytes=50 * 4096)
 
     def test_rping(self):
         self.rping()
