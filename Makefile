@@ -18,7 +18,7 @@ system_python := $(firstword $(wildcard /usr/bin/python3) python3) -B
 .PHONY: all configure demo test test-asan test-tsan bench bench-docs format lint clean
 .PHONY: test-clang test-aarch64 test-minimal-root coverage record-interface install package
 .PHONY: test-apps bench-counts
-.PHONY: test-verbs test-wire conformance soak fuzz test-interop
+.PHONY: test-verbs test-wire conformance soak fuzz test-interop test-differential
 
 all: configure
 	@cmake --build $(BUILD) --parallel $(JOBS)
@@ -95,6 +95,12 @@ test-interop:
 	@$(MAKE) all
 	@ANYRDMA=$(abspath $(BUILD))/bin/anyrdma $(system_python) tests/support/guest.py prepare
 	@$(call run_tests,$(BUILD)) -L interop
+
+test-differential:
+	@$(need) build demo test interop
+	@$(MAKE) all
+	@ANYRDMA=$(abspath $(BUILD))/bin/anyrdma $(system_python) tests/support/guest.py prepare
+	@$(call run_tests,$(BUILD),1) -L differential --verbose
 
 # ROWS=REGEX picks rows by name; BENCH_FLAGS=--quick gives rough figures fast.
 bench:

@@ -1,7 +1,7 @@
 # The cases use librdmacm alone, and the runner of tests/harness. support.h says how to run them on
 # a kernel's rdma_cm.
 
-pkg_check_modules(CM_TEST_RDMA REQUIRED IMPORTED_TARGET librdmacm libibverbs)
+pkg_check_modules(CM_TEST_RDMA REQUIRED IMPORTED_TARGET GLOBAL librdmacm libibverbs)
 
 set(topics binding channels commands connecting datagrams failing many)
 list(TRANSFORM topics APPEND .c OUTPUT_VARIABLE sources)

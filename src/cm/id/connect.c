@@ -119,7 +119,7 @@ static int try_accept(struct ar_cm_id *id, const struct rdma_ucm_accept *command
     struct ar_cm_message reply = {.type = id->qp_type == IBV_QPT_UD ? AR_CM_SIDR_REP : AR_CM_REP};
 
     /* As in ucma_accept(): with no parameters this is the active end, which now sends its RTU. */
-    if (!given->valid)
+    if (!given->valid && id->qp_type != IBV_QPT_UD)
         return apply(id, ar_cm_machine_confirm(&id->ib_id->machine), "rdma_establish");
     put_parameters(&reply, given, &command->ece);
 
@@ -167,6 +167,9 @@ int ar_cm_id_reject(struct ar_cm_id *id, const struct rdma_ucm_reject *command)
 /* Programs call this in their clean-up whatever came before, so no case is worth a message. */
 int ar_cm_id_disconnect(struct ar_cm_id *id)
 {
+    /* On Linux a listener on a device has an ib_cm id too. */
+    if (id->state == AR_CM_ID_LISTENING && id->has_device)
+        return 0;
     if (!id->ib_id)
         return ar_decline(EINVAL, "rdma_disconnect: the id was never connected");
     ar_ib_cm_apply(id->ib_id, ar_cm_machine_disconnect(&id->ib_id->machine, ar_now_ns()));

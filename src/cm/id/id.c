@@ -297,7 +297,7 @@ static int find_route(const struct ar_cm_id *id, struct ar_cm_address *from,
 /* An id takes its port only for the address that it sends from. */
 static int settle_source(struct ar_cm_id *id, const struct ar_cm_address *from)
 {
-    const bool shares_port = !from->port && id->destination.port && !id->options.reuse_address;
+    const bool shares_port = id->destination.port && !id->options.reuse_address;
 
     if (id->state == AR_CM_ID_IDLE)
         return take_source(id, from, shares_port ? AR_CM_USE_OUTGOING : usual_use(id));
@@ -313,6 +313,12 @@ int ar_cm_id_resolve_address(struct ar_cm_id *id, const struct ar_cm_address *so
                              const struct ar_cm_address *destination)
 {
     const struct ar_cm_address wildcard = {.family = destination->family, .space = id->space};
+    int error =
+        id->state == AR_CM_ID_IDLE && source && source->port ? ar_cm_id_bind(id, source) : 0;
+    if (error)
+        return error;
+
+    /* An ephemeral port is chosen later, when both addresses are known. */
     const bool is_bound = id->state == AR_CM_ID_BOUND;
     const struct ar_cm_address given = is_bound ? id->source : source ? *source : wildcard;
     struct ar_cm_address from = given;
@@ -321,9 +327,7 @@ int ar_cm_id_resolve_address(struct ar_cm_id *id, const struct ar_cm_address *so
 
     if (!is_bound && id->state != AR_CM_ID_IDLE)
         return ar_cm_id_refuse(id, "rdma_resolve_addr");
-
-    int error = is_bound ? 0 : check_source(id, &given);
-    if (error)
+    if (!is_bound && (error = check_source(id, &given)))
         return error;
     /* As on Linux, the id stays bound, and only the lack of a device is reported by an event. */
     if ((error = find_route(id, &from, &to, &route)))

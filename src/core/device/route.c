@@ -83,7 +83,7 @@ int ar_address_resolve(struct ar_device *device, const struct ibv_ah_attr *attr,
                          attr->port_num);
     while (!ar_port_gid(device, index, &source))
         if (attr->is_global || ++index == AR_GID_SLOTS)
-            return ar_refuse(EINVAL, "an address names sgid_index %u, which holds no GID", index);
+            return ar_refuse(ENODATA, "an address names sgid_index %u, which holds no GID", index);
 
     *address = (struct ar_address){
         .sgid = source.gid,
