@@ -110,6 +110,7 @@ void ar_device_init(struct ar_device *device, const struct ar_device_config *con
     *device = (struct ar_device){.config = *config,
                                  .limits = ar_default_limits,
                                  .verbs = &core_verbs,
+                                 .init = ar_device_init,
                                  .next = *place ? device->next : NULL};
     name_device(&device->ibv, config->index);
     init_per_process_state(device);

@@ -14,7 +14,8 @@ class Gvisor(harness.TestCase):
     def inside(self, *command: object) -> str:
         if not shutil.which("runsc") or not PRIVATE:
             self.skipTest("it needs runsc, and namespaces")
-        sandbox = [*SANDBOX, *(["--rootless"] if os.geteuid() else []), "--root", self.folder(), "do"]
+        rootless = ["--rootless"] if os.geteuid() else []
+        sandbox = [*SANDBOX, *rootless, "--root", self.folder(), "do"]
         if self.call(*sandbox, "true", status=None).returncode:
             self.skipTest("runsc does not work here")
         return self.call(*sandbox, ANYRDMA, "run", *command, timeout=500).stdout

@@ -75,7 +75,8 @@ class Differential(harness.TestCase):
 
     def test_each_difference_is_in_the_docs(self) -> None:
         docs = (harness.SOURCE / "docs/soft-roce.md").read_text()
-        self.assertEqual([known.name for known in DIFFERENCES if f"| {known.name} |" not in docs], [])
+        for known in DIFFERENCES:
+            self.assertIn(f"| {known.name} |", docs)
 
 
 PRIVATE = enter_private_network()

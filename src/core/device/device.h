@@ -66,6 +66,8 @@ struct ar_device {
     struct ar_limits limits;
     const struct ar_verbs *_Atomic verbs; /* the uppermost layer's */
     void *layers;                         /* private to the code that stacks layers */
+    /* ar_device_init(), for a link that needs another device. */
+    void (*init)(struct ar_device *device, const struct ar_device_config *config);
     _Atomic uint64_t guid;
     _Atomic uint32_t last_pd_id;
     struct ar_device *_Atomic next;

@@ -160,7 +160,7 @@ static enum ar_send_result send_in_new_spool(const struct letter *letter, struct
         !ar_peer_is_stalled(peer, waited_ns))
         return wait_a_moment(letter);
     if (backlog + letter->bytes > AR_SPOOL_LIMIT_BYTES)
-        return overflow(letter, last);
+        return last ? overflow(letter, last) : wait_a_moment(letter);
 
     const enum ar_send_result result = start(letter, peer, backlog);
     if (result == AR_SEND_COMPLETE && last)

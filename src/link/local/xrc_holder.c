@@ -5,7 +5,6 @@
 #include "base/sys.h"
 #include "core/device/start.h"
 #include "core/queue/events.h"
-#include "core/setup.h"
 #include "link/local/state.h"
 
 enum {
@@ -51,7 +50,7 @@ static bool start_heir(struct ar_local_link *link, uint32_t block)
     config.add_parts = link->add;
     pthread_mutex_lock(&link->heir_lock);
     if (!link->heir && (link->heir = ar_process_allocate(sizeof(*link->heir))))
-        ar_device_init(link->heir, &config);
+        link->device->init(link->heir, &config);
     if (link->heir)
         link->heir->config.block = block;
 
