@@ -431,14 +431,12 @@ void run_verbs_episode(void)
             reconnect(one_in(4) ? below(IBV_QPS_RTS) : IBV_QPS_RTS);
         else if (choice < 6 && (state_of(side) == IBV_QPS_RTS || one_in(4)))
             awaits_send = post_send(side);
-        else if (choice < 9 && state_of(side) != IBV_QPS_RTS)
+        else if (choice == 15 || (choice < 9 && state_of(side) != IBV_QPS_RTS))
             modify(side);
         else if (choice < 15 && state_of(side) == IBV_QPS_ERR && !one_in(8))
             reconnect(IBV_QPS_RTS);
         else if (choice < 15)
             post_receive(side);
-        else if (choice < 16)
-            modify(side);
         else
             call_on_objects(side);
         observe(awaits_send);

@@ -50,6 +50,26 @@ PAIR(uc_messages_wait_for_a_stopped_receiver)
     send_past_stops(IBV_QPT_UC);
 }
 
+/* The response to the read does not fit its ring, so the receiver leaves UC messages in theirs. */
+PAIR(spool_does_not_overtake_the_ring)
+{
+    struct end *end = connect_with_receives(IBV_QPT_UC);
+    struct end *reader = CONNECT(.size = 4 * MIB, .send_cq = end->send_cq, .recv_cq = end->recv_cq);
+
+    warm_up(reader);
+    if (target()) {
+        expect_all_in_order(end, COUNT);
+        return;
+    }
+    stop_peer();
+    POST(reader, RDMA_READ, .length = 2 * MIB, .unsignaled = true);
+    for (size_t i = 0; i < COUNT; i++)
+        PERFORM(end, SEND, .local = i, .length = LENGTH);
+    continue_peer();
+    PERFORM(reader, RDMA_WRITE);
+    expect_from_peer(reader, 0, 2 * MIB, 0);
+}
+
 PAIR(datagrams_outlive_their_qp)
 {
     struct end *end = connect_with_receives(IBV_QPT_UD);

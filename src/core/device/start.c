@@ -86,7 +86,9 @@ static void join_progress_thread(struct ar_device *device)
     ar_progress_add_source(&device->doorbell_source);
     ar_progress_add_robust_futex(&device->directory->life);
     ar_huge_pages_start();
-    ar_last_thread_watch();
+    /* An heir is started by a thread of ours. */
+    if (!device->config.block)
+        ar_last_thread_watch();
 }
 
 /* Each step that succeeds stays done, so that a later call goes on where this one failed. */

@@ -14,15 +14,12 @@ static bool could_be_taken(const struct ar_ring_pair *pair, const struct ar_head
 
 static bool holds_up_others(const struct ar_ring_pair *pair, uint32_t qpn)
 {
-    struct ar_consumer ring = pair->requests_in;
     struct ar_header header;
 
-    while (ring.head - pair->requests_in.head < AR_RING_LINES && ar_ring_peek(&ring) &&
-           ar_record_read_header(ring.next, &header)) {
+    for (struct ar_consumer ring = pair->requests_in;
+         ar_ring_pair_look_ahead(pair, &ring, &header);)
         if (header.dest_qpn != qpn && could_be_taken(pair, &header))
             return true;
-        ar_ring_consume(&ring, header.length);
-    }
     return false;
 }
 

@@ -70,6 +70,7 @@ int ar_local_link_add(struct ar_device *device)
     ar_list_init(&link->spools);
     ar_list_init(&link->xrc_handles);
     ar_list_init(&link->xrc_holdings);
+    link->xrc_task.run = ar_xrc_repeat_news;
     link->add = ar_local_link_add;
     device->port.link_state[AR_LINK_LOCAL] = link;
     device->port.links[AR_LINK_LOCAL] = &operations;

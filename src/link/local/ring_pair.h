@@ -265,3 +265,14 @@ static inline void ar_ring_pair_go_direct(struct ar_ring_pair *pair)
     pair->mine->goes_direct = true;
     ar_full_fence();
 }
+
+/* Steps a copy of `requests_in` over the next request that waits there. False if there is none. */
+static inline bool ar_ring_pair_look_ahead(const struct ar_ring_pair *pair,
+                                           struct ar_consumer *ring, struct ar_header *header)
+{
+    if (ring->head - pair->requests_in.head >= AR_RING_LINES || !ar_ring_peek(ring) ||
+        !ar_record_read_header(ring->next, header))
+        return false;
+    ar_ring_consume(ring, header->length);
+    return true;
+}

@@ -5,6 +5,7 @@
 
 #include "base/memfd.h"
 #include "base/sys.h"
+#include "base/tuning.h"
 #include "core/queue/sq.h"
 
 struct spool {
@@ -162,13 +163,20 @@ static enum ar_send_result send_in_new_spool(const struct letter *letter, struct
     if (backlog + letter->bytes > AR_SPOOL_LIMIT_BYTES)
         return last ? overflow(letter, last) : wait_a_moment(letter);
 
+    const uint32_t changes = ar_load_relaxed(&ar_process.region_index.changes);
     const enum ar_send_result result = start(letter, peer, backlog);
     if (result == AR_SEND_COMPLETE && last)
         destroy(last);
     if (result != AR_SEND_BLOCKED)
         return result;
-    return local_qp->qp->type == IBV_QPT_UD && waited_ns > AR_STALL_NS ? drop(letter)
-                                                                       : wait_a_moment(letter);
+    if (local_qp->qp->type != IBV_QPT_UD ||
+        changes != ar_load_relaxed(&ar_process.region_index.changes) ||
+        !(is_known_stalled || ar_peer_is_stalled(peer, ar_max(waited_ns, AR_STOP_CHECK_NS))))
+        return wait_a_moment(letter);
+    ar_explain(
+        "QP %#x: a datagram is lost: process %d is stopped, and no more memory can be passed to it",
+        local_qp->qp->number, peer->connection->pid);
+    return drop(letter);
 }
 
 enum ar_send_result ar_spool_send(struct ar_local_qp *local_qp, const struct ar_wqe *wqe,

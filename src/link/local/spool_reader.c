@@ -79,15 +79,21 @@ static bool take(const struct spool *spool, const struct ar_spool_entry *entry, 
     return true;
 }
 
-static bool is_parked(const struct ar_ring_pair *pair, const void *argument)
+static bool has_earlier_message(const struct ar_ring_pair *pair, const void *argument)
 {
     const struct spool *spool = argument;
+    struct ar_header header;
 
-    return pair->engine == spool->engine && pair->parked_until_ns &&
-           pair->peer->block == ar_number_block(spool->source_qpn);
+    if (pair->engine != spool->engine || pair->peer->block != ar_number_block(spool->source_qpn))
+        return false;
+    for (struct ar_consumer ring = pair->requests_in;
+         ar_ring_pair_look_ahead(pair, &ring, &header);)
+        if (header.source_qpn == spool->source_qpn)
+            return true;
+    return false;
 }
 
-/* Serves what the sender put into its rings before. False if some of that waits for a receive. */
+/* Serves what the sender put into its rings before. False if some of that is left. */
 static bool clear_rings(struct spool *spool, struct ar_engine *engine)
 {
     if (spool->engine == engine)
@@ -95,10 +101,10 @@ static bool clear_rings(struct spool *spool, struct ar_engine *engine)
     spool->engine = engine;
     ar_engine_catch_up(engine);
 
-    struct ar_ring_pair *parked = ar_pair_table_find(spool->device, 0, is_parked, spool);
-    if (parked)
-        ar_ring_pair_release(parked);
-    return !parked;
+    struct ar_ring_pair *behind = ar_pair_table_find(spool->device, 0, has_earlier_message, spool);
+    if (behind)
+        ar_ring_pair_release(behind);
+    return !behind;
 }
 
 /* False if it has to wait. */
@@ -156,13 +162,13 @@ static void finish(struct spool *spool)
     if (spool->size > page)
         ar_sys_madvise((uintptr_t)spool->memory + page, spool->size - page, MADV_REMOVE);
     munmap(spool->memory, spool->size);
-    ar_list_remove(&spool->node);
     free(spool);
 }
 
 static bool is_first_of_its_qp(const struct ar_list *spools, const struct spool *spool)
 {
     ar_list_for_each(struct spool, other, spools, node)
+        /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): it loses the list */
         if (other->source_qpn == spool->source_qpn)
             return other == spool;
     return false;
@@ -171,10 +177,16 @@ static bool is_first_of_its_qp(const struct ar_list *spools, const struct spool 
 static void read_spools(struct ar_task *task)
 {
     struct ar_local_link *link = ar_container_of(task, struct ar_local_link, spool_task);
+    struct ar_list done = AR_LIST_INIT(done);
 
-    ar_list_for_each(struct spool, spool, &link->spools, node)
-        if (is_first_of_its_qp(&link->spools, spool) && read_some(spool))
-            finish(spool);
+    ar_list_for_each(struct spool, spool, &link->spools, node) {
+        if (is_first_of_its_qp(&link->spools, spool) && read_some(spool)) {
+            ar_list_remove(&spool->node);
+            ar_list_append(&done, &spool->node);
+        }
+    }
+    ar_list_for_each(struct spool, spool, &done, node)
+        finish(spool);
     if (!ar_list_empty(&link->spools))
         ar_task_schedule(task, ar_now_ns() + AR_UNPARK_NS);
 }

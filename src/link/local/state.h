@@ -39,6 +39,7 @@ struct ar_local_link {
     pthread_mutex_t xrc_lock;    /* of the two lists. Never held while entering an engine */
     struct ar_list xrc_handles;  /* that others have to our QPs */
     struct ar_list xrc_holdings; /* ours, to the QPs of others */
+    struct ar_task xrc_task;     /* repeats news that found a socket full */
     pthread_mutex_t heir_lock;
     struct ar_device *heir;               /* made, but without a block so far */
     int (*add)(struct ar_device *device); /* gives a device this link */
