@@ -13,6 +13,7 @@
 
 typedef uintptr_t verb(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
 
+static void **volatile words; /* of that context; kept, or leak checkers would report it */
 static verb *const *refusals;
 
 static void find_refusals(void)
@@ -21,8 +22,8 @@ static void find_refusals(void)
     static void *device[512];
     void **(*make_context)(void *device, int fd, size_t size, void *offset, uint32_t driver) =
         ar_wrapper_find_real("_verbs_init_and_alloc_context");
-    void **words = make_context ? make_context(device, -1, sizeof(device), NULL, 0) : NULL;
 
+    words = make_context ? make_context(device, -1, sizeof(device), NULL, 0) : NULL;
     /* struct verbs_context grows at its front. Its ibv_context starts with the device. */
     for (size_t i = 0; words && !refusals && i < ar_countof(device); i++)
         if (words[i] == device)
