@@ -1,9 +1,6 @@
 /* Asynchronous events. Those of SRQs, CQs and SQD are tested with their topics. */
 #include "harness/harness.h"
 
-#include <ctype.h>
-#include <sys/syscall.h>
-
 PAIR(access_error_is_reported_to_the_target)
 {
     struct end *end = CONNECT();
@@ -144,17 +141,17 @@ static void *wait_for_an_event(void *context)
     return NULL;
 }
 
-static bool waiter_is_reading(void)
+/* By its first argument, since under an emulator the call has another machine's number. */
+static bool waiter_is_in_a_call_on(int fd)
 {
     char text[64];
 
     snprintf(text, sizeof(text), "/proc/self/task/%d/syscall", waiter);
     FILE *file = fopen(text, "re");
-    const bool is_reading = file && fgets(text, sizeof(text), file) && isdigit(*text) &&
-                            strtol(text, NULL, 10) == SYS_read;
+    const char *arguments = file && fgets(text, sizeof(text), file) ? strchr(text, ' ') : NULL;
     if (file)
         fclose(file);
-    return is_reading;
+    return arguments && strtol(arguments, NULL, 16) == fd;
 }
 
 /* With an adapter, that thread is only inside read(2). */
@@ -165,7 +162,7 @@ SOLO(device_can_be_closed_while_a_thread_waits_on_it)
 
     CHECK_OK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = ignore}, NULL));
     CHECK_OK(pthread_create(&thread, NULL, wait_for_an_event, context));
-    AWAIT(waiter_is_reading());
+    AWAIT(waiter_is_in_a_call_on(context->async_fd));
     CHECK_OK(ibv_close_device(context));
     for (size_t size = 16; size < 4096; size += 16)
         memset(OWN(malloc(size)), 1, size);
