@@ -1,4 +1,4 @@
-/* Taking a QP from RESET to RTS by public verbs, for the kit, the doctor and tests. */
+/* Taking a QP from RESET to RTS. */
 #pragma once
 
 #include <infiniband/verbs.h>

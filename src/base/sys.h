@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -42,6 +43,25 @@ static inline void ar_sys_close(int fd)
 static inline ssize_t ar_sys_read(int fd, void *buffer, size_t length)
 {
     return syscall(SYS_read, fd, buffer, length);
+}
+
+/* Reads the start of a file, such as a value in /proc. On failure the buffer stays as it was. */
+static inline void ar_sys_read_file(const char *path, void *buffer, size_t length)
+{
+    const int fd = ar_sys_open(path, O_RDONLY);
+
+    if (fd >= 0)
+        ar_sys_read(fd, buffer, length);
+    ar_sys_close(fd);
+}
+
+/* Of one descriptor: the events that it has, 0 if none came in time, or -1. */
+static inline int ar_sys_poll(int fd, short events, uint64_t timeout_ns)
+{
+    struct pollfd descriptor = {.fd = fd, .events = events};
+    struct timespec timeout = ar_to_timespec(timeout_ns);
+
+    return syscall(SYS_ppoll, &descriptor, 1L, &timeout, NULL, 0L) < 0 ? -1 : descriptor.revents;
 }
 
 static inline ssize_t ar_sys_write(int fd, const void *buffer, size_t length)

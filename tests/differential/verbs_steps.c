@@ -12,7 +12,6 @@ enum {
     DEPTH = 15,
     MAX_SGE = 2,
     BYTES = 16384,
-    BAD_KEY = 0x7fabcd01,
     PATIENCE_MS = 3000,
     /* Longer than anyrdma lets an unreliable message wait for a receive. */
     DATAGRAM_MS = 40,

@@ -2,7 +2,6 @@
 #include "harness/harness.h"
 
 #define SIZE (64 * KIB)
-#define BAD_KEY 0x7fabcd01
 
 static const enum ibv_wr_opcode one_sided[] = {
     IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_ATOMIC_CMP_AND_SWP};

@@ -182,7 +182,7 @@ PAIR(failing_qp_does_not_stop_the_device_beside_a_halted_peer)
     }
     AWAIT(peer_flag() == HALTED);
     stop_peer();
-    PERFORM_FAILS(end, LOC_PROT_ERR, SEND, .length = 8, .lkey = 0x7fabcd01);
+    PERFORM_FAILS(end, LOC_PROT_ERR, SEND, .length = 8, .lkey = BAD_KEY);
 
     struct end *first = NEW_END();
     join_ends(first, NEW_END());

@@ -2,7 +2,6 @@
 #include "harness/harness.h"
 
 #define SIZE (64 * KIB)
-#define BAD_KEY 0x7fabcd01
 
 /* An adapter looks at the lkey of a read or an atomic only when the response comes. */
 PAIR(remote_error_of_a_fetch_comes_before_its_local_one)

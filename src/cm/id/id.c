@@ -1,6 +1,5 @@
 #include "cm/id/id.h"
 
-#include <poll.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -122,12 +121,9 @@ static void close_channel(void *context, uint32_t events)
 /* Frees the ports and descriptors of closed channels now, ahead of the progress thread. */
 static void reap_channels(struct ar_cma *cma, const struct ar_cm_event_channel *in_use)
 {
-    ar_list_for_each(struct ar_cm_event_channel, channel, &cma->channels, node) {
-        struct pollfd end = {.fd = channel->write_end->watch.fd};
-
-        if (channel != in_use && syscall(SYS_ppoll, &end, 1, &(struct timespec){0}, NULL, 0) == 1)
+    ar_list_for_each(struct ar_cm_event_channel, channel, &cma->channels, node)
+        if (channel != in_use && ar_sys_poll(channel->write_end->watch.fd, 0, 0) > 0)
             close_channel(channel, 0);
-    }
 }
 
 int ar_cma_open(struct ar_cma *cma, int flags, int *fd)
@@ -197,15 +193,11 @@ static bool is_dual(const struct ar_cm_id *id)
         return !id->options.one_family;
     if (id->source.family != AF_INET6)
         return id->source.family == AF_IB;
-    const int fd = ar_sys_open("/proc/sys/net/ipv6/bindv6only", O_RDONLY);
-    if (fd >= 0)
-        ar_sys_read(fd, &v6_only, 1);
-    ar_sys_close(fd);
+    ar_sys_read_file("/proc/sys/net/ipv6/bindv6only", &v6_only, 1);
     return v6_only == '0';
 }
 
-/* As cma_any_addr(): an id that is bound to loopback has no device, and takes its port everywhere.
- */
+/* As cma_any_addr(): a bind to loopback gives no device, and takes the port on every address. */
 static bool is_wildcard(const union ibv_gid *gid)
 {
     return ar_cm_gid_is_any(gid) || ar_gid_is_loopback(gid);
@@ -348,7 +340,8 @@ int ar_cm_id_resolve_route(struct ar_cm_id *id)
     if (id->state != AR_CM_ID_ADDRESS_RESOLVED)
         return ar_cm_id_refuse(id, "rdma_resolve_route");
     /* As cma_get_roce_udp_flow_label(). */
-    id->route.address.flow_label = (id->source.port * 31U + id->destination.port) & 0xfffff;
+    id->route.address.flow_label =
+        (id->source.port * 31U + id->destination.port) & AR_FLOW_LABEL_MASK;
     id->route.address.traffic_class = id->options.type_of_service;
     id->state = AR_CM_ID_ROUTE_RESOLVED;
     return raise_event(id, AR_CM_EVENT_ROUTE_RESOLVED, 0);

@@ -100,13 +100,11 @@ static uint64_t key_of(const struct ar_cm_port_space *ports, const struct ar_cm_
 /* rdma_cm uses the range of the host's sockets. Returns how many ports it has. */
 static uint32_t ephemeral_range(uint32_t *first)
 {
-    const int fd = ar_sys_open("/proc/sys/net/ipv4/ip_local_port_range", O_RDONLY);
     char text[32] = "";
     uint16_t low;
     uint16_t high;
 
-    ar_sys_read(fd, text, sizeof(text) - 1);
-    ar_sys_close(fd);
+    ar_sys_read_file("/proc/sys/net/ipv4/ip_local_port_range", text, sizeof(text) - 1);
     if (sscanf(text, "%hu %hu", &low, &high) != 2 || !low || high < low) {
         low = 32768;
         high = 60999;

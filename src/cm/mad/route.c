@@ -13,15 +13,10 @@ enum {
 static const union ibv_gid ipv4_loopback = {.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
 static const union ibv_gid ipv6_loopback = {.raw = {[15] = 1}};
 
-static bool is_ipv4_loopback(const union ibv_gid *address)
-{
-    return ar_gid_is_ipv4(address) && address->raw[12] == 127;
-}
-
 union ibv_gid ar_cm_gid_for(struct ar_device *device, const union ibv_gid *address)
 {
-    return is_ipv4_loopback(address) && ar_port_find_gid(device, address) < 0 ? ipv4_loopback
-                                                                              : *address;
+    return ar_gid_is_ipv4_loopback(address) && ar_port_find_gid(device, address) < 0 ? ipv4_loopback
+                                                                                     : *address;
 }
 
 void ar_cm_route_from(struct ar_device *device, const union ibv_gid *source,

@@ -1,6 +1,5 @@
 #include "core/device/event_queue.h"
 
-#include <poll.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
@@ -191,14 +190,12 @@ static bool kernel_heeds_nowait(void)
 
 bool ar_event_queue_withdraw(const struct ar_event_queue *queue)
 {
-    struct pollfd descriptor = {.fd = queue->fd, .events = POLLIN};
     uint64_t one;
 
     /* A reader may take the count at any moment. If we cannot, it will. */
     if (queue->readers)
         return kernel_heeds_nowait() && read_without_waiting(queue->fd);
-    return syscall(SYS_ppoll, &descriptor, 1L, &(struct timespec){0}, NULL, 0L) > 0 &&
-           ar_sys_read(queue->fd, &one, sizeof(one)) > 0;
+    return ar_sys_poll(queue->fd, POLLIN, 0) > 0 && ar_sys_read(queue->fd, &one, sizeof(one)) > 0;
 }
 
 void ar_event_queue_retire(struct ar_event_queue *queue, const struct ar_event_source *source,

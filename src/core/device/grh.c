@@ -92,7 +92,7 @@ union ibv_gid ar_grh_reverse(const void *grh, struct ibv_global_route *route)
     route->hop_limit = 0xff;
     if (first_word >> 28 == 6) {
         route->dgid = header.sgid;
-        route->flow_label = first_word & 0xfffff;
+        route->flow_label = first_word & AR_FLOW_LABEL_MASK;
         route->traffic_class = (uint8_t)(first_word >> 20);
         return header.dgid;
     }

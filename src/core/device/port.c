@@ -117,7 +117,7 @@ int ar_port_find_gid(struct ar_device *device, const union ibv_gid *gid)
 
 bool ar_port_is_this_host(struct ar_device *device, const union ibv_gid *gid)
 {
-    return (ar_gid_is_ipv4(gid) && gid->raw[12] == 127) || ar_port_find_gid(device, gid) >= 0;
+    return ar_gid_is_ipv4_loopback(gid) || ar_port_find_gid(device, gid) >= 0;
 }
 
 void ar_port_describe(struct ar_device *device, struct ibv_port_attr *attr)

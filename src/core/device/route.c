@@ -96,7 +96,7 @@ int ar_address_resolve(struct ar_device *device, const struct ibv_ah_attr *attr,
     if (attr->is_global) {
         if (!ar_gid_equal(&attr->grh.dgid, &no_gid))
             address->dgid = attr->grh.dgid;
-        address->flow_label = attr->grh.flow_label & 0xfffff;
+        address->flow_label = attr->grh.flow_label & AR_FLOW_LABEL_MASK;
         address->traffic_class = attr->grh.traffic_class;
         address->hop_limit = attr->grh.hop_limit;
     }

@@ -16,6 +16,7 @@ enum {
     AR_DEFAULT_PKEY = 0xffff,
     AR_MULTICAST_QPN = 0xffffff,
     AR_PSN_MASK = 0xffffff,
+    AR_FLOW_LABEL_MASK = 0xfffff,
     AR_USUAL_HOP_LIMIT = 64,
     AR_GRH_BYTES = 40,
     AR_MAD_BYTES = 256,
@@ -71,11 +72,16 @@ static inline bool ar_gid_is_multicast(const union ibv_gid *gid)
     return gid->raw[0] == 0xff || (ar_gid_is_ipv4(gid) && gid->raw[12] >> 4 == 0xe);
 }
 
+static inline bool ar_gid_is_ipv4_loopback(const union ibv_gid *gid)
+{
+    return ar_gid_is_ipv4(gid) && gid->raw[12] == 127;
+}
+
 static inline bool ar_gid_is_loopback(const union ibv_gid *gid)
 {
     static const uint8_t ipv6[sizeof(*gid)] = {[15] = 1};
 
-    return ar_gid_is_ipv4(gid) ? gid->raw[12] == 127 : memcmp(gid, ipv6, sizeof(ipv6)) == 0;
+    return ar_gid_is_ipv4_loopback(gid) || memcmp(gid, ipv6, sizeof(ipv6)) == 0;
 }
 
 static inline bool ar_gid_is_link_local(const union ibv_gid *gid)

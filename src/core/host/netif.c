@@ -9,6 +9,7 @@
 
 #include "base/compiler.h"
 #include "base/sys.h"
+#include "core/host/socket_name.h"
 
 /* New GIDs take free slots in this order, so index 0 is the one most likely to reach others. */
 enum gid_rank {
@@ -136,24 +137,6 @@ void ar_netifs_acknowledge(int watch)
         continue;
 }
 
-union name {
-    struct sockaddr_in v4;
-    struct sockaddr_in6 v6;
-};
-
-static union name name_of(const union ibv_gid *gid, bool is_ipv4, uint16_t port, uint32_t scope)
-{
-    union name name = {.v6 = {.sin6_family = is_ipv4 ? AF_INET : AF_INET6,
-                              .sin6_port = htons(port),
-                              .sin6_scope_id = scope}};
-
-    if (is_ipv4)
-        memcpy(&name.v4.sin_addr, gid->raw + 12, sizeof(name.v4.sin_addr));
-    else
-        memcpy(&name.v6.sin6_addr, gid, sizeof(*gid));
-    return name;
-}
-
 static int read_option(int fd, int level, int name, int otherwise)
 {
     socklen_t size = sizeof(int);
@@ -167,8 +150,9 @@ int ar_netifs_find_route(const struct ar_address *address, struct ar_ip_route *r
 {
     const bool is_ipv4 = ar_gid_is_ipv4(&address->dgid);
     const int level = is_ipv4 ? SOL_IP : SOL_IPV6;
-    const union name to = name_of(&address->dgid, is_ipv4, AR_ROCE_PORT, address->ifindex);
-    union name from = name_of(&address->sgid, is_ipv4, 0, address->ifindex);
+    const union ar_socket_name to =
+        ar_socket_name_of(&address->dgid, is_ipv4, AR_ROCE_PORT, address->ifindex);
+    union ar_socket_name from = ar_socket_name_of(&address->sgid, is_ipv4, 0, address->ifindex);
     socklen_t length = sizeof(from);
     const int fd = (int)syscall(SYS_socket, to.v6.sin6_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 
@@ -180,16 +164,12 @@ int ar_netifs_find_route(const struct ar_address *address, struct ar_ip_route *r
                         syscall(SYS_getsockname, fd, &from, &length);
     const int error = failed ? errno : 0;
     *route = (struct ar_ip_route){
-        .source = loopback_gid,
+        .source = ar_socket_name_gid(&from),
         .scope = is_ipv4 ? 0 : from.v6.sin6_scope_id,
         .mtu = fitting_mtu(read_option(fd, level, is_ipv4 ? IP_MTU : IPV6_MTU, ETH_DATA_LEN)),
         .hop_limit =
             read_option(fd, level, is_ipv4 ? IP_TTL : IPV6_UNICAST_HOPS, AR_USUAL_HOP_LIMIT),
     };
-    if (is_ipv4)
-        memcpy(route->source.raw + 12, &from.v4.sin_addr, sizeof(from.v4.sin_addr));
-    else
-        memcpy(&route->source, &from.v6.sin6_addr, sizeof(route->source));
     ar_sys_close(fd);
     return error;
 }

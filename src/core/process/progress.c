@@ -1,7 +1,6 @@
 #include "core/process/progress.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/epoll.h>
@@ -164,12 +163,12 @@ uint32_t ar_progress_rounds(void)
 
 bool ar_progress_has_work(void)
 {
-    struct pollfd descriptor = {.fd = progress->epoll_fd, .events = POLLIN};
+    if (!(progress->sleep_epoch & 1))
+        return true;
 
     /* Once an event has woken it, the event stays in the descriptor until the thread runs. */
-    return !(progress->sleep_epoch & 1) ||
-           (syscall(SYS_ppoll, &descriptor, 1L, &(struct timespec){0}, NULL, 0L) > 0 &&
-            (descriptor.revents & POLLIN));
+    const int events = ar_sys_poll(progress->epoll_fd, POLLIN, 0);
+    return events > 0 && (events & POLLIN);
 }
 
 void ar_progress_await_round(uint32_t rounds, uint64_t timeout_ns)

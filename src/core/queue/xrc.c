@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/qp_steps.h"
 #include "core/device/membership.h"
 #include "core/device/numbers.h"
 #include "core/queue/events.h"
@@ -28,20 +29,15 @@ static void tell_holders(const struct ar_qp *qp, enum ar_xrc_operation operation
 /* Takes a new target to the state that the news describe. On the wire, its PSNs are lost. */
 static void restore(struct ar_qp *qp, const struct ar_xrc_call *news)
 {
-    static const int masks[] = {
-        [IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-        [IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                        IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-        [IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_TIMEOUT,
-        [IBV_QPS_SQD] = 0,
-    };
     const uint32_t state = news->attr.qp_state;
     struct ibv_qp_attr attr = news->attr;
-    bool failed = state >= ar_countof(masks) || (news->is_on_wire && state >= IBV_QPS_RTR);
+    bool failed = state > IBV_QPS_SQD || (news->is_on_wire && state >= IBV_QPS_RTR);
 
     qp->established = news->is_established;
     for (attr.qp_state = IBV_QPS_INIT; !failed && attr.qp_state <= state; attr.qp_state++)
-        failed = ar_qp_modify(qp, &attr, IBV_QP_STATE | masks[attr.qp_state]);
+        failed = ar_qp_modify(
+            qp, &attr,
+            attr.qp_state == IBV_QPS_SQD ? IBV_QP_STATE : ar_qp_step_mask(qp->type, attr.qp_state));
     if (!failed)
         return;
     if (state != IBV_QPS_ERR) {

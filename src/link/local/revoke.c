@@ -1,7 +1,6 @@
 #include "link/local/revoke.h"
 
 #include <dirent.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -43,11 +42,9 @@ static bool goes_direct(const struct ar_ring_pair *pair, const void *unused)
 /* A peer that is marked as dead may have a thread in the kernel until its socket closes. */
 static bool has_ended(const struct ar_peer *peer, union ar_busy busy)
 {
-    struct pollfd socket = {.fd = peer->connection->watch.fd};
-
-    return peer->hung_up || (ar_peer_is_gone(peer) &&
-                             (busy.way != AR_WAY_SYSTEM_CALL ||
-                              syscall(SYS_ppoll, &socket, 1, &(struct timespec){0}, NULL, 0) != 0));
+    return peer->hung_up ||
+           (ar_peer_is_gone(peer) &&
+            (busy.way != AR_WAY_SYSTEM_CALL || ar_sys_poll(peer->connection->watch.fd, 0, 0) != 0));
 }
 
 static bool is_busy(const struct ar_ring_pair *pair, const void *scope)
@@ -64,9 +61,7 @@ static bool awaits_userfault(pid_t pid, pid_t thread)
     char place[64] = "";
 
     snprintf(path, sizeof(path), "/proc/%d/task/%d/wchan", pid, thread);
-    const int fd = ar_sys_open(path, O_RDONLY);
-    ar_sys_read(fd, place, sizeof(place) - 1);
-    ar_sys_close(fd);
+    ar_sys_read_file(path, place, sizeof(place) - 1);
     return strstr(place, "userfault");
 }
 

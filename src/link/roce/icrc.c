@@ -68,8 +68,8 @@ size_t ar_envelope_build(const struct ar_envelope *envelope, size_t length,
                          uint8_t to[AR_MAX_ENVELOPE_BYTES])
 {
     const struct ar_address *address = envelope->address;
-    const struct variant_fields variant = {address->flow_label & 0xfffff, 0, address->traffic_class,
-                                           address->hop_limit};
+    const struct variant_fields variant = {address->flow_label & AR_FLOW_LABEL_MASK, 0,
+                                           address->traffic_class, address->hop_limit};
     const size_t written = write_headers(envelope, length, variant, to);
 
     if (written == IPV4_BYTES + UDP_BYTES) {

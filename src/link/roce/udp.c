@@ -9,13 +9,13 @@
 #include <netinet/in.h>
 #include <netinet/ip.h>
 #include <netinet/udp.h>
-#include <poll.h>
 #include <stdlib.h>
 
 #include "base/allocate.h"
 #include "base/log.h"
 #include "base/sys.h"
 #include "base/tuning.h"
+#include "core/host/socket_name.h"
 #include "link/roce/icrc.h"
 #include "link/roce/scratch.h"
 
@@ -32,7 +32,6 @@ enum {
     RECEIVE_DATAGRAMS = 8,
     MAX_RECEIVED_SEGMENTS = AR_UDP_MAX_RECEIVED / RECEIVE_DATAGRAMS,
     CONTROL_BYTES = 192,
-    FLOW_LABEL_MASK = 0xfffff,
     USUAL_TRAFFIC_CLASS = IPTOS_ECN_ECT0,
 };
 
@@ -43,12 +42,6 @@ enum extra {
     FLOW_LABEL = 1,
     /* Some interfaces refuse UDP_SEGMENT, and so does gVisor. */
     SEGMENTS = 2,
-};
-
-union endpoint {
-    struct sockaddr any;
-    struct sockaddr_in v4;
-    struct sockaddr_in6 v6;
 };
 
 struct control {
@@ -65,7 +58,7 @@ struct udp {
     _Alignas(AR_CACHE_LINE) uint32_t expected; /* how many datagrams to ask for next */
     struct mmsghdr messages[RECEIVE_DATAGRAMS];
     struct iovec vectors[RECEIVE_DATAGRAMS];
-    union endpoint senders[RECEIVE_DATAGRAMS];
+    union ar_socket_name senders[RECEIVE_DATAGRAMS];
     struct control controls[RECEIVE_DATAGRAMS];
     struct ar_address addresses[RECEIVE_DATAGRAMS];
     struct ar_inbound packets[AR_UDP_MAX_RECEIVED];
@@ -74,7 +67,7 @@ struct udp {
 
 /* Datagrams for one system call. */
 struct batch {
-    union endpoint destination;
+    union ar_socket_name destination;
     uint8_t extras;
     uint8_t suspects; /* extras that are left out, to see whether they are why it was refused */
     uint32_t count;
@@ -125,7 +118,7 @@ static void describe_route(struct msghdr *message, const struct ar_address *addr
         return;
     }
 
-    const uint32_t flow = htonl(address->flow_label & FLOW_LABEL_MASK);
+    const uint32_t flow = htonl(address->flow_label & AR_FLOW_LABEL_MASK);
     struct in6_pktinfo source = {0};
     memcpy(&source.ipi6_addr, address->sgid.raw, 16);
     if (names_interface || IN6_IS_ADDR_LINKLOCAL(&source.ipi6_addr) || address->dgid.raw[0] == 0xfe)
@@ -138,17 +131,9 @@ static void describe_route(struct msghdr *message, const struct ar_address *addr
         add_control(message, IPPROTO_IPV6, AR_IPV6_FLOWINFO, &flow, sizeof(flow));
 }
 
-static union endpoint endpoint_of(const union ibv_gid *gid)
+static union ar_socket_name endpoint_of(const union ibv_gid *gid)
 {
-    union endpoint endpoint = {.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(AR_ROCE_PORT)}};
-
-    if (ar_gid_is_ipv4(gid)) {
-        endpoint.v4.sin_family = AF_INET;
-        memcpy(&endpoint.v4.sin_addr, gid->raw + 12, 4);
-    } else {
-        memcpy(&endpoint.v6.sin6_addr, gid->raw, 16);
-    }
-    return endpoint;
+    return ar_socket_name_of(gid, ar_gid_is_ipv4(gid), AR_ROCE_PORT, 0);
 }
 
 /* How many frames can share a datagram: all of one size, but for a shorter last one. */
@@ -197,10 +182,7 @@ static void pack_datagram(struct batch *batch, const struct ar_address *address,
 
 static bool wait_for_room(const struct udp *udp)
 {
-    struct pollfd waiting = {.fd = udp->carrier.fd, .events = POLLOUT};
-    struct timespec limit = ar_to_timespec(AR_SOCKET_ROOM_WAIT_NS);
-
-    return syscall(SYS_ppoll, &waiting, 1, &limit, NULL, 0) > 0;
+    return ar_sys_poll(udp->carrier.fd, POLLOUT, AR_SOCKET_ROOM_WAIT_NS) > 0;
 }
 
 /* A full buffer or a firewall is ordinary loss. Other errors persist, so each is logged once. */
@@ -339,7 +321,7 @@ static size_t read_controls(struct msghdr *message, struct ar_address *address)
             address->hop_limit = (uint8_t) * (const int *)data;
             break;
         case IPPROTO_IPV6 << 8 | AR_IPV6_FLOWINFO:
-            address->flow_label = ntohl(*(const uint32_t *)data) & FLOW_LABEL_MASK;
+            address->flow_label = ntohl(*(const uint32_t *)data) & AR_FLOW_LABEL_MASK;
             break;
         case IPPROTO_UDP << 8 | UDP_GRO:
             segment = *(const int *)data;
@@ -354,18 +336,14 @@ static size_t read_controls(struct msghdr *message, struct ar_address *address)
 /* Returns how many good packets the datagram holds. */
 static size_t unpack_datagram(struct udp *udp, size_t slot, struct ar_inbound *packets)
 {
-    const union endpoint *sender = &udp->senders[slot];
+    const union ar_socket_name *sender = &udp->senders[slot];
     struct ar_address *address = &udp->addresses[slot];
     struct ar_envelope envelope = {address, ntohs(sender->v6.sin6_port), 0};
     const size_t total = udp->messages[slot].msg_len;
     size_t count = 0;
     size_t at = 0;
 
-    *address = (struct ar_address){.is_global = true};
-    if (sender->any.sa_family == AF_INET)
-        set_ipv4_gid(&address->sgid, &sender->v4.sin_addr);
-    else
-        memcpy(address->sgid.raw, &sender->v6.sin6_addr, 16);
+    *address = (struct ar_address){.sgid = ar_socket_name_gid(sender), .is_global = true};
 
     const size_t segment = read_controls(&udp->messages[slot].msg_hdr, address) ?: total;
     do {
@@ -418,7 +396,7 @@ static size_t udp_receive(struct ar_carrier *carrier, const struct ar_inbound **
 static int udp_subscribe(struct ar_carrier *carrier, const union ibv_gid *group, uint32_t ifindex,
                          bool member)
 {
-    const union endpoint endpoint = endpoint_of(group);
+    const union ar_socket_name endpoint = endpoint_of(group);
     const int level = ar_gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6;
     const int name = member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP;
     struct group_req request = {.gr_interface = ifindex};
@@ -487,7 +465,7 @@ static int open_socket(struct udp *udp)
         udp->carrier.fd = ar_own_fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
     }
 
-    const union endpoint any = {
+    const union ar_socket_name any = {
         .v6 = {.sin6_family = udp->family, .sin6_port = htons(AR_ROCE_PORT)}};
     if (udp->carrier.fd >= 0 && configure(udp) && bind(udp->carrier.fd, &any.any, sizeof(any)) == 0)
         return 0;

@@ -123,5 +123,5 @@ bool ar_proxy_is_local(const struct ar_proxy *proxy, const union ibv_gid *gid)
     ar_list_for_each(const struct ar_proxy_device, device, &proxy->devices, node)
         if (ar_proxy_device_find(device, gid))
             return true;
-    return ar_gid_is_ipv4(gid) && gid->raw[12] == 127;
+    return ar_gid_is_ipv4_loopback(gid);
 }
