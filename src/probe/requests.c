@@ -87,7 +87,6 @@ static void fire(struct ar_timer *timer)
 
 void ar_request_faults_init(struct ar_request_faults *faults, const struct ar_qp *qp)
 {
-    ar_list_init(&faults->timer.node);
     faults->timer.fire = fire;
     faults->delayed_end = qp->sq.next;
 }

@@ -64,7 +64,6 @@ static void count_firing(struct ar_timer *timer)
 static void start_timer(struct ar_engine *engine, struct counted_timer *counted, uint64_t at_ns)
 {
     counted->timer.fire = count_firing;
-    ar_list_init(&counted->timer.node);
     ar_timer_set(engine, &counted->timer, at_ns);
 }
 

@@ -78,30 +78,49 @@ void ar_engine_wake_by(struct ar_engine *engine, uint64_t deadline_ns)
         ar_task_schedule(&engine->timer_task, deadline_ns);
 }
 
+static void requeue(struct ar_engine *engine, struct ar_timer *timer)
+{
+    ar_heap_remove(&timer->node);
+    ar_heap_add(&engine->timers, &timer->node, timer->deadline_ns);
+}
+
+static uint64_t next_deadline_ns(struct ar_engine *engine)
+{
+    while (engine->timers.first) {
+        struct ar_timer *timer = ar_container_of(engine->timers.first, struct ar_timer, node);
+
+        if (timer->node.key == timer->deadline_ns)
+            return timer->deadline_ns;
+        requeue(engine, timer);
+    }
+    return AR_NEVER;
+}
+
 void ar_engine_fire_timers(struct ar_engine *engine)
 {
-    struct ar_list waiting = AR_LIST_INIT(waiting);
+    struct ar_heap due = {0};
     const uint64_t now_ns = ar_now_ns();
 
     ar_store_relaxed(&engine->wake_ns, AR_NEVER);
     ar_engine_choose_poll(engine);
     /* Taken one at a time, since a timer may cancel or move another. */
-    ar_list_splice(&waiting, &engine->timers);
-    while (!ar_list_empty(&waiting)) {
-        struct ar_timer *timer = ar_list_first(&waiting, struct ar_timer, node);
+    ar_heap_take_until(&engine->timers, now_ns, &due);
+    while (due.first) {
+        struct ar_timer *timer = ar_container_of(due.first, struct ar_timer, node);
 
-        ar_list_remove(&timer->node);
+        ar_heap_remove(&timer->node);
         if (timer->deadline_ns <= now_ns)
             timer->fire(timer);
         else
-            ar_timer_set(engine, timer, timer->deadline_ns);
+            requeue(engine, timer);
     }
+    ar_engine_wake_by(engine, next_deadline_ns(engine));
 }
 
 void ar_timer_set(struct ar_engine *engine, struct ar_timer *timer, uint64_t deadline_ns)
 {
     timer->deadline_ns = deadline_ns;
-    if (!ar_timer_pending(timer))
-        ar_list_append(&engine->timers, &timer->node);
+    if (!ar_timer_pending(timer) || deadline_ns < timer->node.key)
+        requeue(engine, timer);
     ar_engine_wake_by(engine, deadline_ns);
 }

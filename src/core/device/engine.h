@@ -58,7 +58,7 @@ struct ar_engine {
     uint32_t serial;
     uint32_t member_count;
     struct ar_list members;
-    struct ar_list timers;
+    struct ar_heap timers;
     void (*poll_with_chores)(struct ar_engine *engine);
     struct ar_task timer_task;
     struct ar_task tick_task;
@@ -75,9 +75,9 @@ struct ar_member {
     struct ar_list node;
 };
 
-/* Fires inside its engine. Initialise `node` and `fire`; cancel before it is freed. */
+/* Fires inside its engine. Zero-initialise it and set `fire`; cancel before it is freed. */
 struct ar_timer {
-    struct ar_list node;
+    struct ar_heap_node node; /* its key lags behind a deadline that was moved later */
     uint64_t deadline_ns;
     void (*fire)(struct ar_timer *timer);
 };
@@ -153,10 +153,11 @@ void ar_engine_fire_timers(struct ar_engine *engine);
 
 static inline void ar_timer_cancel(struct ar_timer *timer)
 {
-    ar_list_remove(&timer->node);
+    if (ar_heap_holds(&timer->node))
+        ar_heap_remove(&timer->node);
 }
 
 static inline bool ar_timer_pending(const struct ar_timer *timer)
 {
-    return !ar_list_empty(&timer->node);
+    return ar_heap_holds(&timer->node);
 }

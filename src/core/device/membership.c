@@ -32,7 +32,6 @@ static struct ar_engine *allocate_engine(struct ar_device *device)
     engine->serve_task.run = ar_polling_serve;
     engine->poll = engine->poll_with_chores = ar_polling_poll_with_chores;
     ar_list_init(&engine->members);
-    ar_list_init(&engine->timers);
     device->engines[slot] = engine;
     ar_store_release(&device->engine_count, slot + 1);
     return engine;
@@ -102,7 +101,7 @@ static void absorb(struct ar_engine *into, struct ar_engine *from)
         ar_list_remove(&member->node);
         ar_engine_add(into, member);
     }
-    ar_list_splice(&into->timers, &from->timers);
+    ar_heap_merge(&into->timers, &from->timers);
     ar_engine_wake_by(into, from->wake_ns);
     into->armed_cqs += from->armed_cqs;
     into->guard.single_threaded &= from->guard.single_threaded;

@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <sys/types.h>
 
+#include "base/heap.h"
 #include "base/intervals.h"
 #include "base/list.h"
 
@@ -30,9 +31,7 @@ struct ar_watch {
 /* A job for the progress thread. Zero-initialise it, and set `run`. */
 struct ar_task {
     void (*run)(struct ar_task *task);
-    uint64_t deadline_ns;
-    bool queued;
-    struct ar_list node;
+    struct ar_heap_node node; /* its key is the deadline */
 };
 
 /* Work that peers announce in shared memory. They wake the thread only if it sleeps. */
@@ -55,7 +54,7 @@ struct ar_progress {
     _Atomic uint32_t pausers;
     _Atomic uint32_t watch_changes; /* publishes a watch to the thread so that sanitizers see it */
     pthread_mutex_t task_lock;
-    struct ar_list tasks;
+    struct ar_heap tasks;
     uint64_t sleeps_until_ns; /* 0 while the thread will look at the tasks before it sleeps */
     uint64_t timer_ns;        /* what the timer was last set to */
     _Atomic uint32_t sleep_epoch;

@@ -64,12 +64,9 @@ static void set_timer(uint64_t deadline_ns)
 void ar_task_schedule(struct ar_task *task, uint64_t deadline_ns)
 {
     pthread_mutex_lock(&progress->task_lock);
-    if (task->queued) {
-        task->deadline_ns = ar_min(task->deadline_ns, deadline_ns);
-    } else {
-        task->deadline_ns = deadline_ns;
-        task->queued = true;
-        ar_list_append(&progress->tasks, &task->node);
+    if (!ar_heap_holds(&task->node) || deadline_ns < task->node.key) {
+        ar_heap_remove(&task->node);
+        ar_heap_add(&progress->tasks, &task->node, deadline_ns);
     }
     const bool oversleeps = deadline_ns < progress->sleeps_until_ns;
     if (oversleeps)
@@ -107,21 +104,15 @@ void ar_progress_change_cpu(void)
 
 static void run_due_tasks(uint64_t now_ns)
 {
-    struct ar_list due = AR_LIST_INIT(due);
+    struct ar_heap due = {0};
 
     pthread_mutex_lock(&progress->task_lock);
     progress->sleeps_until_ns = 0;
-    ar_list_for_each(struct ar_task, task, &progress->tasks, node) {
-        if (task->deadline_ns <= now_ns) {
-            ar_list_remove(&task->node);
-            ar_list_append(&due, &task->node);
-        }
-    }
-    while (!ar_list_empty(&due)) {
-        struct ar_task *task = ar_list_first(&due, struct ar_task, node);
+    ar_heap_take_until(&progress->tasks, now_ns, &due);
+    while (due.first) {
+        struct ar_task *task = ar_container_of(due.first, struct ar_task, node);
 
-        ar_list_remove(&task->node);
-        task->queued = false;
+        ar_heap_remove(&task->node);
         pthread_mutex_unlock(&progress->task_lock);
         task->run(task);
         pthread_mutex_lock(&progress->task_lock);
@@ -132,12 +123,9 @@ static void run_due_tasks(uint64_t now_ns)
 /* Sets the timer for the next task. False if one is due already. */
 static bool prepare_to_sleep(void)
 {
-    uint64_t deadline_ns = AR_NEVER;
-
     pthread_mutex_lock(&progress->task_lock);
-    ar_list_for_each(struct ar_task, task, &progress->tasks, node)
-        deadline_ns = ar_min(deadline_ns, task->deadline_ns);
 
+    const uint64_t deadline_ns = progress->tasks.first ? progress->tasks.first->key : AR_NEVER;
     const bool sleeps = deadline_ns > ar_now_ns();
     progress->sleeps_until_ns = sleeps ? deadline_ns : 0;
     if (sleeps && deadline_ns != progress->timer_ns)
@@ -353,7 +341,6 @@ int ar_progress_start(void)
     progress->robust_futexes =
         (struct robust_list_head){.list.next = &progress->robust_futexes.list,
                                   .futex_offset = offsetof(struct ar_robust_futex, futex)};
-    ar_list_init(&progress->tasks);
 
     int error = progress->timer.fd < 0 ? errno : ar_progress_watch(&progress->wake, EPOLLIN);
     if (!error)

@@ -284,8 +284,6 @@ void ar_channel_destroy(struct ar_comp_channel *channel)
 
 void ar_cq_join_channel(struct ar_cq *cq)
 {
-    ar_list_init(&cq->moderation_timer.node);
-    ar_list_init(&cq->rescue_timer.node);
     cq->moderation_timer.fire = end_moderation;
     cq->rescue_timer.fire = rescue;
     cq->place = cq->ibv.channel ? AR_NO_BELL : AR_NO_CHANNEL;

@@ -262,7 +262,6 @@ int ar_tags_join(struct ar_qp *qp)
     if (!matcher)
         return ENOMEM;
     *matcher = (struct ar_matcher){.qp = qp, .list = srq->tags, .transmit_timer.fire = transmit};
-    ar_list_init(&matcher->transmit_timer.node);
     qp->matcher = matcher;
     qp->recv_ops = &ops;
     qp->own_target = srq->target;

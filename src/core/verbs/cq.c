@@ -111,7 +111,6 @@ static void initialise(struct ar_cq *cq, struct ibv_context *context,
                           (cq->parent_domain && cq->parent_domain->parent.td);
     cq->guard.single_threaded = cq->single_threaded;
     cq->is_unguarded = cq->single_threaded && !cq->ignore_overrun;
-    ar_list_init(&cq->overrun_timer.node);
     cq->overrun_timer.fire = fail_attached_qps;
 }
 

@@ -120,7 +120,6 @@ int ar_local_qp_attach(struct ar_qp *qp)
     /* Unreliable messages leave room for a reliable one, which a receiver that waits must see. */
     local_qp->ring_lines = AR_RING_LINES - (ar_qp_is_reliable(qp) ? 0 : AR_MAX_RECORD_LINES);
     local_qp->timer.fire = resume;
-    ar_list_init(&local_qp->timer.node);
     ar_list_init(&local_qp->pair_node);
     ar_list_init(&local_qp->waiting_node);
     ar_list_init(&local_qp->spools);

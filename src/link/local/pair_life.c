@@ -22,7 +22,6 @@ static struct ar_local_poll_set *need_poll_set(struct ar_engine *engine)
     for (uint32_t bit = 0; bit < AR_BELL_BITS; bit++)
         ar_list_init(&poll_set->pairs[bit]);
     ar_list_init(&poll_set->xrc_shadows);
-    ar_list_init(&poll_set->idle_timer.node);
     poll_set->engine = engine;
     poll_set->ops = ar_local_link_of(engine->device)->poll_set;
     engine->poll_set = &poll_set->ops;
@@ -63,8 +62,6 @@ struct ar_ring_pair *ar_ring_pair_open(struct ar_engine *engine, struct ar_peer 
     pair->remote_life = &peer->directory->life.futex;
     peer->references++;
     pair->remote_engine = remote_engine;
-    ar_list_init(&pair->unpark.node);
-    ar_list_init(&pair->backstop.node);
     pair->backstop.fire = ar_backstop_fire;
     ar_list_init(&pair->qps);
     ar_list_init(&pair->waiting);

@@ -40,7 +40,6 @@ int ar_roce_qp_create(struct ar_qp *qp)
     if (!roce_qp)
         return ar_refuse(ENOMEM, "QP %#x: no memory for its transport", qp->number);
     ar_transport_open(&roce_qp->transport, qp, ar_roce_link_of(qp->device)->carrier);
-    ar_list_init(&roce_qp->timer.node);
     roce_qp->timer.fire = fire;
     qp->link_state[AR_LINK_ROCE] = roce_qp;
     return 0;
