@@ -36,6 +36,7 @@ void *ar_map_shared(void *address, size_t size, bool writable, int flags, int fd
     if (memory == MAP_FAILED)
         return NULL;
     ar_sys_madvise((uintptr_t)memory, size, MADV_DONTFORK);
+    ar_sys_madvise((uintptr_t)memory, size, MADV_DONTDUMP);
     return memory;
 }
 

@@ -41,7 +41,7 @@ static void *map_zeros(size_t size)
 static int assign_block(struct ar_host *host, uint32_t *block, uint32_t *max_qps)
 {
     (void)host;
-    *max_qps = (uint32_t)ar_min(*max_qps, AR_BLOCK_NUMBERS);
+    *max_qps = (uint32_t)ar_min(*max_qps, AR_NUMBER_SLOTS);
     *block = FAKE_OWN_BLOCK;
     return 0;
 }

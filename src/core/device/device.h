@@ -81,7 +81,7 @@ struct ar_device {
 
     /* Shared with its peers on the host. */
     struct ar_bus *bus;
-    uint32_t block;
+    uint32_t block; /* its first, which names it on the host; the directory has them all */
     struct ar_directory *directory;
     struct ar_doorbell *doorbell;
     int directory_fd;
@@ -92,6 +92,7 @@ struct ar_device {
     struct ar_list contexts;
     uint32_t object_counts[AR_KIND_COUNT];
     void **number_owners; /* by slot. Read one only inside the engine that its record names */
+    uint32_t number_count;
     uint32_t number_cursor;
     uint32_t number_stride;
     struct ar_engine **engines; /* by slot */
@@ -139,6 +140,11 @@ static inline const struct ar_link *ar_device_link(const struct ar_device *devic
                                                    enum ar_link_id link)
 {
     return ar_load_acquire(&device->port.links[link]);
+}
+
+static inline bool ar_device_has_block(const struct ar_device *device, uint32_t block)
+{
+    return ar_blocks_have(&device->directory->blocks, block);
 }
 
 /* As netlink would number it: far from the kernel's own devices. */

@@ -118,13 +118,14 @@ struct ar_directory {
     /* This process can fence its peers with membarrier(2), so they need no fences of their own. */
     ar_shared_flag fences_peers;
     uint64_t instance; /* random: tells this process from an earlier owner of its block */
+    struct ar_blocks blocks;
     /* A key's upper 24 bits are (slot * multiplier + offset), which makes keys hard to guess. */
     uint32_t key_multiplier;
     uint32_t key_inverse;
     uint32_t key_offset;
-    _Alignas(AR_CACHE_LINE) struct ar_number_record numbers[AR_BLOCK_NUMBERS];
+    _Alignas(AR_CACHE_LINE) struct ar_number_record numbers[AR_NUMBER_SLOTS];
     struct ar_key_record keys[AR_KEY_SLOTS];
-    _Atomic uint64_t qp_params[AR_BLOCK_NUMBERS];
-    struct ar_wake_record wakes[AR_BLOCK_NUMBERS];
+    _Atomic uint64_t qp_params[AR_NUMBER_SLOTS];
+    struct ar_wake_record wakes[AR_NUMBER_SLOTS];
     struct ar_channel_bell channels[AR_CHANNEL_BELLS];
 };

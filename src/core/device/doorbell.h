@@ -40,7 +40,7 @@ struct ar_doorbell {
     /* A line for each completion channel, and a word for each of its CQs: see queue/channel.h. */
     _Alignas(AR_CACHE_LINE) _Atomic uint32_t arming[AR_CHANNEL_BELLS][AR_CQS_PER_BELL];
     /* By QP: the PSNs of the requests that its peer carried out without it. Only for queries. */
-    _Atomic uint32_t bypassing_packets[AR_BLOCK_NUMBERS];
+    _Atomic uint32_t bypassing_packets[AR_NUMBER_SLOTS];
 };
 
 /* Asks the progress thread to serve an engine. Returns the sleep epoch: if odd, wake it. */

@@ -5,8 +5,8 @@
 const struct ar_limits ar_default_limits = {
     .objects =
         {
-            /* QPs and XRC SRQs share the process's block of numbers. */
-            [AR_KIND_QP] = AR_BLOCK_NUMBERS - 2048,
+            /* QPs and XRC SRQs share the process's blocks of numbers. */
+            [AR_KIND_QP] = AR_NUMBER_SLOTS - 2048,
             [AR_KIND_SRQ] = 2048,
             [AR_KIND_MW] = AR_KEY_SLOTS / 4,
             [AR_KIND_MR] = AR_KEY_SLOTS / 4 * 3,

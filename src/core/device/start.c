@@ -48,7 +48,7 @@ static int create_tables(struct ar_device *device)
     if (!device->engines)
         device->engines = ar_process_allocate(AR_ENGINE_SLOTS * sizeof(struct ar_engine *));
     if (!device->number_owners)
-        device->number_owners = ar_process_allocate(AR_BLOCK_NUMBERS * sizeof(void *));
+        device->number_owners = ar_process_allocate(AR_NUMBER_SLOTS * sizeof(void *));
     return device->engines && device->number_owners ? 0 : ENOMEM;
 }
 
@@ -105,7 +105,10 @@ static int start(struct ar_device *device)
         error = ar_bus_open(device->config.host, &device->bus, &device->block,
                             &device->limits.objects[AR_KIND_QP]);
     }
-    if (error || (error = ar_port_start(device)) || (error = device->config.add_parts(device)))
+    if (error)
+        return error;
+    device->directory->blocks.at[device->block % AR_DEVICE_BLOCKS] = (uint16_t)device->block;
+    if ((error = ar_port_start(device)) || (error = device->config.add_parts(device)))
         return error;
 
     struct ar_gid first = {0};

@@ -7,9 +7,12 @@
 
 enum {
     /* Each device of each process owns a block of QP numbers. The upper bits name the block. */
-    AR_BLOCK_BITS = 14,
+    AR_BLOCK_BITS = 12,
     AR_BLOCK_NUMBERS = 1 << AR_BLOCK_BITS,
     AR_BLOCK_COUNT = 1 << (24 - AR_BLOCK_BITS),
+    /* It claims more as it needs them. They differ in their low bits, so each number has a slot. */
+    AR_DEVICE_BLOCKS = 4,
+    AR_NUMBER_SLOTS = AR_DEVICE_BLOCKS * AR_BLOCK_NUMBERS,
     AR_GID_SLOTS = 256, /* as many as an sgid_index can name */
     AR_PORT = 1,
     AR_LID = 1,
@@ -57,7 +60,17 @@ static inline uint32_t ar_number_block(uint32_t number)
 
 static inline uint32_t ar_number_slot(uint32_t number)
 {
-    return number % AR_BLOCK_NUMBERS;
+    return number % AR_NUMBER_SLOTS;
+}
+
+/* The blocks of one device, each at its number modulo AR_DEVICE_BLOCKS; 0 where it has none. */
+struct ar_blocks {
+    _Atomic uint16_t at[AR_DEVICE_BLOCKS];
+};
+
+static inline bool ar_blocks_have(const struct ar_blocks *blocks, uint32_t block)
+{
+    return block && blocks->at[block % AR_DEVICE_BLOCKS] == block;
 }
 
 static inline bool ar_gid_is_ipv4(const union ibv_gid *gid)

@@ -21,10 +21,16 @@ enum {
     USABLE_BLOCKS = AR_BLOCK_COUNT - 2,
 };
 
+struct listener {
+    struct ar_bus *bus;
+    struct ar_watch watch;
+    struct ar_task listen_again;
+};
+
 struct ar_bus {
     const struct ar_host *host;
-    struct ar_watch listener;
-    struct ar_task listen_again;
+    uint32_t block;
+    struct listener listeners[AR_DEVICE_BLOCKS];
     struct ar_bus_service *_Atomic services[AR_BUS_SERVICES];
     pthread_mutex_t lock; /* of the list */
     struct ar_list connections;
@@ -227,7 +233,8 @@ int ar_bus_call(struct ar_bus *bus, struct ar_bus_service *service, uint32_t blo
 
 static void accept_peer(struct ar_watch *watch, uint32_t events)
 {
-    struct ar_bus_connection initial = {.bus = ar_container_of(watch, struct ar_bus, listener)};
+    struct listener *listener = ar_container_of(watch, struct listener, watch);
+    struct ar_bus_connection initial = {.bus = listener->bus};
     const int fd = ar_own_fd(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 
     (void)events;
@@ -241,13 +248,13 @@ static void accept_peer(struct ar_watch *watch, uint32_t events)
         /* The socket stays ready, so looking again at once would spin. */
         ar_explain("cannot accept a peer, which will wait: %m");
         ar_progress_unwatch(watch);
-        ar_task_schedule(&initial.bus->listen_again, ar_now_ns() + ACCEPT_PAUSE_NS);
+        ar_task_schedule(&listener->listen_again, ar_now_ns() + ACCEPT_PAUSE_NS);
     }
 }
 
 static void listen_again(struct ar_task *task)
 {
-    ar_progress_watch(&ar_container_of(task, struct ar_bus, listen_again)->listener, EPOLLIN);
+    ar_progress_watch(&ar_container_of(task, struct listener, listen_again)->watch, EPOLLIN);
 }
 
 void ar_bus_add_service(struct ar_bus *bus, struct ar_bus_service *service)
@@ -275,6 +282,38 @@ static int claim_block(struct ar_host *host, int *fd, uint32_t *block, uint32_t 
                      USABLE_BLOCKS);
 }
 
+static int listen_for(struct ar_bus *bus, uint32_t block, int fd)
+{
+    struct listener *listener = &bus->listeners[block % AR_DEVICE_BLOCKS];
+
+    *listener = (struct listener){bus, {fd, accept_peer}, {.run = listen_again}};
+    return listen(fd, SOMAXCONN) ? errno : ar_progress_watch(&listener->watch, EPOLLIN);
+}
+
+bool ar_bus_add_block(struct ar_bus *bus, struct ar_blocks *blocks)
+{
+    const uint32_t tries = bus->host->ops->assign_block ? AR_DEVICE_BLOCKS : AR_BLOCK_COUNT;
+
+    for (uint32_t i = 0; i < tries; i++) {
+        const uint32_t block =
+            (bus->block / AR_DEVICE_BLOCKS * AR_DEVICE_BLOCKS + i) % AR_BLOCK_COUNT;
+
+        if (blocks->at[block % AR_DEVICE_BLOCKS] || block - 1 >= USABLE_BLOCKS)
+            continue;
+
+        const int fd = ar_host_claim_name(bus->host, AR_BUS_SOCKET "%u", block);
+        if (fd < 0 && errno == EADDRINUSE)
+            continue;
+        if (fd < 0 || listen_for(bus, block, fd)) {
+            ar_sys_close(fd);
+            return false;
+        }
+        blocks->at[block % AR_DEVICE_BLOCKS] = (uint16_t)block;
+        return true;
+    }
+    return false;
+}
+
 int ar_bus_open(struct ar_host *host, struct ar_bus **opened, uint32_t *block, uint32_t *max_qps)
 {
     int fd = -1;
@@ -283,10 +322,9 @@ int ar_bus_open(struct ar_host *host, struct ar_bus **opened, uint32_t *block, u
 
     if (bus) {
         bus->host = host;
-        bus->listener = (struct ar_watch){fd, accept_peer};
-        bus->listen_again.run = listen_again;
+        bus->block = *block;
         ar_list_init(&bus->connections);
-        error = listen(fd, SOMAXCONN) ? errno : ar_progress_watch(&bus->listener, EPOLLIN);
+        error = listen_for(bus, *block, fd);
     }
     if (!bus || error) {
         ar_sys_close(fd);

@@ -53,6 +53,9 @@ struct ar_bus_connection {
  */
 int ar_bus_open(struct ar_host *host, struct ar_bus **bus, uint32_t *block, uint32_t *max_qps);
 
+/* Claims one more of the blocks that a device can have. One call at a time. */
+bool ar_bus_add_block(struct ar_bus *bus, struct ar_blocks *blocks);
+
 /* The service must last as long as the process. */
 void ar_bus_add_service(struct ar_bus *bus, struct ar_bus_service *service);
 

@@ -19,7 +19,10 @@ struct ar_host_ops {
     /* As ar_netifs_find_route(). */
     int (*find_route)(struct ar_host *host, const struct ar_address *address,
                       struct ar_ip_route *route);
-    /* Assigns a block of QP numbers, and may lower `max_qps`. NULL if any free block will do. */
+    /*
+     * Assigns a block of QP numbers, with the rest of its aligned group of AR_DEVICE_BLOCKS, and
+     * may lower `max_qps`. NULL if any free block will do.
+     */
     int (*assign_block)(struct ar_host *host, uint32_t *block, uint32_t *max_qps);
 
     /*

@@ -16,8 +16,9 @@ struct ar_qp *ar_qp_enter_number(const struct ar_device *device, uint32_t number
 
 void ar_device_for_each_qp(const struct ar_device *device, ar_qp_visitor *visit, void *argument)
 {
-    for (uint32_t slot = 0; slot < AR_BLOCK_NUMBERS; slot++) {
-        struct ar_qp *qp = ar_qp_enter_number(device, device->block << AR_BLOCK_BITS | slot);
+    for (uint32_t slot = 0; slot < AR_NUMBER_SLOTS; slot++) {
+        const uint32_t block = device->directory->blocks.at[slot / AR_BLOCK_NUMBERS];
+        struct ar_qp *qp = block ? ar_qp_enter_number(device, block << AR_BLOCK_BITS | slot) : NULL;
 
         if (qp) {
             visit(qp, argument);

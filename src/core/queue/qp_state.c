@@ -65,7 +65,11 @@ int ar_qp_publish(struct ar_qp *qp, struct ar_engine *engine)
     const uint32_t number = ar_number_reserve(qp->device, qp);
 
     if (!number)
-        return ar_refuse(ENOMEM, "cannot create a QP: this process has no QP number left");
+        return ar_refuse(
+            ENOMEM,
+            "cannot create a QP: this process has no QP number left, and can claim no more "
+            "blocks of %d: end other processes that use the device",
+            AR_BLOCK_NUMBERS);
     ar_qp_publish_as(qp, engine, number);
     return 0;
 }

@@ -50,9 +50,10 @@ static void restore(struct ar_qp *qp, const struct ar_xrc_call *news)
 
 static void inherit(struct ar_device *device, const struct ar_xrc_call *news)
 {
-    struct ar_qp *qp = ar_number_block(news->qpn) == device->block && news->qpn <= AR_MULTICAST_QPN
-                           ? ar_xrc_allocate(device, AR_XRC_TARGET)
-                           : NULL;
+    struct ar_qp *qp =
+        ar_device_has_block(device, ar_number_block(news->qpn)) && news->qpn <= AR_MULTICAST_QPN
+            ? ar_xrc_allocate(device, AR_XRC_TARGET)
+            : NULL;
     struct ar_member founder = {0};
 
     if (!qp || ar_engine_create(device, &founder, true)) {

@@ -133,7 +133,7 @@ int ar_xrc_call_handle(struct ar_qp *handle, enum ar_xrc_operation operation,
 
     if (operation == AR_XRC_MODIFY)
         call.attr = *attr;
-    if (ar_number_block(call.qpn) == handle->device->block)
+    if (ar_device_has_block(handle->device, ar_number_block(call.qpn)))
         ar_xrc_serve_call(handle->device, &call, handle);
     else
         error = handle->device->peer_access->call_xrc_owner(handle, &call);

@@ -118,7 +118,7 @@ bool ar_peer_take_hello(struct ar_peer *peer, const struct ar_message *hello, co
     const bool connected_by_us = peer->connection->block;
     const uint32_t block = hello->hello.block;
 
-    if (peer->directory || block >= AR_BLOCK_COUNT || (connected_by_us && block != peer->block))
+    if (peer->directory || block >= AR_BLOCK_COUNT)
         return false;
     peer->pid = peer->connection->pid;
     peer->is_self = peer->pid == getpid() && block == device->block;

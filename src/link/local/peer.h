@@ -97,6 +97,12 @@ static inline bool ar_peer_is_gone(const struct ar_peer *peer)
     return peer->hung_up || (peer->ready && ar_peer_has_died(peer));
 }
 
+static inline bool ar_peer_has_number(const struct ar_peer *peer, uint32_t number)
+{
+    return peer->block == ar_number_block(number) ||
+           (peer->ready && ar_blocks_have(&peer->directory->blocks, ar_number_block(number)));
+}
+
 /* Whether a peer that has taken nothing for so long is stopped, and not just busy. */
 bool ar_peer_is_stalled(const struct ar_peer *peer, uint64_t waited_ns);
 

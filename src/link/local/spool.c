@@ -45,7 +45,7 @@ void ar_spools_free(struct ar_list *spools)
 static struct spool *find(const struct ar_list *spools, uint32_t dest_qpn)
 {
     ar_list_for_each(struct spool, spool, spools, node)
-        if (spool->peer->block == ar_number_block(dest_qpn))
+        if (ar_peer_has_number(spool->peer, dest_qpn))
             return spool;
     return NULL;
 }
@@ -192,7 +192,7 @@ enum ar_send_result ar_spool_send(struct ar_local_qp *local_qp, const struct ar_
     /* By the connection that earlier messages went, if any, so that these come after them. */
     if (last)
         return send_in_new_spool(&letter, last, last->peer);
-    if (local_qp->pair && local_qp->pair->peer->block == ar_number_block(dest_qpn) &&
+    if (local_qp->pair && ar_peer_has_number(local_qp->pair->peer, dest_qpn) &&
         !ar_peer_is_gone(local_qp->pair->peer))
         return send_in_new_spool(&letter, NULL, local_qp->pair->peer);
 

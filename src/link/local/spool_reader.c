@@ -84,7 +84,7 @@ static bool has_earlier_message(const struct ar_ring_pair *pair, const void *arg
     const struct spool *spool = argument;
     struct ar_header header;
 
-    if (pair->engine != spool->engine || pair->peer->block != ar_number_block(spool->source_qpn))
+    if (pair->engine != spool->engine || !ar_peer_has_number(pair->peer, spool->source_qpn))
         return false;
     for (struct ar_consumer ring = pair->requests_in;
          ar_ring_pair_look_ahead(pair, &ring, &header);)

@@ -136,7 +136,7 @@ void ar_xrc_lose_owner(const struct ar_peer *peer)
         return;
     pthread_mutex_lock(&link->xrc_lock);
     ar_list_for_each(struct holding, holding, &link->xrc_holdings, node)
-        if (ar_number_block(holding->news.qpn) == peer->block)
+        if (ar_peer_has_number(peer, holding->news.qpn))
             any = holding->is_orphaned = true;
     pthread_mutex_unlock(&link->xrc_lock);
     /* It takes calls that block, perhaps on this very thread. A verb on the handle tries again. */

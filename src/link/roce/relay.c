@@ -86,7 +86,7 @@ size_t ar_relay_divert(struct ar_transport *transport, struct ar_relay *relay,
 
         const uint32_t owner = ar_number_block(packet.srq_number);
         const int32_t ahead = ar_psn_distance(packet.psn, transport->responder.expected_psn);
-        if (!owner || owner == qp->device->block)
+        if (!owner || ar_device_has_block(qp->device, owner))
             return 0;
         if (ahead < 0 && packet.traits & AR_PACKET_RD_ATOMIC) {
             const struct ar_relay_note note = note_of(transport, relay, AR_RELAY_REPLAY);

@@ -180,7 +180,7 @@ static void take_note(struct ar_handover_endpoint *endpoint, struct ar_handover 
 
     memcpy(&note, handover->label.note, sizeof(note));
     note.address.link = AR_LINK_ROCE;
-    if (ar_number_block(note.qpn) == link->device->block)
+    if (ar_device_has_block(link->device, ar_number_block(note.qpn)))
         serve_owner(link, &note, handover);
     else if (note.kind <= AR_RELAY_REPLAY)
         serve_xrc_shadow(link, &note, handover);

@@ -56,13 +56,14 @@ static bool is_ours(const struct shared_port *port, const struct ar_inbound *pac
 {
     const uint32_t qpn = ar_bth_dest_qpn(packet->data);
 
-    return ar_number_block(qpn) == port->strays.device->block || qpn == AR_MANAGEMENT_QPN ||
-           qpn == AR_MULTICAST_QPN;
+    return ar_device_has_block(port->strays.device, ar_number_block(qpn)) ||
+           qpn == AR_MANAGEMENT_QPN || qpn == AR_MULTICAST_QPN;
 }
 
-/* Keeps this process's packets, and disposes of the rest. `block` is whose socket they came to. */
+/* Keeps this process's packets, and disposes of the rest. `blocks` says whose socket they came to.
+ */
 static size_t sort(struct shared_port *port, const struct ar_inbound *packets, size_t count,
-                   uint32_t block)
+                   const struct ar_blocks *blocks)
 {
     size_t own = 0;
 
@@ -70,7 +71,7 @@ static size_t sort(struct shared_port *port, const struct ar_inbound *packets, s
         if (!is_ours(port, &packets[at]))
             at += hand_over(port, packets + at, count - at);
         else if (packets[at].data[0] == AR_ROLL_CALL_OPCODE)
-            ar_steering_take_reply(&port->steering, &packets[at++], block);
+            ar_steering_take_reply(&port->steering, &packets[at++], blocks);
         else
             port->own[own++] = packets[at++];
     }
@@ -102,7 +103,7 @@ static size_t port_receive(struct ar_carrier *carrier, const struct ar_inbound *
          ar_unlikely(port->current || ar_load_relaxed(&port->waiting_count)) &&
          (handover = next_handover(port));) {
         const size_t own =
-            sort(port, handover->packets, handover->label.count, handover->label.block);
+            sort(port, handover->packets, handover->label.count, &handover->label.blocks);
 
         if (own) {
             ar_steering_recheck(&port->steering);
@@ -111,7 +112,7 @@ static size_t port_receive(struct ar_carrier *carrier, const struct ar_inbound *
     }
 
     const size_t count = port->udp->receive(port->udp, &arrived);
-    return sort(port, arrived, count, port->strays.device->block);
+    return sort(port, arrived, count, &port->strays.device->directory->blocks);
 }
 
 static void take_strays(struct ar_handover_endpoint *endpoint, struct ar_handover *handover)

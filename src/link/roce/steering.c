@@ -15,7 +15,6 @@
 
 enum {
     FIRST_POSITIONS = 8,
-    NOBODY = AR_BLOCK_COUNT,
     POSITION_OFFSET = AR_BTH_BYTES - 1,
     NONCE_OFFSET = POSITION_OFFSET - 2,
 };
@@ -29,16 +28,25 @@ static uint32_t position_of(struct ar_steering *call, uint32_t block)
 {
     uint32_t position = 0;
 
-    while (position < call->called && call->blocks[position] != block)
+    while (position < call->called && call->blocks[position][block % AR_DEVICE_BLOCKS] != block)
         position++;
     return position;
+}
+
+/* One of its blocks, or 0 if it has not replied. */
+static uint32_t block_at(const struct ar_steering *call, uint32_t position)
+{
+    uint32_t block = 0;
+
+    for (uint32_t i = 0; i < AR_DEVICE_BLOCKS && !block; i++)
+        block = call->blocks[position][i];
+    return block;
 }
 
 /* False for a position past the end of the list, whose packet fell to an earlier socket. */
 static bool is_genuine(struct ar_steering *call, uint32_t position)
 {
-    return call->blocks[position] != NOBODY &&
-           position_of(call, call->blocks[position]) == position;
+    return block_at(call, position) && position_of(call, block_at(call, position)) == position;
 }
 
 static bool all_have_replied(struct ar_steering *call)
@@ -47,8 +55,7 @@ static bool all_have_replied(struct ar_steering *call)
 
     while (position < call->called && is_genuine(call, position))
         position++;
-    return position == AR_MAX_POSITIONS ||
-           (position < call->called && call->blocks[position] != NOBODY);
+    return position == AR_MAX_POSITIONS || (position < call->called && block_at(call, position));
 }
 
 static void call_up_to(struct ar_steering *call, uint32_t end)
@@ -62,7 +69,7 @@ static void call_up_to(struct ar_steering *call, uint32_t end)
         uint8_t head[AR_MAX_HEAD_BYTES];
         const struct ar_frame frame = ar_packet_build(&packet, head);
 
-        call->blocks[call->called] = NOBODY;
+        memset(call->blocks[call->called], 0, sizeof(call->blocks[0]));
         call->udp->send(call->udp, &loopback, &frame, 1);
     }
 }
@@ -74,7 +81,7 @@ static void install_filter(struct ar_steering *call)
         FIXED_RULES = 10
     };
     /* Any process can serve QP 1. A random pick lets a retry get past one that is stopped. */
-    struct sock_filter rules[FIXED_RULES + 2 * AR_MAX_POSITIONS + 1] = {
+    struct sock_filter rules[FIXED_RULES + 2 * AR_DEVICE_BLOCKS * AR_MAX_POSITIONS + 1] = {
         BPF_STMT(BPF_LD | BPF_B | BPF_ABS, 0),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AR_ROLL_CALL_OPCODE, 0, 2),
         BPF_STMT(BPF_LD | BPF_B | BPF_ABS, POSITION_OFFSET),
@@ -91,9 +98,15 @@ static void install_filter(struct ar_steering *call)
     for (uint32_t position = 0; position < call->called; position++) {
         if (!is_genuine(call, position))
             continue;
-        rules[filter.len++] = (struct sock_filter)BPF_JUMP(
-            BPF_JMP | BPF_JEQ | BPF_K, (uint32_t)call->blocks[position] << AR_BLOCK_BITS, 0, 1);
-        rules[filter.len++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, position);
+        for (uint32_t i = 0; i < AR_DEVICE_BLOCKS; i++) {
+            const uint32_t first = (uint32_t)call->blocks[position][i] << AR_BLOCK_BITS;
+
+            if (!first)
+                continue;
+            rules[filter.len++] =
+                (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, first, 0, 1);
+            rules[filter.len++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, position);
+        }
         rules[RANDOM_RULE].k = position + 1;
     }
     /* Out of range: the kernel then picks by a hash, which keeps a peer's packets in order. */
@@ -152,7 +165,7 @@ static void step(struct ar_task *task)
 }
 
 void ar_steering_take_reply(struct ar_steering *call, const struct ar_inbound *packet,
-                            uint32_t block)
+                            const struct ar_blocks *blocks)
 {
     const uint8_t *data = packet->data;
     const uint32_t position = data[POSITION_OFFSET];
@@ -161,7 +174,8 @@ void ar_steering_take_reply(struct ar_steering *call, const struct ar_inbound *p
     if (call->phase == AR_CALL_RUNNING && position < call->called &&
         (data[NONCE_OFFSET] << 8 | data[NONCE_OFFSET + 1]) == call->nonce &&
         ar_gid_equal(&packet->address->sgid, &loopback.sgid)) {
-        call->blocks[position] = block;
+        for (uint32_t i = 0; i < AR_DEVICE_BLOCKS; i++)
+            call->blocks[position][i] = blocks->at[i];
         if (position + 1 == call->called && is_genuine(call, position))
             call_up_to(call, ar_min(2 * call->called, AR_MAX_POSITIONS));
         if (all_have_replied(call))

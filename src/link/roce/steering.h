@@ -31,8 +31,8 @@ struct ar_steering {
     int turn_fd; /* held so that an older call cannot overwrite a newer one's filter */
     uint16_t nonce;
     uint32_t called;
-    uint16_t blocks[AR_MAX_POSITIONS];
-    uint64_t until_ns; /* the end of the phase */
+    uint16_t blocks[AR_MAX_POSITIONS][AR_DEVICE_BLOCKS]; /* all 0 until it has replied */
+    uint64_t until_ns;                                   /* the end of the phase */
     uint64_t rest_ns;
     bool repeated;
     _Atomic bool awaited;
@@ -47,6 +47,6 @@ void ar_steering_start(struct ar_steering *call);
 /* Packets seem to be going to the wrong process. */
 void ar_steering_recheck(struct ar_steering *call);
 
-/* A packet of our roll call came to the process that owns `block`. */
+/* A packet of our roll call came to the process that owns `blocks`. */
 void ar_steering_take_reply(struct ar_steering *call, const struct ar_inbound *packet,
-                            uint32_t block);
+                            const struct ar_blocks *blocks);

@@ -44,13 +44,17 @@ struct ar_proxy_client *ar_proxy_client_create(int socket)
     return client;
 }
 
-/* The first block holds QP0 and QP1, and the last the multicast QP number. */
+/*
+ * A client gets as many blocks in a row as a device can have. The first such group holds QP0 and
+ * QP1, and the last the multicast QP number.
+ */
 static uint32_t free_block(const struct ar_proxy *proxy)
 {
     uint32_t block;
 
     do
-        block = 1 + (uint32_t)(ar_random() % (AR_BLOCK_COUNT - 2));
+        block = AR_DEVICE_BLOCKS *
+                (1 + (uint32_t)(ar_random() % (AR_BLOCK_COUNT / AR_DEVICE_BLOCKS - 2)));
     while (proxy->by_block[block]);
     return block;
 }
@@ -105,7 +109,8 @@ int ar_proxy_admit(struct ar_proxy *proxy, struct ar_proxy_client *client, const
     client->block = reply->block = free_block(proxy);
     reply->ring_bytes = client->outbound.size;
     reply->max_qps = (uint32_t)proxy->config.max_qps;
-    proxy->by_block[client->block] = client;
+    for (uint32_t i = 0; i < AR_DEVICE_BLOCKS; i++)
+        proxy->by_block[client->block + i] = client;
     proxy->client_count++;
     proxy->admitted_clients++;
     ar_list_remove(&client->node);
@@ -122,7 +127,8 @@ void ar_proxy_client_destroy(struct ar_proxy *proxy, struct ar_proxy_client *cli
         ar_proxy_cm_client_lost(proxy, client);
         ar_proxy_disconnect_all(client);
         ar_proxy_group_leave_all(proxy, client);
-        proxy->by_block[client->block] = NULL;
+        for (uint32_t i = 0; i < AR_DEVICE_BLOCKS; i++)
+            proxy->by_block[client->block + i] = NULL;
         proxy->client_count--;
         ar_log(AR_LOG_DEBUG, "process %d has gone", client->credentials.pid);
     }

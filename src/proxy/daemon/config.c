@@ -25,7 +25,7 @@ const struct ar_option ar_proxy_settings[] = {
      .help = "Microseconds that a thread looks for more work before it sleeps."},
     {"max-clients", &ar_count_type, FIELD(max_clients), "N", "256", 1, 1000,
      .help = "Processes at one time."},
-    {"max-qps", &ar_count_type, FIELD(max_qps), "N", "16384", 1, AR_BLOCK_NUMBERS,
+    {"max-qps", &ar_count_type, FIELD(max_qps), "N", "16384", 1, AR_NUMBER_SLOTS,
      .help = "QPs of each client."},
     {"max-ports", &ar_count_type, FIELD(max_ports), "N", "4096", 1, 65536,
      .help = "rdma_cm ports of each client."},

@@ -61,7 +61,8 @@ struct ar_proxy_client *ar_proxy_peer_of(struct ar_proxy *proxy, const union ibv
 int ar_proxy_connect(struct ar_proxy *proxy, struct ar_proxy_client *client,
                      const struct ar_proxy_request *request, struct ar_proxy_reply *reply)
 {
-    if (request->qpn >> AR_BLOCK_BITS != client->block || find_connection(proxy, request->qpn))
+    if (request->qpn / AR_NUMBER_SLOTS != client->block / AR_DEVICE_BLOCKS ||
+        find_connection(proxy, request->qpn))
         return ar_proxy_refuse(reply, EINVAL, "QP %#x is not this client's to connect",
                                request->qpn);
     if (client->connection_count >= proxy->config.max_qps)
