@@ -186,5 +186,51 @@
 #define AR_QUICK_REPLY_NS (50 * AR_US)
 /* ... but only this long while the program polls on, since the peer may need it. */
 #define AR_ACK_HOLD_NS (10 * AR_US)
-/* How long a packet waits for room in a full socket before it counts as lost. */
+/* How long a program's thread waits for room in a full socket before a packet counts as lost. */
 #define AR_SOCKET_ROOM_WAIT_NS (2 * AR_MS)
+/* A QP asks how much room there is only after so much, since asking takes a system call. */
+#define AR_UNASKED_ROOM_BYTES (64 * 1024)
+
+/* What QPs on the wire share (link/roce/budget.c) */
+
+/* What a packet takes of a socket's buffer beside its payload, and that buffer by default. */
+#define AR_PACKET_OVERHEAD_BYTES 1024
+#define AR_USUAL_SOCKET_BYTES (416 * 1024)
+/* A remote's first window is a QP's, since many processes may begin to send to it at once. */
+#define AR_BUDGET_INITIAL_BYTES (160 * 1024)
+/* A turn takes a lock, so it covers a run of small messages. The longest fills one datagram. */
+#define AR_BUDGET_LEAST_TURN_BYTES (32 * 1024)
+#define AR_BUDGET_MOST_TURN_BYTES (80 * 1024)
+/* Forced turns come by the thousand. Their answers must be read before they fill the socket. */
+#define AR_TURNS_PER_RECEIVE 32
+/* About how long the signs of one overflow keep coming. */
+#define AR_BUDGET_SHRINK_PERIOD_NS (8 * AR_MS)
+/* Packets lapse after two round trips, but those of a busy machine can be very long. */
+#define AR_BUDGET_MOST_PATIENCE_NS (128 * AR_MS)
+/* A small part of AR_LEAST_TIMEOUT_NS, since each attempt at a dead remote may wait for a review.
+ */
+#define AR_BUDGET_REVIEW_NS (4 * AR_MS)
+
+/* Whose fault a time-out is (link/roce/silence.c, receiver.c) */
+
+/* How soon to look whether a catch-up or an inquiry is over. A QP looks later each time. */
+#define AR_CATCH_UP_NS (500 * AR_US)
+#define AR_MOST_LOOK_DOUBLINGS 9
+/* Under a flood the socket is never empty, but no socket holds more than this. */
+#define AR_CATCH_UP_PACKETS 32768
+/* An unanswered inquiry is repeated to find out whether the process has died, later each time. */
+#define AR_INQUIRY_PERIOD_NS (64 * AR_MS)
+#define AR_LONGEST_INQUIRY_PERIOD_NS AR_SECOND
+/*
+ * Overflows that never end must not keep a dead QP from failing. Even where four packets in five
+ * are lost, one in a million needs more attempts. A process that answers inquiries is surely alive.
+ */
+#define AR_MOST_EXCUSES 56
+#define AR_MOST_EXCUSES_HERE 1000
+/* A live QP beside thousands of dead ones makes it look as if their remote had just woken up. */
+#define AR_MOST_FORCED_EXCUSES 7
+/* A receive of so many packets shows a backlog, so the socket may have overflowed. */
+#define AR_BACKLOG_PACKETS 8
+/* Far remotes hear of overflows twice in the shortest time-out, and so many of them at a time. */
+#define AR_OVERFLOW_PERIOD_NS (AR_LEAST_TIMEOUT_NS / 2)
+#define AR_OVERFLOW_NOTICES 128

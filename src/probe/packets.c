@@ -141,6 +141,16 @@ static void suspect_loss(struct ar_carrier *carrier)
     to_layer(carrier)->below->suspect_loss(to_layer(carrier)->below);
 }
 
+static uint32_t room(struct ar_carrier *carrier)
+{
+    return to_layer(carrier)->below->room(to_layer(carrier)->below);
+}
+
+static uint32_t count_drops(struct ar_carrier *carrier)
+{
+    return to_layer(carrier)->below->count_drops(to_layer(carrier)->below);
+}
+
 struct ar_carrier *ar_probe_wrap_carrier(struct ar_device *device, struct ar_carrier *below)
 {
     struct layer *layer = ar_process_allocate(sizeof(*layer));
@@ -149,12 +159,15 @@ struct ar_carrier *ar_probe_wrap_carrier(struct ar_device *device, struct ar_car
         return NULL;
     layer->carrier = (struct ar_carrier){
         .fd = below->fd,
+        .buffer_bytes = below->buffer_bytes,
         .send = send_packets,
         .receive = receive_packets,
         .subscribe = subscribe,
         .await_ready = below->await_ready ? await_ready : NULL,
         .set_watched = below->set_watched ? set_watched : NULL,
         .suspect_loss = below->suspect_loss ? suspect_loss : NULL,
+        .room = below->room ? room : NULL,
+        .count_drops = below->count_drops ? count_drops : NULL,
     };
     layer->below = below;
     layer->device = device;

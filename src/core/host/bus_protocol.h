@@ -11,9 +11,10 @@
 enum ar_bus_service_id {
     AR_BUS_LOCAL_LINK,
     AR_BUS_CM,
-    AR_BUS_PACKETS, /* RoCE packets that the kernel gave to the wrong process */
-    AR_BUS_XRC,     /* RoCE packets for an XRC SRQ of another process */
-    AR_BUS_CONTROL, /* `anyrdma stat` and `anyrdma inject` */
+    AR_BUS_PACKETS,   /* RoCE packets that the kernel gave to the wrong process */
+    AR_BUS_XRC,       /* RoCE packets for an XRC SRQ of another process */
+    AR_BUS_CONTROL,   /* `anyrdma stat` and `anyrdma inject` */
+    AR_BUS_INQUIRIES, /* whether a process has caught up with its RoCE packets */
     AR_BUS_SERVICES,
 };
 

@@ -34,11 +34,15 @@ struct ar_carrier {
     /* Readable when `receive` has something. */
     int fd;
 
+    /* How much can wait in it, counted as a socket's buffer is; 0 if that is unknown. */
+    uint32_t buffer_bytes;
+
     /* From any thread, at any time. Keeps no pointer. May wait a moment for room. */
     void (*send)(struct ar_carrier *carrier, const struct ar_address *address,
                  const struct ar_frame *frames, size_t count);
 
-    /* One thread at a time; never waits. The packets stay valid until the next call. */
+    /* One thread at a time; never waits. The packets last until the next call. 0 if none is left.
+     */
     size_t (*receive)(struct ar_carrier *carrier, const struct ar_inbound **packets);
 
     /* Starts or stops receiving a multicast group on an interface. 0 or an errno value. */
@@ -56,6 +60,12 @@ struct ar_carrier {
 
     /* May be NULL. An ACK is overdue, so packets may be misdirected. From any thread. */
     void (*suspect_loss)(struct ar_carrier *carrier);
+
+    /* May be NULL. How much `send` can take now, counted as `buffer_bytes` is. From any thread. */
+    uint32_t (*room)(struct ar_carrier *carrier);
+
+    /* May be NULL. Changes when packets that had reached this host are lost before `receive`. */
+    uint32_t (*count_drops)(struct ar_carrier *carrier);
 };
 
 /* Whether packets for both addresses have the same IP header. */

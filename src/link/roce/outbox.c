@@ -51,6 +51,8 @@ void ar_outbox_add(struct ar_outbox *outbox, const struct ar_packet *packet)
         return;
     batch->frames[batch->count] = ar_packet_build(packet, batch->heads[batch->count]);
     batch->count++;
+    outbox->room_bytes -=
+        ar_min(outbox->room_bytes, packet->payload_length + AR_PACKET_OVERHEAD_BYTES);
 }
 
 void *ar_outbox_stage(struct ar_outbox *outbox, uint32_t bytes, uint32_t packets)
@@ -78,4 +80,21 @@ void ar_outbox_send(struct ar_outbox *outbox)
     send_batch(outbox);
     ar_scratch_return(outbox->batch);
     outbox->batch = NULL;
+}
+
+bool ar_outbox_find_room(struct ar_outbox *outbox)
+{
+    struct ar_carrier *carrier = outbox->carrier;
+
+    if (!carrier->room) {
+        outbox->room_bytes = UINT32_MAX;
+        return true;
+    }
+    ar_outbox_send(outbox);
+
+    /* Half, since a packet can take twice its size, and other QPs send too. */
+    const uint32_t bytes = carrier->room(carrier) / 2;
+    const uint32_t enough = ar_min(AR_UNASKED_ROOM_BYTES, carrier->buffer_bytes / 4);
+    outbox->room_bytes = bytes >= enough ? bytes : 0;
+    return outbox->room_bytes;
 }

@@ -1,6 +1,7 @@
 /* Collects one QP's packets, so that the carrier gets them in batches. */
 #pragma once
 
+#include "base/tuning.h"
 #include "link/roce/packet.h"
 
 enum {
@@ -12,6 +13,7 @@ struct ar_outbox {
     struct ar_address address;
     struct ar_batch *batch; /* a scratch buffer, held until ar_outbox_send() */
     uint32_t sent_packets;  /* since the owner last took the count */
+    uint32_t room_bytes;    /* what may be added before the carrier is asked again */
 };
 
 /* Sets where the next packets go. */
@@ -27,3 +29,6 @@ void *ar_outbox_stage(struct ar_outbox *outbox, uint32_t bytes, uint32_t packets
 void ar_outbox_request_ack(struct ar_outbox *outbox);
 
 void ar_outbox_send(struct ar_outbox *outbox);
+
+/* When `room_bytes` is 0: sends, and renews it. False while the network is behind. */
+bool ar_outbox_find_room(struct ar_outbox *outbox);

@@ -6,9 +6,11 @@
 #include "base/clock.h"
 #include "base/tuning.h"
 #include "core/device/port.h"
+#include "link/roce/budget.h"
 #include "link/roce/groups.h"
 #include "link/roce/management.h"
 #include "link/roce/roce_qp.h"
+#include "link/roce/silence.h"
 
 #define STREAM_PACKETS 4 /* in one receive, which count as a stream */
 
@@ -70,16 +72,87 @@ static size_t deliver(struct ar_roce_link *link, const struct ar_inbound *packet
     return run;
 }
 
+static void prompt_qp(struct ar_roce_link *link, uint32_t qpn,
+                      void (*act)(struct ar_transport *transport, uint64_t now_ns))
+{
+    struct ar_qp *qp = ar_qp_enter_number(link->device, qpn);
+    struct ar_roce_qp *roce_qp = qp ? ar_roce_qp_of(qp) : NULL;
+    struct ar_engine *engine = qp ? ar_qp_engine(qp) : NULL;
+
+    if (roce_qp) {
+        act(&roce_qp->transport, ar_now_ns());
+        ar_roce_qp_receive(roce_qp, NULL, 0, false);
+    }
+    if (engine)
+        ar_engine_leave(engine);
+}
+
+/* Whose packets were lost is unknown, so every far remote is told. Those here will ask. */
+static void look_for_drops(struct ar_roce_link *link, uint64_t now_ns)
+{
+    const uint32_t drops =
+        link->carrier->count_drops ? link->carrier->count_drops(link->carrier) : 0;
+    uint32_t qpns[AR_OVERFLOW_NOTICES];
+
+    link->counted_drops_ns = now_ns;
+    if (drops == link->drops)
+        return;
+    link->drops = drops;
+    ar_silence_note_drops(&link->remotes, now_ns);
+    if (now_ns < link->notified_ns + AR_OVERFLOW_PERIOD_NS)
+        return;
+    link->notified_ns = now_ns;
+    for (size_t left = ar_remotes_pick_far(&link->remotes, qpns, ar_countof(qpns)); left--;)
+        prompt_qp(link, qpns[left], ar_transport_notify_of_congestion);
+}
+
+static void finish_catch_up(struct ar_roce_link *link)
+{
+    const uint64_t now_ns = ar_now_ns();
+
+    send_held_acks(link, false);
+    look_for_drops(link, now_ns);
+    ar_silence_note_catch_up(&link->remotes, link->catch_up_ns);
+    link->catch_up_ns = 0;
+    if (link->remotes.waiter_count && now_ns >= link->reviewed_ns + AR_BUDGET_REVIEW_NS / 2) {
+        link->reviewed_ns = now_ns;
+        ar_budget_review(&link->remotes, now_ns);
+    }
+}
+
+static void give_turns(struct ar_roce_link *link)
+{
+    for (uint32_t turns = 0; turns < AR_TURNS_PER_RECEIVE; turns++) {
+        const uint32_t qpn = ar_budget_next_turn(&link->remotes, ar_now_ns());
+
+        if (!qpn)
+            return;
+        prompt_qp(link, qpn, ar_transport_take_turn);
+    }
+}
+
 /* With the lock. Returns how many packets there were. */
 static size_t receive(struct ar_roce_link *link, bool may_hold)
 {
     const struct ar_inbound *packets;
 
     send_held_acks(link, may_hold);
+    if (ar_unlikely(ar_load_relaxed(&link->remotes.wants_catch_up)) && !link->catch_up_ns) {
+        link->remotes.wants_catch_up = false;
+        link->catch_up_ns = ar_now_ns();
+        link->catch_up_packets = 0;
+    }
 
     const size_t count = link->carrier->receive(link->carrier, &packets);
     for (size_t at = 0; at < count;)
         at += deliver(link, packets + at, count - at, may_hold);
+    if (ar_unlikely(link->catch_up_ns) &&
+        (!count || (link->catch_up_packets += count) >= AR_CATCH_UP_PACKETS))
+        finish_catch_up(link);
+    if (count >= AR_BACKLOG_PACKETS && ar_now_ns() >= link->counted_drops_ns + AR_TICK_NS)
+        look_for_drops(link, ar_now_ns());
+    if (ar_unlikely(ar_load_relaxed(&link->remotes.has_turns)))
+        give_turns(link);
     return count;
 }
 
@@ -97,6 +170,11 @@ static bool poll_port(struct ar_device *device)
     return count;
 }
 
+static bool has_chores(const struct ar_roce_link *link)
+{
+    return link->catch_up_ns || link->remotes.wants_catch_up || link->remotes.has_turns;
+}
+
 /* False if another thread is receiving. */
 static bool take_turn(struct ar_roce_link *link)
 {
@@ -111,7 +189,7 @@ static bool take_turn(struct ar_roce_link *link)
         now_ns = ar_now_ns();
         if (count >= STREAM_PACKETS)
             linger_ns = now_ns + AR_WIRE_LINGER_NS;
-        if (now_ns >= linger_ns || ar_load_relaxed(&link->polling))
+        if (!has_chores(link) && (now_ns >= linger_ns || ar_load_relaxed(&link->polling)))
             break;
     }
     unlock(link);
@@ -128,6 +206,33 @@ static void carrier_is_ready(struct ar_watch *watch, uint32_t events)
 {
     (void)events;
     drain(ar_container_of(watch, struct ar_roce_link, watch)->device);
+}
+
+/* Does what the remotes need, unless packets or polls cause that anyway. */
+static void attend(struct ar_task *task)
+{
+    struct ar_roce_link *link = ar_container_of(task, struct ar_roce_link, attend);
+
+    /* A review follows each catch-up. */
+    if (link->remotes.waiter_count)
+        link->remotes.wants_catch_up = true;
+    if (!has_chores(link))
+        return;
+
+    const bool served = !link->polling && take_turn(link);
+    if (served && has_chores(link))
+        ar_task_schedule(task, 0);
+    else if (has_chores(link) || link->remotes.waiter_count)
+        ar_task_schedule(task, ar_now_ns() + AR_BUDGET_REVIEW_NS);
+}
+
+/* A thread that is receiving will probably do it, so that waking another would be a waste. */
+static void wake(struct ar_remotes *remotes)
+{
+    struct ar_roce_link *link = ar_container_of(remotes, struct ar_roce_link, remotes);
+    const bool is_attended = ar_load_relaxed(&link->busy) || ar_load_relaxed(&link->polling);
+
+    ar_task_schedule(&link->attend, is_attended ? ar_now_ns() + AR_BUDGET_REVIEW_NS : 0);
 }
 
 /* Takes the socket out of epoll while the program polls, to spare each packet a wake-up. */
@@ -165,6 +270,8 @@ void ar_receiver_start(struct ar_roce_link *link)
 
     link->watch = (struct ar_watch){link->carrier->fd, carrier_is_ready};
     link->follow_polling.run = follow_polling;
+    link->attend.run = attend;
+    link->remotes.wake = wake;
     link->device->port.poller = &poller;
     ar_task_schedule(&link->follow_polling, 0);
 }

@@ -5,7 +5,9 @@
 #include "core/queue/responder.h"
 #include "core/queue/sq.h"
 #include "core/queue/sq_complete.h"
+#include "link/roce/budget.h"
 #include "link/roce/requester.h"
+#include "link/roce/silence.h"
 
 #define MAX_TAIL_PROBES 16
 
@@ -74,7 +76,9 @@ static void make_progress(struct ar_transport *transport, uint64_t psn, uint64_t
     requester->acked_psn = psn;
     requester->send_psn = ar_max(requester->send_psn, psn);
     requester->timeouts = requester->rnr_naks = requester->tail_probes = 0;
-    requester->waiting_ns = requester->activity_ns = now_ns;
+    requester->excuses = 0;
+    requester->activity_ns = now_ns;
+    ar_requester_restart_timeout(requester, now_ns);
     requester->wants_to_send = true;
     if (requester->timed_psn && requester->timed_psn < psn)
         measure_round_trip(requester, now_ns);
@@ -115,6 +119,7 @@ static void take_rnr_nak(struct ar_transport *transport, uint8_t timer, uint64_t
     }
     ar_transport_count(transport, AR_COUNT_RNR_RETRIES);
     requester->timeouts = requester->tail_probes = 0;
+    requester->excuses = 0;
     requester->resume_ns = now_ns + ar_rnr_delay_ns(timer);
     resend_from(transport, requester->acked_psn);
 }
@@ -213,6 +218,8 @@ void ar_requester_take_response(struct ar_transport *transport, const struct ar_
     const struct ar_requester *requester = &transport->requester;
     const uint64_t ahead = (packet->psn - requester->acked_psn) & AR_PSN_MASK;
 
+    if (transport->share.is_open)
+        transport->share.heard_ns = now_ns;
     /* Ignore old duplicates, and responses to PSNs that were never sent. */
     if (ahead >= requester->unsent_psn - requester->acked_psn)
         return;
@@ -236,7 +243,8 @@ static uint64_t tail_probe_deadline(const struct ar_transport *transport)
                        requester->activity_ns < requester->went_back_ns + AR_LOSSY_FOR_NS;
 
     if (!requester->round_trip_ns || !transport->qp->attr.retry_cnt || requester->timeouts ||
-        requester->tail_probes >= MAX_TAIL_PROBES || requester->send_psn == requester->acked_psn)
+        requester->excuses || requester->look_ns || requester->tail_probes >= MAX_TAIL_PROBES ||
+        requester->send_psn == requester->acked_psn)
         return AR_NEVER;
     return requester->activity_ns + (ar_max(2 * requester->round_trip_ns,
                                             lossy ? AR_LOSSY_TAIL_PROBE_NS : AR_CALM_TAIL_PROBE_NS)
@@ -251,16 +259,53 @@ uint64_t ar_requester_deadline(const struct ar_transport *transport)
         return requester->resume_ns;
     if (requester->acked_psn == requester->unsent_psn || !transport->qp->attr.timeout)
         return AR_NEVER;
-    return ar_min(timeout_deadline(transport), tail_probe_deadline(transport));
+    /* Waiting for a turn is no waiting for the peer. */
+    if (transport->share.is_waiting && requester->send_psn == requester->acked_psn)
+        return AR_NEVER;
+    return ar_min(ar_max(timeout_deadline(transport), requester->look_ns),
+                  tail_probe_deadline(transport));
+}
+
+static enum ar_verdict judge(struct ar_transport *transport, uint64_t now_ns)
+{
+    struct ar_requester *requester = &transport->requester;
+    const uint64_t due_ns = timeout_deadline(transport);
+
+    if (!transport->share.remote)
+        return AR_VERDICT_COUNTS;
+    /* We were paused, perhaps before the packet left, or together with a peer that cannot say so.
+     */
+    if (!transport->share.remote->is_here && !requester->was_extended &&
+        now_ns > ar_max(due_ns, requester->look_ns) + AR_LEAST_TIMEOUT_NS) {
+        ar_requester_restart_timeout(requester, now_ns);
+        requester->was_extended = true;
+        return AR_VERDICT_OPEN;
+    }
+
+    const enum ar_verdict verdict = ar_silence_judge(&transport->share, requester->waiting_ns,
+                                                     due_ns, requester->excuses, now_ns);
+    if (verdict == AR_VERDICT_OPEN) {
+        requester->look_ns = now_ns + (AR_CATCH_UP_NS << requester->looks);
+        requester->looks += requester->looks < AR_MOST_LOOK_DOUBLINGS;
+    } else {
+        ar_budget_slow_down(&transport->share, now_ns);
+    }
+    return verdict;
 }
 
 static void time_out(struct ar_transport *transport, uint64_t now_ns)
 {
     struct ar_requester *requester = &transport->requester;
     struct ar_carrier *carrier = transport->outbox.carrier;
+    const enum ar_verdict verdict = judge(transport, now_ns);
 
+    if (verdict == AR_VERDICT_OPEN)
+        return;
     ar_transport_count(transport, AR_COUNT_ACK_TIMEOUTS);
-    if (requester->timeouts++ >= transport->qp->attr.retry_cnt) {
+    if (verdict == AR_VERDICT_EXCUSED) {
+        requester->excuses++;
+        requester->timeouts = 0;
+    } else if (requester->timeouts++ >= transport->qp->attr.retry_cnt) {
         fail(transport, IBV_WC_RETRY_EXC_ERR,
              "no answer came. The peer may be gone, not in RTR, expecting another PSN or address, "
              "running without --net, or behind a firewall that blocks UDP port 4791");
@@ -268,7 +313,8 @@ static void time_out(struct ar_transport *transport, uint64_t now_ns)
     }
     if (carrier->suspect_loss)
         carrier->suspect_loss(carrier);
-    requester->waiting_ns = now_ns;
+    ar_requester_restart_timeout(requester, now_ns);
+    requester->tail_probe_end_psn = 0;
     ar_window_collapse(&requester->window);
     resend_from(transport, requester->acked_psn);
 }
@@ -281,13 +327,19 @@ void ar_requester_tick(struct ar_transport *transport, uint64_t now_ns)
         return;
     if (requester->resume_ns) {
         requester->resume_ns = 0;
-        requester->waiting_ns = now_ns;
+        ar_requester_restart_timeout(requester, now_ns);
         requester->wants_to_send = true;
     } else if (now_ns >= timeout_deadline(transport)) {
         time_out(transport, now_ns);
     } else {
+        /* Probes from many QPs would overflow a remote that is only slow. */
+        const bool is_stalled = transport->share.remote &&
+                                ar_budget_is_stalled(&transport->share, requester->activity_ns);
+
         requester->tail_probes++;
         requester->activity_ns = now_ns;
+        if (is_stalled)
+            return;
         /* Probe a read from its start: rxe's duplicate_request() ignores parts before the last. */
         const bool awaits_response =
             requester->finished_rd_atomics != requester->numbered_rd_atomics;

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/tuning.h"
+#include "link/roce/budget.h"
 
 static void start(struct ar_transport *transport)
 {
@@ -75,6 +76,10 @@ static bool within_pace(struct ar_transport *transport, uint32_t bytes, uint64_t
         requester->resume_ns = requester->burst_ns + AR_UNRELIABLE_BURST_PERIOD_NS;
         return false;
     }
+    if (!transport->outbox.room_bytes && !ar_outbox_find_room(&transport->outbox)) {
+        requester->resume_ns = now_ns + AR_UNRELIABLE_BURST_PERIOD_NS;
+        return false;
+    }
     requester->burst_bytes += ar_max(bytes, AR_WINDOW_LEAST_PACKET_BYTES);
     return true;
 }
@@ -128,7 +133,7 @@ static void advance(struct ar_transport *transport, uint32_t psns, bool ack_requ
     struct ar_requester *requester = &transport->requester;
 
     if (requester->acked_psn == requester->unsent_psn)
-        requester->waiting_ns = now_ns;
+        ar_requester_restart_timeout(requester, now_ns);
     requester->activity_ns = now_ns;
     requester->needs_ack_request = !ack_request;
     if (ack_request)
@@ -155,6 +160,43 @@ static bool window_admits(struct ar_requester *requester, uint32_t psns)
     return false;
 }
 
+/* What the next `psns` packets of a request, or of its response, take of a socket's buffer. */
+static uint64_t cost_of(const struct ar_transport *transport, const struct ar_wqe *wqe,
+                        uint64_t psns)
+{
+    const uint64_t offset =
+        (transport->requester.send_psn - ar_request_first_psn(wqe)) * transport->mtu;
+
+    return ar_min(wqe->length - offset, psns * transport->mtu) + psns * AR_PACKET_OVERHEAD_BYTES;
+}
+
+/* Pays for `psns` packets. If it cannot, an answer or the QP's turn will bring it back here. */
+static bool afford(struct ar_transport *transport, const struct ar_wqe *wqe, uint32_t psns,
+                   uint64_t now_ns)
+{
+    const struct ar_requester *requester = &transport->requester;
+    struct ar_share *share = &transport->share;
+    const uint32_t bytes = cost_of(transport, wqe, psns);
+    const bool awaits_answer = requester->send_psn != requester->acked_psn;
+
+    if (ar_unlikely(share->credit_bytes < bytes || !transport->outbox.room_bytes) &&
+        requester->send_psn + 1 != requester->tail_probe_end_psn) {
+        const uint64_t left = ar_request_end_psn(transport, wqe) - requester->send_psn;
+
+        if (!transport->outbox.room_bytes && awaits_answer) {
+            ar_requester_end_burst(transport);
+            if (!ar_outbox_find_room(&transport->outbox))
+                return false;
+        }
+        if (share->credit_bytes < bytes && share->remote &&
+            !ar_budget_take(share, bytes, ar_min(cost_of(transport, wqe, left), UINT32_MAX),
+                            awaits_answer, now_ns))
+            return false;
+    }
+    ar_budget_spend(share, bytes, psns);
+    return true;
+}
+
 /* An ACK costs system calls, so AckReq is set only each quarter window, and at a burst's end. */
 static enum ar_send_result send_message(struct ar_transport *transport, const struct ar_wqe *wqe,
                                         const struct ar_buffer *buffer, uint64_t now_ns)
@@ -168,7 +210,7 @@ static enum ar_send_result send_message(struct ar_transport *transport, const st
         !window_admits(requester, ar_min(end_psn - requester->send_psn, quarter)))
         return AR_SEND_BLOCKED;
     while (requester->send_psn < end_psn) {
-        if (!window_admits(requester, 1))
+        if (!window_admits(requester, 1) || !afford(transport, wqe, 1, now_ns))
             return AR_SEND_BLOCKED;
 
         const uint64_t psn = requester->send_psn;
@@ -227,7 +269,8 @@ static enum ar_send_result send_rd_atomics(struct ar_transport *transport, const
         const uint32_t psns = ar_min(part - index % part, end_psn - requester->send_psn);
         const uint64_t ordinal = wqe->link_scratch[1] + index / part;
 
-        if (ordinal - requester->finished_rd_atomics >= depth || !window_admits(requester, psns))
+        if (ordinal - requester->finished_rd_atomics >= depth || !window_admits(requester, psns) ||
+            !afford(transport, wqe, psns, now_ns))
             return AR_SEND_BLOCKED;
         if (!send_rd_atomic(transport, wqe, buffer, index, psns))
             return AR_SEND_FAULT;
@@ -247,7 +290,7 @@ enum ar_send_result ar_requester_send(struct ar_transport *transport, struct ar_
         if (now_ns < requester->resume_ns)
             return AR_SEND_BLOCKED;
         requester->resume_ns = 0;
-        requester->waiting_ns = now_ns;
+        ar_requester_restart_timeout(requester, now_ns);
     }
     if (!ar_qp_is_reliable(transport->qp))
         return send_unreliably(transport, wqe, buffer, now_ns);

@@ -1,4 +1,5 @@
-/* Cuts requests into packets, as far as the window, the read depth or the pace allows. */
+/* Cuts requests into packets, as far as the window, the budget, the read depth and the pace allow.
+ */
 #pragma once
 
 #include "link/roce/transport.h"
@@ -7,6 +8,14 @@ enum ar_send_result ar_requester_send(struct ar_transport *transport, struct ar_
                                       const struct ar_buffer *buffer, uint64_t now_ns);
 void ar_requester_end_burst(struct ar_transport *transport);
 void ar_requester_slow_down(struct ar_transport *transport, uint64_t now_ns);
+
+static inline void ar_requester_restart_timeout(struct ar_requester *requester, uint64_t now_ns)
+{
+    requester->waiting_ns = now_ns;
+    requester->look_ns = 0;
+    requester->looks = 0;
+    requester->was_extended = false;
+}
 
 static inline uint64_t ar_request_first_psn(const struct ar_wqe *wqe)
 {

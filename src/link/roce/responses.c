@@ -151,7 +151,7 @@ static void send_aeth(struct ar_transport *transport, uint32_t psn, uint8_t aeth
     ar_outbox_add(&transport->outbox, &packet);
 }
 
-static bool send_burst(struct ar_transport *transport, uint32_t allowance)
+static bool send_burst(struct ar_transport *transport, uint32_t allowance, bool minds_room)
 {
     struct ar_responder *responder = &transport->responder;
     uint32_t sent = 0;
@@ -162,7 +162,8 @@ static bool send_burst(struct ar_transport *transport, uint32_t allowance)
 
         if (resource->next == resource->end) {
             responder->next_resource++;
-        } else if (sent >= allowance) {
+        } else if (sent >= allowance || (minds_room && !transport->outbox.room_bytes &&
+                                         !ar_outbox_find_room(&transport->outbox))) {
             return false;
         } else if (resource->wr_opcode == IBV_WR_RDMA_READ) {
             const enum ar_syndrome syndrome = send_read(transport, resource, allowance - sent);
@@ -191,12 +192,12 @@ static bool send_burst(struct ar_transport *transport, uint32_t allowance)
 
 void ar_responses_send(struct ar_transport *transport)
 {
-    send_burst(transport, ar_pace_allowance(&transport->responder.pace));
+    send_burst(transport, ar_pace_allowance(&transport->responder.pace), true);
 }
 
 void ar_responses_send_all(struct ar_transport *transport)
 {
-    while (transport->qp && !send_burst(transport, AR_PACE_FULL_PACKETS))
+    while (transport->qp && !send_burst(transport, AR_PACE_FULL_PACKETS, false))
         continue;
 }
 

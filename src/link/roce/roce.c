@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "link/roce/groups.h"
+#include "link/roce/inquiry.h"
 #include "link/roce/management.h"
 #include "link/roce/receiver.h"
 #include "link/roce/relay_service.h"
@@ -38,10 +39,12 @@ int ar_roce_link_add(struct ar_device *device, struct ar_carrier *carrier)
     link->device = device;
     link->carrier = carrier;
     ar_list_init(&link->groups);
+    ar_remotes_init(&link->remotes, carrier->buffer_bytes);
     device->port.link_state[AR_LINK_ROCE] = link;
     device->port.links[AR_LINK_ROCE] = &operations;
     ar_relay_service_start(link);
     ar_receiver_start(link);
+    ar_inquiry_start(link);
     if (carrier->await_ready)
         carrier->await_ready(carrier);
     return 0;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "core/device/port.h"
 
 /* A timer that fires too early just sets itself again, which is cheaper than moving it. */
 static void set_timer(struct ar_roce_qp *roce_qp)
@@ -33,13 +34,28 @@ static void fire(struct ar_timer *timer)
     release(roce_qp);
 }
 
+static bool join_remote(struct ar_transport *transport)
+{
+    const struct ar_qp *qp = transport->qp;
+    const struct ar_remote_key key = {qp->address.dgid, qp->address.sgid,
+                                      ar_number_block(qp->attr.dest_qp_num),
+                                      ar_number_block(qp->number)};
+
+    return ar_share_join(&transport->share, &ar_roce_link_of(qp->device)->remotes, &key,
+                         ar_port_is_this_host(qp->device, &key.gid), qp->number);
+}
+
 int ar_roce_qp_create(struct ar_qp *qp)
 {
     struct ar_roce_qp *roce_qp = calloc(1, sizeof(*roce_qp));
 
-    if (!roce_qp)
+    if (roce_qp)
+        ar_transport_open(&roce_qp->transport, qp, ar_roce_link_of(qp->device)->carrier);
+    if (!roce_qp ||
+        (ar_qp_is_reliable(qp) && !ar_qp_is_shadow(qp) && !join_remote(&roce_qp->transport))) {
+        free(roce_qp);
         return ar_refuse(ENOMEM, "QP %#x: no memory for its transport", qp->number);
-    ar_transport_open(&roce_qp->transport, qp, ar_roce_link_of(qp->device)->carrier);
+    }
     roce_qp->timer.fire = fire;
     qp->link_state[AR_LINK_ROCE] = roce_qp;
     return 0;

@@ -161,6 +161,26 @@ static void port_suspect_loss(struct ar_carrier *carrier)
     ar_steering_recheck(&to_port(carrier)->steering);
 }
 
+static uint32_t port_room(struct ar_carrier *carrier)
+{
+    struct ar_carrier *udp = to_port(carrier)->udp;
+
+    return udp->room(udp);
+}
+
+static uint32_t port_count_drops(struct ar_carrier *carrier)
+{
+    struct ar_carrier *udp = to_port(carrier)->udp;
+
+    return udp->count_drops(udp);
+}
+
+/* The progress thread serves every QP, so it waits for none. */
+static bool may_wait(void)
+{
+    return !pthread_equal(pthread_self(), ar_process.progress.thread);
+}
+
 static void port_await_ready(struct ar_carrier *carrier)
 {
     ar_steering_start(&to_port(carrier)->steering);
@@ -179,7 +199,8 @@ static void count_drop(void *device, enum ar_udp_drop reason, uint64_t count)
 
 int ar_shared_port_open(struct ar_device *device, struct ar_carrier **carrier)
 {
-    const struct ar_udp_config config = {.shared = true, .dropped = count_drop, .owner = device};
+    const struct ar_udp_config config = {
+        .shared = true, .dropped = count_drop, .may_wait = may_wait, .owner = device};
     struct ar_carrier *udp;
     const int error = ar_udp_open(&config, &udp);
 
@@ -192,11 +213,14 @@ int ar_shared_port_open(struct ar_device *device, struct ar_carrier **carrier)
     }
     port->carrier = (struct ar_carrier){
         .fd = udp->fd,
+        .buffer_bytes = udp->buffer_bytes,
         .send = port_send,
         .receive = port_receive,
         .subscribe = port_subscribe,
         .await_ready = port_await_ready,
         .suspect_loss = port_suspect_loss,
+        .room = port_room,
+        .count_drops = port_count_drops,
     };
     port->udp = udp;
     port->disconnect.run = disconnect;

@@ -9,10 +9,12 @@
 #include "core/device/port.h"
 #include "core/queue/responder.h"
 #include "core/queue/sq.h"
+#include "link/roce/budget.h"
 #include "link/roce/recovery.h"
 #include "link/roce/requester.h"
 #include "link/roce/responder.h"
 #include "link/roce/responses.h"
+#include "link/roce/silence.h"
 
 /* A QP's address can change in SQD. */
 static void follow_address(struct ar_transport *transport)
@@ -34,6 +36,7 @@ void ar_transport_open(struct ar_transport *transport, struct ar_qp *qp, struct 
         .mtu = qp->type == IBV_QPT_UD ? AR_MAX_PAYLOAD_BYTES : ar_mtu_bytes(qp->attr.path_mtu),
         .service = ar_service_of(qp->type),
         .outbox.carrier = carrier,
+        .outbox.room_bytes = AR_UNASKED_ROOM_BYTES,
         .responder.expected_psn = qp->attr.rq_psn & AR_PSN_MASK,
     };
     follow_address(transport);
@@ -45,6 +48,10 @@ void ar_transport_close(struct ar_transport *transport)
     if (transport->responder.has_unacked && !transport->responder.owed)
         transport->responder.owed = AR_ACK_WITHOUT_CREDITS;
     ar_transport_end_burst(transport);
+    if (transport->share.remote) {
+        ar_budget_give_up(&transport->share);
+        ar_share_leave(&transport->share);
+    }
     free(transport->responder.resources);
     transport->responder.resources = NULL;
     transport->qp = NULL;
@@ -65,6 +72,8 @@ enum ar_send_result ar_transport_send(struct ar_transport *transport, struct ar_
 
 void ar_transport_end_burst(struct ar_transport *transport)
 {
+    const struct ar_requester *requester = &transport->requester;
+
     ar_requester_end_burst(transport);
     /* The ACK goes last, where it can be the short final segment of a UDP_SEGMENT datagram. */
     ar_responses_acknowledge(transport);
@@ -72,6 +81,20 @@ void ar_transport_end_burst(struct ar_transport *transport)
     ar_engine_count(ar_qp_engine(transport->qp), AR_COUNT_SENT_PACKETS,
                     transport->outbox.sent_packets);
     transport->outbox.sent_packets = 0;
+    if (transport->share.is_open)
+        ar_budget_report(&transport->share, requester->send_psn - requester->acked_psn,
+                         requester->activity_ns, requester->round_trip_ns);
+}
+
+void ar_transport_take_turn(struct ar_transport *transport, uint64_t now_ns)
+{
+    struct ar_requester *requester = &transport->requester;
+
+    if (!ar_budget_begin_turn(&transport->share))
+        return;
+    requester->wants_to_send = true;
+    if (requester->send_psn == requester->acked_psn)
+        ar_requester_restart_timeout(requester, now_ns);
 }
 
 static void take_datagram(struct ar_transport *transport, const struct ar_packet *packet,
@@ -91,7 +114,7 @@ static void take_datagram(struct ar_transport *transport, const struct ar_packet
     ar_responder_datagram(transport->qp, &datagram, packet->payload, packet->payload_length);
 }
 
-static void notify_of_congestion(struct ar_transport *transport, uint64_t now_ns)
+void ar_transport_notify_of_congestion(struct ar_transport *transport, uint64_t now_ns)
 {
     const struct ar_packet packet = {
         .opcode = AR_CONGESTION_NOTIFICATION,
@@ -143,6 +166,10 @@ void ar_transport_receive(struct ar_transport *transport, const struct ar_inboun
     if (packet.opcode == AR_CONGESTION_NOTIFICATION) {
         ar_transport_count(transport, AR_COUNT_RECEIVED_CNPS);
         ar_requester_slow_down(transport, now_ns);
+        if (transport->share.remote) {
+            ar_budget_slow_down(&transport->share, now_ns);
+            ar_silence_note_congestion(&transport->share, now_ns);
+        }
         if (transport->responder.resource_count)
             ar_pace_slow_down(&transport->responder.pace, now_ns);
         return;
@@ -156,7 +183,7 @@ void ar_transport_receive(struct ar_transport *transport, const struct ar_inboun
     follow_address(transport);
     ar_pace_renew(&transport->responder.pace, now_ns);
     if ((inbound->address->traffic_class & IPTOS_ECN_MASK) == IPTOS_ECN_CE)
-        notify_of_congestion(transport, now_ns);
+        ar_transport_notify_of_congestion(transport, now_ns);
     if (packet.traits & AR_PACKET_RESPONSE)
         ar_requester_take_response(transport, &packet, now_ns);
     else

@@ -8,6 +8,7 @@
 #include "core/queue/qp.h"
 #include "link/roce/outbox.h"
 #include "link/roce/pace.h"
+#include "link/roce/remote.h"
 #include "link/roce/window.h"
 
 /* A requester's PSNs are counted in 64 bits, and wrap only on the wire. */
@@ -16,6 +17,9 @@ struct ar_requester {
     uint8_t timeouts;            /* in a row */
     uint8_t rnr_naks;            /* in a row */
     uint8_t tail_probes;         /* in a row */
+    uint8_t looks;               /* at a time-out that could not be judged yet */
+    uint16_t excuses;            /* time-outs since the last progress that did not count */
+    bool was_extended;           /* the time-out, for a pause of our own */
     uint32_t numbered;           /* the send queue's first index that has no PSNs yet */
     uint64_t acked_psn;          /* the oldest that is not acknowledged */
     uint64_t send_psn;           /* the next to go out; it goes back for a retransmission */
@@ -32,6 +36,7 @@ struct ar_requester {
 
     uint64_t resume_ns;   /* nothing goes out before then; 0 if not paused */
     uint64_t waiting_ns;  /* when the time-out began to run */
+    uint64_t look_ns;     /* a time-out is not judged before this */
     uint64_t activity_ns; /* the last transmission or progress */
     uint64_t went_back_psn;
     uint64_t went_back_ns;
@@ -95,6 +100,7 @@ struct ar_transport {
     uint8_t service; /* enum ar_service */
     uint64_t notified_ns;
     struct ar_outbox outbox;
+    struct ar_share share; /* the owner may join a remote with it; closing leaves that */
     struct ar_requester requester;
     struct ar_responder responder;
 };
@@ -119,6 +125,12 @@ void ar_transport_receive(struct ar_transport *transport, const struct ar_inboun
  * caller must soon settle again. That sends it once it has waited some microseconds.
  */
 bool ar_transport_settle(struct ar_transport *transport, bool may_hold, uint64_t now_ns);
+
+/* The budget has named this QP: see ar_budget_next_turn(). Settle afterwards. */
+void ar_transport_take_turn(struct ar_transport *transport, uint64_t now_ns);
+
+/* Sends the peer a CNP, unless it has just had one. Settle afterwards. */
+void ar_transport_notify_of_congestion(struct ar_transport *transport, uint64_t now_ns);
 
 /* When ar_transport_tick() is next due, or AR_NEVER. Any other call may change it. */
 uint64_t ar_transport_deadline(const struct ar_transport *transport);

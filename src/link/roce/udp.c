@@ -6,6 +6,7 @@
 #include "link/roce/udp.h"
 
 #include <errno.h>
+#include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <netinet/ip.h>
 #include <netinet/udp.h>
@@ -182,7 +183,8 @@ static void pack_datagram(struct batch *batch, const struct ar_address *address,
 
 static bool wait_for_room(const struct udp *udp)
 {
-    return ar_sys_poll(udp->carrier.fd, POLLOUT, AR_SOCKET_ROOM_WAIT_NS) > 0;
+    return (!udp->config.may_wait || udp->config.may_wait()) &&
+           ar_sys_poll(udp->carrier.fd, POLLOUT, AR_SOCKET_ROOM_WAIT_NS) > 0;
 }
 
 /* A full buffer or a firewall is ordinary loss. Other errors persist, so each is logged once. */
@@ -405,6 +407,35 @@ static int udp_subscribe(struct ar_carrier *carrier, const union ibv_gid *group,
     return setsockopt(carrier->fd, level, name, &request, sizeof(request)) ? errno : 0;
 }
 
+/* Leaves zeros where the kernel does not tell. */
+static void read_usage(int fd, uint32_t usage[SK_MEMINFO_VARS])
+{
+    const int saved_errno = errno;
+    socklen_t size = SK_MEMINFO_VARS * sizeof(*usage);
+
+    memset(usage, 0, size);
+    getsockopt(fd, SOL_SOCKET, SO_MEMINFO, usage, &size);
+    errno = saved_errno;
+}
+
+static uint32_t udp_room(struct ar_carrier *carrier)
+{
+    uint32_t usage[SK_MEMINFO_VARS];
+
+    read_usage(carrier->fd, usage);
+
+    const uint32_t size = usage[SK_MEMINFO_SNDBUF] ?: SOCKET_BUFFER_BYTES;
+    return size - ar_min(usage[SK_MEMINFO_WMEM_ALLOC], size);
+}
+
+static uint32_t udp_count_drops(struct ar_carrier *carrier)
+{
+    uint32_t usage[SK_MEMINFO_VARS];
+
+    read_usage(carrier->fd, usage);
+    return usage[SK_MEMINFO_DROPS];
+}
+
 static void udp_close(struct ar_carrier *carrier)
 {
     ar_sys_close(carrier->fd);
@@ -452,6 +483,9 @@ static bool configure(struct udp *udp)
             !set_option(fd, option->level, option->name, option->value) && option->needed)
             return false;
     }
+
+    socklen_t size = sizeof(udp->carrier.buffer_bytes);
+    getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &udp->carrier.buffer_bytes, &size);
     udp->extras = FLOW_LABEL | (set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0) ? SEGMENTS : 0);
     return !udp->config.shared || set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
 }
@@ -491,6 +525,8 @@ int ar_udp_open(const struct ar_udp_config *config, struct ar_carrier **carrier)
         .receive = udp_receive,
         .subscribe = udp_subscribe,
         .close = udp_close,
+        .room = udp_room,
+        .count_drops = udp_count_drops,
     };
     udp->config = *config;
     udp->expected = 1;

@@ -1,0 +1,123 @@
+#include "link/roce/silence.h"
+
+#include <errno.h>
+
+#include "base/tuning.h"
+
+void ar_silence_want_catch_up(struct ar_remotes *table)
+{
+    if (!atomic_exchange(&table->wants_catch_up, true))
+        table->wake(table);
+}
+
+static void give_up_asking(struct ar_remote *remote, uint64_t now_ns)
+{
+    remote->confirmed_ns = now_ns;
+    remote->asked_ns = remote->answered_ns = 0;
+}
+
+bool ar_silence_is_confirmed(struct ar_remote *remote, uint64_t sent_ns, uint64_t now_ns)
+{
+    if (!remote->is_here || remote->confirmed_ns >= sent_ns)
+        return true;
+    if (remote->asked_ns && now_ns < remote->ask_again_ns)
+        return false;
+
+    /* Asking again finds out that it has died meanwhile, or makes up for a lost message. */
+    remote->asked_ns = remote->asked_ns ?: now_ns;
+    remote->ask_again_ns = now_ns + ar_min(now_ns - remote->asked_ns + AR_INQUIRY_PERIOD_NS,
+                                           AR_LONGEST_INQUIRY_PERIOD_NS);
+
+    const int error = remote->table->ask(remote->table, &remote->key, now_ns);
+    if (!error || error == EAGAIN)
+        return false;
+    give_up_asking(remote, now_ns);
+    return true;
+}
+
+static bool is_excused(const struct ar_share *share, uint64_t sent_ns, uint32_t excuses)
+{
+    const struct ar_remote *remote = share->remote;
+
+    if (excuses >= (remote->answered_ns ? AR_MOST_EXCUSES_HERE : AR_MOST_EXCUSES))
+        return false;
+    /* Forced turns come all at once. A remote that has woken up since has probably lost some. */
+    if (share->was_forced && !remote->is_here && remote->heard_ns > sent_ns &&
+        excuses < AR_MOST_FORCED_EXCUSES)
+        return true;
+    return ar_max(remote->dropped_ns, remote->table->dropped_ns) > sent_ns;
+}
+
+enum ar_verdict ar_silence_judge(struct ar_share *share, uint64_t sent_ns, uint64_t due_ns,
+                                 uint32_t excuses, uint64_t now_ns)
+{
+    struct ar_remotes *table = ar_share_lock(share);
+    enum ar_verdict verdict = AR_VERDICT_OPEN;
+
+    /* One answer serves all the QPs that time out at about the same time. */
+    if (ar_silence_is_confirmed(share->remote, due_ns - (due_ns - sent_ns) / 2, now_ns)) {
+        if (table->caught_up_ns < ar_max(due_ns, share->remote->answered_ns))
+            ar_silence_want_catch_up(table);
+        else
+            verdict = is_excused(share, sent_ns, excuses) ? AR_VERDICT_EXCUSED : AR_VERDICT_COUNTS;
+    }
+    ar_remotes_unlock(table);
+    return verdict;
+}
+
+void ar_silence_take_answer(struct ar_remotes *table, const struct ar_remote_key *key,
+                            uint64_t asked_ns, uint64_t calm_ns, uint64_t now_ns)
+{
+    pthread_mutex_lock(&table->lock);
+
+    struct ar_remote *remote = ar_remotes_find(table, key);
+    if (remote && asked_ns <= now_ns) {
+        remote->confirmed_ns = ar_max(remote->confirmed_ns, asked_ns);
+        remote->dropped_ns = ar_max(remote->dropped_ns, now_ns - ar_min(calm_ns, now_ns));
+        remote->answered_ns = now_ns;
+        remote->asked_ns = 0;
+        /* Its acknowledgements left before this answer did. */
+        ar_silence_want_catch_up(table);
+    }
+    ar_remotes_unlock(table);
+}
+
+void ar_silence_take_refusal(struct ar_remotes *table, uint32_t block, uint64_t now_ns)
+{
+    pthread_mutex_lock(&table->lock);
+    ar_list_for_each(struct ar_remote, remote, &table->all, node)
+        if (remote->is_here && remote->key.block == block)
+            give_up_asking(remote, now_ns);
+    ar_remotes_unlock(table);
+}
+
+void ar_silence_note_congestion(struct ar_share *share, uint64_t now_ns)
+{
+    struct ar_remotes *table = ar_share_lock(share);
+
+    share->remote->dropped_ns = now_ns;
+    ar_remotes_unlock(table);
+}
+
+void ar_silence_note_drops(struct ar_remotes *table, uint64_t now_ns)
+{
+    pthread_mutex_lock(&table->lock);
+    table->dropped_ns = now_ns;
+    ar_remotes_unlock(table);
+}
+
+void ar_silence_note_catch_up(struct ar_remotes *table, uint64_t start_ns)
+{
+    pthread_mutex_lock(&table->lock);
+    table->caught_up_ns = start_ns;
+    ar_remotes_unlock(table);
+}
+
+uint64_t ar_silence_own_state(struct ar_remotes *table, uint64_t *dropped_ns)
+{
+    pthread_mutex_lock(&table->lock);
+    const uint64_t caught_up_ns = table->caught_up_ns;
+    *dropped_ns = table->dropped_ns;
+    ar_remotes_unlock(table);
+    return caught_up_ns;
+}
