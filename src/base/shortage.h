@@ -3,6 +3,8 @@
 
 #include <stdbool.h>
 
+#include "base/log.h"
+
 /* Whether the errno value says so. */
 bool ar_is_shortage(int error);
 
@@ -14,3 +16,10 @@ struct ar_shortage {
     char text[192];
 };
 struct ar_shortage ar_shortage(int error);
+
+/* ar_refuse(), with that text after a colon. */
+#define ar_refuse_for(error, format, ...)                                            \
+    ({                                                                               \
+        const int lacking = (error);                                                 \
+        ar_refuse(lacking, format ": %s", ##__VA_ARGS__, ar_shortage(lacking).text); \
+    })
