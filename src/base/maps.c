@@ -5,9 +5,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 #include "base/compiler.h"
 #include "base/sys.h"
+
+/* /proc/self shows no memory and no descriptors once the main thread has ended. */
+#define MAPS_PATH "/proc/thread-self/maps"
 
 bool ar_lines_walk(const char *path, bool (*visit)(char *line, void *argument), void *argument)
 {
@@ -39,6 +43,7 @@ bool ar_lines_walk(const char *path, bool (*visit)(char *line, void *argument), 
 struct maps_walk {
     bool (*visit)(const struct ar_mapping *mapping, void *argument);
     void *argument;
+    uintptr_t from;
 };
 
 /* START-END PERMISSIONS OFFSET DEVICE INODE NAME */
@@ -50,7 +55,7 @@ static bool parse_mapping(char *line, void *argument)
     if (*line != '-')
         return true;
     mapping.end = strtoull(line + 1, &line, 16);
-    if (strnlen(line, 6) < 6)
+    if (mapping.end <= walk->from || strnlen(line, 6) < 6)
         return true;
     mapping.protection = (line[1] == 'r' ? PROT_READ : 0) | (line[2] == 'w' ? PROT_WRITE : 0) |
                          (line[3] == 'x' ? PROT_EXEC : 0);
@@ -64,10 +69,69 @@ static bool parse_mapping(char *line, void *argument)
 
 bool ar_maps_walk(bool (*visit)(const struct ar_mapping *mapping, void *argument), void *argument)
 {
-    struct maps_walk walk = {visit, argument};
+    return ar_lines_walk(MAPS_PATH, parse_mapping, &(struct maps_walk){visit, argument, 0});
+}
 
-    /* /proc/self shows no memory and no descriptors once the main thread has ended. */
-    return ar_lines_walk("/proc/thread-self/maps", parse_mapping, &walk);
+/* struct procmap_query and its flags, which are newer than the oldest headers that we build with.
+ */
+struct query {
+    uint64_t size, flags, address;
+    uint64_t start, end, permissions, page_size, offset, inode;
+    uint32_t major, minor, name_size, build_id_size;
+    uint64_t name, build_id;
+};
+
+enum {
+    QUERY_READABLE = 1,
+    QUERY_WRITABLE = 2,
+    QUERY_EXECUTABLE = 4,
+    QUERY_SHARED = 8,
+    QUERY_COVERING_OR_NEXT = 16,
+};
+
+/* False if the kernel does not answer. The walk must then go on from `walk->from`. */
+AR_NOINLINE static bool query_mappings(int fd, struct maps_walk *walk)
+{
+    char name[PATH_MAX];
+
+    for (;;) {
+        struct query query = {.size = sizeof(query),
+                              .flags = QUERY_COVERING_OR_NEXT,
+                              .address = walk->from,
+                              .name_size = sizeof(name),
+                              .name = (uintptr_t)name};
+
+        name[0] = '\0';
+        if (syscall(SYS_ioctl, fd, _IOWR('f', 17, struct query), &query))
+            return errno == ENOENT;
+
+        const struct ar_mapping mapping = {
+            .start = query.start,
+            .end = query.end,
+            .offset = query.offset,
+            .inode = query.inode,
+            .protection = (query.permissions & QUERY_READABLE ? PROT_READ : 0) |
+                          (query.permissions & QUERY_WRITABLE ? PROT_WRITE : 0) |
+                          (query.permissions & QUERY_EXECUTABLE ? PROT_EXEC : 0),
+            .shared = query.permissions & QUERY_SHARED,
+            .name = name,
+        };
+        walk->from = mapping.end;
+        if (!walk->visit(&mapping, walk->argument))
+            return true;
+    }
+}
+
+bool ar_maps_walk_from(uintptr_t start,
+                       bool (*visit)(const struct ar_mapping *mapping, void *argument),
+                       void *argument)
+{
+    struct maps_walk walk = {visit, argument, start};
+    const int fd = ar_sys_open(MAPS_PATH, O_RDONLY);
+    const bool is_done = fd >= 0 && query_mappings(fd, &walk);
+
+    ar_sys_close(fd);
+    return is_done || ar_lines_walk(MAPS_PATH, parse_mapping, &walk);
 }
 
 bool ar_is_segment_name(const char *name)
@@ -90,8 +154,6 @@ static bool extend_coverage(const struct ar_mapping *mapping, void *argument)
 {
     struct coverage *coverage = argument;
 
-    if (mapping->end <= coverage->next)
-        return true;
     if (mapping->start > coverage->next ||
         (mapping->protection & coverage->protection) != coverage->protection)
         return false;
@@ -104,7 +166,7 @@ bool ar_maps_allow(uintptr_t start, uint64_t length, int protection)
     struct coverage coverage = {start, start + length, protection};
     const uintptr_t first_page = ar_align_down(start, ar_page_size());
 
-    if (ar_maps_walk(extend_coverage, &coverage))
+    if (ar_maps_walk_from(start, extend_coverage, &coverage))
         return coverage.next >= coverage.end;
     /* Without /proc, holes can still be found, though not a lack of permission. */
     return syscall(SYS_msync, first_page, coverage.end - first_page, MS_ASYNC) == 0;

@@ -18,6 +18,11 @@ struct ar_mapping {
 /* Visits mappings in order of address until `visit` returns false. False if /proc is missing. */
 bool ar_maps_walk(bool (*visit)(const struct ar_mapping *mapping, void *argument), void *argument);
 
+/* The same for those that end after `start`. From Linux 6.11 on, the others cost nothing. */
+bool ar_maps_walk_from(uintptr_t start,
+                       bool (*visit)(const struct ar_mapping *mapping, void *argument),
+                       void *argument);
+
 /* Whether a mapping's name is that of a System V segment. Its inode is then the segment's id. */
 bool ar_is_segment_name(const char *name);
 

@@ -270,7 +270,8 @@ AR_HOOK(int, shmdt, const void *address)
     const int saved_errno = errno;
 
     if (ar_process.region_index.count)
-        ar_maps_walk(detach_mapping, &(struct attachment){.base = (uintptr_t)address});
+        ar_maps_walk_from((uintptr_t)address, detach_mapping,
+                          &(struct attachment){.base = (uintptr_t)address});
     errno = saved_errno;
     return AR_NEXT(shmdt)(address);
 }

@@ -23,8 +23,6 @@ static bool add_piece(const struct ar_mapping *mapping, void *argument)
     struct pieces *pieces = argument;
     const uintptr_t next = pieces->bounds[pieces->count];
 
-    if (mapping->end <= next)
-        return true;
     if (mapping->start > next || mapping->shared ||
         (mapping->inode && !strstr(mapping->name, AR_ADOPTED_NAME)) ||
         (pieces->count && mapping->protection != pieces->protection))
@@ -44,7 +42,7 @@ void *ar_remap_across_seams(char *old, size_t old_length, size_t length, int fla
     struct pieces pieces = {.end = (uintptr_t)old + old_length, .bounds = {(uintptr_t)old}};
     const uintptr_t *bounds = pieces.bounds;
 
-    ar_maps_walk(add_piece, &pieces);
+    ar_maps_walk_from(bounds[0], add_piece, &pieces);
     if (pieces.count < 2 || bounds[pieces.count] < pieces.end || length < old_length ||
         (flags & MREMAP_DONTUNMAP)) {
         errno = EFAULT;

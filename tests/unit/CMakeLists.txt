@@ -7,7 +7,7 @@ function(unit_test name)
   anyrdma_add_test(unit.${name} COMMAND test_${name} ${ARGN})
 endfunction()
 
-foreach(name bulk_way heap huge_pages intervals)
+foreach(name bulk_way heap huge_pages intervals maps)
   unit_test(${name})
 endforeach()
 foreach(name devices engine guard keys ring)

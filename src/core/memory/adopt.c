@@ -163,7 +163,7 @@ static bool find_shared_piece(const struct ar_mapping *mapping, void *argument)
 static bool next_piece(struct search *search)
 {
     search->from = search->found.end;
-    search->failed = !ar_maps_walk(find_shared_piece, search);
+    search->failed = !ar_maps_walk_from(search->from, find_shared_piece, search);
     return search->found.end > search->from;
 }
 
@@ -387,7 +387,7 @@ bool ar_adopt_discard(uintptr_t va, size_t length)
     const int error = errno;
 
     if (va % ar_page_size() == 0)
-        ar_maps_walk(discard_piece, &range);
+        ar_maps_walk_from(va, discard_piece, &range);
     errno = error;
     return range.done_any;
 }

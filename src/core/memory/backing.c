@@ -5,6 +5,7 @@
 #include "base/fault.h"
 #include "base/guard.h"
 #include "base/maps.h"
+#include "base/shortage.h"
 #include "base/sys.h"
 #include "core/memory/adopt.h"
 #include "core/memory/region.h"
@@ -88,7 +89,7 @@ int ar_backing_prepare(struct ar_backing *backing, uintptr_t va, uint64_t length
     const size_t words = (bytes_of(backing) / ar_page_size() + 63) / 64;
 
     if (words > 1 && !(backing->lost = calloc(words, sizeof(*backing->lost))))
-        return ENOMEM;
+        return ar_refuse_for(ENOMEM, "cannot register memory");
     return 0;
 }
 
@@ -238,8 +239,6 @@ static bool duplicate_mapping(const struct ar_mapping *mapping, void *argument)
     struct duplication *work = argument;
     const struct ar_interval *pages = &work->backing->pages;
 
-    if (mapping->end <= work->next)
-        return true;
     /* With an old size of 0, mremap maps the same shared pages once more. */
     const size_t length = ar_min(mapping->end, pages->end) - work->next;
     if (mapping->start > work->next || !is_pinnable(mapping) ||
@@ -275,7 +274,7 @@ static char *map_again(const struct ar_backing *backing, struct change *change)
                              .serial = UINT64_MAX};
     ar_intervals_visit(all->regions, landing.start, landing.end, lose_in_region, &landing);
     change->changed |= landing.changed;
-    ar_maps_walk(duplicate_mapping, &work);
+    ar_maps_walk_from(work.next, duplicate_mapping, &work);
     if (work.next < backing->pages.end || backing->remapped) {
         syscall(SYS_munmap, work.pin, length);
         return NULL;
@@ -326,7 +325,7 @@ void ar_backing_pin(uintptr_t start, size_t length)
     if (!begin_change(&change, &all->regions, start, length))
         return;
     if (!ar_intervals_visit(all->regions, start, change.end, is_settled, NULL)) {
-        ar_maps_walk(look_for_shared, &change);
+        ar_maps_walk_from(start, look_for_shared, &change);
         ar_intervals_visit(all->regions, start, change.end, pin_region, &change);
     }
     end_change(&change);

@@ -4,9 +4,11 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
+#include "base/intervals.h"
+
 /* What a program holds as a struct ibv_buf. */
 struct ar_buf {
-    struct ar_buf *next;
+    struct ar_interval handle; /* its own address */
     const struct ibv_pd *pd;
     void *memory;
     size_t size;
@@ -17,7 +19,7 @@ struct ar_buf {
 void *ar_buf_alloc(const struct ibv_pd *pd, size_t size, struct ar_buf **handle);
 void ar_buf_free(struct ar_buf *buf);
 
-/* struct ibv_buf is opaque, so only our list can tell ours from libibverbs' own. */
+/* struct ibv_buf is opaque, so only our index can tell ours from libibverbs' own. */
 bool ar_buf_is_ours(const struct ar_buf *buf);
 
 /* Takes ar_process.bufs_lock, and copies them for the child. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/allocate.h"
+#include "base/shortage.h"
 
 /* For the program's allocator. The upper 32 bits name the driver: 0, RDMA_DRIVER_UNKNOWN. */
 static uint64_t resource_type(enum ar_kind kind)
@@ -20,7 +21,7 @@ int ar_queue_memory_alloc(struct ar_queue_memory *memory, struct ar_pd *pd, enum
                                         resource_type(kind));
     if (memory->data == IBV_ALLOCATOR_USE_DEFAULT)
         *memory = (struct ar_queue_memory){ar_allocate_aligned(size), NULL, kind};
-    return memory->data ? 0 : ENOMEM;
+    return memory->data ? 0 : ar_refuse_for(ENOMEM, "cannot allocate %zu bytes for a queue", size);
 }
 
 void ar_queue_memory_free(const struct ar_queue_memory *memory)

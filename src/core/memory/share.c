@@ -26,8 +26,6 @@ static bool visit_mapping(const struct ar_mapping *mapping, void *argument)
     struct search *search = argument;
     struct ar_piece *piece = search->piece;
 
-    if (mapping->end <= search->next)
-        return true;
     /* Pages adopted for another region become private again whenever that one ends. */
     if (mapping->start > search->next || !mapping->shared ||
         strstr(mapping->name, AR_ADOPTED_NAME) || search->count == MAX_PIECES)
@@ -53,6 +51,16 @@ static bool is_the_file(int fd, const void *argument)
     return ar_descriptor_has_name(fd, search->name);
 }
 
+/* Many regions tend to lie in one file, so its descriptor is tried before all are searched. */
+static int find_descriptor(const struct search *search)
+{
+    static _Atomic int last_found = -1;
+    const int hint = last_found;
+
+    return is_the_file(hint, search) ? hint
+                                     : (last_found = ar_descriptor_find(is_the_file, search));
+}
+
 /* A deleted file is found among the descriptors: the program's, or one the mmap hook kept. */
 static int open_file(const struct search *search)
 {
@@ -60,7 +68,7 @@ static int open_file(const struct search *search)
 
     if (fd < 0 || !is_the_file(fd, search)) {
         ar_sys_close(fd);
-        fd = ar_descriptor_reopen(ar_descriptor_find(is_the_file, search), O_PATH);
+        fd = ar_descriptor_reopen(find_descriptor(search), O_PATH);
     }
     if (fd < 0 || is_the_file(fd, search))
         return fd;
@@ -101,7 +109,7 @@ bool ar_share_find(struct ar_device *device, const struct ar_mkey *region, uint6
         return find_adopted(device, region, piece, search.end, fd);
     if (va % ar_page_size() || va < region->va || va >= search.end)
         return false;
-    ar_maps_walk(visit_mapping, &search);
+    ar_maps_walk_from(va, visit_mapping, &search);
     if (search.next < search.end)
         return false;
     if (ar_is_segment_name(search.name)) {

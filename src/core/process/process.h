@@ -13,7 +13,6 @@
 #include "base/list.h"
 
 struct ar_backing;
-struct ar_buf;
 struct ar_device;
 
 enum {
@@ -110,7 +109,7 @@ struct ar_huge_pages {
 struct ar_process {
     uint32_t generation; /* counts forks: an object that is stamped with another is inherited */
     struct ar_device *_Atomic devices;
-    struct ar_buf *bufs;
+    struct ar_interval *bufs;
     void *_Atomic allocations;        /* from ar_process_allocate() */
     _Atomic bool has_adopted;         /* until then the hooks need not look for adopted pages */
     _Atomic bool adoption_left_bytes; /* an undone adoption's file may hold more than zeros */
@@ -120,6 +119,7 @@ struct ar_process {
     pthread_mutex_t bufs_lock;
     pthread_mutex_t keys_lock;
     struct ar_progress progress;
+    _Atomic uint32_t polled_engines; /* of all devices: each has a tick to run */
     struct ar_task last_thread_check;
     _Atomic uint64_t last_thread_pause_ns;
     struct ar_region_index region_index;
