@@ -25,6 +25,8 @@
 
 /* How often the progress thread checks that a program still polls. */
 #define AR_TICK_NS AR_MS
+/* With more polled engines than this the ticks grow apart, or they would take a core. */
+#define AR_ENGINES_PER_TICK 512
 /* One empty poll does not make a poller. */
 #define AR_POLLING_AFTER_NS (2 * AR_US)
 /* A program that arms its CQs will probably sleep soon, and ending a watch costs a membarrier. */

@@ -68,6 +68,20 @@ SOLO(destroying_an_object_withdraws_its_unread_events)
     CHECK_FAILS(ibv_get_async_event(dev.context, &event), EAGAIN);
 }
 
+SOLO(the_other_unread_events_keep_their_order)
+{
+    struct end *ends[30];
+
+    for (size_t i = 0; i < ar_countof(ends); i++)
+        ends[i] = end_with_unread_event();
+    for (size_t i = ar_countof(ends); i; i -= 3)
+        DESTROY(ends[i - 1]->qp);
+    for (size_t i = 0; i < ar_countof(ends); i++)
+        if (i % 3 != 2)
+            EXPECT_EVENT(IBV_EVENT_SQ_DRAINED, ends[i]->qp);
+    EXPECT_NO_EVENT();
+}
+
 SOLO(events_go_to_the_context_of_their_object)
 {
     struct ibv_context *other = open_context();

@@ -7,19 +7,31 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/shortage.h"
 #include "base/sys.h"
 
-struct queued_event {
+struct ar_queued_event {
     struct ar_list node;
     struct ar_event_source *source;
+    struct ar_queued_event *next_of_source;
     struct ibv_async_event event;
 };
+
+/* The event must be the first of its source. */
+static void drop(struct ar_event_queue *queue, struct ar_queued_event *queued)
+{
+    if (queued->source)
+        queued->source->first = queued->next_of_source;
+    ar_list_remove(&queued->node);
+    queue->length--;
+    free(queued);
+}
 
 int ar_event_queue_init(struct ar_event_queue *queue, void *owner)
 {
     queue->fd = ar_own_public_fd(eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE));
     if (queue->fd < 0)
-        return errno;
+        return ar_refuse_for(errno, "cannot make a descriptor for events");
     pthread_mutex_init(&queue->lock, NULL);
     ar_list_init(&queue->events);
     queue->length = 0;
@@ -32,9 +44,8 @@ int ar_event_queue_init(struct ar_event_queue *queue, void *owner)
 void ar_event_queue_close(struct ar_event_queue *queue)
 {
     pthread_mutex_lock(&queue->lock);
-    ar_list_for_each(struct queued_event, queued, &queue->events, node)
-        free(queued);
-    ar_list_init(&queue->events);
+    ar_list_for_each(struct ar_queued_event, queued, &queue->events, node)
+        drop(queue, queued);
     queue->is_closed = true;
     pthread_mutex_unlock(&queue->lock);
     ar_sys_close(queue->fd);
@@ -60,14 +71,17 @@ void ar_event_queue_release(void *argument)
 bool ar_event_queue_add(struct ar_event_queue *queue, struct ar_event_source *source,
                         struct ibv_async_event event)
 {
-    struct queued_event *queued = malloc(sizeof(*queued));
+    struct ar_queued_event *queued = malloc(sizeof(*queued));
 
     if (!queued) {
-        ar_explain("out of memory: an event was lost");
+        ar_explain("an event was lost: %s", ar_shortage(ENOMEM).text);
         return false;
     }
-    queued->source = source;
-    queued->event = event;
+    *queued = (struct ar_queued_event){.source = source, .event = event};
+    if (source) {
+        *(source->first ? &source->last->next_of_source : &source->first) = queued;
+        source->last = queued;
+    }
     ar_list_append(&queue->events, &queued->node);
     queue->length++;
     return true;
@@ -91,13 +105,11 @@ bool ar_event_queue_pop(struct ar_event_queue *queue, struct ibv_async_event *ev
     if (ar_list_empty(&queue->events))
         return false;
 
-    struct queued_event *queued = ar_list_first(&queue->events, struct queued_event, node);
-    ar_list_remove(&queued->node);
-    queue->length--;
+    struct ar_queued_event *queued = ar_list_first(&queue->events, struct ar_queued_event, node);
     if (queued->source)
         queued->source->delivered++;
     *event = queued->event;
-    free(queued);
+    drop(queue, queued);
     return true;
 }
 
@@ -198,18 +210,14 @@ bool ar_event_queue_withdraw(const struct ar_event_queue *queue)
     return ar_sys_poll(queue->fd, POLLIN, 0) > 0 && ar_sys_read(queue->fd, &one, sizeof(one)) > 0;
 }
 
-void ar_event_queue_retire(struct ar_event_queue *queue, const struct ar_event_source *source,
+void ar_event_queue_retire(struct ar_event_queue *queue, struct ar_event_source *source,
                            pthread_mutex_t *mutex, pthread_cond_t *condition,
                            const uint32_t *acknowledged)
 {
     pthread_mutex_lock(&queue->lock);
-    ar_list_for_each(struct queued_event, queued, &queue->events, node) {
-        if (queued->source == source) {
-            ar_list_remove(&queued->node);
-            free(queued);
-            queue->length--;
-            ar_event_queue_withdraw(queue);
-        }
+    while (source->first) {
+        drop(queue, source->first);
+        ar_event_queue_withdraw(queue);
     }
     const uint32_t delivered = source->delivered;
     pthread_mutex_unlock(&queue->lock);

@@ -6,9 +6,13 @@
 
 #include "base/list.h"
 
-/* The part of a CQ, QP or SRQ that counts the events which the program has taken for it. */
+struct ar_queued_event;
+
+/* The part of a CQ, QP or SRQ that knows its events in one queue. Zero-initialise it. */
 struct ar_event_source {
-    uint32_t delivered;
+    uint32_t delivered;            /* those that the program has taken */
+    struct ar_queued_event *first; /* of those that wait; NULL if none does */
+    struct ar_queued_event *last;
 };
 
 struct ar_event_queue {
@@ -51,6 +55,6 @@ bool ar_event_queue_wait(struct ar_event_queue *queue);
 int ar_event_queue_take(struct ar_event_queue *queue, struct ibv_async_event *event);
 
 /* Drops the source's queued events, and waits until `*acknowledged` covers the delivered ones. */
-void ar_event_queue_retire(struct ar_event_queue *queue, const struct ar_event_source *source,
+void ar_event_queue_retire(struct ar_event_queue *queue, struct ar_event_source *source,
                            pthread_mutex_t *mutex, pthread_cond_t *condition,
                            const uint32_t *acknowledged);

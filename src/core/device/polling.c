@@ -8,6 +8,7 @@ static void set_polling(struct ar_engine *engine, bool polling)
     const struct ar_port_poller *poller = port->poller;
 
     engine->polling = polling;
+    ar_process.polled_engines += polling ? 1 : -1;
     engine->bell->polling = polling;
     ar_engine_choose_poll(engine);
     if (engine->poll_set)
@@ -23,7 +24,10 @@ static void set_polling(struct ar_engine *engine, bool polling)
 /* On a common grid, so that one wake-up ticks every engine. */
 static void schedule_tick(struct ar_engine *engine)
 {
-    ar_task_schedule(&engine->tick_task, (ar_now_ns() / AR_TICK_NS + 1) * AR_TICK_NS);
+    const uint64_t period_ns =
+        AR_TICK_NS * ar_ceil_pow2(1 + ar_process.polled_engines / AR_ENGINES_PER_TICK);
+
+    ar_task_schedule(&engine->tick_task, (ar_now_ns() / period_ns + 1) * period_ns);
 }
 
 void ar_polling_start(struct ar_engine *engine)

@@ -142,7 +142,7 @@ void ar_port_describe(struct ar_device *device, struct ibv_port_attr *attr)
         .gid_tbl_len = AR_GID_SLOTS,
         .port_cap_flags = IBV_PORT_CM_SUP | (infiniband ? 0 : IBV_PORT_IP_BASED_GIDS),
         .max_msg_sz = device->limits.message_bytes,
-        .qkey_viol_cntr = (uint32_t)ar_counter_read(device, AR_COUNT_QKEY_VIOLATIONS),
+        .qkey_viol_cntr = (uint32_t)port->counters[AR_COUNT_QKEY_VIOLATIONS],
         .pkey_tbl_len = 1,
         .lid = infiniband ? AR_LID : 0,
         .sm_lid = infiniband ? AR_LID : 0,

@@ -314,12 +314,14 @@ void ar_cq_silence(struct ar_cq *cq)
     struct ar_comp_channel *channel = channel_of(cq);
     set_arming(cq, AR_UNARMED);
     pthread_mutex_lock(&channel->events.lock);
-    /* Dropping its events takes a token for each, so every event must have one. */
-    if (publish(cq, false) || channel->events.length) {
+    const bool has_events = cq->completion_events.first;
+    const bool was_signalled = publish(cq, false);
+    /* Dropping its events takes a token for each, and one that a peer signalled may lack it. */
+    if (was_signalled || (has_events && cq->arming_word)) {
         cancel_writes(channel);
         cover_all_events(channel);
-        channel->has_surplus = true;
     }
+    channel->has_surplus |= was_signalled || has_events;
     if (cq->arming_word)
         channel->published[cq->place % AR_CQS_PER_BELL] = NULL;
     ar_list_remove(&cq->channel_node);

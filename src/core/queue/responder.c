@@ -55,7 +55,8 @@ void ar_responder_datagram(struct ar_qp *qp, const struct ar_datagram *datagram,
     if (ar_unlikely(datagram->qkey != qp->attr.qkey)) {
         ar_log(AR_LOG_WARNING, "QP %#x: dropped a datagram from QP %#x with Q_Key %#x, not %#x",
                qp->number, datagram->source_qpn, datagram->qkey, qp->attr.qkey);
-        ar_engine_count(ar_qp_engine(qp), AR_COUNT_QKEY_VIOLATIONS, 1);
+        /* On the port itself, so that ibv_query_port need not add up all the engines. */
+        ar_counter_add(qp->device, AR_COUNT_QKEY_VIOLATIONS, 1);
         ar_engine_count(ar_qp_engine(qp), AR_COUNT_DROPPED_MESSAGES, 1);
         return;
     }
