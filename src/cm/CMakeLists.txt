@@ -1,7 +1,8 @@
 # Lowest first: protocol, mad, session, id. The first has no I/O and no clock, and the proxy, the
 # unit tests and the fuzzer use it alone.
 add_library(ar_cm_protocol STATIC
-  protocol/address.c protocol/bind_key.c protocol/message.c protocol/state_machine.c)
+  protocol/address.c protocol/bind_key.c protocol/message.c protocol/state_machine.c
+  protocol/table.c)
 target_link_libraries(ar_cm_protocol PUBLIC ar_base)
 
 add_library(ar_cm STATIC

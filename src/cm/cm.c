@@ -2,6 +2,7 @@
 #include "cm/cm.h"
 
 #include "base/log.h"
+#include "base/shortage.h"
 #include "base/sys.h"
 #include "cm/command.h"
 #include "cm/id/event_channel.h"
@@ -16,11 +17,11 @@ struct ar_cm {
     struct ar_cm_agent agent;
     struct ar_ib_cm ib_cm;
     struct ar_cma cma;
-    uint32_t generation;     /* of the process that it belongs to */
-    struct ar_cm *inherited; /* as the parent had it at the fork; only read, to know its channels */
+    uint32_t generation; /* of the process that it belongs to */
+    pid_t owner;         /* a child of vfork shares our memory, but not our descriptors */
 };
 
-static AR_THREAD_LOCAL uint64_t last_opened;
+static AR_THREAD_LOCAL int last_opened = -1;
 
 /* NULL until the device has started in this process. */
 static struct ar_cm *cm_of(const struct ar_device *device)
@@ -43,7 +44,7 @@ int ar_cm_add(struct ar_device *device, const struct ar_cm_hooks *hooks)
 
     struct ar_cm *cm = ar_process_allocate(sizeof(*cm));
     if (!cm)
-        return ENOMEM;
+        return ar_refuse_for(ENOMEM, "cannot start rdma_cm");
     ar_cm_agent_init(&cm->agent, device);
     cm->agent.hooks = *hooks;
     ar_ib_cm_init(&cm->ib_cm, &cm->agent);
@@ -54,9 +55,11 @@ int ar_cm_add(struct ar_device *device, const struct ar_cm_hooks *hooks)
     cm->cma.agent = &cm->agent;
     ar_list_init(&cm->cma.channels);
     cm->generation = ar_process.generation;
+    cm->owner = getpid();
     /* The child's librdmacm still has the parent's ids, under these handles. */
-    if ((cm->inherited = device->config.host->cm))
-        memcpy(cm->cma.handles_in_use, cm->inherited->cma.handles_in_use,
+    const struct ar_cm *inherited = device->config.host->cm;
+    if (inherited)
+        memcpy(cm->cma.handles_in_use, inherited->cma.handles_in_use,
                sizeof(cm->cma.handles_in_use));
     device->config.host->cm = cm;
     device->port.mad_handler = receive_mad;
@@ -72,35 +75,49 @@ int ar_cm_open(struct ar_device *device, int flags)
 
     if (!error) {
         pthread_mutex_lock(&cm->agent.loop.lock);
-        error = ar_cma_open(&cm->cma, flags, &fd);
+        fd = ar_cm_event_channel_open(&cm->cma, flags);
+        error = fd < 0 ? ar_refuse_for(errno, "rdma_cm: cannot make an event channel") : 0;
         pthread_mutex_unlock(&cm->agent.loop.lock);
     }
     if (error)
         errno = error;
-    else
-        last_opened = ar_cm_pipe_key(fd);
-    return fd;
+    return last_opened = fd;
 }
 
 bool ar_cm_just_opened(int fd)
 {
-    return last_opened && ar_cm_pipe_key(fd) == last_opened;
+    return fd == last_opened && ar_cm_channel_key(fd);
 }
 
 ssize_t ar_cm_write(const struct ar_device *device, int fd, const void *data, size_t size)
 {
-    const uint64_t key = ar_cm_pipe_key(fd);
-    struct ar_cm *cm = key ? cm_of(device) : NULL;
-    int error = cm ? ar_cm_command_execute(&cm->cma, fd, key, data, size) : EBADF;
+    const uint64_t key = ar_cm_channel_key(fd);
+    struct ar_cm *cm = cm_of(device);
+
+    if (!key)
+        return -1;
 
     /* ucma_write() too refuses a process that did not open the channel. */
-    for (cm = cm ? cm->inherited : device->config.host->cm; key && error == EBADF && cm;
-         cm = cm->inherited)
-        if (ar_cm_event_channel_find(&cm->cma, key))
-            error = ar_refuse(EACCES, "rdma_cm: a channel from before a fork is the parent's");
+    const int error =
+        !cm || ar_cm_channel_key_is_inherited(key)
+            ? ar_refuse(EACCES, "rdma_cm: a channel from before a fork is the parent's")
+            : ar_cm_command_execute(&cm->cma, fd, key, data, size);
     if (error)
         errno = error;
     return error ? -1 : (ssize_t)size;
+}
+
+void ar_cm_close(const struct ar_device *device, unsigned int first, unsigned int last)
+{
+    struct ar_cm *cm = cm_of(device);
+    const int saved_errno = errno;
+
+    if (!cm || (first == last && !ar_cm_channel_key((int)first)) || cm->owner != getpid())
+        return;
+    pthread_mutex_lock(&cm->agent.loop.lock);
+    ar_cma_close(&cm->cma, first, last);
+    pthread_mutex_unlock(&cm->agent.loop.lock);
+    errno = saved_errno;
 }
 
 void ar_cm_lose_device(const struct ar_device *device)

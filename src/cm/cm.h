@@ -20,11 +20,14 @@ void ar_cm_lose_device(const struct ar_device *device);
 /* Opens an event channel. Returns its descriptor, or -1 and errno. */
 int ar_cm_open(struct ar_device *device, int flags);
 
+/* Before the program closes these descriptors, which need not be channels. Keeps errno. */
+void ar_cm_close(const struct ar_device *device, unsigned int first, unsigned int last);
+
 /* Whether `fd` is the channel that this thread opened last. Safe in a signal handler. */
 bool ar_cm_just_opened(int fd);
 
 /*
- * Runs a command, and returns as write(2) does: EBADF if `fd` is no channel. Waiting for an event
- * is a cancellation point.
+ * Runs a command, and returns as write(2) does; if `fd` is no channel, -1 with errno as it was.
+ * Waiting for an event is a cancellation point.
  */
 ssize_t ar_cm_write(const struct ar_device *device, int fd, const void *data, size_t size);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/shortage.h"
 #include "cm/id/attributes.h"
 #include "cm/id/connect.h"
 #include "cm/id/event_channel.h"
@@ -30,8 +31,9 @@ struct write_event {
 struct call {
     uint32_t number;
     struct ar_cma *cma;
-    uint64_t pipe_key;
-    struct ar_cm_event_channel *channel;
+    int fd;
+    uint64_t key;
+    struct ar_cm_event_channel *channel; /* NULL before its first id */
     struct ar_cm_id *id;
     size_t out_size; /* how much of `out` the caller gets, at most */
     union input {
@@ -72,8 +74,15 @@ struct call {
     } out;
 };
 
-/* From get_event: the byte that was read stood for an event that has since been withdrawn. */
-#define WAIT_AGAIN (-1)
+/* From get_event. */
+#define NO_EVENT (-1)
+
+static int need_channel(struct call *call)
+{
+    if (!call->channel)
+        call->channel = ar_cm_event_channel_create(call->cma, call->fd, call->key);
+    return call->channel ? 0 : ar_refuse_for(ENOMEM, "rdma_cm: cannot use an event channel");
+}
 
 static int create_id(struct call *call)
 {
@@ -134,10 +143,10 @@ static int query(struct call *call)
 
 static int get_event(struct call *call)
 {
-    struct ar_cm_event *event = ar_cm_event_channel_pop(call->channel);
+    struct ar_cm_event *event = call->channel ? ar_cm_event_channel_pop(call->channel) : NULL;
 
     if (!event)
-        return WAIT_AGAIN;
+        return NO_EVENT;
     event->id->events_reported++;
     if (event->group)
         event->group->events_reported++;
@@ -160,7 +169,8 @@ static int join(struct call *call, const void *data, size_t size, uint64_t uid, 
 
 static int leave_mcast(struct call *call)
 {
-    struct ar_cm_group *group = ar_cm_group_find(call->channel, call->in.destroy_id.id);
+    struct ar_cm_group *group =
+        call->channel ? ar_cm_group_find(call->channel, call->in.destroy_id.id) : NULL;
 
     if (!group)
         return ar_refuse(ENOENT, "rdma_leave_multicast: the channel has no such membership");
@@ -173,7 +183,7 @@ static int migrate_id(struct call *call)
 {
     const struct rdma_ucm_migrate_id *in = &call->in.migrate_id;
     const struct ar_cm_event_channel *old =
-        ar_cm_event_channel_find(call->cma, ar_cm_pipe_key((int)in->fd));
+        ar_cm_event_channel_find(call->cma, ar_cm_channel_key((int)in->fd));
     struct ar_cm_id *id = old ? ar_cm_id_find(old, in->id) : NULL;
 
     if (!id)
@@ -205,7 +215,7 @@ static int dispatch(struct call *call)
 
     switch (call->number) {
     case RDMA_USER_CM_CMD_CREATE_ID:
-        return create_id(call);
+        return need_channel(call) ?: create_id(call);
     case RDMA_USER_CM_CMD_DESTROY_ID:
         call->out.events_reported = id->events_reported;
         ar_cm_id_destroy(id);
@@ -259,7 +269,7 @@ static int dispatch(struct call *call)
     case RDMA_USER_CM_CMD_LEAVE_MCAST:
         return leave_mcast(call);
     case RDMA_USER_CM_CMD_MIGRATE_ID:
-        return migrate_id(call);
+        return need_channel(call) ?: migrate_id(call);
     case CMD_RESOLVE_IB_SERVICE:
         return ar_decline(EOPNOTSUPP,
                           "rdma_cm: there is no subnet administrator to ask for services");
@@ -317,11 +327,9 @@ static int run_command(struct call *call)
     if (id_offset)
         memcpy(&handle, (const char *)call + id_offset, sizeof(handle));
     pthread_mutex_lock(&call->cma->agent->loop.lock);
-    call->channel = ar_cm_event_channel_find(call->cma, call->pipe_key);
+    call->channel = ar_cm_event_channel_find(call->cma, call->key);
     call->id = call->channel ? ar_cm_id_find(call->channel, handle) : NULL;
-    if (!call->channel)
-        error = EBADF;
-    else if (id_offset && !call->id)
+    if (id_offset && !call->id)
         error = ar_refuse(ENOENT, "rdma_cm: the channel has no id %u", handle);
     else
         error = dispatch(call);
@@ -329,19 +337,16 @@ static int run_command(struct call *call)
     return error;
 }
 
-/* Reads the pipe with no lock held: this is where a program blocks, or is interrupted. */
-static int wait_for_event(int fd, struct call *call)
+/* Reads the descriptor with no lock held: this is where a program blocks, or is interrupted. */
+static int wait_for_event(struct call *call)
 {
-    const long flags = syscall(SYS_fcntl, fd, F_GETFL);
-    int error;
-    char token;
+    int error = run_command(call);
+    const long flags = error == NO_EVENT ? syscall(SYS_fcntl, call->fd, F_GETFL) : 0;
+    uint64_t ticks;
 
-    do {
-        const ssize_t count = read(fd, &token, 1);
-
-        error = count < 0 ? errno : count == 0 ? ENODEV : run_command(call);
-    } while (error == WAIT_AGAIN && ar_cm_pipe_key(fd) == call->pipe_key);
-    if (error != WAIT_AGAIN && error != EBADF)
+    while (error == NO_EVENT && ar_cm_channel_key(call->fd) == call->key)
+        error = read(call->fd, &ticks, sizeof(ticks)) < 0 ? errno : run_command(call);
+    if (error != NO_EVENT && error != EBADF)
         return error;
 
     /* Another thread closed the channel. In the kernel, a wait that has begun then goes on. */
@@ -351,18 +356,12 @@ static int wait_for_event(int fd, struct call *call)
     return EINTR;
 }
 
-int ar_cm_command_execute(struct ar_cma *cma, int fd, uint64_t pipe_key, const void *data,
-                          size_t size)
+int ar_cm_command_execute(struct ar_cma *cma, int fd, uint64_t key, const void *data, size_t size)
 {
     struct rdma_ucm_cmd_hdr header;
     struct call call;
     uint64_t response = 0;
 
-    pthread_mutex_lock(&cma->agent->loop.lock);
-    const bool is_channel = ar_cm_event_channel_find(cma, pipe_key);
-    pthread_mutex_unlock(&cma->agent->loop.lock);
-    if (!is_channel)
-        return EBADF;
     if (size < sizeof(header) || !data)
         return ar_refuse(EINVAL, "rdma_cm: a command is shorter than its header");
     memcpy(&header, data, sizeof(header));
@@ -374,7 +373,8 @@ int ar_cm_command_execute(struct ar_cma *cma, int fd, uint64_t pipe_key, const v
     memcpy(&call.in, (const char *)data + sizeof(header), ar_min(header.in, sizeof(call.in)));
     call.number = header.cmd;
     call.cma = cma;
-    call.pipe_key = pipe_key;
+    call.fd = fd;
+    call.key = key;
     call.out_size = layout->out_size;
     if (layout->response_offset) {
         memcpy(&response, (const char *)&call + layout->response_offset, sizeof(response));
@@ -384,7 +384,7 @@ int ar_cm_command_execute(struct ar_cma *cma, int fd, uint64_t pipe_key, const v
     }
 
     const int error =
-        header.cmd == RDMA_USER_CM_CMD_GET_EVENT ? wait_for_event(fd, &call) : run_command(&call);
+        header.cmd == RDMA_USER_CM_CMD_GET_EVENT ? wait_for_event(&call) : run_command(&call);
     if (!error && response)
         memcpy((void *)(uintptr_t)response, &call.out, ar_min(header.out, call.out_size));
     return error;

@@ -3,6 +3,5 @@
 
 #include "cm/id/cma.h"
 
-/* Takes the lock itself. Returns 0 or an errno value: EBADF if the pipe is none of the channels. */
-int ar_cm_command_execute(struct ar_cma *cma, int fd, uint64_t pipe_key, const void *data,
-                          size_t size);
+/* For the channel with this descriptor and key. Takes the lock. Returns 0 or an errno value. */
+int ar_cm_command_execute(struct ar_cma *cma, int fd, uint64_t key, const void *data, size_t size);

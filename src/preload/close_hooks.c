@@ -1,10 +1,16 @@
-/* The calls of libc that close descriptors. They skip the device's own (base/owned_fd.h). */
+/*
+ * The calls of libc that close descriptors. They skip the device's own (base/owned_fd.h), and tell
+ * rdma_cm, whose event channels end here.
+ */
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
+#include <linux/close_range.h>
 
 #include "base/log.h"
 #include "base/owned_fd.h"
 #include "preload/hook.h"
+#include "preload/rdma_cm.h"
 
 static bool is_owned(int fd)
 {
@@ -13,11 +19,16 @@ static bool is_owned(int fd)
 
 AR_HOOK(int, close, int fd)
 {
-    return is_owned(fd) ? 0 : AR_NEXT(close)(fd);
+    if (is_owned(fd))
+        return 0;
+    ar_rdma_cm_close((unsigned int)fd, (unsigned int)fd);
+    return AR_NEXT(close)(fd);
 }
 
 AR_HOOK(int, close_range, unsigned int first, unsigned int last, int flags)
 {
+    if (!(flags & ~(int)CLOSE_RANGE_UNSHARE))
+        ar_rdma_cm_close(first, last);
     for (int owned; (owned = ar_owned_fd_find(first, last)) >= 0; first = (unsigned int)owned + 1) {
         if ((unsigned int)owned > first &&
             AR_NEXT(close_range)(first, (unsigned int)owned - 1, flags))
@@ -32,25 +43,33 @@ AR_HOOK(int, close_range, unsigned int first, unsigned int last, int flags)
 AR_HOOK(void, closefrom, int first)
 {
     first = first < 0 ? 0 : first;
+    ar_rdma_cm_close((unsigned int)first, UINT_MAX);
     for (int owned; (owned = ar_owned_fd_find((unsigned int)first, UINT_MAX)) >= 0; first++)
         while (first < owned)
             AR_NEXT(close)(first++);
     AR_NEXT(closefrom)(first);
 }
 
-static int refuse_number(int fd)
+static bool may_replace(int from, int to)
 {
-    errno =
-        ar_refuse(EBUSY, "the program tried to replace descriptor %d, which the device uses", fd);
-    return -1;
+    if (from == to)
+        return true;
+    if (is_owned(to)) {
+        errno = ar_refuse(EBUSY,
+                          "the program tried to replace descriptor %d, which the device uses", to);
+        return false;
+    }
+    if (fcntl(from, F_GETFD) >= 0)
+        ar_rdma_cm_close((unsigned int)to, (unsigned int)to);
+    return true;
 }
 
 AR_HOOK(int, dup2, int from, int to)
 {
-    return from != to && is_owned(to) ? refuse_number(to) : AR_NEXT(dup2)(from, to);
+    return may_replace(from, to) ? AR_NEXT(dup2)(from, to) : -1;
 }
 
 AR_HOOK(int, dup3, int from, int to, int flags)
 {
-    return from != to && is_owned(to) ? refuse_number(to) : AR_NEXT(dup3)(from, to, flags);
+    return may_replace(from, to) ? AR_NEXT(dup3)(from, to, flags) : -1;
 }

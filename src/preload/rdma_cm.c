@@ -22,6 +22,12 @@ int ar_rdma_cm_open(int flags)
     return AR_UNCANCELLED(ar_cm_open(ar_preload_device(), flags));
 }
 
+void ar_rdma_cm_close(unsigned int first, unsigned int last)
+{
+    if (ever_opened)
+        (void)AR_UNCANCELLED((ar_cm_close(ar_preload_device(), first, last), 0));
+}
+
 /* Where the kernel has the device too, librdmacm insists on the number that netlink tells it. */
 dev_t ar_rdma_cm_device_number(void)
 {
@@ -42,13 +48,13 @@ dev_t ar_rdma_cm_device_number(void)
     return number;
 }
 
-/* An event channel is a pipe's read end, so librdmacm's commands are writes that get EBADF. */
+/* The kernel refuses writes to an event channel's descriptor, which are librdmacm's commands. */
 AR_HOOK(ssize_t, write, int fd, const void *data, size_t size)
 {
     const int saved_errno = errno;
     ssize_t result = AR_NEXT(write)(fd, data, size);
 
-    if (ar_likely(result >= 0) || errno != EBADF || !ever_opened)
+    if (ar_likely(result >= 0) || (errno != EINVAL && errno != EBADF) || !ever_opened)
         return result;
     result = ar_cm_write(ar_preload_device(), fd, data, size);
     if (result >= 0)

@@ -23,8 +23,7 @@ static bool find_open(int fd, const char *path, mode_t mode, nlink_t links,
     if (path && *path)
         return false;
     return ar_vfs_find_open_folder(fd, mode, links, entry) ||
-           (S_ISFIFO(mode) && ar_cm_just_opened(fd) &&
-            ar_vfs_find(AT_FDCWD, "/dev/infiniband/rdma_cm", 0, entry));
+           (ar_cm_just_opened(fd) && ar_vfs_find(AT_FDCWD, "/dev/infiniband/rdma_cm", 0, entry));
 }
 
 static int after_stat(int result, int fd, const char *path, struct stat *status, int flags)

@@ -137,7 +137,8 @@ AR_COLD static bool find(int folder_fd, const char *path, struct ar_vfs_entry *e
 bool ar_vfs_find(int folder_fd, const char *path, int error, struct ar_vfs_entry *entry)
 {
     /* After any other error, the kernel may not have read the path. */
-    if (error && error != ENOENT && error != ENOTDIR && error != EACCES && error != EPERM)
+    if (error && error != ENOENT && error != ENOTDIR && error != EACCES && error != EPERM &&
+        error != EMFILE)
         return false;
     if (!path || tree_is_hidden)
         return false;

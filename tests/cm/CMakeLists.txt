@@ -9,12 +9,11 @@ add_executable(cm-test ${sources} soak.c support.c)
 target_link_libraries(cm-test PRIVATE verbs_harness PkgConfig::CM_TEST_RDMA ${CMAKE_DL_LIBS})
 set_target_properties(cm-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-foreach(module connection event_channel message)
+foreach(module connection message table)
   add_executable(test_cm_${module} test_${module}.c)
   target_link_libraries(test_cm_${module} PRIVATE ar_cm_protocol cmocka)
   anyrdma_add_test(cm.${module} COMMAND test_cm_${module})
 endforeach()
-target_sources(test_cm_event_channel PRIVATE ${PROJECT_SOURCE_DIR}/src/cm/id/event_channel.c)
 
 foreach(topic IN LISTS topics)
   anyrdma_add_test(cm.${topic} TIMEOUT 400

@@ -1,4 +1,5 @@
 /* Binding: ports, wildcards, reuse and port spaces, within a process and between two. */
+#include <stdio.h>
 #include <unistd.h>
 
 #include "support.h"
@@ -175,6 +176,60 @@ PAIR(ephemeral_ports_are_unique_on_the_host)
         CHECK(!used[ports[i % 2][i / 2]]);
         used[ports[i % 2][i / 2]] = true;
     }
+}
+
+static struct rdma_cm_id *with_ephemeral_port(size_t way)
+{
+    if (way == 0)
+        return route_to(RDMA_PS_TCP, host(9));
+
+    struct rdma_cm_id *id = bound(RDMA_PS_TCP, wildcard(0));
+    union location destination = host(9);
+    CHECK_OK(rdma_resolve_addr(id, NULL, &destination.any, 1000));
+    EXPECT(ADDR_RESOLVED);
+    return id;
+}
+
+PAIR(each_of_many_ephemeral_ports_is_taken_and_freed_alone)
+{
+    static struct rdma_cm_id *ids[100];
+    static uint16_t ports[2][ar_countof(ids)];
+
+    for (size_t i = 0; i < ar_countof(ids); i++)
+        ports[0][i] = port_of(ids[i] = with_ephemeral_port(i % 2));
+    exchange(ports[0], ports[1], sizeof(ports[0]));
+    for (size_t i = 0; i < ar_countof(ids); i++)
+        for (size_t j = 0; j < ar_countof(ids); j++)
+            CHECK(ports[0][i] != ports[1][j]);
+    for (size_t i = 0; i < ar_countof(ids); i += 3)
+        destroy(ids[i]);
+    MEET();
+    for (size_t i = 0; i < ar_countof(ids); i++)
+        CHECK_EQ(bind_to(new_id(RDMA_PS_TCP), host(ports[1][i])), i % 3 ? -1 : 0);
+}
+
+static size_t lock_count;
+
+static void count_locks(int fd)
+{
+    char path[64];
+    char line[256];
+
+    snprintf(path, sizeof(path), "/proc/self/fdinfo/%d", fd);
+    FILE *file = fopen(path, "re");
+    while (file && fgets(line, sizeof(line), file))
+        lock_count += strncmp(line, "lock:", 5) == 0;
+    if (file)
+        fclose(file);
+}
+
+/* The kernel walks all of a host's locks for each new one. */
+SOLO(ephemeral_ports_take_few_locks)
+{
+    for (size_t i = 0; i < 2000; i++)
+        with_ephemeral_port(i % 2);
+    proc_entries("/proc/self/fd", count_locks);
+    CHECK(lock_count < 200);
 }
 
 PAIR(a_shared_port_takes_no_listener)

@@ -5,7 +5,9 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include "support.h"
@@ -93,22 +95,61 @@ SOLO(destroying_an_id_withdraws_its_events)
     CHECK(!has_event(channel(), 0));
 }
 
-SOLO(holds_more_events_than_a_pipe_does_bytes)
+SOLO(holds_thousands_of_events)
 {
-    enum {
-        PIPE_BYTES = 4096,
-        COUNT = PIPE_BYTES + 50
-    };
-    static struct rdma_cm_id *ids[COUNT];
+    static struct rdma_cm_id *ids[5000];
 
-    only_anyrdma(); /* its channels are pipes */
-    if (fcntl(channel()->fd, F_SETPIPE_SZ, PIPE_BYTES) != PIPE_BYTES)
-        skip("pipes cannot be made small enough");
-    for (size_t i = 0; i < COUNT; i++)
+    for (size_t i = 0; i < ar_countof(ids); i++)
         ids[i] = start_resolving(channel());
-    for (size_t i = 0; i < COUNT; i++)
+    for (size_t i = 0; i < ar_countof(ids); i++)
         CHECK(EXPECT(ADDR_RESOLVED).event.id == ids[i]);
     CHECK(!has_event(channel(), 0));
+}
+
+static void close_in_way(int fd, int way)
+{
+    if (way == 0)
+        CHECK_OK(close(fd));
+    else if (way == 1)
+        CHECK_EQ(dup2(STDERR_FILENO, fd), fd);
+    else
+        closefrom(fd);
+}
+
+SOLO(ends_with_its_last_descriptor)
+{
+    static struct rdma_event_channel *orphans[3];
+    static struct rdma_cm_id *ids[3];
+
+    channel();
+    for (int way = 0; way < 3; way++) {
+        CHECK(orphans[way] = rdma_create_event_channel());
+        CHECK_OK(rdma_create_id(orphans[way], &ids[way], NULL, RDMA_PS_TCP));
+        CHECK_OK(bind_to(ids[way], host(0)));
+
+        const union location address = host(port_of(ids[way]));
+        const int copy = fcntl(orphans[way]->fd, F_DUPFD, 200);
+        CHECK_OK(close(orphans[way]->fd));
+        CHECK_FAILS(dup2(-1, copy), EBADF);
+        CHECK_EQ(bind_to(new_id(RDMA_PS_TCP), address), -1);
+        close_in_way(copy, way);
+        CHECK_OK(bind_to(new_id(RDMA_PS_TCP), address));
+    }
+}
+
+SOLO(a_file_that_takes_its_number_is_left_alone)
+{
+    struct rdma_cm_id *listener = listen_at(RDMA_PS_TCP, host(0), 0);
+    const int number = channel()->fd;
+    const int timer = timerfd_create(CLOCK_MONOTONIC, 0);
+
+    channel()->fd = dup(number);
+    CHECK_EQ(syscall(SYS_dup3, timer, number, 0), number);
+    CHECK_OK(rdma_connect(route_to(RDMA_PS_TCP, host(port_of(listener))), without_qp()));
+    EXPECT(CONNECT_REQUEST);
+    start_resolving(channel());
+    CHECK(!is_readable(timer, 0));
+    CHECK_FAILS(write(timer, pattern(0), 64), EINVAL);
 }
 
 static void ignore(int signal_number)

@@ -147,10 +147,12 @@ PAIR(a_second_accept_rejects)
     if (initiator()) {
         CHECK_OK(rdma_connect(id, without_qp()));
         EXPECT(CONNECT_RESPONSE);
+        MEET();
         EXPECT_STATUS(REJECTED, REJECT_BY_PROGRAM);
     } else {
         id = EXPECT(CONNECT_REQUEST).event.id;
         CHECK_OK(rdma_accept(id, without_qp()));
+        MEET(); /* on the wire, the REJ could overtake the REP */
         CHECK_FAILS(rdma_accept(id, without_qp()), EINVAL);
     }
 }

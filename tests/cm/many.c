@@ -131,6 +131,25 @@ SOLO(synchronous_ids_give_their_descriptors_back)
     AWAIT(footprint().descriptors <= before.descriptors);
 }
 
+SOLO(an_endpoint_takes_three_descriptors)
+{
+    union location address = host(9);
+    struct rdma_addrinfo info = {.ai_port_space = RDMA_PS_TCP,
+                                 .ai_qp_type = IBV_QPT_RC,
+                                 .ai_dst_addr = &address.any,
+                                 .ai_dst_len = sizeof(address.ipv4)};
+    static struct rdma_cm_id *ids[20];
+    size_t first = 0;
+
+    for (size_t i = 0; i < ar_countof(ids); i++) {
+        struct ibv_qp_init_attr init = {.cap = {1, 1, 1, 1, 0}};
+
+        CHECK_OK(rdma_create_ep(&ids[i], &info, NULL, &init));
+        first = first ?: footprint().descriptors;
+        CHECK(footprint().descriptors <= first + 3 * i);
+    }
+}
+
 /* librdmacm indexes ids by handle, in a table that never shrinks: 8 bytes for each new handle. */
 SOLO(ids_in_a_row_reuse_their_handles)
 {

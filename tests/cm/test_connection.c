@@ -210,40 +210,48 @@ TEST(an_unanswered_disconnection_still_ends)
 }
 
 /* Lets every deadline of the client pass. Returns how many seconds it took to give up. */
-static uint64_t seconds_until(enum ar_cm_outcome outcome, bool is_unread)
+static uint64_t seconds_until(enum ar_cm_outcome outcome)
 {
     const uint64_t start = now;
     struct ar_cm_step step = {0};
 
     while (step.outcome == AR_CM_NOTHING) {
         assert_true(client.deadline_ns > now);
-        assert_false(is_unread && step.send);
         now = client.deadline_ns;
-        step = (is_unread ? ar_cm_machine_expire_unread : ar_cm_machine_expire)(&client, now);
+        step = ar_cm_machine_expire(&client, now);
     }
     assert_int_equal(step.outcome, outcome);
     return (now - start) / AR_SECOND;
 }
 
-TEST(time_outs_on_one_host_are_those_of_linux)
+/* After a day in which one of the processes was stopped, the time-outs are still those of Linux. */
+static void expect_time_out(enum ar_cm_outcome outcome)
 {
-    for (int is_unread = 0; is_unread < 2; is_unread++) {
-        up_to_established();
-        client.lossless = true;
-        ar_cm_machine_disconnect(&client, now);
-        assert_int_equal(seconds_until(AR_CM_DISCONNECT_UNANSWERED, is_unread), 68);
+    for (const uint64_t end = now + 86400 * AR_SECOND; now < end;) {
+        now = client.deadline_ns;
 
-        reset();
-        client.lossless = true;
-        ar_cm_machine_request(&client, &(struct ar_cm_message){.type = AR_CM_SIDR_REQ}, now);
-        assert_int_equal(seconds_until(AR_CM_UNANSWERED, is_unread), 68);
-
-        /* The kernel of a stopped process would ask for more time. */
-        reset();
-        client.lossless = true;
-        ar_cm_machine_request(&client, &request, now);
-        assert_int_equal(seconds_until(AR_CM_UNANSWERED, is_unread), is_unread ? 1099 : 68);
+        const struct ar_cm_step step = ar_cm_machine_expire_unread(&client, now);
+        assert_true(!step.send && step.outcome == AR_CM_NOTHING && client.deadline_ns > now);
     }
+    assert_int_equal(seconds_until(outcome), 68);
+}
+
+TEST(time_outs_on_one_host_leave_out_a_stop)
+{
+    up_to_established();
+    client.lossless = true;
+    ar_cm_machine_disconnect(&client, now);
+    expect_time_out(AR_CM_DISCONNECT_UNANSWERED);
+
+    reset();
+    client.lossless = true;
+    ar_cm_machine_request(&client, &(struct ar_cm_message){.type = AR_CM_SIDR_REQ}, now);
+    expect_time_out(AR_CM_UNANSWERED);
+
+    reset();
+    client.lossless = true;
+    ar_cm_machine_request(&client, &request, now);
+    expect_time_out(AR_CM_UNANSWERED);
 }
 
 TEST(ignores_messages_of_other_connections)
@@ -425,7 +433,7 @@ int main(void)
         cmocka_unit_test(a_disconnection_may_overtake_the_confirmation),
         cmocka_unit_test(disconnections_may_cross),
         cmocka_unit_test(an_unanswered_disconnection_still_ends),
-        cmocka_unit_test(time_outs_on_one_host_are_those_of_linux),
+        cmocka_unit_test(time_outs_on_one_host_leave_out_a_stop),
         cmocka_unit_test(ignores_messages_of_other_connections),
         cmocka_unit_test(a_death_looks_like_a_farewell),
         cmocka_unit_test(xrc_names_its_qp_in_another_field),

@@ -14,11 +14,13 @@ struct ar_cma {
     struct ar_ib_cm *ib_cm;
     struct ar_cm_agent *agent;
     struct ar_list channels;
-    struct ar_cm_table channels_by_pipe;
+    struct ar_cm_table channels_by_key;
+    uint64_t channels_opened;
     struct ar_cm_table ids;    /* by handle */
     struct ar_cm_table groups; /* by handle */
     uint32_t last_group_handle;
     uint64_t handles_in_use[AR_CM_MAX_IDS / 64]; /* of ids: bit N is for handle N + 1 */
+    uint32_t full_handle_words;                  /* so many at its start have no free bit */
 };
 
 enum ar_cm_id_state {
@@ -39,7 +41,7 @@ struct ar_cm_id {
     uint16_t space;
     enum ibv_qp_type qp_type;
     enum ar_cm_id_state state;
-    uint32_t events_queued;
+    struct ar_list events; /* those that wait in its channel */
     uint32_t events_reported;
 
     struct ar_cm_address source;
@@ -98,6 +100,7 @@ enum ar_cm_event_type {
 
 struct ar_cm_event {
     struct ar_list node;
+    struct ar_list id_node;
     struct ar_cm_id *id;       /* whose event it is: for a request, the listener */
     struct ar_cm_id *new_id;   /* of a request */
     struct ar_cm_group *group; /* of a join */
@@ -106,11 +109,9 @@ struct ar_cm_event {
 
 struct ar_cm_event_channel {
     struct ar_cma *cma;
-    struct ar_cm_fd *write_end;
-    struct ar_cm_entry by_pipe;
+    int fd; /* one of the program's descriptors for it */
+    struct ar_cm_entry by_key;
     struct ar_list node;
     struct ar_list ids;
     struct ar_list events;
-    uint32_t event_count;
-    uint32_t tokens; /* bytes in the pipe, or read by a thread that has yet to take its event */
 };

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/shortage.h"
 #include "cm/id/attributes.h"
 #include "cm/id/id.h"
 
@@ -98,10 +99,10 @@ int ar_cm_id_connect(struct ar_cm_id *id, const struct rdma_ucm_connect *command
 
     error = ar_cm_agent_find_listener(id->cma->agent, &path, &id->destination);
     if (error && error != ECONNREFUSED && error != EACCES)
-        return ar_refuse(error, "rdma_connect: cannot reach the process that listens on %s: %s",
-                         ar_cm_address_text(&id->destination).text, strerror(error));
+        return ar_refuse_for(error, "rdma_connect: cannot reach the process that listens on %s",
+                             ar_cm_address_text(&id->destination).text);
     if (!(id->ib_id = ar_ib_cm_create_id(id->cma->ib_cm, &path, id)))
-        return ar_refuse(ENOMEM, "rdma_connect: no room for another connection");
+        return ENOMEM;
     id->state = AR_CM_ID_CONNECTING;
     id->foreign_listener = error == EACCES;
     ar_ib_cm_request(id->ib_id, &request, &id->destination, !error);

@@ -1,50 +1,128 @@
 #include "cm/id/event_channel.h"
 
-#include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/stat.h>
+#include <sys/ioctl.h>
+#include <sys/timerfd.h>
 
+#include "base/clock.h"
+#include "base/descriptors.h"
 #include "base/log.h"
+#include "base/shortage.h"
 #include "base/sys.h"
 
-uint64_t ar_cm_pipe_key(int fd)
-{
-    struct stat status;
+/* A key is MARK (16) | generation (8) | serial (40), in nanoseconds. */
+#define MARK UINT64_C(0x41ca)
+#define MARK_SHIFT 48
+#define SERIAL_BITS 40
 
-    if (syscall(SYS_fstat, fd, &status) != 0 || !S_ISFIFO(status.st_mode))
-        return 0;
-    return status.st_ino ^ (uint64_t)status.st_dev << 32;
+/* <linux/timerfd.h> cannot stand beside <sys/timerfd.h>. */
+#define SET_TICKS _IOW('T', 0, uint64_t)
+
+static uint64_t own_prefix(void)
+{
+    return MARK << (MARK_SHIFT - SERIAL_BITS) | (uint8_t)ar_process.generation;
 }
 
-struct ar_cm_event_channel *ar_cm_event_channel_find(struct ar_cma *cma, uint64_t pipe_key)
+uint64_t ar_cm_channel_key(int fd)
 {
-    return ar_cm_table_owner(ar_cm_table_find(&cma->channels_by_pipe, pipe_key),
-                             offsetof(struct ar_cm_event_channel, by_pipe));
+    const int saved_errno = errno;
+    struct itimerspec time = {0};
+
+    timerfd_gettime(fd, &time);
+    errno = saved_errno;
+
+    const uint64_t key =
+        (uint64_t)time.it_interval.tv_sec * AR_SECOND + (uint64_t)time.it_interval.tv_nsec;
+    return key >> MARK_SHIFT == MARK ? key : 0;
 }
 
-struct ar_cm_event_channel *ar_cm_event_channel_create(struct ar_cma *cma, int flags,
-                                                       ar_cm_fd_handler *closed, int *fd)
+bool ar_cm_channel_key_is_inherited(uint64_t key)
+{
+    return key >> SERIAL_BITS != own_prefix();
+}
+
+static void set_timer(int fd, uint64_t key, bool expired)
+{
+    const struct itimerspec time = {ar_to_timespec(key), {.tv_nsec = expired}};
+
+    timerfd_settime(fd, TFD_TIMER_ABSTIME, &time, NULL);
+}
+
+int ar_cm_event_channel_open(struct ar_cma *cma, int flags)
+{
+    const int fd =
+        timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | (flags & O_NONBLOCK ? TFD_NONBLOCK : 0));
+
+    if (fd >= 0)
+        set_timer(fd, own_prefix() << SERIAL_BITS | cma->channels_opened++, false);
+    return fd;
+}
+
+struct ar_cm_event_channel *ar_cm_event_channel_find(struct ar_cma *cma, uint64_t key)
+{
+    return ar_cm_table_owner(ar_cm_table_find(&cma->channels_by_key, key),
+                             offsetof(struct ar_cm_event_channel, by_key));
+}
+
+struct ar_cm_event_channel *ar_cm_event_channel_create(struct ar_cma *cma, int fd, uint64_t key)
 {
     struct ar_cm_event_channel *channel = calloc(1, sizeof(*channel));
-    int ends[2] = {-1, -1};
-    const int write_end = channel ? ar_own_fd(pipe2(ends, O_CLOEXEC | O_NONBLOCK) ?: ends[1]) : -1;
 
-    if (write_end < 0 || !(channel->write_end = ar_cm_fd_open(&cma->agent->loop, write_end,
-                                                              EPOLLERR, closed, channel))) {
-        ar_sys_close(ends[0]);
-        free(channel);
+    if (!channel)
         return NULL;
-    }
-    syscall(SYS_fcntl, ends[0], F_SETFL, flags & O_NONBLOCK);
     channel->cma = cma;
+    channel->fd = fd;
     ar_list_init(&channel->ids);
     ar_list_init(&channel->events);
     ar_list_append(&cma->channels, &channel->node);
-    ar_cm_table_add(&cma->channels_by_pipe, &channel->by_pipe, ar_cm_pipe_key(ends[0]));
-    *fd = ends[0];
+    ar_cm_table_add(&cma->channels_by_key, &channel->by_key, key);
     return channel;
+}
+
+void ar_cm_event_channel_destroy(struct ar_cm_event_channel *channel)
+{
+    ar_cm_table_remove(&channel->by_key);
+    ar_list_remove(&channel->node);
+    free(channel);
+}
+
+struct search {
+    uint64_t key;
+    unsigned int first;
+    unsigned int last;
+};
+
+static bool is_duplicate(int fd, const void *argument)
+{
+    const struct search *search = argument;
+
+    return ((unsigned int)fd < search->first || (unsigned int)fd > search->last) &&
+           ar_cm_channel_key(fd) == search->key;
+}
+
+bool ar_cm_event_channel_avoid(struct ar_cm_event_channel *channel, unsigned int first,
+                               unsigned int last)
+{
+    channel->fd =
+        ar_descriptor_find(is_duplicate, &(struct search){channel->by_key.key, first, last});
+    return channel->fd >= 0;
+}
+
+/* Makes the descriptor readable if there are events, and else not. */
+static void show_events(struct ar_cm_event_channel *channel)
+{
+    const bool has_events = !ar_list_empty(&channel->events);
+    const uint64_t key = channel->by_key.key;
+    const uint64_t one = 1;
+
+    /* The program may have closed it by a raw system call, and another file may have its number. */
+    if (channel->fd < 0 ||
+        (ar_cm_channel_key(channel->fd) != key &&
+         !ar_cm_event_channel_avoid(channel, (unsigned int)channel->fd, (unsigned int)channel->fd)))
+        return;
+    /* Not every kernel has the ioctl. A timer does the same, but some microseconds later. */
+    if (!has_events || syscall(SYS_ioctl, channel->fd, SET_TICKS, &one))
+        set_timer(channel->fd, key, has_events);
 }
 
 struct ar_cm_event *ar_cm_event_create(struct ar_cm_id *id, enum ar_cm_event_type type, int status)
@@ -52,7 +130,7 @@ struct ar_cm_event *ar_cm_event_create(struct ar_cm_id *id, enum ar_cm_event_typ
     struct ar_cm_event *event = calloc(1, sizeof(*event));
 
     if (!event) {
-        ar_explain("rdma_cm: no memory for an event");
+        ar_explain("rdma_cm: cannot make an event: %s", ar_shortage(ENOMEM).text);
         return NULL;
     }
     event->id = id;
@@ -63,89 +141,41 @@ struct ar_cm_event *ar_cm_event_create(struct ar_cm_id *id, enum ar_cm_event_typ
     return event;
 }
 
-/*
- * A full pipe is topped up as events are taken. The program may have closed its end, and a MAD can
- * bring one of its own threads here from ibv_poll_cq(). A pipe has no MSG_NOSIGNAL, so block
- * SIGPIPE, and discard the one that we raise unless the program had its own pending.
- */
-static void add_tokens(struct ar_cm_event_channel *channel)
-{
-    const uint64_t sigpipe = UINT64_C(1) << (SIGPIPE - 1);
-    uint64_t mask = 0;
-    uint64_t pending = 0;
-
-    if (channel->tokens >= channel->event_count)
-        return;
-    ar_sys_sigmask(SIG_BLOCK, &sigpipe, &mask);
-    if (mask & sigpipe)
-        syscall(SYS_rt_sigpending, &pending, sizeof(pending));
-    while (channel->tokens < channel->event_count &&
-           ar_sys_write(channel->write_end->watch.fd, "", 1) == 1)
-        channel->tokens++;
-    if (channel->tokens < channel->event_count && errno == EPIPE && !(pending & sigpipe))
-        syscall(SYS_rt_sigtimedwait, &sigpipe, NULL, &(struct timespec){0}, sizeof(sigpipe));
-    if (!(mask & sigpipe))
-        ar_sys_sigmask(SIG_UNBLOCK, &sigpipe, NULL);
-}
-
-/* The program's read end may be a blocking one, so this opens another. */
-static void remove_tokens(struct ar_cm_event_channel *channel)
-{
-    char buffer[256];
-
-    if (channel->tokens <= channel->event_count || !channel->write_end)
-        return;
-    snprintf(buffer, sizeof(buffer), "/proc/thread-self/fd/%d", channel->write_end->watch.fd);
-    const int fd = ar_sys_open(buffer, O_RDONLY | O_NONBLOCK);
-    while (fd >= 0 && channel->tokens > channel->event_count) {
-        const ssize_t taken =
-            ar_sys_read(fd, buffer, ar_min(sizeof(buffer), channel->tokens - channel->event_count));
-
-        if (taken <= 0)
-            break;
-        channel->tokens -= (uint32_t)taken;
-    }
-    ar_sys_close(fd);
-}
-
 void ar_cm_event_channel_push(struct ar_cm_event_channel *channel, struct ar_cm_event *event)
 {
     ar_list_append(&channel->events, &event->node);
-    channel->event_count++;
-    event->id->events_queued++;
-    add_tokens(channel);
+    ar_list_append(&event->id->events, &event->id_node);
+    show_events(channel);
 }
 
-static void unlink_event(struct ar_cm_event_channel *channel, struct ar_cm_event *event)
+static void unlink_event(struct ar_cm_event *event)
 {
     ar_list_remove(&event->node);
-    channel->event_count--;
-    event->id->events_queued--;
+    ar_list_remove(&event->id_node);
 }
 
 struct ar_cm_event *ar_cm_event_channel_pop(struct ar_cm_event_channel *channel)
 {
-    if (channel->tokens)
-        channel->tokens--;
-    if (!channel->event_count)
+    if (ar_list_empty(&channel->events))
         return NULL;
 
     struct ar_cm_event *event = ar_list_first(&channel->events, struct ar_cm_event, node);
-    unlink_event(channel, event);
-    add_tokens(channel);
+    unlink_event(event);
+    show_events(channel);
     return event;
 }
 
-void ar_cm_event_channel_withdraw(struct ar_cm_event_channel *channel, const struct ar_cm_id *id,
+void ar_cm_event_channel_withdraw(struct ar_cm_event_channel *channel, struct ar_cm_id *id,
                                   const struct ar_cm_group *group, struct ar_list *events)
 {
-    ar_list_for_each(struct ar_cm_event, event, &channel->events, node) {
-        if (!id->events_queued)
-            break;
-        if (event->id == id && (!group || event->group == group)) {
-            unlink_event(channel, event);
+    if (ar_list_empty(&id->events))
+        return;
+    ar_list_for_each(struct ar_cm_event, event, &id->events, id_node) {
+        if (!group || event->group == group) {
+            unlink_event(event);
             ar_list_append(events, &event->node);
         }
     }
-    remove_tokens(channel);
+    if (ar_list_empty(&channel->events))
+        show_events(channel);
 }

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "base/shortage.h"
 #include "base/sys.h"
 #include "cm/id/event_channel.h"
 #include "core/device/port.h"
@@ -12,9 +13,10 @@
  * The lowest free one, as the kernel gives, or 0. librdmacm indexes ids by handle, in a table that
  * never shrinks and that ends at 65,535.
  */
-static uint32_t free_handle(const struct ar_cma *cma)
+static uint32_t free_handle(struct ar_cma *cma)
 {
-    for (uint32_t word = 0; word < ar_countof(cma->handles_in_use); word++)
+    for (uint32_t word = cma->full_handle_words; word < ar_countof(cma->handles_in_use);
+         cma->full_handle_words = ++word)
         if (cma->handles_in_use[word] != UINT64_MAX)
             return word * 64 + (uint32_t)__builtin_ctzll(~cma->handles_in_use[word]) + 1;
     return 0;
@@ -23,6 +25,7 @@ static uint32_t free_handle(const struct ar_cma *cma)
 static void toggle_handle(struct ar_cma *cma, uint32_t handle)
 {
     cma->handles_in_use[(handle - 1) / 64] ^= UINT64_C(1) << (handle - 1) % 64;
+    cma->full_handle_words = (uint32_t)ar_min(cma->full_handle_words, (handle - 1) / 64);
 }
 
 struct ar_cm_id *ar_cm_id_create(struct ar_cma *cma, uint16_t space, enum ibv_qp_type qp_type)
@@ -31,7 +34,10 @@ struct ar_cm_id *ar_cm_id_create(struct ar_cma *cma, uint16_t space, enum ibv_qp
     struct ar_cm_id *id = handle ? calloc(1, sizeof(*id)) : NULL;
 
     if (!handle)
-        errno = ar_refuse(ENOMEM, "rdma_cm: a process can have at most %d ids", AR_CM_MAX_IDS);
+        errno = ar_refuse(ENOMEM, "rdma_cm: a process can have at most %d ids: destroy some",
+                          AR_CM_MAX_IDS);
+    else if (!id)
+        errno = ar_refuse_for(ENOMEM, "rdma_cm: cannot create an id");
     if (!id)
         return NULL;
     toggle_handle(cma, handle);
@@ -39,6 +45,7 @@ struct ar_cm_id *ar_cm_id_create(struct ar_cma *cma, uint16_t space, enum ibv_qp
     id->space = space;
     id->qp_type = qp_type;
     ar_list_init(&id->node);
+    ar_list_init(&id->events);
     ar_list_init(&id->groups);
     ar_list_init(&id->overflow);
     ar_cm_table_add(&cma->ids, &id->by_handle, handle);
@@ -104,39 +111,29 @@ void ar_cm_id_destroy(struct ar_cm_id *id)
 }
 
 /* As ucma_close(). */
-static void close_channel(void *context, uint32_t events)
+static void close_channel(struct ar_cm_event_channel *channel, unsigned int first,
+                          unsigned int last)
 {
-    struct ar_cm_event_channel *channel = context;
-
-    (void)events;
-    ar_cm_fd_close(channel->write_end);
-    channel->write_end = NULL;
+    if ((unsigned int)channel->fd < first || (unsigned int)channel->fd > last ||
+        (!ar_list_empty(&channel->ids) && ar_cm_event_channel_avoid(channel, first, last)))
+        return;
     ar_list_for_each(struct ar_cm_id, id, &channel->ids, node)
         ar_cm_id_destroy(id);
-    ar_cm_table_remove(&channel->by_pipe);
-    ar_list_remove(&channel->node);
-    free(channel);
+    ar_cm_event_channel_destroy(channel);
 }
 
-/* Frees the ports and descriptors of closed channels now, ahead of the progress thread. */
-static void reap_channels(struct ar_cma *cma, const struct ar_cm_event_channel *in_use)
+void ar_cma_close(struct ar_cma *cma, unsigned int first, unsigned int last)
 {
-    ar_list_for_each(struct ar_cm_event_channel, channel, &cma->channels, node)
-        if (channel != in_use && ar_sys_poll(channel->write_end->watch.fd, 0, 0) > 0)
-            close_channel(channel, 0);
-}
+    if (first != last) {
+        ar_list_for_each(struct ar_cm_event_channel, channel, &cma->channels, node)
+            close_channel(channel, first, last);
+        return;
+    }
 
-int ar_cma_open(struct ar_cma *cma, int flags, int *fd)
-{
-    if (ar_cm_event_channel_create(cma, flags, close_channel, fd))
-        return 0;
-    reap_channels(cma, NULL);
-    if (ar_cm_event_channel_create(cma, flags, close_channel, fd))
-        return 0;
-    const int error = errno;
-    return ar_refuse(error,
-                     "rdma_cm: cannot make an event channel, which takes two descriptors: %s",
-                     strerror(error));
+    struct ar_cm_event_channel *channel =
+        ar_cm_event_channel_find(cma, ar_cm_channel_key((int)first));
+    if (channel)
+        close_channel(channel, first, last);
 }
 
 static int raise_event(struct ar_cm_id *id, enum ar_cm_event_type type, int status)
@@ -212,16 +209,13 @@ int ar_cm_id_claim_port(struct ar_cm_id *id, enum ar_cm_use use)
         binding.dual = is_dual(id);
     }
 
-    int error = ar_cm_port_claim(&id->cma->agent->ports, &id->claim, &binding);
-    if (error == EADDRINUSE || error == EADDRNOTAVAIL) {
-        reap_channels(id->cma, id->channel);
-        error = ar_cm_port_claim(&id->cma->agent->ports, &id->claim, &binding);
-    }
+    const int error = ar_cm_port_claim(&id->cma->agent->ports, &id->claim, &binding);
     id->source.port = binding.address.port;
     if (error != EADDRINUSE && error != EADDRNOTAVAIL)
         return error;
     if (!id->source.port)
-        return ar_refuse(error, "rdma_cm: every ephemeral port of this host is in use");
+        return ar_refuse(error, "rdma_cm: every ephemeral port of this host is in use; widen "
+                                "net.ipv4.ip_local_port_range, or destroy ids that are done");
     /* Not worth a message: programs try one port after another. */
     return ar_decline(error, "rdma_cm: %s is in use", ar_cm_address_text(&id->source).text);
 }
@@ -381,7 +375,7 @@ int ar_cm_group_join(struct ar_cm_id *id, const struct ar_cm_address *address, u
         group ? ar_cm_event_create(id, AR_CM_EVENT_MULTICAST_JOIN, 0) : NULL;
     if (!event) {
         free(group);
-        return ENOMEM;
+        return ar_refuse_for(ENOMEM, "rdma_join_multicast");
     }
     do
         *handle = cma->last_group_handle = cma->last_group_handle % INT32_MAX + 1;

@@ -7,8 +7,8 @@
 
 #include "cm/id/cma.h"
 
-/* Opens an event channel, whose ids are destroyed when the program closes it. */
-int ar_cma_open(struct ar_cma *cma, int flags, int *fd);
+/* The program is closing these descriptors. A channel that it leaves none for loses its ids. */
+void ar_cma_close(struct ar_cma *cma, unsigned int first, unsigned int last);
 void ar_cma_lose_device(struct ar_cma *cma);
 
 /* NULL and errno on failure. */

@@ -11,7 +11,7 @@
 enum {
     MAX_BACKLOG = 1024,
     /* Requests from the wire beyond this many are dropped, and their senders repeat them. */
-    MAX_WIRE_OVERFLOW = 1024,
+    MAX_WIRE_OVERFLOW = 1 << 16,
 };
 
 int ar_cm_id_listen(struct ar_cm_id *id, uint32_t backlog)
@@ -41,6 +41,7 @@ static void fill_backlog(struct ar_cm_id *listener)
         listener->overflow_count--;
         if (event->new_id->ib_id->machine.state == AR_CM_REQ_RECEIVED) {
             listener->backlog_room--;
+            ar_ib_cm_claim_request(event->new_id->ib_id);
             ar_cm_event_channel_push(listener->channel, event);
         } else {
             ar_cm_id_destroy(event->new_id);

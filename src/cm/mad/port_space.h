@@ -6,16 +6,24 @@
 
 #include "cm/mad/bus.h"
 
+enum {
+    AR_CM_OUTGOING_LANES = 8,
+    AR_CM_LANES = AR_CM_OUTGOING_LANES + 1, /* see port_space.c */
+};
+
 /* Zero-initialise it, and set `bus`, which has our tag. */
 struct ar_cm_port_space {
     const struct ar_cm_bus *bus;
     struct ar_cm_table claims; /* ours, by key >> AR_CM_PORT_SHIFT; the host shows the others */
+    uint32_t claim_count;
+    uint16_t last_ports[AR_CM_LANES]; /* the ephemeral port that each lane gave last, or 0 */
 };
 
 /* Zero-initialise it. */
 struct ar_cm_claim {
     struct ar_cm_entry entry;
     uint64_t key;
+    uint64_t number; /* what stands for it on the host */
 };
 
 struct ar_cm_binding {

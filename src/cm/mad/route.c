@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/log.h"
+#include "base/shortage.h"
 #include "core/device/port.h"
 #include "core/device/route.h"
 
@@ -65,8 +66,8 @@ static int choose_source(struct ar_device *device, struct ar_cm_address *source,
         if (!error)
             chosen = *found;
         if (error && !multicast)
-            return ar_refuse(error, "rdma_cm: cannot reach %s: %s",
-                             ar_cm_address_text(destination).text, strerror(error));
+            return ar_refuse_for(error, "rdma_cm: cannot reach %s",
+                                 ar_cm_address_text(destination).text);
         if (multicast)
             *found = (struct ar_ip_route){0};
     } else if (!multicast) {

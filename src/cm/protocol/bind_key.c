@@ -30,6 +30,11 @@ uint32_t ar_cm_bind_key_tag(uint64_t key)
     return (union key){key}.tag;
 }
 
+uint32_t ar_cm_bind_key_destination(uint64_t key)
+{
+    return (uint32_t)(union key){key}.code >> SOURCE_BITS;
+}
+
 static uint32_t address_code(const struct ar_cm_address *address, bool dual)
 {
     const union ibv_gid *gid = &address->gid;

@@ -29,6 +29,9 @@ uint64_t ar_cm_bind_key_towards(uint64_t key, const struct ar_cm_address *destin
 
 uint32_t ar_cm_bind_key_tag(uint64_t key);
 
+/* A hash of the destination, for a key of AR_CM_USE_OUTGOING. */
+uint32_t ar_cm_bind_key_destination(uint64_t key);
+
 /*
  * For two keys of one port: 0, EADDRINUSE or EADDRNOTAVAIL, by the rules of cma_check_port(); or
  * with `alone`, for a port that nobody asked for by number, those of cma_port_is_unique().

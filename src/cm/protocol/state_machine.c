@@ -300,6 +300,12 @@ struct ar_cm_step ar_cm_machine_lose_peer(struct ar_cm_machine *machine, uint64_
     return report(AR_CM_DISCONNECTED);
 }
 
+bool ar_cm_machine_awaits_answer(const struct ar_cm_machine *machine)
+{
+    return machine->state == AR_CM_REQ_SENT || machine->state == AR_CM_REP_SENT ||
+           machine->state == AR_CM_DREQ_SENT;
+}
+
 /* An MRA makes timeout_ns longer. */
 bool ar_cm_machine_is_ignored(const struct ar_cm_machine *machine)
 {
@@ -499,20 +505,9 @@ struct ar_cm_step ar_cm_machine_expire(struct ar_cm_machine *machine, uint64_t n
 
 struct ar_cm_step ar_cm_machine_expire_unread(struct ar_cm_machine *machine, uint64_t now_ns)
 {
-    const uint64_t patience_ns = (MAX_RETRIES + 1) * duration_ns(SERVICE_TIMEOUT, SERVICE_TIMEOUT);
-    const bool kernel_would_answer =
-        (machine->state == AR_CM_REQ_SENT || machine->state == AR_CM_REP_SENT) && !is_sidr(machine);
-
-    if (kernel_would_answer && now_ns < machine->asked_ns + patience_ns) {
-        if (now_ns >= machine->deadline_ns)
-            machine->deadline_ns = now_ns + machine->interval_ns;
-        return nothing;
-    }
-    if (kernel_would_answer)
-        machine->retries_left = 0;
-
-    const struct ar_cm_step step = ar_cm_machine_expire(machine, now_ns);
-    return step.outcome == AR_CM_NOTHING ? nothing : step;
+    if (now_ns >= machine->deadline_ns)
+        machine->deadline_ns = now_ns + machine->interval_ns;
+    return nothing;
 }
 
 bool ar_cm_answer_stray(const struct ar_cm_message *message, enum ar_cm_reject_reason reason,

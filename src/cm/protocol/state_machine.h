@@ -110,6 +110,8 @@ struct ar_cm_step ar_cm_machine_abandon(struct ar_cm_machine *machine, uint64_t 
 /* The peer's process died. The outcome is that of the REJ or DREQ that its kernel would send. */
 struct ar_cm_step ar_cm_machine_lose_peer(struct ar_cm_machine *machine, uint64_t now_ns);
 
+bool ar_cm_machine_awaits_answer(const struct ar_cm_machine *machine);
+
 /* Whether a request has been repeated, with no sign of life from the peer. */
 bool ar_cm_machine_is_ignored(const struct ar_cm_machine *machine);
 
@@ -123,8 +125,8 @@ struct ar_cm_step ar_cm_machine_receive(struct ar_cm_machine *machine,
 struct ar_cm_step ar_cm_machine_expire(struct ar_cm_machine *machine, uint64_t now_ns);
 
 /*
- * The same while messages wait unread, because one of the processes is stopped. None is repeated,
- * and a REQ or REP gets the time that the MRA of the peer's kernel would have given it.
+ * The same for a machine that awaits an answer while messages wait unread, because one of the
+ * processes is stopped. Nothing is repeated, and the time does not count.
  */
 struct ar_cm_step ar_cm_machine_expire_unread(struct ar_cm_machine *machine, uint64_t now_ns);
 

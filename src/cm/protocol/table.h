@@ -1,4 +1,7 @@
-/* A hash table whose entries live inside their owners. Keys may repeat. All zeros is empty. */
+/*
+ * A hash table whose entries live inside their owners. Keys may repeat. All zeros is empty. It
+ * grows with its entries; without memory it only gets slower.
+ */
 #pragma once
 
 #include <stddef.h>
@@ -13,6 +16,9 @@ struct ar_cm_entry {
 };
 
 struct ar_cm_table {
+    struct ar_cm_entry **grown; /* in place of `buckets`; or NULL */
+    uint32_t doublings;
+    uint32_t additions; /* since the entries were last counted */
     struct ar_cm_entry *buckets[1 << AR_CM_TABLE_BITS];
 };
 
@@ -24,19 +30,11 @@ static inline uint64_t ar_cm_hash(uint64_t value)
 
 static inline struct ar_cm_entry **ar_cm_table_bucket(struct ar_cm_table *table, uint64_t key)
 {
-    return &table->buckets[ar_cm_hash(key) >> (64 - AR_CM_TABLE_BITS)];
+    return &(table->grown
+                 ?: table->buckets)[ar_cm_hash(key) >> (64 - AR_CM_TABLE_BITS - table->doublings)];
 }
 
-static inline void ar_cm_table_add(struct ar_cm_table *table, struct ar_cm_entry *entry,
-                                   uint64_t key)
-{
-    struct ar_cm_entry **bucket = ar_cm_table_bucket(table, key);
-
-    *entry = (struct ar_cm_entry){.key = key, .next = *bucket, .link = bucket};
-    if (entry->next)
-        entry->next->link = &entry->next;
-    *bucket = entry;
-}
+void ar_cm_table_add(struct ar_cm_table *table, struct ar_cm_entry *entry, uint64_t key);
 
 /* Harmless on an entry that is in no table. */
 static inline void ar_cm_table_remove(struct ar_cm_entry *entry)

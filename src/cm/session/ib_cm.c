@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/shortage.h"
 #include "cm/mad/route.h"
 #include "core/device/port.h"
 
@@ -12,12 +13,17 @@
 enum {
     SERIAL_BITS = 32 - AR_CM_TAG_BITS,
     MAX_IDS = 1 << (SERIAL_BITS - 1),
+    /* Thousands of messages that are repeated at the same instant would be lost again. */
+    REPEATS_PER_TURN = 32,
+    LISTENER_RETRIES = 30,
+    MAX_REPRIEVES = 8,
 };
 
-/* The timer walks every id that has a deadline, so it does not run more often than this. */
-#define TIMER_GRAIN_NS (10 * AR_MS)
+#define TURN_NS (2 * AR_MS)
+#define LISTENER_RETRY_NS (10 * AR_MS)
 #define LOSE_PEER_DELAY_NS (100 * AR_MS)
-#define AWAIT_LISTENER_NS (300 * AR_MS)
+#define LATE_NS (20 * AR_MS)
+#define REPRIEVE_NS (100 * AR_MS)
 
 static uint64_t remote_key(const struct ar_cm_path *path, uint32_t number)
 {
@@ -34,6 +40,15 @@ static void note_remote_qp(struct ar_ib_cm_id *ib_id)
 {
     ar_cm_table_add(&ib_id->ib_cm->by_remote_qp, &ib_id->by_remote_qp,
                     qp_key(&ib_id->path, ib_id->machine.qp_params.remote_qpn));
+}
+
+/* After any change of `path.process`. */
+static void note_process(struct ar_ib_cm_id *ib_id)
+{
+    ar_cm_table_remove(&ib_id->by_process);
+    if (ib_id->path.process)
+        ar_cm_table_add(&ib_id->ib_cm->by_process, &ib_id->by_process,
+                        (uintptr_t)ib_id->path.process);
 }
 
 static bool same_sender(const struct ar_cm_path *a, const struct ar_cm_path *b)
@@ -61,8 +76,14 @@ struct ar_ib_cm_id *ar_ib_cm_create_id(struct ar_ib_cm *ib_cm, const struct ar_c
 {
     struct ar_ib_cm_id *ib_id = ib_cm->id_count < MAX_IDS ? calloc(1, sizeof(*ib_id)) : NULL;
 
-    if (!ib_id)
+    if (!ib_id) {
+        if (ib_cm->id_count < MAX_IDS)
+            ar_explain("rdma_cm: cannot add a connection: %s", ar_shortage(ENOMEM).text);
+        else
+            ar_explain("rdma_cm: a process can have %d connections, with those that are closing",
+                       MAX_IDS);
         return NULL;
+    }
     ib_id->machine.local_id = free_local_id(ib_cm);
     ib_id->machine.local_guid = be64toh(ar_device_guid(ib_cm->agent->device));
     ib_id->machine.receive_psn = (uint32_t)ar_random() & AR_PSN_MASK;
@@ -72,7 +93,7 @@ struct ar_ib_cm_id *ar_ib_cm_create_id(struct ar_ib_cm *ib_cm, const struct ar_c
     ib_id->owner = owner;
     ib_cm->id_count++;
     ar_list_append(&ib_cm->ids, &ib_id->node);
-    ar_list_init(&ib_id->timer_node);
+    note_process(ib_id);
     ar_cm_table_add(&ib_cm->by_local_id, &ib_id->by_local_id, ib_id->machine.local_id);
     return ib_id;
 }
@@ -87,11 +108,17 @@ void ar_ib_cm_admit(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *reque
     if (!ib_id->path.process &&
         ar_port_is_this_host(ib_id->ib_cm->agent->device, &ib_id->path.address.dgid))
         ib_id->path.process = ar_cm_bus_reach(&ib_cm->agent->bus, request->local_id >> SERIAL_BITS);
+    note_process(ib_id);
     ar_cm_table_add(&ib_cm->by_request, &ib_id->by_request, key);
-    if (ar_cm_on_wire(&ib_id->path.address))
-        ar_cm_request_claim(&ib_cm->agent->ports, &ib_id->request_claim, key);
     if (request->type == AR_CM_REQ)
         note_remote_qp(ib_id);
+}
+
+void ar_ib_cm_claim_request(struct ar_ib_cm_id *ib_id)
+{
+    if (ar_cm_on_wire(&ib_id->path.address))
+        ar_cm_request_claim(&ib_id->ib_cm->agent->ports, &ib_id->request_claim,
+                            ib_id->by_request.key);
 }
 
 static uint64_t next_deadline(const struct ar_ib_cm_id *ib_id)
@@ -109,10 +136,10 @@ static void follow_deadline(struct ar_ib_cm_id *ib_id)
     struct ar_ib_cm *ib_cm = ib_id->ib_cm;
     const uint64_t deadline_ns = next_deadline(ib_id);
 
-    ar_list_remove(&ib_id->timer_node);
+    ar_heap_remove(&ib_id->timer_node);
     if (deadline_ns == AR_NEVER)
         return;
-    ar_list_append(&ib_cm->timed, &ib_id->timer_node);
+    ar_heap_add(&ib_cm->timed, &ib_id->timer_node, deadline_ns);
     ar_cm_timer_start(&ib_cm->timer, ar_max(deadline_ns, ib_cm->timer_not_before_ns));
 }
 
@@ -145,6 +172,7 @@ static void carry_out(struct ar_ib_cm_id *ib_id, struct ar_cm_step step,
     if (!ib_id->owner && state == AR_CM_CLOSED) {
         ar_cm_table_remove(&ib_id->by_local_id);
         ar_cm_table_remove(&ib_id->by_request);
+        ar_cm_table_remove(&ib_id->by_process);
         ar_list_remove(&ib_id->node);
         ib_cm->id_count--;
         free(ib_id);
@@ -168,7 +196,8 @@ void ar_ib_cm_abandon(struct ar_ib_cm_id *ib_id)
 /*
  * With an adapter, resolving a route and sending a request take long enough that a server which
  * listens at the same moment wins the race. Programs rely on that, so a rejection for want of a
- * listener counts only once it has held for a while.
+ * listener counts only once it has been repeated for a while. Those times are counted, since a
+ * clock would also run while the processes are stopped.
  */
 static bool awaits_listener(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *message)
 {
@@ -179,12 +208,11 @@ static bool awaits_listener(struct ar_ib_cm_id *ib_id, const struct ar_cm_messag
 
     if (!no_listener || ib_id->machine.state != AR_CM_REQ_SENT || !ib_id->owner)
         return false;
-    const uint64_t now_ns = ar_now_ns();
-    if (!ib_id->retry_until_ns)
-        ib_id->retry_until_ns = now_ns + AWAIT_LISTENER_NS;
-    if (now_ns >= ib_id->retry_until_ns)
+    if (ib_id->retry_at_ns)
+        return true;
+    if (ib_id->listener_retries++ >= LISTENER_RETRIES)
         return false;
-    ib_id->retry_at_ns = now_ns + TIMER_GRAIN_NS;
+    ib_id->retry_at_ns = ar_now_ns() + LISTENER_RETRY_NS;
     follow_deadline(ib_id);
     return true;
 }
@@ -226,43 +254,75 @@ static void retry_request(struct ar_ib_cm_id *ib_id)
 {
     ib_id->retry_at_ns = 0;
     ib_id->path.process = NULL;
-    if (ib_id->owner &&
-        !ar_cm_agent_find_listener(ib_id->ib_cm->agent, &ib_id->path, &ib_id->service))
+
+    const bool has_listener =
+        ib_id->owner &&
+        !ar_cm_agent_find_listener(ib_id->ib_cm->agent, &ib_id->path, &ib_id->service);
+    note_process(ib_id);
+    if (has_listener)
         carry_out(ib_id, (struct ar_cm_step){.send = &ib_id->machine.sent}, NULL);
     else
         reject_locally(ib_id, AR_CM_REJECT_NO_LISTENER);
 }
 
-static bool is_held_up(const struct ar_ib_cm_id *ib_id, uint64_t now_ns)
+/* On this host, a message that waits unread means that one of the processes is stopped or busy. */
+static bool is_held_up(const struct ar_ib_cm_id *ib_id)
 {
-    const struct ar_cm_machine *machine = &ib_id->machine;
-
-    return machine->lossless && machine->state != AR_CM_TIME_WAIT &&
-           now_ns >= machine->deadline_ns && ib_id->path.process &&
-           ar_cm_bus_has_unread(ib_id->path.process);
+    return ib_id->machine.lossless && ar_cm_machine_awaits_answer(&ib_id->machine) &&
+           ib_id->path.process && ar_cm_bus_has_unread(ib_id->path.process);
 }
 
-/* Every branch ends in follow_deadline(), which takes the id off `due`. */
+/*
+ * Nothing tells whether a MAD waits on the way from the wire. But a timer that is late shows that
+ * we have not run, so they get a moment to come in before anything is concluded from their absence.
+ */
+static bool awaits_unread_answers(struct ar_ib_cm_id *ib_id, uint64_t *deadline_ns, uint64_t now_ns)
+{
+    if (now_ns - *deadline_ns < LATE_NS || ib_id->reprieves == MAX_REPRIEVES)
+        return false;
+    ib_id->reprieves++;
+    *deadline_ns = now_ns + REPRIEVE_NS;
+    follow_deadline(ib_id);
+    return true;
+}
+
+/* Every branch ends in follow_deadline(). */
+static void expire(struct ar_ib_cm_id *ib_id, uint64_t now_ns)
+{
+    struct ar_cm_machine *machine = &ib_id->machine;
+    const bool gives_up = ar_cm_machine_awaits_answer(machine) && !machine->retries_left;
+
+    if (ib_id->retry_at_ns) {
+        retry_request(ib_id);
+    } else if (ib_id->lose_peer_at_ns && now_ns >= ib_id->lose_peer_at_ns) {
+        if (awaits_unread_answers(ib_id, &ib_id->lose_peer_at_ns, now_ns))
+            return;
+        ib_id->lose_peer_at_ns = 0;
+        carry_out(ib_id, ar_cm_machine_lose_peer(machine, now_ns), NULL);
+    } else if (is_held_up(ib_id)) {
+        carry_out(ib_id, ar_cm_machine_expire_unread(machine, now_ns), NULL);
+    } else if (!gives_up || !awaits_unread_answers(ib_id, &machine->deadline_ns, now_ns)) {
+        carry_out(ib_id, ar_cm_machine_expire(machine, now_ns), NULL);
+    }
+}
+
 static void run_timer(void *context)
 {
     struct ar_ib_cm *ib_cm = context;
     const uint64_t now_ns = ar_now_ns();
-    struct ar_list due = AR_LIST_INIT(due);
+    const struct ar_heap_node *first;
 
-    ib_cm->timer_not_before_ns = now_ns + TIMER_GRAIN_NS;
-    ar_list_splice(&due, &ib_cm->timed);
-    ar_list_for_each(struct ar_ib_cm_id, ib_id, &due, timer_node) {
-        if (ib_id->retry_at_ns) {
-            retry_request(ib_id);
-        } else if (ib_id->lose_peer_at_ns && now_ns >= ib_id->lose_peer_at_ns) {
-            ib_id->lose_peer_at_ns = 0;
-            carry_out(ib_id, ar_cm_machine_lose_peer(&ib_id->machine, now_ns), NULL);
-        } else if (is_held_up(ib_id, now_ns)) {
-            carry_out(ib_id, ar_cm_machine_expire_unread(&ib_id->machine, now_ns), NULL);
-        } else {
-            carry_out(ib_id, ar_cm_machine_expire(&ib_id->machine, now_ns), NULL);
-        }
+    ib_cm->timer_not_before_ns = now_ns + TURN_NS;
+    for (uint32_t repeats = 0;
+         (first = ib_cm->timed.first) && first->key <= now_ns && repeats < REPEATS_PER_TURN;) {
+        struct ar_ib_cm_id *ib_id = ar_container_of(first, struct ar_ib_cm_id, timer_node);
+
+        repeats +=
+            ar_cm_on_wire(&ib_id->path.address) && ar_cm_machine_awaits_answer(&ib_id->machine);
+        expire(ib_id, now_ns);
     }
+    if (first)
+        ar_cm_timer_start(&ib_cm->timer, ar_max(first->key, ib_cm->timer_not_before_ns));
 }
 
 static void process_gone(void *context, struct ar_cm_process *process)
@@ -270,10 +330,12 @@ static void process_gone(void *context, struct ar_cm_process *process)
     struct ar_ib_cm *ib_cm = context;
     const uint64_t now_ns = ar_now_ns();
 
-    ar_list_for_each(struct ar_ib_cm_id, ib_id, &ib_cm->ids, node) {
-        if (ib_id->path.process != process)
-            continue;
+    for (struct ar_cm_entry *entry;
+         (entry = ar_cm_table_find(&ib_cm->by_process, (uintptr_t)process));) {
+        struct ar_ib_cm_id *ib_id = ar_container_of(entry, struct ar_ib_cm_id, by_process);
+
         ib_id->path.process = NULL;
+        note_process(ib_id);
         if (ar_cm_on_wire(&ib_id->path.address)) {
             ib_id->lose_peer_at_ns = now_ns + LOSE_PEER_DELAY_NS;
             follow_deadline(ib_id);
@@ -393,7 +455,6 @@ void ar_ib_cm_init(struct ar_ib_cm *ib_cm, struct ar_cm_agent *agent)
 {
     ib_cm->agent = agent;
     ar_list_init(&ib_cm->ids);
-    ar_list_init(&ib_cm->timed);
     ib_cm->timer = (struct ar_cm_timer){.loop = &agent->loop, run_timer, ib_cm};
     ib_cm->icmp = (struct ar_cm_icmp){.loop = &agent->loop, host_failed, ib_cm};
     agent->receive = dispatch;
@@ -412,14 +473,15 @@ bool ar_ib_cm_is_disconnecting(struct ar_ib_cm *ib_cm, bool resend)
 {
     bool any = false;
 
-    ar_list_for_each(struct ar_ib_cm_id, ib_id, &ib_cm->timed, timer_node) {
+    ar_list_for_each(struct ar_ib_cm_id, ib_id, &ib_cm->ids, node) {
         const struct ar_cm_machine *machine = &ib_id->machine;
 
         if (machine->state != AR_CM_DREQ_SENT || machine->lossless || machine->peer_gone)
             continue;
+        if (!resend)
+            return true;
         any = true;
-        if (resend)
-            ar_cm_agent_send(ib_cm->agent, &ib_id->path, &machine->sent);
+        ar_cm_agent_send(ib_cm->agent, &ib_id->path, &machine->sent);
     }
     return any;
 }

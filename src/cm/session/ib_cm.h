@@ -18,7 +18,7 @@ struct ar_ib_cm {
     void *context;
 
     struct ar_list ids;
-    struct ar_list timed; /* the ids that have a deadline */
+    struct ar_heap timed; /* the ids that have a deadline */
     uint32_t id_count;
     uint32_t last_serial;
     struct ar_cm_timer timer;
@@ -27,6 +27,7 @@ struct ar_ib_cm {
     struct ar_cm_table by_local_id;
     struct ar_cm_table by_request;   /* passive ends, by the peer's address and id */
     struct ar_cm_table by_remote_qp; /* by the peer's host and QP, until time-wait */
+    struct ar_cm_table by_process;   /* by the peer's, if it is on this host */
 };
 
 struct ar_ib_cm_id {
@@ -35,24 +36,26 @@ struct ar_ib_cm_id {
     struct ar_cm_path path;
     void *owner; /* NULL once it is abandoned */
     struct ar_list node;
-    struct ar_list timer_node;
+    struct ar_heap_node timer_node;
     struct ar_cm_entry by_local_id;
     struct ar_cm_entry by_request;
     struct ar_cm_entry by_remote_qp;
+    struct ar_cm_entry by_process;
     struct ar_cm_claim request_claim;
+    uint8_t reprieves; /* see awaits_unread_answers() */
     int network_error; /* what ICMP said about the peer's host */
     uint64_t
         lose_peer_at_ns; /* when to act on the death of a peer whose MADs may still be coming */
     /* A request that has found no listener at `service` is made again, for a while. */
     struct ar_cm_address service;
     uint64_t retry_at_ns;
-    uint64_t retry_until_ns;
+    uint32_t listener_retries;
 };
 
 /* Of a zeroed one. Registers with the agent. */
 void ar_ib_cm_init(struct ar_ib_cm *ib_cm, struct ar_cm_agent *agent);
 
-/* NULL if there is no room. */
+/* NULL, with an explanation, if there is no room. */
 struct ar_ib_cm_id *ar_ib_cm_create_id(struct ar_ib_cm *ib_cm, const struct ar_cm_path *path,
                                        void *owner);
 
@@ -63,6 +66,9 @@ void ar_ib_cm_request(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *req
 
 /* Makes a new id the passive end. */
 void ar_ib_cm_admit(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *request);
+
+/* The request may now outlast its listener, so the host must know where its repeats belong. */
+void ar_ib_cm_claim_request(struct ar_ib_cm_id *ib_id);
 
 /* Carries out a step that no message caused. EINVAL if the state machine refused it. */
 int ar_ib_cm_apply(struct ar_ib_cm_id *ib_id, struct ar_cm_step step);

@@ -28,7 +28,8 @@ struct ar_host_ops {
     /*
      * Claims are numbers that a process holds until it releases them or ends; rdma_cm encodes its
      * ports in them, and calls these under its lock. The host may refuse one that conflicts with
-     * another process's. `alone` is for the stricter rule of ephemeral ports.
+     * another process's. `alone` is for the stricter rule of ephemeral ports. A call may take time
+     * for each run of consecutive numbers that some process holds.
      */
     int (*claim)(struct ar_host *host, uint64_t claim, bool alone);
     void (*release)(struct ar_host *host, uint64_t claim);

@@ -3,8 +3,14 @@
 #include <errno.h>
 
 #include "base/log.h"
+#include "base/shortage.h"
 #include "base/sys.h"
 #include "core/process/process.h"
+
+enum {
+    /* The kernel joins a process's adjacent locks. One that is longer is some other program's. */
+    LONGEST_RUN = 1 << 16,
+};
 
 /* Where claims are kept, and how. */
 static const struct lock_file {
@@ -33,7 +39,9 @@ static int watch_netifs(struct ar_host *host, const char *interface, int *fd)
     if (interface && !if_nametoindex(interface))
         return ar_refuse(ENODEV, "--net names the interface '%s', which does not exist", interface);
     *fd = ar_netifs_watch();
-    return *fd < 0 && (errno == EMFILE || errno == ENFILE) ? errno : 0;
+    return *fd < 0 && (errno == EMFILE || errno == ENFILE)
+               ? ar_refuse_for(errno, "cannot watch the interfaces")
+               : 0;
 }
 
 static int find_route(struct ar_host *host, const struct ar_address *address,
@@ -83,8 +91,8 @@ static int take_claim(struct ar_host *host, uint64_t claim, bool alone)
     const int error = lock_range(host, true, &range);
 
     (void)alone;
-    return error ? ar_refuse(error, "rdma_cm: cannot keep its ports as locks on %s: %s",
-                             linux_file.path, strerror(error))
+    return error ? ar_refuse_for(error, "rdma_cm: cannot keep its ports as locks on %s",
+                                 linux_file.path)
                  : 0;
 }
 
@@ -103,10 +111,10 @@ static uint64_t find_claim(struct ar_host *host, uint64_t start, uint64_t end)
         struct flock range = {
             .l_type = F_WRLCK, .l_start = (off_t)start, .l_len = (off_t)(end - start)};
 
-        /* We lock single bytes, so a longer lock belongs to some other program. */
-        if (lock_range(host, false, &range) || range.l_type == F_UNLCK || range.l_len != 1)
+        if (lock_range(host, false, &range) || range.l_type == F_UNLCK || !range.l_len ||
+            range.l_len > LONGEST_RUN)
             break;
-        lowest = end = (uint64_t)range.l_start;
+        lowest = end = ar_max((uint64_t)range.l_start, start);
     }
     return lowest;
 }
