@@ -20,7 +20,7 @@ endforeach()
 anyrdma_add_test(host.interruptions LABELS nosan
   COMMAND anyrdma_cli run -- ${program} interruptions)
 # Sanitizers need /proc, threads and address space of their own.
-anyrdma_add_test(host.exhaustion LABELS nosan COMMAND anyrdma_cli run --log off -- ${program} exhaustion)
+anyrdma_add_test(host.exhaustion LABELS nosan COMMAND anyrdma_cli run -- ${program} exhaustion)
 # A sanitizer has a handler of its own, which test_runtimes.py covers.
 anyrdma_add_test(host.signals LABELS nosan COMMAND anyrdma_cli run --log off -- ${program} signals)
 # One test for each, so that a skip shows. Memory that is not shared would use process_vm.

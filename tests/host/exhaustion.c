@@ -86,6 +86,28 @@ PAIR(descriptors)
     in_fresh_process(run_out_of_descriptors, move_data);
 }
 
+static void check_named(const char *remedy)
+{
+    CHECK(strstr(stop_listening(), remedy));
+    start_listening();
+}
+
+SOLO(the_limit_is_named)
+{
+    start_listening();
+    set_limit(RLIMIT_NOFILE, 3);
+    CHECK_REFUSED(ibv_create_comp_channel(dev.context), EMFILE);
+    CHECK_FAILS(open("/dev/infiniband/rdma_cm", O_RDWR), EMFILE);
+    set_limit(RLIMIT_NOFILE, 1024);
+    check_named(
+        "cannot make an event channel: this process has reached its limit of 3 descriptors");
+    set_limit(RLIMIT_AS, proc_field("/proc/self/status", "VmSize:", 10) * KIB + MIB);
+    CHECK_REFUSED(ibv_create_cq(dev.context, dev.limits.max_cqe, NULL, NULL, 0), ENOMEM);
+    set_limit(RLIMIT_AS, RLIM_INFINITY);
+    check_named("`ulimit -v`");
+    stop_listening();
+}
+
 static rlim_t memory_in_use;
 
 static void allow_memory(unsigned steps)

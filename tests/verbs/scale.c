@@ -55,6 +55,48 @@ PAIR(thousands_of_qps_share_the_means_of_one)
 }
 
 /* The first round fills what lies between the processes, and the second waits behind it. */
+static uint64_t own_reads(void)
+{
+    if (access("/proc/thread-self/io", R_OK))
+        skip("the kernel does not count reads");
+    return proc_field("/proc/thread-self/io", "syscr:", 10);
+}
+
+SOLO(many_cqs_with_unread_events_are_destroyed_in_linear_time)
+{
+    static struct end *ends[300];
+    struct ibv_comp_channel *channel = OWN(ibv_create_comp_channel(dev.context));
+    struct buffer *buffer = new_buffer(KIB);
+
+    only_anyrdma();
+    for (size_t i = 0; i < ar_countof(ends); i++) {
+        ends[i] = NEW_END(.depth = 1, .buffer = buffer, .channel = channel);
+        advance(ends[i], IBV_QPS_INIT);
+        POST_RECV(ends[i], 0, 0, 1);
+        CHECK_OK(ibv_req_notify_cq(ends[i]->recv_cq, 0));
+        CHECK_OK(set_state(ends[i], IBV_QPS_ERR));
+    }
+
+    const uint64_t before = own_reads();
+    for (size_t i = 0; i < ar_countof(ends); i++) {
+        CHECK(is_readable(channel->fd, 0));
+        DESTROY(ends[i]->qp);
+        DESTROY(ends[i]->recv_cq);
+    }
+    CHECK(!is_readable(channel->fd, 0));
+    CHECK(own_reads() - before < 30 * ar_countof(ends));
+}
+
+SOLO(device_memory_takes_no_descriptor_each)
+{
+    const size_t before = proc_entries("/proc/self/fd", NULL);
+
+    NEED(dev.attr.max_dm_size, "device memory");
+    for (int i = 0; i < 50; i++)
+        OWN(ibv_alloc_dm(dev.context, &(struct ibv_alloc_dm_attr){.length = 64}));
+    CHECK(proc_entries("/proc/self/fd", NULL) < before + 10);
+}
+
 PAIR(backlogs_of_many_qps_complete_once_each)
 {
     enum {

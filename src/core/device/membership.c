@@ -1,6 +1,7 @@
 #include "core/device/membership.h"
 
 #include "base/allocate.h"
+#include "base/shortage.h"
 #include "core/device/polling.h"
 
 static void run_timers(struct ar_task *task)
@@ -44,8 +45,13 @@ int ar_engine_create(struct ar_device *device, struct ar_member *member, bool si
     if (device->free_engines)
         device->free_engines = engine->next_free;
     pthread_mutex_unlock(&device->lock);
+    if (!engine && device->engine_count == AR_ENGINE_SLOTS)
+        return ar_refuse(
+            ENOMEM,
+            "a process may have %d CQs, SRQs and XRC domains that no QP joins: destroy some",
+            AR_ENGINE_SLOTS);
     if (!engine)
-        return ENOMEM;
+        return ar_refuse_for(ENOMEM, "cannot create a queue");
 
     ar_guard_lock_afresh(&engine->guard, single_threaded);
     engine->serial = engine->serial % UINT16_MAX + 1;

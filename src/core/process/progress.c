@@ -11,6 +11,7 @@
 #include "base/guard.h"
 #include "base/options.h"
 #include "base/placement.h"
+#include "base/shortage.h"
 #include "base/sys.h"
 #include "base/tuning.h"
 
@@ -349,7 +350,11 @@ int ar_progress_start(void)
         ar_sys_close(progress->epoll_fd);
         ar_sys_close(progress->wake.fd);
         ar_sys_close(progress->timer.fd);
-        return ar_refuse(error, "cannot start the device's thread: %s", strerror(error));
+        if (error == EAGAIN)
+            return ar_refuse(
+                error, "cannot start the device's thread: there are too many threads, or no room "
+                       "for its stack: raise `ulimit -u`, the cgroup's pids.max or `ulimit -v`");
+        return ar_refuse_for(error, "cannot start the device's thread");
     }
     progress->running = true;
     return 0;

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/allocate.h"
+#include "base/shortage.h"
 #include "core/device/membership.h"
 #include "core/device/numbers.h"
 #include "core/device/port.h"
@@ -26,7 +27,7 @@ struct ar_qp *ar_qp_allocate(struct ar_device *device, enum ibv_qp_type type)
     struct ar_qp *qp = ar_allocate_object(sizeof(*qp));
 
     if (!qp)
-        return NULL;
+        return ar_fail(ar_refuse_for(ENOMEM, "cannot create a QP"));
     qp->ibv = (struct ibv_qp){
         .qp_type = type, .mutex = PTHREAD_MUTEX_INITIALIZER, .cond = PTHREAD_COND_INITIALIZER};
     qp->device = device;

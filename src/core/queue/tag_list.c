@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/shortage.h"
 #include "core/memory/buffer.h"
 
 int ar_tags_create(struct ar_srq *srq, const struct ibv_tm_cap *cap)
@@ -13,7 +14,7 @@ int ar_tags_create(struct ar_srq *srq, const struct ibv_tm_cap *cap)
 
     struct ar_tag_list *list = calloc(1, sizeof(*list) + cap->max_num_tags * sizeof(struct ar_tag));
     if (!list)
-        return ENOMEM;
+        return ar_refuse_for(ENOMEM, "cannot create a TM-SRQ");
     list->size = cap->max_num_tags;
     list->max_ops = cap->max_ops;
     ar_list_init(&list->listed);

@@ -4,6 +4,7 @@
 #include <infiniband/tm_types.h>
 #include <stdlib.h>
 
+#include "base/shortage.h"
 #include "core/queue/events.h"
 #include "core/queue/post.h"
 #include "core/queue/receive.h"
@@ -260,7 +261,7 @@ int ar_tags_join(struct ar_qp *qp)
 
     struct ar_matcher *matcher = malloc(sizeof(*matcher));
     if (!matcher)
-        return ENOMEM;
+        return ar_refuse_for(ENOMEM, "cannot create a QP");
     *matcher = (struct ar_matcher){.qp = qp, .list = srq->tags, .transmit_timer.fire = transmit};
     qp->matcher = matcher;
     qp->recv_ops = &ops;

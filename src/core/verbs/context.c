@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/shortage.h"
 #include "base/sys.h"
 #include "core/device/derived_verbs.h"
 #include "core/queue/channel.h"
@@ -21,7 +22,7 @@ struct ibv_context *ar_open_device(struct ibv_device *device)
     struct ar_context *context = calloc(1, sizeof(*context));
 
     if (!context)
-        return NULL;
+        return ar_fail(ar_refuse_for(ENOMEM, "cannot open the device"));
     context->generation = UINT32_MAX;
     context->events.fd = -1;
     /* A verb that gets no entry fails with EOPNOTSUPP in its inline wrapper. */

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/memfd.h"
+#include "base/shortage.h"
 #include "base/sys.h"
 #include "core/memory/region.h"
 #include "core/verbs/object.h"
@@ -54,6 +55,19 @@ static void release(void *ibv)
     ar_device_of(dm->ibv.context)->dm_bytes -= dm->length;
 }
 
+/* It lets peers map the memory. Without one they copy, and an adapter's takes none. */
+static bool may_keep_descriptor(struct ar_device *device)
+{
+    enum {
+        MOST_KEPT = 8
+    };
+
+    pthread_mutex_lock(&device->lock);
+    const uint32_t count = device->object_counts[AR_KIND_DM];
+    pthread_mutex_unlock(&device->lock);
+    return count <= MOST_KEPT;
+}
+
 static int acquire(struct ar_device *device, struct ar_dm *dm)
 {
     if (atomic_fetch_add(&device->dm_bytes, dm->length) + dm->length > device->limits.dm_bytes)
@@ -61,7 +75,13 @@ static int acquire(struct ar_device *device, struct ar_dm *dm)
                           device->limits.dm_bytes);
     dm->fd = ar_own_fd(ar_memfd_create("anyrdma-device-memory", dm->length));
     dm->memory = dm->fd < 0 ? NULL : ar_memfd_map(dm->fd, dm->length, true);
-    return dm->memory ? 0 : errno;
+    if (!dm->memory)
+        return ar_refuse_for(errno, "ibv_alloc_dm");
+    if (!may_keep_descriptor(device)) {
+        ar_sys_close(dm->fd);
+        dm->fd = -1;
+    }
+    return 0;
 }
 
 struct ibv_dm *ar_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)

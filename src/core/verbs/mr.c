@@ -5,6 +5,7 @@
 #include "base/guard.h"
 #include "base/maps.h"
 #include "base/options.h"
+#include "base/shortage.h"
 #include "base/sys.h"
 #include "core/memory/adopt.h"
 #include "core/memory/region.h"
@@ -180,8 +181,10 @@ static struct ibv_mr *create(struct ibv_pd *ibv_pd, struct ar_mkey mkey, struct 
     int error = needs_backing(&mkey, dm) ? ar_backing_prepare(&backing, mkey.va, mkey.length) : 0;
     if (error || (error = charge(device, locked_bytes(&mkey, dm))))
         goto destroy_mr;
-    if (!(mkey.key = ar_key_reserve(device, &mr->holder)))
+    if (!(mkey.key = ar_key_reserve(device, &mr->holder))) {
+        error = ar_refuse_for(ENOMEM, "cannot make a key for a region");
         goto refund;
+    }
     mkey.pd_id = ar_to_pd(ibv_pd)->id;
     mr->mkey = mkey;
     mr->dm = dm;
@@ -206,7 +209,7 @@ refund:
 destroy_mr:
     ar_backing_release(&backing);
     ar_object_destroy(&mr->object, NULL);
-    return ar_fail(error ?: ENOMEM);
+    return ar_fail(error);
 }
 
 /* A device may ignore the optional flags, and relaxed ordering gains us nothing. */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/shortage.h"
 #include "base/sys.h"
 
 static void leave_links(struct ar_qp *qp, const union ibv_gid *group, enum ar_link_id end)
@@ -31,7 +32,7 @@ static int join_links(struct ar_qp *qp, const union ibv_gid *group)
 static int attach(struct ar_qp *qp, const union ibv_gid *group)
 {
     struct ar_mcast_attachment *attachment = malloc(sizeof(*attachment));
-    int error = attachment ? 0 : ENOMEM;
+    int error = attachment ? 0 : ar_refuse_for(ENOMEM, "ibv_attach_mcast");
 
     if (++qp->device->multicast_attachments > qp->device->limits.multicast_attachments)
         error = ar_refuse(ENOMEM, "ibv_attach_mcast: a process may have %u attachments",

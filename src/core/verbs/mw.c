@@ -1,5 +1,6 @@
 #include "core/verbs/mw.h"
 
+#include "base/shortage.h"
 #include "core/queue/bind.h"
 #include "core/verbs/object.h"
 
@@ -20,7 +21,7 @@ struct ibv_mw *ar_alloc_mw(struct ibv_pd *ibv_pd, enum ibv_mw_type type)
     mw->ibv.rkey = mw->key = ar_key_reserve(device, &mw->holder);
     if (!mw->ibv.rkey) {
         ar_object_destroy(&mw->object, NULL);
-        return ar_fail(ENOMEM);
+        return ar_fail(ar_refuse_for(ENOMEM, "cannot make a key for a window"));
     }
     return &mw->ibv;
 }

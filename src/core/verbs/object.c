@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/allocate.h"
+#include "base/shortage.h"
 #include "base/sys.h"
 #include "core/device/start.h"
 
@@ -92,7 +93,9 @@ static int add(struct ar_object *object, void *public, struct ibv_context *conte
     }
     pthread_mutex_unlock(&device->lock);
     return fits ? 0
-                : ar_refuse(ENOMEM, "cannot create another %s: a process may have %u",
+                : ar_refuse(ENOMEM,
+                            "cannot create another %s: a process may have %u; destroy some, or "
+                            "spread them over more processes",
                             ar_kind_name(kind), device->limits.objects[kind]);
 }
 
@@ -135,7 +138,7 @@ void *ar_object_allocate(size_t size, size_t offset, struct ibv_context *context
     char *memory = on_data_path ? ar_allocate_object(size) : calloc(1, size);
     const int error =
         memory ? ar_object_add((struct ar_object *)(memory + offset), memory, context, pd, kind)
-               : ENOMEM;
+               : ar_refuse_for(ENOMEM, "cannot create another %s", ar_kind_name(kind));
 
     if (!error)
         return memory;

@@ -59,7 +59,9 @@ static int join_domain(struct ar_srq *srq, struct ar_xrcd *xrcd)
 
     srq->number = ar_number_reserve(device, srq);
     if (!srq->number)
-        return ENOMEM;
+        return ar_refuse(ENOMEM,
+                         "cannot create an XRC SRQ: it takes a QP number, and this process can get "
+                         "no more: destroy some QPs, or end other processes that use the device");
     srq->xrcd = xrcd;
     ar_object_use(&srq->object, &xrcd->object);
     ar_engine_merge(&xrcd->member, &srq->target.cq->member);

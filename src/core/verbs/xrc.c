@@ -5,6 +5,7 @@
 
 #include "base/descriptors.h"
 #include "base/random.h"
+#include "base/shortage.h"
 #include "base/sys.h"
 #include "core/device/membership.h"
 #include "core/queue/qp_state.h"
@@ -153,8 +154,8 @@ static struct ibv_qp *open_handle(struct ar_xrcd *xrcd, uint32_t qpn, void *qp_c
 {
     struct ibv_context *context = xrcd->ibv.context;
     struct ar_qp *handle = ar_xrc_allocate(ar_device_of(context), AR_XRC_HANDLE);
-    int error =
-        handle ? ar_object_add(&handle->object, &handle->ibv, context, NULL, AR_KIND_QP) : ENOMEM;
+    int error = handle ? ar_object_add(&handle->object, &handle->ibv, context, NULL, AR_KIND_QP)
+                       : ar_refuse_for(ENOMEM, "cannot open an XRC QP");
 
     if (error) {
         free(handle);
