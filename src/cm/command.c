@@ -217,8 +217,7 @@ static int dispatch(struct call *call)
     case RDMA_USER_CM_CMD_CREATE_ID:
         return need_channel(call) ?: create_id(call);
     case RDMA_USER_CM_CMD_DESTROY_ID:
-        call->out.events_reported = id->events_reported;
-        ar_cm_id_destroy(id);
+        call->out.events_reported = ar_cm_id_destroy(id);
         return 0;
     case RDMA_USER_CM_CMD_BIND_IP:
         return bind_to(id, &in->bind_ip.addr, sizeof(in->bind_ip.addr));

@@ -86,8 +86,9 @@ void ar_cm_group_leave(struct ar_cm_group *group)
 }
 
 /* As ucma_destroy_private_ctx(): a listener takes along the requests that were not yet reported. */
-void ar_cm_id_destroy(struct ar_cm_id *id)
+uint32_t ar_cm_id_destroy(struct ar_cm_id *id)
 {
+    const uint32_t events_reported = id->events_reported;
     struct ar_list events = AR_LIST_INIT(events);
 
     /* The port goes first: a peer that learns of our end may bind it at once. */
@@ -108,6 +109,7 @@ void ar_cm_id_destroy(struct ar_cm_id *id)
     ar_cm_table_remove(&id->by_handle);
     ar_list_remove(&id->node);
     free(id);
+    return events_reported;
 }
 
 /* As ucma_close(). */

@@ -215,8 +215,9 @@ void ar_event_queue_retire(struct ar_event_queue *queue, struct ar_event_source 
                            const uint32_t *acknowledged)
 {
     pthread_mutex_lock(&queue->lock);
-    while (source->first) {
-        drop(queue, source->first);
+    for (struct ar_queued_event *queued = source->first, *next; queued; queued = next) {
+        next = queued->next_of_source;
+        drop(queue, queued);
         ar_event_queue_withdraw(queue);
     }
     const uint32_t delivered = source->delivered;

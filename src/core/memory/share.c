@@ -55,10 +55,11 @@ static bool is_the_file(int fd, const void *argument)
 static int find_descriptor(const struct search *search)
 {
     static _Atomic int last_found = -1;
-    const int hint = last_found;
+    int fd = last_found;
 
-    return is_the_file(hint, search) ? hint
-                                     : (last_found = ar_descriptor_find(is_the_file, search));
+    if (!is_the_file(fd, search))
+        last_found = fd = ar_descriptor_find(is_the_file, search);
+    return fd;
 }
 
 /* A deleted file is found among the descriptors: the program's, or one the mmap hook kept. */
