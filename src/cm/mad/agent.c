@@ -1,10 +1,24 @@
 #include "cm/mad/agent.h"
 
+#include <stdlib.h>
+
+#include "base/clock.h"
 #include "base/log.h"
 #include "cm/mad/route.h"
 #include "core/device/port.h"
+#include "core/process/progress.h"
 
 _Static_assert((int)AR_MAD_BYTES == (int)AR_CM_MAD_BYTES, "a message is one MAD");
+
+enum {
+    MAX_DELAYED = 8 * AR_NUMBER_SLOTS, /* more than all that a device's connections can be sent */
+};
+
+struct delayed_mad {
+    struct ar_list node;
+    struct ar_cm_path path;
+    uint8_t mad[AR_CM_MAD_BYTES];
+};
 
 /* The same address, as its other end sees it. */
 static struct ar_address reversed(const struct ar_address *address)
@@ -38,6 +52,44 @@ static void deliver(struct ar_cm_agent *agent, const struct ar_cm_path *path,
     agent->receive(agent->context, path, &message);
 }
 
+static void delay(struct ar_cm_agent *agent, const struct ar_cm_path *path, const uint8_t *mad)
+{
+    struct delayed_mad *delayed =
+        agent->delayed_count < MAX_DELAYED ? malloc(sizeof(*delayed)) : NULL;
+
+    if (!delayed)
+        return;
+    delayed->path = *path;
+    memcpy(delayed->mad, mad, sizeof(delayed->mad));
+    pthread_mutex_lock(&agent->delayed_lock);
+    ar_list_append(&agent->delayed, &delayed->node);
+    const bool is_first = !agent->delayed_count++;
+    pthread_mutex_unlock(&agent->delayed_lock);
+    if (is_first)
+        ar_task_schedule(&agent->deliver_delayed, 0);
+}
+
+/* One that finds the count at 0 meanwhile waits for the lock, and so overtakes none of these. */
+static void deliver_delayed(struct ar_task *task)
+{
+    struct ar_cm_agent *agent = ar_container_of(task, struct ar_cm_agent, deliver_delayed);
+    struct ar_list taken = AR_LIST_INIT(taken);
+
+    if (!ar_cm_loop_try_lock(&agent->loop)) {
+        ar_task_schedule(task, ar_now_ns() + AR_CM_RETRY_LOCK_NS);
+        return;
+    }
+    pthread_mutex_lock(&agent->delayed_lock);
+    ar_list_splice(&taken, &agent->delayed);
+    agent->delayed_count = 0;
+    pthread_mutex_unlock(&agent->delayed_lock);
+    ar_list_for_each(struct delayed_mad, delayed, &taken, node) {
+        deliver(agent, &delayed->path, delayed->mad);
+        free(delayed);
+    }
+    pthread_mutex_unlock(&agent->loop.lock);
+}
+
 void ar_cm_agent_receive(struct ar_cm_agent *agent, const struct ar_address *address,
                          const uint8_t *mad)
 {
@@ -46,7 +98,10 @@ void ar_cm_agent_receive(struct ar_cm_agent *agent, const struct ar_address *add
     if (ar_gid_is_multicast(&address->dgid) || ar_gid_is_multicast(&address->sgid))
         return;
     path.address.link = AR_LINK_ROCE;
-    pthread_mutex_lock(&agent->loop.lock);
+    if (agent->delayed_count || !ar_cm_loop_try_lock(&agent->loop)) {
+        delay(agent, &path, mad);
+        return;
+    }
     deliver(agent, &path, mad);
     pthread_mutex_unlock(&agent->loop.lock);
 }
@@ -75,6 +130,9 @@ static void receive_from_bus(struct ar_cm_bus *bus, struct ar_cm_process *proces
 void ar_cm_agent_init(struct ar_cm_agent *agent, struct ar_device *device)
 {
     pthread_mutex_init(&agent->loop.lock, NULL);
+    pthread_mutex_init(&agent->delayed_lock, NULL);
+    ar_list_init(&agent->delayed);
+    agent->deliver_delayed.run = deliver_delayed;
     agent->device = agent->bus.device = device;
     agent->bus.loop = &agent->loop;
     agent->bus.receive = receive_from_bus;

@@ -36,6 +36,12 @@ struct ar_cm_agent {
     void (*receive)(void *context, const struct ar_cm_path *path,
                     const struct ar_cm_message *message);
     void *context;
+
+    /* MADs from QP 1 that found the lock taken. They have a lock of their own. */
+    pthread_mutex_t delayed_lock;
+    struct ar_list delayed;
+    _Atomic uint32_t delayed_count;
+    struct ar_task deliver_delayed;
 };
 
 /* Of a zeroed agent. */
@@ -47,7 +53,7 @@ static inline struct ar_cm_fault ar_cm_agent_fault(const struct ar_cm_agent *age
                                       : (struct ar_cm_fault){0};
 }
 
-/* A MAD from QP 1, with the address as its sender saw it. Takes the lock. */
+/* A MAD from QP 1, with the address as its sender saw it. Takes the lock, now or later. */
 void ar_cm_agent_receive(struct ar_cm_agent *agent, const struct ar_address *address,
                          const uint8_t *mad);
 

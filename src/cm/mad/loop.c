@@ -6,11 +6,23 @@
 #include "base/sys.h"
 #include "core/process/progress.h"
 
+#define LOCK_WAIT_NS AR_MS
+
+bool ar_cm_loop_try_lock(struct ar_cm_loop *loop)
+{
+    if (pthread_mutex_trylock(&loop->lock) == 0)
+        return true;
+
+    const struct timespec limit = ar_to_timespec(ar_clock_ns(CLOCK_REALTIME) + LOCK_WAIT_NS);
+    return pthread_mutex_timedlock(&loop->lock, &limit) == 0;
+}
+
 static void run_handler(struct ar_watch *watch, uint32_t events)
 {
     const struct ar_cm_fd *fd = ar_container_of(watch, struct ar_cm_fd, watch);
 
-    pthread_mutex_lock(&fd->loop->lock);
+    if (!ar_cm_loop_try_lock(fd->loop))
+        return;
     if (!fd->is_closed)
         fd->ready(fd->context, events);
     pthread_mutex_unlock(&fd->loop->lock);
@@ -63,7 +75,10 @@ static void run_timer(struct ar_task *task)
 {
     const struct ar_cm_timer *timer = ar_container_of(task, struct ar_cm_timer, task);
 
-    pthread_mutex_lock(&timer->loop->lock);
+    if (!ar_cm_loop_try_lock(timer->loop)) {
+        ar_task_schedule(task, ar_now_ns() + AR_CM_RETRY_LOCK_NS);
+        return;
+    }
     timer->expired(timer->context);
     pthread_mutex_unlock(&timer->loop->lock);
 }

@@ -9,6 +9,8 @@
 
 #include "core/process/process.h"
 
+#define AR_CM_RETRY_LOCK_NS (10 * AR_MS)
+
 struct ar_cm_loop {
     pthread_mutex_t lock;
 };
@@ -30,6 +32,12 @@ struct ar_cm_timer {
     void (*expired)(void *context);
     void *context;
 };
+
+/*
+ * For callbacks. A program's call may hold the lock while it waits for its host, as for a proxy
+ * that is stopped. So this gives up after a moment, and the callback comes back later.
+ */
+bool ar_cm_loop_try_lock(struct ar_cm_loop *loop);
 
 /* Takes over an owned descriptor, even on failure: then NULL and errno. -1 passes through. */
 struct ar_cm_fd *ar_cm_fd_open(struct ar_cm_loop *loop, int number, uint32_t epoll_events,
