@@ -81,7 +81,7 @@ static void choose_route(struct arrival *arrival)
     address->traffic_class = (uint8_t)request->traffic_class;
     address->sl = (uint8_t)request->sl;
     if (request->mtu > arrival->route.mtu && ar_cm_on_wire(address))
-        ar_cm_route_widen(arrival->device, &arrival->route);
+        ar_cm_route_widen(arrival->device, &arrival->route, arrival->path->address.return_mtu);
     if (request->mtu >= IBV_MTU_256 && request->mtu < arrival->route.mtu)
         arrival->route.mtu = request->mtu;
 }

@@ -104,12 +104,13 @@ int ar_cm_route_find(struct ar_device *device, struct ar_cm_address *source,
     return ar_route_pick_link(device, &route->address);
 }
 
-void ar_cm_route_widen(struct ar_device *device, struct ar_cm_route *route)
+void ar_cm_route_widen(struct ar_device *device, struct ar_cm_route *route, uint32_t known_mtu)
 {
-    struct ar_ip_route found;
+    struct ar_ip_route found = {.mtu =
+                                    ar_min(known_mtu, ar_mtu_of(device->limits.active_mtu_bytes))};
 
     ar_route_pin(device, &route->address);
-    if (!ar_route_find(device, &route->address, &found))
+    if (known_mtu || !ar_route_find(device, &route->address, &found))
         route->mtu = ar_max(route->mtu, found.mtu);
 }
 

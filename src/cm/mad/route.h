@@ -23,8 +23,8 @@ int ar_cm_route_find(struct ar_device *device, struct ar_cm_address *source,
 void ar_cm_route_from(struct ar_device *device, const union ibv_gid *source,
                       struct ar_cm_route *route);
 
-/* Raises the MTU from the port's, which fits every interface, to that of the host's route. */
-void ar_cm_route_widen(struct ar_device *device, struct ar_cm_route *route);
+/* Raises the MTU from the port's, which fits every interface, to the route's. 0 looks that up. */
+void ar_cm_route_widen(struct ar_device *device, struct ar_cm_route *route, uint32_t known_mtu);
 
 /* The route as an address handle's attributes. */
 void ar_cm_route_describe(struct ar_device *device, const struct ar_cm_route *route,

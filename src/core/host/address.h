@@ -50,7 +50,8 @@ struct ar_address {
     uint8_t sl;
     uint8_t link; /* enum ar_link_id */
     bool is_global;
-    uint8_t is_pinned; /* packets must leave by `ifindex` */
+    uint8_t is_pinned;  /* packets must leave by `ifindex` */
+    uint8_t return_mtu; /* enum ibv_mtu of the way back, if whoever brought a MAD says; else 0 */
 };
 
 static inline uint32_t ar_number_block(uint32_t number)
