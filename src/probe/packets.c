@@ -151,6 +151,14 @@ static uint32_t count_drops(struct ar_carrier *carrier)
     return to_layer(carrier)->below->count_drops(to_layer(carrier)->below);
 }
 
+static bool confirm(struct ar_carrier *carrier, uint32_t block, bool is_here, uint64_t sent_ns,
+                    uint64_t now_ns, uint64_t *lost_ns)
+{
+    struct ar_carrier *below = to_layer(carrier)->below;
+
+    return below->confirm(below, block, is_here, sent_ns, now_ns, lost_ns);
+}
+
 struct ar_carrier *ar_probe_wrap_carrier(struct ar_device *device, struct ar_carrier *below)
 {
     struct layer *layer = ar_process_allocate(sizeof(*layer));
@@ -168,6 +176,7 @@ struct ar_carrier *ar_probe_wrap_carrier(struct ar_device *device, struct ar_car
         .suspect_loss = below->suspect_loss ? suspect_loss : NULL,
         .room = below->room ? room : NULL,
         .count_drops = below->count_drops ? count_drops : NULL,
+        .confirm = below->confirm ? confirm : NULL,
     };
     layer->below = below;
     layer->device = device;

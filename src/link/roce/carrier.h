@@ -66,6 +66,15 @@ struct ar_carrier {
 
     /* May be NULL. Changes when packets that had reached this host are lost before `receive`. */
     uint32_t (*count_drops)(struct ar_carrier *carrier);
+
+    /*
+     * May be NULL. In place of inquiries, for a carrier whose packets may wait in a go-between:
+     * whether all that was sent before `sent_ns` has left this host or, if `is_here`, was handled
+     * by the owner of `block`. It finds out if it does not know. Sets when it last learnt of a
+     * loss on that way, or 0. From any thread.
+     */
+    bool (*confirm)(struct ar_carrier *carrier, uint32_t block, bool is_here, uint64_t sent_ns,
+                    uint64_t now_ns, uint64_t *lost_ns);
 };
 
 /* Whether packets for both addresses have the same IP header. */

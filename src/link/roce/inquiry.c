@@ -97,6 +97,7 @@ void ar_inquiry_start(struct ar_roce_link *link)
     ar_list_init(&link->questions);
     link->answering.run = answer;
     link->remotes.ask = ask;
+    link->remotes.confirmer = link->carrier->confirm ? link->carrier : NULL;
     link->inquiries.device = link->device;
     link->inquiries.take = take_note;
     link->inquiries.refused = take_refusal;

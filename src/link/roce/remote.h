@@ -88,6 +88,7 @@ struct ar_remotes {
     void (*wake)(struct ar_remotes *table);
     /* Asks a remote on this host to catch up. 0 or an errno value, as from ar_handover_send(). */
     int (*ask)(struct ar_remotes *table, const struct ar_remote_key *key, uint64_t now_ns);
+    struct ar_carrier *confirmer; /* the carrier, if it has `confirm` */
 
     pthread_mutex_t lock;
     struct ar_list all;

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/tuning.h"
+#include "link/roce/carrier.h"
 
 void ar_silence_want_catch_up(struct ar_remotes *table)
 {
@@ -16,8 +17,23 @@ static void give_up_asking(struct ar_remote *remote, uint64_t now_ns)
     remote->asked_ns = remote->answered_ns = 0;
 }
 
+static bool ask_carrier(struct ar_remote *remote, uint64_t sent_ns, uint64_t now_ns)
+{
+    struct ar_carrier *carrier = remote->table->confirmer;
+    uint64_t lost_ns;
+
+    if (!carrier->confirm(carrier, remote->key.block, remote->is_here, sent_ns, now_ns, &lost_ns))
+        return false;
+    remote->dropped_ns = ar_max(remote->dropped_ns, lost_ns);
+    if (remote->is_here && !remote->answered_ns)
+        remote->answered_ns = now_ns;
+    return true;
+}
+
 bool ar_silence_is_confirmed(struct ar_remote *remote, uint64_t sent_ns, uint64_t now_ns)
 {
+    if (remote->table->confirmer)
+        return ask_carrier(remote, sent_ns, now_ns);
     if (!remote->is_here || remote->confirmed_ns >= sent_ns)
         return true;
     if (remote->asked_ns && now_ns < remote->ask_again_ns)
