@@ -5,6 +5,7 @@
 #include "base/sys.h"
 
 _Static_assert(sizeof(struct ar_packet_ring_record) <= AR_CACHE_LINE, "any gap holds a record");
+_Static_assert(sizeof(struct ar_proxy_notice) >= AR_BTH_BYTES, "a notice is as long as a packet");
 
 void ar_packet_rings_attach(struct ar_packet_rings *rings, uint32_t ring_bytes,
                             struct ar_packet_ring *outbound, struct ar_packet_ring *inbound)
@@ -40,8 +41,8 @@ static bool has_room(struct ar_packet_ring *ring, uint32_t bytes)
     return ring->position - ring->limit <= ring->size - bytes;
 }
 
-bool ar_packet_ring_put(struct ar_packet_ring *ring, const struct ar_address *address,
-                        const struct ar_frame *frame)
+bool ar_packet_ring_put(struct ar_packet_ring *ring, enum ar_proxy_record_kind kind,
+                        const struct ar_address *address, const struct ar_frame *frame)
 {
     const uint32_t length = ar_frame_length(frame);
     const uint32_t bytes = record_bytes(length);
@@ -57,19 +58,27 @@ bool ar_packet_ring_put(struct ar_packet_ring *ring, const struct ar_address *ad
     struct ar_packet_ring_record *record = current_record(ring);
     record->address = *address;
     record->length = length;
+    record->kind = kind;
     if (ar_frame_flatten(frame, (uint8_t *)(record + 1)))
         ring->position += bytes;
     return true;
 }
 
-void ar_packet_ring_publish(struct ar_packet_ring *ring, int bell)
+static bool move_on(_Atomic uint32_t *shown, uint32_t position, _Atomic uint32_t *wish)
 {
-    _Atomic uint32_t *wants_bell = &ring->state->wants_bell;
-
-    ar_store_release(&ring->state->written, ring->position);
+    ar_store_release(shown, position);
     ar_full_fence();
-    if (ar_load_relaxed(wants_bell) && atomic_exchange(wants_bell, 0))
-        ar_bell_ring(bell);
+    return ar_load_relaxed(wish) && atomic_exchange(wish, 0);
+}
+
+bool ar_packet_ring_publish(struct ar_packet_ring *ring)
+{
+    return move_on(&ring->state->written, ring->position, &ring->state->wants_bell);
+}
+
+bool ar_packet_ring_release(struct ar_packet_ring *ring)
+{
+    return move_on(&ring->state->released, ring->position, &ring->state->wants_room);
 }
 
 static void read_record(const struct ar_packet_ring *ring, struct ar_packet_ring_record *record)
@@ -98,6 +107,7 @@ enum ar_packet_ring_result ar_packet_ring_take(struct ar_packet_ring *ring,
     }
     if (record->length < AR_BTH_BYTES || record->length > AR_MAX_PACKET_BYTES ||
         record->length % 4 ||
+        (record->kind != AR_PROXY_PACKET && record->length != sizeof(struct ar_proxy_notice)) ||
         record_bytes(record->length) > ar_min(bytes_to_end(ring), ring->limit - ring->position))
         return AR_PACKET_RING_BROKEN;
     *packet = (const uint8_t *)(current_record(ring) + 1);

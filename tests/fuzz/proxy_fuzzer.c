@@ -80,13 +80,27 @@ static void ask(struct fuzz_input *input)
 {
     struct ar_proxy_request request = {.verb = fuzz_take(input, 1) % (AR_PROXY_VERBS + 1)};
 
-    request.qpn = take_qpn(input);
-    request.remote_qpn = take_qpn(input);
     request.gid = take_gid(input);
     request.ifindex = FIXTURE_IFINDEX;
     request.bind_key = listening_on(fuzz_take(input, 1) % 4);
     request.bind_key ^= (uint64_t)fuzz_take(input, 2) << 26;
     fixture_ask(&wild, request);
+}
+
+static void notify(struct fuzz_input *input)
+{
+    const uint32_t kind = fuzz_take(input, 1) % (AR_PROXY_ECHO_REPLY + 2);
+    const union ibv_gid gid = take_gid(input);
+    struct ar_proxy_notice notice = {.qpn = take_qpn(input)};
+
+    notice.remote_qpn = take_qpn(input);
+    notice.index = ar_proxy_index_of(notice.qpn) + fuzz_take(input, 1) / 255 * AR_PROXY_INDEXES;
+    if (kind == AR_PROXY_CONNECT) {
+        fixture_connect(&wild, notice.qpn, &gid, notice.remote_qpn);
+    } else {
+        fixture_put_notice(&wild, kind, &gid, notice);
+        fixture_settle();
+    }
 }
 
 /* The first message of a connection, as raw bytes. */
@@ -122,7 +136,7 @@ static void step(struct fuzz_input *input)
 {
     struct ar_address address;
 
-    switch (fuzz_take(input, 1) % 7) {
+    switch (fuzz_take(input, 1) % 10) {
     case 0:
         ask(input);
         break;
@@ -137,6 +151,21 @@ static void step(struct fuzz_input *input)
         break;
     case 4:
         wild.rings->outbound.written += fuzz_take(input, 1) * AR_CACHE_LINE;
+        ar_bell_ring(wild.bell);
+        fixture_settle();
+        break;
+    case 5:
+        notify(input);
+        break;
+    case 6:
+        fixture_now_ns += fuzz_take(input, 1) * AR_MS;
+        fixture_settle();
+        break;
+    case 7:
+        /* It makes room, or says that it has. */
+        wild.rings->inbound.released += fuzz_take(input, 2) * AR_CACHE_LINE;
+        wild.rings->taken_mads += fuzz_take(input, 1);
+        ar_bell_ring(wild.bell);
         fixture_settle();
         break;
     default:
@@ -166,19 +195,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     fixture_start();
     FUZZ_CHECK(!fixture_join(&tame, 1001, "") && !fixture_join(&wild, 1002, ""));
-    FUZZ_CHECK(!fixture_ask(&tame, (struct ar_proxy_request){.verb = AR_PROXY_CONNECT,
-                                                             .qpn = tame.qpn,
-                                                             .gid = there,
-                                                             .remote_qpn = GUARDED_QPN}));
+    fixture_connect(&tame, tame.qpn, &there, GUARDED_QPN);
     FUZZ_CHECK(!fixture_ask(&tame, (struct ar_proxy_request){.verb = AR_PROXY_CLAIM_PORT,
                                                              .bind_key = listening_on(1)}));
     wire.inspect = inspect_sent;
     while (input.size)
         step(&input);
     FUZZ_CHECK(ar_proxy_peer_of(&proxy, &there, GUARDED_QPN) == tame.client);
-    FUZZ_CHECK(ar_proxy_listener(&proxy, &port) == tame.client && !tame.client->is_broken);
+    FUZZ_CHECK(ar_proxy_listener(&proxy, &port) == tame.client && !tame.client->is_shut);
     fixture_leave(&wild);
     fixture_leave(&tame);
-    FUZZ_CHECK(!wire.is_open && !wire.groups && ar_list_empty(&proxy.mads) && !proxy.early_count);
+    ar_proxy_teardowns_finish(&proxy);
+    FUZZ_CHECK(!wire.is_open && !wire.groups && ar_list_empty(&proxy.mad_senders) &&
+               !proxy.early_count);
     return 0;
 }

@@ -5,10 +5,16 @@ add_executable(test_proxy_rules test_rules.c)
 target_link_libraries(test_proxy_rules PRIVATE proxy_fixture cmocka)
 anyrdma_add_test(proxy.rules COMMAND test_proxy_rules)
 
+add_executable(test_proxy_client test_client.c)
+target_link_libraries(test_proxy_client PRIVATE ar_proxy_client cmocka)
+anyrdma_add_test(proxy.client COMMAND test_proxy_client)
+
 add_executable(proxy_ring_corruptor ring_corruptor.c)
 target_link_libraries(proxy_ring_corruptor PRIVATE ar_proxy_protocol ar_packets)
 add_executable(proxy_loss proxy_loss.c)
 target_link_libraries(proxy_loss PRIVATE rdmacm ibverbs)
+add_executable(proxy_pause proxy_pause.c)
+target_link_libraries(proxy_pause PRIVATE rdmacm ibverbs pthread)
 
 anyrdma_add_python_tests(proxy.config test_config.py)
 anyrdma_add_python_tests(proxy.placement test_placement.py LABELS nosan)

@@ -6,10 +6,12 @@
 #include "base/sys.h"
 #include "base/versions.h"
 #include "cm/protocol/bind_key.h"
+#include "link/roce/management.h"
 
 struct ar_proxy proxy;
 struct fixture_wire wire;
 struct ar_proxy_reply last_reply;
+uint64_t fixture_now_ns;
 const union ibv_gid here = {.raw = {[10] = 0xff, 0xff, 192, 0, 2, 1}};
 const union ibv_gid there = {.raw = {[10] = 0xff, 0xff, 192, 0, 2, 2}};
 
@@ -50,6 +52,12 @@ static int wire_subscribe(struct ar_carrier *carrier, const union ibv_gid *group
     return 0;
 }
 
+static uint32_t wire_count_drops(struct ar_carrier *carrier)
+{
+    (void)carrier;
+    return wire.drops;
+}
+
 static void wire_close(struct ar_carrier *carrier)
 {
     (void)carrier;
@@ -78,6 +86,17 @@ static int find_route(const struct ar_address *address, struct ar_ip_route *rout
     return 0;
 }
 
+/* A real proxy keeps them to its end. */
+static void free_tables(void)
+{
+    const struct ar_cm_table *tables[] = {&proxy.connections, &proxy.groups,
+                                          &proxy.memberships, &proxy.teardowns_by_id,
+                                          &proxy.sessions,    &proxy.ports};
+
+    for (size_t i = 0; i < ar_countof(tables); i++)
+        free((void *)tables[i]->grown);
+}
+
 void fixture_start(void)
 {
     struct ar_proxy_config config;
@@ -85,14 +104,17 @@ void fixture_start(void)
     setenv("ANYRDMA_LOG", "off", 0);
     ar_proxy_config_init(&config);
     config.ring_size = FIXTURE_RING_BYTES;
+    free_tables();
     ar_proxy_init(&proxy, &config);
+    fixture_now_ns = 0;
     proxy.open_wire = open_wire;
     proxy.read_netifs = read_test_netifs;
     proxy.find_route = find_route;
     wire = (struct fixture_wire){.carrier = {.send = wire_send,
                                              .receive = wire_receive,
                                              .subscribe = wire_subscribe,
-                                             .close = wire_close}};
+                                             .close = wire_close,
+                                             .count_drops = wire_count_drops}};
 }
 
 static int exchange(struct guest *guest, struct ar_proxy_request request, int *fds)
@@ -105,7 +127,10 @@ static int exchange(struct guest *guest, struct ar_proxy_request request, int *f
 
 int fixture_ask(struct guest *guest, struct ar_proxy_request request)
 {
-    return exchange(guest, request, NULL);
+    const int error = exchange(guest, request, NULL);
+
+    fixture_settle();
+    return error;
 }
 
 int fixture_join(struct guest *guest, uid_t user, const char *interface)
@@ -130,6 +155,7 @@ int fixture_join(struct guest *guest, uid_t user, const char *interface)
         ar_memfd_map(fds[AR_PROXY_FD_FILE], ar_packet_rings_size(FIXTURE_RING_BYTES), true);
     ar_sys_close(fds[AR_PROXY_FD_FILE]);
     ar_packet_rings_attach(guest->rings, FIXTURE_RING_BYTES, &guest->outbound, &guest->inbound);
+    guest->tables = ar_packet_rings_tables(guest->rings, FIXTURE_RING_BYTES);
     guest->qpn = last_reply.block << AR_BLOCK_BITS;
     guest->id = last_reply.block << (32 - AR_CM_TAG_BITS) | 1;
     return 0;
@@ -145,6 +171,7 @@ void fixture_leave(struct guest *guest)
     ar_sys_close(guest->bell);
     if (guest->rings)
         munmap(guest->rings, ar_packet_rings_size(FIXTURE_RING_BYTES));
+    fixture_settle();
 }
 
 struct ar_address fixture_address(const union ibv_gid *from, const union ibv_gid *to)
@@ -152,19 +179,67 @@ struct ar_address fixture_address(const union ibv_gid *from, const union ibv_gid
     return (struct ar_address){.sgid = *from, .dgid = *to, .ifindex = FIXTURE_IFINDEX};
 }
 
+static void hear_bells(void)
+{
+    char byte;
+
+    ar_list_for_each(struct ar_proxy_client, client, &proxy.clients, node)
+        while (recv(client->bell, &byte, 1, MSG_DONTWAIT) >= 0)
+            ar_proxy_activate(&proxy, ar_proxy_index(client), fixture_now_ns);
+}
+
 void fixture_settle(void)
 {
-    while (ar_proxy_route(&proxy) + ar_proxy_manage(&proxy, 0))
-        continue;
+    for (bool worked = true; worked;) {
+        hear_bells();
+        worked = ar_proxy_route(&proxy, fixture_now_ns);
+        worked |= ar_proxy_manage(&proxy, fixture_now_ns) <= fixture_now_ns;
+    }
+}
+
+static bool put(struct guest *guest, enum ar_proxy_record_kind kind,
+                const struct ar_address *address, struct ar_frame frame)
+{
+    const bool fits = ar_packet_ring_put(&guest->outbound, kind, address, &frame);
+
+    if (ar_packet_ring_publish(&guest->outbound))
+        ar_bell_ring(guest->bell);
+    return fits;
+}
+
+bool fixture_put(struct guest *guest, struct ar_address address, struct ar_packet packet)
+{
+    uint8_t head[AR_MAX_HEAD_BYTES];
+
+    return put(guest, AR_PROXY_PACKET, &address, ar_packet_build(&packet, head));
+}
+
+bool fixture_put_notice(struct guest *guest, enum ar_proxy_record_kind kind,
+                        const union ibv_gid *gid, struct ar_proxy_notice notice)
+{
+    return put(guest, kind, &(struct ar_address){.dgid = *gid}, ar_notice_frame(&notice));
+}
+
+void fixture_connect(struct guest *guest, uint32_t qpn, const union ibv_gid *gid,
+                     uint32_t remote_qpn)
+{
+    guest->tables->peers[ar_number_slot(qpn)].gid = *gid;
+    guest->tables->peers[ar_number_slot(qpn)].qpn = remote_qpn;
+    fixture_put_notice(guest, AR_PROXY_CONNECT, gid,
+                       (struct ar_proxy_notice){.qpn = qpn, .remote_qpn = remote_qpn});
+    fixture_settle();
+}
+
+void fixture_disconnect(struct guest *guest, uint32_t qpn)
+{
+    guest->tables->peers[ar_number_slot(qpn)].qpn = 0;
+    fixture_put_notice(guest, AR_PROXY_DISCONNECT, &there, (struct ar_proxy_notice){.qpn = qpn});
+    fixture_settle();
 }
 
 void fixture_send(struct guest *guest, struct ar_address address, struct ar_packet packet)
 {
-    uint8_t head[AR_MAX_HEAD_BYTES];
-    const struct ar_frame frame = ar_packet_build(&packet, head);
-
-    if (ar_packet_ring_put(&guest->outbound, &address, &frame))
-        ar_packet_ring_publish(&guest->outbound, guest->bell);
+    fixture_put(guest, address, packet);
     fixture_settle();
 }
 
@@ -175,12 +250,26 @@ void fixture_arrive(struct ar_address address, const uint8_t *data, uint32_t len
     arriving = (struct ar_inbound){0};
 }
 
+const uint8_t *fixture_take(struct guest *guest, struct ar_packet_ring_record *record)
+{
+    const uint8_t *data;
+
+    if (ar_packet_ring_release(&guest->inbound)) {
+        ar_bell_ring(guest->bell);
+        fixture_settle();
+    }
+    if (ar_packet_ring_take(&guest->inbound, record, &data) != AR_PACKET_RING_PACKET)
+        return NULL;
+    if (record->kind == AR_PROXY_PACKET && ar_bth_dest_qpn(data) == AR_MANAGEMENT_QPN)
+        guest->rings->taken_mads++;
+    return data;
+}
+
 bool fixture_receive(struct guest *guest, struct ar_packet *packet)
 {
     struct ar_packet_ring_record record;
-    const uint8_t *data;
+    const uint8_t *data = fixture_take(guest, &record);
 
-    ar_packet_ring_release(&guest->inbound);
-    return ar_packet_ring_take(&guest->inbound, &record, &data) == AR_PACKET_RING_PACKET &&
+    return data && record.kind == AR_PROXY_PACKET &&
            ar_packet_parse(data, record.length, packet) == AR_PARSED;
 }

@@ -36,9 +36,9 @@ static void corrupt_rings(int socket, const int *fds, const struct ar_proxy_repl
     ar_packet_rings_attach((struct ar_packet_rings *)memory, welcome->ring_bytes, &outbound,
                            &inbound);
     while (poll(&hang_up, 1, 1) == 0) {
-        while (ar_packet_ring_put(&outbound, &address, &frame))
+        while (ar_packet_ring_put(&outbound, AR_PROXY_PACKET, &address, &frame))
             continue;
-        ar_packet_ring_publish(&outbound, fds[AR_PROXY_FD_BELL]);
+        ar_packet_ring_publish(&outbound);
         for (int i = 0; i < 100; i++)
             memory[(size_t)lrand48() % (i ? size : sizeof(struct ar_packet_rings))] =
                 (uint8_t)lrand48();
@@ -53,12 +53,11 @@ int main(int argc, char **argv)
 
     srand48(1);
     while (argc == 2) {
-        const int socket = ar_proxy_dial(argv[1]);
         struct ar_proxy_reply welcome;
         int fds[AR_MAX_ATTACHED];
+        const int socket = ar_proxy_dial(argv[1], request, &welcome, fds);
 
-        if (socket < 0 || !ar_proxy_exchange(socket, request, &welcome, fds) ||
-            ar_proxy_reply_error(&welcome))
+        if (socket < 0 || ar_proxy_reply_error(&welcome))
             break;
         corrupt_rings(socket, fds, &welcome);
         dprintf(STDOUT_FILENO, "dropped\n");

@@ -2,11 +2,12 @@
 
 import os
 import signal
+import time
 from functools import partial
 from pathlib import Path
 
 import proxied
-from harness import BUILD
+from harness import ANYRDMA, BUILD
 from hosts import finish_pair
 from proxied import PATIENCE, direct, perftest, rping
 
@@ -78,6 +79,26 @@ class Clients(proxied.TestCase):
         proxy.wait_until(lambda: proxy.status is not None)
         again = self.proxy(socket=proxy.socket)
         self.pair(lambda *end: rping(1, *end), "127.0.0.1", again.client(), again.client())
+
+    def test_a_stopped_proxy_holds_up_no_device_and_causes_no_error(self):
+        proxy = self.proxy("--ring-size", "64K")
+        client = self.start([ANYRDMA, "run", "--proxy", proxy.socket, "--log", "off", "--"],
+                            BUILD / "bin/proxy_pause")
+        client.wait_until(lambda: "ready" in client.output)
+        os.kill(proxy.pid, signal.SIGSTOP)
+        try:
+            proxy.wait_until(lambda: all(
+                "(stopped)" in path.read_text()
+                for path in Path(f"/proc/{proxy.pid}/task").glob("*/status")))
+            os.kill(client.pid, signal.SIGUSR1)
+            client.wait_until(lambda: "posted" in client.output)
+            time.sleep(0.5)  # past the QPs' time-outs, and the request's first retry
+            # It is the device's thread that answers this.
+            self.assertIn(str(client.pid), self.call(ANYRDMA, "stat", client.pid).stdout)
+        finally:
+            os.kill(proxy.pid, signal.SIGCONT)
+        self.assertEqual(client.finish().splitlines(),
+                         ["ready", "posted", "1: success", "2: success", "RDMA_CM_EVENT_REJECTED"])
 
     def test_32_clients_outlast_their_neighbours(self):
         _, far = self.two_hosts()

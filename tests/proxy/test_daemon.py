@@ -54,6 +54,36 @@ class Daemon(proxied.TestCase):
             self.command(folder / "socket", "--stop")
         self.assertIn("listening on", (folder / "log").read_text())
 
+    def test_background_lets_go_of_standard_error(self):
+        self.need_private_network()
+        path = self.folder() / "socket"
+        # The call reads both outputs to their end.
+        self.assertEqual(self.command(path, "--background").stderr, "")
+        try:
+            self.assertIn("already runs", self.command(path, "--background", status=1).stderr)
+        finally:
+            self.command(path, "--stop")
+        self.assertIn("listening on", path.with_suffix(".log").read_text())
+
+    def test_background_reports_a_failure_after_the_fork(self):
+        self.need_private_network()
+        folder = self.folder()
+        said = self.call("prlimit", "--nofile=11", ANYRDMA, "proxy", "--socket", folder / "socket",
+                         "--background", status=1).stderr
+        self.assertRegex(said, "cannot start its threads.*ulimit -n")
+        self.assertFalse((folder / "socket").exists())
+
+    def test_a_lack_of_descriptors_refuses_a_client_by_name(self):
+        proxy = self.proxy(before=["prlimit", "--nofile=42"])
+        self.assertIn("leaves descriptors for only 1 clients", proxy.output)
+        # Callers that say nothing must not keep out one that does.
+        for _ in range(24):
+            self.stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)).connect(
+                str(proxy.socket))
+        self.serve(proxy.client(), *rping(1, "127.0.0.1", True))
+        self.assertRegex(self.refusal(proxy.client()), "its 42 descriptors.*ulimit -n")
+        self.assertEqual(len(proxy.report()["clients"]), 1)
+
     def test_devices_open_with_the_first_client_and_close_with_the_last(self):
         near, _ = self.two_hosts()
         proxy = self.proxy()

@@ -5,10 +5,11 @@
 
 #include "base/sys.h"
 #include "core/device/port.h"
+#include "link/roce/management.h"
+#include "proxy/client/echoes.h"
+#include "proxy/client/verbs.h"
 
-#define YIELD_NS (200 * AR_US)
 #define PROXY_TURN_NS (100 * AR_US)
-#define ROOM_WAIT_NS (200 * AR_MS)
 
 enum {
     RECEIVE_BATCH = 64,
@@ -19,10 +20,6 @@ struct rings_carrier {
     struct ar_carrier carrier;
     struct ar_proxy_session *session;
 
-    _Alignas(AR_CACHE_LINE) pthread_mutex_t sending;
-    struct ar_packet_ring outbound;
-    bool is_stalled; /* a wait for room timed out: drop without waiting until a packet fits */
-
     _Alignas(AR_CACHE_LINE) struct ar_packet_ring inbound;
     _Atomic bool is_watched;
     bool holds_packets;
@@ -31,6 +28,7 @@ struct rings_carrier {
     struct ar_task refresh_port;
     struct ar_packet_ring_record records[RECEIVE_BATCH];
     struct ar_inbound packets[RECEIVE_BATCH];
+    struct ar_proxy_echoes echoes;
 };
 
 static struct rings_carrier *to_rings(struct ar_carrier *carrier)
@@ -38,58 +36,76 @@ static struct rings_carrier *to_rings(struct ar_carrier *carrier)
     return ar_container_of(carrier, struct rings_carrier, carrier);
 }
 
-static bool put_when_room(struct rings_carrier *own, const struct ar_address *address,
-                          const struct ar_frame *frame)
-{
-    if (own->is_stalled)
-        return false;
-    ar_packet_ring_publish(&own->outbound, own->session->bell);
-
-    const int saved_errno = errno;
-    const uint64_t start_ns = ar_now_ns();
-    while (!own->is_stalled && !ar_packet_ring_put(&own->outbound, address, frame)) {
-        const uint64_t waited_ns = ar_now_ns() - start_ns;
-
-        if (waited_ns < YIELD_NS)
-            sched_yield();
-        else
-            ar_sys_sleep(YIELD_NS);
-        own->is_stalled = waited_ns > ROOM_WAIT_NS || own->session->is_lost;
-    }
-    errno = saved_errno;
-    return !own->is_stalled;
-}
-
 static void rings_send(struct ar_carrier *carrier, const struct ar_address *address,
                        const struct ar_frame *frames, size_t count)
 {
-    struct rings_carrier *own = to_rings(carrier);
-    size_t sent = 0;
+    struct ar_proxy_session *session = to_rings(carrier)->session;
+    const size_t unsent = ar_proxy_send(&session->outbound, address, frames, count);
 
-    pthread_mutex_lock(&own->sending);
-    for (; sent < count; sent++) {
-        if (!ar_packet_ring_put(&own->outbound, address, &frames[sent]) &&
-            !put_when_room(own, address, &frames[sent]))
-            break;
-        own->is_stalled = false;
-    }
-    ar_packet_ring_publish(&own->outbound, own->session->bell);
-    pthread_mutex_unlock(&own->sending);
-    if (sent < count)
-        ar_counter_add(own->session->device, AR_COUNT_UNSENT_PACKETS, count - sent);
+    if (ar_unlikely(unsent))
+        ar_counter_add(session->device, AR_COUNT_UNSENT_PACKETS, unsent);
 }
 
+static uint32_t unsent_bytes(const struct ar_proxy_session *session)
+{
+    const struct ar_packet_ring_state *state = &session->rings->outbound;
+    const uint32_t released = ar_load_acquire(&state->released);
+
+    return ar_load_relaxed(&state->written) - released;
+}
+
+static uint32_t rings_room(struct ar_carrier *carrier)
+{
+    const struct ar_proxy_session *session = to_rings(carrier)->session;
+
+    return ar_load_relaxed(&session->outbound.has_backlog)
+               ? 0
+               : session->ring_bytes - ar_min(unsent_bytes(session), session->ring_bytes);
+}
+
+static uint32_t rings_count_drops(struct ar_carrier *carrier)
+{
+    return ar_load_relaxed(&to_rings(carrier)->session->rings->wire_losses);
+}
+
+static bool rings_confirm(struct ar_carrier *carrier, uint32_t block, bool is_here,
+                          uint64_t sent_ns, uint64_t now_ns, uint64_t *lost_ns)
+{
+    const uint32_t index = is_here ? block / AR_DEVICE_BLOCKS : AR_PROXY_WIRE_INDEX;
+
+    return ar_proxy_echoes_confirm(&to_rings(carrier)->echoes, index, sent_ns, now_ns, lost_ns);
+}
+
+static void release(struct rings_carrier *own)
+{
+    if (ar_packet_ring_release(&own->inbound))
+        ar_bell_ring(own->session->bell);
+}
+
+/* A notice speaks of all before it, so it waits for the next call, when that has been handled. */
 static size_t take_batch(struct rings_carrier *own)
 {
     size_t count = 0;
 
-    for (; count < RECEIVE_BATCH; count++) {
+    while (count < RECEIVE_BATCH) {
         struct ar_packet_ring_record *record = &own->records[count];
+        const uint32_t position = own->inbound.position;
         const uint8_t *data;
 
         if (ar_packet_ring_take(&own->inbound, record, &data) != AR_PACKET_RING_PACKET)
             break;
-        own->packets[count] = (struct ar_inbound){&record->address, data, record->length};
+        if (ar_likely(record->kind == AR_PROXY_PACKET)) {
+            if (ar_bth_dest_qpn(data) == AR_MANAGEMENT_QPN)
+                own->session->rings->taken_mads++;
+            own->packets[count++] = (struct ar_inbound){&record->address, data, record->length};
+        } else if (count) {
+            own->inbound.position = position;
+            break;
+        } else {
+            ar_proxy_echoes_take(&own->echoes, record->kind, (const struct ar_proxy_notice *)data,
+                                 ar_now_ns());
+            release(own);
+        }
     }
     return count;
 }
@@ -100,10 +116,8 @@ static size_t take_batch(struct rings_carrier *own)
  */
 static void yield_cpu_to_proxy(const struct rings_carrier *own)
 {
-    const struct ar_packet_ring_state *state = own->outbound.state;
-    const uint32_t backlog = ar_load_relaxed(&state->written) - ar_load_relaxed(&state->released);
-
-    if (backlog >= LONG_BACKLOG_BYTES && ar_load_relaxed(&state->reader_cpu) == sched_getcpu())
+    if (unsent_bytes(own->session) >= LONG_BACKLOG_BYTES &&
+        ar_load_relaxed(&own->session->rings->outbound.reader_cpu) == sched_getcpu())
         ar_sys_sleep(PROXY_TURN_NS);
 }
 
@@ -114,7 +128,7 @@ static size_t rings_receive(struct ar_carrier *carrier, const struct ar_inbound 
     const bool is_watched = ar_load_relaxed(&own->is_watched);
 
     if (own->holds_packets)
-        ar_packet_ring_release(&own->inbound);
+        release(own);
 
     size_t count = take_batch(own);
     if (!count && is_watched) {
@@ -124,6 +138,9 @@ static size_t rings_receive(struct ar_carrier *carrier, const struct ar_inbound 
     } else if (!count) {
         yield_cpu_to_proxy(own);
     }
+    /* After the bell is silenced, since it may have rung to say that there is room. */
+    if (ar_unlikely(own->session->outbound.has_backlog))
+        ar_proxy_outbound_flush(&own->session->outbound);
     /* Only the next call releases these packets' space, and no bell may come to cause one. */
     if (count && is_watched && ar_load_relaxed(&own->inbound.state->wants_bell))
         ar_task_schedule(&own->resume, 0);
@@ -152,11 +169,7 @@ static void rings_set_watched(struct ar_carrier *carrier, bool watched)
 static int rings_subscribe(struct ar_carrier *carrier, const union ibv_gid *group, uint32_t ifindex,
                            bool member)
 {
-    const struct ar_proxy_request request = {
-        .verb = member ? AR_PROXY_JOIN : AR_PROXY_LEAVE, .gid = *group, .ifindex = ifindex};
-    struct ar_proxy_reply reply;
-
-    return ar_proxy_call(to_rings(carrier)->session, request, &reply);
+    return ar_proxy_note_group(to_rings(carrier)->session, group, ifindex, member);
 }
 
 static void resume(struct ar_task *task)
@@ -183,14 +196,19 @@ int ar_proxy_carrier_open(struct ar_proxy_session *session, struct ar_carrier **
     if (!own)
         return ENOMEM;
     own->carrier = (struct ar_carrier){.fd = session->bell,
+                                       .buffer_bytes = session->ring_bytes,
                                        .send = rings_send,
                                        .receive = rings_receive,
                                        .subscribe = rings_subscribe,
-                                       .set_watched = rings_set_watched};
+                                       .set_watched = rings_set_watched,
+                                       .room = rings_room,
+                                       .count_drops = rings_count_drops,
+                                       .confirm = rings_confirm};
     own->session = session;
     own->resume.run = resume;
     own->refresh_port.run = refresh_port;
-    ar_packet_rings_attach(session->rings, session->ring_bytes, &own->outbound, &own->inbound);
+    own->inbound = session->inbound;
+    own->echoes.outbound = &session->outbound;
     *carrier = &own->carrier;
     return 0;
 }

@@ -11,5 +11,5 @@ extern const struct ar_host_ops ar_proxy_host_ops;
 
 /* From the device's `add_parts`. Returns 0 or an explained errno value. */
 int ar_proxy_client_open_carrier(struct ar_device *device, struct ar_carrier **carrier);
-/* After the RoCE link is added: stacks the layer that tells the proxy each QP's peer. */
+/* After the RoCE link is added: stacks the layers that tell the proxy of QPs and groups. */
 void ar_proxy_client_start(struct ar_device *device);

@@ -4,6 +4,7 @@
 
 #include "base/memfd.h"
 #include "base/options.h"
+#include "base/shortage.h"
 #include "base/sys.h"
 #include "proxy/call.h"
 
@@ -27,14 +28,27 @@ static struct ar_proxy_request device_request(enum ar_proxy_verb verb)
     return request;
 }
 
-static int exchange_first(int socket, enum ar_proxy_verb verb, struct ar_proxy_reply *reply,
-                          int *fds)
+/* Sets `socket`, which the caller closes, also after a refusal. */
+static int dial(enum ar_proxy_verb verb, int *socket, struct ar_proxy_reply *reply, int *fds)
 {
-    if (socket < 0)
+    *socket = ar_proxy_dial(ar_options()->proxy, device_request(verb), reply, fds);
+    if (*socket < 0)
         return errno == ENOENT ? ECONNREFUSED : errno;
-    if (!ar_proxy_exchange(socket, device_request(verb), reply, fds))
-        return ar_refuse(ECONNRESET, "the proxy on %s gave no answer", ar_options()->proxy);
     return ar_proxy_reply_error(reply);
+}
+
+static int map_rings(struct ar_proxy_session *session, int fd, uint32_t ring_bytes)
+{
+    struct ar_packet_ring outbound;
+
+    session->ring_bytes = ring_bytes;
+    session->rings = ar_memfd_map(fd, ar_packet_rings_size(ring_bytes), true);
+    if (!session->rings)
+        return ar_refuse(errno, "cannot map the proxy's rings: %s", ar_shortage(errno).text);
+    session->tables = ar_packet_rings_tables(session->rings, ring_bytes);
+    ar_packet_rings_attach(session->rings, ring_bytes, &outbound, &session->inbound);
+    ar_proxy_outbound_init(&session->outbound, &outbound, session->bell);
+    return 0;
 }
 
 int ar_proxy_session_open(struct ar_host *host, struct ar_proxy_reply *welcome)
@@ -51,19 +65,16 @@ int ar_proxy_session_open(struct ar_host *host, struct ar_proxy_reply *welcome)
     if (!session)
         return ENOMEM;
     session->bell = -1;
-    session->socket = ar_proxy_dial(ar_options()->proxy);
+    ar_list_init(&session->group_changes);
 
-    int error = exchange_first(session->socket, AR_PROXY_OPEN, welcome, fds);
+    int error = dial(AR_PROXY_OPEN, &session->socket, welcome, fds);
     if (!error && fds[AR_PROXY_FD_BELL] < 0)
-        error = ar_refuse(EMFILE, "no descriptor is left for the proxy's rings");
+        error = ar_refuse(EMFILE, "cannot take the proxy's rings: %s", ar_shortage(EMFILE).text);
     if (fds[AR_PROXY_FD_BELL] >= 0)
         session->bell = ar_own_fd(fds[AR_PROXY_FD_BELL]);
     if (!error) {
-        session->ring_bytes = welcome->ring_bytes;
-        session->rings =
-            ar_memfd_map(fds[AR_PROXY_FD_FILE], ar_packet_rings_size(session->ring_bytes), true);
-        if (!session->rings)
-            error = ar_refuse(errno, "cannot map the proxy's rings: %m");
+        session->max_qps = welcome->max_qps;
+        error = map_rings(session, fds[AR_PROXY_FD_FILE], welcome->ring_bytes);
     }
     ar_sys_close(fds[AR_PROXY_FD_FILE]);
     if (error)
@@ -79,9 +90,9 @@ int ar_proxy_call(struct ar_proxy_session *session, struct ar_proxy_request requ
     const int saved_errno = errno;
 
     pthread_mutex_lock(&session->lock);
-    const bool answered =
-        !session->is_lost && ar_proxy_exchange(session->socket, request, reply, NULL);
-    /* Hang up, or a late reply would be taken for the next. That also runs lose_proxy(). */
+    const bool answered = !session->is_lost && ar_proxy_exchange(session->socket, request,
+                                                                 AR_PROXY_WAIT_ON, reply, NULL);
+    /* Whatever went wrong, the hang-up runs lose_proxy(). */
     if (!answered) {
         session->is_lost = true;
         shutdown(session->socket, SHUT_RDWR);
@@ -90,24 +101,37 @@ int ar_proxy_call(struct ar_proxy_session *session, struct ar_proxy_request requ
     errno = saved_errno;
     if (!answered)
         return ar_decline(ENETDOWN, "a request failed, since the proxy is gone");
-    return reply ? ar_proxy_reply_error(reply) : 0;
+    return ar_proxy_reply_error(reply);
+}
+
+/* It goes round again only if the proxy has moved on, so it never waits for one that is stopped. */
+AR_RACY static void copy_netifs(const struct ar_proxy_session *session, struct ar_netifs *netifs)
+{
+    uint32_t changes;
+
+    do {
+        changes = ar_load_acquire(&session->rings->netif_changes);
+        *netifs = session->tables->netifs[changes % 2];
+        ar_full_fence();
+    } while (changes != ar_load_relaxed(&session->rings->netif_changes));
 }
 
 int ar_proxy_read_netifs(struct ar_host *host, const char *interface, struct ar_netifs *netifs)
 {
-    struct ar_proxy_session *session = host->state;
+    const struct ar_proxy_session *session = host->state;
     struct ar_proxy_reply reply;
-    int error;
+    int socket;
 
     (void)interface;
+    if (session && session->is_lost)
+        return ENETDOWN;
     if (session) {
-        error = ar_proxy_call(session, device_request(AR_PROXY_READ_NETIFS), &reply);
-    } else {
-        const int socket = ar_proxy_dial(ar_options()->proxy);
-
-        error = exchange_first(socket, AR_PROXY_READ_NETIFS, &reply, NULL);
-        ar_sys_close(socket);
+        copy_netifs(session, netifs);
+        return 0;
     }
+
+    const int error = dial(AR_PROXY_READ_NETIFS, &socket, &reply, NULL);
+    ar_sys_close(socket);
     if (!error)
         *netifs = reply.netifs;
     return error ? ENETDOWN : 0;

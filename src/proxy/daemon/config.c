@@ -35,7 +35,8 @@ const struct ar_option ar_proxy_settings[] = {
      .help = "The rings of all clients together."},
     {"log", &ar_choice_type, FIELD(log), AR_LOG_WORDS, "info", .help = "How much the proxy says."},
     {"log-file", &ar_proxy_path_type, FIELD(log_file), "PATH", NULL, 0, AR_PROXY_PATH_BYTES - 1,
-     .help = "Append the log to this file, and not to standard error."},
+     .help = "Append the log to this file. Otherwise it goes to standard error, or with "
+             "--background to the socket's path with .log added."},
     {"background", &ar_flag_type, FIELD(background), .implied = "yes",
      .help = "Return once the socket listens, and leave the proxy running."},
     {0},

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 
 #include "base/clock.h"
 #include "base/options.h"
@@ -56,38 +55,20 @@ void ar_proxy_follow_device(struct ar_proxy_daemon *daemon, const char *device)
     ar_proxy_place_threads(daemon);
 }
 
-void ar_proxy_lock(struct ar_proxy_daemon *daemon)
+static int watch(const struct ar_proxy_daemon *daemon, int fd, uint32_t events, uint32_t index)
 {
-    pthread_mutex_lock(&daemon->ticket_mutex);
-    for (const uint64_t ticket = daemon->next_ticket++; ticket != daemon->current_ticket;)
-        pthread_cond_wait(&daemon->ticket_served, &daemon->ticket_mutex);
-    pthread_mutex_unlock(&daemon->ticket_mutex);
-}
-
-void ar_proxy_unlock(struct ar_proxy_daemon *daemon)
-{
-    const bool had_mads = ar_load_relaxed(&daemon->has_mads);
-    const bool has_mads = !ar_list_empty(&daemon->proxy.mads);
-
-    if (has_mads != had_mads)
-        daemon->has_mads = has_mads;
-    pthread_mutex_lock(&daemon->ticket_mutex);
-    daemon->current_ticket++;
-    pthread_mutex_unlock(&daemon->ticket_mutex);
-    pthread_cond_broadcast(&daemon->ticket_served);
-    if (has_mads && !had_mads)
-        eventfd_write(daemon->threads[AR_PROXY_MANAGER].wake_fd, 1);
-}
-
-/* Bells are edge-triggered, since a client could keep its bell readable for ever. */
-int ar_proxy_watch(struct ar_proxy_daemon *daemon, int fd, bool is_bell)
-{
-    struct epoll_event event = {.events = EPOLLIN | (is_bell ? EPOLLET : 0),
-                                .data.u64 = (uint32_t)fd | (is_bell ? AR_PROXY_IS_BELL : 0)};
+    struct epoll_event event = {.events = events, .data.u32 = index};
 
     if (epoll_ctl(daemon->threads[AR_PROXY_DATA].epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0)
         return 0;
     return errno == EEXIST ? 0 : errno;
+}
+
+/* Bells are edge-triggered, since a client could keep its bell readable for ever. */
+int ar_proxy_watch(struct ar_proxy_daemon *daemon, const struct ar_proxy_client *client)
+{
+    return watch(daemon, daemon->proxy.wire->fd, EPOLLIN, AR_PROXY_WIRE_INDEX)
+               ?: watch(daemon, client->bell, EPOLLIN | EPOLLET, ar_proxy_index(client));
 }
 
 bool ar_proxy_spin(const struct ar_proxy_daemon *daemon, uint64_t *until_ns)

@@ -1,13 +1,10 @@
-/* What the daemon's three threads share: their lock, their CPUs, and how they spin and wake. */
+/* What the daemon's three threads share: the proxy, their CPUs, and how they spin and wake. */
 #pragma once
 
 #include <pthread.h>
 
 #include "base/placement.h"
 #include "proxy/daemon/proxy.h"
-
-/* Marks a client's bell in an epoll event of the data thread, above the descriptor. */
-#define AR_PROXY_IS_BELL (UINT64_C(1) << 32)
 
 /* The busiest first. */
 enum ar_proxy_role {
@@ -37,16 +34,9 @@ struct ar_proxy_daemon {
     struct ar_proxy proxy;
     int listen_fd;
     _Atomic bool is_stopping;
-    _Atomic bool has_mads;
     struct ar_proxy_plan plan; /* changed only by the operations thread */
     struct ar_proxy_thread threads[AR_PROXY_ROLES];
     pthread_barrier_t placed; /* holds the threads back until they are on their CPUs */
-
-    /* A ticket lock: with a plain mutex, the data thread would starve the others. */
-    pthread_mutex_t ticket_mutex;
-    pthread_cond_t ticket_served;
-    uint64_t next_ticket;
-    uint64_t current_ticket;
 };
 
 /* `device` names an interface, or all. False, and explained, if the affinity cannot be met. */
@@ -56,9 +46,7 @@ void ar_proxy_place_threads(struct ar_proxy_daemon *daemon);
 /* Plans and places the threads anew, if the device is on another interface. */
 void ar_proxy_follow_device(struct ar_proxy_daemon *daemon, const char *device);
 
-void ar_proxy_lock(struct ar_proxy_daemon *daemon);
-void ar_proxy_unlock(struct ar_proxy_daemon *daemon);
-/* Has the data thread wake for a client's bell or the wire. Returns 0 or an errno value. */
-int ar_proxy_watch(struct ar_proxy_daemon *daemon, int fd, bool is_bell);
+/* Has the data thread wake for the client's bell, and for the wire. 0 or an errno value. */
+int ar_proxy_watch(struct ar_proxy_daemon *daemon, const struct ar_proxy_client *client);
 /* For a thread that found no work: true while it should look again rather than sleep. */
 bool ar_proxy_spin(const struct ar_proxy_daemon *daemon, uint64_t *until_ns);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/options.h"
+#include "proxy/daemon/inbox.h"
 
 _Atomic uint64_t ar_proxy_wire_drops[AR_UDP_UNSENT + 1];
 
@@ -79,23 +80,44 @@ void ar_proxy_device_release(struct ar_proxy *proxy, struct ar_proxy_device *dev
     ar_log(AR_LOG_INFO, "released the device '%s', port %d", device->name, AR_PORT);
     ar_list_remove(&device->node);
     free(device);
-    if (ar_list_empty(&proxy->devices)) {
+    ar_proxy_close_unused_wire(proxy);
+}
+
+void ar_proxy_close_unused_wire(struct ar_proxy *proxy)
+{
+    if (proxy->wire && ar_list_empty(&proxy->devices) && !proxy->teardown_count) {
         proxy->wire->close(proxy->wire);
         proxy->wire = NULL;
+        proxy->wire_drops = 0;
     }
 }
 
+void ar_proxy_show_netifs(struct ar_proxy_client *client)
+{
+    const struct ar_netifs *netifs = &client->device->netifs;
+
+    /* The last count is out before this overwrites the copy that a slow reader may be in. */
+    ar_full_fence();
+    memcpy(&client->tables->netifs[++client->netif_changes % 2], netifs,
+           offsetof(struct ar_netifs, gids) + netifs->count * sizeof(*netifs->gids));
+    ar_store_release(&client->rings->netif_changes, client->netif_changes);
+}
+
+/* Only this thread changes the lists of devices and clients, so it reads them with no lock. */
 void ar_proxy_devices_refresh(struct ar_proxy *proxy)
 {
     ar_list_for_each(struct ar_proxy_device, device, &proxy->devices, node) {
         struct ar_netifs netifs;
 
-        if (read_netifs(proxy, device->name, &netifs) == 0)
-            device->netifs = netifs;
+        if (read_netifs(proxy, device->name, &netifs))
+            continue;
+        ar_proxy_lock_both(proxy);
+        device->netifs = netifs;
+        ar_proxy_unlock_both(proxy);
     }
     ar_list_for_each(struct ar_proxy_client, client, &proxy->clients, node) {
-        client->rings->netif_changes++;
-        ar_packet_ring_publish(&client->inbound, client->bell);
+        ar_proxy_show_netifs(client);
+        ar_proxy_inbox_alert(client);
     }
 }
 

@@ -5,10 +5,14 @@
 
 int ar_proxy_read_device_netifs(const struct ar_proxy *proxy, const char *name,
                                 struct ar_netifs *netifs, struct ar_proxy_reply *reply);
+/* These three with both locks. */
 int ar_proxy_device_open(struct ar_proxy *proxy, const char *name, struct ar_proxy_device **device,
                          struct ar_proxy_reply *reply);
 void ar_proxy_device_release(struct ar_proxy *proxy, struct ar_proxy_device *device);
-/* Reads the host's addresses again, and tells the clients to. */
+void ar_proxy_close_unused_wire(struct ar_proxy *proxy);
+/* Copies its device's addresses to where the client reads them. */
+void ar_proxy_show_netifs(struct ar_proxy_client *client);
+/* Reads the host's addresses again, and tells the clients. With no lock. */
 void ar_proxy_devices_refresh(struct ar_proxy *proxy);
 /* The device's entry for one of the host's addresses, or NULL. */
 const struct ar_gid *ar_proxy_device_find(const struct ar_proxy_device *device,

@@ -1,13 +1,17 @@
 /* `anyrdma proxy`: its arguments, and the life of the daemon. */
+#include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "base/shortage.h"
 #include "base/sys.h"
 #include "cli/arguments.h"
 #include "cli/cli.h"
 #include "proxy/call.h"
+#include "proxy/daemon/background.h"
 #include "proxy/daemon/config_file.h"
 #include "proxy/daemon/listen_socket.h"
 #include "proxy/daemon/status.h"
@@ -70,8 +74,31 @@ static void read_settings(struct invocation *invocation, int argc, char **argv)
                     "max-memory is less than the two rings of ring-size that a client needs");
 }
 
-#define TOO_LITTLE_MEMORY \
-    "max-memory holds the rings of only %" PRIu64 " clients; max-clients is %" PRIu64
+static uint64_t raise_descriptor_limit(void)
+{
+    struct rlimit files = {RLIM_INFINITY, RLIM_INFINITY};
+
+    ar_cli_raise_file_limit();
+    getrlimit(RLIMIT_NOFILE, &files);
+    return files.rlim_cur;
+}
+
+/* Empty if max-clients can be reached. */
+static struct ar_phrase describe_shortage(const struct ar_proxy_config *config,
+                                          uint64_t descriptors)
+{
+    const uint64_t by_descriptors = ar_proxy_clients_within(descriptors);
+    const uint64_t most = ar_min(clients_that_fit(config), by_descriptors);
+    struct ar_phrase shortage = {""};
+
+    if (most < config->max_clients)
+        snprintf(shortage.text, sizeof(shortage.text),
+                 "%s only %" PRIu64 " clients; max-clients is %" PRIu64,
+                 most == by_descriptors ? "`ulimit -n` leaves descriptors for"
+                                        : "max-memory holds the rings of",
+                 most, config->max_clients);
+    return shortage;
+}
 
 /* Refuses the paths that a start would fail on, and leaves them as they are. */
 static void check_paths(const struct ar_proxy_config *config)
@@ -91,6 +118,7 @@ static void check_paths(const struct ar_proxy_config *config)
 
 static int check(const struct ar_proxy_config *config)
 {
+    const struct ar_phrase shortage = describe_shortage(config, raise_descriptor_limit());
     struct ar_proxy_plan plan;
 
     check_paths(config);
@@ -104,8 +132,8 @@ static int check(const struct ar_proxy_config *config)
         puts("# rings: any node");
     else
         printf("# rings: node %d\n", plan.places[AR_PROXY_DATA].node);
-    if (clients_that_fit(config) < config->max_clients)
-        printf("# " TOO_LITTLE_MEMORY "\n", clients_that_fit(config), config->max_clients);
+    if (*shortage.text)
+        printf("# %s\n", shortage.text);
     return ar_cli_finish_output();
 }
 
@@ -113,50 +141,80 @@ static int ask(const struct invocation *invocation)
 {
     const struct ar_proxy_request request = {.verb = invocation->stop ? AR_PROXY_STOP
                                                                       : AR_PROXY_STATUS};
-    const int socket = ar_proxy_dial(invocation->config.socket);
     struct ar_proxy_reply reply;
     int fds[AR_MAX_ATTACHED];
+    const int socket = ar_proxy_dial(invocation->config.socket, request, &reply, fds);
 
-    if (socket < 0)
+    if (socket < 0 || ar_proxy_reply_error(&reply))
         return EXIT_FAILURE;
-    if (!ar_proxy_exchange(socket, request, &reply, fds))
-        ar_cli_fail(EXIT_FAILURE, "the proxy on %s gave no answer", invocation->config.socket);
-    if (ar_proxy_reply_error(&reply))
-        return EXIT_FAILURE;
-    if (invocation->stop && recv(socket, &reply, sizeof(reply), 0) < 0)
-        ar_cli_fail(EXIT_FAILURE, "the proxy has not ended in %d s", AR_PROXY_PATIENCE_SECONDS);
+    if (invocation->stop && !ar_proxy_await(socket, AR_PROXY_GIVE_UP))
+        ar_cli_fail(EXIT_FAILURE, "the proxy has not ended");
     if (invocation->status && !ar_proxy_status_print(fds[AR_PROXY_FD_FILE], invocation->as_json))
         ar_cli_fail(EXIT_FAILURE, "cannot read the proxy's status");
     return ar_cli_finish_output();
 }
 
-static void detach(void)
+/* In the background the log has a file even if none is named, but not one that a link leads to. */
+static int open_log(const struct ar_proxy_config *config)
 {
-    const int nothing = ar_sys_open("/dev/null", O_RDWR);
-    const pid_t child = fork();
+    char path[sizeof(config->log_file)];
+    int flags = O_WRONLY | O_CREAT | O_APPEND;
 
-    if (child < 0)
-        ar_cli_fail(EXIT_FAILURE, "cannot go to the background: %m");
-    if (child)
-        _exit(EXIT_SUCCESS);
-    setsid();
-    dup2(nothing, STDIN_FILENO);
-    dup2(nothing, STDOUT_FILENO);
-    ar_sys_close(nothing);
+    if (*config->log_file) {
+        snprintf(path, sizeof(path), "%s", config->log_file);
+    } else if (!config->background) {
+        return STDERR_FILENO;
+    } else if (config->log == AR_LOG_OFF) {
+        snprintf(path, sizeof(path), "/dev/null");
+    } else {
+        snprintf(path, sizeof(path), "%s.log", config->socket);
+        flags |= O_NOFOLLOW;
+    }
+
+    const int fd = ar_sys_open(path, flags);
+    if (fd < 0)
+        ar_cli_fail(EXIT_FAILURE, "cannot open %s: %m", path);
+    return fd;
+}
+
+/* Until it has started, what goes wrong is the caller's to see. */
+static void start(struct ar_proxy_daemon *daemon, int log_fd)
+{
+    const struct ar_proxy_config *config = &daemon->proxy.config;
+    const struct ar_phrase shortage = describe_shortage(config, daemon->proxy.descriptor_limit);
+
+    if (*shortage.text && log_fd != STDERR_FILENO)
+        ar_log(AR_LOG_WARNING, "%s", shortage.text);
+
+    const int caller = config->background ? ar_proxy_detach() : -1;
+    const int callers_stderr = dup(STDERR_FILENO);
+    dup2(log_fd, STDERR_FILENO);
+    if (log_fd != STDERR_FILENO)
+        ar_sys_close(log_fd);
+
+    const int error = ar_proxy_threads_start(daemon);
+    if (error) {
+        dup2(callers_stderr, STDERR_FILENO);
+        ar_proxy_listen_socket_close(config);
+        ar_cli_fail(EXIT_FAILURE, "cannot start its threads: %s", ar_shortage(error).text);
+    }
+    ar_sys_close(callers_stderr);
+    if (*shortage.text)
+        ar_log(AR_LOG_WARNING, "%s", shortage.text);
+    ar_log(AR_LOG_INFO, "listening on %s", config->socket);
+    if (config->background)
+        ar_proxy_release_caller(caller);
 }
 
 static int serve(const struct ar_proxy_config *config)
 {
     static struct ar_proxy_daemon daemon;
-    const int log_fd = *config->log_file
-                           ? ar_sys_open(config->log_file, O_WRONLY | O_CREAT | O_APPEND)
-                           : STDERR_FILENO;
     sigset_t endings;
     int received;
 
-    if (log_fd < 0)
-        ar_cli_fail(EXIT_FAILURE, "cannot open %s: %m", config->log_file);
-    ar_cli_raise_file_limit();
+    ar_proxy_hold_standard_descriptors();
+
+    const int log_fd = open_log(config);
     signal(SIGPIPE, SIG_IGN);
     sigemptyset(&endings);
     sigaddset(&endings, SIGTERM);
@@ -164,16 +222,11 @@ static int serve(const struct ar_proxy_config *config)
     sigprocmask(SIG_BLOCK, &endings, NULL);
 
     ar_proxy_init(&daemon.proxy, config);
+    daemon.proxy.descriptor_limit = raise_descriptor_limit();
     if (!ar_proxy_plan(config, config->interface, &daemon.plan))
         return AR_EXIT_USAGE;
     daemon.listen_fd = ar_proxy_listen_socket_open(config);
-    if (config->background)
-        detach();
-    dup2(log_fd, STDERR_FILENO);
-    ar_proxy_threads_start(&daemon);
-    if (clients_that_fit(config) < config->max_clients)
-        ar_log(AR_LOG_WARNING, TOO_LITTLE_MEMORY, clients_that_fit(config), config->max_clients);
-    ar_log(AR_LOG_INFO, "listening on %s", config->socket);
+    start(&daemon, log_fd);
 
     sigwait(&endings, &received);
     ar_proxy_listen_socket_close(config);

@@ -7,12 +7,12 @@
 
 #include "proxy/daemon/proxy.h"
 
-/* `sender` is NULL for the wire. */
-void ar_proxy_mad_queue(struct ar_proxy *proxy, struct ar_proxy_client *sender,
-                        const struct ar_address *address, const uint8_t mad[AR_MAD_BYTES]);
-/* Routes some of the queued MADs. Returns how many. */
-size_t ar_proxy_manage(struct ar_proxy *proxy, uint64_t now_ns);
-/* Delivers or rejects requests that had no listener. Returns when to call again, or AR_NEVER. */
-uint64_t ar_proxy_retry_requests(struct ar_proxy *proxy, uint64_t now_ns);
+/* All of these need `cm_lock`. */
+
+/*
+ * Routes some of the queued MADs, and sees to the requests that had no listener and to teardowns.
+ * Returns when to call again if nothing new comes: `now_ns` or later, or AR_NEVER.
+ */
+uint64_t ar_proxy_manage(struct ar_proxy *proxy, uint64_t now_ns);
 /* Routes the client's queued MADs, and tells the peers of its connections that it has gone. */
 void ar_proxy_cm_client_lost(struct ar_proxy *proxy, struct ar_proxy_client *client);

@@ -5,18 +5,21 @@
 #include <sys/epoll.h>
 
 #include "base/options.h"
+#include "base/shortage.h"
 #include "base/socket.h"
 #include "base/sys.h"
 #include "proxy/daemon/clients.h"
 #include "proxy/daemon/devices.h"
-#include "proxy/daemon/ports.h"
 #include "proxy/daemon/requests.h"
-#include "proxy/daemon/router.h"
 #include "proxy/daemon/status.h"
+#include "proxy/daemon/teardowns.h"
+
+/* While new connections have to wait, one that has been silent for this long is closed. */
+#define SILENCE_NS AR_SECOND
+#define CROWDED_MS 5
 
 enum {
-    /* Connections that are not clients yet. Past this, the oldest is closed. */
-    MAX_PENDING = 1024,
+    MAX_PENDING = 1024, /* connections that are not clients yet */
 };
 
 struct operations {
@@ -26,6 +29,7 @@ struct operations {
     struct ar_list pending;
     uint32_t pending_count;
     struct ar_list leaving;
+    uint64_t resume_ns; /* while it accepts no connection, when to try again; otherwise 0 */
 };
 
 static bool watch(const struct operations *operations, int fd, void *owner)
@@ -38,9 +42,7 @@ static bool watch(const struct operations *operations, int fd, void *owner)
 static void hang_up(struct operations *operations, struct ar_proxy_client *client)
 {
     operations->pending_count -= !client->block;
-    ar_proxy_lock(operations->daemon);
     ar_proxy_client_destroy(&operations->daemon->proxy, client);
-    ar_proxy_unlock(operations->daemon);
 }
 
 /* A leaving client's ring is drained burst by burst, so that a full one delays no other client. */
@@ -52,43 +54,66 @@ static void begin_leaving(struct operations *operations, struct ar_proxy_client 
     }
     epoll_ctl(operations->epoll_fd, EPOLL_CTL_DEL, client->socket, NULL);
     ar_list_append(&operations->leaving, &client->leaving);
-    ar_proxy_lock(operations->daemon);
-    client->last_position = ar_packet_ring_end(&client->outbound);
-    ar_proxy_port_release_all(client);
-    ar_proxy_unlock(operations->daemon);
+    ar_proxy_client_begin_leaving(&operations->daemon->proxy, client);
 }
 
 static void serve_leaving(struct operations *operations)
 {
-    struct ar_proxy *proxy = &operations->daemon->proxy;
+    ar_list_for_each(struct ar_proxy_client, client, &operations->leaving, leaving)
+        if (ar_proxy_client_drain(&operations->daemon->proxy, client))
+            hang_up(operations, client);
+}
 
-    ar_list_for_each(struct ar_proxy_client, client, &operations->leaving, leaving) {
-        ar_proxy_lock(operations->daemon);
-        if (ar_proxy_drain(proxy, client, client->last_position))
-            ar_proxy_client_destroy(proxy, client);
-        ar_proxy_unlock(operations->daemon);
-    }
+static void set_accepting(struct operations *operations, bool accepts)
+{
+    int *listen_fd = &operations->daemon->listen_fd;
+    struct epoll_event event = {.events = accepts ? EPOLLIN : 0, .data.ptr = listen_fd};
+
+    operations->resume_ns = accepts ? 0 : ar_now_ns() + CROWDED_MS * AR_MS;
+    epoll_ctl(operations->epoll_fd, EPOLL_CTL_MOD, *listen_fd, &event);
+}
+
+/* Callers must not take the descriptors that answering them needs. A silent one calls again. */
+static bool make_room_for_caller(struct operations *operations)
+{
+    const struct ar_proxy *proxy = &operations->daemon->proxy;
+    const uint64_t used = AR_PROXY_OWN_DESCRIPTORS + operations->pending_count +
+                          (uint64_t)proxy->client_count * AR_PROXY_CLIENT_DESCRIPTORS;
+
+    if (!operations->pending_count ||
+        (operations->pending_count < MAX_PENDING && used < proxy->descriptor_limit))
+        return true;
+
+    struct ar_proxy_client *oldest =
+        ar_list_first(&operations->pending, struct ar_proxy_client, node);
+    if (ar_now_ns() < oldest->accepted_ns + SILENCE_NS || ar_sys_poll(oldest->socket, POLLIN, 0))
+        return false;
+    hang_up(operations, oldest);
+    return true;
 }
 
 static void accept_connection(struct operations *operations)
 {
+    if (!make_room_for_caller(operations)) {
+        set_accepting(operations, false);
+        return;
+    }
+
     const int socket =
         accept4(operations->daemon->listen_fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-
     if (socket < 0 && errno != EAGAIN && errno != ECONNABORTED) {
-        ar_log(AR_LOG_WARNING, "a client has to wait: %m");
-        ar_sys_sleep(10 * AR_MS);
+        ar_log(AR_LOG_WARNING, "a client has to wait: %s", ar_shortage(errno).text);
+        set_accepting(operations, false);
     }
 
     struct ar_proxy_client *client = socket < 0 ? NULL : ar_proxy_client_create(socket);
     if (!client)
         return;
+    client->accepted_ns = ar_now_ns();
     ar_list_append(&operations->pending, &client->node);
     operations->pending_count++;
     if (!watch(operations, socket, client))
         hang_up(operations, client);
-    else if (operations->pending_count > MAX_PENDING)
-        hang_up(operations, ar_list_first(&operations->pending, struct ar_proxy_client, node));
 }
 
 /* Moves the threads before the first client's rings are made, so that those are on their node. */
@@ -111,14 +136,24 @@ static int complete(struct ar_proxy_daemon *daemon, const struct ar_proxy_client
         return (fds[AR_PROXY_FD_FILE] = ar_proxy_status_file(daemon)) < 0 ? ENOMEM : 0;
     if (verb == AR_PROXY_STOP)
         kill(getpid(), SIGTERM);
-    if (verb != AR_PROXY_OPEN)
-        return 0;
-
-    const int error = ar_proxy_watch(daemon, daemon->proxy.wire->fd, false);
-    return error ? error : ar_proxy_watch(daemon, client->bell, true);
+    return verb == AR_PROXY_OPEN ? ar_proxy_watch(daemon, client) : 0;
 }
 
-/* Serves one request only, for fairness. A client that reads no replies is dropped. */
+static bool send_reply(const struct ar_proxy_client *client, struct ar_proxy_reply *reply,
+                       size_t size, const int *fds)
+{
+    if (ar_socket_send(client->socket, reply, size, reply->error ? NULL : fds))
+        return true;
+    if (errno != ETOOMANYREFS)
+        return false;
+    reply->error = ar_proxy_refuse(reply, EMFILE, "in the proxy, %s", ar_shortage(errno).text);
+    return ar_socket_send(client->socket, reply, size, NULL);
+}
+
+/*
+ * Serves one request only, for fairness. A client that reads no replies is dropped. A connection
+ * gets descriptors just once, so that none pile up in flight.
+ */
 static void serve(struct operations *operations, struct ar_proxy_client *client)
 {
     struct ar_proxy_daemon *daemon = operations->daemon;
@@ -134,18 +169,16 @@ static void serve(struct operations *operations, struct ar_proxy_client *client)
     if (size > 0 && request.verb == AR_PROXY_OPEN && !daemon->proxy.client_count)
         place_for_first_client(daemon, &request);
 
-    ar_proxy_lock(daemon);
     const ssize_t reply_size =
         size > 0 ? ar_proxy_answer(&daemon->proxy, client, &request, size, &reply, fds) : -1;
-    if (reply_size > 0 && !reply.error)
-        reply.error = complete(daemon, client, request.verb, fds);
-    ar_proxy_unlock(daemon);
+    const int error =
+        reply_size > 0 && !reply.error ? complete(daemon, client, request.verb, fds) : 0;
+    if (error)
+        reply.error = ar_proxy_refuse(&reply, error, "in the proxy, %s", ar_shortage(error).text);
     operations->pending_count -= was_pending && client->block;
 
-    const bool goes_on =
-        reply_size == 0 ||
-        (reply_size > 0 && ar_socket_send(client->socket, &reply, reply_size, fds) &&
-         !(was_pending && reply.error));
+    const bool goes_on = reply_size > 0 && send_reply(client, &reply, reply_size, fds) &&
+                         !(was_pending && (reply.error || request.verb == AR_PROXY_STATUS));
     for (size_t i = 0; i < AR_MAX_ATTACHED; i++)
         ar_sys_close(fds[i]);
     if (!goes_on)
@@ -158,9 +191,7 @@ static void follow_addresses(const struct operations *operations)
     struct ar_proxy *proxy = &daemon->proxy;
 
     ar_netifs_acknowledge(operations->address_watch);
-    ar_proxy_lock(daemon);
     ar_proxy_devices_refresh(proxy);
-    ar_proxy_unlock(daemon);
     if (proxy->client_count)
         ar_proxy_follow_device(daemon,
                                ar_list_first(&proxy->devices, struct ar_proxy_device, node)->name);
@@ -187,12 +218,15 @@ void ar_proxy_operate(struct ar_proxy_daemon *daemon)
         struct epoll_event event; /* one at a time, since serving it may free another's client */
 
         serve_leaving(&operations);
+        if (operations.resume_ns && ar_now_ns() >= operations.resume_ns)
+            set_accepting(&operations, true);
 
         const bool sleeps =
             ar_list_empty(&operations.leaving) && until_ns && !ar_proxy_spin(daemon, &until_ns);
+        const int sleep_ms = operations.resume_ns ? CROWDED_MS : -1;
 
         self->sleeps += sleeps;
-        if (epoll_wait(self->epoll_fd, &event, 1, sleeps ? -1 : 0) < 1 || !event.data.ptr) {
+        if (epoll_wait(self->epoll_fd, &event, 1, sleeps ? sleep_ms : 0) < 1 || !event.data.ptr) {
             ar_proxy_spin(daemon, &until_ns);
             continue;
         }
@@ -207,6 +241,7 @@ void ar_proxy_operate(struct ar_proxy_daemon *daemon)
     /* The lock file and the socket are gone by now, and `--stop` waits for this hang-up. */
     ar_list_for_each(struct ar_proxy_client, client, &daemon->proxy.clients, node)
         hang_up(&operations, client);
+    ar_proxy_teardowns_finish(&daemon->proxy);
     ar_list_for_each(struct ar_proxy_client, client, &operations.pending, node)
         hang_up(&operations, client);
 }

@@ -1,4 +1,7 @@
-/* rdma_cm's ports, which the clients of a proxy share as the processes of a host do. */
+/*
+ * rdma_cm's ports, which the clients of a proxy share as the processes of a host do.
+ * These take `ports_lock` themselves.
+ */
 #pragma once
 
 #include "cm/protocol/address.h"
@@ -8,6 +11,7 @@ int ar_proxy_port_claim(struct ar_proxy *proxy, struct ar_proxy_client *client, 
                         bool alone, struct ar_proxy_reply *reply);
 void ar_proxy_port_release(struct ar_proxy *proxy, struct ar_proxy_client *client,
                            uint64_t bind_key);
-void ar_proxy_port_release_all(struct ar_proxy_client *client);
+void ar_proxy_port_release_all(struct ar_proxy *proxy, struct ar_proxy_client *client);
+/* With `cm_lock`, which keeps the client from being freed. */
 struct ar_proxy_client *ar_proxy_listener(struct ar_proxy *proxy,
                                           const struct ar_cm_address *address);

@@ -1,6 +1,7 @@
 #include "proxy/daemon/proxy.h"
 
 #include <stdarg.h>
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include "base/random.h"
@@ -11,15 +12,21 @@ void ar_proxy_init(struct ar_proxy *proxy, const struct ar_proxy_config *config)
     proxy->config = *config;
     proxy->owner = geteuid();
     proxy->hash_seed = ar_random();
-    proxy->ring_node = -1;
+    proxy->descriptor_limit = UINT64_MAX;
+    proxy->manager_wake_fd = proxy->ring_node = -1;
     proxy->open_wire = ar_udp_open;
     proxy->read_netifs = ar_netifs_read;
     proxy->find_route = ar_netifs_find_route;
     ar_list_init(&proxy->devices);
     ar_list_init(&proxy->clients);
-    ar_list_init(&proxy->unpublished);
-    ar_list_init(&proxy->mads);
+    ar_list_init(&proxy->active);
+    ar_list_init(&proxy->mad_senders);
     ar_list_init(&proxy->early_requests);
+    for (size_t i = 0; i < ar_countof(proxy->teardowns); i++)
+        ar_list_init(&proxy->teardowns[i]);
+    ar_proxy_account_init(&proxy->wire_account);
+    pthread_mutex_init(&proxy->ports_lock, NULL);
+    pthread_mutex_init(&proxy->mads_lock, NULL);
 }
 
 int ar_proxy_refuse(struct ar_proxy_reply *reply, int error, const char *format, ...)
@@ -32,36 +39,38 @@ int ar_proxy_refuse(struct ar_proxy_reply *reply, int error, const char *format,
     return error;
 }
 
-void ar_proxy_deliver(struct ar_proxy *proxy, struct ar_proxy_client *client,
-                      const struct ar_address *address, const struct ar_frame *frame)
+void ar_proxy_account_init(struct ar_proxy_account *account)
 {
-    uint64_t *counters = client->account.counters;
-
-    if (!ar_packet_ring_put(&client->inbound, address, frame)) {
-        counters[AR_PROXY_OVERFLOWED_PACKETS]++;
-        return;
-    }
-    counters[AR_PROXY_RECEIVED_PACKETS]++;
-    counters[AR_PROXY_RECEIVED_BYTES] += ar_frame_length(frame);
-    if (ar_list_empty(&client->unpublished))
-        ar_list_append(&proxy->unpublished, &client->unpublished);
+    ar_list_init(&account->mads);
+    ar_list_init(&account->turn);
 }
 
-void ar_proxy_publish(struct ar_proxy *proxy)
+void ar_proxy_lock_both(struct ar_proxy *proxy)
 {
-    ar_list_for_each(struct ar_proxy_client, client, &proxy->unpublished, unpublished) {
-        ar_list_remove(&client->unpublished);
-        ar_packet_ring_publish(&client->inbound, client->bell);
-    }
+    ar_ticket_lock(&proxy->cm_lock);
+    ar_ticket_lock(&proxy->data_lock);
+}
+
+void ar_proxy_unlock_both(struct ar_proxy *proxy)
+{
+    ar_ticket_unlock(&proxy->data_lock);
+    ar_ticket_unlock(&proxy->cm_lock);
+}
+
+void ar_proxy_wake_manager(struct ar_proxy *proxy)
+{
+    if (!atomic_exchange(&proxy->manager_has_work, true) && proxy->manager_wake_fd >= 0)
+        eventfd_write(proxy->manager_wake_fd, 1);
 }
 
 void ar_proxy_transmit(struct ar_proxy *proxy, const struct ar_address *address,
                        const struct ar_frame *frames, size_t count)
 {
-    uint64_t *counters = proxy->wire_account.counters;
+    uint64_t bytes = 0;
 
     proxy->wire->send(proxy->wire, address, frames, count);
-    counters[AR_PROXY_SENT_PACKETS] += count;
     for (size_t i = 0; i < count; i++)
-        counters[AR_PROXY_SENT_BYTES] += ar_frame_length(&frames[i]);
+        bytes += ar_frame_length(&frames[i]);
+    proxy->wire_account.counters[AR_PROXY_SENT_PACKETS] += count;
+    proxy->wire_account.counters[AR_PROXY_SENT_BYTES] += bytes;
 }

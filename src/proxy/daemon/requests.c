@@ -6,10 +6,8 @@
 #include "base/options.h"
 #include "base/versions.h"
 #include "proxy/daemon/clients.h"
-#include "proxy/daemon/connections.h"
 #include "proxy/daemon/devices.h"
 #include "proxy/daemon/groups.h"
-#include "proxy/daemon/manager.h"
 #include "proxy/daemon/ports.h"
 
 static int check_user(const struct ar_proxy *proxy, uid_t user, enum ar_proxy_verb verb,
@@ -59,29 +57,31 @@ static int find_route(const struct ar_proxy *proxy, const struct ar_proxy_reques
     return proxy->find_route(&address, &reply->route);
 }
 
+static int change_group(struct ar_proxy *proxy, struct ar_proxy_client *client,
+                        const struct ar_proxy_request *request, struct ar_proxy_reply *reply)
+{
+    int error = 0;
+
+    ar_ticket_lock(&proxy->data_lock);
+    if (request->verb == AR_PROXY_JOIN)
+        error = ar_proxy_group_join(proxy, client, &request->gid, request->ifindex, reply);
+    else
+        ar_proxy_group_leave(proxy, client, &request->gid, request->ifindex);
+    ar_ticket_unlock(&proxy->data_lock);
+    return error;
+}
+
 static int serve_client(struct ar_proxy *proxy, struct ar_proxy_client *client,
                         const struct ar_proxy_request *request, struct ar_proxy_reply *reply)
 {
     switch (request->verb) {
-    case AR_PROXY_READ_NETIFS:
-        reply->netifs = client->device->netifs;
-        return 0;
-    case AR_PROXY_CONNECT:
-        return ar_proxy_connect(proxy, client, request, reply);
-    case AR_PROXY_DISCONNECT:
-        ar_proxy_disconnect(proxy, client, request->qpn);
-        return 0;
     case AR_PROXY_JOIN:
-        return ar_proxy_group_join(proxy, client, &request->gid, request->ifindex, reply);
     case AR_PROXY_LEAVE:
-        ar_proxy_group_leave(proxy, client, &request->gid, request->ifindex);
-        return 0;
+        return change_group(proxy, client, request, reply);
     case AR_PROXY_FIND_ROUTE:
         return find_route(proxy, request, reply);
     case AR_PROXY_CLAIM_PORT:
-        reply->error = ar_proxy_port_claim(proxy, client, request->bind_key, request->alone, reply);
-        ar_proxy_retry_requests(proxy, 0);
-        return reply->error;
+        return ar_proxy_port_claim(proxy, client, request->bind_key, request->alone, reply);
     case AR_PROXY_RELEASE_PORT:
         ar_proxy_port_release(proxy, client, request->bind_key);
         return 0;
@@ -113,7 +113,5 @@ ssize_t ar_proxy_answer(struct ar_proxy *proxy, struct ar_proxy_client *client,
     }
     if (*reply->reason)
         ar_log(AR_LOG_WARNING, "refused process %d: %s", client->credentials.pid, reply->reason);
-    if (request->verb == AR_PROXY_DISCONNECT)
-        return 0;
     return request->verb == AR_PROXY_READ_NETIFS ? (ssize_t)sizeof(*reply) : short_size;
 }

@@ -2,11 +2,17 @@
 
 #include <sched.h>
 
+#include "base/clock.h"
+#include "base/tuning.h"
 #include "link/roce/management.h"
 #include "proxy/daemon/connections.h"
 #include "proxy/daemon/devices.h"
 #include "proxy/daemon/groups.h"
-#include "proxy/daemon/manager.h"
+#include "proxy/daemon/inbox.h"
+#include "proxy/daemon/mad_queue.h"
+
+#define DROPS_PERIOD_NS AR_MS
+#define QUIET_NS (2 * AR_MS) /* after which a client is no longer active */
 
 /* One client's share of a round. The checks of an address and a QP are cached within it. */
 struct burst {
@@ -18,19 +24,51 @@ struct burst {
     bool is_local;
     uint32_t known_qpn; /* the QP that `peer` is connected to, or UINT32_MAX */
     const struct ar_proxy_client *peer;
+    uint64_t sent_packets;
+    uint64_t sent_bytes;
     size_t count; /* of packets to `address` that wait for the wire */
     struct ar_frame frames[AR_CARRIER_BATCH];
     uint8_t heads[AR_CARRIER_BATCH][AR_MAX_HEAD_BYTES];
 };
 
-static bool deliver_to_owner(struct ar_proxy *proxy, const struct ar_address *address,
-                             const struct ar_frame *frame)
+static void activate(struct ar_proxy *proxy, struct ar_proxy_client *client, uint64_t now_ns)
+{
+    client->active_ns = now_ns;
+    if (ar_list_empty(&client->active) && !client->is_shut) {
+        ar_list_append(&proxy->active, &client->active);
+        proxy->active_count++;
+    }
+}
+
+static void deactivate(struct ar_proxy *proxy, struct ar_proxy_client *client)
+{
+    proxy->active_count -= !ar_list_empty(&client->active);
+    ar_list_remove(&client->active);
+}
+
+void ar_proxy_activate(struct ar_proxy *proxy, uint32_t index, uint64_t now_ns)
+{
+    if (proxy->by_index[index])
+        activate(proxy, proxy->by_index[index], now_ns);
+}
+
+void ar_proxy_shut_ring(struct ar_proxy *proxy, struct ar_proxy_client *client)
+{
+    client->is_shut = true;
+    deactivate(proxy, client);
+}
+
+/* `sender` is NULL for the wire. */
+static bool deliver_to_owner(struct ar_proxy *proxy, struct ar_proxy_client *sender,
+                             const struct ar_address *address, const struct ar_frame *frame)
 {
     struct ar_proxy_client *owner = ar_proxy_owner(proxy, ar_bth_dest_qpn(frame->head));
 
     if (!owner || !ar_proxy_device_find(owner->device, &address->dgid))
         return false;
-    ar_proxy_deliver(proxy, owner, address, frame);
+    ar_proxy_deliver(proxy, sender, owner, address, frame);
+    /* It will soon answer, and a busy data thread is slow to hear a bell. */
+    activate(proxy, owner, proxy->round_ns);
     return true;
 }
 
@@ -44,8 +82,10 @@ static bool is_mad(const struct ar_packet *packet, const struct ar_address *addr
 
 static void send_batch(struct burst *burst)
 {
-    if (burst->count)
-        ar_proxy_transmit(burst->proxy, &burst->address, burst->frames, burst->count);
+    if (!burst->count)
+        return;
+    ar_proxy_publish(burst->proxy);
+    ar_proxy_transmit(burst->proxy, &burst->address, burst->frames, burst->count);
     burst->count = 0;
 }
 
@@ -116,34 +156,90 @@ forward(struct burst *burst, const struct ar_packet_ring_record *record, const u
         return AR_PROXY_REFUSED_PACKETS;
     else if (!burst->is_local)
         burst->frames[burst->count++] = frame;
-    else if (!deliver_to_owner(burst->proxy, &burst->address, &frame))
+    else if (!deliver_to_owner(burst->proxy, burst->client, &burst->address, &frame))
         return AR_PROXY_UNROUTABLE_PACKETS;
-    burst->client->account.counters[AR_PROXY_SENT_BYTES] += record->length;
     return AR_PROXY_SENT_PACKETS;
+}
+
+static void look_for_drops(struct ar_proxy *proxy)
+{
+    if (proxy->round_ns < proxy->counted_drops_ns + DROPS_PERIOD_NS)
+        return;
+
+    const uint32_t drops = proxy->wire->count_drops(proxy->wire);
+    proxy->wire_overflows += drops != proxy->wire_drops;
+    proxy->wire_drops = drops;
+    proxy->counted_drops_ns = proxy->round_ns;
+}
+
+/* False if the notice breaks a rule. */
+static bool take_notice(struct burst *burst, const struct ar_packet_ring_record *record,
+                        const uint8_t *data)
+{
+    struct ar_proxy_notice notice;
+
+    memcpy(&notice, data, sizeof(notice));
+    __asm__ volatile("" : : "r"(&notice) : "memory");
+    send_batch(burst);
+    burst->known_qpn = UINT32_MAX;
+    switch (record->kind) {
+    case AR_PROXY_CONNECT:
+        return ar_proxy_connect(burst->proxy, burst->client, notice.qpn, &record->address.dgid,
+                                notice.remote_qpn);
+    case AR_PROXY_DISCONNECT:
+        return ar_proxy_disconnect(burst->proxy, burst->client, notice.qpn);
+    case AR_PROXY_ECHO:
+    case AR_PROXY_ECHO_REPLY:
+        look_for_drops(burst->proxy);
+        return ar_proxy_pass_echo(burst->proxy, burst->client, record->kind, notice);
+    default:
+        return false;
+    }
+}
+
+static void take_record(struct burst *burst, const struct ar_packet_ring_record *record,
+                        const uint8_t *data)
+{
+    _Atomic uint64_t *counters = burst->client->account.counters;
+
+    if (ar_unlikely(record->kind != AR_PROXY_PACKET)) {
+        if (!take_notice(burst, record, data))
+            counters[AR_PROXY_REFUSED_PACKETS]++;
+        return;
+    }
+
+    const enum ar_proxy_counter fate = forward(burst, record, data);
+    if (fate == AR_PROXY_SENT_PACKETS) {
+        burst->sent_packets++;
+        burst->sent_bytes += record->length;
+    } else {
+        counters[fate]++;
+    }
 }
 
 /* The operations thread sees the hang-up, and frees it. */
 static void evict(struct ar_proxy *proxy, struct ar_proxy_client *client)
 {
     ar_log(AR_LOG_WARNING, "dropped process %d: its ring is corrupt", client->credentials.pid);
-    client->is_broken = true;
+    ar_proxy_shut_ring(proxy, client);
     proxy->evicted_clients++;
     shutdown(client->socket, SHUT_RDWR);
 }
 
+/* A client that sends MADs faster than they are routed waits its turn, and so loses none. */
 static size_t serve_client(struct ar_proxy *proxy, struct ar_proxy_client *client)
 {
     struct burst burst;
     size_t count = 0;
 
-    if (client->is_broken || !ar_packet_ring_has_more(&client->outbound))
+    if (!ar_packet_ring_has_more(&client->outbound) || ar_proxy_mads_are_full(&client->account))
         return 0;
     burst.proxy = proxy;
     burst.client = client;
     burst.has_route = burst.may_use_route = burst.is_local = false;
     burst.known_qpn = UINT32_MAX;
     burst.peer = NULL;
-    burst.count = 0;
+    burst.count = burst.sent_packets = burst.sent_bytes = 0;
     for (; count < AR_CARRIER_BATCH; count++) {
         struct ar_packet_ring_record record;
         const uint8_t *data;
@@ -154,18 +250,24 @@ static size_t serve_client(struct ar_proxy *proxy, struct ar_proxy_client *clien
             evict(proxy, client);
         if (result != AR_PACKET_RING_PACKET)
             break;
-        client->account.counters[forward(&burst, &record, data)]++;
+        take_record(&burst, &record, data);
     }
     send_batch(&burst);
-    ar_store_relaxed(&client->outbound.state->reader_cpu, sched_getcpu());
-    ar_packet_ring_release(&client->outbound);
-    ar_proxy_disconnect_finished(client);
     ar_proxy_publish(proxy);
+    ar_store_relaxed(&client->outbound.state->reader_cpu, sched_getcpu());
+    if (ar_packet_ring_release(&client->outbound))
+        ar_bell_ring(client->bell);
+    ar_add_relaxed(&client->account.counters[AR_PROXY_SENT_PACKETS], burst.sent_packets);
+    ar_add_relaxed(&client->account.counters[AR_PROXY_SENT_BYTES], burst.sent_bytes);
     return count;
 }
 
 bool ar_proxy_drain(struct ar_proxy *proxy, struct ar_proxy_client *client, uint32_t end)
 {
+    if (client->is_shut)
+        return true;
+    if (ar_proxy_mads_are_full(&client->account))
+        return false;
     return !serve_client(proxy, client) || ar_packet_ring_has_passed(&client->outbound, end);
 }
 
@@ -181,9 +283,9 @@ static bool route_inbound(struct ar_proxy *proxy, const struct ar_inbound *inbou
     if (ar_proxy_is_local(proxy, &inbound->address->sgid))
         return false;
     if (qpn != AR_MANAGEMENT_QPN)
-        return deliver_to_owner(proxy, inbound->address, &frame);
+        return deliver_to_owner(proxy, NULL, inbound->address, &frame);
     if (ar_packet_parse(inbound->data, inbound->length, &packet) != AR_PARSED ||
-        !is_mad(&packet, inbound->address) || !ar_proxy_is_local(proxy, &inbound->address->dgid))
+        !is_mad(&packet, inbound->address))
         return false;
     ar_proxy_mad_queue(proxy, NULL, inbound->address, packet.payload);
     return true;
@@ -191,31 +293,65 @@ static bool route_inbound(struct ar_proxy *proxy, const struct ar_inbound *inbou
 
 static size_t serve_wire(struct ar_proxy *proxy)
 {
-    uint64_t *counters = proxy->wire_account.counters;
+    _Atomic uint64_t *counters = proxy->wire_account.counters;
     const struct ar_inbound *packets;
     const size_t count = proxy->wire ? proxy->wire->receive(proxy->wire, &packets) : 0;
 
+    if (!count)
+        return 0;
+    if (count >= AR_BACKLOG_PACKETS)
+        look_for_drops(proxy);
     for (size_t i = 0; i < count; i++) {
-        counters[AR_PROXY_RECEIVED_BYTES] += packets[i].length;
-        counters[AR_PROXY_UNROUTABLE_PACKETS] += !route_inbound(proxy, &packets[i]);
+        ar_add_relaxed(&counters[AR_PROXY_RECEIVED_BYTES], packets[i].length);
+        if (!route_inbound(proxy, &packets[i]))
+            counters[AR_PROXY_UNROUTABLE_PACKETS]++;
     }
-    counters[AR_PROXY_RECEIVED_PACKETS] += count;
+    ar_add_relaxed(&counters[AR_PROXY_RECEIVED_PACKETS], count);
     ar_proxy_publish(proxy);
     return count;
 }
 
-size_t ar_proxy_route(struct ar_proxy *proxy)
+/* False if a record has come meanwhile. */
+static bool arm_bell(struct ar_proxy_client *client)
+{
+    ar_packet_ring_ask_for_bell(&client->outbound);
+    return !ar_packet_ring_has_more(&client->outbound);
+}
+
+size_t ar_proxy_route(struct ar_proxy *proxy, uint64_t now_ns)
 {
     size_t total = 0;
     size_t sent = 0;
 
-    ar_list_for_each(struct ar_proxy_client, client, &proxy->clients, node) {
-        sent += serve_client(proxy, client);
+    proxy->round_ns = now_ns;
+    ar_list_for_each(struct ar_proxy_client, client, &proxy->active, active) {
+        /* Its bell may have said that its own ring has room again. */
+        ar_proxy_inbox_flush(client);
+
+        const size_t count = serve_client(proxy, client);
+        if (count)
+            client->active_ns = now_ns;
+        else if (now_ns >= client->active_ns + QUIET_NS && arm_bell(client))
+            deactivate(proxy, client);
         /* With many clients sending, the socket would overflow in one round of them. */
-        if (sent >= 4 * AR_CARRIER_BATCH) {
+        if ((sent += count) >= 4 * AR_CARRIER_BATCH) {
             total += sent + serve_wire(proxy);
             sent = 0;
         }
     }
     return total + sent + serve_wire(proxy);
+}
+
+int ar_proxy_prepare_to_sleep(struct ar_proxy *proxy)
+{
+    int timeout_ms = -1;
+
+    ar_list_for_each(struct ar_proxy_client, client, &proxy->active, active) {
+        if (arm_bell(client))
+            continue;
+        if (!ar_proxy_mads_are_full(&client->account))
+            return 0;
+        timeout_ms = 1;
+    }
+    return timeout_ms;
 }

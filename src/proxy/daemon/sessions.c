@@ -2,8 +2,11 @@
 
 #include <stdlib.h>
 
+#include "proxy/daemon/inbox.h"
+
 enum {
-    SESSIONS_PER_QP = 2,
+    MAX_SESSIONS = 2 * AR_NUMBER_SLOTS, /* of a client: twice what it can have QPs for */
+    OVERDUE_REPEATS = 6,
 };
 
 /* The client's state, named as in Linux's enum ib_cm_state. */
@@ -28,6 +31,9 @@ struct session {
     uint32_t local_id;
     uint32_t remote_id;
     uint32_t remote_qpn;
+    uint32_t given_types; /* a bit for each type of message that the client has been given */
+    uint32_t last_mad;    /* the number that the last of them has in its inbox */
+    uint32_t repeats;     /* since then */
 };
 
 /* A session is found by the peer's communication id, and by this until that is known. */
@@ -64,20 +70,46 @@ static void free_session(struct session *session)
     free(session);
 }
 
-/* Past the limit the oldest is forgotten, and its peer would not hear of the client's death. */
-static void open_session(struct ar_proxy *proxy, const struct session *initial)
+/* One that is being set up or ended comes first: there, the peer's own retries tell it the rest. */
+static struct session *oldest_session(const struct ar_proxy_client *client)
+{
+    const struct ar_list *list = ar_list_empty(&client->unsettled_sessions)
+                                     ? &client->established_sessions
+                                     : &client->unsettled_sessions;
+
+    return ar_list_empty(list) ? NULL : ar_list_first(list, struct session, node);
+}
+
+/* A session whose last message never comes would stay for ever, so the oldest makes room. */
+static struct session *open_session(struct ar_proxy *proxy, const struct session *initial)
 {
     struct ar_proxy_client *client = initial->client;
-    struct session *session = malloc(sizeof(*session));
 
+    if (client->session_count == MAX_SESSIONS)
+        free_session(oldest_session(client));
+
+    struct session *session = malloc(sizeof(*session));
     if (!session)
-        return;
+        return NULL;
     *session = *initial;
-    ar_list_append(&client->sessions, &session->node);
+    client->session_count++;
+    ar_list_append(&client->unsettled_sessions, &session->node);
     ar_cm_table_add(&proxy->sessions, &session->by_name,
                     ar_proxy_key(proxy, &session->address.dgid, session->name));
-    if (++client->session_count > SESSIONS_PER_QP * proxy->config.max_qps)
-        free_session(ar_list_first(&client->sessions, struct session, node));
+    return session;
+}
+
+/* Either end may send these two. */
+static void follow(struct session *session, enum ar_cm_type type)
+{
+    if (type != AR_CM_RTU && type != AR_CM_DREQ)
+        return;
+    if (type == AR_CM_RTU)
+        session->state = ESTABLISHED;
+    ar_list_remove(&session->node);
+    ar_list_append(type == AR_CM_RTU ? &session->client->established_sessions
+                                     : &session->client->unsettled_sessions,
+                   &session->node);
 }
 
 static bool ends_session(const struct ar_cm_message *message)
@@ -86,36 +118,75 @@ static bool ends_session(const struct ar_cm_message *message)
            message->type == AR_CM_SIDR_REP;
 }
 
+static uint32_t type_bit(const struct ar_cm_message *message)
+{
+    return 1U << (message->type - AR_CM_REQ);
+}
+
+/* The client's session whose REQ the message answers, or NULL. */
+static struct session *find_request(struct ar_proxy *proxy, const struct ar_address *address,
+                                    const struct ar_cm_message *message)
+{
+    return message->type == AR_CM_REP || message->type == AR_CM_REJ
+               ? find_session(proxy, &address->dgid, request_name(message->remote_id))
+               : NULL;
+}
+
+enum ar_proxy_mad_class ar_proxy_session_classify(struct ar_proxy *proxy,
+                                                  struct ar_proxy_client *client,
+                                                  const struct ar_address *address,
+                                                  const struct ar_cm_message *message)
+{
+    struct session *session = find_request(proxy, address, message)
+                                  ?: find_session(proxy, &address->dgid, message->local_id);
+
+    if (!session || session->client != client)
+        return AR_PROXY_OPTIONAL;
+    if (!(session->given_types & type_bit(message)))
+        return AR_PROXY_NEEDED;
+    if (ar_proxy_inbox_has_taken(client, session->last_mad))
+        return AR_PROXY_OPTIONAL;
+    return ++session->repeats >= OVERDUE_REPEATS &&
+                   (message->type == AR_CM_REQ || message->type == AR_CM_REP)
+               ? AR_PROXY_OVERDUE
+               : AR_PROXY_UNREAD;
+}
+
 void ar_proxy_session_received(struct ar_proxy *proxy, struct ar_proxy_client *client,
                                const struct ar_address *address,
                                const struct ar_cm_message *message)
 {
-    struct session *request =
-        message->type == AR_CM_REP || message->type == AR_CM_REJ
-            ? find_session(proxy, &address->dgid, request_name(message->remote_id))
-            : NULL;
+    struct session *request = find_request(proxy, address, message);
     struct session *session = find_session(proxy, &address->dgid, message->local_id);
     const bool is_accepted = request && message->type == AR_CM_REP;
+    const bool opens = is_accepted || (!session && ar_cm_is_request(message));
 
     /* A peer that answers with an id in use has forgotten its earlier connection. */
-    if (session && (is_accepted || (session->client == client && ends_session(message))))
+    if (session && (is_accepted || (session->client == client && ends_session(message)))) {
         free_session(session);
-    else if (session && session->client == client && message->type == AR_CM_RTU)
-        session->state = ESTABLISHED;
+        session = NULL;
+    }
     free_session(request);
-    if (is_accepted || (!session && ar_cm_is_request(message)))
-        open_session(proxy, &(struct session){
-                                .client = client,
-                                .address = *address,
-                                .state = is_accepted                  ? REP_RCVD
-                                         : message->type == AR_CM_REQ ? REQ_RCVD
-                                                                      : SIDR_REQ_RCVD,
-                                .name = message->local_id,
-                                .transaction = message->transaction,
-                                .local_id = message->remote_id,
-                                .remote_id = message->local_id,
-                                .remote_qpn = message->qpn ? message->qpn : message->xrc_qpn,
-                            });
+    if (opens)
+        session =
+            open_session(proxy, &(struct session){
+                                    .client = client,
+                                    .address = *address,
+                                    .state = is_accepted                  ? REP_RCVD
+                                             : message->type == AR_CM_REQ ? REQ_RCVD
+                                                                          : SIDR_REQ_RCVD,
+                                    .name = message->local_id,
+                                    .transaction = message->transaction,
+                                    .local_id = message->remote_id,
+                                    .remote_id = message->local_id,
+                                    .remote_qpn = message->qpn ? message->qpn : message->xrc_qpn,
+                                });
+    if (!session || session->client != client)
+        return;
+    follow(session, message->type);
+    session->given_types |= type_bit(message);
+    session->last_mad = client->inbox.mads;
+    session->repeats = 0;
 }
 
 void ar_proxy_session_sent(struct ar_proxy *proxy, struct ar_proxy_client *client,
@@ -137,8 +208,8 @@ void ar_proxy_session_sent(struct ar_proxy *proxy, struct ar_proxy_client *clien
     } else if (session && message->type == AR_CM_REP && session->state == REQ_RCVD) {
         session->state = REP_SENT;
         session->local_id = message->local_id;
-    } else if (session && message->type == AR_CM_RTU) {
-        session->state = ESTABLISHED;
+    } else if (session) {
+        follow(session, message->type);
     }
 }
 
@@ -163,10 +234,10 @@ bool ar_proxy_session_abandon(struct ar_proxy_client *client, struct ar_address 
         [ESTABLISHED] = {.type = AR_CM_DREQ},
     };
 
-    if (ar_list_empty(&client->sessions))
-        return false;
+    struct session *session = oldest_session(client);
 
-    struct session *session = ar_list_first(&client->sessions, struct session, node);
+    if (!session)
+        return false;
     *address = session->address;
     *teardown = teardowns[session->state];
     teardown->transaction = session->transaction;

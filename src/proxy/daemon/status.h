@@ -3,7 +3,7 @@
 
 #include "proxy/daemon/daemon.h"
 
-/* With the lock. A memfd that holds JSON, or -1. */
+/* For the operations thread. A memfd that holds JSON, or -1. */
 int ar_proxy_status_file(struct ar_proxy_daemon *daemon);
 /* False if the file holds no status. */
 bool ar_proxy_status_print(int fd, bool as_json);

@@ -3,6 +3,6 @@
 
 #include "proxy/daemon/daemon.h"
 
-/* The caller has set `plan` and `listen_fd`. Exits on failure. */
-void ar_proxy_threads_start(struct ar_proxy_daemon *daemon);
+/* The caller has set `plan` and `listen_fd`. Returns 0 or an errno value; then it must exit. */
+int ar_proxy_threads_start(struct ar_proxy_daemon *daemon);
 void ar_proxy_threads_stop(struct ar_proxy_daemon *daemon);
