@@ -184,7 +184,7 @@ static int migrate_id(struct call *call)
     const struct rdma_ucm_migrate_id *in = &call->in.migrate_id;
     const struct ar_cm_event_channel *old =
         ar_cm_event_channel_find(call->cma, ar_cm_channel_key((int)in->fd));
-    struct ar_cm_id *id = old ? ar_cm_id_find(old, in->id) : NULL;
+    struct ar_cm_id *id = ar_cm_id_find(old, in->id);
 
     if (!id)
         return ar_refuse(ENOENT, "rdma_migrate_id: the old channel is closed, or lacks the id");
@@ -217,7 +217,8 @@ static int dispatch(struct call *call)
     case RDMA_USER_CM_CMD_CREATE_ID:
         return need_channel(call) ?: create_id(call);
     case RDMA_USER_CM_CMD_DESTROY_ID:
-        call->out.events_reported = ar_cm_id_destroy(id);
+        call->out.events_reported = id->events_reported;
+        ar_cm_id_destroy(id);
         return 0;
     case RDMA_USER_CM_CMD_BIND_IP:
         return bind_to(id, &in->bind_ip.addr, sizeof(in->bind_ip.addr));
@@ -327,7 +328,7 @@ static int run_command(struct call *call)
         memcpy(&handle, (const char *)call + id_offset, sizeof(handle));
     pthread_mutex_lock(&call->cma->agent->loop.lock);
     call->channel = ar_cm_event_channel_find(call->cma, call->key);
-    call->id = call->channel ? ar_cm_id_find(call->channel, handle) : NULL;
+    call->id = ar_cm_id_find(call->channel, handle);
     if (id_offset && !call->id)
         error = ar_refuse(ENOENT, "rdma_cm: the channel has no id %u", handle);
     else

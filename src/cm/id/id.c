@@ -54,6 +54,8 @@ struct ar_cm_id *ar_cm_id_create(struct ar_cma *cma, uint16_t space, enum ibv_qp
 
 struct ar_cm_id *ar_cm_id_find(const struct ar_cm_event_channel *channel, uint32_t handle)
 {
+    if (!channel)
+        return NULL;
     ar_cm_table_for_each(struct ar_cm_id, id, &channel->cma->ids, handle, by_handle)
         if (id->channel == channel)
             return id;
@@ -86,9 +88,8 @@ void ar_cm_group_leave(struct ar_cm_group *group)
 }
 
 /* As ucma_destroy_private_ctx(): a listener takes along the requests that were not yet reported. */
-uint32_t ar_cm_id_destroy(struct ar_cm_id *id)
+void ar_cm_id_destroy(struct ar_cm_id *id)
 {
-    const uint32_t events_reported = id->events_reported;
     struct ar_list events = AR_LIST_INIT(events);
 
     /* The port goes first: a peer that learns of our end may bind it at once. */
@@ -109,7 +110,6 @@ uint32_t ar_cm_id_destroy(struct ar_cm_id *id)
     ar_cm_table_remove(&id->by_handle);
     ar_list_remove(&id->node);
     free(id);
-    return events_reported;
 }
 
 /* As ucma_close(). */

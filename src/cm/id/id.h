@@ -13,11 +13,11 @@ void ar_cma_lose_device(struct ar_cma *cma);
 
 /* NULL and errno on failure. */
 struct ar_cm_id *ar_cm_id_create(struct ar_cma *cma, uint16_t space, enum ibv_qp_type qp_type);
+/* `channel` may be NULL. */
 struct ar_cm_id *ar_cm_id_find(const struct ar_cm_event_channel *channel, uint32_t handle);
 /* Gives the id to a channel, along with any events that it has on another. */
 void ar_cm_id_move(struct ar_cm_id *id, struct ar_cm_event_channel *channel);
-/* Returns how many of its events the program has taken. */
-uint32_t ar_cm_id_destroy(struct ar_cm_id *id);
+void ar_cm_id_destroy(struct ar_cm_id *id);
 /* Explains that a call does not fit the id's state, and returns EINVAL. */
 int ar_cm_id_refuse(const struct ar_cm_id *id, const char *call);
 
