@@ -73,12 +73,14 @@ conformance:
 	@ANYRDMA=$(abspath $(BUILD))/bin/anyrdma PYTHONPATH=tests/support \
 		$(system_python) tests/conformance/run.py
 
-# The soaks run side by side, each for this long.
+# The soaks run side by side, each for this long, beside so many busy loops.
 SOAK_SECONDS ?= 1800
+SOAK_BUSY_LOOPS ?= 4
 soak:
 	@$(need) build test
 	@$(MAKE) all
-	@VERBS_TEST_SECONDS=$(SOAK_SECONDS) $(call run_tests,$(BUILD),10) -L soak --verbose
+	@VERBS_TEST_SECONDS=$(SOAK_SECONDS) scripts/beside-busy-loops.sh $(SOAK_BUSY_LOOPS) \
+		$(call run_tests,$(BUILD),16) -L soak --verbose
 
 # Each fuzzer that TESTS picks runs for this long.
 FUZZ_SECONDS ?= 60

@@ -9,6 +9,10 @@ add_executable(cm-test ${sources} soak.c support.c)
 target_link_libraries(cm-test PRIVATE verbs_harness PkgConfig::CM_TEST_RDMA ${CMAKE_DL_LIBS})
 set_target_properties(cm-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
+add_executable(crowd-test crowd.c crowd_member.c support.c)
+target_link_libraries(crowd-test PRIVATE verbs_harness PkgConfig::CM_TEST_RDMA)
+set_target_properties(crowd-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
 foreach(module connection message table)
   add_executable(test_cm_${module} test_${module}.c)
   target_link_libraries(test_cm_${module} PRIVATE ar_cm_protocol cmocka)
@@ -22,5 +26,6 @@ endforeach()
 anyrdma_add_test(cm.proxy TIMEOUT 900
   COMMAND ${through_proxy} $<TARGET_FILE:anyrdma_cli> run -- $<TARGET_FILE:cm-test> ^many ^soak)
 anyrdma_add_soaks(cm cm-test soak)
+anyrdma_add_soaks(crowd crowd-test crowd)
 anyrdma_add_python_tests(cm test_network.py LABELS nosan TIMEOUT 300)
 anyrdma_add_python_tests(cm.interop test_interop.py LABELS interop long nosan TIMEOUT 1200)

@@ -10,13 +10,17 @@ function(anyrdma_add_soaks prefix target topic)
   set(wire ${in_private_network} env VERBS_TEST_WAY=wire ${run} --link wire)
   set(proxy ${through_proxy} ${run})
   # A soak measures the heap, where what malloc caches would count as in use.
-  if(topic STREQUAL soak)
+  if(NOT topic STREQUAL churn)
     set(no_cache env GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
+  endif()
+  if(topic STREQUAL crowd)
+    set(limits ${ANYRDMA_PYTHON} ${PROJECT_SOURCE_DIR}/tests/support/ci_limits.py)
+    set(labels nosan) # dozens of processes would be too slow
   endif()
   foreach(link local wire proxy)
     # The library would explain each of the many deaths and refused requests.
-    anyrdma_add_test(${prefix}.soak.${link} TIMEOUT 604800 LABELS soak
-      COMMAND ${${link}} --log off -- ${no_cache} $<TARGET_FILE:${target}> ${topic})
+    anyrdma_add_test(${prefix}.soak.${link} TIMEOUT 604800 LABELS soak ${labels}
+      COMMAND ${limits} ${${link}} --log off -- ${no_cache} $<TARGET_FILE:${target}> ${topic})
   endforeach()
 endfunction()
 
