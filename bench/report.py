@@ -39,6 +39,8 @@ PUBLISHED = {
     "threads.both_send", "threads.split_shared_write", "threads.both_shared_write",
     "mpi.lat", "mpi.bw", "proxy.write_bw_out", "proxy.send_lat",
     "growth.idle_cpu", "growth.idle_memory", "growth.qps_10000_memory",
+    *(f"growth.{what}_{cost}" for what in ("peers", "qps", "cqs", "regions", "connections")
+      for cost in ("time", "memory")),
 }
 NO_PAIR = "no like pair"
 BEGIN, END = "<!-- results: written by `make bench-docs` -->", "<!-- end of results -->"

@@ -153,6 +153,39 @@ double bench_time_us(uint64_t duration_ns, void (*step)(void *), void *argument)
     return repeat(duration_ns, step, argument);
 }
 
+double bench_resident_kib(void)
+{
+    /* Unlike statm, this is exact. */
+    FILE *file = fopen("/proc/self/smaps_rollup", "re");
+    char line[200] = "";
+
+    BENCH_CHECK(file);
+    while (strncmp(line, "Rss:", 4) != 0)
+        BENCH_CHECK(fgets(line, sizeof(line), file));
+    BENCH_CHECK(fclose(file) == 0);
+    return strtod(line + 4, NULL);
+}
+
+static double cpu_ms(void)
+{
+    return (double)ar_clock_ns(CLOCK_PROCESS_CPUTIME_ID) / AR_MS;
+}
+
+/* Reading the memory takes time, which is left out. */
+struct bench_cost bench_cost_so_far(void)
+{
+    const double resident_kib = bench_resident_kib();
+
+    return (struct bench_cost){cpu_ms(), resident_kib};
+}
+
+struct bench_cost bench_cost_since(struct bench_cost start)
+{
+    const double used_ms = cpu_ms() - start.cpu_ms;
+
+    return (struct bench_cost){used_ms, bench_resident_kib() - start.resident_kib};
+}
+
 void bench_print_message(double message_us, size_t bytes)
 {
     printf("{\"latency_us\": %g, \"million_per_s\": %g, \"gb_per_s\": %g}\n", message_us,

@@ -53,6 +53,16 @@ void bench_warm_pool(size_t buffers, void (*step)(void *), void *argument);
 /* Repeats a step for the time given, after a warm-up. Returns its mean time in microseconds. */
 double bench_time_us(uint64_t duration_ns, void (*step)(void *), void *argument);
 
+double bench_resident_kib(void);
+
+/* Of the whole process. */
+struct bench_cost {
+    double cpu_ms;
+    double resident_kib;
+};
+struct bench_cost bench_cost_so_far(void);
+struct bench_cost bench_cost_since(struct bench_cost start);
+
 /* Prints the figures for messages of `bytes` that take `message_us` each. */
 void bench_print_message(double message_us, size_t bytes);
 /* The same for requests of which one ends every `interval_us`, while some are always under way. */

@@ -1,7 +1,7 @@
 /*
  * How long a client takes to get a connection to a server in another process, which sleeps between
  * requests. The clock stops when the client knows that the server's program has accepted; closing
- * the connection is not counted.
+ * the connection is not counted. Also what it costs a client to open many, and keep them.
  */
 #include <netinet/in.h>
 #include <rdma/rdma_cma.h>
@@ -20,6 +20,7 @@ static struct sockaddr_in server = {.sin_family = AF_INET};
 static struct rdma_event_channel *channel;
 static uint64_t samples_ns[MAX_SAMPLES];
 static size_t sample_count;
+static bool keeps_connections;
 
 static void count_connection(uint64_t start_ns)
 {
@@ -44,7 +45,7 @@ static double median_us(void)
 }
 
 /* `serve` writes its port to the descriptor, and never returns. */
-static void measure(void (*serve)(int report_fd), void (*connect_once)(void *))
+static pid_t start_server(void (*serve)(int report_fd))
 {
     int ends[2];
 
@@ -56,6 +57,13 @@ static void measure(void (*serve)(int report_fd), void (*connect_once)(void *))
         serve(ends[1]);
     close(ends[1]);
     BENCH_CHECK(read(ends[0], &server.sin_port, sizeof(server.sin_port)) > 0);
+    return child;
+}
+
+static void measure(void (*serve)(int report_fd), void (*connect_once)(void *))
+{
+    const pid_t child = start_server(serve);
+
     bench_time_us(bench_duration_ns, connect_once, NULL);
     bench_kill(child);
     printf("{\"latency_us\": %g}\n", median_us());
@@ -148,17 +156,17 @@ static void serve_rdma(int report_fd)
         add_qp(id);
         BENCH_CHECK(rdma_accept(id, NULL) == 0);
         expect(RDMA_CM_EVENT_ESTABLISHED);
+        if (keeps_connections)
+            continue;
         expect(RDMA_CM_EVENT_DISCONNECTED);
         destroy(id);
     }
 }
 
-static void connect_rdma(void *unused)
+static struct rdma_cm_id *establish(void)
 {
-    const uint64_t start_ns = ar_now_ns();
     struct rdma_cm_id *id = new_id();
 
-    (void)unused;
     BENCH_CHECK(rdma_resolve_addr(id, NULL, (struct sockaddr *)&server, TIMEOUT_MS) == 0);
     expect(RDMA_CM_EVENT_ADDR_RESOLVED);
     BENCH_CHECK(rdma_resolve_route(id, TIMEOUT_MS) == 0);
@@ -166,6 +174,15 @@ static void connect_rdma(void *unused)
     add_qp(id);
     BENCH_CHECK(rdma_connect(id, NULL) == 0);
     expect(RDMA_CM_EVENT_ESTABLISHED);
+    return id;
+}
+
+static void connect_rdma(void *unused)
+{
+    const uint64_t start_ns = ar_now_ns();
+    struct rdma_cm_id *id = establish();
+
+    (void)unused;
     count_connection(start_ns);
     BENCH_CHECK(rdma_disconnect(id) == 0);
     expect(RDMA_CM_EVENT_DISCONNECTED);
@@ -184,9 +201,25 @@ static void run_rdma(char **arguments)
     measure(serve_rdma, connect_rdma);
 }
 
+static void run_many(char **arguments)
+{
+    keeps_connections = true;
+
+    const pid_t child = start_server(serve_rdma);
+    establish(); /* starts the device */
+
+    struct bench_cost cost = bench_cost_so_far();
+    for (size_t count = bench_number(arguments[0]); count; count--)
+        establish();
+    cost = bench_cost_since(cost);
+    bench_kill(child);
+    printf("{\"cpu_ms\": %g, \"resident_mib\": %g}\n", cost.cpu_ms, cost.resident_kib / 1024);
+}
+
 int main(int argc, char **argv)
 {
-    static const struct bench_mode modes[] = {{"tcp", 0, run_tcp}, {"rdma", 0, run_rdma}, {0}};
+    static const struct bench_mode modes[] = {
+        {"tcp", 0, run_tcp}, {"rdma", 0, run_rdma}, {"many", 1, run_many}, {0}};
 
     return bench_main(argc, argv, modes);
 }

@@ -15,16 +15,8 @@ enum {
     PAGES_BYTES = 64 * 1024,
     REGION_BYTES = 256,
     MOST_RANKS = 64,
+    MOST_PEERS = 500,
 };
-
-static double resident_kib(void)
-{
-    FILE *file = fopen("/proc/self/statm", "re");
-    char line[200];
-
-    BENCH_CHECK(file && fgets(line, sizeof(line), file) && fclose(file) == 0);
-    return strtod(strchr(line, ' '), NULL) * getpagesize() / 1024;
-}
 
 static struct bench_end end_on(struct ibv_pd *pd)
 {
@@ -61,20 +53,17 @@ static struct pair start_pair(void)
 /* Both processes add `count` of something. Then prints its cost, and the first QP's latency. */
 static void grow(struct pair *pair, size_t count, void (*add)(struct pair *, size_t index))
 {
-    double before_kib = resident_kib();
-    uint64_t start = ar_now_ns();
+    struct bench_cost cost = bench_cost_so_far();
 
     for (size_t i = 0; i < count; i++)
         add(pair, i);
-
-    double each_us = (double)(ar_now_ns() - start) / AR_US / (double)count;
-    double each_kib = (resident_kib() - before_kib) / (double)count;
-
+    cost = bench_cost_since(cost);
     bench_meet(pair->socket);
     while (pair->child == 0)
         bench_pong(&pair->end);
-    printf("{\"latency_us\": %g, \"each_us\": %g, \"each_kib\": %g}\n",
-           bench_time_us(bench_duration_ns, bench_ping, &pair->end) / 2, each_us, each_kib);
+    printf("{\"latency_us\": %g, \"each_kib\": %g, \"cpu_ms\": %g, \"resident_mib\": %g}\n",
+           bench_time_us(bench_duration_ns, bench_ping, &pair->end) / 2,
+           cost.resident_kib / (double)count, cost.cpu_ms, cost.resident_kib / 1024);
     bench_kill(pair->child);
 }
 
@@ -89,6 +78,22 @@ static void run_qps(char **arguments)
     struct pair pair = start_pair();
 
     grow(&pair, bench_number(arguments[0]), add_qp);
+}
+
+static void add_cq(struct pair *pair, size_t index)
+{
+    struct bench_end end = pair->end;
+
+    (void)index;
+    BENCH_CHECK(end.cq = ibv_create_cq(end.pd->context, 2 * DEPTH, NULL, NULL, 0));
+    used_qp(end, pair->socket, pair->child);
+}
+
+static void run_cqs(char **arguments)
+{
+    struct pair pair = start_pair();
+
+    grow(&pair, bench_number(arguments[0]), add_cq);
 }
 
 static char *region_memory;
@@ -108,7 +113,7 @@ static void run_regions(char **arguments)
     grow(&pair, count, add_region);
 }
 
-static int peer_sockets[MOST_RANKS];
+static int peer_sockets[MOST_PEERS];
 
 static void add_peer(struct pair *pair, size_t index)
 {
@@ -116,19 +121,30 @@ static void add_peer(struct pair *pair, size_t index)
         used_qp(pair->end, peer_sockets[index], true);
 }
 
+/* It has started before the measurement does, and does not take the measured process's CPU. */
+static _Noreturn void be_peer(int socket)
+{
+    bench_pin(1);
+
+    const struct bench_end end = end_on(bench_open_device());
+    bench_meet(socket);
+    used_qp(end, socket, false);
+    for (;;)
+        pause();
+}
+
 static void run_peers(char **arguments)
 {
     size_t count = bench_number(arguments[0]);
 
-    BENCH_CHECK(count <= MOST_RANKS);
+    BENCH_CHECK(count <= MOST_PEERS);
     for (size_t i = 0; i < count; i++) {
         pid_t child;
 
         peer_sockets[i] = bench_fork_with_socket(&child);
         if (child == 0)
-            used_qp(end_on(bench_open_device()), peer_sockets[i], false);
-        while (child == 0)
-            pause();
+            be_peer(peer_sockets[i]);
+        bench_meet(peer_sockets[i]);
     }
 
     struct pair pair = start_pair();
@@ -148,7 +164,7 @@ static void run_idle(char **arguments)
     BENCH_CHECK(nanosleep(&rest, NULL) == 0);
     cpu_ns = ar_clock_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_ns;
     printf("{\"cpu_percent\": %g, \"resident_mib\": %g}\n",
-           100 * (double)cpu_ns / (double)bench_duration_ns, resident_kib() / 1024);
+           100 * (double)cpu_ns / (double)bench_duration_ns, bench_resident_kib() / 1024);
     bench_kill(pair.child);
 }
 
@@ -185,10 +201,10 @@ static void run_sparse(char **arguments)
     struct bench_end end = end_on(bench_open_device());
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    double before_kib = resident_kib();
+    double before_kib = bench_resident_kib();
 
     BENCH_CHECK(memory != MAP_FAILED && ibv_reg_mr(end.pd, memory, bytes, FULL_ACCESS));
-    printf("{\"resident_mib\": %g}\n", (resident_kib() - before_kib) / 1024);
+    printf("{\"resident_mib\": %g}\n", (bench_resident_kib() - before_kib) / 1024);
 }
 
 /* A thread that sends to itself, between two QPs with a CQ each. */
@@ -288,9 +304,11 @@ static void run_ranks(char **arguments)
 int main(int argc, char **argv)
 {
     static const struct bench_mode modes[] = {
-        {"qps", 1, run_qps},         {"regions", 1, run_regions},   {"peers", 1, run_peers},
-        {"idle", 0, run_idle},       {"register", 0, run_register}, {"sparse", 1, run_sparse},
-        {"threads", 1, run_threads}, {"ranks", 2, run_ranks},       {0},
+        {"qps", 1, run_qps},         {"cqs", 1, run_cqs},
+        {"regions", 1, run_regions}, {"peers", 1, run_peers},
+        {"idle", 0, run_idle},       {"register", 0, run_register},
+        {"sparse", 1, run_sparse},   {"threads", 1, run_threads},
+        {"ranks", 2, run_ranks},     {0},
     };
 
     return bench_main(argc, argv, modes);

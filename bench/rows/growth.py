@@ -3,6 +3,8 @@
 import os
 import statistics
 import time
+from collections.abc import Callable
+from dataclasses import replace
 
 from model import LATENCY, MIB, RATE, Figures, Quantity, Row, Run, at_least, at_most
 from rig import ProgramError, Rig
@@ -11,6 +13,7 @@ from tools import ADOPT, RING_ONLY, longer, own
 TITLE = "Growth"
 ORDER = 90
 RESIDENT = Quantity("resident_mib", "MiB")
+CPU = Quantity("cpu_ms", "ms")
 KEPT = Quantity("kept_percent", "%")
 
 
@@ -18,19 +21,21 @@ def growth(label: str, *arguments: object) -> Run:
     return own(label, "bench_growth", *arguments, options=[])
 
 
-def scale_rows(mode: str, noun: str, count: int) -> list[Row]:
-    rows = []
-    for amount in (count // 10, count):
-        run, name = growth(mode, mode, amount), f"{mode}_{amount}"
-        among = f"{amount:,} {noun}"
-        rows += [
-            Row(f"{name}_lat", f"Send latency beside {among}", LATENCY, run,
-                growth("alone", "regions", 1), at_most(1.2)),
-            Row(f"{name}_time", f"Time to set up each of {among}", Quantity("each_us", "µs"), run),
-            Row(f"{name}_memory", f"Memory for each of {among}", Quantity("each_kib", "KiB"), run,
-                target=at_most(4) if mode == "qps" else None),
-        ]
-    return rows
+def tenfold_rows(mode: str, noun: str, usual: int, run_for: Callable[[int], Run]) -> list[Row]:
+    """All that ten times the usual number costs, beside what the usual number does."""
+    large, small = (replace(run_for(count), label=f"{count:,}") for count in (10 * usual, usual))
+    return [Row(f"{mode}_{name}", f"{what} for {10 * usual:,} {noun}", quantity, large, small,
+                at_most(12))
+            for name, what, quantity in (("time", "CPU time", CPU), ("memory", "Memory", RESIDENT))]
+
+
+def scale_rows(mode: str, noun: str, usual: int) -> list[Row]:
+    def run_for(count: int) -> Run:
+        return growth(f"{count:,}", mode, count)
+
+    return [*tenfold_rows(mode, noun, usual, run_for),
+            Row(f"{mode}_lat", f"Send latency beside {10 * usual:,} {noun}", LATENCY,
+                run_for(10 * usual), growth("alone", "regions", 1), at_most(1.2))]
 
 
 def kept_percent(ours: Figures, memcpy: Figures) -> float:
@@ -77,9 +82,14 @@ ROWS = [
         target=at_most(8)),
     Row("start", "Delay to the start of a program that uses no RDMA", Quantity("delay_ms", "ms"),
         Run("start-up", (), start_delay), target=at_most(1)),
-    *scale_rows("qps", "connected QPs", 10_000),
-    *scale_rows("regions", "regions", 100_000),
-    *scale_rows("peers", "peer processes", 64),
+    *scale_rows("peers", "peer processes", 32),
+    *scale_rows("qps", "connected QPs", 1000),
+    Row("qps_10000_memory", "Memory for each of 10,000 connected QPs", Quantity("each_kib", "KiB"),
+        growth("10,000", "qps", 10_000), target=at_most(4)),
+    *scale_rows("cqs", "CQs, each with a connected QP", 300),
+    *scale_rows("regions", "regions", 10_000),
+    *tenfold_rows("connections", "rdma_cm connections", 1000,
+                  lambda count: own("", "bench_connect", "many", count, options=[])),
     Row("register", "Registering and deregistering 256 B", LATENCY, REGISTER, REGISTER, at_most(2),
         peer_quantity=Quantity("system_call_us", "µs")),
     Row("sparse", "Memory committed by a sparse region of 64 GiB", RESIDENT,
