@@ -25,6 +25,9 @@ foreach(topic IN LISTS topics)
 endforeach()
 anyrdma_add_test(cm.proxy TIMEOUT 900
   COMMAND ${through_proxy} $<TARGET_FILE:anyrdma_cli> run -- $<TARGET_FILE:cm-test> ^many ^soak)
+anyrdma_add_test(cm.many.wire TIMEOUT 400
+  COMMAND ${in_private_network} env VERBS_TEST_WAY=wire $<TARGET_FILE:anyrdma_cli> run --link wire
+          -- $<TARGET_FILE:cm-test> many/thousands_*)
 anyrdma_add_soaks(cm cm-test soak)
 anyrdma_add_soaks(crowd crowd-test crowd)
 anyrdma_add_python_tests(cm test_network.py LABELS nosan TIMEOUT 300)

@@ -116,6 +116,31 @@ PAIR(a_thousand_at_once_on_one_channel)
         destroy(EXPECT(DISCONNECTED).event.id);
 }
 
+/* They are more than the backlog, and more than a socket holds while the server is stopped. */
+PAIR(thousands_ask_a_stopped_server_at_once)
+{
+    static struct rdma_cm_id *ids[3000];
+    const union location server = server_address();
+
+    only_anyrdma();
+    for (size_t i = 0; i < ar_countof(ids) && initiator(); i++)
+        ids[i] = route_to(RDMA_PS_TCP, server);
+    if (initiator()) {
+        stop_peer();
+        for (size_t i = 0; i < ar_countof(ids); i++)
+            CHECK_OK(rdma_connect(ids[i], without_qp()));
+        continue_peer();
+    }
+    MEET();
+    for (size_t i = 0; i < ar_countof(ids) && target(); i++)
+        ids[i] = EXPECT(CONNECT_REQUEST).event.id;
+    for (size_t i = 0; i < ar_countof(ids); i++)
+        CHECK_OK(target() ? rdma_accept(ids[i], without_qp())
+                          : rdma_establish(EXPECT(CONNECT_RESPONSE).event.id));
+    for (size_t i = 0; i < ar_countof(ids) && target(); i++)
+        EXPECT(ESTABLISHED);
+}
+
 SOLO(synchronous_ids_give_their_descriptors_back)
 {
     struct rdma_cm_id *id;

@@ -245,6 +245,22 @@ class Network(harness.TestCase):
         stranger.send(REP, struct.pack("!II", 3, 0x12345678))
         self.assertEqual(stranger.expect(REJ, 3)[10:12], struct.pack("!H", 6))
 
+    def test_a_late_repeat_is_no_new_request(self):
+        server = self.server("-P")
+        stranger = self.stranger(self.near.address)
+        ids, qpn = stranger.connect(1, qpn=50)
+        stranger.send(DREQ, ids + qpn)
+        stranger.expect(DREP, 1)
+
+        def has_forgotten():
+            stranger.send(REP, ids)
+            return "sent REJ" in server.output
+
+        server.wait_until(has_forgotten)
+        stranger.request(1, qpn=50)
+        stranger.connect(2, qpn=51)
+        self.assertEqual(len(set(re.findall(r"sent REP (\w+)", server.output))), 2)
+
     def test_a_host_cannot_speak_for_another(self):
         self.near.call("ip", "address", "add", "10.77.1.3/24", "dev", self.near.interface)
         server = self.server("-P")

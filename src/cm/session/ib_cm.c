@@ -36,6 +36,23 @@ static uint64_t qp_key(const struct ar_cm_path *path, uint32_t qpn)
     return ar_cm_on_wire(&path->address) ? remote_key(path, qpn) : qpn;
 }
 
+/*
+ * A repeat of a REQ can lie with a stopped neighbour until its connection has come and gone, and
+ * must not pass for a new one then. The random PSN tells it from a later REQ with the same id.
+ */
+static uint64_t request_print(const struct ar_cm_path *path, const struct ar_cm_message *message)
+{
+    if (message->type != AR_CM_REQ || !ar_cm_on_wire(&path->address))
+        return 0;
+    return ar_cm_hash(ar_cm_hash(remote_key(path, message->local_id)) ^
+                      ((uint64_t)message->qpn << 32 | message->psn));
+}
+
+static uint64_t *settled_place(struct ar_ib_cm *ib_cm, uint64_t print)
+{
+    return &ib_cm->settled_requests[print >> (64 - AR_CM_SETTLED_BITS)];
+}
+
 static void note_remote_qp(struct ar_ib_cm_id *ib_id)
 {
     ar_cm_table_add(&ib_id->ib_cm->by_remote_qp, &ib_id->by_remote_qp,
@@ -104,6 +121,7 @@ void ar_ib_cm_admit(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *reque
     const uint64_t key = remote_key(&ib_id->path, request->local_id);
 
     ar_cm_machine_admit(&ib_id->machine, request);
+    ib_id->request_print = request_print(&ib_id->path, request);
     /* A requester on this host is watched for its death, even if it came over the wire. */
     if (!ib_id->path.process &&
         ar_port_is_this_host(ib_id->ib_cm->agent->device, &ib_id->path.address.dgid))
@@ -156,6 +174,8 @@ static void carry_out(struct ar_ib_cm_id *ib_id, struct ar_cm_step step,
         ar_cm_icmp_probe(&ib_cm->icmp, &ib_id->path.address);
     if (state != AR_CM_REQ_RECEIVED && state != AR_CM_REP_SENT)
         ar_cm_claim_release(&ib_cm->agent->ports, &ib_id->request_claim);
+    if (ib_id->request_print && step.outcome != AR_CM_NOTHING && step.outcome != AR_CM_UNANSWERED)
+        *settled_place(ib_cm, ib_id->request_print) = ib_id->request_print;
     if (step.outcome == AR_CM_ACCEPTED)
         note_remote_qp(ib_id);
     if (state == AR_CM_CLOSED || state >= AR_CM_TIME_WAIT || ib_id->machine.peer_gone)
@@ -436,6 +456,10 @@ static void dispatch(void *context, const struct ar_cm_path *path,
 
     if (!ib_id &&
         ar_cm_agent_forward(ib_cm->agent, path, message, find_owner(ib_cm, path, message)))
+        return;
+
+    const uint64_t print = ib_id ? 0 : request_print(path, message);
+    if (print && *settled_place(ib_cm, print) == print)
         return;
 
     const bool names_new_qp =

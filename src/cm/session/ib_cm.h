@@ -8,6 +8,10 @@
 #include "cm/mad/icmp_probe.h"
 #include "cm/protocol/state_machine.h"
 
+enum {
+    AR_CM_SETTLED_BITS = 12,
+};
+
 struct ar_ib_cm {
     struct ar_cm_agent *agent;
     /* Set from above: for a new request, and for a step's outcome. `cause` may be NULL. */
@@ -28,6 +32,8 @@ struct ar_ib_cm {
     struct ar_cm_table by_request;   /* passive ends, by the peer's address and id */
     struct ar_cm_table by_remote_qp; /* by the peer's host and QP, until time-wait */
     struct ar_cm_table by_process;   /* by the peer's, if it is on this host */
+    /* Prints of REQs from the wire whose senders have moved on. A later one may take the place. */
+    uint64_t settled_requests[1 << AR_CM_SETTLED_BITS];
 };
 
 struct ar_ib_cm_id {
@@ -42,8 +48,9 @@ struct ar_ib_cm_id {
     struct ar_cm_entry by_remote_qp;
     struct ar_cm_entry by_process;
     struct ar_cm_claim request_claim;
-    uint8_t reprieves; /* see awaits_unread_answers() */
-    int network_error; /* what ICMP said about the peer's host */
+    uint64_t request_print; /* or 0 */
+    uint8_t reprieves;      /* see awaits_unread_answers() */
+    int network_error;      /* what ICMP said about the peer's host */
     uint64_t
         lose_peer_at_ns; /* when to act on the death of a peer whose MADs may still be coming */
     /* A request that has found no listener at `service` is made again, for a while. */
