@@ -213,6 +213,20 @@
  */
 #define AR_BUDGET_REVIEW_NS (4 * AR_MS)
 
+/* Steering (link/roce/steering.c) */
+
+/* Its packets usually arrive before the call that sends them returns ... */
+#define AR_STEERING_WAIT_NS (2 * AR_MS)
+/* ... but may stand behind others in the socket. */
+#define AR_STEERING_BACKLOG_NS (64 * AR_MS)
+/* Between checks. Even the longest is a small part of a QP's usual retries. */
+#define AR_STEERING_REST_NS (8 * AR_MS)
+#define AR_STEERING_LONGEST_REST_NS (128 * AR_MS)
+/* Half of the time after which a far peer with the shortest time-out gives up. */
+#define AR_STEERING_WATCH_NS (4 * AR_LEAST_TIMEOUT_NS)
+/* Opening the device waits for a seat. Without one, packets are handed over meanwhile. */
+#define AR_STEERING_START_NS (400 * AR_MS)
+
 /* Whose fault a time-out is (link/roce/silence.c, receiver.c) */
 
 /* How soon to look whether a catch-up or an inquiry is over. A QP looks later each time. */
@@ -220,6 +234,8 @@
 #define AR_MOST_LOOK_DOUBLINGS 9
 /* Under a flood the socket is never empty, but no socket holds more than this. */
 #define AR_CATCH_UP_PACKETS 32768
+/* On an overloaded host all remotes are late, and asking them all at once would make that worse. */
+#define AR_INQUIRY_GAP_NS (32 * AR_MS)
 /* An unanswered inquiry is repeated to find out whether the process has died, later each time. */
 #define AR_INQUIRY_PERIOD_NS (64 * AR_MS)
 #define AR_LONGEST_INQUIRY_PERIOD_NS AR_SECOND

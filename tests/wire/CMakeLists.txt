@@ -9,6 +9,10 @@ add_executable(test_transport test_transport.c)
 target_link_libraries(test_transport PRIVATE wire_fixture cmocka)
 anyrdma_add_test(wire.transport COMMAND test_transport)
 
+add_executable(test_sharing test_sharing.c)
+target_link_libraries(test_sharing PRIVATE wire_fixture cmocka)
+anyrdma_add_test(wire.sharing COMMAND test_sharing)
+
 add_executable(wire_simulate simulate.c network.c)
 target_link_libraries(wire_simulate PRIVATE wire_fixture)
 anyrdma_add_test(wire.simulation COMMAND wire_simulate 1 500)

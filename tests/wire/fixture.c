@@ -235,3 +235,12 @@ void fixture_tick(struct fixture_end *end)
     ar_transport_tick(&end->transport, fixture_now_ns);
     ar_engine_leave(engine);
 }
+
+void fixture_take_turn(struct fixture_end *end)
+{
+    struct ar_engine *engine = enter(end);
+
+    ar_transport_take_turn(&end->transport, fixture_now_ns);
+    ar_transport_settle(&end->transport, false, fixture_now_ns);
+    ar_engine_leave(engine);
+}

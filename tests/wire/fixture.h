@@ -59,6 +59,7 @@ int fixture_post_send(struct fixture_end *end, struct ibv_send_wr *wr);
 void fixture_receive(struct fixture_end *end, const uint8_t *data, size_t length);
 bool fixture_settle(struct fixture_end *end, bool may_hold);
 void fixture_tick(struct fixture_end *end);
+void fixture_take_turn(struct fixture_end *end);
 
 static inline uint64_t fixture_deadline(const struct fixture_end *end)
 {

@@ -23,21 +23,31 @@ static uint32_t part_of(const struct ar_remote *remote)
     return ar_max(ar_min(table->limit_bytes / busy, remote->window_bytes), ONE_PACKET_BYTES);
 }
 
+/* What the share gets if it cannot be served from its remote's part. */
+static uint32_t large_turn_of(const struct ar_share *share)
+{
+    return ar_max(share->needed_bytes, ar_min(share->wanted_bytes, share->remote->window_bytes));
+}
+
 /* How much of its part the remote can give the share now. Crumbs would make for small batches. */
 static uint32_t offer(const struct ar_remote *remote, const struct ar_share *share)
 {
     const uint32_t part = part_of(remote);
     const uint32_t room = part - ar_min(remote->held_bytes, part);
 
-    if (room < ar_max(share->needed_bytes, ar_min(share->wanted_bytes, part / 4)))
+    if (room < ar_max(share->needed_bytes, ar_min(share->wanted_bytes, part / 4)) ||
+        (part < AR_BUDGET_LEAST_TURN_BYTES && part < large_turn_of(share)))
         return 0;
     return ar_min(room, ar_max(share->wanted_bytes, AR_BUDGET_LEAST_TURN_BYTES));
 }
 
-/* A read cannot be cut to fit a small part. Such reads take turns at a budget of their own. */
-static bool large_read_fits(const struct ar_remotes *table, const struct ar_share *share)
+/*
+ * A read cannot be cut to fit a small part, and a long message should not be. Remotes queue for
+ * such turns, which have a budget of their own.
+ */
+static bool large_turn_fits(const struct ar_remotes *table, const struct ar_share *share)
 {
-    return !table->large_bytes || table->large_bytes + share->needed_bytes <= table->limit_bytes;
+    return !table->large_bytes || table->large_bytes + large_turn_of(share) <= table->limit_bytes;
 }
 
 /* Puts the remote on the lists where it now belongs. */
@@ -66,7 +76,7 @@ static bool has_turns(const struct ar_remotes *table)
 {
     return !ar_list_empty(&table->turns) ||
            (!ar_list_empty(&table->large_turns) &&
-            large_read_fits(table, first_waiter(ar_list_first(&table->large_turns, struct ar_remote,
+            large_turn_fits(table, first_waiter(ar_list_first(&table->large_turns, struct ar_remote,
                                                               turn_node))));
 }
 
@@ -283,11 +293,13 @@ static uint32_t find_turn(struct ar_remotes *table, uint64_t now_ns)
 
     struct ar_remote *remote = ar_list_first(&table->large_turns, struct ar_remote, turn_node);
     struct ar_share *share = first_waiter(remote);
-    if (!large_read_fits(table, share))
+    if (!large_turn_fits(table, share))
         return 0;
-    share->large_bytes += share->needed_bytes;
-    table->large_bytes += share->needed_bytes;
-    return give_turn(remote, share->needed_bytes, now_ns);
+
+    const uint32_t bytes = large_turn_of(share);
+    share->large_bytes += bytes;
+    table->large_bytes += bytes;
+    return give_turn(remote, bytes, now_ns);
 }
 
 uint32_t ar_budget_next_turn(struct ar_remotes *table, uint64_t now_ns)

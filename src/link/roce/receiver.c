@@ -138,6 +138,9 @@ static size_t receive(struct ar_roce_link *link, bool may_hold)
 
     send_held_acks(link, may_hold);
     if (ar_unlikely(ar_load_relaxed(&link->remotes.wants_catch_up)) && !link->catch_up_ns) {
+        /* In this order: attend() always sees one of the two, and no wish is older than the time.
+         */
+        link->catch_up_ns = 1;
         link->remotes.wants_catch_up = false;
         link->catch_up_ns = ar_now_ns();
         link->catch_up_packets = 0;
@@ -172,7 +175,7 @@ static bool poll_port(struct ar_device *device)
 
 static bool has_chores(const struct ar_roce_link *link)
 {
-    return link->catch_up_ns || link->remotes.wants_catch_up || link->remotes.has_turns;
+    return link->remotes.wants_catch_up || link->catch_up_ns || link->remotes.has_turns;
 }
 
 /* False if another thread is receiving. */

@@ -10,6 +10,7 @@ void ar_remotes_init(struct ar_remotes *table, uint32_t buffer_bytes)
     table->limit_bytes = (buffer_bytes ?: AR_USUAL_SOCKET_BYTES) / 4 * 3;
     pthread_mutex_init(&table->lock, NULL);
     ar_list_init(&table->all);
+    ar_list_init(&table->unasked);
     ar_list_init(&table->busy);
     ar_list_init(&table->turns);
     ar_list_init(&table->large_turns);
@@ -52,6 +53,7 @@ static struct ar_remote *create(struct ar_remotes *table, const struct ar_remote
         .threshold_bytes = UINT32_MAX,
     };
     ar_list_init(&remote->shares);
+    ar_list_init(&remote->unasked_node);
     ar_list_init(&remote->busy_node);
     ar_list_init(&remote->turn_node);
     ar_list_init(&remote->holders);
@@ -90,6 +92,7 @@ void ar_share_leave(struct ar_share *share)
     if (ar_list_empty(&remote->shares)) {
         *place_of(table, &remote->key) = remote->next_in_bucket;
         ar_list_remove(&remote->node);
+        ar_list_remove(&remote->unasked_node);
         table->count--;
         free(remote);
     }

@@ -45,6 +45,7 @@ struct ar_remote {
     uint64_t round_trip_ns;
 
     /* silence.c */
+    struct ar_list unasked_node;
     uint64_t dropped_ns; /* when it last lost packets that had reached its host */
     uint64_t asked_ns;   /* of the first inquiry that is unanswered; 0 if none is */
     uint64_t ask_again_ns;
@@ -97,7 +98,7 @@ struct ar_remotes {
 
     /* budget.c */
     uint32_t limit_bytes;
-    uint32_t large_bytes; /* of reads that are larger than their remote's part */
+    uint32_t large_bytes; /* of turns that are larger than their remote's part */
     uint32_t busy_count;
     struct ar_list busy;        /* those with holders or waiters */
     struct ar_list turns;       /* those whose first waiter fits their part */
@@ -107,8 +108,10 @@ struct ar_remotes {
 
     /* silence.c */
     _Atomic bool wants_catch_up;
-    uint64_t caught_up_ns; /* all that had come before this has been taken */
-    uint64_t dropped_ns;   /* when our own port last lost packets */
+    struct ar_list unasked; /* those that are to be asked */
+    uint64_t asked_ns;      /* of the latest new inquiry, until it is answered */
+    uint64_t caught_up_ns;  /* all that had come before this has been taken */
+    uint64_t dropped_ns;    /* when our own port last lost packets */
 
     struct ar_remote *buckets[AR_REMOTE_BUCKETS];
 };

@@ -11,10 +11,42 @@ void ar_silence_want_catch_up(struct ar_remotes *table)
         table->wake(table);
 }
 
+static void end_inquiry(struct ar_remote *remote)
+{
+    if (remote->asked_ns == remote->table->asked_ns)
+        remote->table->asked_ns = 0;
+    remote->asked_ns = 0;
+}
+
 static void give_up_asking(struct ar_remote *remote, uint64_t now_ns)
 {
+    end_inquiry(remote);
     remote->confirmed_ns = now_ns;
-    remote->asked_ns = remote->answered_ns = 0;
+    remote->answered_ns = 0;
+}
+
+/* Asking again finds out that it has died meanwhile, or makes up for a lost message. */
+static void ask(struct ar_remote *remote, uint64_t now_ns)
+{
+    struct ar_remotes *table = remote->table;
+
+    ar_list_remove(&remote->unasked_node);
+    if (!remote->asked_ns)
+        remote->asked_ns = table->asked_ns = now_ns;
+    remote->ask_again_ns = now_ns + ar_min(now_ns - remote->asked_ns + AR_INQUIRY_PERIOD_NS,
+                                           AR_LONGEST_INQUIRY_PERIOD_NS);
+
+    const int error = table->ask(table, &remote->key, now_ns);
+    if (error && error != EAGAIN)
+        give_up_asking(remote, now_ns);
+}
+
+/* One after another, as fast as they answer. */
+static void ask_next(struct ar_remotes *table, uint64_t now_ns)
+{
+    while (!ar_list_empty(&table->unasked) &&
+           (!table->asked_ns || now_ns >= table->asked_ns + AR_INQUIRY_GAP_NS))
+        ask(ar_list_first(&table->unasked, struct ar_remote, unasked_node), now_ns);
 }
 
 static bool ask_carrier(struct ar_remote *remote, uint64_t sent_ns, uint64_t now_ns)
@@ -36,19 +68,12 @@ bool ar_silence_is_confirmed(struct ar_remote *remote, uint64_t sent_ns, uint64_
         return ask_carrier(remote, sent_ns, now_ns);
     if (!remote->is_here || remote->confirmed_ns >= sent_ns)
         return true;
-    if (remote->asked_ns && now_ns < remote->ask_again_ns)
-        return false;
-
-    /* Asking again finds out that it has died meanwhile, or makes up for a lost message. */
-    remote->asked_ns = remote->asked_ns ?: now_ns;
-    remote->ask_again_ns = now_ns + ar_min(now_ns - remote->asked_ns + AR_INQUIRY_PERIOD_NS,
-                                           AR_LONGEST_INQUIRY_PERIOD_NS);
-
-    const int error = remote->table->ask(remote->table, &remote->key, now_ns);
-    if (!error || error == EAGAIN)
-        return false;
-    give_up_asking(remote, now_ns);
-    return true;
+    if (remote->asked_ns && now_ns >= remote->ask_again_ns)
+        ask(remote, now_ns);
+    else if (!remote->asked_ns && ar_list_empty(&remote->unasked_node))
+        ar_list_append(&remote->table->unasked, &remote->unasked_node);
+    ask_next(remote->table, now_ns);
+    return remote->confirmed_ns >= sent_ns;
 }
 
 static bool is_excused(const struct ar_share *share, uint64_t sent_ns, uint32_t excuses)
@@ -61,7 +86,7 @@ static bool is_excused(const struct ar_share *share, uint64_t sent_ns, uint32_t 
     if (share->was_forced && !remote->is_here && remote->heard_ns > sent_ns &&
         excuses < AR_MOST_FORCED_EXCUSES)
         return true;
-    return ar_max(remote->dropped_ns, remote->table->dropped_ns) > sent_ns;
+    return ar_max(remote->dropped_ns, remote->table->dropped_ns) >= sent_ns;
 }
 
 enum ar_verdict ar_silence_judge(struct ar_share *share, uint64_t sent_ns, uint64_t due_ns,
@@ -91,10 +116,11 @@ void ar_silence_take_answer(struct ar_remotes *table, const struct ar_remote_key
         remote->confirmed_ns = ar_max(remote->confirmed_ns, asked_ns);
         remote->dropped_ns = ar_max(remote->dropped_ns, now_ns - ar_min(calm_ns, now_ns));
         remote->answered_ns = now_ns;
-        remote->asked_ns = 0;
+        end_inquiry(remote);
         /* Its acknowledgements left before this answer did. */
         ar_silence_want_catch_up(table);
     }
+    ask_next(table, now_ns);
     ar_remotes_unlock(table);
 }
 
