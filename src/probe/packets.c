@@ -141,6 +141,16 @@ static void suspect_loss(struct ar_carrier *carrier)
     to_layer(carrier)->below->suspect_loss(to_layer(carrier)->below);
 }
 
+static void expect_qp(struct ar_carrier *carrier, bool is_far, bool begins)
+{
+    to_layer(carrier)->below->expect_qp(to_layer(carrier)->below, is_far, begins);
+}
+
+static void expect_requests(struct ar_carrier *carrier, uint16_t port, bool begins)
+{
+    to_layer(carrier)->below->expect_requests(to_layer(carrier)->below, port, begins);
+}
+
 static uint32_t room(struct ar_carrier *carrier)
 {
     return to_layer(carrier)->below->room(to_layer(carrier)->below);
@@ -174,6 +184,8 @@ struct ar_carrier *ar_probe_wrap_carrier(struct ar_device *device, struct ar_car
         .await_ready = below->await_ready ? await_ready : NULL,
         .set_watched = below->set_watched ? set_watched : NULL,
         .suspect_loss = below->suspect_loss ? suspect_loss : NULL,
+        .expect_qp = below->expect_qp ? expect_qp : NULL,
+        .expect_requests = below->expect_requests ? expect_requests : NULL,
         .room = below->room ? room : NULL,
         .count_drops = below->count_drops ? count_drops : NULL,
         .confirm = below->confirm ? confirm : NULL,

@@ -164,13 +164,20 @@ class Network(harness.TestCase):
         finish_pair(self.server("-C", 3, address="::"),
                     self.client("-C", 3, address=f"fe80::2%{self.near.interface}"))
 
-    def test_processes_share_a_host(self):
+    def share_a_host(self):
         ports = range(PORT, PORT + 8)
         servers = [self.server("-C", 3, port=port) for port in ports]
         clients = [self.client("-C", 3, port=port) for port in reversed(ports)]
         for process in clients + servers:
             process.finish()
-        self.assertIn("forwarded REQ", "".join(server.output for server in servers))
+        return "".join(server.output for server in servers)
+
+    def test_processes_share_a_host(self):
+        self.assertGreaterEqual(self.share_a_host().count("sent REP"), 8)
+
+    def test_requests_that_cannot_be_steered_are_forwarded(self):
+        self.far.call("ip", "link", "set", "lo", "down")
+        self.assertIn("forwarded REQ", self.share_a_host())
 
     def test_lost_messages_are_repeated(self):
         if not shutil.which("nft"):

@@ -94,6 +94,8 @@ void ar_cm_id_destroy(struct ar_cm_id *id)
 
     /* The port goes first: a peer that learns of our end may bind it at once. */
     ar_cm_claim_release(&id->cma->agent->ports, &id->claim);
+    if (id->state == AR_CM_ID_LISTENING)
+        ar_cm_agent_listen(id->cma->agent, id->source.port, false);
     ar_list_for_each(struct ar_cm_group, group, &id->groups, node)
         ar_cm_group_leave(group);
     if (id->channel)

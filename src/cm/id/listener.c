@@ -27,6 +27,7 @@ int ar_cm_id_listen(struct ar_cm_id *id, uint32_t backlog)
         return error;
     id->backlog_room = backlog > 0 && backlog < MAX_BACKLOG ? backlog : MAX_BACKLOG;
     id->state = AR_CM_ID_LISTENING;
+    ar_cm_agent_listen(id->cma->agent, id->source.port, true);
     ar_log(AR_LOG_INFO, "rdma_cm: listening on %s", ar_cm_address_text(&id->source).text);
     return 0;
 }

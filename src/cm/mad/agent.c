@@ -139,6 +139,14 @@ void ar_cm_agent_init(struct ar_cm_agent *agent, struct ar_device *device)
     agent->ports.bus = &agent->bus;
 }
 
+void ar_cm_agent_listen(const struct ar_cm_agent *agent, uint16_t port, bool begins)
+{
+    const struct ar_link *link = ar_device_link(agent->device, AR_LINK_ROCE);
+
+    if (link && link->listen)
+        link->listen(agent->device, port, begins);
+}
+
 int ar_cm_agent_find_listener(struct ar_cm_agent *agent, struct ar_cm_path *path,
                               const struct ar_cm_address *destination)
 {

@@ -47,6 +47,9 @@ struct ar_cm_agent {
 /* Of a zeroed agent. */
 void ar_cm_agent_init(struct ar_cm_agent *agent, struct ar_device *device);
 
+/* Tells the wire that a listener has begun or ended. */
+void ar_cm_agent_listen(const struct ar_cm_agent *agent, uint16_t port, bool begins);
+
 static inline struct ar_cm_fault ar_cm_agent_fault(const struct ar_cm_agent *agent, bool arriving)
 {
     return agent->hooks.request_fault ? agent->hooks.request_fault(agent->device, arriving)

@@ -47,7 +47,7 @@ struct ar_path {
     bool (*transmit[AR_PATH_OPCODES])(struct ar_qp *qp, struct ar_wqe *wqe);
 };
 
-/* Inside the QP's engine, except for `send_mad`. Only the first three must not be NULL. */
+/* Inside the QP's engine, except for the last two. Only the first three must not be NULL. */
 struct ar_link {
     /* The QP goes to RTR: on the link of its address, or on each if UD. 0 or an errno value. */
     int (*attach)(struct ar_qp *qp);
@@ -76,6 +76,8 @@ struct ar_link {
     /* From QP 1 to that of address->dgid, on any thread. The MAD may be lost. */
     void (*send_mad)(struct ar_device *device, const struct ar_address *address,
                      const uint8_t mad[AR_MAD_BYTES]);
+    /* An rdma_cm listener begins or ends, whose requests had best come straight to this process. */
+    void (*listen)(struct ar_device *device, uint16_t port, bool begins);
 };
 
 /* Receives what comes to the port as a whole, as packets do. */

@@ -61,6 +61,12 @@ struct ar_carrier {
     /* May be NULL. An ACK is overdue, so packets may be misdirected. From any thread. */
     void (*suspect_loss)(struct ar_carrier *carrier);
 
+    /* May be NULL. A QP begins or ceases to take packets, maybe from other hosts. Any thread. */
+    void (*expect_qp)(struct ar_carrier *carrier, bool is_far, bool begins);
+
+    /* May be NULL. The link's `listen`. */
+    void (*expect_requests)(struct ar_carrier *carrier, uint16_t port, bool begins);
+
     /* May be NULL. How much `send` can take now, counted as `buffer_bytes` is. From any thread. */
     uint32_t (*room)(struct ar_carrier *carrier);
 

@@ -23,6 +23,14 @@ void ar_management_send(struct ar_device *device, const struct ar_address *addre
     ar_counter_add(device, AR_COUNT_SENT_PACKETS, 1);
 }
 
+void ar_management_listen(struct ar_device *device, uint16_t port, bool begins)
+{
+    struct ar_carrier *carrier = ar_roce_link_of(device)->carrier;
+
+    if (carrier->expect_requests)
+        carrier->expect_requests(carrier, port, begins);
+}
+
 void ar_management_receive(struct ar_device *device, const struct ar_inbound *inbound)
 {
     struct ar_address address = *inbound->address;

@@ -23,5 +23,8 @@ static inline struct ar_packet ar_management_packet(const uint8_t mad[AR_MAD_BYT
 void ar_management_send(struct ar_device *device, const struct ar_address *address,
                         const uint8_t mad[AR_MAD_BYTES]);
 
+/* The link's `listen`. */
+void ar_management_listen(struct ar_device *device, uint16_t port, bool begins);
+
 /* Of the processes that share the host's port, any one may get a given MAD. */
 void ar_management_receive(struct ar_device *device, const struct ar_inbound *inbound);

@@ -28,6 +28,7 @@ static const struct ar_link operations = {
     .join = ar_groups_join,
     .leave = ar_groups_leave,
     .send_mad = ar_management_send,
+    .listen = ar_management_listen,
 };
 
 int ar_roce_link_add(struct ar_device *device, struct ar_carrier *carrier)

@@ -45,6 +45,16 @@ static bool join_remote(struct ar_transport *transport)
                          ar_port_is_this_host(qp->device, &key.gid), qp->number);
 }
 
+static void expect_packets(const struct ar_roce_qp *roce_qp, bool begins)
+{
+    struct ar_carrier *carrier = roce_qp->transport.outbox.carrier;
+    const struct ar_remote *remote = roce_qp->transport.share.remote;
+
+    /* Only a reliable QP on this host asks why it has no answer. */
+    if (carrier->expect_qp)
+        carrier->expect_qp(carrier, !remote || !remote->is_here, begins);
+}
+
 int ar_roce_qp_create(struct ar_qp *qp)
 {
     struct ar_roce_qp *roce_qp = calloc(1, sizeof(*roce_qp));
@@ -56,6 +66,7 @@ int ar_roce_qp_create(struct ar_qp *qp)
         free(roce_qp);
         return ar_refuse(ENOMEM, "QP %#x: no memory for its transport", qp->number);
     }
+    expect_packets(roce_qp, true);
     roce_qp->timer.fire = fire;
     qp->link_state[AR_LINK_ROCE] = roce_qp;
     return 0;
@@ -67,6 +78,7 @@ void ar_roce_qp_destroy(struct ar_qp *qp)
 
     qp->link_state[AR_LINK_ROCE] = NULL;
     ar_timer_cancel(&roce_qp->timer);
+    expect_packets(roce_qp, false);
     ar_transport_close(&roce_qp->transport);
     if (!roce_qp->held)
         free(roce_qp);

@@ -12,6 +12,7 @@
  */
 #define CONNECTION_NS AR_SECOND
 #define MAX_WAITING_HANDOVERS 256
+#define MOST_STRAY_BATCHES 64
 
 struct shared_port {
     struct ar_carrier carrier;
@@ -40,9 +41,8 @@ static size_t hand_over(struct shared_port *port, const struct ar_inbound *packe
 
     if (!error)
         ar_task_schedule(&port->disconnect, ar_now_ns() + CONNECTION_NS);
-    if (packets->data[0] != AR_ROLL_CALL_OPCODE)
-        ar_counter_add(port->strays.device,
-                       error ? AR_COUNT_MISDIRECTED_PACKETS : AR_COUNT_HANDED_OVER_PACKETS, count);
+    ar_counter_add(port->strays.device,
+                   error ? AR_COUNT_MISDIRECTED_PACKETS : AR_COUNT_HANDED_OVER_PACKETS, count);
     return count;
 }
 
@@ -60,18 +60,16 @@ static bool is_ours(const struct shared_port *port, const struct ar_inbound *pac
            qpn == AR_MANAGEMENT_QPN || qpn == AR_MULTICAST_QPN;
 }
 
-/* Keeps this process's packets, and disposes of the rest. `blocks` says whose socket they came to.
- */
-static size_t sort(struct shared_port *port, const struct ar_inbound *packets, size_t count,
-                   const struct ar_blocks *blocks)
+/* Keeps this process's packets, and disposes of the rest. */
+static size_t sort(struct shared_port *port, const struct ar_inbound *packets, size_t count)
 {
     size_t own = 0;
 
     for (size_t at = 0; at < count;) {
-        if (!is_ours(port, &packets[at]))
+        if (ar_unlikely(ar_is_steering_packet(&packets[at])))
+            ar_steering_take_packet(&port->steering, &packets[at++]);
+        else if (!is_ours(port, &packets[at]))
             at += hand_over(port, packets + at, count - at);
-        else if (packets[at].data[0] == AR_ROLL_CALL_OPCODE)
-            ar_steering_take_reply(&port->steering, &packets[at++], blocks);
         else
             port->own[own++] = packets[at++];
     }
@@ -102,17 +100,22 @@ static size_t port_receive(struct ar_carrier *carrier, const struct ar_inbound *
     for (const struct ar_handover *handover;
          ar_unlikely(port->current || ar_load_relaxed(&port->waiting_count)) &&
          (handover = next_handover(port));) {
-        const size_t own =
-            sort(port, handover->packets, handover->label.count, &handover->label.blocks);
+        const size_t own = sort(port, handover->packets, handover->label.count);
 
-        if (own) {
+        if (own && !port->steering.is_left_out)
             ar_steering_recheck(&port->steering);
+        if (own)
             return own;
-        }
     }
+    /* Ours may stand behind strays, and 0 would say that none is left. */
+    for (uint32_t round = 0; round < MOST_STRAY_BATCHES; round++) {
+        const size_t count = port->udp->receive(port->udp, &arrived);
+        const size_t own = sort(port, arrived, count);
 
-    const size_t count = port->udp->receive(port->udp, &arrived);
-    return sort(port, arrived, count, &port->strays.device->directory->blocks);
+        if (own || !count)
+            return own;
+    }
+    return 0;
 }
 
 static void take_strays(struct ar_handover_endpoint *endpoint, struct ar_handover *handover)
@@ -161,6 +164,16 @@ static void port_suspect_loss(struct ar_carrier *carrier)
     ar_steering_recheck(&to_port(carrier)->steering);
 }
 
+static void port_expect_qp(struct ar_carrier *carrier, bool is_far, bool begins)
+{
+    ar_steering_expect_qp(&to_port(carrier)->steering, is_far, begins);
+}
+
+static void port_expect_requests(struct ar_carrier *carrier, uint16_t listening_port, bool begins)
+{
+    ar_steering_expect_requests(&to_port(carrier)->steering, listening_port, begins);
+}
+
 static uint32_t port_room(struct ar_carrier *carrier)
 {
     struct ar_carrier *udp = to_port(carrier)->udp;
@@ -170,9 +183,10 @@ static uint32_t port_room(struct ar_carrier *carrier)
 
 static uint32_t port_count_drops(struct ar_carrier *carrier)
 {
-    struct ar_carrier *udp = to_port(carrier)->udp;
+    const struct shared_port *port = to_port(carrier);
 
-    return udp->count_drops(udp);
+    /* Between a move and our noticing it, packets may have gone to a stopped process. */
+    return port->udp->count_drops(port->udp) + port->steering.moves;
 }
 
 /* The progress thread serves every QP, so it waits for none. */
@@ -219,6 +233,8 @@ int ar_shared_port_open(struct ar_device *device, struct ar_carrier **carrier)
         .subscribe = port_subscribe,
         .await_ready = port_await_ready,
         .suspect_loss = port_suspect_loss,
+        .expect_qp = port_expect_qp,
+        .expect_requests = port_expect_requests,
         .room = port_room,
         .count_drops = port_count_drops,
     };
@@ -228,7 +244,7 @@ int ar_shared_port_open(struct ar_device *device, struct ar_carrier **carrier)
     port->strays.device = device;
     port->strays.take = take_strays;
     ar_list_init(&port->waiting);
-    ar_steering_init(&port->steering, device, udp);
+    ar_steering_init(&port->steering, &port->strays, udp);
     ar_handover_open(&port->strays, AR_BUS_PACKETS);
     *carrier = &port->carrier;
     return 0;

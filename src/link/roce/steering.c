@@ -1,225 +1,414 @@
 #include "link/roce/steering.h"
 
-#include <linux/filter.h>
+#include <errno.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
 
 #include "base/random.h"
 #include "base/sys.h"
-#include "core/host/bus.h"
+#include "base/tuning.h"
+#include "base/versions.h"
 #include "link/roce/packet.h"
-
-#define CALL_NS (200 * AR_MS) /* how long a stopped process can hold a roll call up */
-#define LEAST_REST_NS (5 * AR_MS)
-#define MOST_REST_NS (2 * AR_SECOND)
+#include "link/roce/scratch.h"
 
 enum {
-    FIRST_POSITIONS = 8,
-    POSITION_OFFSET = AR_BTH_BYTES - 1,
-    NONCE_OFFSET = POSITION_OFFSET - 2,
+    /* The hash can bring a misdirected packet to us by luck, but hardly one from each address. */
+    CHECK_SOURCES = 4,
+    MOST_SEARCHES = 4,
+    LEAST_RULES = 256,
+    NONCE_SHIFT = 16,
 };
 
-static const struct ar_address loopback = {
-    .sgid.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1},
-    .dgid.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1},
+struct workspace {
+    struct ar_seats seats;
+    struct ar_filter installed;
+    struct ar_filter latest;
 };
+_Static_assert(sizeof(struct workspace) <= AR_SCRATCH_BYTES, "a workspace fits a scratch buffer");
 
-static uint32_t position_of(struct ar_steering *call, uint32_t block)
+static bool read_seats(const struct ar_steering *steering, struct workspace *space)
 {
-    uint32_t position = 0;
-
-    while (position < call->called && call->blocks[position][block % AR_DEVICE_BLOCKS] != block)
-        position++;
-    return position;
+    return ar_seats_read(steering->device->config.host, steering->device->block, &space->seats);
 }
 
-/* One of its blocks, or 0 if it has not replied. */
-static uint32_t block_at(const struct ar_steering *call, uint32_t position)
+static void write_filter(const struct ar_steering *steering, const struct ar_seats *seats,
+                         struct ar_filter *filter)
 {
-    uint32_t block = 0;
-
-    for (uint32_t i = 0; i < AR_DEVICE_BLOCKS && !block; i++)
-        block = call->blocks[position][i];
-    return block;
+    ar_filter_write(filter, seats, steering->published.position, steering->most_rules);
 }
 
-/* False for a position past the end of the list, whose packet fell to an earlier socket. */
-static bool is_genuine(struct ar_steering *call, uint32_t position)
+/* From the seats that were read. Its size is limited by net.core.optmem_max. */
+static bool install_filter(struct ar_steering *steering, struct workspace *space)
 {
-    return block_at(call, position) && position_of(call, block_at(call, position)) == position;
-}
+    for (;; steering->most_rules /= 2) {
+        write_filter(steering, &space->seats, &space->installed);
 
-static bool all_have_replied(struct ar_steering *call)
-{
-    uint32_t position = 0;
-
-    while (position < call->called && is_genuine(call, position))
-        position++;
-    return position == AR_MAX_POSITIONS || (position < call->called && block_at(call, position));
-}
-
-static void call_up_to(struct ar_steering *call, uint32_t end)
-{
-    for (; call->called < end; call->called++) {
-        const struct ar_packet packet = {
-            .opcode = AR_ROLL_CALL_OPCODE,
-            .dest_qpn = call->device->block << AR_BLOCK_BITS,
-            .psn = (uint32_t)call->nonce << 8 | call->called,
-        };
-        uint8_t head[AR_MAX_HEAD_BYTES];
-        const struct ar_frame frame = ar_packet_build(&packet, head);
-
-        memset(call->blocks[call->called], 0, sizeof(call->blocks[0]));
-        call->udp->send(call->udp, &loopback, &frame, 1);
+        const struct sock_fprog program = {space->installed.length, space->installed.rules};
+        if (!setsockopt(steering->udp->fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program,
+                        sizeof(program)))
+            break;
+        steering->is_unsupported = errno != ENOMEM;
+        if (steering->is_unsupported || steering->most_rules == LEAST_RULES)
+            return false;
     }
+
+    bool is_left_out = false;
+    for (size_t i = 0; i < AR_DEVICE_BLOCKS; i++)
+        is_left_out |= steering->published.blocks[i] >= space->installed.end_block;
+    steering->is_left_out = is_left_out;
+    return true;
 }
 
-static void install_filter(struct ar_steering *call)
+/*
+ * There is no lock, which a stopped process could keep. Whoever may have replaced a newer filter
+ * with an older one sees that afterwards, and installs another.
+ */
+static void renew_filter(struct ar_steering *steering, struct workspace *space)
 {
-    enum {
-        RANDOM_RULE = 7,
-        FIXED_RULES = 10
+    if (!read_seats(steering, space) || !install_filter(steering, space) ||
+        !read_seats(steering, space))
+        return;
+    write_filter(steering, &space->seats, &space->latest);
+    steering->filter_is_stale = space->latest.length != space->installed.length ||
+                                memcmp(space->latest.rules, space->installed.rules,
+                                       space->latest.length * sizeof(*space->latest.rules)) != 0;
+}
+
+/* With the lock. */
+static void update_blocks(struct ar_steering *steering)
+{
+    for (size_t i = 0; i < AR_DEVICE_BLOCKS; i++)
+        steering->seat.blocks[i] = steering->device->directory->blocks.at[i];
+}
+
+/* False if the seat has changed, and cannot be published now. */
+static bool publish(struct ar_steering *steering)
+{
+    pthread_mutex_lock(&steering->lock);
+    update_blocks(steering);
+    const struct ar_seat seat = steering->seat;
+    pthread_mutex_unlock(&steering->lock);
+
+    if (!memcmp(&seat, &steering->published, sizeof(seat)))
+        return true;
+
+    const int fd = ar_seat_publish(steering->device->config.host, &seat);
+    if (fd < 0)
+        return false;
+    ar_sys_close(steering->seat_fd);
+    steering->seat_fd = fd;
+    steering->published = seat;
+    steering->filter_is_stale |= seat.position != AR_NO_POSITION;
+    return true;
+}
+
+/* One at a time, since a batch is steered as a whole. It comes from 127.0.0.`source`. */
+static void send_packet(const struct ar_steering *steering, uint8_t opcode, uint16_t position,
+                        uint8_t source)
+{
+    const struct ar_address address = {
+        .sgid.raw = {[10] = 0xff, 0xff, 127, 0, 0, source},
+        .dgid.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1},
     };
-    /* Any process can serve QP 1. A random pick lets a retry get past one that is stopped. */
-    struct sock_filter rules[FIXED_RULES + 2 * AR_DEVICE_BLOCKS * AR_MAX_POSITIONS + 1] = {
-        BPF_STMT(BPF_LD | BPF_B | BPF_ABS, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AR_ROLL_CALL_OPCODE, 0, 2),
-        BPF_STMT(BPF_LD | BPF_B | BPF_ABS, POSITION_OFFSET),
-        BPF_STMT(BPF_RET | BPF_A, 0),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 4),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 1, 0, 3),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, SKF_AD_OFF + SKF_AD_RANDOM),
-        [RANDOM_RULE] = BPF_STMT(BPF_ALU | BPF_MOD | BPF_K, 1),
-        BPF_STMT(BPF_RET | BPF_A, 0),
-        BPF_STMT(BPF_ALU | BPF_AND | BPF_K, (AR_BLOCK_COUNT - 1) << AR_BLOCK_BITS),
+    const struct ar_packet packet = {
+        .opcode = opcode,
+        .dest_qpn = steering->device->block << AR_BLOCK_BITS,
+        .psn = (uint32_t)steering->nonce << NONCE_SHIFT | position,
     };
-    struct sock_fprog filter = {FIXED_RULES, rules};
+    uint8_t head[AR_MAX_HEAD_BYTES];
+    const struct ar_frame frame = ar_packet_build(&packet, head);
 
-    for (uint32_t position = 0; position < call->called; position++) {
-        if (!is_genuine(call, position))
-            continue;
-        for (uint32_t i = 0; i < AR_DEVICE_BLOCKS; i++) {
-            const uint32_t first = (uint32_t)call->blocks[position][i] << AR_BLOCK_BITS;
-
-            if (!first)
-                continue;
-            rules[filter.len++] =
-                (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, first, 0, 1);
-            rules[filter.len++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, position);
-        }
-        rules[RANDOM_RULE].k = position + 1;
-    }
-    /* Out of range: the kernel then picks by a hash, which keeps a peer's packets in order. */
-    rules[filter.len++] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, UINT32_MAX);
-    setsockopt(call->udp->fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &filter, sizeof(filter));
+    steering->udp->send(steering->udp, &address, &frame, 1);
 }
 
-static void enter(struct ar_steering *call, enum ar_roll_call_phase phase, uint64_t until_ns)
+static uint8_t random_source(void)
 {
-    call->phase = phase;
-    call->until_ns = until_ns;
+    return 1 + ar_random() % (UINT8_MAX - CHECK_SOURCES);
 }
 
-static void begin_call(struct ar_steering *call, uint64_t now_ns)
+static void begin(struct ar_steering *steering, enum ar_steering_phase phase)
 {
-    enter(call, AR_CALL_RUNNING, now_ns + CALL_NS);
-    call->nonce = (uint16_t)ar_random();
-    call->called = 0;
-    call_up_to(call, FIRST_POSITIONS);
+    pthread_mutex_lock(&steering->lock);
+    steering->nonce++;
+    steering->arrivals = 0;
+    steering->is_suspect = false;
+    pthread_mutex_unlock(&steering->lock);
+    steering->phase = phase;
+    steering->drops = steering->udp->count_drops(steering->udp);
 }
 
-static void end_call(struct ar_steering *call, uint64_t now_ns)
+static void await_packets(struct ar_steering *steering)
 {
-    install_filter(call);
-    /* Without a filter, one process got the whole roll call. Repeat it now that there is one. */
-    if (position_of(call, call->device->block) == call->called && !call->repeated &&
-        all_have_replied(call)) {
-        call->repeated = true;
-        begin_call(call, now_ns);
+    steering->began_ns = ar_now_ns();
+    steering->until_ns = steering->began_ns + AR_STEERING_WAIT_NS;
+}
+
+static void rest(struct ar_steering *steering, uint64_t rest_ns)
+{
+    steering->phase = AR_STEERING_RESTING;
+    steering->checked_ns = ar_now_ns();
+    steering->until_ns = steering->checked_ns + rest_ns;
+}
+
+/* Something else is wrong, such as a firewall. The next suspicion tries again. */
+static void give_up(struct ar_steering *steering)
+{
+    rest(steering, AR_STEERING_LONGEST_REST_NS);
+    steering->is_awaited = false;
+}
+
+static void check(struct ar_steering *steering)
+{
+    const uint8_t source = random_source();
+
+    begin(steering, AR_STEERING_CHECKING);
+    for (int i = 0; i < CHECK_SOURCES; i++)
+        send_packet(steering, AR_CHECK_OPCODE, 0, source + i);
+    await_packets(steering);
+}
+
+/*
+ * Packets for positions past the end all fall to one socket, which may be ours. A search goes up
+ * from 0, so the true position arrives before those. A guess begins with one to find that out.
+ */
+static void search(struct ar_steering *steering, struct workspace *space, bool guesses)
+{
+    const uint8_t source = random_source();
+
+    if (!read_seats(steering, space)) {
+        give_up(steering);
         return;
     }
-    ar_sys_close(call->turn_fd);
-    call->turn_fd = -1;
-    call->repeated = false;
-    enter(call, AR_CALL_RESTING, now_ns + call->rest_ns);
-    call->awaited = false;
+    /* Strays cannot be handed to another release. The bus explains that to both, on any message. */
+    if (guesses && space->seats.stranger)
+        ar_handover_send(steering->strays, space->seats.stranger, NULL, 0, NULL, &(size_t){0});
+    /* A guess relies on the filter of whoever came before. */
+    guesses = guesses && memchr(space->seats.is_taken, true, sizeof(space->seats.is_taken));
+    if (!guesses && !install_filter(steering, space)) {
+        give_up(steering);
+        return;
+    }
+    steering->filter_is_stale |= !guesses;
+    steering->searches = guesses ? 0 : steering->searches + 1;
+    begin(steering, guesses ? AR_STEERING_GUESSING : AR_STEERING_SEARCHING);
+    if (guesses)
+        send_packet(steering, AR_SEARCH_OPCODE, AR_NO_POSITION, source);
+
+    /* Some sockets may have no seat yet, so each search goes further. */
+    const uint32_t end = ar_min((space->seats.count + 1) << steering->searches, AR_BLOCK_COUNT);
+    for (uint32_t position = 0; position < end; position++)
+        if (!guesses || !space->seats.is_taken[position])
+            send_packet(steering, AR_SEARCH_OPCODE, position, source);
+    await_packets(steering);
+}
+
+static void take_position(struct ar_steering *steering, uint16_t position)
+{
+    pthread_mutex_lock(&steering->lock);
+    const uint16_t before = steering->seat.position;
+    steering->seat.position = position;
+    pthread_mutex_unlock(&steering->lock);
+
+    steering->moves += before != position && before != AR_NO_POSITION;
+    steering->filter_is_stale = true;
+    steering->searches = 0;
+    /* Finding nothing new, again and again, means that the filter cannot help. */
+    steering->rest_ns = before == position
+                            ? ar_min(2 * steering->rest_ns, AR_STEERING_LONGEST_REST_NS)
+                            : AR_STEERING_REST_NS;
+    rest(steering, steering->rest_ns);
+}
+
+/* Ends a check or a search, once its packets have arrived or had their time. */
+static void conclude(struct ar_steering *steering, struct workspace *space, uint64_t now_ns)
+{
+    const bool checks = steering->phase == AR_STEERING_CHECKING;
+    const bool has_unread = ar_sys_poll(steering->udp->fd, POLLIN, 0) > 0;
+
+    pthread_mutex_lock(&steering->lock);
+    const bool arrived = steering->arrivals >= (checks ? CHECK_SOURCES : 1);
+    const uint16_t position = steering->first_position;
+    pthread_mutex_unlock(&steering->lock);
+
+    if (arrived && checks) {
+        steering->rest_ns = AR_STEERING_REST_NS;
+        rest(steering, AR_STEERING_REST_NS);
+    } else if (arrived && position != AR_NO_POSITION) {
+        take_position(steering, position);
+    } else if (!arrived && now_ns < steering->until_ns) {
+        return;
+    } else if (!arrived && has_unread && now_ns < steering->began_ns + AR_STEERING_BACKLOG_NS) {
+        steering->until_ns = now_ns + AR_STEERING_WAIT_NS;
+    } else if (checks && steering->udp->count_drops(steering->udp) != steering->drops) {
+        /* They may have been lost with others, which do come here. */
+        rest(steering, AR_STEERING_REST_NS);
+    } else if (checks || steering->searches < MOST_SEARCHES) {
+        steering->searches *= !checks;
+        search(steering, space, checks);
+    } else {
+        give_up(steering);
+    }
+}
+
+/* Its packets need the loopback interface. Without one, strays are just handed over. */
+static bool loopback_is_up(const struct ar_steering *steering)
+{
+    struct ifreq request = {.ifr_name = "lo"};
+
+    return syscall(SYS_ioctl, steering->udp->fd, SIOCGIFFLAGS, &request) == 0 &&
+           request.ifr_flags & IFF_UP;
+}
+
+/*
+ * When the next check is due. If we are moved and our packets fall to a stopped process, a far peer
+ * has no way to tell us, so then we check all the time. The first socket never moves.
+ */
+static uint64_t next_check_ns(struct ar_steering *steering)
+{
+    pthread_mutex_lock(&steering->lock);
+    const bool is_suspect = steering->is_suspect;
+    const bool watches = steering->far_count && steering->seat.position &&
+                         steering->seat.position != AR_NO_POSITION && !steering->is_left_out;
+    pthread_mutex_unlock(&steering->lock);
+
+    if (is_suspect)
+        return steering->until_ns;
+    return watches ? ar_max(steering->until_ns, steering->checked_ns + AR_STEERING_WATCH_NS)
+                   : AR_NEVER;
+}
+
+static void look(struct ar_steering *steering, struct workspace *space)
+{
+    if (!loopback_is_up(steering)) {
+        begin(steering, AR_STEERING_RESTING);
+        give_up(steering);
+    } else if (steering->published.position == AR_NO_POSITION) {
+        begin(steering, AR_STEERING_RESTING);
+        steering->searches = 0;
+        search(steering, space, true);
+    } else {
+        check(steering);
+    }
+}
+
+/* Returns when to go on. */
+static uint64_t advance(struct ar_steering *steering, struct workspace *space, uint64_t now_ns)
+{
+    if (steering->phase != AR_STEERING_RESTING)
+        conclude(steering, space, now_ns);
+
+    const bool is_published = publish(steering);
+    if (steering->phase == AR_STEERING_RESTING && steering->filter_is_stale) {
+        renew_filter(steering, space);
+        if (steering->published.position != AR_NO_POSITION)
+            steering->is_awaited = false;
+    }
+    if (steering->phase == AR_STEERING_RESTING && now_ns >= next_check_ns(steering))
+        look(steering, space);
+    if (steering->phase != AR_STEERING_RESTING)
+        return steering->until_ns;
+    return is_published && !steering->filter_is_stale
+               ? next_check_ns(steering)
+               : ar_min(next_check_ns(steering), ar_now_ns() + AR_STEERING_REST_NS);
 }
 
 static void step(struct ar_task *task)
 {
-    struct ar_steering *call = ar_container_of(task, struct ar_steering, task);
+    struct ar_steering *steering = ar_container_of(task, struct ar_steering, task);
     const uint64_t now_ns = ar_now_ns();
 
-    pthread_mutex_lock(&call->lock);
-    if (call->phase == AR_CALL_DUE) {
-        call->turn_fd = ar_host_claim_name(call->device->config.host, "roll-call");
-        if (call->turn_fd >= 0 || now_ns >= call->until_ns + CALL_NS)
-            begin_call(call, now_ns);
-    } else if (call->phase == AR_CALL_RUNNING &&
-               (now_ns >= call->until_ns || all_have_replied(call))) {
-        end_call(call, now_ns);
+    if (steering->is_unsupported)
+        return;
+
+    struct workspace *space = ar_scratch_take();
+    const uint64_t next_ns =
+        space ? advance(steering, space, now_ns) : now_ns + AR_STEERING_REST_NS;
+    ar_scratch_return(space);
+    if (next_ns != AR_NEVER)
+        ar_task_schedule(task, next_ns);
+}
+
+void ar_steering_take_packet(struct ar_steering *steering, const struct ar_inbound *packet)
+{
+    const uint32_t psn = ar_bth_psn(packet->data);
+
+    if (ar_bth_dest_qpn(packet->data) != steering->device->block << AR_BLOCK_BITS ||
+        !ar_gid_is_ipv4_loopback(&packet->address->sgid))
+        return;
+    pthread_mutex_lock(&steering->lock);
+    if (psn >> NONCE_SHIFT == steering->nonce) {
+        if (!steering->arrivals++)
+            steering->first_position = (uint16_t)psn;
+        if (steering->arrivals == (packet->data[0] == AR_CHECK_OPCODE ? CHECK_SOURCES : 1))
+            ar_task_schedule(&steering->task, 0);
     }
-    if (call->phase != AR_CALL_RESTING)
-        ar_task_schedule(task, call->phase == AR_CALL_DUE ? now_ns + AR_MS : call->until_ns);
-    pthread_mutex_unlock(&call->lock);
+    pthread_mutex_unlock(&steering->lock);
 }
 
-void ar_steering_take_reply(struct ar_steering *call, const struct ar_inbound *packet,
-                            const struct ar_blocks *blocks)
+void ar_steering_recheck(struct ar_steering *steering)
 {
-    const uint8_t *data = packet->data;
-    const uint32_t position = data[POSITION_OFFSET];
+    pthread_mutex_lock(&steering->lock);
+    if (!steering->is_suspect)
+        ar_task_schedule(&steering->task, 0);
+    steering->is_suspect = true;
+    pthread_mutex_unlock(&steering->lock);
+}
 
-    pthread_mutex_lock(&call->lock);
-    if (call->phase == AR_CALL_RUNNING && position < call->called &&
-        (data[NONCE_OFFSET] << 8 | data[NONCE_OFFSET + 1]) == call->nonce &&
-        ar_gid_equal(&packet->address->sgid, &loopback.sgid)) {
-        for (uint32_t i = 0; i < AR_DEVICE_BLOCKS; i++)
-            call->blocks[position][i] = blocks->at[i];
-        if (position + 1 == call->called && is_genuine(call, position))
-            call_up_to(call, ar_min(2 * call->called, AR_MAX_POSITIONS));
-        if (all_have_replied(call))
-            ar_task_schedule(&call->task, 0);
+void ar_steering_expect_qp(struct ar_steering *steering, bool is_far, bool begins)
+{
+    pthread_mutex_lock(&steering->lock);
+    const struct ar_seat before = steering->seat;
+
+    update_blocks(steering);
+    if (is_far)
+        steering->far_count += begins ? 1 : -1;
+    if ((is_far && begins && steering->far_count == 1) ||
+        memcmp(&before, &steering->seat, sizeof(before)) != 0)
+        ar_task_schedule(&steering->task, 0);
+    pthread_mutex_unlock(&steering->lock);
+}
+
+void ar_steering_expect_requests(struct ar_steering *steering, uint16_t port, bool begins)
+{
+    uint16_t *ports = steering->seat.ports;
+    size_t at = 0;
+
+    pthread_mutex_lock(&steering->lock);
+    steering->far_count += begins ? 1 : -1;
+    while (at < AR_SEAT_PORTS && ports[at] != (begins ? 0 : port))
+        at++;
+    if (at < AR_SEAT_PORTS) {
+        ports[at] = begins ? port : 0;
+        ar_task_schedule(&steering->task, 0);
     }
-    pthread_mutex_unlock(&call->lock);
+    pthread_mutex_unlock(&steering->lock);
 }
 
-/* A roll call needs the loopback interface. Without one, strays are just handed over. */
-static bool loopback_is_up(struct ar_steering *call)
+void ar_steering_init(struct ar_steering *steering, struct ar_handover_endpoint *strays,
+                      struct ar_carrier *udp)
 {
-    struct ifreq request = {.ifr_name = "lo"};
-
-    return syscall(SYS_ioctl, call->udp->fd, SIOCGIFFLAGS, &request) == 0 &&
-           request.ifr_flags & IFF_UP;
+    *steering = (struct ar_steering){
+        .device = strays->device,
+        .strays = strays,
+        .udp = udp,
+        .task.run = step,
+        .seat.version = (uint16_t)ar_versions.handover,
+        .seat.position = AR_NO_POSITION,
+        .seat_fd = -1,
+        .most_rules = BPF_MAXINSNS,
+        .rest_ns = AR_STEERING_REST_NS,
+    };
+    /* At once, so that those who start now count our socket. */
+    publish(steering);
 }
 
-/* Strays have other causes too, so roll calls in quick succession back off exponentially. */
-void ar_steering_recheck(struct ar_steering *call)
+void ar_steering_start(struct ar_steering *steering)
 {
-    const uint64_t now_ns = ar_now_ns();
+    const uint64_t deadline_ns = ar_now_ns() + AR_STEERING_START_NS;
 
-    pthread_mutex_lock(&call->lock);
-    if (call->phase == AR_CALL_RESTING && now_ns >= call->until_ns && loopback_is_up(call)) {
-        call->rest_ns = now_ns > call->until_ns + call->rest_ns
-                            ? LEAST_REST_NS
-                            : ar_min(2 * call->rest_ns, MOST_REST_NS);
-        enter(call, AR_CALL_DUE, now_ns);
-        ar_task_schedule(&call->task, 0);
-    }
-    pthread_mutex_unlock(&call->lock);
-}
-
-void ar_steering_init(struct ar_steering *call, struct ar_device *device, struct ar_carrier *udp)
-{
-    *call = (struct ar_steering){.device = device, .udp = udp, .task.run = step, .turn_fd = -1};
-}
-
-void ar_steering_start(struct ar_steering *call)
-{
-    const uint64_t deadline_ns = ar_now_ns() + 2 * CALL_NS;
-
-    call->awaited = loopback_is_up(call);
-    ar_steering_recheck(call);
-    while (call->awaited && ar_now_ns() < deadline_ns)
-        ar_sys_sleep(100 * AR_US);
+    steering->is_awaited = true;
+    ar_steering_recheck(steering);
+    for (uint64_t pause_ns = 50 * AR_US; steering->is_awaited && ar_now_ns() < deadline_ns;
+         pause_ns += pause_ns / 4)
+        ar_sys_sleep(pause_ns);
 }
