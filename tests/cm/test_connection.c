@@ -127,19 +127,35 @@ TEST(repeats_a_request_and_then_gives_up)
     assert_true(ar_cm_machine_accept(&server, &reply, now).refused);
 }
 
+/* It goes on asking, since the answer could be lost. */
+static void expect_long_patience(struct ar_cm_machine *machine, enum ar_cm_type type)
+{
+    const uint64_t start = now;
+
+    for (;;) {
+        assert_true(machine->deadline_ns < now + 5 * AR_SECOND);
+        assert_false(ar_cm_machine_is_ignored(machine));
+
+        const struct ar_cm_step step = wait_for_deadline(machine);
+        if (step.outcome == AR_CM_UNANSWERED)
+            break;
+        sent(step, type);
+    }
+    assert_int_equal((now - start) / AR_SECOND, 1099);
+}
+
 TEST(a_slow_program_gets_more_time)
 {
     const struct ar_cm_message first = up_to_request(&request);
 
     assert_nothing(give(&client, sent(give(&server, first), AR_CM_MRA)));
-    assert_true(client.deadline_ns > now + 60 * AR_SECOND);
-    for (int retry = 0; retry < 3; retry++)
-        wait_for_deadline(&client);
-    assert_false(ar_cm_machine_is_ignored(&client));
+    expect_long_patience(&client, AR_CM_REQ);
 
+    reset();
+    up_to_request(&request);
     const struct ar_cm_message second = up_to_reply();
     assert_nothing(give(&server, sent(give(&client, second), AR_CM_MRA)));
-    assert_true(server.deadline_ns > now + 60 * AR_SECOND);
+    expect_long_patience(&server, AR_CM_REP);
 }
 
 TEST(a_lost_reply_or_confirmation_is_sent_again)

@@ -351,7 +351,10 @@ static struct ar_cm_step receive_mra(struct ar_cm_machine *machine,
         (machine->state == AR_CM_REP_SENT && message->subject == AR_CM_ABOUT_REP)) {
         const uint64_t service_ns = duration_ns(message->service_timeout, SERVICE_TIMEOUT);
 
-        if (service_ns > machine->interval_ns) {
+        /* What the program answers in the end may be lost, and is sent again only if we ask. */
+        if (!machine->lossless) {
+            machine->timeout_ns = ar_max(machine->timeout_ns, service_ns);
+        } else if (service_ns > machine->interval_ns) {
             machine->timeout_ns = machine->interval_ns = service_ns;
             machine->deadline_ns = now_ns + service_ns;
         }
@@ -480,15 +483,22 @@ struct ar_cm_step ar_cm_machine_expire(struct ar_cm_machine *machine, uint64_t n
         enter(machine, AR_CM_CLOSED, 0);
         return state == AR_CM_TIME_WAIT ? report(AR_CM_TIME_WAIT_OVER) : nothing;
     }
-    if (machine->retries_left) {
+
+    const uint64_t usual_ns = duration_ns(machine->response_timeout, SERVICE_TIMEOUT);
+    const uint64_t last_ns = machine->asked_ns + (machine->max_retries + 1U) * machine->timeout_ns;
+    if (!machine->lossless && machine->timeout_ns > usual_ns) { /* after an MRA */
+        machine->interval_ns = ar_min(2 * machine->interval_ns, usual_ns);
+        machine->deadline_ns = ar_min(now_ns + machine->interval_ns, last_ns);
+        machine->retries_left = machine->deadline_ns < last_ns;
+        if (now_ns < last_ns)
+            return send_message(machine);
+    } else if (machine->retries_left) {
         machine->retries_left--;
         machine->interval_ns = ar_min(2 * machine->interval_ns, machine->timeout_ns);
         machine->deadline_ns = now_ns + machine->interval_ns;
         /* The early retries must not make it give up sooner than Linux does. */
         if (!machine->retries_left)
-            machine->deadline_ns =
-                ar_max(machine->deadline_ns,
-                       machine->asked_ns + (machine->max_retries + 1U) * machine->timeout_ns);
+            machine->deadline_ns = ar_max(machine->deadline_ns, last_ns);
         return send_message(machine);
     }
     if (state == AR_CM_DREQ_SENT) {
