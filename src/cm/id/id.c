@@ -92,6 +92,8 @@ void ar_cm_id_destroy(struct ar_cm_id *id)
 {
     struct ar_list events = AR_LIST_INIT(events);
 
+    if (id->state == AR_CM_ID_LISTENING)
+        ar_ib_cm_lose_listener(id->cma->ib_cm);
     /* The port goes first: a peer that learns of our end may bind it at once. */
     ar_cm_claim_release(&id->cma->agent->ports, &id->claim);
     if (id->state == AR_CM_ID_LISTENING)

@@ -42,7 +42,6 @@ static void fill_backlog(struct ar_cm_id *listener)
         listener->overflow_count--;
         if (event->new_id->ib_id->machine.state == AR_CM_REQ_RECEIVED) {
             listener->backlog_room--;
-            ar_ib_cm_claim_request(event->new_id->ib_id);
             ar_cm_event_channel_push(listener->channel, event);
         } else {
             ar_cm_id_destroy(event->new_id);

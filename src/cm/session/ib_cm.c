@@ -15,6 +15,8 @@ enum {
     MAX_IDS = 1 << (SERIAL_BITS - 1),
     /* Thousands of messages that are repeated at the same instant would be lost again. */
     REPEATS_PER_TURN = 32,
+    /* Each claim slows all others. Without one, a repeated request finds us by the listener. */
+    MAX_CLAIMED_REQUESTS = 256,
     LISTENER_RETRIES = 30,
     MAX_REPRIEVES = 8,
 };
@@ -115,6 +117,20 @@ struct ar_ib_cm_id *ar_ib_cm_create_id(struct ar_ib_cm *ib_cm, const struct ar_c
     return ib_id;
 }
 
+static bool is_answering(const struct ar_ib_cm_id *ib_id)
+{
+    return ib_id->machine.state == AR_CM_REQ_RECEIVED || ib_id->machine.state == AR_CM_REP_SENT;
+}
+
+static void claim_request(struct ar_ib_cm_id *ib_id)
+{
+    if (!ar_cm_on_wire(&ib_id->path.address) || !is_answering(ib_id) || ib_id->has_claimed)
+        return;
+    ar_cm_request_claim(&ib_id->ib_cm->agent->ports, &ib_id->request_claim, ib_id->by_request.key);
+    ib_id->has_claimed = true;
+    ib_id->ib_cm->claimed_requests++;
+}
+
 void ar_ib_cm_admit(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *request)
 {
     struct ar_ib_cm *ib_cm = ib_id->ib_cm;
@@ -128,15 +144,21 @@ void ar_ib_cm_admit(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *reque
         ib_id->path.process = ar_cm_bus_reach(&ib_cm->agent->bus, request->local_id >> SERIAL_BITS);
     note_process(ib_id);
     ar_cm_table_add(&ib_cm->by_request, &ib_id->by_request, key);
+    if (ib_cm->claimed_requests < MAX_CLAIMED_REQUESTS)
+        claim_request(ib_id);
+    else
+        ib_cm->has_unclaimed_requests = true;
     if (request->type == AR_CM_REQ)
         note_remote_qp(ib_id);
 }
 
-void ar_ib_cm_claim_request(struct ar_ib_cm_id *ib_id)
+void ar_ib_cm_lose_listener(struct ar_ib_cm *ib_cm)
 {
-    if (ar_cm_on_wire(&ib_id->path.address))
-        ar_cm_request_claim(&ib_id->ib_cm->agent->ports, &ib_id->request_claim,
-                            ib_id->by_request.key);
+    if (!ib_cm->has_unclaimed_requests)
+        return;
+    ib_cm->has_unclaimed_requests = false;
+    ar_list_for_each(struct ar_ib_cm_id, ib_id, &ib_cm->ids, node)
+        claim_request(ib_id);
 }
 
 static uint64_t next_deadline(const struct ar_ib_cm_id *ib_id)
@@ -172,8 +194,11 @@ static void carry_out(struct ar_ib_cm_id *ib_id, struct ar_cm_step step,
         ar_cm_agent_send(ib_cm->agent, &ib_id->path, step.send);
     if (step.send && ar_cm_machine_is_ignored(&ib_id->machine))
         ar_cm_icmp_probe(&ib_cm->icmp, &ib_id->path.address);
-    if (state != AR_CM_REQ_RECEIVED && state != AR_CM_REP_SENT)
+    if (ib_id->has_claimed && !is_answering(ib_id)) {
         ar_cm_claim_release(&ib_cm->agent->ports, &ib_id->request_claim);
+        ib_id->has_claimed = false;
+        ib_cm->claimed_requests--;
+    }
     if (ib_id->request_print && step.outcome != AR_CM_NOTHING && step.outcome != AR_CM_UNANSWERED)
         *settled_place(ib_cm, ib_id->request_print) = ib_id->request_print;
     if (step.outcome == AR_CM_ACCEPTED)

@@ -25,6 +25,8 @@ struct ar_ib_cm {
     struct ar_heap timed; /* the ids that have a deadline */
     uint32_t id_count;
     uint32_t last_serial;
+    uint32_t claimed_requests;
+    bool has_unclaimed_requests;
     struct ar_cm_timer timer;
     uint64_t timer_not_before_ns;
     struct ar_cm_icmp icmp;
@@ -48,6 +50,7 @@ struct ar_ib_cm_id {
     struct ar_cm_entry by_remote_qp;
     struct ar_cm_entry by_process;
     struct ar_cm_claim request_claim;
+    bool has_claimed;
     uint64_t request_print; /* or 0 */
     uint8_t reprieves;      /* see awaits_unread_answers() */
     int network_error;      /* what ICMP said about the peer's host */
@@ -74,8 +77,8 @@ void ar_ib_cm_request(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *req
 /* Makes a new id the passive end. */
 void ar_ib_cm_admit(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *request);
 
-/* The request may now outlast its listener, so the host must know where its repeats belong. */
-void ar_ib_cm_claim_request(struct ar_ib_cm_id *ib_id);
+/* Before a listener frees its port, by which the repeats of its requests may have found us. */
+void ar_ib_cm_lose_listener(struct ar_ib_cm *ib_cm);
 
 /* Carries out a step that no message caused. EINVAL if the state machine refused it. */
 int ar_ib_cm_apply(struct ar_ib_cm_id *ib_id, struct ar_cm_step step);
