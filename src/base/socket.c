@@ -1,6 +1,9 @@
 #include "base/socket.h"
 
+#include <errno.h>
+#include <linux/sockios.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/un.h>
 
 #include "base/sys.h"
@@ -36,10 +39,19 @@ int ar_socket_connect(const char *name, bool blocking)
     return open_socket(name, false, blocking);
 }
 
-bool ar_socket_send(int socket, const void *data, size_t size, const int fds[AR_MAX_ATTACHED])
+struct ucred ar_socket_peer(int socket)
 {
-    struct iovec part = {(void *)data, size};
-    struct msghdr message = {.msg_iov = &part, .msg_iovlen = 1};
+    struct ucred credentials = {.uid = (uid_t)-1};
+    socklen_t size = sizeof(credentials);
+
+    getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &size);
+    return credentials;
+}
+
+bool ar_socket_send_parts(int socket, const struct iovec *parts, size_t part_count,
+                          const int fds[AR_MAX_ATTACHED])
+{
+    struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = part_count};
     union attachments attached = {.bytes = {0}};
     size_t count = 0;
 
@@ -53,10 +65,15 @@ bool ar_socket_send(int socket, const void *data, size_t size, const int fds[AR_
         message.msg_control = attached.bytes;
         message.msg_controllen = CMSG_SPACE(count * sizeof(int));
     }
-    return ar_sys_sendmsg(socket, &message, MSG_NOSIGNAL) == (ssize_t)size;
+    return ar_sys_sendmsg(socket, &message, MSG_NOSIGNAL) >= 0;
 }
 
-ssize_t ar_socket_receive(int socket, void *data, size_t size, int fds[AR_MAX_ATTACHED])
+bool ar_socket_send(int socket, const void *data, size_t size, const int fds[AR_MAX_ATTACHED])
+{
+    return ar_socket_send_parts(socket, &(struct iovec){(void *)data, size}, 1, fds);
+}
+
+static ssize_t receive(int socket, void *data, size_t size, int fds[AR_MAX_ATTACHED], int flags)
 {
     struct iovec part = {data, size};
     union attachments attached = {.bytes = {0}};
@@ -64,11 +81,44 @@ ssize_t ar_socket_receive(int socket, void *data, size_t size, int fds[AR_MAX_AT
                              .msg_iovlen = 1,
                              .msg_control = attached.bytes,
                              .msg_controllen = sizeof(attached.bytes)};
-    const ssize_t received = syscall(SYS_recvmsg, socket, &message, MSG_CMSG_CLOEXEC);
+    const ssize_t received = syscall(SYS_recvmsg, socket, &message, MSG_CMSG_CLOEXEC | flags);
 
     for (size_t i = 0; i < AR_MAX_ATTACHED; i++)
         fds[i] = -1;
     if (received >= 0 && message.msg_controllen && attached.header.cmsg_type == SCM_RIGHTS)
         memcpy(fds, attached.bytes + CMSG_LEN(0), attached.header.cmsg_len - CMSG_LEN(0));
-    return received;
+    if (received < 0 || !(flags & MSG_PEEK) || !(message.msg_flags & MSG_CTRUNC) ||
+        fds[AR_MAX_ATTACHED - 1] >= 0)
+        return received;
+    for (size_t i = 0; i < AR_MAX_ATTACHED; i++)
+        ar_sys_close(fds[i]);
+    errno = EMFILE;
+    return -1;
+}
+
+ssize_t ar_socket_receive(int socket, void *data, size_t size, int fds[AR_MAX_ATTACHED])
+{
+    return receive(socket, data, size, fds, 0);
+}
+
+ssize_t ar_socket_peek(int socket, void *data, size_t size, int fds[AR_MAX_ATTACHED])
+{
+    return receive(socket, data, size, fds, MSG_PEEK);
+}
+
+void ar_socket_discard(int socket)
+{
+    char byte;
+
+    /* A reset is reported once, ahead of the messages that are left. */
+    if (ar_sys_read(socket, &byte, 1) < 0 && errno == ECONNRESET)
+        ar_sys_read(socket, &byte, 1);
+}
+
+bool ar_socket_has_unread(int socket)
+{
+    int bytes = 0;
+
+    syscall(SYS_ioctl, socket, SIOCOUTQ, &bytes);
+    return bytes;
 }

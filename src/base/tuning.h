@@ -48,6 +48,25 @@
 /* Changing its CPU takes three system calls and a migration. */
 #define AR_MOVE_PERIOD_NS AR_MS
 
+/* The bus (core/host) */
+
+/* Sockets that a device keeps to other processes, and as many from them. A new one costs 20 µs. */
+#define AR_BUS_SOCKETS 16
+/* For a peer's socket and ours, and the two descriptors that a message can bring. */
+#define AR_BUS_SPARE_FDS 4
+/* A socket holds about 200 KiB. Messages that may be lost fill so many for a stopped process. */
+#define AR_BUS_MOST_SPILLS 8
+/* After a shortage of descriptors or memory. */
+#define AR_BUS_RETRY_NS (10 * AR_MS)
+/* How soon the death of a peer is noticed while there is no socket to it, by reading one word ...
+ */
+#define AR_BUS_SWEEP_NS (500 * AR_MS)
+/* ... or, where none is shared, by connecting. That wakes the peer, so it becomes rarer. */
+#define AR_BUS_LONGEST_PROBE_NS (2 * AR_SECOND)
+/* A device with room for a socket tries again to keep one, so that it need not wake while idle. */
+#define AR_BUS_FIRST_RETURN_NS (4 * AR_SECOND)
+#define AR_BUS_LONGEST_RETURN_NS (64 * AR_SECOND)
+
 /* A poller that finds nothing (core/device/idle.c) */
 
 /* With a core to itself it yields rarely: an answer from a peer that polls comes far sooner. */
@@ -83,8 +102,23 @@
  */
 #define AR_BACKSTOP_NS (2 * AR_MS)
 /* Descriptors of peers' channels take at most this part of the process's limit, and this many. */
-#define AR_CHANNEL_FD_SHARE 16
-#define AR_MOST_CHANNEL_FDS 256
+#define AR_CHANNEL_FD_SHARE 32
+#define AR_MOST_CHANNEL_FDS 64
+/* The first few are asked for at once, and further ones by a ring pair that has often lacked one.
+ */
+#define AR_EAGER_CHANNEL_FDS 4
+#define AR_MISSES_BEFORE_ASKING 16
+
+/* Passing descriptors (link/local/turn.c) */
+
+/* Messages with descriptors in one turn, which saves round trips to a peer that gets many. */
+#define AR_LOANS_PER_TURN 4
+/* Descriptors that all peers together may have on their way to one process. */
+#define AR_FDS_IN_FLIGHT 16
+/* A silent peer loses its turn after this, plus so many times the usual turn, up to a bound. */
+#define AR_FIRST_TURN_NS (2 * AR_MS)
+#define AR_TURN_PATIENCE_FACTOR 6
+#define AR_LONGEST_TURN_NS (250 * AR_MS)
 
 /* Rings (link/local) */
 

@@ -43,12 +43,11 @@ static int compare(const void *a, const void *b)
 static int connect_to(struct ar_target_process *process)
 {
     const int fd = ar_socket_connect(process->socket_name, false);
-    struct ucred credentials = {.uid = (uid_t)-1};
-    socklen_t size = sizeof(credentials);
 
     if (fd < 0)
         return -1;
-    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size);
+
+    const struct ucred credentials = ar_socket_peer(fd);
     process->pid = credentials.pid;
     if (credentials.uid == geteuid())
         return fd;
@@ -86,7 +85,7 @@ size_t ar_processes_find(struct ar_target_process **processes)
     return count;
 }
 
-/* A process may also hold the QP numbers of one that has ended, and takes no requests there. */
+/* A process may have further blocks of QP numbers, and takes no requests there. */
 static bool takes_requests(struct ar_target_process *process)
 {
     const struct ar_process_reply reply = ar_process_ask(process, AR_CONTROL_STAT);

@@ -1,7 +1,8 @@
 add_library(ar_core STATIC
   device/counters.c device/derived_verbs.c device/device.c device/engine.c device/event_queue.c
   device/grh.c device/idle.c device/limits.c device/membership.c device/numbers.c device/polling.c
-  device/port.c device/route.c device/start.c host/address.c host/bus.c host/kernel.c host/netif.c
+  device/port.c device/route.c device/start.c host/address.c host/bus.c
+  host/bus_contact.c host/bus_inbox.c host/bus_names.c host/kernel.c host/netif.c
   memory/adopt.c memory/atomic.c memory/backing.c memory/buf.c memory/buffer.c memory/keys.c
   memory/queue_memory.c memory/share.c process/huge_pages.c process/last_thread.c process/process.c
   process/progress.c queue/bind.c queue/channel.c queue/cq.c queue/events.c queue/port_control.c queue/post.c queue/post_queued.c

@@ -20,7 +20,7 @@ bool ar_control_inject(struct ar_device *device, struct ar_fault_list *list)
     return ar_faults_add(device, list);
 }
 
-static void reply(const struct ar_bus_connection *connection, const char *text, int fd)
+static void reply(const struct ar_bus_call *call, const char *text, int fd)
 {
     struct {
         struct ar_bus_header header;
@@ -28,41 +28,40 @@ static void reply(const struct ar_bus_connection *connection, const char *text, 
     } message;
 
     snprintf(message.text, sizeof(message.text), "%s", text);
-    ar_bus_send(connection, &message.header, sizeof(message.header) + strlen(message.text),
-                (const int[]){fd, -1});
+    ar_bus_answer(call, &message.header, sizeof(message.header) + strlen(message.text), fd);
 }
 
-static bool take_request(struct ar_bus_connection *connection, void *message, size_t size,
-                         const int fds[AR_MAX_ATTACHED])
+static void take_request(const struct ar_bus_call *call, void *message, size_t size)
 {
     struct ar_device *device =
-        ar_container_of(connection->service, struct ar_probe_state, control)->device;
+        ar_container_of(call->service, struct ar_probe_state, control)->device;
     char request[sizeof(AR_CONTROL_INJECT) + AR_MAX_FAULT_TEXT] = "";
 
-    (void)fds;
+    /* A command asks at every block, and must find each device once. */
+    if (!call->is_to_first_block)
+        return;
     memcpy(request, (struct ar_bus_header *)message + 1,
            ar_min(size - sizeof(struct ar_bus_header), sizeof(request) - 1));
     if (strcmp(request, AR_CONTROL_STAT) == 0) {
         const int fd = ar_snapshot_take(device);
 
-        reply(connection, fd < 0 ? strerror(errno) : AR_CONTROL_OK, fd);
+        reply(call, fd < 0 ? strerror(errno) : AR_CONTROL_OK, fd);
         ar_sys_close(fd);
     } else if (strncmp(request, AR_CONTROL_INJECT, strlen(AR_CONTROL_INJECT)) == 0) {
         struct ar_fault_list list;
         const bool added = ar_fault_list_parse(request + strlen(AR_CONTROL_INJECT), &list) &&
                            ar_control_inject(device, &list);
 
-        reply(connection, added ? AR_CONTROL_OK : list.problem, -1);
+        reply(call, added ? AR_CONTROL_OK : list.problem, -1);
     } else {
-        reply(connection, "its release of anyrdma does not know this request", -1);
+        reply(call, "its release of anyrdma does not know this request", -1);
     }
-    return false;
 }
 
 void ar_control_start(struct ar_device *device)
 {
     struct ar_bus_service *service = &ar_probe_state_of(device)->control;
 
-    *service = (struct ar_bus_service){.id = AR_BUS_CONTROL, .receive = take_request};
+    *service = (struct ar_bus_service){.id = AR_BUS_CONTROL, .answer = take_request};
     ar_bus_add_service(device->bus, service);
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/sys.h"
+#include "link/local/meeting.h"
 #include "link/local/peer.h"
 #include "probe/findings.h"
 

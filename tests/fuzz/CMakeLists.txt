@@ -34,6 +34,9 @@ anyrdma_add_fuzzer(proxy_config ar_proxy_rules)
 
 anyrdma_add_fuzzer(local ar_link_local)
 target_sources(local_fuzzer PRIVATE fake_peer.c local_program.c)
+foreach(name find release send lend send_at_once wake is_stalled)
+  target_link_options(local_fuzzer PRIVATE LINKER:--wrap=ar_peer_${name})
+endforeach()
 
 anyrdma_add_fuzzer(options ar_probe_options)
 anyrdma_add_fuzzer(profile ar_probe_options)

@@ -10,11 +10,14 @@
 #include "base/memfd.h"
 #include "base/random.h"
 #include "base/tuning.h"
+#include "core/host/bus_contact.h"
 #include "core/host/kernel.h"
 #include "core/setup.h"
 #include "fuzzer.h"
 #include "link/local/control.h"
 #include "link/local/local.h"
+#include "link/local/meeting.h"
+#include "link/local/turn.h"
 
 enum {
     REGION_HOST = 1 << 20,
@@ -48,7 +51,9 @@ static int assign_block(struct ar_host *host, uint32_t *block, uint32_t *max_qps
 
 static int add_peer(struct ar_device *device)
 {
-    struct ar_directory *directory = map_zeros(sizeof(*directory));
+    static struct ar_bus_contact contact = {.is_dead = true};
+    static struct ar_bus_connection connection = {.contact = &contact};
+    struct ar_directory *directory = map_zeros(ar_directory_bytes(0));
 
     /* Or each input would interrupt the host's other users of the device. */
     device->directory->fences_peers = false;
@@ -59,9 +64,15 @@ static int add_peer(struct ar_device *device)
                                  .block = FAKE_BLOCK,
                                  .needs_fence = true,
                                  .device = device,
-                                 .ready = true};
+                                 .connection = &connection,
+                                 .ready = true,
+                                 .is_introduced = true,
+                                 .pairs = AR_LIST_INIT(fake.peer.pairs),
+                                 .turn_node = AR_LIST_INIT(fake.peer.turn_node),
+                                 .errands = AR_LIST_INIT(fake.peer.errands)};
+    ar_key_view_init(&fake.peer.key_view, directory);
     fake.numbers = directory->numbers;
-    fake.key = &directory->keys[ar_key_slot(directory, FAKE_KEY)];
+    fake.key = (struct ar_key_record *)ar_key_record(&fake.peer.key_view, FAKE_KEY);
     fake.region_fd = ar_memfd_create("region", FAKE_REGION_BYTES);
     FUZZ_CHECK(fake.region_fd >= 0);
     return ar_local_link_add(device);
@@ -98,30 +109,40 @@ void fake_peer_start(void)
 
 void fake_peer_hang_up(void)
 {
-    ar_peer_mark_hung_up(&fake.peer);
+    fake.peer.hung_up = true;
     ar_ring_pairs_close_peer(&fake.peer);
 }
 
-struct ar_peer *ar_peer_find(struct ar_device *device, uint32_t block)
+/* The linker puts these in place of the real ones, which would use the bus. */
+#define STANDS_IN(name) __typeof__(ar_peer_##name) fake_##name __asm__("__wrap_ar_peer_" #name)
+STANDS_IN(find);
+STANDS_IN(release);
+STANDS_IN(send);
+STANDS_IN(lend);
+STANDS_IN(send_at_once);
+STANDS_IN(wake);
+STANDS_IN(is_stalled);
+
+struct ar_peer *fake_find(struct ar_device *device, uint32_t block)
 {
     (void)device;
+    errno = ECONNREFUSED;
     if (block != FAKE_BLOCK || fake.peer.hung_up)
         return NULL;
     fake.peer.references++;
     return &fake.peer;
 }
 
-void ar_peer_release(struct ar_peer *peer)
+void fake_release(struct ar_peer *peer)
 {
     FUZZ_CHECK(!peer || peer->references-- > 0);
 }
 
 /* A question for pages is kept with its honest answer filled in. */
-bool ar_peer_send(const struct ar_peer *peer, struct ar_message *message, int fd)
+bool fake_send(const struct ar_peer *peer, struct ar_message *message)
 {
     struct stat status;
 
-    (void)fd;
     if (message->type == AR_MESSAGE_ASK) {
         FUZZ_CHECK(fstat(fake.region_fd, &status) == 0);
         fake.question = *message;
@@ -132,41 +153,28 @@ bool ar_peer_send(const struct ar_peer *peer, struct ar_message *message, int fd
     return !peer->hung_up;
 }
 
-void ar_peers_withdraw_pages(struct ar_device *device)
+int fake_lend(struct ar_peer *peer, struct ar_message *message, const int fds[AR_MAX_ATTACHED])
 {
-    (void)device;
+    (void)fds;
+    return fake_send(peer, message) ? 0 : EPIPE;
 }
 
-void ar_peer_wake(struct ar_peer *peer, uint32_t sleep_epoch)
+int fake_send_at_once(const struct ar_peer *peer, struct ar_message *message, size_t size,
+                      const int fds[AR_MAX_ATTACHED])
+{
+    (void)size;
+    (void)fds;
+    return fake_send(peer, message) ? 0 : EPIPE;
+}
+
+void fake_wake(struct ar_peer *peer, uint32_t sleep_epoch)
 {
     (void)peer;
     (void)sleep_epoch;
 }
 
-bool ar_peer_is_stalled(const struct ar_peer *peer, uint64_t waited_ns)
+bool fake_is_stalled(const struct ar_peer *peer, uint64_t waited_ns)
 {
     (void)peer;
     return waited_ns >= AR_STOP_CHECK_NS;
-}
-
-/* Nobody knows its host, so nothing comes over the bus. */
-
-struct ar_peer *ar_peer_accept(struct ar_device *device, struct ar_bus_connection *connection)
-{
-    (void)device;
-    (void)connection;
-    abort();
-}
-
-bool ar_peer_take_hello(struct ar_peer *peer, const struct ar_message *hello, const int *fds)
-{
-    (void)peer;
-    (void)hello;
-    (void)fds;
-    abort();
-}
-
-void ar_peer_mark_hung_up(struct ar_peer *peer)
-{
-    peer->hung_up = true;
 }

@@ -22,23 +22,14 @@ enum {
     MAX_PAIRS = 3,
 };
 
-static bool is_any(const struct ar_ring_pair *pair, const void *unused)
-{
-    (void)pair;
-    (void)unused;
-    return true;
-}
-
 /* With no other thread at work, a ring pair lasts until the next call into the device. */
 static size_t list_pairs(struct ar_ring_pair *pairs[MAX_PAIRS])
 {
     size_t count = 0;
 
-    for (uint64_t after = 0; count < MAX_PAIRS && (pairs[count] = ar_pair_table_find(
-                                                       &fake.device, after, is_any, NULL));) {
-        after = pairs[count]->serial;
-        ar_ring_pair_release(pairs[count++]);
-    }
+    ar_list_for_each(struct ar_ring_pair, pair, &fake.peer.pairs, peer_node)
+        if (count < MAX_PAIRS)
+            pairs[count++] = pair;
     return count;
 }
 
@@ -229,7 +220,7 @@ static void offer_pair(struct fuzz_input *input)
     const size_t count = list_pairs(pairs);
 
     if (count < MAX_PAIRS) {
-        FUZZ_CHECK(ar_ring_pair_accept(&fake.peer, &offer, fd));
+        FUZZ_CHECK(ar_ring_pair_accept(&fake.peer, &offer, fd) == AR_BUS_TAKEN);
         FUZZ_CHECK(list_pairs(pairs) == count + 1);
         age(pairs[count], lap - 2 - fuzz_take(input, 1));
     }
@@ -289,7 +280,7 @@ static void offer_spool(struct fuzz_input *input)
         scribble(input, entry, sizeof(*entry));
     }
     /* No message may wait for ever. */
-    if (ar_spool_accept(&fake.peer, &offer, fd)) {
+    if (ar_spool_accept(&fake.peer, &offer, fd) == AR_BUS_TAKEN) {
         for (int turn = 0; !memory->is_done; turn++) {
             FUZZ_CHECK(turn < 100);
             program_wait(AR_SECOND);

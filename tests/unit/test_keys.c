@@ -64,7 +64,7 @@ static void a_key_is_valid_from_its_write_to_its_close(void **state)
     assert_false(is_valid(device, 0));
     assert_false(is_valid(device, key));
     write_key(device, numbered(key, 40));
-    assert_true(ar_key_read(device->directory, key, &mkey));
+    assert_true(ar_key_read(&device->key_view, key, &mkey));
     assert_int_equal(mkey.pd_id, 40);
     assert_true(is_whole(&mkey));
     for (int bit = 0; bit < 32; bit++)
@@ -97,7 +97,7 @@ static void a_full_table_refuses_and_then_reuses_a_slot_under_a_new_key(void **s
 
         destroy_key(device, stale);
         key = ar_key_reserve(device, owners);
-        assert_int_equal(ar_key_slot(device->directory, key), 5);
+        assert_int_equal(ar_key_slot(&device->key_view, key), 5);
         write_key(device, numbered(key, i));
         assert_true(is_valid(device, key));
         assert_false(is_valid(device, stale));
@@ -117,7 +117,7 @@ static void a_released_slot_rests_before_it_is_reused(void **state)
         destroy_key(device, key);
         assert_in_range(++releases, 1, 10000);
         key = ar_key_reserve(device, owners);
-    } while (ar_key_slot(device->directory, key) != ar_key_slot(device->directory, stale));
+    } while (ar_key_slot(&device->key_view, key) != ar_key_slot(&device->key_view, stale));
     assert_true(releases > 256);
 }
 
@@ -153,17 +153,17 @@ static void a_change_of_flags_shows_in_the_version(void **state)
     struct ar_mkey after;
 
     write_key(device, (struct ar_mkey){.key = key, .flags = AR_KEY_MAPPABLE | AR_KEY_WINDOW});
-    assert_true(ar_key_read(device->directory, key, &before));
+    assert_true(ar_key_read(&device->key_view, key, &before));
     ar_keys_lock();
     ar_key_change_flags(device, key, AR_KEY_MAPPABLE, AR_KEY_REMAPPED);
     ar_keys_unlock();
-    assert_true(ar_key_read(device->directory, key, &after));
+    assert_true(ar_key_read(&device->key_view, key, &after));
     assert_int_equal(after.flags, AR_KEY_WINDOW | AR_KEY_REMAPPED);
     assert_int_not_equal(after.version, before.version);
 
     /* As a peer finds it if the owner is stopped in the middle of a change. */
-    device->directory->keys[ar_key_slot(device->directory, key)].version++;
-    assert_false(ar_key_read(device->directory, key, &after));
+    device->key_view.records[ar_key_slot(&device->key_view, key)].version++;
+    assert_false(ar_key_read(&device->key_view, key, &after));
 }
 
 struct writer {
@@ -198,7 +198,7 @@ static void a_reader_never_sees_half_a_write(void **state)
 
         if (reads % 4096 == 0)
             missed += !is_valid(device, writer.key);
-        if (ar_key_read(device->directory, writer.key, &mkey)) {
+        if (ar_key_read(&device->key_view, writer.key, &mkey)) {
             torn += !is_whole(&mkey);
             changes += mkey.pd_id != last;
             last = mkey.pd_id;

@@ -30,7 +30,6 @@ struct ar_cm_bus {
 
     uint32_t tag; /* ours */
     struct ar_bus_service service;
-    struct ar_cm_process *by_tag[1 << AR_CM_TAG_BITS]; /* those that we connected to */
 };
 
 void ar_cm_bus_start(struct ar_cm_bus *bus);

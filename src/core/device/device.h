@@ -84,6 +84,7 @@ struct ar_device {
     uint32_t block; /* its first, which names it on the host; the directory has them all */
     struct ar_directory *directory;
     struct ar_doorbell *doorbell;
+    struct ar_key_view key_view;
     int directory_fd;
     int doorbell_fd;
     struct ar_work_source doorbell_source;
@@ -102,7 +103,10 @@ struct ar_device {
 
     /* Under ar_process.keys_lock. */
     struct ar_key_table {
-        struct ar_key_entry *_Atomic slots;
+        struct ar_key_entry *slots;
+        uint32_t capacity;
+        /* A page of the directory for each growth: it is sealed against new writable mappings. */
+        void *seeds[AR_KEY_GROWTHS];
         uint32_t used; /* slots from here on were never issued */
         uint32_t free_count;
         uint32_t first_free;

@@ -123,9 +123,44 @@ struct ar_directory {
     uint32_t key_multiplier;
     uint32_t key_inverse;
     uint32_t key_offset;
+    _Atomic uint32_t key_growths;
     _Alignas(AR_CACHE_LINE) struct ar_number_record numbers[AR_NUMBER_SLOTS];
-    struct ar_key_record keys[AR_KEY_SLOTS];
     _Atomic uint64_t qp_params[AR_NUMBER_SLOTS];
     struct ar_wake_record wakes[AR_NUMBER_SLOTS];
     struct ar_channel_bell channels[AR_CHANNEL_BELLS];
+    struct ar_key_record keys[]; /* the file has room for all, but few are mapped */
 };
+
+static inline uint32_t ar_key_capacity(uint32_t growths)
+{
+    return (uint32_t)AR_FIRST_KEY_SLOTS << growths * AR_KEY_GROWTH_BITS;
+}
+
+static inline size_t ar_directory_bytes(uint32_t growths)
+{
+    return sizeof(struct ar_directory) + ar_key_capacity(growths) * sizeof(struct ar_key_record);
+}
+
+/*
+ * The key records of a directory, as far as this process has mapped them. A longer mapping replaces
+ * the one before, which stays, since threads may still point into it.
+ */
+struct ar_key_view {
+    struct ar_key_record *_Atomic records;
+    _Atomic uint32_t mask; /* a slot beyond it finds another key's record */
+    uint32_t offset;
+    uint32_t inverse;
+};
+
+static inline void ar_key_view_init(struct ar_key_view *view, const struct ar_directory *directory)
+{
+    *view = (struct ar_key_view){(struct ar_key_record *)directory->keys, AR_FIRST_KEY_SLOTS - 1,
+                                 directory->key_offset, directory->key_inverse};
+}
+
+static inline void ar_key_view_grow(struct ar_key_view *view, struct ar_directory *longer,
+                                    uint32_t growths)
+{
+    view->records = longer->keys;
+    view->mask = ar_key_capacity(growths) - 1;
+}

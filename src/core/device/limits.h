@@ -5,7 +5,11 @@
 #include <stdbool.h>
 
 enum {
-    AR_KEY_SLOTS = 1 << 20,
+    /* The table of keys starts small, and grows in a few steps. */
+    AR_FIRST_KEY_SLOTS = 1 << 11,
+    AR_KEY_GROWTH_BITS = 3,
+    AR_KEY_GROWTHS = 3,
+    AR_KEY_SLOTS = AR_FIRST_KEY_SLOTS << AR_KEY_GROWTHS * AR_KEY_GROWTH_BITS,
     AR_CHANNEL_BELLS = 1024, /* completion channels that peers can signal ... */
     AR_CQS_PER_BELL = 16,    /* ... and the CQs of each for which they can */
     AR_ENGINE_SLOTS = 1 << 16,

@@ -26,7 +26,7 @@ static struct ar_engine *allocate_engine(struct ar_device *device)
     engine->number_owners = device->number_owners;
     engine->slot = slot;
     engine->generation = ar_process.generation;
-    engine->bell = &device->doorbell->bells[slot];
+    engine->bell = ar_doorbell_bell(device->doorbell, slot);
     engine->wake_ns = AR_NEVER;
     engine->timer_task.run = run_timers;
     engine->tick_task.run = ar_polling_tick;

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/memfd.h"
 #include "base/random.h"
+#include "base/shortage.h"
 #include "base/sys.h"
 #include "core/device/polling.h"
 #include "core/device/port.h"
@@ -12,9 +13,9 @@
 #include "core/process/huge_pages.h"
 #include "core/process/last_thread.h"
 
-static void *create_shared(const char *name, size_t size, int *fd)
+static void *create_shared(const char *name, size_t file_size, size_t size, int *fd)
 {
-    *fd = ar_own_fd(ar_memfd_create(name, size));
+    *fd = ar_own_fd(ar_memfd_create(name, file_size));
 
     void *memory = *fd < 0 ? NULL : ar_memfd_map(*fd, size, true);
     if (!memory)
@@ -52,25 +53,34 @@ static int create_tables(struct ar_device *device)
     return device->engines && device->number_owners ? 0 : ENOMEM;
 }
 
+static bool map_seeds(struct ar_device *device)
+{
+    for (size_t i = 0; i < AR_KEY_GROWTHS; i++)
+        if (!device->keys.seeds[i] &&
+            !(device->keys.seeds[i] = ar_memfd_map(device->directory_fd, ar_page_size(), true)))
+            return false;
+    return true;
+}
+
 static int create_directory(struct ar_device *device)
 {
     if (!device->doorbell)
-        device->doorbell =
-            create_shared("anyrdma-doorbell", sizeof(*device->doorbell), &device->doorbell_fd);
+        device->doorbell = create_shared("anyrdma-doorbell", sizeof(*device->doorbell),
+                                         sizeof(*device->doorbell), &device->doorbell_fd);
+    if (device->doorbell && !device->directory)
+        device->directory = create_shared("anyrdma-directory", ar_directory_bytes(AR_KEY_GROWTHS),
+                                          ar_directory_bytes(0), &device->directory_fd);
 
-    struct ar_directory *directory =
-        device->doorbell
-            ? create_shared("anyrdma-directory", sizeof(*directory), &device->directory_fd)
-            : NULL;
-    if (!directory)
-        return ar_refuse(errno, "cannot create the device's shared memory: %m%s",
-                         errno == EFBIG ? " (raise `ulimit -f`)" : "");
+    struct ar_directory *directory = device->directory;
+    if (!directory || !map_seeds(device))
+        return ar_refuse(errno, "cannot create the device's shared memory: %s",
+                         ar_shortage(errno).text);
     /* Peers can then map it only read-only. Kernels before 5.1 lack this seal. */
     fcntl(device->directory_fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
     directory->fences_peers =
         syscall(SYS_membarrier, MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED, 0, 0) == 0;
     randomize(device, directory);
-    device->directory = directory;
+    ar_key_view_init(&device->key_view, directory);
     return 0;
 }
 
@@ -94,7 +104,7 @@ static void join_progress_thread(struct ar_device *device)
 /* Each step that succeeds stays done, so that a later call goes on where this one failed. */
 static int start(struct ar_device *device)
 {
-    int error = device->directory ? 0 : create_tables(device) ?: create_directory(device);
+    int error = device->key_view.mask ? 0 : create_tables(device) ?: create_directory(device);
 
     if (error || (error = ar_progress_start()))
         return error;

@@ -1,133 +1,126 @@
+/* The bus's services and their connections. */
 #include "core/host/bus.h"
 
-#include <linux/sockios.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/ioctl.h>
 
-#include "base/log.h"
-#include "base/random.h"
 #include "base/sys.h"
 #include "base/versions.h"
-#include "core/process/progress.h"
-
-#define ACCEPT_PAUSE_NS (200 * AR_MS)
-
-enum {
-    NAME_BYTES = 108,
-    /* The first block has QPs 0 and 1, and the last has the multicast QP number. */
-    USABLE_BLOCKS = AR_BLOCK_COUNT - 2,
-};
-
-struct listener {
-    struct ar_bus *bus;
-    struct ar_watch watch;
-    struct ar_task listen_again;
-};
+#include "core/host/bus_inbox.h"
+#include "core/host/bus_names.h"
 
 struct ar_bus {
-    const struct ar_host *host;
-    uint32_t block;
-    struct listener listeners[AR_DEVICE_BLOCKS];
+    uint32_t block; /* the first, from which its own connections go */
     struct ar_bus_service *_Atomic services[AR_BUS_SERVICES];
-    pthread_mutex_t lock; /* of the list */
-    struct ar_list connections;
-    _Alignas(max_align_t) char message[AR_BUS_MESSAGE_BYTES]; /* the progress thread's */
+    struct ar_bus_contacts contacts;
+    struct ar_inbox inbox;
 };
 
-int ar_host_claim_name(const struct ar_host *host, const char *format, ...)
+static struct ar_bus *bus_of(const struct ar_bus_contact *contact)
 {
-    char name[NAME_BYTES];
-    const int used = snprintf(name, sizeof(name), "%s", host->socket_prefix);
-    va_list arguments;
-
-    va_start(arguments, format);
-    vsnprintf(name + used, sizeof(name) - (size_t)used, format, arguments);
-    va_end(arguments);
-    return ar_socket_bind(name);
+    return ar_container_of(contact->all, struct ar_bus, contacts);
 }
 
-static bool is_own_user(int fd, pid_t *pid, enum ar_log_level level)
+static int send_message(struct ar_bus_contact *contact, const struct ar_bus_service *service,
+                        struct ar_bus_header *message, size_t size, const int *fds,
+                        enum ar_bus_effort effort)
 {
-    struct ucred credentials = {.uid = (uid_t)-1};
-    socklen_t size = sizeof(credentials);
-
-    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size);
-    *pid = credentials.pid;
-    if (credentials.uid != geteuid())
-        ar_log(level,
-               "process %d belongs to user %d: on one host, only one user's processes can "
-               "talk",
-               credentials.pid, (int)credentials.uid);
-    return credentials.uid == geteuid();
-}
-
-/* -1 and errno on failure. */
-static int connect_to_block(const struct ar_bus *bus, uint32_t block, bool blocking, pid_t *pid)
-{
-    char name[NAME_BYTES];
-
-    snprintf(name, sizeof(name), "%s" AR_BUS_SOCKET "%u", bus->host->socket_prefix, block);
-    const int fd = ar_socket_connect(name, blocking);
-    if (fd < 0 || is_own_user(fd, pid, AR_LOG_ERROR))
-        return fd;
-    ar_sys_close(fd);
-    errno = EACCES;
-    return -1;
+    *message = (struct ar_bus_header){service->version, service->id};
+    return ar_contact_send(contact, (struct ar_bus_route){.kind = AR_ROUTE_MESSAGE},
+                           (struct iovec){message, size}, fds, effort);
 }
 
 int ar_bus_send(const struct ar_bus_connection *connection, struct ar_bus_header *message,
-                size_t size, const int fds[AR_MAX_ATTACHED])
+                size_t size, const int fds[AR_MAX_ATTACHED], enum ar_bus_effort effort)
 {
-    *message = (struct ar_bus_header){connection->service->version, connection->service->id};
-    return ar_socket_send(connection->watch.fd, message, size, fds) ? 0 : errno;
+    return connection->is_hung_up
+               ? EPIPE
+               : send_message(connection->contact, connection->service, message, size, fds, effort);
 }
 
-bool ar_bus_has_unread(const struct ar_bus_connection *connection)
+int ar_bus_post(struct ar_bus *bus, const struct ar_bus_service *service, uint32_t block,
+                struct ar_bus_header *message, size_t size)
 {
-    int theirs = 0;
-    int ours = 0;
+    int error = EPIPE;
 
-    syscall(SYS_ioctl, connection->watch.fd, SIOCOUTQ, &theirs);
-    syscall(SYS_ioctl, connection->watch.fd, SIOCINQ, &ours);
-    return theirs || ours;
+    /* The block may have a new owner. */
+    for (int tries = 0; tries < 2 && error == EPIPE; tries++) {
+        struct ar_bus_contact *contact = ar_contact_reach(&bus->contacts, bus->block, block);
+
+        if (!contact)
+            return errno;
+        error = send_message(contact, service, message, size, NULL, AR_BUS_IF_ROOM);
+        ar_contact_put(contact);
+    }
+    return error;
 }
 
-void ar_bus_await_room(struct ar_bus_connection *connection, bool awaits)
+/* NULL and errno on failure. */
+static struct ar_bus_connection *need_connection(struct ar_bus_contact *contact,
+                                                 struct ar_bus_service *service, bool if_dead)
 {
-    ar_progress_watch(&connection->watch, EPOLLIN | (awaits ? EPOLLOUT : 0));
+    struct ar_bus_connection **place = &contact->connections[service->id];
+
+    pthread_mutex_lock(&contact->all->lock);
+    errno = ECONNREFUSED;
+    const bool is_open = if_dead || !contact->is_dead;
+    if (is_open && !*place && (*place = malloc(sizeof(**place)))) {
+        **place = (struct ar_bus_connection){contact, service, .block = contact->block};
+        contact->users++;
+    }
+
+    struct ar_bus_connection *connection = is_open ? *place : NULL;
+    pthread_mutex_unlock(&contact->all->lock);
+    return connection;
 }
 
-static void dispose(struct ar_task *task)
+struct ar_bus_connection *ar_bus_connect(struct ar_bus *bus, struct ar_bus_service *service,
+                                         uint32_t block, bool checks)
 {
-    struct ar_bus_connection *connection =
-        ar_container_of(task, struct ar_bus_connection, disposal);
+    struct ar_bus_contact *contact = checks ? ar_contact_reach(&bus->contacts, bus->block, block)
+                                            : ar_contact_assume(&bus->contacts, bus->block, block);
 
-    pthread_mutex_lock(&connection->bus->lock);
-    ar_list_remove(&connection->node);
-    pthread_mutex_unlock(&connection->bus->lock);
-    /* Its owner may have called ar_bus_await_room() since the hang-up. */
-    ar_progress_unwatch(&connection->watch);
-    ar_sys_close(connection->watch.fd);
-    free(connection);
+    if (!contact)
+        return NULL;
+
+    struct ar_bus_connection *connection = need_connection(contact, service, false);
+    const int error = errno;
+    ar_contact_put(contact);
+    errno = error;
+    return connection;
 }
 
 void ar_bus_release(struct ar_bus_connection *connection)
 {
-    ar_task_schedule(&connection->disposal, 0);
+    ar_contact_put(connection->contact);
+    free(connection);
 }
 
-void ar_bus_hang_up(struct ar_bus_connection *connection)
+static void hang_up(struct ar_bus_contact *contact, uint32_t service)
 {
+    pthread_mutex_lock(&contact->all->lock);
+    struct ar_bus_connection *connection = contact->connections[service];
+    contact->connections[service] = NULL;
+    if (connection)
+        contact->life = NULL;
+    pthread_mutex_unlock(&contact->all->lock);
+    if (!connection)
+        return;
     connection->is_hung_up = true;
-    ar_progress_unwatch(&connection->watch);
-    shutdown(connection->watch.fd, SHUT_RDWR);
-    if (connection->owner)
-        connection->service->hung_up(connection);
-    else
-        ar_bus_release(connection);
+    connection->service->hung_up(connection);
+}
+
+static bool bury(struct ar_bus_contact *contact)
+{
+    const bool is_drained = ar_inbox_drain(&bus_of(contact)->inbox, contact->pid);
+
+    for (uint32_t service = 0; service < AR_BUS_SERVICES && is_drained; service++)
+        hang_up(contact, service);
+    return is_drained;
+}
+
+static struct ar_bus_service *service_of(struct ar_bus *bus, const struct ar_bus_header *header)
+{
+    return header->service < AR_BUS_SERVICES ? bus->services[header->service] : NULL;
 }
 
 static bool has_our_version(const struct ar_bus_service *service, uint32_t version, pid_t pid)
@@ -139,122 +132,189 @@ static bool has_our_version(const struct ar_bus_service *service, uint32_t versi
     return false;
 }
 
-/* False if the connection cannot go on. */
-static bool dispatch(struct ar_bus_connection *connection, size_t size, const int *fds)
+/* A bare header refuses a message, or ends a connection. */
+static enum ar_bus_verdict dispatch(struct ar_bus_contact *contact, struct ar_bus_header *header,
+                                    size_t size, const int *fds)
 {
-    struct ar_bus *bus = connection->bus;
-    struct ar_bus_header *header = (struct ar_bus_header *)bus->message;
+    struct ar_bus_service *service = service_of(bus_of(contact), header);
+    const bool is_refusal = size == sizeof(*header);
+    const bool is_usable = service && has_our_version(service, header->version, contact->pid);
+    struct ar_bus_header refusal = {service ? service->version : header->version, header->service};
+    enum ar_bus_verdict verdict = AR_BUS_INVALID;
 
-    if (!connection->service && header->service < AR_BUS_SERVICES)
-        connection->service = bus->services[header->service];
+    if (is_usable && !is_refusal && service->take) {
+        service->take(service, header, size);
+        verdict = AR_BUS_TAKEN;
+    } else if (is_usable && !is_refusal && service->receive) {
+        struct ar_bus_connection *connection = need_connection(contact, service, true);
 
-    struct ar_bus_service *service = connection->service;
-    if (service && has_our_version(service, header->version, connection->pid))
-        return service->receive(connection, header, size, fds);
-    if (service)
-        header->version = service->version;
-    ar_socket_send(connection->watch.fd, header, sizeof(*header), NULL);
-    return false;
-}
-
-static void serve(struct ar_watch *watch, uint32_t events)
-{
-    struct ar_bus_connection *connection = ar_container_of(watch, struct ar_bus_connection, watch);
-    int fds[AR_MAX_ATTACHED];
-
-    if (connection->is_hung_up)
-        return;
-    if (events & EPOLLOUT)
-        connection->service->has_room(connection);
-
-    const ssize_t size =
-        ar_socket_receive(watch->fd, connection->bus->message, AR_BUS_MESSAGE_BYTES, fds);
-    /* A peer that died with unread messages causes a reset, ahead of what it had still sent. */
-    if (size < 0 && (errno == EAGAIN || errno == ECONNRESET))
-        return;
-    const bool goes_on =
-        size >= (ssize_t)sizeof(struct ar_bus_header) && dispatch(connection, (size_t)size, fds);
-    for (size_t i = 0; i < AR_MAX_ATTACHED; i++)
-        ar_sys_close(fds[i]);
-    if (!goes_on)
-        ar_bus_hang_up(connection);
-}
-
-/* Takes over the socket. NULL and errno on failure. */
-static struct ar_bus_connection *add_connection(struct ar_bus_connection initial)
-{
-    struct ar_bus_connection *connection = malloc(sizeof(*connection));
-    int error = ENOMEM;
-
-    if (connection) {
-        *connection = initial;
-        connection->watch.ready = serve;
-        connection->disposal.run = dispose;
-        pthread_mutex_lock(&initial.bus->lock);
-        if (!(error = ar_progress_watch(&connection->watch, EPOLLIN)))
-            ar_list_append(&initial.bus->connections, &connection->node);
-        pthread_mutex_unlock(&initial.bus->lock);
+        verdict = connection ? service->receive(connection, header, size, fds) : AR_BUS_LATER;
     }
-    if (!error)
-        return connection;
-    free(connection);
-    ar_sys_close(initial.watch.fd);
-    errno = error;
-    return NULL;
+    if (verdict != AR_BUS_INVALID)
+        return verdict;
+    if (!is_refusal)
+        ar_contact_send(contact, (struct ar_bus_route){.kind = AR_ROUTE_MESSAGE},
+                        (struct iovec){&refusal, sizeof(refusal)}, NULL, AR_BUS_SURELY);
+    else if (service && service->refused)
+        service->refused(service, contact->block);
+    if (service)
+        hang_up(contact, service->id);
+    return AR_BUS_TAKEN;
 }
 
-struct ar_bus_connection *ar_bus_connect(struct ar_bus *bus, struct ar_bus_service *service,
-                                         uint32_t block, void *owner)
+static enum ar_bus_verdict take_routed(struct ar_bus_contact *contact, struct ar_bus_route *route,
+                                       size_t size, const int *fds)
 {
-    struct ar_bus_connection initial = {
-        .bus = bus, .service = service, .owner = owner, .block = block};
+    struct ar_bus_route reply = {.kind = AR_ROUTE_PONG, .serial = route->serial};
 
-    initial.watch.fd = connect_to_block(bus, block, false, &initial.pid);
-    return initial.watch.fd < 0 ? NULL : add_connection(initial);
+    if (route->to_instance && route->to_instance != contact->all->instance) {
+        reply = (struct ar_bus_route){.kind = AR_ROUTE_GONE, .from_instance = route->to_instance};
+        if (route->kind != AR_ROUTE_GONE)
+            ar_contact_send(contact, reply, (struct iovec){0}, NULL, AR_BUS_IF_ROOM);
+    } else if (route->kind == AR_ROUTE_MESSAGE && size >= sizeof(struct ar_bus_header)) {
+        return dispatch(contact, (struct ar_bus_header *)(route + 1), size, fds);
+    } else if (route->kind == AR_ROUTE_PING && route->serial) {
+        ar_contact_send(contact, reply, (struct iovec){0}, NULL, AR_BUS_SURELY);
+    } else if (route->kind == AR_ROUTE_PONG) {
+        contact->pong_serial = route->serial;
+    } else if (route->kind == AR_ROUTE_GONE) {
+        ar_contact_mark_dead(contact);
+    }
+    return AR_BUS_TAKEN;
 }
 
-int ar_bus_call(struct ar_bus *bus, struct ar_bus_service *service, uint32_t block,
-                struct ar_bus_header *message, size_t size)
+static void take_call(struct ar_bus *bus, const struct ar_inbox_socket *socket,
+                      struct ar_bus_header *header, size_t size)
 {
-    struct ar_bus_connection call = {.service = service};
+    struct ar_bus_service *service = service_of(bus, header);
+    const struct ar_bus_call call = {service, socket->watch.fd, socket->block == bus->block};
+
+    /* If the request ends this process, the caller can then tell that it was read. */
+    ar_socket_discard(call.socket);
+    if (service && service->answer && has_our_version(service, header->version, socket->pid))
+        service->answer(&call, header, size);
+    else if (service)
+        ar_bus_answer(&call, header, sizeof(*header), -1);
+    else
+        ar_socket_send(call.socket, header, sizeof(*header), NULL);
+}
+
+static enum ar_bus_verdict deliver(struct ar_inbox_socket *socket, void *message, size_t size,
+                                   const int fds[AR_MAX_ATTACHED])
+{
+    struct ar_bus *bus = ar_container_of(socket->inbox, struct ar_bus, inbox);
+    struct ar_bus_route *route = message;
+
+    /* A holder of an XRC QP may call after it has changed its user; a command may not. */
+    if (route->header.service != AR_BUS_ROUTED &&
+        (socket->is_admitted || route->header.service != AR_BUS_CONTROL))
+        take_call(bus, socket, message, size);
+    if (route->header.service != AR_BUS_ROUTED || size < sizeof(*route) ||
+        route->to_block != socket->block || route->from_block >= AR_BLOCK_COUNT ||
+        !route->from_instance)
+        return AR_BUS_INVALID;
+    socket->is_routed = true;
+
+    struct ar_bus_contact *contact =
+        ar_contact_of_sender(&bus->contacts, route, socket->pid, socket->is_admitted);
+    if (!contact)
+        return errno == EACCES ? AR_BUS_INVALID : AR_BUS_LATER;
+
+    const enum ar_bus_verdict verdict = take_routed(contact, route, size - sizeof(*route), fds);
+    ar_contact_put(contact);
+    return verdict;
+}
+
+void ar_bus_answer(const struct ar_bus_call *call, struct ar_bus_header *message, size_t size,
+                   int fd)
+{
+    *message = (struct ar_bus_header){call->service->version, call->service->id};
+    ar_socket_send(call->socket, message, size, (const int[]){fd, -1});
+}
+
+/* EPIPE if the socket was closed before the request was read. */
+static int try_call(struct ar_bus *bus, const struct ar_bus_service *service, uint32_t block,
+                    struct ar_bus_header *message, size_t size)
+{
+    const int fd = ar_block_connect(bus->contacts.host, block, true);
+    ssize_t received = 0;
     int fds[AR_MAX_ATTACHED];
-    ssize_t received = -1;
 
-    if ((call.watch.fd = connect_to_block(bus, block, true, &call.pid)) < 0)
+    if (fd < 0)
         return errno;
-    if (!ar_bus_send(&call, message, size, NULL))
-        received = TEMP_FAILURE_RETRY(ar_socket_receive(call.watch.fd, message, size, fds));
-    ar_sys_close(call.watch.fd);
-    return received > 0 && has_our_version(service, message->version, call.pid) &&
+
+    const struct ucred peer = ar_socket_peer(fd);
+    int error = ar_contacts_admit(&bus->contacts, peer, AR_LOG_ERROR) ? 0 : EACCES;
+    *message = (struct ar_bus_header){service->version, service->id};
+    if (!error && !ar_socket_send(fd, message, size, NULL))
+        error = errno;
+    /* A notice that comes after the request does not stop the reply. */
+    while (!error &&
+           (received = TEMP_FAILURE_RETRY(ar_socket_receive(fd, message, size, fds))) > 0 &&
+           message->service == AR_BUS_ROUTED)
+        continue;
+    ar_sys_close(fd);
+    if (error)
+        return error;
+    return received > 0 && has_our_version(service, message->version, peer.pid) &&
                    (size_t)received == size
                ? 0
                : ECONNREFUSED;
 }
 
-static void accept_peer(struct ar_watch *watch, uint32_t events)
+int ar_bus_call(struct ar_bus *bus, struct ar_bus_service *service, uint32_t block,
+                struct ar_bus_header *message, size_t size)
 {
-    struct listener *listener = ar_container_of(watch, struct listener, watch);
-    struct ar_bus_connection initial = {.bus = listener->bus};
-    const int fd = ar_own_fd(accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    enum {
+        TRIES = 16
+    };
+    int error = EPIPE;
 
-    (void)events;
-    initial.watch.fd = fd;
-    /* Only at level info: the other side logs the error, and may be just `anyrdma stat`. */
-    if (fd >= 0 && is_own_user(fd, &initial.pid, AR_LOG_INFO)) {
-        add_connection(initial);
-    } else if (fd >= 0) {
-        ar_sys_close(fd);
-    } else if (errno != EAGAIN && errno != ECONNABORTED) {
-        /* The socket stays ready, so looking again at once would spin. */
-        ar_explain("cannot accept a peer, which will wait: %m");
-        ar_progress_unwatch(watch);
-        ar_task_schedule(&listener->listen_again, ar_now_ns() + ACCEPT_PAUSE_NS);
-    }
+    for (int tries = 0; tries < TRIES && error == EPIPE; tries++)
+        error = try_call(bus, service, block, message, size);
+    return error == EPIPE || error == ECONNRESET ? ECONNREFUSED : error;
 }
 
-static void listen_again(struct ar_task *task)
+pid_t ar_bus_pid(const struct ar_bus_connection *connection)
 {
-    ar_progress_watch(&ar_container_of(task, struct listener, listen_again)->watch, EPOLLIN);
+    return connection->contact->pid;
+}
+
+void ar_bus_show_life(const struct ar_bus_connection *connection, const _Atomic uint32_t *futex)
+{
+    pthread_mutex_lock(&connection->contact->all->lock);
+    connection->contact->life = futex;
+    connection->contact->probe_at_ns = ar_now_ns() + AR_BUS_FIRST_RETURN_NS;
+    pthread_mutex_unlock(&connection->contact->all->lock);
+}
+
+bool ar_bus_has_ended(const struct ar_bus_connection *connection)
+{
+    return ar_contact_has_ended(connection->contact);
+}
+
+/* In this order, since a peer that reads our message then writes its reply. */
+bool ar_bus_has_unread(const struct ar_bus_connection *connection)
+{
+    struct ar_bus_contact *contact = connection->contact;
+
+    return ar_contact_has_unread(contact) ||
+           ar_inbox_has_arrivals(&bus_of(contact)->inbox, contact->pid);
+}
+
+bool ar_bus_has_arrivals(struct ar_bus *bus)
+{
+    return ar_inbox_has_arrivals(&bus->inbox, 0);
+}
+
+bool ar_bus_free_descriptor(struct ar_bus *bus)
+{
+    return ar_contacts_free_descriptor(&bus->contacts);
+}
+
+void ar_bus_restock(struct ar_bus *bus)
+{
+    ar_contacts_restock(&bus->contacts);
 }
 
 void ar_bus_add_service(struct ar_bus *bus, struct ar_bus_service *service)
@@ -262,74 +322,40 @@ void ar_bus_add_service(struct ar_bus *bus, struct ar_bus_service *service)
     bus->services[service->id] = service;
 }
 
-static int claim_block(struct ar_host *host, int *fd, uint32_t *block, uint32_t *max_qps)
-{
-    const uint32_t first = (uint32_t)(ar_random() % USABLE_BLOCKS);
-
-    if (*block)
-        return (*fd = ar_host_claim_name(host, AR_BUS_SOCKET "%u", *block)) < 0 ? errno : 0;
-    for (uint32_t i = 0; i < USABLE_BLOCKS; i++) {
-        *block = 1 + (first + i) % USABLE_BLOCKS;
-
-        const int error =
-            host->ops->assign_block ? host->ops->assign_block(host, block, max_qps) : 0;
-        if (error || (*fd = ar_host_claim_name(host, AR_BUS_SOCKET "%u", *block)) >= 0)
-            return error;
-        if (errno != EADDRINUSE)
-            return ar_refuse(errno, "cannot open a Unix socket: %m");
-    }
-    return ar_refuse(EBUSY, "%u processes on this host use the device, which is the limit",
-                     USABLE_BLOCKS);
-}
-
-static int listen_for(struct ar_bus *bus, uint32_t block, int fd)
-{
-    struct listener *listener = &bus->listeners[block % AR_DEVICE_BLOCKS];
-
-    *listener = (struct listener){bus, {fd, accept_peer}, {.run = listen_again}};
-    return listen(fd, SOMAXCONN) ? errno : ar_progress_watch(&listener->watch, EPOLLIN);
-}
-
 bool ar_bus_add_block(struct ar_bus *bus, struct ar_blocks *blocks)
 {
-    const uint32_t tries = bus->host->ops->assign_block ? AR_DEVICE_BLOCKS : AR_BLOCK_COUNT;
+    uint32_t block;
+    const int fd = ar_block_claim_next(bus->contacts.host, bus->block, blocks, &block);
 
-    for (uint32_t i = 0; i < tries; i++) {
-        const uint32_t block =
-            (bus->block / AR_DEVICE_BLOCKS * AR_DEVICE_BLOCKS + i) % AR_BLOCK_COUNT;
-
-        if (blocks->at[block % AR_DEVICE_BLOCKS] || block - 1 >= USABLE_BLOCKS)
-            continue;
-
-        const int fd = ar_host_claim_name(bus->host, AR_BUS_SOCKET "%u", block);
-        if (fd < 0 && errno == EADDRINUSE)
-            continue;
-        if (fd < 0 || listen_for(bus, block, fd)) {
-            ar_sys_close(fd);
-            return false;
-        }
-        blocks->at[block % AR_DEVICE_BLOCKS] = (uint16_t)block;
-        return true;
+    if (fd < 0 || ar_inbox_listen(&bus->inbox, block, fd)) {
+        ar_sys_close(fd);
+        return false;
     }
-    return false;
+    blocks->at[block % AR_DEVICE_BLOCKS] = (uint16_t)block;
+    return true;
 }
 
 int ar_bus_open(struct ar_host *host, struct ar_bus **opened, uint32_t *block, uint32_t *max_qps)
 {
     int fd = -1;
-    int error = claim_block(host, &fd, block, max_qps);
+    int error = ar_block_claim_first(host, &fd, block, max_qps);
     struct ar_bus *bus = error ? NULL : ar_process_allocate(sizeof(*bus));
 
     if (bus) {
-        bus->host = host;
         bus->block = *block;
-        ar_list_init(&bus->connections);
-        error = listen_for(bus, *block, fd);
+        bus->contacts.host = host;
+        bus->contacts.bury = bury;
+        ar_contacts_init(&bus->contacts);
+        bus->inbox.contacts = &bus->contacts;
+        bus->inbox.deliver = deliver;
+        ar_inbox_init(&bus->inbox);
+        error = ar_inbox_listen(&bus->inbox, *block, fd);
     }
     if (!bus || error) {
         ar_sys_close(fd);
         return error ?: ENOMEM;
     }
+    ar_bus_restock(bus);
     *opened = bus;
     return 0;
 }

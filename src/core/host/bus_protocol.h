@@ -16,6 +16,7 @@ enum ar_bus_service_id {
     AR_BUS_CONTROL,   /* `anyrdma stat` and `anyrdma inject` */
     AR_BUS_INQUIRIES, /* whether a process has caught up with its RoCE packets */
     AR_BUS_SERVICES,
+    AR_BUS_ROUTED = 0x100, /* no service: the header is that of a struct ar_bus_route */
 };
 
 /*
@@ -25,4 +26,26 @@ enum ar_bus_service_id {
 struct ar_bus_header {
     uint32_t version;
     uint32_t service;
+};
+
+enum ar_route_kind {
+    AR_ROUTE_MESSAGE, /* a service's follows */
+    AR_ROUTE_PING,    /* asks for a PONG, unless its serial is 0 */
+    AR_ROUTE_PONG,
+    AR_ROUTE_GONE, /* `from_instance` has ended: another process has its block */
+};
+
+/*
+ * Starts all that one device sends to another, in every release. A socket that begins with anything
+ * else is a call: one request, and its reply. Nothing else is ever written back, but for a bare
+ * header with AR_BUS_ROUTED, which says that the socket is closed by a process that lives on.
+ */
+struct ar_bus_route {
+    struct ar_bus_header header;
+    uint16_t kind;
+    uint16_t serial;
+    uint16_t from_block;
+    uint16_t to_block;
+    uint64_t from_instance; /* random: tells a process from other owners of its block */
+    uint64_t to_instance;   /* 0 until the sender has heard from it */
 };

@@ -54,7 +54,7 @@ AR_INLINE const struct ibv_sge *ar_buffer_resolve(struct ar_device *device,
         if (ar_unlikely(!sge->length))
             continue;
         /* A region's record changes only after its key is closed and all engines were left. */
-        const struct ar_key_record *record = ar_key_record(device->directory, sge->lkey);
+        const struct ar_key_record *record = ar_key_record(&device->key_view, sge->lkey);
         if (ar_unlikely(ar_load_acquire(&record->key) != sge->lkey || !sge->lkey))
             return sge;
 
@@ -81,14 +81,14 @@ AR_INLINE const struct ibv_sge *ar_buffer_resolve(struct ar_device *device,
 /* The records of the lkeys that a QP used last, which spares working out where each is. */
 struct ar_key_hints {
     const struct ar_key_record *records[8];
-    const struct ar_directory *directory;
+    const struct ar_key_view *view;
 };
 
 static inline void ar_key_hints_init(struct ar_key_hints *hints, const struct ar_device *device)
 {
     static const struct ar_key_record none;
 
-    hints->directory = device->directory;
+    hints->view = &device->key_view;
     for (size_t i = 0; i < ar_countof(hints->records); i++)
         hints->records[i] = &none;
 }
@@ -103,7 +103,7 @@ AR_INLINE bool ar_sge_locate(struct ar_key_hints *hints, const struct ibv_sge *s
     const struct ar_key_record *record = hints->records[hint];
 
     if (ar_unlikely(ar_load_acquire(&record->local_tags[writes]) != tag)) {
-        hints->records[hint] = record = ar_key_record(hints->directory, key);
+        hints->records[hint] = record = ar_key_record(hints->view, key);
         if (ar_load_acquire(&record->local_tags[writes]) != tag)
             return false;
     }

@@ -1,8 +1,12 @@
 #include "core/memory/keys.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "base/log.h"
+#include "base/memfd.h"
+#include "base/shortage.h"
+#include "base/sys.h"
 
 /* A freed slot is reused only after this many others, so that a stale key stays invalid. */
 enum {
@@ -57,33 +61,69 @@ static uint32_t take_slot(struct ar_device *device, void *owner)
         slot = device->keys.first_free;
         device->keys.first_free = device->keys.slots[slot].next_free;
         device->keys.free_count--;
-    } else if (device->keys.used < AR_KEY_SLOTS) {
+    } else if (device->keys.used < device->keys.capacity) {
         slot = device->keys.used++;
     } else {
         return 0;
     }
+    if (device->doorbell->seen_keys[slot / 64] >> slot % 64 & 1)
+        device->doorbell->seen_keys[slot / 64] &= ~(UINT64_C(1) << slot % 64);
     device->keys.slots[slot].owner = owner;
     device->keys.slots[slot].key = make_key(device, slot);
     return device->keys.slots[slot].key;
 }
 
-uint32_t ar_key_reserve(struct ar_device *device, void *owner)
+/* Under ar_process.starting, as nothing may be allocated under the keys' lock. */
+static bool grow(struct ar_device *device)
 {
-    if (ar_unlikely(!device->keys.slots)) {
-        pthread_mutex_lock(&ar_process.starting);
-        if (!device->keys.slots)
-            device->keys.slots = ar_process_allocate(AR_KEY_SLOTS * sizeof(struct ar_key_entry));
-        pthread_mutex_unlock(&ar_process.starting);
+    struct ar_key_table *table = &device->keys;
+    const uint32_t growths = device->directory->key_growths + (table->capacity > 0);
+    struct ar_key_entry *slots =
+        growths <= AR_KEY_GROWTHS ? calloc(ar_key_capacity(growths), sizeof(*slots)) : NULL;
+    struct ar_directory *longer =
+        slots && growths
+            ? ar_map_more(table->seeds[growths - 1], ar_page_size(), ar_directory_bytes(growths))
+            : device->directory;
+    struct ar_key_entry *old_slots = table->slots;
+
+    if (!slots || !longer) {
+        if (growths <= AR_KEY_GROWTHS)
+            ar_explain("cannot enlarge the table of keys: %s", ar_shortage(ENOMEM).text);
+        free(slots);
+        return false;
     }
     ar_keys_lock();
-    const uint32_t key = device->keys.slots ? take_slot(device, owner) : 0;
+    if (old_slots)
+        memcpy(slots, old_slots, table->used * sizeof(*slots));
+    table->slots = slots;
+    table->capacity = ar_key_capacity(growths);
+    ar_key_view_grow(&device->key_view, longer, growths);
+    device->directory->key_growths = growths;
     ar_keys_unlock();
-    return key;
+    free(old_slots);
+    return true;
+}
+
+uint32_t ar_key_reserve(struct ar_device *device, void *owner)
+{
+    for (;;) {
+        ar_keys_lock();
+        const uint32_t key = take_slot(device, owner);
+        const uint32_t capacity = device->keys.capacity;
+        ar_keys_unlock();
+        if (ar_likely(key))
+            return key;
+        pthread_mutex_lock(&ar_process.starting);
+        const bool has_grown = device->keys.capacity != capacity || grow(device);
+        pthread_mutex_unlock(&ar_process.starting);
+        if (!has_grown)
+            return 0;
+    }
 }
 
 void ar_key_release(struct ar_device *device, uint32_t key)
 {
-    const uint32_t slot = ar_key_slot(device->directory, key);
+    const uint32_t slot = ar_key_slot(&device->key_view, key);
 
     device->keys.slots[slot].owner = NULL;
     if (device->keys.free_count++)
@@ -95,8 +135,8 @@ void ar_key_release(struct ar_device *device, uint32_t key)
 
 void *ar_key_owner(struct ar_device *device, uint32_t key)
 {
-    const struct ar_key_entry *slot =
-        device->keys.slots ? &device->keys.slots[ar_key_slot(device->directory, key)] : NULL;
+    const uint32_t index = ar_key_slot(&device->key_view, key);
+    const struct ar_key_entry *slot = index < device->keys.used ? &device->keys.slots[index] : NULL;
 
     return slot && slot->key >> 8 == key >> 8 ? slot->owner : NULL;
 }
@@ -104,7 +144,7 @@ void *ar_key_owner(struct ar_device *device, uint32_t key)
 /* Starts or ends a seqlock write. The stores between release, so they follow the odd version. */
 static struct ar_key_record *step_version(const struct ar_device *device, uint32_t key)
 {
-    struct ar_key_record *record = &device->directory->keys[ar_key_slot(device->directory, key)];
+    struct ar_key_record *record = &device->key_view.records[ar_key_slot(&device->key_view, key)];
 
     ar_store_release(&record->version, ar_load_relaxed(&record->version) + 1);
     return record;
@@ -155,11 +195,11 @@ void ar_key_change_flags(struct ar_device *device, uint32_t key, uint32_t clear,
 
 bool ar_key_read_own(const struct ar_device *device, uint32_t key, struct ar_mkey *mkey)
 {
-    if (ar_likely(ar_key_read(device->directory, key, mkey)))
+    if (ar_likely(ar_key_read(&device->key_view, key, mkey)))
         return true;
     /* It may only have been in the middle of a change. */
     ar_keys_lock();
-    const bool valid = ar_key_read(device->directory, key, mkey);
+    const bool valid = ar_key_read(&device->key_view, key, mkey);
     ar_keys_unlock();
     return valid;
 }
@@ -169,8 +209,8 @@ bool ar_keys_overlap(struct ar_device *device, uint32_t key, uintptr_t va, size_
     for (uint32_t slot = 0; slot < device->keys.used; slot++) {
         struct ar_mkey other;
 
-        if ((!key || slot != ar_key_slot(device->directory, key)) &&
-            ar_key_read(device->directory, device->directory->keys[slot].key, &other) &&
+        if ((!key || slot != ar_key_slot(&device->key_view, key)) &&
+            ar_key_read(&device->key_view, device->key_view.records[slot].key, &other) &&
             !(other.flags & AR_KEY_NULL) && other.va < va + length &&
             (va < other.va || va - other.va < other.length))
             return true;

@@ -15,22 +15,40 @@ struct ar_mkey {
     uint32_t qpn;
 };
 
-static inline uint32_t ar_key_slot(const struct ar_directory *directory, uint32_t key)
+static inline uint32_t ar_key_slot(const struct ar_key_view *view, uint32_t key)
 {
-    return ((key >> 8) - directory->key_offset) * directory->key_inverse % AR_KEY_SLOTS;
+    return ((key >> 8) - view->offset) * view->inverse % AR_KEY_SLOTS;
 }
 
-static inline const struct ar_key_record *ar_key_record(const struct ar_directory *directory,
+static inline const struct ar_key_record *ar_key_record(const struct ar_key_view *view,
                                                         uint32_t key)
 {
-    return &directory->keys[ar_key_slot(directory, key)];
+    /* Pairs with ar_key_view_grow(): the records are at least as many as the mask allows. */
+    const uint32_t mask = ar_load_acquire(&view->mask);
+
+    return &ar_load_acquire(&view->records)[((key >> 8) - view->offset) * view->inverse & mask];
 }
 
-/* False if the key is not valid, or is being changed. The directory may be a peer's. */
-static inline bool ar_key_read(const struct ar_directory *directory, uint32_t key,
-                               struct ar_mkey *mkey)
+/* Whether a peer may have read the key's record. Pairs with ar_key_mark_seen(). */
+static inline bool ar_key_was_seen(const struct ar_device *device, uint32_t key)
 {
-    const struct ar_key_record *record = ar_key_record(directory, key);
+    const uint32_t slot = ar_key_slot(&device->key_view, key);
+
+    return device->doorbell->seen_keys[slot / 64] >> slot % 64 & 1;
+}
+
+/* Before a peer's key is read for a direct access. */
+static inline void ar_key_mark_seen(struct ar_doorbell *doorbell, uint32_t slot)
+{
+    if (!(doorbell->seen_keys[slot / 64] >> slot % 64 & 1))
+        doorbell->seen_keys[slot / 64] |= UINT64_C(1) << slot % 64;
+    ar_full_fence();
+}
+
+/* False if the key is not valid, or is being changed. The view may be of a peer's keys. */
+static inline bool ar_key_read(const struct ar_key_view *view, uint32_t key, struct ar_mkey *mkey)
+{
+    const struct ar_key_record *record = ar_key_record(view, key);
 
     /* A seqlock: the acquiring loads keep the second load of the version after them. */
     mkey->version = ar_load_acquire(&record->version);
@@ -61,7 +79,7 @@ static inline bool ar_mkey_allows(const struct ar_mkey *mkey, uint32_t pd_id, ui
 void ar_key_explain(const struct ar_device *device, uint32_t qpn, const char *role, uint32_t key,
                     uint32_t pd_id, uint32_t access, uint64_t address, uint64_t length);
 
-/* Returns a key that grants nothing yet, or 0 if the table is full. Not under the lock. */
+/* Returns a key that grants nothing yet, or 0 if the table cannot grow. Not under the lock. */
 uint32_t ar_key_reserve(struct ar_device *device, void *owner);
 
 /*

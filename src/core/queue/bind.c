@@ -22,7 +22,7 @@ static struct ar_mw *find_window(const struct ar_qp *qp, uint32_t pd_id, uint32_
 static const char *check_region(const struct ar_qp *qp, const struct ar_bind *bind,
                                 struct ar_mkey *region)
 {
-    if (!ar_key_read(qp->device->directory, bind->region_key, region) ||
+    if (!ar_key_read(&qp->device->key_view, bind->region_key, region) ||
         (region->flags & AR_KEY_WINDOW) || region->pd_id != qp->pd_id)
         return "the region is gone, or of another PD";
     if (!(region->flags & IBV_ACCESS_MW_BIND))
@@ -87,7 +87,7 @@ bool ar_mw_invalidate(const struct ar_qp *qp, uint32_t key, bool remotely)
     struct ar_mw *mw = find_window(qp, remotely ? qp->target->pd_id : qp->pd_id, key);
     bool allowed = mw && mw->ibv.type == IBV_MW_TYPE_2 && (!mw->region || mw->key == key);
     if (allowed && mw->region)
-        allowed = ar_key_record(qp->device->directory, key)->qpn == qp->number;
+        allowed = ar_key_record(&qp->device->key_view, key)->qpn == qp->number;
     if (allowed)
         ar_mw_unbind(mw);
     ar_keys_unlock();

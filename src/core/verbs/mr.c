@@ -193,7 +193,7 @@ static struct ibv_mr *create(struct ibv_pd *ibv_pd, struct ar_mkey mkey, struct 
         .pd = ibv_pd,
         .addr = dm ? NULL : (void *)(uintptr_t)mkey.va,
         .length = mkey.length,
-        .handle = ar_key_slot(device->directory, mkey.key),
+        .handle = ar_key_slot(&device->key_view, mkey.key),
         .lkey = mkey.key,
         .rkey = mkey.flags & AR_KEY_NULL ? 0 : mkey.key,
     };

@@ -5,6 +5,7 @@
 #include "base/sys.h"
 #include "link/local/pair_table.h"
 #include "link/local/state.h"
+#include "link/local/turn.h"
 
 static void forget(const struct ar_ring_pair *pair, struct ar_channel_fd *entry)
 {
@@ -25,7 +26,7 @@ static void ask(const struct ar_ring_pair *pair, struct ar_channel_fd *entry, ui
 
     *entry = (struct ar_channel_fd){true, (uint16_t)bell, id, -1};
     if (count > AR_MOST_CHANNEL_FDS || getrlimit(RLIMIT_NOFILE, &limit) ||
-        count > limit.rlim_cur / AR_CHANNEL_FD_SHARE || !ar_peer_send(pair->peer, &message, -1))
+        count > limit.rlim_cur / AR_CHANNEL_FD_SHARE || !ar_peer_send(pair->peer, &message))
         forget(pair, entry);
 }
 
@@ -43,7 +44,8 @@ int ar_channel_fd_find(struct ar_ring_pair *pair, uint32_t bell, uint32_t id)
         if (!entry->is_used)
             unused = entry;
     }
-    if (unused)
+    if (unused && (++pair->channel_misses > AR_MISSES_BEFORE_ASKING ||
+                   ar_local_link_of(pair->peer->device)->channel_fd_count < AR_EAGER_CHANNEL_FDS))
         ask(pair, unused, bell, id);
     return -1;
 }
@@ -54,16 +56,18 @@ void ar_channel_fds_close(struct ar_ring_pair *pair)
         forget(pair, &pair->channel_fds[i]);
 }
 
-void ar_channel_fd_lend(const struct ar_peer *peer, struct ar_message *message)
+bool ar_channel_fd_lend(struct ar_peer *peer, struct ar_message *message)
 {
     struct ar_device *device = peer->device;
     const uint32_t bell = message->channel.bell % AR_CHANNEL_BELLS;
+    struct ar_message reply = {.type = AR_MESSAGE_CHANNEL, .channel = message->channel};
+    int error = 0;
 
-    message->type = AR_MESSAGE_CHANNEL;
     pthread_mutex_lock(&device->lock);
     if (device->channel_fds[bell] && device->directory->channels[bell].id == message->channel.id)
-        ar_peer_send(peer, message, device->channel_fds[bell] - 1);
+        error = ar_peer_lend(peer, &reply, (const int[]){device->channel_fds[bell] - 1, -1});
     pthread_mutex_unlock(&device->lock);
+    return error != EAGAIN;
 }
 
 void ar_channel_fd_take(const struct ar_peer *peer, const struct ar_message *reply, int fd)

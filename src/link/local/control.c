@@ -7,25 +7,25 @@
 #include "core/memory/region.h"
 #include "link/local/bell.h"
 #include "link/local/channel_fds.h"
+#include "link/local/meeting.h"
 #include "link/local/pair_life.h"
 #include "link/local/pair_table.h"
 #include "link/local/remote_mrs.h"
 #include "link/local/serve.h"
 #include "link/local/spool_reader.h"
 #include "link/local/state.h"
+#include "link/local/turn.h"
 #include "link/local/xrc_holder.h"
 #include "link/local/xrc_owner.h"
 
-bool ar_ring_pair_accept(struct ar_peer *peer, const struct ar_message *offer, int fd)
+enum ar_bus_verdict ar_ring_pair_accept(struct ar_peer *peer, const struct ar_message *offer,
+                                        int fd)
 {
     struct ar_ring_pair_memory *memory = peer->is_self ? (void *)(uintptr_t)offer->offer.address
                                                        : ar_memfd_map(fd, sizeof(*memory), true);
 
-    if (!memory) {
-        ar_explain("cannot map shared memory for traffic with process %d: %s", peer->pid,
-                   fd < 0 ? "this process is out of descriptors" : strerror(errno));
-        return false;
-    }
+    if (!memory)
+        return ar_peer_cannot_map(peer, errno);
     /* Pairs with the store in send_offer(): ThreadSanitizer cannot see the socket's ordering. */
     if (peer->is_self)
         (void)ar_load_acquire(&memory->has_two_users);
@@ -39,6 +39,9 @@ bool ar_ring_pair_accept(struct ar_peer *peer, const struct ar_message *offer, i
     if (pair) {
         ar_full_fence();
         ar_ring_pair_drain(pair);
+    } else if (engine) {
+        if (!peer->is_self)
+            munmap(memory, sizeof(*memory));
     } else {
         memory->sides[1].closed = true;
         ar_ring_pair_signal(&(struct ar_ring_pair){.peer = peer, .theirs = &memory->sides[0]},
@@ -47,7 +50,7 @@ bool ar_ring_pair_accept(struct ar_peer *peer, const struct ar_message *offer, i
     }
     if (engine)
         ar_engine_leave(engine);
-    return true;
+    return engine && !pair ? ar_peer_cannot_map(peer, ENOMEM) : AR_BUS_TAKEN;
 }
 
 static void close_pair(struct ar_ring_pair *pair)
@@ -58,7 +61,7 @@ static void close_pair(struct ar_ring_pair *pair)
     ar_ring_pair_drain(pair);
 }
 
-void ar_ring_pairs_close_peer(const struct ar_peer *peer)
+void ar_ring_pairs_close_peer(struct ar_peer *peer)
 {
     ar_pair_table_visit(peer, close_pair);
 }
@@ -68,10 +71,9 @@ static bool record_lending(struct ar_peer *peer, const struct ar_mkey *region, b
 {
     ar_keys_lock();
     const bool current =
-        ar_key_record(peer->device->directory, region->key)->version == region->version;
+        ar_key_record(&peer->device->key_view, region->key)->version == region->version;
     if (current && granted) {
         ar_region_of_key(peer->device, region->key)->granted = true;
-        peer->has_our_pages = true;
     } else if (current) {
         /* Private memory stays private, so nobody need ask again. */
         ar_key_change_flags(peer->device, region->key, AR_KEY_MAPPABLE, 0);
@@ -81,82 +83,131 @@ static bool record_lending(struct ar_peer *peer, const struct ar_mkey *region, b
 }
 
 /* Sends the next piece of a region that the peer wants to map, if that memory is shared. */
-static void lend_pages(struct ar_peer *peer, struct ar_message *message)
+static bool lend_pages(struct ar_peer *peer, struct ar_message *message)
 {
+    struct ar_message reply = {.type = AR_MESSAGE_PAGES, .pages = message->pages};
     struct ar_mkey region;
     int fd;
 
     if (!ar_key_read_own(peer->device, message->pages.key, &region) ||
         region.version != message->pages.version ||
         (region.flags & (AR_KEY_MAPPABLE | AR_KEY_REMAPPED)) != AR_KEY_MAPPABLE)
-        return;
+        return true;
+    if (!ar_turn_is_open(peer))
+        return false;
     ar_local_link_of(peer->device)->lending = true;
     const bool found =
-        ar_share_find(peer->device, &region, message->pages.piece.va, &message->pages.piece, &fd);
-    message->type = AR_MESSAGE_PAGES;
-    if (record_lending(peer, &region, found) && found)
-        ar_peer_send(peer, message, fd);
+        ar_share_find(peer->device, &region, message->pages.piece.va, &reply.pages.piece, &fd);
+    if (found)
+        ar_peer_count_as_borrower(peer);
+
+    const bool waits = record_lending(peer, &region, found) && found &&
+                       ar_peer_lend(peer, &reply, (const int[]){fd, -1}) == EAGAIN;
     ar_sys_close(fd);
     ar_local_link_of(peer->device)->lending = false;
+    return !waits;
 }
 
-static bool handle_message(struct ar_peer *peer, struct ar_message *message, const int *fds)
+/* An answer only makes things faster, so one that cannot be given or kept is left out. */
+static void answer_in_turn(struct ar_peer *peer, struct ar_message *question, ar_errand *answer)
+{
+    if (!answer(peer, question))
+        ar_errand_add(peer, answer, question);
+}
+
+static enum ar_bus_verdict handle_message(struct ar_peer *peer, struct ar_message *message,
+                                          const int *fds)
 {
     switch (message->type) {
+    case AR_MESSAGE_MEET:
+        return ar_peer_take_meet(peer);
     case AR_MESSAGE_HELLO:
         return ar_peer_take_hello(peer, message, fds);
+    case AR_MESSAGE_TAKEN:
+        ar_turn_take_answer(peer, message->taken, false);
+        break;
     case AR_MESSAGE_CALL:
         ar_xrc_serve_holder(peer->device, &message->call);
-        message->type = AR_MESSAGE_REPLY;
-        ar_peer_send(peer, message, -1);
-        return true;
+        break;
     case AR_MESSAGE_OFFER:
-        return peer->ready && ar_ring_pair_accept(peer, message, fds[0]);
+        return peer->ready ? ar_ring_pair_accept(peer, message, fds[0]) : AR_BUS_INVALID;
     case AR_MESSAGE_ASK:
         if (peer->ready)
-            lend_pages(peer, message);
-        return peer->ready;
+            answer_in_turn(peer, message, lend_pages);
+        break;
     case AR_MESSAGE_PAGES:
         ar_remote_mrs_take_pages(peer, message, fds[0]);
-        return true;
+        break;
     case AR_MESSAGE_ASK_CHANNEL:
-        ar_channel_fd_lend(peer, message);
-        return true;
+        if (peer->ready)
+            answer_in_turn(peer, message, ar_channel_fd_lend);
+        break;
     case AR_MESSAGE_CHANNEL:
         ar_channel_fd_take(peer, message, fds[0]);
-        return true;
+        break;
     case AR_MESSAGE_SPOOL:
-        return peer->ready && ar_spool_accept(peer, message, fds[0]);
+        return ar_spool_accept(peer, message, fds[0]);
+    case AR_MESSAGE_LETTERS_DONE:
+        peer->letters_done = message->letters_done;
+        break;
     case AR_MESSAGE_XRC_NEWS:
         ar_xrc_take_news(peer->device, &message->call);
-        return true;
+        break;
     default:
-        return true;
+        break;
     }
+    return AR_BUS_TAKEN;
 }
 
-bool ar_local_receive(struct ar_bus_connection *connection, void *data, size_t size,
-                      const int fds[AR_MAX_ATTACHED])
+static struct ar_device *device_of(const struct ar_bus_service *service)
 {
-    struct ar_device *device =
-        ar_container_of(connection->service, struct ar_local_link, service)->device;
-    struct ar_peer *peer = connection->owner ?: ar_peer_accept(device, connection);
+    return ar_container_of(service, struct ar_local_link, service)->device;
+}
+
+enum ar_bus_verdict ar_local_receive(struct ar_bus_connection *connection, void *data, size_t size,
+                                     const int fds[AR_MAX_ATTACHED])
+{
     struct ar_message message = {0};
 
     memcpy(&message, data, ar_min(size, sizeof(message)));
-    if (!peer || size == sizeof(message.header) || !handle_message(peer, &message, fds))
-        return false;
+
+    struct ar_peer *peer = ar_peer_accept(device_of(connection->service), connection, message.type);
+    if (!peer)
+        return AR_BUS_LATER;
+
+    const enum ar_bus_verdict verdict =
+        message.type == AR_MESSAGE_LETTER && size > sizeof(message)
+            ? ar_spool_accept_letter(peer, &message, (char *)data + sizeof(message),
+                                     size - sizeof(message))
+            : handle_message(peer, &message, fds);
+    if (verdict == AR_BUS_TAKEN)
+        ar_turn_count_arrival(peer, &message, fds);
     if (peer->ready)
         ar_remote_mrs_drop_withdrawn(peer);
-    return true;
+    return verdict;
+}
+
+void ar_local_answer(const struct ar_bus_call *call, void *data, size_t size)
+{
+    struct ar_message *message = data;
+
+    if (size != sizeof(*message) || message->type != AR_MESSAGE_CALL)
+        return;
+    ar_xrc_serve_holder(device_of(call->service), &message->call);
+    message->type = AR_MESSAGE_REPLY;
+    ar_bus_answer(call, &message->header, size, -1);
 }
 
 void ar_local_hung_up(struct ar_bus_connection *connection)
 {
-    struct ar_peer *peer = connection->owner;
+    struct ar_peer *peer = ar_peer_mark_hung_up(device_of(connection->service), connection);
 
-    ar_peer_mark_hung_up(peer);
+    if (!peer) {
+        ar_bus_release(connection);
+        return;
+    }
     ar_ring_pairs_close_peer(peer);
+    ar_errands_finish(peer);
     ar_xrc_lose_holder(peer);
     ar_xrc_lose_owner(peer);
     ar_peer_release(peer);

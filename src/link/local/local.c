@@ -9,11 +9,17 @@
 #include "link/local/path.h"
 #include "link/local/request.h"
 #include "link/local/revoke.h"
+#include "link/local/route.h"
 #include "link/local/serve.h"
 #include "link/local/spool.h"
 #include "link/local/state.h"
 #include "link/local/xrc_holder.h"
 #include "link/local/xrc_owner.h"
+
+static int attach(struct ar_qp *qp)
+{
+    return ar_route_prepare(qp) ?: ar_local_qp_attach(qp);
+}
 
 static void detach(struct ar_qp *qp)
 {
@@ -22,7 +28,7 @@ static void detach(struct ar_qp *qp)
 }
 
 static const struct ar_link operations = {
-    .attach = ar_local_qp_attach,
+    .attach = attach,
     .detach = detach,
     .send = ar_request_send,
     .path = &ar_local_path,
@@ -57,20 +63,24 @@ int ar_local_link_add(struct ar_device *device)
     link->service = (struct ar_bus_service){.id = AR_BUS_LOCAL_LINK,
                                             .version = ar_versions.local,
                                             .receive = ar_local_receive,
-                                            .hung_up = ar_local_hung_up};
+                                            .hung_up = ar_local_hung_up,
+                                            .answer = ar_local_answer};
     link->poll_set = (struct ar_poll_set){.has_work = ar_local_poll_set_has_work,
                                           .poll = ar_local_poll_set_poll,
                                           .drain = ar_local_poll_set_drain,
                                           .follow_polling = ar_local_poll_set_follow_polling,
                                           .dissolve = ar_local_poll_set_dissolve};
-    ar_list_init(&link->peers);
-    ar_list_init(&link->pairs);
+    ar_list_init(&link->turns.waiting);
+    ar_list_init(&link->borrowers);
+    for (size_t i = 0; i < AR_PAIR_BUCKETS; i++)
+        ar_list_init(&link->pairs_by_serial[i]);
+    ar_list_init(&link->indirect_pairs);
+    ar_list_init(&link->direct_pairs);
     ar_list_init(&link->memberships);
     ar_list_init(&link->member_cache);
     ar_list_init(&link->spools);
     ar_list_init(&link->xrc_handles);
     ar_list_init(&link->xrc_holdings);
-    link->xrc_task.run = ar_xrc_repeat_news;
     link->add = ar_local_link_add;
     device->port.link_state[AR_LINK_LOCAL] = link;
     device->port.links[AR_LINK_LOCAL] = &operations;

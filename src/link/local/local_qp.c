@@ -6,7 +6,9 @@
 #include "core/device/numbers.h"
 #include "core/queue/sq.h"
 #include "link/local/bell.h"
+#include "link/local/meeting.h"
 #include "link/local/revoke.h"
+#include "link/local/turn.h"
 
 /* A QP timeout of 0 means wait for ever, but a process that is known to be gone gets this long. */
 #define DEAD_PEER_NS AR_SECOND
@@ -128,9 +130,6 @@ int ar_local_qp_attach(struct ar_qp *qp)
     qp->received_packets = 0;
     if (!ar_qp_is_shadow(qp))
         qp->device->doorbell->bypassing_packets[ar_number_slot(qp->number)] = 0;
-
-    /* The exchange of HELLOs takes a while, so start it before the first request. */
-    ar_peer_release(ar_peer_find(qp->device, ar_number_block(qp->attr.dest_qp_num)));
     return 0;
 }
 
@@ -144,7 +143,7 @@ void ar_local_qp_detach(struct ar_qp *qp)
     ar_timer_cancel(&local_qp->timer);
     free(local_qp);
     if (qp->established && (qp->type == IBV_QPT_RC || qp->type == IBV_QPT_UC))
-        qp->is_revoking = !ar_try_revoke_qp(qp->device, qp->number);
+        qp->is_revoking = !ar_try_revoke_qp(qp);
 }
 
 void ar_local_qp_pause(struct ar_local_qp *local_qp, uint64_t delay_ns)
@@ -189,9 +188,12 @@ void ar_local_qp_retry_absent(struct ar_local_qp *local_qp)
     const uint64_t elapsed_ns = elapsed_since(&local_qp->retrying_since_ns);
     const uint64_t budget_ns = retry_budget_ns(local_qp->qp);
 
-    local_qp->giving_up = elapsed_ns >= budget_ns;
-    ar_local_qp_retry(
-        local_qp, local_qp->giving_up ? 1 : ar_min(backoff_ns(elapsed_ns), budget_ns - elapsed_ns));
+    /* Only a try that began after the time was up counts: this process may have been stopped. */
+    local_qp->giving_up = elapsed_ns >= budget_ns && local_qp->is_last_try;
+    local_qp->is_last_try = elapsed_ns >= budget_ns;
+    ar_local_qp_retry(local_qp, local_qp->is_last_try
+                                    ? 1
+                                    : ar_min(backoff_ns(elapsed_ns), budget_ns - elapsed_ns));
     ar_local_qp_unbind(local_qp);
 }
 
@@ -220,6 +222,35 @@ void ar_local_qp_lose_pair(struct ar_local_qp *local_qp)
 void ar_local_qp_await_peer(struct ar_local_qp *local_qp)
 {
     ar_local_qp_pause(local_qp, backoff_ns(elapsed_since(&local_qp->awaited_since_ns)));
+}
+
+static bool resume_for_offer(struct ar_peer *peer, struct ar_message *message)
+{
+    if (!peer->hung_up && !ar_turn_is_open(peer))
+        return false;
+
+    struct ar_qp *qp = ar_qp_enter_number(peer->device, message->offer.number);
+    if (!qp)
+        return true;
+
+    struct ar_engine *engine = ar_qp_engine(qp);
+    struct ar_local_qp *local_qp = ar_local_qp_of(qp);
+    if (local_qp && local_qp->paused && !ar_timer_pending(&local_qp->timer)) {
+        local_qp->paused = false;
+        ar_sq_transmit(qp);
+    }
+    ar_engine_leave(engine);
+    return true;
+}
+
+void ar_local_qp_await_turn(struct ar_local_qp *local_qp, struct ar_peer *peer)
+{
+    local_qp->paused = true;
+    local_qp->open_pair = NULL;
+    ar_list_remove(&local_qp->waiting_node);
+    if (!ar_errand_add(peer, resume_for_offer,
+                       &(struct ar_message){.offer.number = local_qp->qp->number}))
+        ar_local_qp_await_peer(local_qp);
 }
 
 enum ar_send_result ar_local_qp_wait(struct ar_local_qp *local_qp)

@@ -29,16 +29,16 @@ struct ar_local_qp {
     uint32_t ring_lines;            /* how much of the ring it may fill */
     uint8_t flags;                  /* for the next record */
     bool handed_over;               /* to a polling thread, which must not pass it on */
-    bool paused;                    /* until the timer fires */
-    bool giving_up;                 /* ... which then fails the request */
+    bool paused;                    /* until the timer fires, or else until its errand runs */
+    bool is_last_try;               /* for a destination that is absent */
+    bool giving_up;                 /* the timer fails the request */
     bool result_lost; /* an atomic has run, but its buffer faulted: it must not run again */
     uint32_t retried; /* the request that these two are about */
     uint32_t rnr_count;
     uint64_t retrying_since_ns; /* 0 unless the destination has been absent since then */
-    uint64_t
-        awaited_since_ns; /* 0 unless we wait for the peer's HELLO, or for it to read a spool */
-    uint32_t member;      /* the last QP of a multicast group that got the request */
-    uint32_t under_way;   /* the request that `offset` and `member` are about */
+    uint64_t awaited_since_ns;  /* 0 unless we wait for memory, or for the peer to read a spool */
+    uint32_t member;            /* the last QP of a multicast group that got the request */
+    uint32_t under_way;         /* the request that `offset` and `member` are about */
     struct ar_grant grant;
     /* In the doorbell of the destination QP's process; of a shadow, in that of its target's. */
     _Atomic uint32_t *bypassing_packets;
@@ -125,6 +125,8 @@ void ar_local_qp_unbind(struct ar_local_qp *local_qp);
 void ar_local_qp_pause(struct ar_local_qp *local_qp, uint64_t delay_ns);
 /* Pauses the QP, each time for longer. */
 void ar_local_qp_await_peer(struct ar_local_qp *local_qp);
+/* Pauses it until the peer takes an offer of a ring pair, or has ended. */
+void ar_local_qp_await_turn(struct ar_local_qp *local_qp, struct ar_peer *peer);
 /* Waits for room in the ring. Returns AR_SEND_BLOCKED. */
 enum ar_send_result ar_local_qp_wait(struct ar_local_qp *local_qp);
 /* Go-back-N: resends from the oldest incomplete request, after a delay. */

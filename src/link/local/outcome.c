@@ -47,6 +47,11 @@ AR_NOINLINE static void resume_waiting(struct ar_ring_pair *pair)
         ar_list_remove(&local_qp->waiting_node);
         ar_timer_cancel(&local_qp->timer);
         ar_sq_transmit(local_qp->qp);
+        /* The ring is full again, so the rest would only find that out. They stay first in line. */
+        if (pair->starved && !ar_ring_has_room(&pair->requests_out, AR_FRAGMENT_BYTES)) {
+            ar_list_splice(&waiting, &pair->waiting);
+            ar_list_splice(&pair->waiting, &waiting);
+        }
     }
     /* The peer no longer wakes us for each ACK. */
     if (!pair->watched && ar_ring_pair_awaits_head(pair))

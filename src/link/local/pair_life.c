@@ -29,12 +29,29 @@ static struct ar_local_poll_set *need_poll_set(struct ar_engine *engine)
     return poll_set;
 }
 
+static void set_promise(struct ar_local_poll_set *poll_set, bool is_promised)
+{
+    if (poll_set->is_promised != is_promised)
+        ar_local_link_of(poll_set->engine->device)->promised_pairs += is_promised ? 1 : -1U;
+    poll_set->is_promised = is_promised;
+}
+
+void ar_ring_pair_promise(struct ar_engine *engine)
+{
+    struct ar_local_poll_set *poll_set = need_poll_set(engine);
+
+    if (poll_set)
+        set_promise(poll_set, !poll_set->pair_count);
+}
+
 static void plug_in(struct ar_ring_pair *pair, struct ar_engine *engine)
 {
     struct ar_local_poll_set *poll_set = ar_local_poll_set_of(engine);
 
     pair->engine = engine;
-    pair->bit = poll_set->next_bit++ % AR_BELL_BITS;
+    pair->bit = ar_ring_pair_bit(pair->peer, pair->remote_engine);
+    poll_set->pair_count++;
+    set_promise(poll_set, false);
     ar_list_append(&poll_set->pairs[pair->bit], &pair->bit_node);
     ar_ring_pair_publish_bell(pair);
 }
@@ -82,6 +99,7 @@ void ar_ring_pair_close(struct ar_ring_pair *pair)
     if (*recent == pair)
         *recent = NULL;
     ar_list_remove(&pair->bit_node);
+    poll_set->pair_count--;
     ar_timer_cancel(&pair->unpark);
     ar_list_for_each(struct ar_local_qp, local_qp, &pair->qps, pair_node)
         ar_local_qp_lose_pair(local_qp);
@@ -115,6 +133,7 @@ void ar_local_poll_set_dissolve(struct ar_engine *from, struct ar_engine *into)
     }
     ar_xrc_shadows_move(&poll_set->xrc_shadows, heir ? into : NULL);
     memset(poll_set->recent, 0, sizeof(poll_set->recent));
-    poll_set->next_bit = 0;
+    poll_set->pair_count = 0;
+    set_promise(poll_set, false);
     poll_set->deferred_bits = 0;
 }

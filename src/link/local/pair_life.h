@@ -11,3 +11,6 @@ void ar_ring_pair_close(struct ar_ring_pair *pair);
 
 /* The `dissolve` of the engine's poll set. */
 void ar_local_poll_set_dissolve(struct ar_engine *from, struct ar_engine *into);
+
+/* Counts the engine among those that will need a ring pair, unless it has one. */
+void ar_ring_pair_promise(struct ar_engine *engine);

@@ -5,12 +5,18 @@
 
 void ar_pair_table_add(struct ar_ring_pair *pair);
 void ar_pair_table_remove(struct ar_ring_pair *pair);
-/* The first ring pair with a serial above `after` that matches, with a reference; or NULL. */
-struct ar_ring_pair *ar_pair_table_find(const struct ar_device *device, uint64_t after,
-                                        bool (*matches)(const struct ar_ring_pair *, const void *),
-                                        const void *argument);
-/* Visits each open ring pair with the peer, inside its engine. */
-void ar_pair_table_visit(const struct ar_peer *peer, void (*visit)(struct ar_ring_pair *));
+
+/* Whether a peer reaches into our memory by any of them. Neither of these allocates. */
+bool ar_pair_table_has_direct(const struct ar_device *device);
+/* The first of those with a `direct_serial` above `after` that matches, with a reference; or NULL.
+ */
+struct ar_ring_pair *ar_pair_table_find_direct(const struct ar_device *device, uint64_t after,
+                                               bool (*matches)(const struct ar_ring_pair *,
+                                                               const void *),
+                                               const void *argument);
+
+/* On the progress thread: visits each open ring pair with the peer, inside its engine. */
+void ar_pair_table_visit(struct ar_peer *peer, void (*visit)(struct ar_ring_pair *));
 
 void ar_ring_pair_memory_release(struct ar_ring_pair_memory *memory, const struct ar_peer *peer);
 void ar_ring_pair_release(struct ar_ring_pair *pair);
@@ -20,3 +26,8 @@ void ar_ring_pair_release_later(struct ar_ring_pair *pair);
 /* From outside: enters the engine of that ring pair with the peer. NULL if it is closed. */
 struct ar_ring_pair *ar_pair_table_enter(const struct ar_peer *peer, uint64_t serial);
 void ar_pair_table_leave(struct ar_ring_pair *pair);
+
+/* From inside the engine: whether any of its ring pairs matches. */
+bool ar_engine_has_pair(const struct ar_engine *engine,
+                        bool (*matches)(const struct ar_ring_pair *, const void *),
+                        const void *argument);

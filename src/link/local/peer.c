@@ -2,55 +2,120 @@
 
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/uio.h>
 
-#include "base/clock.h"
 #include "base/maps.h"
 #include "base/memfd.h"
-#include "base/options.h"
+#include "base/shortage.h"
+#include "base/sys.h"
 #include "base/tuning.h"
 #include "link/local/state.h"
 
-#define RECONNECT_DELAY_NS (20 * AR_MS)
+#define EXPLANATION_PERIOD_NS (10 * AR_SECOND)
 
-static bool send_message(const struct ar_peer *peer, struct ar_message *message, const int *fds)
+bool ar_peer_send(const struct ar_peer *peer, struct ar_message *message)
 {
-    const size_t size =
-        message->type == AR_MESSAGE_WAKE ? offsetof(struct ar_message, hello) : sizeof(*message);
-
-    return !ar_bus_send(peer->connection, &message->header, size, fds);
+    return !ar_bus_send(peer->connection, &message->header, sizeof(*message), NULL, AR_BUS_SURELY);
 }
 
-bool ar_peer_send(const struct ar_peer *peer, struct ar_message *message, int fd)
+int ar_peer_send_at_once(const struct ar_peer *peer, struct ar_message *message, size_t size,
+                         const int fds[AR_MAX_ATTACHED])
 {
-    return send_message(peer, message, (const int[]){fd, -1});
+    return ar_bus_send(peer->connection, &message->header, size, fds, AR_BUS_AT_ONCE);
 }
 
-/* Each sender wakes the thread itself, so one that dies half-way costs the others nothing. */
+int ar_peer_create_memfd(const struct ar_peer *peer, const char *name, uint64_t size)
+{
+    int fd;
+
+    while ((fd = ar_memfd_create(name, size)) < 0 && errno == EMFILE &&
+           ar_bus_free_descriptor(peer->device->bus))
+        continue;
+    return fd;
+}
+
+void ar_peer_close_memfd(const struct ar_peer *peer, int fd)
+{
+    ar_sys_close(fd);
+    ar_bus_restock(peer->device->bus);
+}
+
+void ar_peer_explain_shortage(const struct ar_peer *peer, int error)
+{
+    _Atomic uint64_t *explained_ns = &ar_local_link_of(peer->device)->explained_ns;
+    const uint64_t now_ns = ar_now_ns();
+
+    if (*explained_ns && now_ns < *explained_ns + EXPLANATION_PERIOD_NS)
+        return;
+    *explained_ns = now_ns;
+    ar_explain("traffic with process %d has to wait for shared memory: %s",
+               ar_bus_pid(peer->connection), ar_shortage(error).text);
+}
+
+enum ar_bus_verdict ar_peer_cannot_map(const struct ar_peer *peer, int error)
+{
+    if (ar_is_shortage(error)) {
+        ar_peer_explain_shortage(peer, error);
+        return AR_BUS_LATER;
+    }
+    ar_explain("cannot map the shared memory of process %d: %s", ar_bus_pid(peer->connection),
+               strerror(error));
+    return AR_BUS_INVALID;
+}
+
+/* Others are spared only once the message is on its way, so one that dies half-way does no harm. */
 void ar_peer_wake(struct ar_peer *peer, uint32_t sleep_epoch)
 {
-    if (!(sleep_epoch & 1) || ar_load_relaxed(&peer->woken_epoch) == sleep_epoch)
+    struct ar_message wake = {.type = AR_MESSAGE_WAKE};
+
+    if (!(sleep_epoch & 1) || ar_load_relaxed(&peer->doorbell->woken_epoch) == sleep_epoch)
         return;
-    if (peer->is_self)
+    if (peer->is_self) {
         ar_progress_wake();
-    else
-        ar_peer_send(peer, &(struct ar_message){.type = AR_MESSAGE_WAKE}, -1);
-    ar_store_relaxed(&peer->woken_epoch, sleep_epoch);
+    } else if (ar_peer_send_at_once(peer, &wake, sizeof(wake), NULL)) {
+        ar_peer_send(peer, &wake);
+        return;
+    }
+    ar_store_relaxed(&peer->doorbell->woken_epoch, sleep_epoch);
+}
+
+void ar_peer_count_as_borrower(struct ar_peer *peer)
+{
+    struct ar_local_link *link = ar_local_link_of(peer->device);
+
+    pthread_mutex_lock(&link->peers_lock);
+    if (ar_list_empty(&peer->node))
+        ar_list_append(&link->borrowers, &peer->node);
+    pthread_mutex_unlock(&link->peers_lock);
 }
 
 /* Peers read `withdrawals` after every message, so a WAKE lost to a full socket does no harm. */
 void ar_peers_withdraw_pages(struct ar_device *device)
 {
     struct ar_local_link *link = ar_local_link_of(device);
+    struct ar_message wake = {.type = AR_MESSAGE_WAKE};
 
     for (uint32_t round = 0; link->lending;)
         ar_backoff(&round);
     device->directory->withdrawals++;
     pthread_mutex_lock(&link->peers_lock);
-    ar_list_for_each(struct ar_peer, peer, &link->peers, node)
-        if (peer->has_our_pages)
-            ar_peer_send(peer, &(struct ar_message){.type = AR_MESSAGE_WAKE}, -1);
+    ar_list_for_each(struct ar_peer, peer, &link->borrowers, node)
+        ar_bus_send(peer->connection, &wake.header, sizeof(wake), NULL, AR_BUS_IF_ROOM);
     pthread_mutex_unlock(&link->peers_lock);
+}
+
+/* Where that fails, as under valgrind, requests for the further keys take the ring. */
+void ar_peer_map_keys(struct ar_peer *peer)
+{
+    const uint32_t growths = ar_min(peer->directory->key_growths, AR_KEY_GROWTHS);
+
+    if (ar_key_capacity(growths) - 1 <= peer->key_view.mask)
+        return;
+
+    struct ar_directory *longer =
+        ar_map_more((void *)peer->directory, 0, ar_directory_bytes(growths));
+    peer->key_mappings[growths - 1] = longer;
+    if (longer)
+        ar_key_view_grow(&peer->key_view, longer, growths);
 }
 
 static void dispose(struct ar_task *task)
@@ -62,11 +127,32 @@ static void dispose(struct ar_task *task)
     ar_list_remove(&peer->node);
     pthread_mutex_unlock(&link->peers_lock);
     ar_bus_release(peer->connection);
-    if (peer->directory && !peer->is_self)
-        munmap((void *)peer->directory, sizeof(*peer->directory));
-    if (peer->doorbell && !peer->is_self)
+    for (uint32_t i = 0; i < AR_KEY_GROWTHS; i++)
+        if (peer->key_mappings[i])
+            munmap(peer->key_mappings[i], ar_directory_bytes(i + 1));
+    if (peer->ready && !peer->is_self) {
+        munmap((void *)peer->directory, ar_directory_bytes(0));
         munmap(peer->doorbell, sizeof(*peer->doorbell));
+    }
+    pthread_mutex_destroy(&peer->letters_lock);
     free(peer);
+}
+
+struct ar_peer *ar_peer_create(struct ar_device *device, struct ar_bus_connection *connection)
+{
+    struct ar_peer *peer = malloc(sizeof(*peer));
+
+    if (peer)
+        *peer = (struct ar_peer){.device = device,
+                                 .connection = connection,
+                                 .block = connection->block,
+                                 .references = 1,
+                                 .disposal.run = dispose,
+                                 .node = AR_LIST_INIT(peer->node),
+                                 .turn_node = AR_LIST_INIT(peer->turn_node),
+                                 .pairs = AR_LIST_INIT(peer->pairs),
+                                 .errands = AR_LIST_INIT(peer->errands)};
+    return peer;
 }
 
 void ar_peer_release(struct ar_peer *peer)
@@ -75,147 +161,9 @@ void ar_peer_release(struct ar_peer *peer)
         ar_task_schedule(&peer->disposal, 0);
 }
 
-void ar_peer_mark_hung_up(struct ar_peer *peer)
-{
-    struct ar_local_link *link = ar_local_link_of(peer->device);
-
-    pthread_mutex_lock(&link->peers_lock);
-    peer->hung_up = true;
-    /* It refused our HELLO. Count it as absent for a while, so that QPs run out of retries. */
-    if (peer->connection->block && !peer->ready)
-        link->reconnect_at_ns[peer->block] = ar_now_ns() + RECONNECT_DELAY_NS;
-    if (link->block_owners[peer->block] == peer)
-        link->block_owners[peer->block] = NULL;
-    pthread_mutex_unlock(&link->peers_lock);
-}
-
-static bool say_hello(const struct ar_peer *peer)
-{
-    const struct ar_device *device = peer->device;
-    struct ar_message hello = {.type = AR_MESSAGE_HELLO,
-                               .hello = {device->block, (uintptr_t)&device->directory->instance}};
-
-    return send_message(peer, &hello, (const int[]){device->directory_fd, device->doorbell_fd});
-}
-
-/* Yama, seccomp or a PID namespace may forbid it. Reading `instance` also proves the pid right. */
-static bool can_use_process_vm(const struct ar_peer *peer, uint64_t instance_address)
-{
-    uint64_t instance = ~peer->instance;
-    const struct iovec local = {&instance, sizeof(instance)};
-    const struct iovec remote = {(void *)(uintptr_t)instance_address, sizeof(instance)};
-
-    if (ar_options()->process_vm == AR_OFF || !peer->pid)
-        return false;
-    process_vm_readv(peer->pid, &local, 1, &remote, 1, 0);
-    return instance == peer->instance;
-}
-
-bool ar_peer_take_hello(struct ar_peer *peer, const struct ar_message *hello, const int *fds)
-{
-    const struct ar_device *device = peer->device;
-    struct ar_local_link *link = ar_local_link_of(device);
-    const bool connected_by_us = peer->connection->block;
-    const uint32_t block = hello->hello.block;
-
-    if (peer->directory || block >= AR_BLOCK_COUNT)
-        return false;
-    peer->pid = peer->connection->pid;
-    peer->is_self = peer->pid == getpid() && block == device->block;
-    if (peer->is_self) {
-        peer->directory = device->directory;
-        peer->doorbell = device->doorbell;
-    } else {
-        peer->directory = ar_memfd_map(fds[0], sizeof(*peer->directory), false);
-        peer->doorbell =
-            peer->directory ? ar_memfd_map(fds[1], sizeof(*peer->doorbell), true) : NULL;
-    }
-    if (!peer->doorbell) {
-        ar_explain("cannot map the shared memory of process %d: %s", peer->pid,
-                   fds[1] < 0 ? "this process is out of descriptors" : strerror(errno));
-        return false;
-    }
-    peer->instance = peer->directory->instance;
-    peer->needs_fence = !peer->directory->fences_peers || !device->directory->fences_peers;
-    peer->process_vm = can_use_process_vm(peer, hello->hello.instance_address);
-    /* One that has ended meanwhile may still have left messages behind its HELLO. */
-    if (!connected_by_us && !say_hello(peer) && errno != EPIPE && errno != ECONNRESET)
-        return false;
-
-    pthread_mutex_lock(&link->peers_lock);
-    if (!connected_by_us)
-        peer->block = block;
-    peer->ready = true;
-    if (!link->block_owners[block] || !link->block_owners[block]->ready)
-        link->block_owners[block] = peer;
-    pthread_mutex_unlock(&link->peers_lock);
-    return true;
-}
-
-static struct ar_peer *new_peer(struct ar_device *device, uint32_t block)
-{
-    struct ar_peer *peer = malloc(sizeof(*peer));
-
-    if (peer)
-        *peer = (struct ar_peer){
-            .device = device, .block = block, .references = 1, .disposal.run = dispose};
-    return peer;
-}
-
-struct ar_peer *ar_peer_accept(struct ar_device *device, struct ar_bus_connection *connection)
-{
-    struct ar_local_link *link = ar_local_link_of(device);
-    struct ar_peer *peer = connection->owner = new_peer(device, 0);
-
-    if (!peer)
-        return NULL;
-    peer->connection = connection;
-    pthread_mutex_lock(&link->peers_lock);
-    ar_list_append(&link->peers, &peer->node);
-    pthread_mutex_unlock(&link->peers_lock);
-    return peer;
-}
-
-/* Under the lock. */
-static struct ar_peer *connect_to(struct ar_local_link *link, uint32_t block)
-{
-    struct ar_peer *peer = new_peer(link->device, block);
-
-    if (peer)
-        peer->connection = ar_bus_connect(link->device->bus, &link->service, block, peer);
-    if (!peer || peer->connection == NULL) {
-        if (errno != ECONNREFUSED && errno != EACCES)
-            ar_explain("cannot connect to a peer on this host: %m");
-        free(peer);
-        return NULL;
-    }
-    ar_list_append(&link->peers, &peer->node);
-    if (say_hello(peer))
-        return peer;
-    shutdown(peer->connection->watch.fd, SHUT_RDWR); /* the progress thread then disposes of it */
-    return NULL;
-}
-
-struct ar_peer *ar_peer_find(struct ar_device *device, uint32_t block)
-{
-    struct ar_local_link *link = ar_local_link_of(device);
-    struct ar_peer **owner = &link->block_owners[block];
-
-    if (!block)
-        return NULL;
-    pthread_mutex_lock(&link->peers_lock);
-    if (!*owner || ar_peer_is_gone(*owner))
-        *owner = ar_now_ns() < link->reconnect_at_ns[block] ? NULL : connect_to(link, block);
-    struct ar_peer *peer = *owner;
-    if (peer)
-        peer->references++;
-    pthread_mutex_unlock(&link->peers_lock);
-    return peer;
-}
-
 bool ar_peer_is_stalled(const struct ar_peer *peer, uint64_t waited_ns)
 {
-    const pid_t pid = peer->connection->pid;
+    const pid_t pid = ar_bus_pid(peer->connection);
 
     return waited_ns >= AR_STALL_NS ||
            (waited_ns >= AR_STOP_CHECK_NS && pid && strchr("Tt", ar_thread_state(pid, pid)));

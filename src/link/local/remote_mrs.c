@@ -7,6 +7,7 @@
 #include "base/sys.h"
 #include "core/memory/region.h"
 #include "link/local/pair_table.h"
+#include "link/local/turn.h"
 
 static struct ar_peer_mapping *find_mapping(struct ar_remote_mrs *remote_mrs, uint32_t key,
                                             uint32_t version)
@@ -38,7 +39,7 @@ static void drop_stale_mappings(struct ar_ring_pair *pair)
     for (uint32_t i = remote_mrs ? remote_mrs->mapping_count : 0; i--;) {
         struct ar_peer_mapping *mapping = &remote_mrs->mappings[i];
 
-        if (ar_key_record(pair->peer->directory, mapping->key)->version != mapping->version)
+        if (ar_key_record(&pair->peer->key_view, mapping->key)->version != mapping->version)
             unmap(remote_mrs, mapping);
     }
 }
@@ -50,12 +51,31 @@ bool ar_remote_mrs_allocate(struct ar_ring_pair *pair)
     return pair->remote_mrs;
 }
 
+static bool map_keys(struct ar_peer *peer, struct ar_message *unused)
+{
+    (void)unused;
+    ar_peer_map_keys(peer);
+    return true;
+}
+
+/* Not on this thread: the mapping might lie where the buffer of its request was freed. */
+static void follow_key_table(struct ar_peer *peer)
+{
+    const uint32_t growths = ar_load_relaxed(&peer->directory->key_growths);
+
+    if (growths != ar_load_relaxed(&peer->wanted_key_growths) &&
+        atomic_exchange(&peer->wanted_key_growths, growths) != growths)
+        ar_errand_add(peer, map_keys, &(struct ar_message){0});
+}
+
 struct ar_remote_mr *ar_remote_mr_refresh(struct ar_ring_pair *pair, uint32_t key)
 {
-    const struct ar_peer *peer = pair->peer;
+    struct ar_peer *peer = pair->peer;
     struct ar_mkey mkey;
 
-    if (!ar_remote_mrs_allocate(pair) || !ar_key_read(peer->directory, key, &mkey) ||
+    follow_key_table(peer);
+    ar_key_mark_seen(peer->doorbell, ar_key_slot(&peer->key_view, key));
+    if (!ar_remote_mrs_allocate(pair) || !ar_key_read(&peer->key_view, key, &mkey) ||
         (mkey.flags & (AR_KEY_WINDOW | AR_KEY_NULL | AR_KEY_REMAPPED)))
         return NULL;
 
@@ -64,7 +84,7 @@ struct ar_remote_mr *ar_remote_mr_refresh(struct ar_ring_pair *pair, uint32_t ke
     struct ar_remote_mr *remote_mr = ar_remote_mr_slot(pair->remote_mrs, key);
     *remote_mr = (struct ar_remote_mr){
         .tag = ar_key_tag(key, mkey.pd_id),
-        .record = ar_key_record(peer->directory, key),
+        .record = ar_key_record(&peer->key_view, key),
         .busy = (union ar_busy){.way = AR_WAY_MAPPED, .key = key}.word,
         .mkey = mkey,
         .needs_fence = peer->needs_fence || !(mkey.flags & AR_KEY_MAPPABLE),
@@ -98,7 +118,7 @@ static bool ask_for_next_piece(const struct ar_ring_pair *pair,
                   .version = mapping->version,
                   .piece.va = mapping->pages.wanted.va + mapping->pages.mapped}};
 
-    return ar_peer_send(pair->peer, &message, -1);
+    return ar_peer_send(pair->peer, &message);
 }
 
 void ar_remote_mr_want_pages(struct ar_ring_pair *pair, struct ar_remote_mr *remote_mr)
@@ -147,7 +167,7 @@ static void map_piece(struct ar_ring_pair *pair, const struct ar_message *reply,
     struct ar_mkey mkey;
 
     if (!mapping || mapping->pages.mapped == mapping->pages.wanted.length ||
-        !ar_key_read(pair->peer->directory, mapping->key, &mkey) ||
+        !ar_key_read(&pair->peer->key_view, mapping->key, &mkey) ||
         mkey.version != mapping->version)
         return;
     /* Adopted pages are all present, and mapping them at once spares a fault for each. */

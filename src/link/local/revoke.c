@@ -33,18 +33,11 @@ static bool is_in_scope(union ar_busy busy, const struct scope *scope)
                          (scope->system_calls && busy.way == AR_WAY_SYSTEM_CALL));
 }
 
-static bool goes_direct(const struct ar_ring_pair *pair, const void *unused)
-{
-    (void)unused;
-    return pair->theirs->goes_direct;
-}
-
 /* A peer that is marked as dead may have a thread in the kernel until its socket closes. */
 static bool has_ended(const struct ar_peer *peer, union ar_busy busy)
 {
-    return peer->hung_up ||
-           (ar_peer_is_gone(peer) &&
-            (busy.way != AR_WAY_SYSTEM_CALL || ar_sys_poll(peer->connection->watch.fd, 0, 0) != 0));
+    return peer->hung_up || (ar_peer_is_gone(peer) && (busy.way != AR_WAY_SYSTEM_CALL ||
+                                                       ar_bus_has_ended(peer->connection)));
 }
 
 static bool is_busy(const struct ar_ring_pair *pair, const void *scope)
@@ -148,26 +141,40 @@ static void await_peer(const struct ar_ring_pair *pair, struct scope *scope)
 
 static void revoke_scope(const struct ar_device *device, struct scope *scope, bool mappable)
 {
+    struct ar_ring_pair *pair;
+
     ar_full_fence();
-    struct ar_ring_pair *pair = ar_pair_table_find(device, 0, goes_direct, NULL);
-    if (!pair)
+    if (!ar_pair_table_has_direct(device))
         return;
-    ar_ring_pair_release_later(pair);
     /* Pairs with ar_mapped_enter(). */
     if (mappable)
         ar_fence_peers(device);
-    for (uint64_t after = 0; (pair = ar_pair_table_find(device, after, is_busy, scope));) {
+    for (uint64_t after = 0; (pair = ar_pair_table_find_direct(device, after, is_busy, scope));) {
         await_peer(pair, scope);
-        after = pair->serial;
+        after = pair->direct_serial;
         ar_ring_pair_release_later(pair);
     }
 }
 
-bool ar_try_revoke_qp(struct ar_device *device, uint32_t qpn)
+static bool goes_direct(const struct ar_ring_pair *pair, const void *unused)
 {
-    struct scope scope = {.qpn = qpn, .may_give_up = true};
+    (void)unused;
+    return pair->theirs->goes_direct;
+}
 
-    revoke_scope(device, &scope, true);
+/* Only the ring pairs of its own engine lead to a QP. */
+bool ar_try_revoke_qp(const struct ar_qp *qp)
+{
+    const struct ar_engine *engine = ar_qp_engine(qp);
+    struct scope scope = {.qpn = qp->number, .may_give_up = true};
+
+    ar_full_fence();
+    if (!ar_engine_has_pair(engine, goes_direct, NULL))
+        return true;
+    /* Pairs with ar_mapped_enter(). */
+    ar_fence_peers(qp->device);
+    if (ar_engine_has_pair(engine, is_busy, &scope))
+        revoke_scope(qp->device, &scope, false);
     return !scope.gave_up;
 }
 
@@ -178,8 +185,10 @@ void ar_revoke_qp(struct ar_device *device, uint32_t qpn)
 
 void ar_revoke_key(struct ar_device *device, uint32_t key)
 {
-    revoke_scope(device, &(struct scope){.key = key},
-                 ar_key_record(device->directory, key)->flags & AR_KEY_MAPPABLE);
+    ar_full_fence();
+    if (ar_key_was_seen(device, key))
+        revoke_scope(device, &(struct scope){.key = key},
+                     ar_key_record(&device->key_view, key)->flags & AR_KEY_MAPPABLE);
 }
 
 void ar_revoke_system_calls(struct ar_device *device)
@@ -217,10 +226,10 @@ void ar_revoke_after_swap(struct ar_device *device, uint32_t key, int fd, uintpt
 
     /* An atomic must run exactly once. One that finds the poison in the old page is repeated. */
     for (uint64_t after = 0;
-         fd >= 0 && (pair = ar_pair_table_find(device, after, is_busy, &scope));) {
+         fd >= 0 && (pair = ar_pair_table_find_direct(device, after, is_busy, &scope));) {
         if ((union ar_busy){pair->theirs->busy}.way == AR_WAY_MAPPED_ATOMIC)
             syscall(SYS_pwrite64, fd, &poison, sizeof(poison), pair->theirs->atomic_va - va);
-        after = pair->serial;
+        after = pair->direct_serial;
         ar_ring_pair_release_later(pair);
     }
     device->directory->frozen--;

@@ -8,7 +8,7 @@
 #include "link/local/ring_pair.h"
 
 /* After a QP has stopped: true once no peer copies through it, or false if one is stuck there. */
-bool ar_try_revoke_qp(struct ar_device *device, uint32_t qpn);
+bool ar_try_revoke_qp(const struct ar_qp *qp);
 
 /* After the offer of a split copy was withdrawn: returns once the helper copies nothing for it. */
 void ar_revoke_help(const struct ar_ring_pair *pair);

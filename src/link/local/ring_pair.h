@@ -142,7 +142,8 @@ struct ar_ring_pair {
     uint64_t full_since_ns;    /* 0 unless an unreliable message waits for room */
     uint64_t parked_until_ns;  /* 0 unless the first request waits for a receive */
     uint64_t serial;
-    uint64_t bulk_ns;    /* when `bulky` was last found set */
+    uint64_t bulk_ns; /* when `bulky` was last found set */
+    uint32_t channel_misses;
     uint32_t offer_seen; /* the serial of the peer's last split copy */
     struct ar_split_history splits;
     struct ar_bulk_way bulk_way;
@@ -155,7 +156,10 @@ struct ar_ring_pair {
     struct ar_list qps;
     struct ar_list waiting; /* QPs that wait for the peer's head to move */
     struct ar_list bit_node;
-    struct ar_list table_node;
+    struct ar_list serial_node;
+    struct ar_list peer_node;
+    struct ar_list direct_node;
+    uint64_t direct_serial; /* 0 until the peer is known to go direct */
     _Atomic uint32_t references;
     struct ar_task disposal;
     struct ar_outstanding outstanding[AR_RING_LINES];
@@ -172,7 +176,8 @@ struct ar_local_poll_set {
     struct ar_engine *engine;
     struct ar_ring_pair *_Atomic watched[AR_MAX_WATCHED + 1]; /* up to the first NULL */
     uint32_t watched_count;
-    uint32_t next_bit;
+    uint32_t pair_count;
+    bool is_promised;       /* it has none, but a connected QP that will need one */
     uint64_t deferred_bits; /* of ring pairs to watch once the engine counts as polled */
     struct ar_timer idle_timer;
     struct ar_ring_pair *recent[AR_ROUTE_CACHE]; /* by block of QP numbers */
@@ -183,6 +188,12 @@ struct ar_local_poll_set {
 static inline struct ar_local_poll_set *ar_local_poll_set_of(const struct ar_engine *engine)
 {
     return (struct ar_local_poll_set *)ar_load_stable(&engine->poll_set);
+}
+
+/* The bell bit of an engine's ring pairs to that engine of the peer. */
+static inline uint32_t ar_ring_pair_bit(const struct ar_peer *peer, uint32_t remote_engine)
+{
+    return (uint32_t)(peer->instance + remote_engine) % AR_BELL_BITS;
 }
 
 /* From inside it. */
@@ -231,7 +242,7 @@ static inline bool ar_ring_pair_is_served(const struct ar_ring_pair *pair)
     const uint32_t bell = ar_load_relaxed(&pair->theirs->bell);
 
     return (bell & AR_BELL_WATCHED) ||
-           ar_load_relaxed(&pair->peer->doorbell->bells[ar_bell_slot(bell)].polling);
+           ar_load_relaxed(&ar_doorbell_bell(pair->peer->doorbell, ar_bell_slot(bell))->polling);
 }
 
 static inline bool ar_ring_pair_prefers_ring(struct ar_ring_pair *pair)
@@ -263,6 +274,7 @@ static inline void ar_ring_pair_go_direct(struct ar_ring_pair *pair)
         return;
     pair->goes_direct = true;
     pair->mine->goes_direct = true;
+    pair->peer->doorbell->direct_changes++;
     ar_full_fence();
 }
 

@@ -1,16 +1,41 @@
 #include "link/local/route.h"
 
 #include "base/memfd.h"
+#include "base/shortage.h"
 #include "base/sys.h"
 #include "core/queue/responder.h"
 #include "core/queue/sq.h"
+#include "link/local/meeting.h"
 #include "link/local/pair_life.h"
+#include "link/local/state.h"
+#include "link/local/turn.h"
 
 enum route {
     ROUTE_READY,
-    ROUTE_PENDING, /* the peer exists, but its HELLO has not come yet */
+    ROUTE_PENDING, /* the peer exists, but takes no offer yet */
+    ROUTE_SHORT,   /* this process lacks memory or a descriptor */
     ROUTE_ABSENT,
 };
+
+int ar_route_prepare(const struct ar_qp *qp)
+{
+    const struct ar_local_link *link = ar_local_link_of(qp->device);
+
+    if (qp->type == IBV_QPT_UD || ar_qp_is_shadow(qp))
+        return 0;
+    /* The exchange of HELLOs takes a while, so start it before the first request. */
+    ar_peer_release(ar_peer_find(qp->device, ar_number_block(qp->attr.dest_qp_num)));
+    ar_ring_pair_promise(ar_qp_engine(qp));
+
+    /* Shared memory is mapped later, when no call could fail for it. This is the least of it. */
+    const size_t peers = link->unmet_peers;
+    const size_t bytes = peers * (ar_directory_bytes(0) + sizeof(struct ar_doorbell)) +
+                         ar_max(peers, link->promised_pairs) * sizeof(struct ar_ring_pair_memory);
+    if (!bytes || ar_has_address_space(bytes))
+        return 0;
+    return ar_refuse(ENOMEM, "QP %#x cannot go to RTR, as its traffic needs shared memory: %s",
+                     qp->number, ar_shortage(ENOMEM).text);
+}
 
 /* Returns 0 or an errno value. */
 static int send_offer(const struct ar_ring_pair *pair, uint32_t number, int fd)
@@ -20,41 +45,40 @@ static int send_offer(const struct ar_ring_pair *pair, uint32_t number, int fd)
                                          .your_engine = pair->remote_engine,
                                          .my_engine = ar_ring_pair_engine(pair)->id}};
 
-    if (pair->peer->is_self) {
-        offer.offer.address = (uintptr_t)pair->memory;
-        pair->memory->has_two_users = true;
-        fd = -1;
-    }
-    if (ar_peer_send(pair->peer, &offer, fd))
+    if (!pair->peer->is_self)
+        return ar_peer_lend(pair->peer, &offer, (const int[]){fd, -1});
+    offer.offer.address = (uintptr_t)pair->memory;
+    pair->memory->has_two_users = true;
+    if (ar_peer_send(pair->peer, &offer))
         return 0;
     pair->memory->has_two_users = false;
-    return errno;
+    return ENOMEM;
 }
 
 static enum route offer_pair(struct ar_engine *engine, struct ar_peer *peer, uint32_t number,
                              uint32_t remote_engine, struct ar_ring_pair **found)
 {
-    const int fd = ar_memfd_create("anyrdma-ring-pair", sizeof(struct ar_ring_pair_memory));
+    const int fd =
+        ar_peer_create_memfd(peer, "anyrdma-ring-pair", sizeof(struct ar_ring_pair_memory));
     struct ar_ring_pair_memory *memory = fd < 0 ? NULL : ar_memfd_map(fd, sizeof(*memory), true);
     struct ar_ring_pair *pair =
         memory ? ar_ring_pair_open(engine, peer, memory, 0, remote_engine) : NULL;
-    const int error = pair ? send_offer(pair, number, fd) : 0;
+    int error = pair ? send_offer(pair, number, fd) : errno;
 
-    if (!pair) {
-        ar_explain("cannot make shared memory for traffic with process %d: %m", peer->pid);
-        if (memory)
-            munmap(memory, sizeof(*memory));
-    } else if (error || peer->hung_up) {
-        /* A hang-up that came before the ring pair was registered has missed it. */
+    /* A hang-up that came before the ring pair was registered has missed it. */
+    if (peer->hung_up)
+        error = EPIPE;
+    if (error && pair)
         ar_ring_pair_close(pair);
-        pair = NULL;
-    }
-    ar_sys_close(fd);
+    else if (error && memory)
+        munmap(memory, sizeof(*memory));
+    ar_peer_close_memfd(peer, fd);
     *found = pair;
-    /* A peer that is stopped has yet to read our earlier offers. */
-    if (error == EAGAIN || error == ETOOMANYREFS)
-        return ROUTE_PENDING;
-    return pair ? ROUTE_READY : ROUTE_ABSENT;
+    if (!error || error == EPIPE)
+        return error ? ROUTE_ABSENT : ROUTE_READY;
+    if (error != EAGAIN)
+        ar_peer_explain_shortage(peer, error);
+    return error == EAGAIN && !ar_turn_is_open(peer) ? ROUTE_PENDING : ROUTE_SHORT;
 }
 
 static bool leads_to(const struct ar_ring_pair *pair, uint32_t number)
@@ -76,31 +100,37 @@ static enum route route_to_peer(struct ar_engine *engine, struct ar_peer *peer, 
     const struct ar_number_record *record = ar_peer_record(peer, number);
     if (record->number != number)
         return ROUTE_ABSENT;
-    for (uint32_t bit = 0; poll_set && bit < ar_min(poll_set->next_bit, AR_BELL_BITS); bit++) {
-        ar_list_for_each(struct ar_ring_pair, pair, &poll_set->pairs[bit], bit_node) {
+
+    const uint32_t remote_engine = record->engine_id;
+    if (poll_set) {
+        ar_list_for_each(struct ar_ring_pair, pair,
+                         &poll_set->pairs[ar_ring_pair_bit(peer, remote_engine)], bit_node) {
             if (pair->peer->instance == peer->instance && leads_to(pair, number)) {
                 *found = pair;
                 return ROUTE_READY;
             }
         }
     }
-    return offer_pair(engine, peer, number, record->engine_id, found);
+    return ar_turn_is_open(peer) ? offer_pair(engine, peer, number, remote_engine, found)
+                                 : ROUTE_PENDING;
 }
 
-static enum route find_pair(struct ar_engine *engine, uint32_t number, struct ar_ring_pair **found)
+/* Sets `peer`, with a reference, if it had to ask. */
+static enum route find_pair(struct ar_engine *engine, uint32_t number, struct ar_ring_pair **found,
+                            struct ar_peer **peer)
 {
     const uint32_t place = ar_number_block(number) % AR_ROUTE_CACHE;
 
     *found = ar_local_poll_set_of(engine) ? ar_local_poll_set_of(engine)->recent[place] : NULL;
     if (*found && leads_to(*found, number))
         return ROUTE_READY;
+    ar_peer_release(*peer);
+    if (!(*peer = ar_peer_find(engine->device, ar_number_block(number))))
+        return errno == ENOMEM ? ROUTE_SHORT : ROUTE_ABSENT;
 
-    struct ar_peer *peer = ar_peer_find(engine->device, ar_number_block(number));
-    if (!peer)
-        return ROUTE_ABSENT;
-    const enum route route = route_to_peer(engine, peer, number, found);
-    ar_peer_release(peer);
-    if (route == ROUTE_READY)
+    const enum route route = route_to_peer(engine, *peer, number, found);
+    /* A ring pair clears only the place of its own peer's block as it closes. */
+    if (route == ROUTE_READY && (*found)->peer->block % AR_ROUTE_CACHE == place)
         ar_local_poll_set_of(engine)->recent[place] = *found;
     return route;
 }
@@ -113,16 +143,17 @@ static uint8_t record_flags_of(const struct ar_qp *qp)
            (qp->attr.rnr_retry == AR_RNR_RETRY_FOREVER ? AR_RECORD_RNR_FOREVER : 0);
 }
 
-enum ar_routed ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t target)
+static enum ar_routed follow_route(struct ar_local_qp *local_qp, uint32_t target,
+                                   struct ar_peer **peer)
 {
     struct ar_qp *qp = local_qp->qp;
     struct ar_ring_pair *pair;
     const uint32_t changes = ar_load_relaxed(&ar_process.region_index.changes);
-    enum route route = find_pair(ar_qp_engine(qp), target, &pair);
+    enum route route = find_pair(ar_qp_engine(qp), target, &pair, peer);
 
     /* It is for the receive QP to refuse a request for an SRQ that does not exist. */
     if (route == ROUTE_ABSENT && qp->type == IBV_QPT_XRC_SEND)
-        route = find_pair(ar_qp_engine(qp), qp->attr.dest_qp_num, &pair);
+        route = find_pair(ar_qp_engine(qp), qp->attr.dest_qp_num, &pair, peer);
     /* Requests stay in order only within one ring pair. */
     if ((route != ROUTE_READY || pair != local_qp->pair) && !ar_sq_is_caught_up(&qp->sq))
         return AR_ROUTED_WAIT;
@@ -131,10 +162,13 @@ enum ar_routed ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t target)
         ar_local_qp_pause(local_qp, 1);
         return AR_ROUTED_WAIT;
     }
-    if (route == ROUTE_PENDING) {
+    if (route == ROUTE_PENDING || route == ROUTE_SHORT) {
         if (!ar_qp_is_reliable(qp))
             return AR_ROUTED_SPOOL;
-        ar_local_qp_await_peer(local_qp);
+        if (route == ROUTE_PENDING)
+            ar_local_qp_await_turn(local_qp, *peer);
+        else
+            ar_local_qp_await_peer(local_qp);
         return AR_ROUTED_WAIT;
     }
     local_qp->awaited_since_ns = 0;
@@ -153,4 +187,13 @@ enum ar_routed ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t target)
         ar_list_append(&pair->qps, &local_qp->pair_node);
     }
     return AR_ROUTED_READY;
+}
+
+enum ar_routed ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t target)
+{
+    struct ar_peer *peer = NULL;
+    const enum ar_routed routed = follow_route(local_qp, target, &peer);
+
+    ar_peer_release(peer);
+    return routed;
 }

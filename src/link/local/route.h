@@ -11,3 +11,6 @@ enum ar_routed {
 };
 
 enum ar_routed ar_local_qp_route(struct ar_local_qp *local_qp, uint32_t target);
+
+/* For a QP that goes to RTR: starts to meet its peer. Returns 0 or an explained errno value. */
+int ar_route_prepare(const struct ar_qp *qp);

@@ -268,7 +268,7 @@ static bool may_help(const struct ar_ring_pair *pair, const struct ar_split_work
 
     return record->number == plan->qpn && record->engine_id == ar_ring_pair_engine(pair)->id &&
            record->qp_access == plan->qp_access && record->resets == plan->resets &&
-           ar_key_read(pair->peer->device->directory, plan->key, &region) &&
+           ar_key_read(&pair->peer->device->key_view, plan->key, &region) &&
            region.version == plan->version &&
            (region.flags & (access | AR_KEY_WINDOW | AR_KEY_NULL | AR_KEY_REMAPPED)) == access &&
            work->length >= AR_SPLIT_BYTES / 2 && work->tail_bytes < 2 * AR_WORD &&

@@ -2,7 +2,8 @@
  * Spools hold a QP's UC or UD messages for a process whose ring cannot take them: before first
  * contact, or while it is stopped. An adapter sends such a message at once, and its peer's adapter
  * takes it, so the request completes here too. A spool is shared memory that is handed over when it
- * is made, so its messages outlive their sender.
+ * is made, so its messages outlive their sender. Its descriptor then waits in a socket, so the
+ * first short messages go as letters: each is a spool of one entry, inside a message on the bus.
  *
  * The sender appends until the receiver takes the spool, and uses spools for that process until the
  * last one is done. The receiver serves its rings first, so the order of messages is kept.
@@ -14,6 +15,7 @@
 enum {
     /* As much as a ring holds. Past it the sender waits for a peer that runs, as it would there. */
     AR_FIRST_SPOOL_BYTES = 256 << 10,
+    AR_LETTER_BYTES = 60 << 10,
     /* For each QP and process. A full receive queue of the longest datagrams takes half of it. */
     AR_SPOOL_LIMIT_BYTES = 256 << 20,
 };

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/allocate.h"
 #include "base/memfd.h"
 #include "base/sys.h"
 #include "core/device/polling.h"
@@ -14,6 +15,7 @@
 struct spool {
     struct ar_list node;
     struct ar_device *device;
+    struct ar_peer *writer; /* of a letter, whose memory is from the heap; else NULL */
     struct ar_spool_memory *memory;
     size_t size;
     uint64_t at;
@@ -84,7 +86,7 @@ static bool has_earlier_message(const struct ar_ring_pair *pair, const void *arg
     const struct spool *spool = argument;
     struct ar_header header;
 
-    if (pair->engine != spool->engine || !ar_peer_has_number(pair->peer, spool->source_qpn))
+    if (!ar_peer_has_number(pair->peer, spool->source_qpn))
         return false;
     for (struct ar_consumer ring = pair->requests_in;
          ar_ring_pair_look_ahead(pair, &ring, &header);)
@@ -100,11 +102,7 @@ static bool clear_rings(struct spool *spool, struct ar_engine *engine)
         return true;
     spool->engine = engine;
     ar_engine_catch_up(engine);
-
-    struct ar_ring_pair *behind = ar_pair_table_find(spool->device, 0, has_earlier_message, spool);
-    if (behind)
-        ar_ring_pair_release(behind);
-    return !behind;
+    return !ar_engine_has_pair(engine, has_earlier_message, spool);
 }
 
 /* False if it has to wait. */
@@ -153,10 +151,26 @@ static bool read_some(struct spool *spool)
     return true;
 }
 
+static void finish_letter(struct spool *spool)
+{
+    struct ar_peer *peer = spool->writer;
+
+    if (!--peer->letters_waiting)
+        ar_peer_send(peer, &(struct ar_message){.type = AR_MESSAGE_LETTERS_DONE,
+                                                .letters_done = peer->letters_received});
+    ar_peer_release(peer);
+    free(spool->memory);
+    free(spool);
+}
+
 static void finish(struct spool *spool)
 {
     const uint64_t page = ar_page_size();
 
+    if (spool->writer) {
+        finish_letter(spool);
+        return;
+    }
     spool->memory->is_done = true;
     /* The sender keeps its mapping until it next sends. */
     if (spool->size > page)
@@ -191,31 +205,67 @@ static void read_spools(struct ar_task *task)
         ar_task_schedule(task, ar_now_ns() + AR_UNPARK_NS);
 }
 
-bool ar_spool_accept(const struct ar_peer *peer, const struct ar_message *offer, int fd)
+/* False without memory. */
+static bool add(struct ar_peer *peer, const struct ar_message *offer,
+                struct ar_spool_memory *memory, size_t size)
 {
     struct ar_local_link *link = ar_local_link_of(peer->device);
-    const uint64_t size = offer->spool.size;
-
-    if (size - sizeof(struct ar_spool_memory) > AR_SPOOL_LIMIT_BYTES ||
-        (offer->spool.type != IBV_QPT_UC && offer->spool.type != IBV_QPT_UD))
-        return false;
-
     struct spool *spool = malloc(sizeof(*spool));
-    struct ar_spool_memory *memory = spool ? ar_memfd_map(fd, size, true) : NULL;
-    if (!memory) {
-        ar_explain("cannot map the messages of process %d: %s", peer->pid,
-                   fd < 0 ? "this process is out of descriptors" : strerror(errno));
-        free(spool);
+
+    if (!spool)
         return false;
-    }
     *spool = (struct spool){.device = peer->device,
                             .memory = memory,
                             .size = size,
                             .source_qpn = offer->spool.source_qpn,
                             .type = offer->spool.type};
+    if (offer->type == AR_MESSAGE_LETTER) {
+        spool->writer = peer;
+        peer->references++;
+        peer->letters_received++;
+        peer->letters_waiting++;
+    }
     ar_list_append(&link->spools, &spool->node);
     if (!link->spool_task.run)
         link->spool_task.run = read_spools;
     read_spools(&link->spool_task);
     return true;
+}
+
+static bool is_unreliable(const struct ar_message *offer)
+{
+    return offer->spool.type == IBV_QPT_UC || offer->spool.type == IBV_QPT_UD;
+}
+
+enum ar_bus_verdict ar_spool_accept(struct ar_peer *peer, const struct ar_message *offer, int fd)
+{
+    const uint64_t size = offer->spool.size;
+
+    if (size - sizeof(struct ar_spool_memory) > AR_SPOOL_LIMIT_BYTES || !is_unreliable(offer))
+        return AR_BUS_INVALID;
+
+    struct ar_spool_memory *memory = ar_memfd_map(fd, size, true);
+    if (!memory)
+        return ar_peer_cannot_map(peer, errno);
+    if (add(peer, offer, memory, size))
+        return AR_BUS_TAKEN;
+    munmap(memory, size);
+    return ar_peer_cannot_map(peer, ENOMEM);
+}
+
+enum ar_bus_verdict ar_spool_accept_letter(struct ar_peer *peer, const struct ar_message *letter,
+                                           const void *entry, size_t bytes)
+{
+    if (!is_unreliable(letter))
+        return AR_BUS_INVALID;
+
+    struct ar_spool_memory *memory = ar_allocate_object(sizeof(*memory) + bytes);
+    if (memory) {
+        memory->end = bytes;
+        memcpy(memory->entries, entry, bytes);
+    }
+    if (memory && add(peer, letter, memory, sizeof(*memory) + bytes))
+        return AR_BUS_TAKEN;
+    free(memory);
+    return ar_peer_cannot_map(peer, ENOMEM);
 }

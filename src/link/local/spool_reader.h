@@ -3,5 +3,6 @@
 
 #include "link/local/peer.h"
 
-/* False if the offer is invalid. */
-bool ar_spool_accept(const struct ar_peer *peer, const struct ar_message *offer, int fd);
+enum ar_bus_verdict ar_spool_accept(struct ar_peer *peer, const struct ar_message *offer, int fd);
+enum ar_bus_verdict ar_spool_accept_letter(struct ar_peer *peer, const struct ar_message *letter,
+                                           const void *entry, size_t bytes);

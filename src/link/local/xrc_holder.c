@@ -114,26 +114,12 @@ static void *reopen_orphans(void *link)
     return NULL;
 }
 
-/* Two processes may have two connections, and the other may still hold news. */
-static bool has_other_connection(struct ar_local_link *link, const struct ar_peer *peer)
-{
-    bool found = false;
-
-    pthread_mutex_lock(&link->peers_lock);
-    ar_list_for_each(struct ar_peer, other, &link->peers, node)
-        found |= other->ready && !other->hung_up && other->instance == peer->instance;
-    pthread_mutex_unlock(&link->peers_lock);
-    return found;
-}
-
 void ar_xrc_lose_owner(const struct ar_peer *peer)
 {
     struct ar_local_link *link = ar_local_link_of(peer->device);
     bool any = false;
     pthread_t thread;
 
-    if (has_other_connection(link, peer))
-        return;
     pthread_mutex_lock(&link->xrc_lock);
     ar_list_for_each(struct holding, holding, &link->xrc_holdings, node)
         if (ar_peer_has_number(peer, holding->news.qpn))

@@ -6,9 +6,6 @@
 /* An operation of struct ar_peer_access. */
 void ar_xrc_tell_holders(struct ar_device *device, const struct ar_xrc_call *news);
 
-/* The function of `xrc_task`. */
-void ar_xrc_repeat_news(struct ar_task *task);
-
 /* On the progress thread. A handle that we do not know gets the result ESTALE. */
 void ar_xrc_serve_holder(struct ar_device *device, struct ar_xrc_call *call);
 /* Closes the handles of a peer that has hung up. */

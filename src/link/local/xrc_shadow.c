@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "link/local/local_qp.h"
+#include "link/local/meeting.h"
 
 struct xrc_shadow {
     struct ar_list node;
@@ -98,7 +99,7 @@ void ar_xrc_shadow_report(const struct ar_qp *qp, enum ar_syndrome syndrome)
     struct ar_peer *owner = ar_peer_find(qp->device, ar_number_block(qp->number));
 
     if (owner)
-        ar_peer_send(owner, &message, -1);
+        ar_peer_send(owner, &message);
     ar_peer_release(owner);
 }
 

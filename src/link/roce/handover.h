@@ -34,9 +34,6 @@ struct ar_handover_endpoint {
     void (*take)(struct ar_handover_endpoint *endpoint, struct ar_handover *handover);
     /* On the progress thread, or NULL: what was sent is lost, as the block has no such endpoint. */
     void (*refused)(struct ar_handover_endpoint *endpoint, uint32_t block);
-    pthread_mutex_t lock;
-    struct ar_bus_connection *connections[AR_BLOCK_COUNT];
-    bool is_used[AR_BLOCK_COUNT]; /* since the last ar_handover_close_idle() */
 };
 
 /* Set `device`, `take` and `refused` first, and zero the rest. */
@@ -49,7 +46,3 @@ void ar_handover_open(struct ar_handover_endpoint *endpoint, enum ar_bus_service
  */
 int ar_handover_send(struct ar_handover_endpoint *endpoint, uint32_t block, const void *note,
                      size_t note_bytes, const struct ar_inbound *packets, size_t *count);
-
-/* On the progress thread: closes the connections unused since the last call. True if any is left.
- */
-bool ar_handover_close_idle(struct ar_handover_endpoint *endpoint);

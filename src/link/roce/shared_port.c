@@ -8,9 +8,6 @@
 #include "link/roce/steering.h"
 #include "link/roce/udp.h"
 
-/* Strays (packets for another process) are rare, so a connection that is idle this long is closed.
- */
-#define CONNECTION_NS AR_SECOND
 #define MAX_WAITING_HANDOVERS 256
 #define MOST_STRAY_BATCHES 64
 
@@ -18,8 +15,7 @@ struct shared_port {
     struct ar_carrier carrier;
     struct ar_carrier *udp;
     struct ar_steering steering;
-    struct ar_handover_endpoint strays;
-    struct ar_task disconnect;
+    struct ar_handover_endpoint strays; /* packets for another process */
     struct ar_task drain;
     pthread_mutex_t lock; /* of the list */
     struct ar_list waiting;
@@ -39,17 +35,9 @@ static size_t hand_over(struct shared_port *port, const struct ar_inbound *packe
     const uint32_t owner = ar_number_block(ar_bth_dest_qpn(packets->data));
     const int error = ar_handover_send(&port->strays, owner, NULL, 0, packets, &count);
 
-    if (!error)
-        ar_task_schedule(&port->disconnect, ar_now_ns() + CONNECTION_NS);
     ar_counter_add(port->strays.device,
                    error ? AR_COUNT_MISDIRECTED_PACKETS : AR_COUNT_HANDED_OVER_PACKETS, count);
     return count;
-}
-
-static void disconnect(struct ar_task *task)
-{
-    if (ar_handover_close_idle(&ar_container_of(task, struct shared_port, disconnect)->strays))
-        ar_task_schedule(task, ar_now_ns() + CONNECTION_NS);
 }
 
 static bool is_ours(const struct shared_port *port, const struct ar_inbound *packet)
@@ -239,7 +227,6 @@ int ar_shared_port_open(struct ar_device *device, struct ar_carrier **carrier)
         .count_drops = port_count_drops,
     };
     port->udp = udp;
-    port->disconnect.run = disconnect;
     port->drain.run = drain;
     port->strays.device = device;
     port->strays.take = take_strays;
