@@ -7,7 +7,8 @@ target_link_libraries(nulls PRIVATE late_write)
 set_target_properties(nulls PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 add_executable(host-test
-  confinement.c descriptors.c exhaustion.c fresh.c interruptions.c lifetime.c signals.c)
+  confinement.c descriptors.c exhaustion.c fresh.c interruptions.c lifetime.c neighbours.c
+  signals.c)
 target_link_libraries(host-test PRIVATE verbs_harness late_write)
 set_target_properties(host-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
@@ -21,6 +22,7 @@ anyrdma_add_test(host.interruptions LABELS nosan
   COMMAND anyrdma_cli run -- ${program} interruptions)
 # Sanitizers need /proc, threads and address space of their own.
 anyrdma_add_test(host.exhaustion LABELS nosan COMMAND anyrdma_cli run -- ${program} exhaustion)
+anyrdma_add_test(host.neighbours LABELS nosan COMMAND anyrdma_cli run -- ${program} neighbours)
 # A sanitizer has a handler of its own, which test_runtimes.py covers.
 anyrdma_add_test(host.signals LABELS nosan COMMAND anyrdma_cli run --log off -- ${program} signals)
 # One test for each, so that a skip shows. Memory that is not shared would use process_vm.

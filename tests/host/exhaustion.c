@@ -2,8 +2,6 @@
  * The host program runs out of something. Each case allows a little more at each attempt, so that
  * the calls fail at every point in turn, and then checks that the device works.
  */
-#include <sys/resource.h>
-
 #include "fresh.h"
 
 static bool failed(const void *object, int *error)
@@ -59,15 +57,6 @@ static void ramp_up(void (*allow)(unsigned steps), int expected)
         CHECK(steps < 2000);
     }
     CHECK(steps > 0);
-}
-
-static void set_limit(int resource, rlim_t value)
-{
-    struct rlimit limit;
-
-    CHECK_OK(getrlimit(resource, &limit));
-    limit.rlim_cur = ar_min(value, limit.rlim_max);
-    CHECK_OK(setrlimit(resource, &limit));
 }
 
 static void allow_descriptors(unsigned steps)

@@ -58,6 +58,15 @@ void move_data_alone(void)
     EXPECT_MESSAGE(end, 1, 4096, 1000, 0);
 }
 
+void set_limit(int resource, rlim_t value)
+{
+    struct rlimit limit;
+
+    CHECK_OK(getrlimit(resource, &limit));
+    limit.rlim_cur = ar_min(value, limit.rlim_max);
+    CHECK_OK(setrlimit(resource, &limit));
+}
+
 bool become_nobody(void)
 {
     /* A change of user clears the signal that ends a child with its parent. */

@@ -10,7 +10,7 @@ endfunction()
 foreach(name bulk_way heap huge_pages intervals maps)
   unit_test(${name})
 endforeach()
-foreach(name devices engine guard keys ring)
+foreach(name bus devices engine guard keys ring)
   unit_test(${name} LABELS threads)
 endforeach()
 

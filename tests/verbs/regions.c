@@ -341,3 +341,34 @@ SOLO(device_memory_refusals)
     OWN(ibv_reg_dm_mr(dev.pd, dm, 0, 1000, IBV_ACCESS_ZERO_BASED));
     CHECK_EQ(try_destroy(dm), EBUSY);
 }
+
+/* The table of keys grows twice, after the peer has mapped it. */
+PAIR(late_regions_of_thousands_are_reached_like_the_first)
+{
+    struct end *end = CONNECT(.size = MIB);
+    const struct remote first = end->peer.memory;
+    const char *way = way_counter();
+
+    only_anyrdma();
+    warm_up(end);
+    for (size_t count = 0; count < 18000;) {
+        for (size_t i = 0; target() && i < 9000; i++)
+            OWN(ibv_reg_mr(dev.pd, &dev, sizeof(dev), 0));
+        count += 9000;
+
+        struct buffer *late = new_buffer(MIB);
+        share(end, remote_of(late));
+        if (target()) {
+            expect_bytes(late, 0, MIB / 2, first.seed, 0);
+        } else {
+            const uint64_t before = way ? counter(way) : 0;
+
+            do
+                PERFORM(end, RDMA_WRITE, .length = MIB / 2);
+            while (way && counter(way) == before);
+        }
+        MEET();
+    }
+    share(end, remote_of(end->buffer));
+    CHECK_ALIVE(end);
+}

@@ -54,7 +54,28 @@ PAIR(thousands_of_qps_share_the_means_of_one)
     CHECK(!dev.is_anyrdma || SANITIZED || resident_kib() < before_kib + 16 * count);
 }
 
-/* The first round fills what lies between the processes, and the second waits behind it. */
+/* A process starts with 4,096 numbers. */
+PAIR(qps_beyond_the_first_block_of_numbers)
+{
+    static const enum ibv_qp_type types[] = {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD};
+    struct end *first = CONNECT(.depth = 1);
+    struct ibv_qp_init_attr init = {
+        .send_cq = first->send_cq, .recv_cq = first->send_cq, .qp_type = IBV_QPT_RC};
+    size_t further = 0;
+
+    only_anyrdma();
+    for (size_t i = 0; i < 4100; i++)
+        OWN(ibv_create_qp(dev.pd, &init));
+    for (size_t i = 0; further < 12; i++) {
+        struct end *end = CONNECT(.type = types[i % ar_countof(types)]);
+
+        CHECK_ALIVE(end);
+        further += end->self.qp_num >> 12 != first->self.qp_num >> 12 &&
+                   end->peer.qp_num >> 12 != first->peer.qp_num >> 12;
+    }
+    CHECK_ALIVE(first);
+}
+
 static uint64_t own_reads(void)
 {
     if (access("/proc/thread-self/io", R_OK))
@@ -97,6 +118,7 @@ SOLO(device_memory_takes_no_descriptor_each)
     CHECK(proc_entries("/proc/self/fd", NULL) < before + 10);
 }
 
+/* The first round fills what lies between the processes, and the second waits behind it. */
 PAIR(backlogs_of_many_qps_complete_once_each)
 {
     enum {
