@@ -1,8 +1,9 @@
 /*
  * A member of a crowd. The two ends of a connection take turns: each does some checked requests,
  * and passes the turn on with a message. So one lost completion or event stalls the connection for
- * good, and that is noticed. A member never waits for one peer. It polls and sleeps by turns, and
- * has a CQ for each connection if its number is even, or else one for all.
+ * good, and that is noticed. A member never waits for one peer. Every third always sleeps, since a
+ * poll would make up for a lost event; the others poll and sleep by turns. It has a CQ for each
+ * connection if its number is even, or else one for all.
  */
 #include <poll.h>
 
@@ -455,7 +456,7 @@ void play_member(uint32_t own_number, uint32_t life)
     for (uint64_t change_ns = 0;; serve()) {
         if (!tend_calls() && crowd->rests)
             self->heap_kib = own_heap_kib() + 1;
-        if (ar_now_ns() < change_ns)
+        if (ar_now_ns() < change_ns || (sleeps && number % 3 == 0))
             continue;
         sleeps = !sleeps;
         change_ns = ar_now_ns() + draw_below(&dice, sleeps ? 2 * AR_SECOND : 100 * AR_MS);
