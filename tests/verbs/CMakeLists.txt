@@ -50,7 +50,7 @@ verbs_variant(infiniband OPTIONS --link-layer ib SET API=extended
               CASES transfer datagrams queries errors xrc)
 verbs_variant(unlocked SET API=unlocked
               CASES order passive channels waking srq windows posting sequences)
-verbs_variant(wire ${wire} CASES ${data} datagrams srq states)
+verbs_variant(wire ${wire} CASES ${data} datagrams srq states xrc/stopped_*)
 verbs_variant(threads LABELS threads CASES threads contention waking)
 verbs_variant(threads_mapped ${mapped} SET API=extended LABELS threads CASES threads)
 

@@ -194,6 +194,22 @@ GROUP(stopped_owner_of_the_receive_qp_causes_no_error, 3)
     }
 }
 
+GROUP(stopped_owner_of_the_srq_causes_no_error, 3)
+{
+    const struct trio trio = form_trio();
+
+    if (rank == 2) {
+        aim(new_receiver(trio.xrcd));
+    } else if (initiator()) {
+        aim(trio.connection);
+        stop_peer();
+        POST(trio.connection, RDMA_WRITE, .id = 1);
+        sleep_us(dev.is_local ? 30000 : 1200000); /* longer than all retries */
+        continue_peer();
+        EXPECT_WC(trio.connection->send_cq, 1, SUCCESS);
+    }
+}
+
 GROUP(requests_for_two_processes_stay_in_order, 3)
 {
     const struct trio trio = form_trio();

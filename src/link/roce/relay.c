@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/clock.h"
 #include "base/random.h"
 #include "core/queue/responder.h"
 #include "link/roce/responses.h"
@@ -50,7 +51,7 @@ static void give_up_turn(struct ar_transport *transport, struct ar_relay *relay,
     relay->identity = relay->identity ?: ar_random() | 1;
     relay->epoch += !ar_qp_is_shadow(transport->qp);
     relay->borrower = borrower;
-    relay->loan_psn = transport->responder.expected_psn;
+    relay->loan_psn = relay->next_psn = transport->responder.expected_psn;
     relay->loan_msn = transport->responder.msn;
 }
 
@@ -69,6 +70,15 @@ void ar_relay_fail_loan(struct ar_transport *transport, const struct ar_relay *r
     ar_explain("QP %#x: a request names an SRQ whose process is gone, or runs without --net",
                transport->qp->number);
     ar_responses_refuse(transport, relay->loan_psn, AR_INVALID_REQUEST);
+}
+
+/* A repeat means that the borrower is slow or stopped. A CNP spares the requester's retries. */
+static void excuse_repeats(struct ar_transport *transport, struct ar_relay *relay,
+                           const struct ar_inbound *packets, size_t count)
+{
+    if (ar_psn_distance(ar_bth_psn(packets->data), relay->next_psn) < 0)
+        ar_transport_notify_of_congestion(transport, ar_now_ns());
+    relay->next_psn = (ar_bth_psn(packets[count - 1].data) + 1) & AR_PSN_MASK;
 }
 
 size_t ar_relay_divert(struct ar_transport *transport, struct ar_relay *relay,
@@ -108,5 +118,7 @@ size_t ar_relay_divert(struct ar_transport *transport, struct ar_relay *relay,
             ECONNREFUSED &&
         !ar_qp_is_shadow(qp))
         ar_relay_fail_loan(transport, relay);
+    else if (count && !ar_qp_is_shadow(qp))
+        excuse_repeats(transport, relay, packets, count);
     return count;
 }

@@ -18,6 +18,7 @@ struct ar_relay {
     uint32_t borrower; /* the block that has the turn; 0 if this transport has it */
     uint32_t loan_psn;
     uint32_t loan_msn;
+    uint32_t next_psn; /* after the packets that were passed on */
 };
 
 enum ar_relay_note_kind {

@@ -16,19 +16,22 @@
 /* Used only by the progress thread. */
 struct xrc_shadow {
     struct ar_list node;
+    struct xrc_shadow *next_in_bucket;
     struct ar_qp *qp;
     uint64_t identity;
 };
 
-static struct xrc_shadow *find_xrc_shadow(struct ar_roce_link *link, uint64_t identity)
+/* Where it is in its bucket, or would be added. An identity is random, but for its lowest bit. */
+static struct xrc_shadow **place_of(struct ar_roce_link *link, uint64_t identity)
 {
-    ar_list_for_each(struct xrc_shadow, xrc_shadow, &link->xrc_shadows, node)
-        if (xrc_shadow->identity == identity)
-            return xrc_shadow;
-    return NULL;
+    struct xrc_shadow **place = &link->shadow_buckets[(identity >> 1) % AR_SHADOW_BUCKETS];
+
+    while (*place && (*place)->identity != identity)
+        place = &(*place)->next_in_bucket;
+    return place;
 }
 
-static void dismiss(struct xrc_shadow *xrc_shadow)
+static void dismiss(struct ar_roce_link *link, struct xrc_shadow *xrc_shadow)
 {
     struct ar_qp *qp = xrc_shadow->qp;
     struct ar_engine *engine = ar_engine_enter(&qp->member);
@@ -39,6 +42,7 @@ static void dismiss(struct xrc_shadow *xrc_shadow)
     ar_xrc_shadow_destroy(qp);
     ar_engine_leave(engine);
     ar_list_remove(&xrc_shadow->node);
+    *place_of(link, xrc_shadow->identity) = xrc_shadow->next_in_bucket;
     free(xrc_shadow);
 }
 
@@ -74,6 +78,7 @@ static struct xrc_shadow *create_xrc_shadow(struct ar_roce_link *link,
     }
     *xrc_shadow = (struct xrc_shadow){.qp = qp, .identity = note->identity};
     ar_list_append(&link->xrc_shadows, &xrc_shadow->node);
+    *place_of(link, note->identity) = xrc_shadow;
     ar_task_schedule(&link->inquiry, ar_now_ns() + INQUIRY_PERIOD_NS);
     return xrc_shadow;
 }
@@ -95,7 +100,7 @@ static void replay(struct ar_roce_qp *roce_qp, const struct ar_handover *handove
 static void serve_xrc_shadow(struct ar_roce_link *link, struct ar_relay_note *note,
                              const struct ar_handover *handover)
 {
-    struct xrc_shadow *xrc_shadow = find_xrc_shadow(link, note->identity);
+    struct xrc_shadow *xrc_shadow = *place_of(link, note->identity);
 
     if (!xrc_shadow && note->kind == AR_RELAY_LEND && handover->label.count) {
         xrc_shadow = create_xrc_shadow(link, note, handover->packets);
@@ -106,7 +111,7 @@ static void serve_xrc_shadow(struct ar_roce_link *link, struct ar_relay_note *no
                                                                            : AR_RELAY_RETURN);
     }
     if (xrc_shadow && note->kind == AR_RELAY_DISMISS)
-        dismiss(xrc_shadow);
+        dismiss(link, xrc_shadow);
     if (!xrc_shadow || note->kind == AR_RELAY_DISMISS)
         return;
 
@@ -167,7 +172,7 @@ static void inquire(struct ar_task *task)
                                            .identity = xrc_shadow->identity};
 
         if (ar_relay_tell(link, ar_number_block(note.qpn), note, AR_RELAY_INQUIRE) == ECONNREFUSED)
-            dismiss(xrc_shadow);
+            dismiss(link, xrc_shadow);
     }
     if (!ar_list_empty(&link->xrc_shadows))
         ar_task_schedule(task, ar_now_ns() + INQUIRY_PERIOD_NS);
@@ -203,7 +208,7 @@ static void take_refusal(struct ar_handover_endpoint *endpoint, uint32_t block)
     ar_device_for_each_qp(link->device, fail_loan_to, &block);
     ar_list_for_each(struct xrc_shadow, xrc_shadow, &link->xrc_shadows, node)
         if (ar_number_block(xrc_shadow->qp->number) == block)
-            dismiss(xrc_shadow);
+            dismiss(link, xrc_shadow);
 }
 
 void ar_relay_service_start(struct ar_roce_link *link)

@@ -6,6 +6,7 @@
 
 enum {
     AR_MAX_HELD_ACKS = 16,
+    AR_SHADOW_BUCKETS = 1024,
 };
 
 struct ar_roce_link {
@@ -36,6 +37,7 @@ struct ar_roce_link {
     /* relay.c and relay_service.c. The list is the progress thread's. */
     struct ar_handover_endpoint xrc;
     struct ar_list xrc_shadows;
+    struct xrc_shadow *shadow_buckets[AR_SHADOW_BUCKETS]; /* the same, by identity */
     struct ar_task inquiry;
 
     /* inquiry.c. The list is the progress thread's. */
