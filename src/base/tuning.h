@@ -234,9 +234,9 @@
 #define AR_USUAL_SOCKET_BYTES (416 * 1024)
 /* A remote's first window is a QP's, since many processes may begin to send to it at once. */
 #define AR_BUDGET_INITIAL_BYTES (160 * 1024)
-/* A turn takes a lock, so it covers a run of small messages. The longest fills one datagram. */
+/* A turn takes a lock, so it covers a run of small messages. The longest fills a batch. */
 #define AR_BUDGET_LEAST_TURN_BYTES (32 * 1024)
-#define AR_BUDGET_MOST_TURN_BYTES (80 * 1024)
+#define AR_BUDGET_MOST_TURN_BYTES (320 * 1024)
 /* Forced turns come by the thousand. Their answers must be read before they fill the socket. */
 #define AR_TURNS_PER_RECEIVE 32
 /* About how long the signs of one overflow keep coming. */

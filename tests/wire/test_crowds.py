@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 
 import hosts
 import wired
@@ -51,6 +52,20 @@ class Crowds(wired.TestCase):
         client = self.start(["rping", "-c", *common], self.client_host, {"ANYRDMA_LOG": "debug"})
         hosts.finish_pair(server, client, wired.PATIENCE)
         self.assertEqual(client.output.count("sent REQ"), 1)
+
+    def test_a_far_sender_is_told_of_an_overflow(self):
+        near, far = self.connect_hosts()
+        port = hosts.free_port()
+        command = ["ib_write_bw", "-F", "-p", port, "-q", 2, "-n", 50, "-u", 18, "-x", 0]
+        server = self.serve(command, port)
+        os.kill(server.pid, signal.SIGSTOP)
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+            for _ in range(1000):
+                sender.sendto(bytes(60000), (near.address, 4791))
+        os.kill(server.pid, signal.SIGCONT)
+        client = self.start([*command, near.address], far)
+        hosts.finish_pair(server, client, wired.PATIENCE)
+        self.assertGreater(client.counted["received_cnps"], 0)
 
     def test_a_slow_link_holds_senders_back_and_loses_nothing(self):
         self.need("tc")

@@ -26,7 +26,10 @@ static uint32_t part_of(const struct ar_remote *remote)
 /* What the share gets if it cannot be served from its remote's part. */
 static uint32_t large_turn_of(const struct ar_share *share)
 {
-    return ar_max(share->needed_bytes, ar_min(share->wanted_bytes, share->remote->window_bytes));
+    const struct ar_remote *remote = share->remote;
+    const uint32_t most = ar_min(remote->window_bytes, remote->table->limit_bytes / 4);
+
+    return ar_max(share->needed_bytes, ar_min(share->wanted_bytes, most));
 }
 
 /* How much of its part the remote can give the share now. Crumbs would make for small batches. */
@@ -38,7 +41,10 @@ static uint32_t offer(const struct ar_remote *remote, const struct ar_share *sha
     if (room < ar_max(share->needed_bytes, ar_min(share->wanted_bytes, part / 4)) ||
         (part < AR_BUDGET_LEAST_TURN_BYTES && part < large_turn_of(share)))
         return 0;
-    return ar_min(room, ar_max(share->wanted_bytes, AR_BUDGET_LEAST_TURN_BYTES));
+    /* It may have been given more to send since it began to wait. */
+    return ar_min(room, ar_max(share->wanted_bytes, !ar_list_empty(&share->waiter_node)
+                                                        ? AR_BUDGET_MOST_TURN_BYTES
+                                                        : AR_BUDGET_LEAST_TURN_BYTES));
 }
 
 /*

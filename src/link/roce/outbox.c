@@ -5,6 +5,7 @@
 struct ar_batch {
     uint32_t count;
     uint32_t staged;
+    uint32_t cost; /* in a socket's buffer */
     struct ar_frame frames[AR_CARRIER_BATCH];
     uint8_t heads[AR_CARRIER_BATCH][AR_MAX_HEAD_BYTES];
     _Alignas(AR_CACHE_LINE) uint8_t staging[AR_OUTBOX_STAGING_BYTES];
@@ -18,7 +19,7 @@ static void send_batch(struct ar_outbox *outbox)
     if (batch->count)
         outbox->carrier->send(outbox->carrier, &outbox->address, batch->frames, batch->count);
     outbox->sent_packets += batch->count;
-    batch->count = batch->staged = 0;
+    batch->count = batch->staged = batch->cost = 0;
 }
 
 static struct ar_batch *make_room(struct ar_outbox *outbox, uint32_t bytes, uint32_t packets)
@@ -28,7 +29,7 @@ static struct ar_batch *make_room(struct ar_outbox *outbox, uint32_t bytes, uint
     if (!batch) {
         batch = outbox->batch = ar_scratch_take();
         if (batch)
-            batch->count = batch->staged = 0;
+            batch->count = batch->staged = batch->cost = 0;
     } else if (batch->count + packets > AR_CARRIER_BATCH ||
                batch->staged + bytes > sizeof(batch->staging)) {
         send_batch(outbox);
@@ -46,13 +47,14 @@ void ar_outbox_set_address(struct ar_outbox *outbox, const struct ar_address *ad
 void ar_outbox_add(struct ar_outbox *outbox, const struct ar_packet *packet)
 {
     struct ar_batch *batch = make_room(outbox, 0, 1);
+    const uint32_t cost = packet->payload_length + AR_PACKET_OVERHEAD_BYTES;
 
     if (ar_unlikely(!batch))
         return;
     batch->frames[batch->count] = ar_packet_build(packet, batch->heads[batch->count]);
     batch->count++;
-    outbox->room_bytes -=
-        ar_min(outbox->room_bytes, packet->payload_length + AR_PACKET_OVERHEAD_BYTES);
+    batch->cost += cost;
+    outbox->room_bytes -= ar_min(outbox->room_bytes, cost);
 }
 
 void *ar_outbox_stage(struct ar_outbox *outbox, uint32_t bytes, uint32_t packets)
@@ -82,7 +84,7 @@ void ar_outbox_send(struct ar_outbox *outbox)
     outbox->batch = NULL;
 }
 
-bool ar_outbox_find_room(struct ar_outbox *outbox)
+bool ar_outbox_ask_for_room(struct ar_outbox *outbox)
 {
     struct ar_carrier *carrier = outbox->carrier;
 
@@ -90,10 +92,9 @@ bool ar_outbox_find_room(struct ar_outbox *outbox)
         outbox->room_bytes = UINT32_MAX;
         return true;
     }
-    ar_outbox_send(outbox);
 
-    /* Half, since a packet can take twice its size, and other QPs send too. */
-    const uint32_t bytes = carrier->room(carrier) / 2;
+    const uint32_t room = carrier->room(carrier);
+    const uint32_t bytes = room - ar_min(outbox->batch ? outbox->batch->cost : 0, room);
     const uint32_t enough = ar_min(AR_UNASKED_ROOM_BYTES, carrier->buffer_bytes / 4);
     outbox->room_bytes = bytes >= enough ? bytes : 0;
     return outbox->room_bytes;

@@ -30,5 +30,10 @@ void ar_outbox_request_ack(struct ar_outbox *outbox);
 
 void ar_outbox_send(struct ar_outbox *outbox);
 
-/* When `room_bytes` is 0: sends, and renews it. False while the network is behind. */
-bool ar_outbox_find_room(struct ar_outbox *outbox);
+bool ar_outbox_ask_for_room(struct ar_outbox *outbox);
+
+/* False while the network is so far behind that the carrier might lose the next packet. */
+static inline bool ar_outbox_has_room(struct ar_outbox *outbox)
+{
+    return ar_likely(outbox->room_bytes) || ar_outbox_ask_for_room(outbox);
+}

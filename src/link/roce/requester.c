@@ -76,7 +76,7 @@ static bool within_pace(struct ar_transport *transport, uint32_t bytes, uint64_t
         requester->resume_ns = requester->burst_ns + AR_UNRELIABLE_BURST_PERIOD_NS;
         return false;
     }
-    if (!transport->outbox.room_bytes && !ar_outbox_find_room(&transport->outbox)) {
+    if (!ar_outbox_has_room(&transport->outbox)) {
         requester->resume_ns = now_ns + AR_UNRELIABLE_BURST_PERIOD_NS;
         return false;
     }
@@ -170,6 +170,17 @@ static uint64_t cost_of(const struct ar_transport *transport, const struct ar_wq
     return ar_min(wqe->length - offset, psns * transport->mtu) + psns * AR_PACKET_OVERHEAD_BYTES;
 }
 
+/* What the send queue could use, if its later requests are like this one. */
+static uint32_t backlog_of(const struct ar_transport *transport, const struct ar_wqe *wqe)
+{
+    const struct ar_sq *sq = &transport->qp->sq;
+    const uint64_t left = ar_request_end_psn(transport, wqe) - transport->requester.send_psn;
+    const uint64_t later = sq->posted - sq->next - 1;
+
+    return ar_min(cost_of(transport, wqe, left) + later * (wqe->length + AR_PACKET_OVERHEAD_BYTES),
+                  UINT32_MAX);
+}
+
 /* Pays for `psns` packets. If it cannot, an answer or the QP's turn will bring it back here. */
 static bool afford(struct ar_transport *transport, const struct ar_wqe *wqe, uint32_t psns,
                    uint64_t now_ns)
@@ -179,18 +190,11 @@ static bool afford(struct ar_transport *transport, const struct ar_wqe *wqe, uin
     const uint32_t bytes = cost_of(transport, wqe, psns);
     const bool awaits_answer = requester->send_psn != requester->acked_psn;
 
-    if (ar_unlikely(share->credit_bytes < bytes || !transport->outbox.room_bytes) &&
-        requester->send_psn + 1 != requester->tail_probe_end_psn) {
-        const uint64_t left = ar_request_end_psn(transport, wqe) - requester->send_psn;
-
-        if (!transport->outbox.room_bytes && awaits_answer) {
-            ar_requester_end_burst(transport);
-            if (!ar_outbox_find_room(&transport->outbox))
-                return false;
-        }
+    if (requester->send_psn + 1 != requester->tail_probe_end_psn) {
+        if (awaits_answer && !ar_outbox_has_room(&transport->outbox))
+            return false;
         if (share->credit_bytes < bytes && share->remote &&
-            !ar_budget_take(share, bytes, ar_min(cost_of(transport, wqe, left), UINT32_MAX),
-                            awaits_answer, now_ns))
+            !ar_budget_take(share, bytes, backlog_of(transport, wqe), awaits_answer, now_ns))
             return false;
     }
     ar_budget_spend(share, bytes, psns);

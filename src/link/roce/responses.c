@@ -162,8 +162,7 @@ static bool send_burst(struct ar_transport *transport, uint32_t allowance, bool 
 
         if (resource->next == resource->end) {
             responder->next_resource++;
-        } else if (sent >= allowance || (minds_room && !transport->outbox.room_bytes &&
-                                         !ar_outbox_find_room(&transport->outbox))) {
+        } else if (sent >= allowance || (minds_room && !ar_outbox_has_room(&transport->outbox))) {
             return false;
         } else if (resource->wr_opcode == IBV_WR_RDMA_READ) {
             const enum ar_syndrome syndrome = send_read(transport, resource, allowance - sent);

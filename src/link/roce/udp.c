@@ -425,7 +425,9 @@ static uint32_t udp_room(struct ar_carrier *carrier)
     read_usage(carrier->fd, usage);
 
     const uint32_t size = usage[SK_MEMINFO_SNDBUF] ?: SOCKET_BUFFER_BYTES;
-    return size - ar_min(usage[SK_MEMINFO_WMEM_ALLOC], size);
+    const uint32_t room = size - ar_min(usage[SK_MEMINFO_WMEM_ALLOC], size);
+    /* A packet that leaves by itself gets a buffer of up to twice its size. */
+    return ar_load_relaxed(&to_udp(carrier)->extras) & SEGMENTS ? room : room / 2;
 }
 
 static uint32_t udp_count_drops(struct ar_carrier *carrier)
