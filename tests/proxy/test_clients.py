@@ -80,6 +80,16 @@ class Clients(proxied.TestCase):
         again = self.proxy(socket=proxy.socket)
         self.pair(lambda *end: rping(1, *end), "127.0.0.1", again.client(), again.client())
 
+    def test_a_stopped_neighbour_causes_no_error_until_it_is_killed(self):
+        proxy = self.proxy("--ring-size", "64K")
+        said = self.start(proxy.client("--log", "off"), BUILD / "bin/proxy_neighbour").finish()
+        self.assertEqual(said.splitlines(), ["success", "transport retry counter exceeded"])
+
+    def test_a_group_too_many_is_refused_by_name(self):
+        self.two_hosts()
+        said = self.start(self.proxy().client(), BUILD / "bin/proxy_groups").finish()
+        self.assertIn("net.ipv4.igmp_max_memberships", said)
+
     def test_a_stopped_proxy_holds_up_no_device_and_causes_no_error(self):
         proxy = self.proxy("--ring-size", "64K")
         client = self.start([ANYRDMA, "run", "--proxy", proxy.socket, "--log", "off", "--"],

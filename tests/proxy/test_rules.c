@@ -368,6 +368,18 @@ TEST(the_peer_of_a_stopped_listener_is_asked_to_wait)
     assert_int_equal(count_messages(&first, AR_CM_REQ), 1);
 }
 
+TEST(a_request_for_a_large_mtu_comes_with_that_of_the_way_back)
+{
+    struct ar_packet_ring_record record;
+
+    first.client->device->netifs.mtu = IBV_MTU_1024;
+    ASK(&first, CLAIM_PORT, .bind_key = listening_on(PORT));
+    arrive(&there, &here,
+           MAD(REQ, .local_id = FAR_ID, .service_id = RDMA_PS_TCP << 16 | PORT, .mtu = IBV_MTU_2048));
+    assert_non_null(fixture_take(&first, &record));
+    assert_int_equal(record.address.return_mtu, IBV_MTU_4096);
+}
+
 TEST(a_fast_sender_of_messages_waits_and_loses_none)
 {
     const struct ar_address address = fixture_address(&here, &there);
@@ -572,6 +584,7 @@ int main(void)
         CASE(packets_do_not_keep_a_message_out),
         CASE(what_is_kept_for_a_stopped_client_is_bounded),
         CASE(the_peer_of_a_stopped_listener_is_asked_to_wait),
+        CASE(a_request_for_a_large_mtu_comes_with_that_of_the_way_back),
         CASE(a_fast_sender_of_messages_waits_and_loses_none),
         CASE(a_far_peer_is_told_of_a_death_until_it_answers),
         CASE(an_idle_client_is_not_looked_at_until_it_rings),
