@@ -2,6 +2,7 @@
  * Two clients of one proxy, with QPs that allow for hardly any silence. The first writes to the
  * second, which it stops, continues and kills, and prints how each write has ended.
  */
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -86,6 +87,8 @@ int main(void)
     CHECK(child >= 0);
     if (!child) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        /* Now only the proxy can tell the first what has become of this one. */
+        CHECK(!unshare(CLONE_NEWNET));
         connect_over(sockets[1]);
         for (;;)
             pause();

@@ -374,8 +374,9 @@ TEST(a_request_for_a_large_mtu_comes_with_that_of_the_way_back)
 
     first.client->device->netifs.mtu = IBV_MTU_1024;
     ASK(&first, CLAIM_PORT, .bind_key = listening_on(PORT));
-    arrive(&there, &here,
-           MAD(REQ, .local_id = FAR_ID, .service_id = RDMA_PS_TCP << 16 | PORT, .mtu = IBV_MTU_2048));
+    arrive(
+        &there, &here,
+        MAD(REQ, .local_id = FAR_ID, .service_id = RDMA_PS_TCP << 16 | PORT, .mtu = IBV_MTU_2048));
     assert_non_null(fixture_take(&first, &record));
     assert_int_equal(record.address.return_mtu, IBV_MTU_4096);
 }
