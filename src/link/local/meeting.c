@@ -137,7 +137,8 @@ static bool say_hello(struct ar_peer *peer, bool was_asked)
                                 : ar_peer_lend(peer, &hello, fds);
     if (ar_is_shortage(error))
         ar_peer_explain_shortage(peer, error);
-    return peer->is_introduced = !error;
+    peer->is_introduced = !error;
+    return !error;
 }
 
 static bool answer_meet(struct ar_peer *peer, struct ar_message *unused)

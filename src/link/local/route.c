@@ -63,7 +63,7 @@ static enum route offer_pair(struct ar_engine *engine, struct ar_peer *peer, uin
     struct ar_ring_pair_memory *memory = fd < 0 ? NULL : ar_memfd_map(fd, sizeof(*memory), true);
     struct ar_ring_pair *pair =
         memory ? ar_ring_pair_open(engine, peer, memory, 0, remote_engine) : NULL;
-    int error = pair ? send_offer(pair, number, fd) : errno;
+    int error = pair ? send_offer(pair, number, fd) : errno ?: ENOMEM;
 
     /* A hang-up that came before the ring pair was registered has missed it. */
     if (peer->hung_up)
