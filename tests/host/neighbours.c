@@ -176,7 +176,8 @@ static void be_server(void *unused)
         pause();
 }
 
-static bool can_pass_a_descriptor(rlim_t limit)
+/* Leaves one in flight, until the sockets are closed. */
+static bool pass_a_descriptor(const int sockets[2])
 {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))] = "";
     const struct cmsghdr header = {
@@ -185,26 +186,27 @@ static bool can_pass_a_descriptor(rlim_t limit)
                                    .msg_iovlen = 1,
                                    .msg_control = control,
                                    .msg_controllen = sizeof(control)};
-    int sockets[2];
 
-    CHECK_OK(socketpair(AF_UNIX, SOCK_DGRAM, 0, sockets));
     memcpy(control, &header, sizeof(header));
-    memcpy(control + CMSG_LEN(0), &sockets[0], sizeof(int));
-    set_limit(RLIMIT_NOFILE, limit);
+    memcpy(control + CMSG_LEN(0), &(int){STDERR_FILENO}, sizeof(int));
+    return sendmsg(sockets[0], &message, MSG_DONTWAIT) == 1;
+}
 
-    const bool passed = sendmsg(sockets[0], &message, 0) == 1;
-    set_limit(RLIMIT_NOFILE, 1024);
-    return passed;
+/* Descriptors in flight are counted for each user, and do not bind root. */
+static void become_own_user(uid_t number)
+{
+    CHECK_OK(setuid(40000 + number % 20000));
+    CHECK_OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
 }
 
 static void stop_a_server(void *unused)
 {
     pid_t clients[CLIENTS];
+    int sockets[2];
 
     (void)unused;
-    /* The count is for each user, and does not bind root. */
-    CHECK_OK(setuid(40000 + (uid_t)getpid() % 20000));
-    CHECK_OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
+    become_own_user((uid_t)getpid());
+    CHECK_OK(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
     start_clients(clients);
 
     const pid_t server = start_child(be_server, NULL);
@@ -217,7 +219,8 @@ static void stop_a_server(void *unused)
     board->may_connect = board->go = CLIENTS;
     AWAIT(board->posted == CLIENTS);
     sleep_us(50000); /* six times what the QPs allow */
-    CHECK(can_pass_a_descriptor(CLIENTS / 2));
+    set_limit(RLIMIT_NOFILE, CLIENTS / 2);
+    CHECK(pass_a_descriptor(sockets));
     CHECK_OK(kill(server, SIGCONT));
     AWAIT(board->done == CLIENTS + 1);
     kill_all(clients, CLIENTS);
@@ -230,6 +233,30 @@ SOLO(stopped_server_holds_few_descriptors_in_flight)
         skip("only root can become a user of its own");
     open_board();
     expect_child_success(start_child(stop_a_server, NULL));
+}
+
+PAIR(peers_meet_once_their_user_may_pass_descriptors_again)
+{
+    struct end *end = NEW_END(.impatient = true);
+    int sockets[2];
+
+    if (getuid())
+        skip("only root can become a user of its own");
+    swap_addresses(end);
+    become_own_user((uid_t)getppid());
+    set_limit(RLIMIT_NOFILE, 100);
+    CHECK_OK(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets));
+    while (pass_a_descriptor(sockets))
+        continue;
+    CHECK_EQ(errno, ETOOMANYREFS);
+    start_listening();
+    MEET();
+    advance(end, IBV_QPS_RTS);
+    sleep_us(50000);
+    MEET();
+    CHECK(close(sockets[0]) == 0 && close(sockets[1]) == 0);
+    CHECK_ALIVE(end);
+    stop_listening();
 }
 
 PAIR(program_without_a_free_descriptor_meets_its_peer)

@@ -21,10 +21,15 @@ struct unsent {
     char bytes[];
 };
 
+static bool is_own_user(const struct ar_bus_contacts *all, uid_t user)
+{
+    return user == all->first_user || user == geteuid();
+}
+
 bool ar_contacts_admit(const struct ar_bus_contacts *all, struct ucred peer,
                        enum ar_log_level level)
 {
-    if (peer.uid == all->first_user || peer.uid == geteuid())
+    if (is_own_user(all, peer.uid))
         return true;
     ar_log(level, "process %d belongs to user %d: on one host, only one user's processes can talk",
            peer.pid, (int)peer.uid);
@@ -38,7 +43,7 @@ bool ar_contacts_know(struct ar_bus_contacts *all, pid_t pid)
     pthread_mutex_lock(&all->lock);
     for (uint32_t block = 0; block < AR_BLOCK_COUNT && pid && !found; block++)
         for (const struct ar_bus_contact *at = all->by_block[block]; at; at = at->next)
-            found |= at->pid == pid;
+            found |= at->pid == pid && !at->is_buried;
     pthread_mutex_unlock(&all->lock);
     return found;
 }
@@ -174,7 +179,9 @@ static int open_socket(struct ar_bus_contacts *all, uint32_t block, pid_t *pid)
         return -1;
 
     const struct ucred peer = ar_socket_peer(fd);
-    if (*pid ? *pid == peer.pid : ar_contacts_admit(all, peer, AR_LOG_ERROR)) {
+    /* One that we know may have begun to listen before it gave up root. */
+    if (*pid ? *pid == peer.pid && (!peer.uid || is_own_user(all, peer.uid))
+             : ar_contacts_admit(all, peer, AR_LOG_ERROR)) {
         *pid = peer.pid;
         return fd;
     }

@@ -117,7 +117,7 @@ static struct ar_inbox_socket *dismiss_oldest(struct ar_inbox *inbox)
             break;
         /* From here on its sender's messages fail, so that none is left behind. */
         ar_socket_send(oldest->watch.fd, &notice, sizeof(notice), NULL);
-        shutdown(oldest->watch.fd, SHUT_RDWR);
+        shutdown(oldest->watch.fd, SHUT_RD);
         read_all(oldest);
         if (!oldest->is_stuck && oldest->watch.fd >= 0)
             close_socket(oldest);

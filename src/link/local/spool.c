@@ -48,6 +48,11 @@ void ar_spools_free(struct ar_list *spools)
 
 static struct spool *find(const struct ar_list *spools, uint32_t dest_qpn)
 {
+    /* A process with several blocks can be several peers. Messages stay with the one they began at.
+     */
+    ar_list_for_each(struct spool, spool, spools, node)
+        if (spool->peer->block == ar_number_block(dest_qpn))
+            return spool;
     ar_list_for_each(struct spool, spool, spools, node)
         if (ar_peer_has_number(spool->peer, dest_qpn))
             return spool;

@@ -24,10 +24,13 @@ static void schedule(struct ar_turns *turns)
 {
     if (!turns->task.run)
         turns->task.run = give_turns;
-    if (!ar_list_empty(&turns->waiting))
-        ar_task_schedule(&turns->task, turns->holder
-                                           ? turns->began_ns + AR_FIRST_TURN_NS + turns->patience_ns
-                                           : 0);
+    /* Also if nobody is in line: an unreliable QP spools its messages, and does not line up. */
+    if (turns->holder)
+        ar_task_schedule(&turns->task,
+                         ar_max(turns->began_ns + AR_FIRST_TURN_NS + turns->patience_ns,
+                                ar_now_ns() + AR_TICK_NS));
+    else if (!ar_list_empty(&turns->waiting))
+        ar_task_schedule(&turns->task, 0);
 }
 
 static void line_up(struct ar_peer *peer, bool is_next)
@@ -116,8 +119,10 @@ int ar_peer_lend(struct ar_peer *peer, struct ar_message *message, const int fds
         return ar_peer_send_at_once(peer, message, sizeof(*message), fds);
     pthread_mutex_lock(&turns->lock);
     const bool may = may_lend(peer) && (!fds || has_room(peer));
-    if (may && !turns->holder)
+    if (may && !turns->holder) {
         begin_turn(turns, peer);
+        schedule(turns);
+    }
     turns->loans += may;
     peer->open_loans += may;
     pthread_mutex_unlock(&turns->lock);
@@ -134,7 +139,9 @@ int ar_peer_lend(struct ar_peer *peer, struct ar_message *message, const int fds
         take_off(peer->doorbell, count_fds(fds));
     pthread_mutex_lock(&turns->lock);
     settle_loans(peer, 1);
-    schedule(turns);
+    /* Its errands may have been left to wait for the answer. */
+    if (!turns->is_running || turns->holder != peer)
+        line_up(peer, false);
     pthread_mutex_unlock(&turns->lock);
     return error;
 }
@@ -274,7 +281,8 @@ static void give_turns(struct ar_task *task)
         turns->is_running = false;
         if (!peer->open_loans || !turns->loans)
             turns->holder = NULL;
-        if (left && !peer->open_loans && (peer->ready || left->is_first))
+        /* The answer to a loan may itself wait for a first errand. */
+        if (left && (left->is_first || (!peer->open_loans && peer->ready)))
             retry_later(peer);
     }
     schedule(turns);
