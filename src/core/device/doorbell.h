@@ -49,6 +49,8 @@ struct ar_doorbell {
     _Alignas(AR_CACHE_LINE) _Atomic uint32_t arming[AR_CHANNEL_BELLS][AR_CQS_PER_BELL];
     /* By QP: the PSNs of the requests that its peer carried out without it. Only for queries. */
     _Atomic uint32_t bypassing_packets[AR_NUMBER_SLOTS];
+    /* By QP: the bell bits of the ring pairs that have ever gone direct to its slot. */
+    _Atomic uint64_t direct_bits[AR_NUMBER_SLOTS];
     /* By a key's slot: a peer has looked at it, and so may be using it. */
     _Atomic uint64_t seen_keys[AR_KEY_SLOTS / 64];
 };

@@ -177,8 +177,17 @@ static void read_grant(struct ar_local_qp *local_qp)
     local_qp->grant =
         (struct ar_grant){record, granted.word, granted.pd_id, is_direct ? granted.access << 1 : 0};
     local_qp->bypassing_packets = ar_peer_bypassing_packets(pair->peer, qp->attr.dest_qp_num);
-    if (local_qp->grant.access)
-        ar_ring_pair_go_direct(pair);
+    if (!local_qp->grant.access)
+        return;
+    ar_ring_pair_go_direct(pair);
+
+    /* Pairs with ar_try_revoke_qp(): it sees the bit, or our next check sees that the QP changed.
+     */
+    _Atomic uint64_t *bits =
+        &pair->peer->doorbell->direct_bits[ar_number_slot(qp->attr.dest_qp_num)];
+    const uint64_t bit = UINT64_C(1) << pair->theirs->bell % AR_BELL_BITS;
+    if (!(*bits & bit))
+        *bits |= bit;
 }
 
 enum ar_direct ar_direct_access(struct ar_local_qp *local_qp, const struct ar_wqe *wqe,

@@ -176,14 +176,15 @@ void ar_pair_table_leave(struct ar_ring_pair *pair)
     ar_ring_pair_release(pair);
 }
 
-bool ar_engine_has_pair(const struct ar_engine *engine,
+bool ar_engine_has_pair(const struct ar_engine *engine, uint64_t bits,
                         bool (*matches)(const struct ar_ring_pair *, const void *),
                         const void *argument)
 {
     const struct ar_local_poll_set *poll_set = ar_local_poll_set_of(engine);
 
-    for (uint32_t bit = 0; poll_set && poll_set->pair_count && bit < AR_BELL_BITS; bit++)
-        ar_list_for_each(struct ar_ring_pair, pair, &poll_set->pairs[bit], bit_node)
+    for (; poll_set && bits; bits &= bits - 1)
+        ar_list_for_each(struct ar_ring_pair, pair, &poll_set->pairs[__builtin_ctzll(bits)],
+                         bit_node)
             if (matches(pair, argument))
                 return true;
     return false;

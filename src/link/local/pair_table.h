@@ -27,7 +27,7 @@ void ar_ring_pair_release_later(struct ar_ring_pair *pair);
 struct ar_ring_pair *ar_pair_table_enter(const struct ar_peer *peer, uint64_t serial);
 void ar_pair_table_leave(struct ar_ring_pair *pair);
 
-/* From inside the engine: whether any of its ring pairs matches. */
-bool ar_engine_has_pair(const struct ar_engine *engine,
+/* From inside the engine: whether any of its ring pairs with one of these bell bits matches. */
+bool ar_engine_has_pair(const struct ar_engine *engine, uint64_t bits,
                         bool (*matches)(const struct ar_ring_pair *, const void *),
                         const void *argument);

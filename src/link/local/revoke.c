@@ -156,12 +156,6 @@ static void revoke_scope(const struct ar_device *device, struct scope *scope, bo
     }
 }
 
-static bool goes_direct(const struct ar_ring_pair *pair, const void *unused)
-{
-    (void)unused;
-    return pair->theirs->goes_direct;
-}
-
 /* Only the ring pairs of its own engine lead to a QP. */
 bool ar_try_revoke_qp(const struct ar_qp *qp)
 {
@@ -169,11 +163,12 @@ bool ar_try_revoke_qp(const struct ar_qp *qp)
     struct scope scope = {.qpn = qp->number, .may_give_up = true};
 
     ar_full_fence();
-    if (!ar_engine_has_pair(engine, goes_direct, NULL))
+    const uint64_t bits = qp->device->doorbell->direct_bits[ar_number_slot(qp->number)];
+    if (!bits)
         return true;
     /* Pairs with ar_mapped_enter(). */
     ar_fence_peers(qp->device);
-    if (ar_engine_has_pair(engine, is_busy, &scope))
+    if (ar_engine_has_pair(engine, bits, is_busy, &scope))
         revoke_scope(qp->device, &scope, false);
     return !scope.gave_up;
 }

@@ -102,7 +102,7 @@ static bool clear_rings(struct spool *spool, struct ar_engine *engine)
         return true;
     spool->engine = engine;
     ar_engine_catch_up(engine);
-    return !ar_engine_has_pair(engine, has_earlier_message, spool);
+    return !ar_engine_has_pair(engine, UINT64_MAX, has_earlier_message, spool);
 }
 
 /* False if it has to wait. */
