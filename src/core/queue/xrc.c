@@ -54,7 +54,7 @@ static void inherit(struct ar_device *device, const struct ar_xrc_call *news)
         ar_device_has_block(device, ar_number_block(news->qpn)) && news->qpn <= AR_MULTICAST_QPN
             ? ar_xrc_allocate(device, AR_XRC_TARGET)
             : NULL;
-    struct ar_member founder = {0};
+    struct ar_member founder = {.engine = NULL};
 
     if (!qp || ar_engine_create(device, &founder, true)) {
         free(qp);
