@@ -122,6 +122,9 @@
 
 /* Rings (link/local) */
 
+/* A new area holds this part of the ring pairs that its peer has, since it lasts until its last. */
+#define AR_AREA_SHARE 8
+#define AR_MOST_AREA_SLOTS 16
 /* A sender that polls wakes a peer's thread after this: for a peer that claims to poll ... */
 #define AR_PATIENCE_NS (8 * AR_US)
 #define AR_PATIENCE_NS_PER_LINE 32

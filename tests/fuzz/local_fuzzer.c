@@ -213,8 +213,8 @@ static void age(struct ar_ring_pair *pair, uint32_t position)
 static void offer_pair(struct fuzz_input *input)
 {
     const struct ar_message offer = {
-        .offer = {.your_engine = program_engine()->id, .my_engine = FAKE_ENGINE}};
-    const int fd = ar_memfd_create("ring-pair", sizeof(struct ar_ring_pair_memory));
+        .offer = {.your_engine = program_engine()->id, .my_engine = FAKE_ENGINE, .slots = 1}};
+    const int fd = ar_memfd_create("ring-pair", 2 * sizeof(struct ar_ring_pair_memory));
     const uint32_t lap = fuzz_take(input, 1) % 2 * AR_RING_LINES;
     struct ar_ring_pair *pairs[MAX_PAIRS];
     const size_t count = list_pairs(pairs);

@@ -177,6 +177,54 @@ PAIR(many_cqs_that_nobody_polls)
         EXPECT_MESSAGE(ends[i], i, 100 * i, 100, i);
 }
 
+static size_t count_mappings(void)
+{
+    FILE *file = fopen("/proc/self/maps", "re");
+    char line[512];
+    size_t count = 0;
+
+    CHECK(file);
+    while (fgets(line, sizeof(line), file))
+        count += strstr(line, "anyrdma-ring-pair") != NULL;
+    fclose(file);
+    return count;
+}
+
+PAIR(many_cqs_share_mappings_and_give_their_pages_back)
+{
+    static struct end *ends[200];
+    struct buffer *buffer = new_buffer(64 * KIB);
+
+    only_local_link();
+    for (size_t i = 0; i < ar_countof(ends); i++) {
+        ends[i] = CONNECT(.depth = 2, .buffer = buffer);
+        if (target())
+            POST_RECV(ends[i], 0, 0, 0);
+        MEET();
+        if (initiator())
+            PERFORM(ends[i], SEND);
+        else
+            EXPECT_WC(ends[i]->recv_cq, 0, SUCCESS);
+    }
+    MEET();
+    CHECK(count_mappings() < ar_countof(ends) / 4);
+
+    /* Some stay, so that most of the mappings do. */
+    const uint64_t before_kib = proc_field("/proc/self/status", "RssShmem:", 10);
+    MEET();
+    for (size_t i = 0; i < ar_countof(ends); i++) {
+        if (i % 4 == 0)
+            continue;
+        DESTROY(ends[i]->qp);
+        DESTROY(ends[i]->send_cq);
+        DESTROY(ends[i]->recv_cq);
+    }
+    AWAIT(proc_field("/proc/self/status", "RssShmem:", 10) <
+          before_kib - ar_countof(ends) * dev.page / KIB);
+    for (size_t i = 0; i < ar_countof(ends); i += 4)
+        CHECK_ALIVE(ends[i]);
+}
+
 static struct ibv_wc spin_for_completion(struct ibv_cq *cq)
 {
     struct ibv_wc wc;

@@ -11,6 +11,7 @@
 #include "link/local/pair_life.h"
 #include "link/local/pair_table.h"
 #include "link/local/remote_mrs.h"
+#include "link/local/ring_area.h"
 #include "link/local/serve.h"
 #include "link/local/spool_reader.h"
 #include "link/local/state.h"
@@ -18,39 +19,72 @@
 #include "link/local/xrc_holder.h"
 #include "link/local/xrc_owner.h"
 
-enum ar_bus_verdict ar_ring_pair_accept(struct ar_peer *peer, const struct ar_message *offer,
-                                        int fd)
+/* With a reference. NULL and errno on failure. */
+static struct ar_ring_area *area_of(struct ar_peer *peer, const struct ar_message *offer, int fd)
 {
-    struct ar_ring_pair_memory *memory = peer->is_self ? (void *)(uintptr_t)offer->offer.address
-                                                       : ar_memfd_map(fd, sizeof(*memory), true);
+    struct ar_ring_area *area =
+        peer->is_self ? (void *)(uintptr_t)offer->offer.area : peer->their_area;
+    const bool is_new = !peer->is_self && offer->offer.slots;
 
-    if (!memory)
-        return ar_peer_cannot_map(peer, errno);
-    /* Pairs with the store in send_offer(): ThreadSanitizer cannot see the socket's ordering. */
-    if (peer->is_self)
-        (void)ar_load_acquire(&memory->has_two_users);
+    errno = EPROTO;
+    if (is_new)
+        return offer->offer.slot < offer->offer.slots && offer->offer.slots <= AR_MOST_AREA_SLOTS
+                   ? ar_ring_area_map(fd, offer->offer.slots)
+                   : NULL;
+    if (!area)
+        return NULL;
+    /* This also orders us after the sender for ThreadSanitizer, which cannot see the socket. */
+    area->references++;
+    if (offer->offer.slot < area->slots)
+        return area;
+    area->references--;
+    return NULL;
+}
+
+/* False without memory. */
+static bool take_slot(struct ar_peer *peer, const struct ar_message *offer,
+                      struct ar_ring_area *area)
+{
     /* The engine may have been merged into another since the peer looked. */
     struct ar_engine *engine = ar_engine_enter_id(peer->device, offer->offer.your_engine);
     if (!engine)
         engine = ar_engine_enter_number(peer->device, offer->offer.number);
 
     struct ar_ring_pair *pair =
-        engine ? ar_ring_pair_open(engine, peer, memory, 1, offer->offer.my_engine) : NULL;
+        engine ? ar_ring_pair_open(engine, peer, area, offer->offer.slot, 1, offer->offer.my_engine)
+               : NULL;
     if (pair) {
         ar_full_fence();
         ar_ring_pair_drain(pair);
-    } else if (engine) {
-        if (!peer->is_self)
-            munmap(memory, sizeof(*memory));
-    } else {
+    } else if (!engine) {
+        struct ar_ring_pair_memory *memory = ar_ring_area_slot(area, offer->offer.slot);
+
         memory->sides[1].closed = true;
         ar_ring_pair_signal(&(struct ar_ring_pair){.peer = peer, .theirs = &memory->sides[0]},
                             false);
-        ar_ring_pair_memory_release(memory, peer);
+        ar_ring_area_leave(area, memory);
     }
     if (engine)
         ar_engine_leave(engine);
-    return engine && !pair ? ar_peer_cannot_map(peer, ENOMEM) : AR_BUS_TAKEN;
+    return pair || !engine;
+}
+
+enum ar_bus_verdict ar_ring_pair_accept(struct ar_peer *peer, const struct ar_message *offer,
+                                        int fd)
+{
+    struct ar_ring_area *area = area_of(peer, offer, fd);
+
+    if (!area)
+        return ar_peer_cannot_map(peer, errno);
+    if (!take_slot(peer, offer, area)) {
+        ar_ring_area_release(area);
+        return ar_peer_cannot_map(peer, ENOMEM);
+    }
+    ar_ring_area_release(peer->is_self ? area : peer->their_area);
+    peer->their_area = !peer->is_self && offer->offer.slot + 1U < area->slots ? area : NULL;
+    if (!peer->their_area)
+        ar_ring_area_release(area);
+    return AR_BUS_TAKEN;
 }
 
 static void close_pair(struct ar_ring_pair *pair)
@@ -64,6 +98,12 @@ static void close_pair(struct ar_ring_pair *pair)
 void ar_ring_pairs_close_peer(struct ar_peer *peer)
 {
     ar_pair_table_visit(peer, close_pair);
+    ar_ring_area_release(peer->their_area);
+    peer->their_area = NULL;
+    pthread_mutex_lock(&peer->offer_lock);
+    ar_ring_area_release(peer->own_area);
+    peer->own_area = NULL;
+    pthread_mutex_unlock(&peer->offer_lock);
 }
 
 /* False if the key has changed since `region` was read. */

@@ -10,6 +10,7 @@
 #include "link/local/local_qp.h"
 #include "link/local/pair_table.h"
 #include "link/local/remote_mrs.h"
+#include "link/local/ring_area.h"
 #include "link/local/state.h"
 #include "link/local/xrc_shadow.h"
 
@@ -57,7 +58,7 @@ static void plug_in(struct ar_ring_pair *pair, struct ar_engine *engine)
 }
 
 struct ar_ring_pair *ar_ring_pair_open(struct ar_engine *engine, struct ar_peer *peer,
-                                       struct ar_ring_pair_memory *memory, int side,
+                                       struct ar_ring_area *area, uint32_t slot, int side,
                                        uint32_t remote_engine)
 {
     struct ar_ring_pair *pair = need_poll_set(engine)
@@ -67,6 +68,10 @@ struct ar_ring_pair *ar_ring_pair_open(struct ar_engine *engine, struct ar_peer 
     if (!pair)
         return NULL;
     memset(pair, 0, offsetof(struct ar_ring_pair, outstanding));
+
+    struct ar_ring_pair_memory *memory = ar_ring_area_slot(area, slot);
+    area->references++;
+    pair->area = area;
     pair->memory = memory;
     pair->mine = &memory->sides[side];
     pair->theirs = &memory->sides[!side];

@@ -5,7 +5,7 @@
 
 /* The one who offers the ring pair is side 0. NULL without memory. */
 struct ar_ring_pair *ar_ring_pair_open(struct ar_engine *engine, struct ar_peer *peer,
-                                       struct ar_ring_pair_memory *memory, int side,
+                                       struct ar_ring_area *area, uint32_t slot, int side,
                                        uint32_t remote_engine);
 void ar_ring_pair_close(struct ar_ring_pair *pair);
 

@@ -1,8 +1,8 @@
 #include "link/local/pair_table.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
+#include "link/local/ring_area.h"
 #include "link/local/state.h"
 
 void ar_pair_table_add(struct ar_ring_pair *pair)
@@ -12,6 +12,7 @@ void ar_pair_table_add(struct ar_ring_pair *pair)
     pthread_mutex_lock(&link->pairs_lock);
     pair->serial = ++link->last_serial;
     pair->references = 1;
+    pair->peer->pair_count++;
     ar_list_append(&link->pairs_by_serial[pair->serial % AR_PAIR_BUCKETS], &pair->serial_node);
     ar_list_append(&pair->peer->pairs, &pair->peer_node);
     ar_list_append(&link->indirect_pairs, &pair->direct_node);
@@ -23,6 +24,7 @@ void ar_pair_table_remove(struct ar_ring_pair *pair)
     struct ar_local_link *link = ar_local_link_of(pair->peer->device);
 
     pthread_mutex_lock(&link->pairs_lock);
+    pair->peer->pair_count--;
     ar_list_remove(&pair->serial_node);
     ar_list_remove(&pair->peer_node);
     ar_list_remove(&pair->direct_node);
@@ -74,12 +76,6 @@ struct ar_ring_pair *ar_pair_table_find_direct(const struct ar_device *device, u
     return found;
 }
 
-void ar_ring_pair_memory_release(struct ar_ring_pair_memory *memory, const struct ar_peer *peer)
-{
-    if (!peer->is_self || !atomic_exchange(&memory->has_two_users, false))
-        munmap(memory, sizeof(*memory));
-}
-
 static void dispose(struct ar_task *task)
 {
     struct ar_ring_pair *pair = ar_container_of(task, struct ar_ring_pair, disposal);
@@ -89,7 +85,8 @@ static void dispose(struct ar_task *task)
         ar_task_schedule(task, ar_now_ns() + AR_TICK_NS);
         return;
     }
-    ar_ring_pair_memory_release(pair->memory, pair->peer);
+    ar_ring_area_leave(pair->area, pair->memory);
+    ar_ring_area_release(pair->area);
     ar_peer_release(pair->peer);
     free(pair->bounce);
     free(pair);

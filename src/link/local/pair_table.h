@@ -18,7 +18,6 @@ struct ar_ring_pair *ar_pair_table_find_direct(const struct ar_device *device, u
 /* On the progress thread: visits each open ring pair with the peer, inside its engine. */
 void ar_pair_table_visit(struct ar_peer *peer, void (*visit)(struct ar_ring_pair *));
 
-void ar_ring_pair_memory_release(struct ar_ring_pair_memory *memory, const struct ar_peer *peer);
 void ar_ring_pair_release(struct ar_ring_pair *pair);
 /* The same without a call of free() or munmap(), for use inside an allocator's madvise. */
 void ar_ring_pair_release_later(struct ar_ring_pair *pair);

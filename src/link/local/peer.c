@@ -134,6 +134,7 @@ static void dispose(struct ar_task *task)
         munmap((void *)peer->directory, ar_directory_bytes(0));
         munmap(peer->doorbell, sizeof(*peer->doorbell));
     }
+    pthread_mutex_destroy(&peer->offer_lock);
     pthread_mutex_destroy(&peer->letters_lock);
     free(peer);
 }

@@ -11,6 +11,8 @@
 #include "core/memory/share.h"
 #include "core/queue/xrc.h"
 
+struct ar_ring_area;
+
 enum ar_message_type {
     AR_MESSAGE_MEET,  /* asks for a HELLO */
     AR_MESSAGE_HELLO, /* with the directory and the doorbell */
@@ -41,7 +43,9 @@ struct ar_message {
             uint32_t number;
             uint32_t your_engine;
             uint32_t my_engine;
-            uint64_t address; /* of the ring pair's memory in the sender */
+            uint16_t slot;
+            uint16_t slots; /* of a new area, whose memfd comes along; else 0 */
+            uint64_t area;  /* to ourselves: its address, with a reference */
         } offer;
         struct {
             uint64_t pair; /* the asker's serial number for it */
@@ -88,6 +92,12 @@ struct ar_peer {
     struct ar_task disposal;
     struct ar_list node;  /* among those that have our pages */
     struct ar_list pairs; /* under the lock of the ring pairs */
+
+    /* The areas that have slots left, if any: see ring_area.h. */
+    pthread_mutex_t offer_lock; /* of ours, and keeps the offers in its order */
+    struct ar_ring_area *own_area;
+    struct ar_ring_area *their_area; /* the progress thread's */
+    _Atomic uint32_t pair_count;
 
     /* The longer mappings of its directory. */
     _Atomic uint32_t wanted_key_growths;

@@ -69,8 +69,7 @@ static inline uint32_t ar_bell_slot(uint32_t bell)
 }
 
 struct ar_ring_pair_memory {
-    /* Within one process both ends use one mapping, which ThreadSanitizer can follow. */
-    _Atomic ar_shared_flag has_two_users;
+    _Atomic ar_shared_flag was_left; /* see ring_area.h */
     struct ar_side sides[2];
     struct ar_ring requests[2];
     struct ar_ring responses[2];
@@ -149,6 +148,7 @@ struct ar_ring_pair {
     struct ar_bulk_way bulk_way;
     struct ar_remote_mrs *remote_mrs;
     char *bounce; /* for system calls; NULL until one needs it */
+    struct ar_ring_area *area;
     struct ar_ring_pair_memory *memory;
     struct ar_timer unpark;
     struct ar_timer backstop;

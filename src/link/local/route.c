@@ -7,6 +7,7 @@
 #include "core/queue/sq.h"
 #include "link/local/meeting.h"
 #include "link/local/pair_life.h"
+#include "link/local/ring_area.h"
 #include "link/local/state.h"
 #include "link/local/turn.h"
 
@@ -37,42 +38,72 @@ int ar_route_prepare(const struct ar_qp *qp)
                      qp->number, ar_shortage(ENOMEM).text);
 }
 
-/* Returns 0 or an errno value. */
-static int send_offer(const struct ar_ring_pair *pair, uint32_t number, int fd)
+/* Returns 0 or an errno value. `fd` is that of a new area, or -1. */
+static int send_offer(const struct ar_ring_pair *pair, uint32_t number, uint32_t slot, int fd)
 {
+    struct ar_peer *peer = pair->peer;
     struct ar_message offer = {.type = AR_MESSAGE_OFFER,
                                .offer = {.number = number,
                                          .your_engine = pair->remote_engine,
-                                         .my_engine = ar_ring_pair_engine(pair)->id}};
+                                         .my_engine = ar_ring_pair_engine(pair)->id,
+                                         .slot = (uint16_t)slot,
+                                         .slots = fd < 0 ? 0 : (uint16_t)pair->area->slots}};
 
-    if (!pair->peer->is_self)
-        return ar_peer_lend(pair->peer, &offer, (const int[]){fd, -1});
-    offer.offer.address = (uintptr_t)pair->memory;
-    pair->memory->has_two_users = true;
-    if (ar_peer_send(pair->peer, &offer))
+    if (!peer->is_self)
+        return fd < 0 ? ar_peer_send_at_once(peer, &offer, sizeof(offer), NULL)
+                      : ar_peer_lend(peer, &offer, (const int[]){fd, -1});
+    /* Both ends use one mapping, which ThreadSanitizer can follow. */
+    offer.offer.area = (uintptr_t)pair->area;
+    pair->area->references++;
+    if (ar_peer_send(peer, &offer))
         return 0;
-    pair->memory->has_two_users = false;
+    pair->area->references--;
     return ENOMEM;
+}
+
+/* Under the peer's lock of offers. Returns 0 or an errno value. */
+static int offer_slot(struct ar_engine *engine, struct ar_peer *peer, uint32_t number,
+                      uint32_t remote_engine, struct ar_ring_pair **pair)
+{
+    const uint32_t wanted = ar_min(1 + peer->pair_count / AR_AREA_SHARE, AR_MOST_AREA_SLOTS);
+    struct ar_ring_area *area = peer->own_area;
+    int fd = -1;
+
+    if (peer->hung_up)
+        return EPIPE;
+    if (!area && !ar_turn_is_open(peer))
+        return EAGAIN;
+    if (!area)
+        area = ar_ring_area_create(
+            peer,
+            ar_has_address_space((size_t)wanted * sizeof(struct ar_ring_pair_memory)) ? wanted : 1,
+            &fd);
+
+    const uint32_t slot = area ? area->used++ : 0;
+    *pair = area ? ar_ring_pair_open(engine, peer, area, slot, 0, remote_engine) : NULL;
+
+    const int error = *pair ? send_offer(*pair, number, slot, fd) : errno ?: ENOMEM;
+    /* The peer does not know an area whose first offer failed. */
+    peer->own_area = area && area->used < area->slots && !(error && fd >= 0) ? area : NULL;
+    if (!peer->own_area)
+        ar_ring_area_release(area);
+    ar_peer_close_memfd(peer, fd);
+    return error;
 }
 
 static enum route offer_pair(struct ar_engine *engine, struct ar_peer *peer, uint32_t number,
                              uint32_t remote_engine, struct ar_ring_pair **found)
 {
-    const int fd =
-        ar_peer_create_memfd(peer, "anyrdma-ring-pair", sizeof(struct ar_ring_pair_memory));
-    struct ar_ring_pair_memory *memory = fd < 0 ? NULL : ar_memfd_map(fd, sizeof(*memory), true);
-    struct ar_ring_pair *pair =
-        memory ? ar_ring_pair_open(engine, peer, memory, 0, remote_engine) : NULL;
-    int error = pair ? send_offer(pair, number, fd) : errno ?: ENOMEM;
+    struct ar_ring_pair *pair = NULL;
 
+    pthread_mutex_lock(&peer->offer_lock);
+    int error = offer_slot(engine, peer, number, remote_engine, &pair);
+    pthread_mutex_unlock(&peer->offer_lock);
     /* A hang-up that came before the ring pair was registered has missed it. */
     if (peer->hung_up)
         error = EPIPE;
     if (error && pair)
         ar_ring_pair_close(pair);
-    else if (error && memory)
-        munmap(memory, sizeof(*memory));
-    ar_peer_close_memfd(peer, fd);
     *found = pair;
     if (!error || error == EPIPE)
         return error ? ROUTE_ABSENT : ROUTE_READY;
@@ -111,8 +142,7 @@ static enum route route_to_peer(struct ar_engine *engine, struct ar_peer *peer, 
             }
         }
     }
-    return ar_turn_is_open(peer) ? offer_pair(engine, peer, number, remote_engine, found)
-                                 : ROUTE_PENDING;
+    return offer_pair(engine, peer, number, remote_engine, found);
 }
 
 /* Sets `peer`, with a reference, if it had to ask. */
