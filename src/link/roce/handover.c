@@ -42,8 +42,6 @@ int ar_handover_send(struct ar_handover_endpoint *endpoint, uint32_t block, cons
         return ENOMEM;
     struct ar_handover_label *label = memset(&handover->label, 0, sizeof(*label));
     label->block = endpoint->device->block;
-    for (uint32_t i = 0; i < AR_DEVICE_BLOCKS; i++)
-        label->blocks.at[i] = endpoint->device->directory->blocks.at[i];
     if (note)
         memcpy(label->note, note, note_bytes);
     if (*count)

@@ -16,8 +16,7 @@ struct ar_handover {
     struct ar_handover_label {
         struct ar_bus_header header;
         struct ar_address address;
-        uint32_t block;          /* of the process that passed them on */
-        struct ar_blocks blocks; /* all of them */
+        uint32_t block; /* of the process that passed them on */
         uint32_t count;
         uint16_t lengths[AR_HANDOVER_PACKETS];
         uint8_t note[AR_HANDOVER_NOTE_BYTES];
