@@ -9,8 +9,6 @@
 #define LONGEST_ROUND_NS (120 * AR_SECOND)
 #define SHORTEST_ROUND_NS (700 * AR_MS)
 #define LONGEST_STOP_NS (30 * AR_SECOND)
-/* A QP on the wire gives up after eight time-outs of 0.5 s. */
-#define LONG_STOP_NS (2 * AR_SECOND)
 #define BRIEF_STOP_NS (20 * AR_MS)
 
 enum {
@@ -48,7 +46,6 @@ static void start_member(uint32_t number)
     struct member *member = &crowd->members[number];
 
     member->resumed_ns = ar_now_ns();
-    member->long_resumed_ns = 0;
     processes[number] = (struct process){
         .pid = start_child(become_member, &(struct identity){number, member->life})};
 }
@@ -72,8 +69,6 @@ static void stop(uint32_t number, uint64_t duration_ns)
     struct member *member = &crowd->members[number];
 
     member->resumed_ns = AR_NEVER;
-    if (duration_ns >= LONG_STOP_NS)
-        member->long_resumed_ns = AR_NEVER;
     CHECK_OK(kill(processes[number].pid, SIGSTOP));
     processes[number].stopped_until_ns = ar_now_ns() + duration_ns;
     longest_stop_ns = ar_max(longest_stop_ns, duration_ns);
@@ -87,8 +82,6 @@ static void resume(uint32_t number)
     CHECK_OK(kill(processes[number].pid, SIGCONT));
     processes[number].stopped_until_ns = 0;
     member->resumed_ns = ar_now_ns();
-    if (member->long_resumed_ns == AR_NEVER)
-        member->long_resumed_ns = ar_now_ns();
 }
 
 /* Resumes those whose time has come, and checks on all. Returns how many are still stopped. */
@@ -194,10 +187,10 @@ static void print_figures(uint64_t start_ns)
         events += crowd->members[i].events;
     }
     printf("  %u members of user %u, %ju s: %ju requests, %ju connections, %ju completion events, "
-           "%ju kills, %ju stops of up to %.1f s, %ju retry errors against stopped peers\n",
+           "%ju kills, %ju stops of up to %.1f s\n",
            crowd->size, getuid(), (uintmax_t)((ar_now_ns() - start_ns) / AR_SECOND), requests,
            connections, events, (uintmax_t)kills, (uintmax_t)stops,
-           (double)longest_stop_ns / AR_SECOND, (uintmax_t)crowd->excused);
+           (double)longest_stop_ns / AR_SECOND);
 }
 
 SOLO(members_are_stopped_and_killed)

@@ -15,11 +15,9 @@ enum {
 #define HANG_NS (PATIENCE_NS * 2 / 3)
 
 struct member {
-    _Atomic uint32_t life;     /* never 0; changes just before it is killed */
-    _Atomic uint64_t listener; /* its life, above its port */
-    /* When its last stop ended, and the last that could outlast a peer's retries. */
-    _Atomic uint64_t resumed_ns;      /* AR_NEVER meanwhile */
-    _Atomic uint64_t long_resumed_ns; /* the same */
+    _Atomic uint32_t life;       /* never 0; changes just before it is killed */
+    _Atomic uint64_t listener;   /* its life, above its port */
+    _Atomic uint64_t resumed_ns; /* when its last stop ended; AR_NEVER meanwhile */
     _Atomic uint64_t alive_ns;
     _Atomic uint64_t requests;
     _Atomic uint64_t connections;
@@ -34,7 +32,6 @@ struct crowd {
     bool has_lulls;
     _Atomic bool rests;
     _Atomic uint64_t last_connection;
-    _Atomic uint64_t excused; /* retry errors on the wire, against a peer that was stopped */
     struct member members[MOST_MEMBERS];
 };
 

@@ -216,21 +216,11 @@ static void take_turn(struct call *call)
     post_request(call, IBV_WR_SEND_WITH_IMM, memory->outbox, call->length);
 }
 
-/* On the wire, a peer that is stopped cannot be told from one that is gone. */
 static void handle_error(struct call *call, enum ibv_wc_status status)
 {
     /* The error that caused a flush is reported by itself, here or at the peer. */
-    if (status == IBV_WC_WR_FLUSH_ERR || call->is_closing)
-        return;
-
-    const bool was_stopped =
-        !dev.is_local && crowd->members[peer_number(call)].long_resumed_ns > call->posted_ns;
-    if (is_ending(call))
-        return;
-    if (status != IBV_WC_RETRY_EXC_ERR || !was_stopped)
+    if (status != IBV_WC_WR_FLUSH_ERR && !call->is_closing && !is_ending(call))
         fail_call(call, ibv_wc_status_str(status), (int)((ar_now_ns() - call->posted_ns) / AR_MS));
-    crowd->excused++;
-    hang_up_call(call);
 }
 
 static void complete(const struct ibv_wc *wc)
