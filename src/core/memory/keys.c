@@ -1,7 +1,6 @@
 #include "core/memory/keys.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "base/log.h"
 #include "base/memfd.h"
@@ -78,29 +77,30 @@ static bool grow(struct ar_device *device)
 {
     struct ar_key_table *table = &device->keys;
     const uint32_t growths = device->directory->key_growths + (table->capacity > 0);
-    struct ar_key_entry *slots =
-        growths <= AR_KEY_GROWTHS ? calloc(ar_key_capacity(growths), sizeof(*slots)) : NULL;
-    struct ar_directory *longer =
-        slots && growths
-            ? ar_map_more(table->seeds[growths - 1], ar_page_size(), ar_directory_bytes(growths))
-            : device->directory;
-    struct ar_key_entry *old_slots = table->slots;
 
-    if (!slots || !longer) {
-        if (growths <= AR_KEY_GROWTHS)
-            ar_explain("cannot enlarge the table of keys: %s", ar_shortage(ENOMEM).text);
-        free(slots);
+    if (growths > AR_KEY_GROWTHS)
         return false;
-    }
+
+    const uint32_t capacity = ar_key_capacity(growths);
+    struct ar_directory *longer =
+        device->key_view.mask < capacity - 1
+            ? ar_map_more(table->seeds[growths - 1], ar_page_size(), ar_directory_bytes(growths))
+            : NULL;
+    if (longer)
+        ar_key_view_grow(&device->key_view, longer, growths);
+
+    struct ar_key_entry *slots = device->key_view.mask == capacity - 1
+                                     ? ar_process_allocate(capacity * sizeof(*slots))
+                                     : NULL;
+    if (!slots)
+        return ar_refuse(false, "cannot enlarge the table of keys: %s", ar_shortage(ENOMEM).text);
     ar_keys_lock();
-    if (old_slots)
-        memcpy(slots, old_slots, table->used * sizeof(*slots));
+    if (table->used)
+        memcpy(slots, table->slots, table->used * sizeof(*slots));
     table->slots = slots;
-    table->capacity = ar_key_capacity(growths);
-    ar_key_view_grow(&device->key_view, longer, growths);
+    table->capacity = capacity;
     device->directory->key_growths = growths;
     ar_keys_unlock();
-    free(old_slots);
     return true;
 }
 
