@@ -352,6 +352,18 @@ TEST(what_is_kept_for_a_stopped_client_is_bounded)
     assert_int_equal(count_messages(&first, AR_CM_REJ), 1);
 }
 
+TEST(client_that_never_reads_cannot_ask_for_endless_rejections)
+{
+    enum {
+        REQUESTS = 150000
+    };
+
+    fill_ring_of(&first);
+    for (uint32_t i = 0; i < REQUESTS; i++)
+        send_here(&first, request_from(first.id + i));
+    assert_in_range(first.client->inbox.backlog.count, AR_PROXY_MAX_KEPT_MADS, REQUESTS - 1000);
+}
+
 TEST(the_peer_of_a_stopped_listener_is_asked_to_wait)
 {
     ASK(&first, CLAIM_PORT, .bind_key = listening_on(PORT));
@@ -584,6 +596,7 @@ int main(void)
         CASE(every_neighbour_hears_of_a_death_however_full_its_ring),
         CASE(packets_do_not_keep_a_message_out),
         CASE(what_is_kept_for_a_stopped_client_is_bounded),
+        CASE(client_that_never_reads_cannot_ask_for_endless_rejections),
         CASE(the_peer_of_a_stopped_listener_is_asked_to_wait),
         CASE(a_request_for_a_large_mtu_comes_with_that_of_the_way_back),
         CASE(a_fast_sender_of_messages_waits_and_loses_none),

@@ -23,6 +23,7 @@ struct rings_carrier {
     _Alignas(AR_CACHE_LINE) struct ar_packet_ring inbound;
     _Atomic bool is_watched;
     bool holds_packets;
+    uint32_t notices; /* in this call of `receive`: another client must not keep us there */
     uint32_t netif_changes;
     struct ar_task resume;
     struct ar_task refresh_port;
@@ -56,11 +57,16 @@ static uint32_t unsent_bytes(const struct ar_proxy_session *session)
 
 static uint32_t rings_room(struct ar_carrier *carrier)
 {
-    const struct ar_proxy_session *session = to_rings(carrier)->session;
+    struct ar_proxy_session *session = to_rings(carrier)->session;
+    const uint32_t room =
+        ar_load_relaxed(&session->outbound.has_backlog)
+            ? 0
+            : session->ring_bytes - ar_min(unsent_bytes(session), session->ring_bytes);
 
-    return ar_load_relaxed(&session->outbound.has_backlog)
-               ? 0
-               : session->ring_bytes - ar_min(unsent_bytes(session), session->ring_bytes);
+    /* The reply to an echo overtakes a response that waits for room, and must not vouch for it. */
+    if (room < session->ring_bytes / 4)
+        session->outbound.losses++;
+    return room;
 }
 
 static uint32_t rings_count_drops(struct ar_carrier *carrier)
@@ -87,7 +93,7 @@ static size_t take_batch(struct rings_carrier *own)
 {
     size_t count = 0;
 
-    while (count < RECEIVE_BATCH) {
+    while (count < RECEIVE_BATCH && own->notices < RECEIVE_BATCH) {
         struct ar_packet_ring_record *record = &own->records[count];
         const uint32_t position = own->inbound.position;
         const uint8_t *data;
@@ -104,6 +110,7 @@ static size_t take_batch(struct rings_carrier *own)
         } else {
             ar_proxy_echoes_take(&own->echoes, record->kind, (const struct ar_proxy_notice *)data,
                                  ar_now_ns());
+            own->notices++;
             release(own);
         }
     }
@@ -129,6 +136,7 @@ static size_t rings_receive(struct ar_carrier *carrier, const struct ar_inbound 
 
     if (own->holds_packets)
         release(own);
+    own->notices = 0;
 
     size_t count = take_batch(own);
     if (!count && is_watched) {
@@ -142,7 +150,8 @@ static size_t rings_receive(struct ar_carrier *carrier, const struct ar_inbound 
     if (ar_unlikely(own->session->outbound.has_backlog))
         ar_proxy_outbound_flush(&own->session->outbound);
     /* Only the next call releases these packets' space, and no bell may come to cause one. */
-    if (count && is_watched && ar_load_relaxed(&own->inbound.state->wants_bell))
+    if ((count || own->notices == RECEIVE_BATCH) && is_watched &&
+        ar_load_relaxed(&own->inbound.state->wants_bell))
         ar_task_schedule(&own->resume, 0);
 
     const uint32_t netif_changes = ar_load_relaxed(&own->session->rings->netif_changes);

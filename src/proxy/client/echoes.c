@@ -1,6 +1,6 @@
 #include "proxy/client/echoes.h"
 
-#include "base/clock.h"
+#include "base/tuning.h"
 
 /* An echo may be lost like a packet, so it is repeated, with a gap that doubles. */
 #define LEAST_GAP_NS (10 * AR_MS)
@@ -56,7 +56,10 @@ void ar_proxy_echoes_take(struct ar_proxy_echoes *echoes, enum ar_proxy_record_k
         peer->losses_told = losses;
     } else if (notice->stamp <= peer->asked_ns) {
         peer->returned_ns = ar_max(peer->returned_ns, notice->stamp);
-        if (notice->has_lost)
+        /* A proxy that was held up has only just sent our packets, and no far host could answer
+         * yet. */
+        if (notice->has_lost || (notice->index == AR_PROXY_WIRE_INDEX &&
+                                 now_ns > notice->stamp + AR_LEAST_TIMEOUT_NS / 2))
             peer->lost_ns = now_ns;
     }
     pthread_mutex_unlock(&echoes->lock);

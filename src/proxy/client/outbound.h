@@ -19,7 +19,7 @@ struct ar_proxy_outbound {
     int bell;
     bool is_closed;
     _Alignas(AR_CACHE_LINE) _Atomic bool has_backlog;
-    _Atomic uint32_t losses; /* counts the calls that have lost something */
+    _Atomic uint32_t losses; /* counts the calls that have lost something, or found little room */
 };
 
 void ar_proxy_outbound_init(struct ar_proxy_outbound *outbound, const struct ar_packet_ring *ring,

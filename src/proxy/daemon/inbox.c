@@ -1,5 +1,11 @@
 #include "proxy/daemon/inbox.h"
 
+enum {
+    /* More than all a client's connections can need. One that sends but never reads could ask for
+     * any number. */
+    MAX_NEEDED_MADS = 8 * AR_NUMBER_SLOTS,
+};
+
 void ar_proxy_inbox_init(struct ar_proxy_inbox *inbox)
 {
     pthread_mutex_init(&inbox->lock, NULL);
@@ -152,10 +158,11 @@ bool ar_proxy_deliver_mad(struct ar_proxy_client *client, const struct ar_addres
     pthread_mutex_lock(&inbox->lock);
     flush(inbox);
 
-    const bool is_taken = (!inbox->backlog.count &&
-                           ar_packet_ring_put(&inbox->ring, AR_PROXY_PACKET, address, frame)) ||
-                          ((is_needed || inbox->backlog.count < AR_PROXY_MAX_KEPT_MADS) &&
-                           ar_backlog_add(&inbox->backlog, AR_PROXY_PACKET, address, frame));
+    const bool is_taken =
+        (!inbox->backlog.count &&
+         ar_packet_ring_put(&inbox->ring, AR_PROXY_PACKET, address, frame)) ||
+        (inbox->backlog.count < AR_PROXY_MAX_KEPT_MADS + (is_needed ? MAX_NEEDED_MADS : 0) &&
+         ar_backlog_add(&inbox->backlog, AR_PROXY_PACKET, address, frame));
     if (is_taken) {
         inbox->mads++;
         count_received(client, frame);

@@ -347,6 +347,8 @@ int ar_proxy_prepare_to_sleep(struct ar_proxy *proxy)
     int timeout_ms = -1;
 
     ar_list_for_each(struct ar_proxy_client, client, &proxy->active, active) {
+        /* A bell that told of more room may have been silenced since the round looked. */
+        ar_proxy_inbox_flush(client);
         if (arm_bell(client))
             continue;
         if (!ar_proxy_mads_are_full(&client->account))
