@@ -1,6 +1,7 @@
 #include "base/descriptors.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <limits.h>
 #include <linux/magic.h>
 #include <stdio.h>
@@ -17,6 +18,11 @@ int ar_descriptor_find(bool (*matches)(int fd, const void *argument), const void
     DIR *descriptors = opendir("/proc/thread-self/fd");
     int found = -1;
 
+    /* Without a free number, every number is a descriptor. */
+    if (!descriptors && errno == EMFILE)
+        for (int fd = 0, end = getdtablesize(); fd < end; fd++)
+            if (matches(fd, argument))
+                return fd;
     if (!descriptors)
         return -1;
     for (const struct dirent *entry; found < 0 && (entry = readdir(descriptors));) {

@@ -229,6 +229,8 @@
 #define AR_SOCKET_ROOM_WAIT_NS (2 * AR_MS)
 /* A QP asks how much room there is only after so much, since asking takes a system call. */
 #define AR_UNASKED_ROOM_BYTES (64 * 1024)
+/* After so many looks at a nearly full socket, some milliseconds, a QP uses what room there is. */
+#define AR_REFUSALS_BEFORE_SQUEEZING 64
 
 /* What QPs on the wire share (link/roce/budget.c) */
 

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/timerfd.h>
@@ -49,6 +50,22 @@ SOLO(works_through_a_duplicate)
     struct rdma_cm_id *id = start_resolving(channel());
 
     CHECK_OK(close(channel()->fd));
+    channel()->fd = copy;
+    CHECK(EXPECT(ADDR_RESOLVED).event.id == id);
+}
+
+SOLO(duplicate_is_found_without_a_free_descriptor)
+{
+    const int copy = dup(channel()->fd);
+    struct rdma_cm_id *id = start_resolving(channel());
+    struct rlimit limit;
+
+    CHECK_OK(getrlimit(RLIMIT_NOFILE, &limit));
+    CHECK_OK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){100, limit.rlim_max}));
+    while (dup(STDERR_FILENO) >= 0)
+        continue;
+    CHECK_OK(close(channel()->fd));
+    CHECK_OK(setrlimit(RLIMIT_NOFILE, &limit));
     channel()->fd = copy;
     CHECK(EXPECT(ADDR_RESOLVED).event.id == id);
 }

@@ -96,6 +96,8 @@ bool ar_outbox_ask_for_room(struct ar_outbox *outbox)
     const uint32_t room = carrier->room(carrier);
     const uint32_t bytes = room - ar_min(outbox->batch ? outbox->batch->cost : 0, room);
     const uint32_t enough = ar_min(AR_UNASKED_ROOM_BYTES, carrier->buffer_bytes / 4);
-    outbox->room_bytes = bytes >= enough ? bytes : 0;
+    /* Packets that wait for a host that is gone can keep the socket nearly full for seconds. */
+    outbox->room_bytes =
+        bytes >= enough || ++outbox->refusals % AR_REFUSALS_BEFORE_SQUEEZING == 0 ? bytes : 0;
     return outbox->room_bytes;
 }

@@ -13,6 +13,7 @@ struct ar_outbox {
     struct ar_address address;
     struct ar_batch *batch; /* a scratch buffer, held until ar_outbox_send() */
     uint32_t sent_packets;  /* since the owner last took the count */
+    uint32_t refusals;      /* for want of room */
     uint32_t room_bytes;    /* what may be added before the carrier is asked again */
 };
 

@@ -37,5 +37,5 @@ struct ar_seats {
 /* Returns a socket that keeps it published, or -1. */
 int ar_seat_publish(const struct ar_host *host, const struct ar_seat *seat);
 
-/* For the process that has `own_block`. False if they cannot be read. */
+/* For the process that has `own_block`. False and errno if they cannot be read. */
 bool ar_seats_read(const struct ar_host *host, uint32_t own_block, struct ar_seats *seats);

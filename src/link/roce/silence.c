@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/shortage.h"
 #include "base/tuning.h"
 #include "link/roce/carrier.h"
 
@@ -37,7 +38,7 @@ static void ask(struct ar_remote *remote, uint64_t now_ns)
                                            AR_LONGEST_INQUIRY_PERIOD_NS);
 
     const int error = table->ask(table, &remote->key, now_ns);
-    if (error && error != EAGAIN)
+    if (error && error != EAGAIN && !ar_is_shortage(error))
         give_up_asking(remote, now_ns);
 }
 

@@ -28,7 +28,14 @@ _Static_assert(sizeof(struct workspace) <= AR_SCRATCH_BYTES, "a workspace fits a
 
 static bool read_seats(const struct ar_steering *steering, struct workspace *space)
 {
-    return ar_seats_read(steering->device->config.host, steering->device->block, &space->seats);
+    const struct ar_device *device = steering->device;
+    bool is_read;
+
+    while (!(is_read = ar_seats_read(device->config.host, device->block, &space->seats)) &&
+           errno == EMFILE && ar_bus_free_descriptor(device->bus))
+        continue;
+    ar_bus_restock(device->bus);
+    return is_read;
 }
 
 static void write_filter(const struct ar_steering *steering, const struct ar_seats *seats,
@@ -92,10 +99,14 @@ static bool publish(struct ar_steering *steering)
     if (!memcmp(&seat, &steering->published, sizeof(seat)))
         return true;
 
-    const int fd = ar_seat_publish(steering->device->config.host, &seat);
+    int fd;
+    while ((fd = ar_seat_publish(steering->device->config.host, &seat)) < 0 && errno == EMFILE &&
+           ar_bus_free_descriptor(steering->device->bus))
+        continue;
     if (fd < 0)
         return false;
     ar_sys_close(steering->seat_fd);
+    ar_bus_restock(steering->device->bus);
     steering->seat_fd = fd;
     steering->published = seat;
     steering->filter_is_stale |= seat.position != AR_NO_POSITION;
@@ -277,6 +288,18 @@ static uint64_t next_check_ns(struct ar_steering *steering)
                    : AR_NEVER;
 }
 
+static bool doubts_further_blocks(struct ar_steering *steering)
+{
+    uint32_t blocks = 0;
+
+    for (size_t i = 0; i < AR_DEVICE_BLOCKS; i++)
+        blocks += steering->published.blocks[i] != 0;
+    pthread_mutex_lock(&steering->lock);
+    const bool is_suspect = steering->is_suspect;
+    pthread_mutex_unlock(&steering->lock);
+    return is_suspect && blocks > 1;
+}
+
 static void look(struct ar_steering *steering, struct workspace *space)
 {
     if (!loopback_is_up(steering)) {
@@ -287,6 +310,9 @@ static void look(struct ar_steering *steering, struct workspace *space)
         steering->searches = 0;
         search(steering, space, true);
     } else {
+        /* A check tries only the first block, and a filter from before the others may be in place.
+         */
+        steering->filter_is_stale |= doubts_further_blocks(steering);
         check(steering);
     }
 }
