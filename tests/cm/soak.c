@@ -46,9 +46,12 @@ static bool has_lost_peer(const struct call *call)
 
 static void drop(struct call *call)
 {
-    destroy(call->id);
+    /* librdmacm frees its PD with the last id, and loses it if a region is left. */
+    if (call->id->qp)
+        rdma_destroy_qp(call->id);
     if (call->mr)
         CHECK_OK(rdma_dereg_mr(call->mr));
+    destroy(call->id);
     *call = (struct call){0};
 }
 

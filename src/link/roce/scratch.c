@@ -6,7 +6,8 @@
 
 enum {
     SHELVES = 32,
-    BUFFERS_PER_SHELF = 4,
+    /* A send takes an outbox and a datagram's buffer. What a burst of hand-overs needs is freed. */
+    BUFFERS_PER_SHELF = 2,
 };
 
 /* Each thread uses one shelf, so that it usually gets back a buffer that is in its own cache. */
