@@ -50,11 +50,6 @@ static uint64_t request_print(const struct ar_cm_path *path, const struct ar_cm_
                       ((uint64_t)message->qpn << 32 | message->psn));
 }
 
-static uint64_t *settled_place(struct ar_ib_cm *ib_cm, uint64_t print)
-{
-    return &ib_cm->settled_requests[print >> (64 - AR_CM_SETTLED_BITS)];
-}
-
 static void note_remote_qp(struct ar_ib_cm_id *ib_id)
 {
     ar_cm_table_add(&ib_id->ib_cm->by_remote_qp, &ib_id->by_remote_qp,
@@ -200,7 +195,7 @@ static void carry_out(struct ar_ib_cm_id *ib_id, struct ar_cm_step step,
         ib_cm->claimed_requests--;
     }
     if (ib_id->request_print && step.outcome != AR_CM_NOTHING && step.outcome != AR_CM_UNANSWERED)
-        *settled_place(ib_cm, ib_id->request_print) = ib_id->request_print;
+        ar_cm_settled_add(&ib_cm->settled_requests, ib_id->request_print);
     if (step.outcome == AR_CM_ACCEPTED)
         note_remote_qp(ib_id);
     if (state == AR_CM_CLOSED || state >= AR_CM_TIME_WAIT || ib_id->machine.peer_gone)
@@ -484,7 +479,7 @@ static void dispatch(void *context, const struct ar_cm_path *path,
         return;
 
     const uint64_t print = ib_id ? 0 : request_print(path, message);
-    if (print && *settled_place(ib_cm, print) == print)
+    if (print && ar_cm_settled_has(&ib_cm->settled_requests, print))
         return;
 
     const bool names_new_qp =

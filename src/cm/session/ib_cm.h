@@ -6,11 +6,8 @@
 
 #include "cm/mad/agent.h"
 #include "cm/mad/icmp_probe.h"
+#include "cm/protocol/settled.h"
 #include "cm/protocol/state_machine.h"
-
-enum {
-    AR_CM_SETTLED_BITS = 12,
-};
 
 struct ar_ib_cm {
     struct ar_cm_agent *agent;
@@ -31,11 +28,10 @@ struct ar_ib_cm {
     uint64_t timer_not_before_ns;
     struct ar_cm_icmp icmp;
     struct ar_cm_table by_local_id;
-    struct ar_cm_table by_request;   /* passive ends, by the peer's address and id */
-    struct ar_cm_table by_remote_qp; /* by the peer's host and QP, until time-wait */
-    struct ar_cm_table by_process;   /* by the peer's, if it is on this host */
-    /* Prints of REQs from the wire whose senders have moved on. A later one may take the place. */
-    uint64_t settled_requests[1 << AR_CM_SETTLED_BITS];
+    struct ar_cm_table by_request;         /* passive ends, by the peer's address and id */
+    struct ar_cm_table by_remote_qp;       /* by the peer's host and QP, until time-wait */
+    struct ar_cm_table by_process;         /* by the peer's, if it is on this host */
+    struct ar_cm_settled settled_requests; /* from the wire */
 };
 
 struct ar_ib_cm_id {
