@@ -13,7 +13,7 @@ add_executable(crowd-test crowd.c crowd_member.c support.c)
 target_link_libraries(crowd-test PRIVATE verbs_harness PkgConfig::CM_TEST_RDMA)
 set_target_properties(crowd-test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
-foreach(module connection message table)
+foreach(module connection message settled table)
   add_executable(test_cm_${module} test_${module}.c)
   target_link_libraries(test_cm_${module} PRIVATE ar_cm_protocol cmocka)
   anyrdma_add_test(cm.${module} COMMAND test_cm_${module})
