@@ -33,7 +33,7 @@ static struct ar_ring_area *area_of(struct ar_peer *peer, const struct ar_messag
                    : NULL;
     if (!area)
         return NULL;
-    /* This also orders us after the sender for ThreadSanitizer, which cannot see the socket. */
+    (void)ar_load_acquire(&ar_local_link_of(peer->device)->own_offers);
     area->references++;
     if (offer->offer.slot < area->slots)
         return area;

@@ -55,6 +55,7 @@ static int send_offer(const struct ar_ring_pair *pair, uint32_t number, uint32_t
     /* Both ends use one mapping, which ThreadSanitizer can follow. */
     offer.offer.area = (uintptr_t)pair->area;
     pair->area->references++;
+    ar_local_link_of(peer->device)->own_offers++;
     if (ar_peer_send(peer, &offer))
         return 0;
     pair->area->references--;

@@ -27,6 +27,8 @@ struct ar_local_link {
     _Atomic uint32_t unmet_peers;
     _Atomic uint32_t promised_pairs;
 
+    _Atomic uint32_t own_offers; /* only shows ThreadSanitizer the order that a socket gives */
+
     /* turn.c */
     struct ar_turns {
         pthread_mutex_t lock;
