@@ -50,7 +50,7 @@
 
 /* The bus (core/host) */
 
-/* Sockets that a device keeps to other processes, and as many from them. A new one costs 20 µs. */
+/* Sockets that a device keeps to other processes, and as many from them. */
 #define AR_BUS_SOCKETS 16
 /* For a peer's socket and ours, and the two descriptors that a message can bring. */
 #define AR_BUS_SPARE_FDS 4

@@ -43,7 +43,7 @@ static bool put(struct ar_packet_ring *ring, const struct kept_record *kept)
     return ar_packet_ring_put(ring, kept->record.kind, &kept->record.address, &frame);
 }
 
-void ar_backlog_flush(struct ar_backlog *backlog, struct ar_packet_ring *ring)
+void ar_backlog_move(struct ar_backlog *backlog, struct ar_packet_ring *ring)
 {
     ar_list_for_each(struct kept_record, kept, &backlog->records, node) {
         if (!put(ring, kept)) {

@@ -21,6 +21,19 @@ bool ar_backlog_add(struct ar_backlog *backlog, enum ar_proxy_record_kind kind,
 
 /* Moves all that fits into the ring, unpublished. If some is left, the reader will ring its bell.
  */
-void ar_backlog_flush(struct ar_backlog *backlog, struct ar_packet_ring *ring);
+void ar_backlog_move(struct ar_backlog *backlog, struct ar_packet_ring *ring);
+
+/* The same, and keeps `has_backlog` true meanwhile, for threads that look without the lock. */
+static inline void ar_backlog_flush(struct ar_backlog *backlog, struct ar_packet_ring *ring,
+                                    _Atomic bool *has_backlog)
+{
+    if (ar_likely(!backlog->count))
+        return;
+    /* Set before we ask for room, since whoever hears the bell looks at it. */
+    *has_backlog = true;
+    ar_backlog_move(backlog, ring);
+    if (!backlog->count)
+        *has_backlog = false;
+}
 
 void ar_backlog_clear(struct ar_backlog *backlog);

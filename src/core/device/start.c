@@ -73,8 +73,7 @@ static int create_directory(struct ar_device *device)
 
     struct ar_directory *directory = device->directory;
     if (!directory || !map_seeds(device))
-        return ar_refuse(errno, "cannot create the device's shared memory: %s",
-                         ar_shortage(errno).text);
+        return ar_refuse_for(errno, "cannot create the device's shared memory");
     /* Peers can then map it only read-only. Kernels before 5.1 lack this seal. */
     fcntl(device->directory_fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE);
     directory->fences_peers =

@@ -45,7 +45,7 @@ int ar_block_claim_first(struct ar_host *host, int *fd, uint32_t *block, uint32_
         if (error || (*fd = claim(host, *block)) >= 0)
             return error;
         if (errno != EADDRINUSE)
-            return ar_refuse(errno, "cannot open a Unix socket: %s", ar_shortage(errno).text);
+            return ar_refuse_for(errno, "cannot open a Unix socket");
     }
     return ar_refuse(EBUSY,
                      "all %u blocks of QP numbers on this host are taken, one or more by each "

@@ -34,8 +34,8 @@ int ar_route_prepare(const struct ar_qp *qp)
                          ar_max(peers, link->promised_pairs) * sizeof(struct ar_ring_pair_memory);
     if (!bytes || ar_has_address_space(bytes))
         return 0;
-    return ar_refuse(ENOMEM, "QP %#x cannot go to RTR, as its traffic needs shared memory: %s",
-                     qp->number, ar_shortage(ENOMEM).text);
+    return ar_refuse_for(ENOMEM, "QP %#x cannot go to RTR, as its traffic needs shared memory",
+                         qp->number);
 }
 
 /* Returns 0 or an errno value. `fd` is that of a new area, or -1. */

@@ -33,13 +33,7 @@ static bool put(struct ar_proxy_outbound *outbound, enum ar_proxy_record_kind ki
 
 static void flush(struct ar_proxy_outbound *outbound)
 {
-    if (ar_likely(!outbound->backlog.count))
-        return;
-    /* Set before we ask for room, since whoever hears the bell looks at it. */
-    outbound->has_backlog = true;
-    ar_backlog_flush(&outbound->backlog, &outbound->ring);
-    if (!outbound->backlog.count)
-        outbound->has_backlog = false;
+    ar_backlog_flush(&outbound->backlog, &outbound->ring, &outbound->has_backlog);
 }
 
 static void publish_and_unlock(struct ar_proxy_outbound *outbound)

@@ -44,7 +44,7 @@ static int map_rings(struct ar_proxy_session *session, int fd, uint32_t ring_byt
     session->ring_bytes = ring_bytes;
     session->rings = ar_memfd_map(fd, ar_packet_rings_size(ring_bytes), true);
     if (!session->rings)
-        return ar_refuse(errno, "cannot map the proxy's rings: %s", ar_shortage(errno).text);
+        return ar_refuse_for(errno, "cannot map the proxy's rings");
     session->tables = ar_packet_rings_tables(session->rings, ring_bytes);
     ar_packet_rings_attach(session->rings, ring_bytes, &outbound, &session->inbound);
     ar_proxy_outbound_init(&session->outbound, &outbound, session->bell);
@@ -69,7 +69,7 @@ int ar_proxy_session_open(struct ar_host *host, struct ar_proxy_reply *welcome)
 
     int error = dial(AR_PROXY_OPEN, &session->socket, welcome, fds);
     if (!error && fds[AR_PROXY_FD_BELL] < 0)
-        error = ar_refuse(EMFILE, "cannot take the proxy's rings: %s", ar_shortage(EMFILE).text);
+        error = ar_refuse_for(EMFILE, "cannot take the proxy's rings");
     if (fds[AR_PROXY_FD_BELL] >= 0)
         session->bell = ar_own_fd(fds[AR_PROXY_FD_BELL]);
     if (!error) {

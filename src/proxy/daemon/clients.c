@@ -8,6 +8,7 @@
 #include "base/numa.h"
 #include "base/random.h"
 #include "base/shortage.h"
+#include "base/socket.h"
 #include "base/sys.h"
 #include "proxy/daemon/connections.h"
 #include "proxy/daemon/devices.h"
@@ -24,7 +25,7 @@
 struct ar_proxy_client *ar_proxy_client_create(int socket)
 {
     struct ar_proxy_client *client = calloc(1, sizeof(*client));
-    socklen_t size = sizeof(client->credentials);
+    socklen_t size = sizeof(client->netns);
 
     if (!client) {
         ar_sys_close(socket);
@@ -32,10 +33,8 @@ struct ar_proxy_client *ar_proxy_client_create(int socket)
     }
     client->socket = socket;
     client->bell = -1;
-    client->credentials.uid = (uid_t)-1;
-    getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &client->credentials, &size);
+    client->credentials = ar_socket_peer(socket);
     /* An accepted Unix socket belongs to the namespace of the one that connected. */
-    size = sizeof(client->netns);
     getsockopt(socket, SOL_SOCKET, SO_NETNS_COOKIE, &client->netns, &size);
     ar_list_init(&client->node);
     ar_list_init(&client->leaving);

@@ -20,13 +20,7 @@ void ar_proxy_inbox_destroy(struct ar_proxy_inbox *inbox)
 
 static void flush(struct ar_proxy_inbox *inbox)
 {
-    if (ar_likely(!inbox->backlog.count))
-        return;
-    /* Set before we ask for room, since the data thread looks at it when it hears the bell. */
-    inbox->has_backlog = true;
-    ar_backlog_flush(&inbox->backlog, &inbox->ring);
-    if (!inbox->backlog.count)
-        inbox->has_backlog = false;
+    ar_backlog_flush(&inbox->backlog, &inbox->ring, &inbox->has_backlog);
 }
 
 static void publish_and_unlock(struct ar_proxy_client *client)
