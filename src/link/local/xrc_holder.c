@@ -18,6 +18,7 @@ struct holding {
     struct ar_xrc_call news; /* the last */
     bool has_news;
     bool is_orphaned;
+    uint32_t reopeners; /* threads that may bring the QP back, and so go before a close */
 };
 
 /* Under the lock. */
@@ -65,12 +66,15 @@ static bool start_heir(struct ar_local_link *link, uint32_t block)
 static bool reopen(struct ar_local_link *link, uint64_t handle)
 {
     pthread_mutex_lock(&link->xrc_lock);
-    const struct holding *holding = find(link, handle);
-    const bool is_known = holding && holding->has_news;
-    struct ar_xrc_call call = is_known ? holding->news : (struct ar_xrc_call){0};
-    pthread_mutex_unlock(&link->xrc_lock);
+    struct holding *holding = find(link, handle);
     /* A proxy chooses the blocks of its clients. */
-    if (!is_known || link->device->config.host->ops->assign_block)
+    const bool is_known =
+        holding && holding->has_news && !link->device->config.host->ops->assign_block;
+    struct ar_xrc_call call = is_known ? holding->news : (struct ar_xrc_call){0};
+    if (is_known)
+        holding->reopeners++;
+    pthread_mutex_unlock(&link->xrc_lock);
+    if (!is_known)
         return false;
 
     call.operation = AR_XRC_INHERIT;
@@ -79,16 +83,10 @@ static bool reopen(struct ar_local_link *link, uint64_t handle)
     for (int tries = 0; tries < INHERIT_TRIES && call_block(link, &call) == ECONNREFUSED; tries++)
         if (!start_heir(link, ar_number_block(call.qpn)))
             ar_sys_sleep(AR_MS);
-    if (call.result)
-        return false;
-
     pthread_mutex_lock(&link->xrc_lock);
-    const bool is_closed = !find(link, handle);
+    holding->reopeners--;
     pthread_mutex_unlock(&link->xrc_lock);
-    call.operation = AR_XRC_CLOSE;
-    if (is_closed)
-        call_block(link, &call);
-    return true;
+    return !call.result;
 }
 
 /* 0 if there is none. */
@@ -162,6 +160,11 @@ static void let_go(struct ar_local_link *link, uint64_t handle)
 {
     pthread_mutex_lock(&link->xrc_lock);
     struct holding *holding = find(link, handle);
+    while (holding->reopeners) {
+        pthread_mutex_unlock(&link->xrc_lock);
+        ar_sys_sleep(AR_MS);
+        pthread_mutex_lock(&link->xrc_lock);
+    }
     ar_list_remove(&holding->node);
     pthread_mutex_unlock(&link->xrc_lock);
     free(holding);
