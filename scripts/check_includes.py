@@ -41,6 +41,7 @@ ALLOWED: dict[str, set[str]] = {
     "proxy/daemon": {"base", "core/host", "link/roce", "cm/protocol", "cli", "proxy"},
     "preload": DEVICE | LINKS | {"core/memory", "core", "cm", "probe", "proxy/client"},
     "kit": {"base"},
+    "kit/channel": {"base", "kit"},
     "perf": {"base", "cli", "kit"},
 }
 

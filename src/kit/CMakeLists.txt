@@ -1,7 +1,7 @@
 # The objects serve the library, and also perf and the tests, which need its inner parts.
 add_library(ar_kit OBJECT
-  arena.c channel.c channel_receive.c channel_send.c channel_socket.c channel_wait.c common.c
-  connection.c domain.c flow.c handshake.c mr_cache.c pairing.c pool.c port.c scm.c scm_state.c tcp.c)
+  arena.c common.c connection.c domain.c handshake.c pairing.c pool.c port.c scm.c scm_state.c tcp.c)
+include(channel/sources.cmake)
 target_compile_options(ar_kit PRIVATE -fno-semantic-interposition)
 target_link_libraries(ar_kit PUBLIC ibverbs Threads::Threads)
 

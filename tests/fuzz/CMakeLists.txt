@@ -22,8 +22,8 @@ anyrdma_add_fuzzer(cm ar_cm_protocol)
 anyrdma_add_fuzzer(handshake ar_kit)
 
 anyrdma_add_fuzzer(channel Threads::Threads)
-foreach(part arena channel channel_receive channel_send channel_socket channel_wait common flow
-             mr_cache pool)
+foreach(part arena channel/channel channel/flow channel/mr_cache channel/receive channel/send
+             channel/socket channel/wait common pool)
   target_sources(channel_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/src/kit/${part}.c)
 endforeach()
 target_compile_options(channel_fuzzer PRIVATE -Wno-unused-parameter)

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "fuzzer.h"
-#include "kit/channel_socket.h"
-#include "kit/channel_wait.h"
+#include "kit/channel/socket.h"
+#include "kit/channel/wait.h"
 
 #define BUFFER_SIZE 200
 #define MAX_MESSAGE 50000

@@ -1,6 +1,6 @@
 # A copy of the kit whose calls the tests can count and break.
 get_target_property(kit_sources ar_kit SOURCES)
-list(TRANSFORM kit_sources PREPEND ${PROJECT_SOURCE_DIR}/src/kit/)
+list(TRANSFORM kit_sources PREPEND ${PROJECT_SOURCE_DIR}/src/kit/ REGEX "^[^/]")
 add_library(ar_kit_spied OBJECT ${kit_sources})
 target_compile_options(ar_kit_spied PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/spy_calls.h
                        -Wno-shadow -Wno-unused-value)

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "kit/flow.h"
+#include "kit/channel/flow.h"
 #include "perf/pattern.h"
 #include "support.h"
 

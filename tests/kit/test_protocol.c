@@ -1,7 +1,7 @@
 /* The formats and the credit rules, with no device. */
 #include <stdlib.h>
 
-#include "kit/flow.h"
+#include "kit/channel/flow.h"
 #include "kit/handshake.h"
 #include "perf/histogram.h"
 #include "perf/pattern.h"

@@ -1,4 +1,4 @@
-#include "kit/flow.h"
+#include "kit/channel/flow.h"
 
 #include <inttypes.h>
 

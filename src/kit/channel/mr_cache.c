@@ -1,4 +1,4 @@
-#include "kit/mr_cache.h"
+#include "kit/channel/mr_cache.h"
 
 #define MIN_REGION_SIZE 16384
 #define MAX_IDLE_REGIONS 64

@@ -1,4 +1,4 @@
-#include "kit/channel_send.h"
+#include "kit/channel/send.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 /* Takes a channel's completions, and waits for them: by polling at first, and then asleep. */
 #pragma once
 
-#include "kit/channel.h"
+#include "kit/channel/channel.h"
 
 /* Takes one batch of completions and posts what has become possible. True if there were any. */
 bool ar_channel_progress(struct anyrdma_channel *channel);

@@ -1,7 +1,7 @@
 /* What a channel learns from its TCP connection: the peer's limits, and the peer's end. */
 #pragma once
 
-#include "kit/channel.h"
+#include "kit/channel/channel.h"
 
 /* Records the first failure, with the thread's message. ar_channel_progress() then stops the QP. */
 void ar_channel_break(struct anyrdma_channel *channel, int status);

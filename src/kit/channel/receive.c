@@ -1,4 +1,4 @@
-#include "kit/channel_receive.h"
+#include "kit/channel/receive.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "kit/channel_socket.h"
+#include "kit/channel/socket.h"
 
 #include <stdio.h>
 

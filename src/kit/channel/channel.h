@@ -1,12 +1,12 @@
 /*
  * A channel's state; flow.h is its protocol. Each of these files calls only those before it:
- * channel_socket.c, channel_send.c, channel_receive.c, channel_wait.c, channel.c.
+ * socket.c, send.c, receive.c, wait.c, channel.c.
  */
 #pragma once
 
+#include "kit/channel/flow.h"
+#include "kit/channel/mr_cache.h"
 #include "kit/domain.h"
-#include "kit/flow.h"
-#include "kit/mr_cache.h"
 #include "kit/scm_state.h"
 
 /* A send's wr_id is its number shifted left, with this bit. A receive's is its buffer. */

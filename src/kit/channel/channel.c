@@ -1,10 +1,10 @@
-/* A channel's life, and its sends and receives. The waiting calls are in channel_wait.c. */
+/* A channel's life, and its sends and receives. The waiting calls are in wait.c. */
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "kit/bytes.h"
-#include "kit/channel_receive.h"
-#include "kit/channel_wait.h"
+#include "kit/channel/receive.h"
+#include "kit/channel/wait.h"
 
 #define MIB (UINT64_C(1) << 20)
 #define WANTED_INLINE 128

@@ -4,7 +4,7 @@
 #include <endian.h>
 #include <string.h>
 
-#include "kit/channel_socket.h"
+#include "kit/channel/socket.h"
 
 /* Adds a copy of the message to the backlog, or the message itself if it has an rkey. */
 int ar_channel_enqueue(struct anyrdma_channel *channel, const void *data, size_t length,

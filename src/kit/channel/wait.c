@@ -1,8 +1,8 @@
-#include "kit/channel_wait.h"
+#include "kit/channel/wait.h"
 
 #include <poll.h>
 
-#include "kit/channel_receive.h"
+#include "kit/channel/receive.h"
 
 #define BATCH 32
 #define POLLS_PER_CLOCK_READ 64

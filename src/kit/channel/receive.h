@@ -1,7 +1,7 @@
 /* A channel's receiving half: the inbox, fetching what is offered, and setting messages aside. */
 #pragma once
 
-#include "kit/channel_send.h"
+#include "kit/channel/send.h"
 
 void ar_channel_post_receive(struct anyrdma_channel *channel, struct anyrdma_buffer *buffer);
 void ar_channel_on_receive(struct anyrdma_channel *channel, const struct ibv_wc *wc);
