@@ -33,6 +33,11 @@ struct anyrdma_scm_options {
      * may be connected without a request before the oldest is dropped. Default 1,024.
      */
     uint32_t max_pending;
+    /*
+     * The listener takes only connections to this network interface, so managers for different
+     * interfaces can share a TCP port. Copied. Before Linux 5.7 it needs CAP_NET_RAW.
+     */
+    const char *interface;
 };
 
 /* The last three end a connection, and anyrdma_connection_status() says why. */
@@ -51,8 +56,9 @@ enum anyrdma_reject_reason {
     ANYRDMA_REJECT_MALFORMED = 3,
     ANYRDMA_REJECT_BUSY = 4,
     ANYRDMA_REJECT_TIMEOUT = 5,
-    ANYRDMA_REJECT_MISMATCH = 6, /* of QP types or link layers */
-    ANYRDMA_REJECT_DEVICE = 7,   /* its port or QP failed */
+    ANYRDMA_REJECT_MISMATCH = 6,  /* of QP types or link layers */
+    ANYRDMA_REJECT_DEVICE = 7,    /* its port or QP failed */
+    ANYRDMA_REJECT_RESOURCES = 8, /* it is out of descriptors, memory or QPs */
 };
 
 /* Zero is a useful value of these fields, so each counts only if its flag is set. */
@@ -77,6 +83,11 @@ struct anyrdma_connection_options {
     uint8_t service_level;
     uint8_t traffic_class;
     uint8_t reserved; /* zero */
+    /*
+     * For a connect only: the IPv4 or IPv6 address that its socket binds, with any port if that is
+     * 0. Only the host's addresses of the same family are tried. Copied.
+     */
+    const struct sockaddr *source;
 };
 
 struct anyrdma_connection_info {
@@ -85,9 +96,10 @@ struct anyrdma_connection_info {
     uint32_t qp_type;                     /* enum ibv_qp_type, of the peer's QP */
     uint32_t peer_qp_number;
     uint32_t peer_qkey;
-    uint32_t mtu;           /* enum ibv_mtu, as agreed */
-    uint32_t read_depth;    /* of this end, as agreed */
-    uint32_t reject_reason; /* enum anyrdma_reject_reason, or 0 */
+    uint32_t mtu;                          /* enum ibv_mtu, as agreed */
+    uint32_t read_depth;                   /* of this end, as agreed */
+    uint32_t reject_reason;                /* enum anyrdma_reject_reason, or 0 */
+    struct sockaddr_storage local_address; /* of the TCP socket, once that is connected */
 };
 
 /* `port` must outlive the manager. */

@@ -164,10 +164,12 @@ static int dial(struct anyrdma_connection *connection, int status)
     while (connection->untried) {
         const struct addrinfo *address = connection->untried;
 
-        close_socket(connection);
         connection->untried = address->ai_next;
+        if (connection->source.ss_family && connection->source.ss_family != address->ai_family)
+            continue;
+        close_socket(connection);
         memcpy(&connection->peer_address, address->ai_addr, address->ai_addrlen);
-        status = ar_tcp_connect(&connection->peer_address);
+        status = ar_tcp_connect(&connection->peer_address, &connection->source);
         if (status >= 0) {
             connection->fd = status;
             enter(connection, AR_CONNECTION_DIALLING);
@@ -183,7 +185,10 @@ static int on_dialled(struct anyrdma_connection *connection)
 
     if (status)
         return dial(connection, status);
-    status = ar_pairing_describe(&connection->pairing, connection->scm->port, connection->fd);
+    status = ar_tcp_local_address(connection->fd, &connection->local_address);
+    if (!status)
+        status = ar_pairing_describe(&connection->pairing, connection->scm->port,
+                                     &connection->local_address);
     if (!status)
         status = watch(connection, connection->scm, EPOLL_CTL_MOD, AR_CONNECTION_AWAITING_REPLY);
     if (!status)
@@ -244,6 +249,7 @@ static int on_reject(struct anyrdma_connection *connection, uint32_t reason)
         [ANYRDMA_REJECT_TIMEOUT] = "because the handshake took too long",
         [ANYRDMA_REJECT_MISMATCH] = "because the QP types or link layers differ",
         [ANYRDMA_REJECT_DEVICE] = "because its port or QP failed",
+        [ANYRDMA_REJECT_RESOURCES] = "because it is out of descriptors, memory or QPs",
     };
 
     connection->reject_reason = reason;
@@ -352,8 +358,10 @@ void ar_connection_adopt(struct anyrdma_scm *scm, int fd, const struct sockaddr_
     connection->fd = fd;
     connection->peer_address = *address;
 
-    const int status = watch(connection, scm, EPOLL_CTL_ADD, connection->state);
+    int status = ar_tcp_local_address(fd, &connection->local_address);
 
+    if (!status)
+        status = watch(connection, scm, EPOLL_CTL_ADD, connection->state);
     end_on_error(connection, status ? status : on_readable(connection));
 }
 
@@ -369,6 +377,8 @@ int anyrdma_scm_connect(struct anyrdma_scm *scm, const char *host, const char *s
 
     int status = ar_pairing_init(&made->pairing, scm->port, qp, options);
 
+    if (!status && made->pairing.options.source)
+        status = ar_tcp_import_address(&made->source, made->pairing.options.source);
     if (!status)
         status = ar_tcp_resolve(host, service, false, &made->addresses);
     if (!status) {
@@ -376,7 +386,8 @@ int anyrdma_scm_connect(struct anyrdma_scm *scm, const char *host, const char *s
         made->untried = made->addresses;
         keep_private_data(made, made->pairing.options.private_data,
                           made->pairing.options.private_length);
-        status = dial(made, -ENXIO);
+        status =
+            dial(made, ar_fail(EAFNOSUPPORT, "%s has no address of the source's family", host));
     }
     if (status)
         release(made);
@@ -406,7 +417,9 @@ int anyrdma_connection_accept(struct anyrdma_connection *connection, struct ibv_
         status = ar_pairing_init(pairing, connection->scm->port, qp, options);
     if (status)
         return status;
-    status = ar_pairing_describe(pairing, connection->scm->port, connection->fd);
+    if (pairing->options.source)
+        return ar_fail(EINVAL, "a source address is for a connect: a request already has one");
+    status = ar_pairing_describe(pairing, connection->scm->port, &connection->local_address);
     status =
         status ? send_reject(connection, ANYRDMA_REJECT_DEVICE, status) : connect_qp(connection);
     if (!status)
@@ -474,6 +487,13 @@ void anyrdma_connection_destroy(struct anyrdma_connection *connection)
     ar_scm_update_timer(scm);
 }
 
+void ar_connection_refuse(struct anyrdma_connection *connection, enum anyrdma_reject_reason reason)
+{
+    if (connection->state == AR_CONNECTION_AWAITING_ANSWER)
+        end(connection, send_reject(connection, reason, -ECONNREFUSED), "");
+    anyrdma_connection_destroy(connection);
+}
+
 int anyrdma_connection_move(struct anyrdma_connection *connection, struct anyrdma_scm *scm)
 {
     struct anyrdma_scm *old = connection->scm;
@@ -529,6 +549,7 @@ void anyrdma_connection_get_info(const struct anyrdma_connection *connection,
         .mtu = pairing->local.mtu,
         .read_depth = pairing->read_depth,
         .reject_reason = connection->reject_reason,
+        .local_address = connection->local_address,
     };
 
     ar_struct_export(info, info_size, &ours, sizeof(ours));

@@ -90,6 +90,18 @@ void ar_domain_close(struct ar_domain *domain)
         ibv_destroy_comp_channel(domain->events);
 }
 
+/* Verbs has no query for the inline limit. Adapters stop at 96 or just above, hence that step. */
+static uint32_t less_inline(uint32_t size)
+{
+    static const uint32_t steps[] = {512, 256, 128, 96, 64, 32};
+
+    for (size_t i = 0; i < ar_countof(steps); i++) {
+        if (steps[i] < size)
+            return steps[i];
+    }
+    return 0;
+}
+
 int ar_domain_create_qp(const struct ar_domain *domain, struct ibv_qp_init_attr_ex *attributes,
                         struct ibv_qp **qp)
 {
@@ -97,14 +109,16 @@ int ar_domain_create_qp(const struct ar_domain *domain, struct ibv_qp_init_attr_
     attributes->pd = domain->pd;
     attributes->send_cq = domain->cq;
     attributes->recv_cq = domain->cq;
-    /* Verbs has no query for the inline limit. */
-    for (;; attributes->cap.max_inline_data /= 2) {
+    for (;; attributes->cap.max_inline_data = less_inline(attributes->cap.max_inline_data)) {
         struct ibv_qp_init_attr_ex attempt = *attributes;
 
+        errno = EINVAL; /* bnxt_re refuses without setting it */
         *qp = ibv_create_qp_ex(domain->pd->context, &attempt);
-        if (*qp)
+        if (*qp) {
+            attributes->cap = attempt.cap;
             return 0;
-        if (errno != EINVAL || !attributes->cap.max_inline_data)
+        }
+        if (!attributes->cap.max_inline_data)
             return ar_fail_system(errno, "cannot create a QP for %u sends and %u receives",
                                   attributes->cap.max_send_wr, attributes->cap.max_recv_wr);
     }

@@ -25,7 +25,10 @@ int ar_domain_open(struct ar_domain *domain, struct ibv_pd *pd,
                    const struct ar_domain_request *request);
 void ar_domain_close(struct ar_domain *domain);
 
-/* Fills in the PD and CQ. Lowers the inline size until the device accepts it. */
+/*
+ * Fills in the PD and CQ, and lowers the inline size until the device accepts it. `attributes->cap`
+ * is then what was granted, which for every other field is at least what was asked.
+ */
 int ar_domain_create_qp(const struct ar_domain *domain, struct ibv_qp_init_attr_ex *attributes,
                         struct ibv_qp **qp);
 

@@ -78,17 +78,13 @@ static uint32_t random_psn(void)
     return psn & 0xffffff;
 }
 
-int ar_pairing_describe(struct ar_pairing *pairing, struct anyrdma_port *port, int socket_fd)
+int ar_pairing_describe(struct ar_pairing *pairing, struct anyrdma_port *port,
+                        const struct sockaddr_storage *address)
 {
     const struct ibv_device_attr *limits = anyrdma_port_limits(port);
     const bool peer_known = pairing->peer.qp_type != 0;
-    struct sockaddr_storage address;
-
-    if (getsockname(socket_fd, (struct sockaddr *)&address, &(socklen_t){sizeof(address)}))
-        return ar_fail_system(errno, "cannot read a socket's address");
-
     const int status =
-        ar_port_select(port, &address, peer_known ? &pairing->peer.gid : NULL, &pairing->port);
+        ar_port_select(port, address, peer_known ? &pairing->peer.gid : NULL, &pairing->port);
 
     if (status)
         return status;

@@ -20,7 +20,8 @@ int ar_pairing_init(struct ar_pairing *pairing, struct anyrdma_port *port, struc
 /*
  * Fills in `local`, with a GID that suits the socket's address, and the peer's GID if it is known.
  */
-int ar_pairing_describe(struct ar_pairing *pairing, struct anyrdma_port *port, int socket_fd);
+int ar_pairing_describe(struct ar_pairing *pairing, struct anyrdma_port *port,
+                        const struct sockaddr_storage *address);
 
 /* Takes the QP to RTS. -EPROTOTYPE if the two ends' QP types or link layers differ. */
 int ar_pairing_connect(struct ar_pairing *pairing);

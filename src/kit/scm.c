@@ -3,6 +3,7 @@
  * connection buffers its own input, so none can hold up another.
  */
 #include <stdlib.h>
+#include <string.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -158,7 +159,7 @@ int anyrdma_scm_listen(struct anyrdma_scm *scm, const char *host, const char *se
     if (scm->listen_fd >= 0)
         return ar_fail(EALREADY, "the manager is listening already");
 
-    const int fd = ar_tcp_listen(host, service, &port);
+    const int fd = ar_tcp_listen(host, service, scm->interface, &port);
 
     if (fd < 0)
         return fd;
@@ -200,6 +201,9 @@ int anyrdma_scm_create(struct anyrdma_port *port, const struct anyrdma_scm_optio
         return status;
     if (!port)
         return ar_fail(EINVAL, "a connection manager needs a port");
+    if (imported.interface && ar_check_range("the length of the interface's name",
+                                             strlen(imported.interface), 1, IF_NAMESIZE - 1))
+        return -EINVAL;
     imported.timeout_ms = imported.timeout_ms ?: 10000;
     imported.max_pending = imported.max_pending ?: 1024;
 
@@ -216,6 +220,8 @@ int anyrdma_scm_create(struct anyrdma_port *port, const struct anyrdma_scm_optio
         .timer_ns = AR_NEVER,
         .resume_ns = AR_NEVER,
     };
+    if (imported.interface)
+        memcpy(made->interface, imported.interface, strlen(imported.interface) + 1);
     for (size_t state = 0; state < AR_CONNECTION_STATES; state++)
         ar_list_init(&made->states[state]);
     ar_list_init(&made->eventful);

@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include <net/if.h>
 #include <sys/epoll.h>
 
 #include "base/list.h"
@@ -23,6 +24,7 @@ enum ar_connection_state {
 struct anyrdma_scm {
     struct anyrdma_port *port;
     struct anyrdma_scm_options options;
+    char interface[IF_NAMESIZE]; /* empty for all */
     int epoll_fd;
     int timer_fd; /* fires at the next deadline, or at once while events wait */
     int listen_fd;
@@ -47,7 +49,9 @@ struct anyrdma_connection {
 
     int fd;
     struct sockaddr_storage peer_address;
-    struct addrinfo *addresses; /* while dialling */
+    struct sockaddr_storage local_address;
+    struct sockaddr_storage source; /* to bind, unless its family is AF_UNSPEC */
+    struct addrinfo *addresses;     /* while dialling */
     const struct addrinfo *untried;
     struct ar_pairing pairing;
 

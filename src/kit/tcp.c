@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 static socklen_t length_of(const struct sockaddr_storage *address)
@@ -65,13 +66,35 @@ int ar_tcp_resolve(const char *host, const char *service, bool passive, struct a
                    gai_strerror(status));
 }
 
-static int listen_on(const struct addrinfo *address, uint16_t *port)
+int ar_tcp_import_address(struct sockaddr_storage *copy, const struct sockaddr *address)
+{
+    if (address->sa_family != AF_INET && address->sa_family != AF_INET6)
+        return ar_fail(EINVAL, "the source address is neither IPv4 nor IPv6");
+    copy->ss_family = address->sa_family;
+    memcpy(copy, address, length_of(copy));
+    return 0;
+}
+
+int ar_tcp_local_address(int fd, struct sockaddr_storage *address)
+{
+    if (getsockname(fd, (struct sockaddr *)address, &(socklen_t){sizeof(*address)}))
+        return ar_fail_system(errno, "cannot read a socket's address");
+    return 0;
+}
+
+static int listen_on(const struct addrinfo *address, const char *interface, uint16_t *port)
 {
     struct sockaddr_in6 bound = {0}; /* IPv4 has its port in the same place */
     const int fd = open_socket(address->ai_family);
 
     if (fd < 0)
         return fd;
+    if (*interface && setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, strlen(interface))) {
+        const int status = ar_fail_system(errno, "cannot listen on interface %s", interface);
+
+        close(fd);
+        return status;
+    }
     set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
     if (address->ai_family == AF_INET6)
         set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
@@ -87,7 +110,7 @@ static int listen_on(const struct addrinfo *address, uint16_t *port)
     return fd;
 }
 
-int ar_tcp_listen(const char *host, const char *service, uint16_t *port)
+int ar_tcp_listen(const char *host, const char *service, const char *interface, uint16_t *port)
 {
     struct addrinfo *addresses;
     int result = ar_tcp_resolve(host, service, true, &addresses);
@@ -98,11 +121,11 @@ int ar_tcp_listen(const char *host, const char *service, uint16_t *port)
     /* The IPv6 wildcard serves both families. */
     for (const struct addrinfo *at = addresses; at && !host; at = at->ai_next) {
         if (at->ai_family == AF_INET6)
-            result = listen_on(at, port);
+            result = listen_on(at, interface, port);
     }
     for (const struct addrinfo *at = addresses;
          at && (result == -EAFNOSUPPORT || result == -EADDRNOTAVAIL); at = at->ai_next)
-        result = listen_on(at, port);
+        result = listen_on(at, interface, port);
     freeaddrinfo(addresses);
     return result;
 }
@@ -112,19 +135,34 @@ static int fail_to_connect(int error, const struct sockaddr_storage *address)
     return ar_fail_system(error, "cannot connect to %s", ar_tcp_name(address).text);
 }
 
-int ar_tcp_connect(const struct sockaddr_storage *address)
+static int bind_source(int fd, const struct sockaddr_storage *source)
+{
+    /* With the port left to connect, it need be unique only for each destination. */
+    set_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (!bind(fd, (const struct sockaddr *)source, length_of(source)))
+        return 0;
+
+    const int error = errno;
+
+    return ar_fail_system(error, "cannot use the source address %s", ar_tcp_name(source).text);
+}
+
+int ar_tcp_connect(const struct sockaddr_storage *address, const struct sockaddr_storage *source)
 {
     const int fd = open_socket(address->ss_family);
 
     if (fd < 0)
         return fd;
-    if (connect(fd, (const struct sockaddr *)address, length_of(address)) && errno != EINPROGRESS) {
-        const int status = fail_to_connect(errno, address);
 
+    int status = source->ss_family == AF_UNSPEC ? 0 : bind_source(fd, source);
+
+    if (!status && connect(fd, (const struct sockaddr *)address, length_of(address)) &&
+        errno != EINPROGRESS)
+        status = fail_to_connect(errno, address);
+    if (status)
         close(fd);
-        return status;
-    }
-    return fd;
+    return status ? status : fd;
 }
 
 int ar_tcp_connect_result(int fd, const struct sockaddr_storage *address)

@@ -13,10 +13,17 @@ struct ar_tcp_name {
 int ar_tcp_resolve(const char *host, const char *service, bool passive,
                    struct addrinfo **addresses);
 
-/* These return a descriptor. A connect may still be under way: see ar_tcp_connect_result(). */
-int ar_tcp_listen(const char *host, const char *service, uint16_t *port);
-int ar_tcp_connect(const struct sockaddr_storage *address);
+/* Copies a caller's IPv4 or IPv6 address. */
+int ar_tcp_import_address(struct sockaddr_storage *copy, const struct sockaddr *address);
 
+/*
+ * These return a descriptor. An empty `interface`, or a `source` of AF_UNSPEC, stands for any. A
+ * connect may still be under way: see ar_tcp_connect_result().
+ */
+int ar_tcp_listen(const char *host, const char *service, const char *interface, uint16_t *port);
+int ar_tcp_connect(const struct sockaddr_storage *address, const struct sockaddr_storage *source);
+
+int ar_tcp_local_address(int fd, struct sockaddr_storage *address);
 int ar_tcp_connect_result(int fd, const struct sockaddr_storage *address);
 
 /* Such as "10.0.0.1 port 7471". */

@@ -117,7 +117,7 @@ static int create_qp(struct ar_worker *worker, struct ar_perf_qp *qp, struct any
         return status;
     if (attributes.cap.max_inline_data < worker->max_inline && options->inline_size != AR_PERF_AUTO)
         return ar_fail(EINVAL, "the device cannot send %u bytes inline", worker->max_inline);
-    worker->max_inline = attributes.cap.max_inline_data;
+    worker->max_inline = ar_min(worker->max_inline, attributes.cap.max_inline_data);
     if (options->extended_post && !(qp->extended = ibv_qp_to_qp_ex(qp->verbs)))
         return ar_fail(EOPNOTSUPP, "the device has no ibv_wr_* interface");
     return anyrdma_port_init_qp(port, qp->verbs, remote_access[options->operation]);

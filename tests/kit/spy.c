@@ -12,7 +12,9 @@ bool spy_fails(const char *name)
         errno = EOPNOTSUPP;
         return true;
     }
-    if (++spy.calls != spy.failing_call)
+    /* The kit asks again for a QP that is refused, so that failure lasts. */
+    if (++spy.calls != spy.failing_call &&
+        !(spy.failed && !strcmp(spy.failed, name) && !strcmp(name, "ibv_create_qp_ex")))
         return false;
     spy.failed = name;
     errno = ENOMEM;

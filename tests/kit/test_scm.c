@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "kit/handshake.h"
+#include "kit/connection.h"
 #include "support.h"
 
 enum {
@@ -315,6 +315,37 @@ static struct sockaddr_in loopback_address(const char *service)
                                 .sin_addr = {htonl(INADDR_LOOPBACK)}};
 }
 
+static void binds_the_source_address(void **state)
+{
+    const struct listener listener = listen_on(LOOPBACK, OPTIONS(scm, .interface = "lo"));
+    const struct sockaddr_in source = {.sin_family = AF_INET, .sin_addr = {inet_addr("127.0.0.9")}};
+    const struct sockaddr_in6 other_family = {.sin6_family = AF_INET6};
+    const struct anyrdma_connection_options *options =
+        OPTIONS(connection, .source = (const void *)&source);
+    struct pair pair = request_at(&listener, LOOPBACK, IBV_QPT_RC, options);
+    const struct anyrdma_connection_info client = info_of(pair.ends[CLIENT]);
+    const struct anyrdma_connection_info server = info_of(pair.ends[SERVER]);
+    struct anyrdma_connection *none;
+
+    (void)state;
+    assert_string_equal(ar_tcp_name(&client.local_address).text,
+                        ar_tcp_name(&server.peer_address).text);
+    assert_string_equal(ar_tcp_name(&server.local_address).text,
+                        ar_tcp_name(&client.peer_address).text);
+    assert_non_null(strstr(ar_tcp_name(&server.peer_address).text, "127.0.0.9 "));
+    assert_gives(anyrdma_connection_accept(pair.ends[SERVER], pair.qps[SERVER], options), -EINVAL);
+    assert_gives(
+        anyrdma_scm_connect(listener.scm, LOOPBACK, listener.service.text, pair.qps[SERVER],
+                            OPTIONS(connection, .source = (const void *)&other_family), &none),
+        -EAFNOSUPPORT);
+
+    ar_connection_refuse(pair.ends[SERVER], ANYRDMA_REJECT_RESOURCES);
+    pair.ends[SERVER] = NULL;
+    expect_reject(listener.scm, pair.ends[CLIENT], ANYRDMA_REJECT_RESOURCES, "out of descriptors");
+    destroy_pair(pair);
+    anyrdma_scm_destroy(listener.scm);
+}
+
 static void nobody_listens(void **state)
 {
     struct sockaddr_in address = loopback_address("0");
@@ -545,6 +576,7 @@ int run_scm_tests(void)
         TEST(connects_over_ipv6),
         TEST(rejects),
         TEST(refuses_mistakes),
+        TEST(binds_the_source_address),
         TEST(nobody_listens),
         TEST(slow_and_garbled_clients_hold_up_nobody),
         TEST(silent_clients_are_dropped),
