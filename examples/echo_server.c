@@ -1,43 +1,53 @@
-/* Sends every message back, to one client after another. Usage: echo_server PORT [ADDRESS] */
+/* Sends every message back, to many clients at once. Usage: echo_server PORT [ADDRESS] */
 #include <anyrdma/anyrdma.h>
 #include <err.h>
 #include <stdio.h>
 
-static void serve(struct anyrdma_connection *request)
+/* Never waits: a client that does not read its echoes is not read either, and holds up nobody. */
+static int echo(struct anyrdma_channel *channel)
 {
-    struct anyrdma_channel *channel;
-    int status = anyrdma_channel_accept(request, NULL, &channel);
+    const void *message;
+    size_t length;
+    int status = anyrdma_channel_wait(channel, ANYRDMA_CHANNEL_WRITABLE, 0);
 
-    while (status == 0) {
-        const void *message;
-        size_t length;
-
-        status = anyrdma_channel_receive(channel, &message, &length, ANYRDMA_FOREVER);
-        if (status == 0)
-            status = anyrdma_channel_send(channel, message, length, ANYRDMA_FOREVER);
-    }
-    if (status != -EPIPE) /* which is how a channel ends well */
-        warnx("%s", anyrdma_error_message());
-    anyrdma_channel_close(channel, 0);
+    if (status == -EAGAIN)
+        return anyrdma_channel_watch(channel, ANYRDMA_CHANNEL_WRITABLE);
+    if (status > 0)
+        status = anyrdma_channel_watch(channel, ANYRDMA_CHANNEL_READABLE);
+    if (status == 0)
+        status = anyrdma_channel_receive(channel, &message, &length, 0);
+    if (status == 0)
+        status = anyrdma_channel_send(channel, message, length, 0);
+    anyrdma_channel_release(channel);
+    return status == -EAGAIN ? 0 : status;
 }
 
 int main(int argc, char **argv)
 {
     struct anyrdma_port *port;
-    struct anyrdma_scm *scm;
-    struct anyrdma_connection *request;
+    struct anyrdma_group *group;
+    struct anyrdma_group_event event;
 
     if (argc < 2 || argc > 3)
         errx(2, "usage: echo_server PORT [ADDRESS]");
-    if (anyrdma_port_open(NULL, &port) || anyrdma_scm_create(port, NULL, &scm))
+    if (anyrdma_port_open(NULL, &port) || anyrdma_group_create(port, NULL, &group))
         errx(1, "%s", anyrdma_error_message());
 
-    const int tcp_port = anyrdma_scm_listen(scm, argv[2], argv[1]);
+    const int tcp_port = anyrdma_group_listen(group, argv[2], argv[1]);
 
     if (tcp_port < 0)
         errx(1, "%s", anyrdma_error_message());
     fprintf(stderr, "Listening on port %d\n", tcp_port);
-    while (anyrdma_scm_next_request(scm, ANYRDMA_FOREVER, &request) == 0)
-        serve(request);
+    while (anyrdma_group_next_event(group, ANYRDMA_FOREVER, &event, sizeof event) == 0) {
+        const struct anyrdma_channel_options join = {.struct_size = sizeof join, .group = group};
+        const int status = event.request
+                               ? anyrdma_channel_accept(event.request, &join, &event.channel)
+                               : echo(event.channel);
+
+        if (status && status != -EPIPE) /* which is how a channel ends well */
+            warnx("%s", anyrdma_error_message());
+        if (status)
+            anyrdma_channel_close(event.channel, 0);
+    }
     errx(1, "%s", anyrdma_error_message());
 }

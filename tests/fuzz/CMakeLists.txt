@@ -22,10 +22,10 @@ anyrdma_add_fuzzer(cm ar_cm_protocol)
 anyrdma_add_fuzzer(handshake ar_kit)
 
 anyrdma_add_fuzzer(channel Threads::Threads)
-foreach(part arena channel/channel channel/flow channel/mr_cache channel/receive channel/send
-             channel/socket channel/wait common pool)
-  target_sources(channel_fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/src/kit/${part}.c)
-endforeach()
+get_target_property(channel_sources ar_kit SOURCES)
+list(FILTER channel_sources INCLUDE REGEX "(^|/)(channel/[a-z_]+|arena|common|pool)[.]c$")
+list(TRANSFORM channel_sources PREPEND ${PROJECT_SOURCE_DIR}/src/kit/ REGEX "^[^/]")
+target_sources(channel_fuzzer PRIVATE ${channel_sources})
 target_compile_options(channel_fuzzer PRIVATE -Wno-unused-parameter)
 anyrdma_add_fuzzer(transport wire_fixture)
 

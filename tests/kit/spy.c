@@ -60,6 +60,7 @@ struct ibv_mr *spy_reg_mr(struct ibv_pd *pd, void *address, size_t length, unsig
 
 int spy_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask)
 {
-    attributes->rnr_retry = 0;
+    if (!spy.allows_rnr)
+        attributes->rnr_retry = 0;
     return ibv_modify_qp(qp, attributes, mask);
 }

@@ -19,6 +19,7 @@ struct spy {
     long failing_call;                  /* its number; 0 for none */
     const char *failed;                 /* its name, once it has failed */
     const char *unsupported;            /* a call that always gives EOPNOTSUPP */
+    bool allows_rnr;                    /* which an SRQ may run into */
     void (*before_registering)(void);
 
     /* What the device seems to say. */

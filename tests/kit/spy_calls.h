@@ -85,6 +85,11 @@
     (spy.outside_thread_domain += (attributes)->pd != domain->parent, \
      SPY_MAKE(ibv_create_qp_ex, NULL, ibv_create_qp_ex(context, attributes)))
 #define ibv_destroy_qp(...) SPY_END(ibv_destroy_qp(__VA_ARGS__))
+#define ibv_create_srq(...) SPY_MAKE(ibv_create_srq, NULL, ibv_create_srq(__VA_ARGS__))
+#define ibv_destroy_srq(...) SPY_END(ibv_destroy_srq(__VA_ARGS__))
+#define ibv_post_srq_recv(...) SPY_TRY(ibv_post_srq_recv, ENOMEM, ibv_post_srq_recv(__VA_ARGS__))
+#define ibv_alloc_mw(...) SPY_MAKE(ibv_alloc_mw, NULL, ibv_alloc_mw(__VA_ARGS__))
+#define ibv_dealloc_mw(...) SPY_END(ibv_dealloc_mw(__VA_ARGS__))
 #define ibv_modify_qp(...) SPY_TRY(ibv_modify_qp, ENOMEM, spy_modify_qp(__VA_ARGS__))
 #define ibv_post_send(...) SPY_TRY(ibv_post_send, ENOMEM, ibv_post_send(__VA_ARGS__))
 #define ibv_post_recv(...) SPY_TRY(ibv_post_recv, ENOMEM, ibv_post_recv(__VA_ARGS__))

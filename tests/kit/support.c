@@ -143,7 +143,7 @@ int main(int argc, char **argv)
         {"protocol", run_protocol_tests}, {"pool", run_pool_tests},
         {"port", run_port_tests},         {"scm", run_scm_tests},
         {"channel", run_channel_tests},   {"flood", run_flood_tests},
-        {"faults", run_fault_tests},
+        {"faults", run_fault_tests},      {"group", run_channel_group_tests},
     };
     int failed = 0;
     bool found = false;

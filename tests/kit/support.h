@@ -65,6 +65,7 @@ void check_patience(void);
 int run_channel_tests(void);
 int run_fault_tests(void);
 int run_flood_tests(void);
+int run_channel_group_tests(void);
 int run_pool_tests(void);
 int run_port_tests(void);
 int run_protocol_tests(void);

@@ -565,7 +565,7 @@ static void a_garbled_peer_ends_the_channel(void **state)
     (void)state;
     for (size_t i = 0; i <= ar_countof(cases); i++) {
         struct ibv_qp *qp = create_qp(IBV_QPT_RC);
-        const struct ar_flow_hello hello = {i < ar_countof(cases) ? 2 : 1, 64, 64};
+        const struct ar_flow_hello hello = {i < ar_countof(cases) ? 2 : 1, 64, 64, 0};
         struct anyrdma_connection *connection;
         const int status =
             accept_bare_qp(listener.scm, listener.service.text, qp, &hello, &connection);

@@ -67,22 +67,37 @@ static void handshake_refuses_bad_fields(void **state)
 
 static void channel_messages_have_their_documented_bytes(void **state)
 {
-    static const uint8_t hello[] = {'A', 'R', 'C', 'H', 0, 0, 0, 1, 0, 0, 0, 63,
-                                    0,   0,   32,  0,   0, 0, 0, 1, 0, 0, 0, 0};
-    static const uint8_t offer[] = {0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0, 0, 0, 3, 4, 5, 6, 7, 8};
-    struct ar_flow flow = {.owed = 5, .owed_fetches = 3, .owed_updates = 2};
-    uint8_t bytes[sizeof(hello)];
+    /* Released peers send the first 24 and 20 bytes of these, and read no more. */
+    static const uint8_t hello[] = {'A', 'R', 'C', 'H', 0, 0, 0, 1, 0, 0, 0, 63, 0, 0, 32, 0,
+                                    0,   0,   0,   1,   0, 0, 0, 0, 0, 0, 0, 1,  0, 0, 0,  32};
+    static const uint8_t offer[] = {0, 0, 0, 0, 0, 0, 1, 2, 0, 0, 0, 0,
+                                    0, 0, 3, 4, 5, 6, 7, 8, 0, 0, 0, 1};
+    struct ar_flow flow = {
+        .owed = 5, .owed_fetches = 3, .owed_updates = 2, .local.max_message_size = 0x304};
+    struct ar_flow_offer decoded;
+    uint8_t bytes[sizeof(hello) + 2] = {0};
 
     (void)state;
-    assert_ok(ar_flow_decode_hello(hello, sizeof(hello), &flow.peer));
+    assert_gives(ar_flow_decode_hello(hello, 24, &flow.peer), 24);
+    assert_int_equal(flow.peer.features, 0);
+    assert_gives(ar_flow_decode_hello(hello, sizeof(hello), &flow.peer), sizeof(hello));
     assert_true(flow.peer.window == 63 && flow.peer.buffer_size == 8192 &&
-                flow.peer.max_message_size == UINT64_C(1) << 32);
+                flow.peer.max_message_size == UINT64_C(1) << 32 &&
+                flow.peer.features == AR_FLOW_TAKES_PIECES);
     ar_flow_encode_hello(&flow.peer, bytes);
     assert_memory_equal(bytes, hello, sizeof(hello));
-    ar_flow_encode_offer(&(struct ar_flow_offer){0x102, 0x304, 0x05060708}, bytes);
-    assert_memory_equal(bytes, offer, sizeof(offer));
-    assert_int_equal(ar_flow_send(&flow, AR_FLOW_OFFER), 0xa000c005);
+    /* A later release may append fields, but not claim more than it sent. */
+    bytes[31] = 33;
+    assert_gives(ar_flow_decode_hello(bytes, sizeof(bytes), &flow.peer), 33);
+    assert_gives(ar_flow_decode_hello(bytes, sizeof(hello), &flow.peer), -EPROTO);
+    assert_gives(ar_flow_decode_hello(hello, 23, &flow.peer), -EPROTO);
     assert_gives(ar_flow_decode_hello(hello, sizeof(hello) - 1, &flow.peer), -EPROTO);
+
+    ar_flow_encode_offer(&(struct ar_flow_offer){0x102, 0x304, 0x05060708, true}, bytes);
+    assert_memory_equal(bytes, offer, sizeof(offer));
+    assert_ok(ar_flow_decode_offer(&flow, offer, 20, &decoded));
+    assert_true(decoded.rkey == 0x05060708 && !decoded.pushed);
+    assert_int_equal(ar_flow_send(&flow, AR_FLOW_OFFER), 0xa000c005);
 }
 
 enum {
@@ -140,7 +155,7 @@ static void credits_never_run_dry(void **state)
         int steps = 0;
 
         for (size_t i = 0; i < 2; i++) {
-            ends[i].flow.local = (struct ar_flow_hello){2 + next_random(&seed) % 6, 64, 64};
+            ends[i].flow.local = (struct ar_flow_hello){2 + next_random(&seed) % 6, 64, 64, 0};
             ends[i].receives = ends[i].flow.local.window + AR_FLOW_UPDATE_CREDITS;
             ends[i].to_send = next_random(&seed) % 30;
         }

@@ -1,6 +1,6 @@
 /*
  * The channel's protocol, with no I/O: its messages, and the credits that keep a receive posted for
- * each of them. docs/kit.md has the formats.
+ * each of them. docs/channels.md has the formats.
  *
  * A data message or an offer spends one of the peer's `window` credits, and every message returns
  * the credits that its sender owes. With no other traffic an update returns them. Updates have
@@ -18,8 +18,10 @@
 #define AR_FLOW_MIN_WINDOW 2 /* the program may hold one message */
 #define AR_FLOW_MAX_WINDOW 4095
 #define AR_FLOW_MAX_MESSAGE (UINT64_C(1) << 46)
-#define AR_FLOW_HELLO_SIZE 24
-#define AR_FLOW_OFFER_SIZE 20
+#define AR_FLOW_HELLO_SIZE 32
+#define AR_FLOW_SHORT_HELLO_SIZE 24 /* with no features and no data */
+#define AR_FLOW_OFFER_SIZE 24
+#define AR_FLOW_SHORT_OFFER_SIZE 20 /* with no flags */
 #define AR_FLOW_CLOSE_SIZE 8
 
 enum ar_flow_kind {
@@ -28,17 +30,30 @@ enum ar_flow_kind {
     AR_FLOW_UPDATE = 3,
 };
 
-/* What an end can receive. It is the private data of the request and of the reply. */
+enum ar_flow_features {
+    AR_FLOW_TAKES_PIECES = 1 << 0,
+};
+
+/* Why an end gives up. It is the one byte of private data of its disconnect. */
+enum ar_flow_blame {
+    AR_FLOW_BLAMES_NOBODY = 0,
+    AR_FLOW_BLAMES_ITSELF = 1,
+    AR_FLOW_BLAMES_PEER = 2,
+};
+
+/* What an end can receive. It starts the private data of the request and of the reply. */
 struct ar_flow_hello {
     uint32_t window;
     uint32_t buffer_size;
     uint64_t max_message_size;
+    uint32_t features;
 };
 
 struct ar_flow_offer {
     uint64_t address;
     uint64_t length;
     uint32_t rkey;
+    bool pushed; /* it cannot be read: reporting it as fetched asks for it in pieces */
 };
 
 struct ar_flow {
@@ -61,9 +76,16 @@ struct ar_flow_arrival {
 
 void ar_flow_encode_hello(const struct ar_flow_hello *hello, uint8_t *bytes);
 void ar_flow_encode_offer(const struct ar_flow_offer *offer, uint8_t *bytes);
+/* Returns the size of the hello, after which comes the data of the peer's program. */
 int ar_flow_decode_hello(const uint8_t *bytes, size_t length, struct ar_flow_hello *hello);
 int ar_flow_decode_offer(const struct ar_flow *flow, const uint8_t *bytes, size_t length,
                          struct ar_flow_offer *offer);
+
+/* About half of an end's buffers are for receiving. */
+static inline uint32_t ar_flow_window(uint32_t buffers)
+{
+    return buffers / 2 - 1;
+}
 
 /* Nothing may be sent before this. Messages may arrive earlier, as they return no credits yet. */
 static inline void ar_flow_start(struct ar_flow *flow, const struct ar_flow_hello *peer)

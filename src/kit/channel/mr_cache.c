@@ -3,10 +3,11 @@
 #define MIN_REGION_SIZE 16384
 #define MAX_IDLE_REGIONS 64
 
-void ar_mr_cache_init(struct ar_mr_cache *cache, struct ibv_pd *pd, uint64_t max_idle_bytes)
+void ar_mr_cache_init(struct ar_mr_cache *cache, struct ibv_pd *pd, uint32_t access, int numa_node,
+                      uint64_t max_idle_bytes)
 {
     *cache = (struct ar_mr_cache){
-        .arena = {pd, IBV_ACCESS_REMOTE_READ, .shareable = true, .fd = -1, .numa_node = -1},
+        .arena = {pd, access, .shareable = true, .fd = -1, .numa_node = numa_node},
         .max_idle_bytes = max_idle_bytes};
     ar_list_init(&cache->idle);
 }
@@ -24,6 +25,7 @@ static void trim(struct ar_mr_cache *cache, size_t count, uint64_t bytes)
         if (cache->idle_count <= count && cache->idle_bytes <= bytes)
             return;
         take(cache, region);
+        cache->registered_bytes -= region->size;
         ar_region_free(region);
     }
 }
@@ -69,7 +71,10 @@ int ar_mr_cache_get(struct ar_mr_cache *cache, size_t size, struct ar_region **r
         trim(cache, 0, 0);
         status = ar_arena_allocate(&cache->arena, region_size(size), region);
     }
-    return status ? -ENOMEM : 0;
+    if (status)
+        return -ENOMEM;
+    cache->registered_bytes += (*region)->size;
+    return 0;
 }
 
 void ar_mr_cache_put(struct ar_mr_cache *cache, struct ar_region *region)

@@ -1,44 +1,51 @@
-/* A channel's receiving half: the inbox, fetching what is offered, and setting messages aside. */
+/* A channel's inbox: what arrives, what is lent to the program, and what is set aside. */
 #pragma once
 
-#include "kit/channel/send.h"
+#include <stdlib.h>
 
-void ar_channel_post_receive(struct anyrdma_channel *channel, struct anyrdma_buffer *buffer);
-void ar_channel_on_receive(struct anyrdma_channel *channel, const struct ibv_wc *wc);
-/* Posts reads for the offers in the inbox, as far as there is room. */
-void ar_channel_fetch(struct anyrdma_channel *channel);
-void ar_channel_on_fetched(struct anyrdma_channel *channel);
+#include "kit/channel/backlog.h"
+#include "kit/channel/fetch.h"
+
+/* Takes over the buffer of a receive that succeeded. */
+void ar_channel_on_receive(struct anyrdma_channel *channel, struct anyrdma_buffer *buffer,
+                           const struct ibv_wc *wc);
 int ar_channel_set_aside(struct anyrdma_channel *channel);
 void ar_channel_lend_aside(struct anyrdma_channel *channel, const void **data, size_t *length);
-void ar_channel_drop_incoming(struct anyrdma_channel *channel);
 
-AR_INLINE const void *ar_incoming_bytes(const struct ar_incoming *message)
-{
-    return message->region ? message->region->data : message->buffer->data;
-}
+/* The device must be done with the messages that were being fetched. */
+void ar_channel_drop_incoming(struct anyrdma_channel *channel);
 
 AR_INLINE struct ar_incoming *ar_channel_inbox_take(struct anyrdma_channel *channel)
 {
     struct ar_incoming *message = ar_channel_incoming(channel, channel->inbox_head++);
 
-    if (message->region)
+    if (message->storage == AR_STORED_IN_REGION)
         channel->fetch_bytes -= message->offer.length;
     return message;
 }
 
+/* Frees a message's memory, and owes the peer its credit. */
 AR_INLINE void ar_channel_recycle(struct anyrdma_channel *channel, struct ar_incoming *message)
 {
-    if (message->region)
-        ar_mr_cache_put(&channel->cache, message->region);
-    ar_channel_post_receive(channel, message->buffer);
+    struct anyrdma_group *group = channel->group;
+
+    if (message->storage == AR_STORED_IN_BUFFER && group->srq)
+        ar_group_unhold_buffer(group, message->buffer);
+    else if (message->storage == AR_STORED_IN_BUFFER)
+        ar_channel_post_receive(channel, message->buffer);
+    else if (message->storage == AR_STORED_IN_REGION)
+        ar_mr_cache_put(&group->cache, message->region);
+    else if (message->storage == AR_STORED_ON_HEAP)
+        free(message->data);
+    message->storage = AR_STORED_NOWHERE;
     channel->flow.owed++;
-    message->region = NULL;
-    message->buffer = NULL;
 }
 
 /* Posts whatever waits for room, credits or memory. */
 AR_INLINE void ar_channel_pump(struct anyrdma_channel *channel)
 {
+    if (!ar_list_empty(&channel->finished))
+        ar_channel_revoke(channel);
     if (channel->unrequested)
         ar_channel_fetch(channel);
     if (!ar_list_empty(&channel->backlog))

@@ -1,17 +1,20 @@
-/* What a channel learns from its TCP connection: the peer's limits, and the peer's end. */
+/* What a group learns from its TCP connections: requests, each peer's limits, and its end. */
 #pragma once
 
-#include "kit/channel/channel.h"
+#include "kit/channel/failure.h"
 
-/* Records the first failure, with the thread's message. ar_channel_progress() then stops the QP. */
-void ar_channel_break(struct anyrdma_channel *channel, int status);
+/* Takes the peer's limits and private data from its request or reply. */
+int ar_channel_read_hello(struct anyrdma_channel *channel,
+                          const struct anyrdma_connection *connection);
 
-/* Returns the recorded failure, and restores its message. */
-#define ar_channel_error(channel) ar_fail(-(channel)->error, "%s", (channel)->message)
+/* Follows the handshakes and notices the peers' ends. It costs a system call. */
+void ar_group_check_sockets(struct anyrdma_group *group);
 
-int ar_channel_read_hello(const struct anyrdma_connection *connection, struct ar_flow_hello *hello);
-void ar_channel_set_peer(struct anyrdma_channel *channel, const struct ar_flow_hello *peer);
-void ar_channel_on_established(struct anyrdma_channel *channel);
+/* The oldest request that the program has not seen. There must be one. */
+struct anyrdma_connection *ar_group_take_request(struct anyrdma_group *group);
 
-/* Follows the handshake and notices the peer's end. It costs a system call. */
-void ar_channel_check_socket(struct anyrdma_channel *channel);
+/* Ends the connection of a broken channel, and tells the peer whose fault that is. */
+void ar_channel_hang_up(struct anyrdma_channel *channel);
+
+/* Ends the connection of a channel whose messages have all arrived. */
+void ar_channel_say_goodbye(struct anyrdma_channel *channel);

@@ -2,268 +2,273 @@
 
 #include <poll.h>
 
-#include "kit/channel/receive.h"
-
-#define BATCH 32
 #define POLLS_PER_CLOCK_READ 64
-#define SOCKET_CHECK_NS AR_MS
-#define ALL_EVENTS (ANYRDMA_CHANNEL_READABLE | ANYRDMA_CHANNEL_WRITABLE | ANYRDMA_CHANNEL_FLUSHED)
 
-AR_COLD static void on_failure(struct anyrdma_channel *channel, enum ibv_wc_status status)
-{
-    /* A flush error means that the connection manager has moved the QP to ERR. */
-    const bool lost = status == IBV_WC_RETRY_EXC_ERR || status == IBV_WC_WR_FLUSH_ERR;
-
-    ar_channel_break(channel, ar_fail(lost ? ECONNRESET : EIO, "%s: %s",
-                                      lost ? "the peer is out of reach" : "a request failed",
-                                      ibv_wc_status_str(status)));
-}
-
-/* Releases what the requests up to `number` held. */
-static void retire(struct anyrdma_channel *channel, uint64_t number)
-{
-    while (channel->retired < number) {
-        const struct ar_send_slot *slot =
-            &channel->slots[++channel->retired & (channel->slot_count - 1)];
-
-        if (slot->buffer) {
-            anyrdma_pool_put(channel->pool, slot->buffer);
-            channel->spare_buffers++;
-        }
-        channel->reads -= slot->is_read;
-        if (slot->ends_fetch)
-            ar_channel_on_fetched(channel);
-    }
-}
-
-AR_INLINE bool take_completions(struct anyrdma_channel *channel)
-{
-    struct ibv_wc wcs[BATCH];
-    const int count = ibv_poll_cq(channel->domain.cq, BATCH, wcs);
-
-    if (ar_unlikely(count < 0))
-        ar_channel_break(channel, ar_fail(EIO, "cannot poll the CQ"));
-    for (int i = 0; i < count; i++) {
-        const struct ibv_wc *wc = &wcs[i];
-
-        if (ar_unlikely(wc->status != IBV_WC_SUCCESS))
-            on_failure(channel, wc->status);
-        else if (wc->wr_id & AR_SEND_TAG)
-            retire(channel, wc->wr_id >> 1);
-        else
-            ar_channel_on_receive(channel, wc);
-    }
-    return count > 0;
-}
-
-static bool all_sends_complete(const struct anyrdma_channel *channel)
-{
-    return channel->started && !channel->backlog_count && channel->retired >= channel->last_message;
-}
-
-/* Tells the peer, stops the QP, and keeps the messages that had arrived. */
-AR_COLD static void end(struct anyrdma_channel *channel)
-{
-    ar_channel_check_socket(channel);
-    anyrdma_connection_destroy(channel->connection);
-    channel->connection = NULL;
-    while (take_completions(channel))
-        continue;
-    channel->all_delivered |= all_sends_complete(channel);
-    ar_channel_drop_outgoing(channel);
-    channel->ended = true;
-}
-
-AR_INLINE bool progress(struct anyrdma_channel *channel)
-{
-    if (ar_unlikely(!channel->started || channel->error)) {
-        if (!channel->error)
-            ar_channel_check_socket(channel);
-        if (channel->error && !channel->ended)
-            end(channel);
-        if (!channel->started || channel->error)
-            return false;
-        ar_channel_pump(channel);
-    }
-    if (!take_completions(channel))
-        return false;
-    ar_channel_pump(channel);
-    return true;
-}
-
-bool ar_channel_progress(struct anyrdma_channel *channel)
-{
-    return progress(channel);
-}
+/* What a call waits for: some events of one channel, or if that is NULL, any of the group. */
+struct goal {
+    struct anyrdma_group *group;
+    struct anyrdma_channel *channel;
+    uint32_t events;
+    uint64_t spin_ns;
+};
 
 static bool is_flushed(const struct anyrdma_channel *channel)
 {
     if (channel->error)
         return channel->ended && channel->all_delivered;
-    return all_sends_complete(channel);
+    return ar_channel_all_arrived(channel) && ar_list_empty(&channel->finished);
 }
 
-/* Returns the error that keeps `events` from ever holding, or 0. */
-static int find_error(struct anyrdma_channel *channel, uint32_t events)
+static bool overflows_target(const struct anyrdma_channel *channel)
 {
-    if (channel->ended)
-        return ar_channel_error(channel);
-    if (events & ANYRDMA_CHANNEL_FLUSHED)
-        ar_channel_request_receipt(channel);
-    if (!channel->short_of_memory || channel->fetch_bytes)
-        return 0;
-    ar_channel_pump(channel);
-    if (channel->short_of_memory)
-        return ar_fail(ENOMEM, "cannot fetch the next message: %s", anyrdma_error_message());
-    return 0;
+    const struct ar_incoming *message = ar_channel_oldest(channel);
+
+    return channel->target && message && !channel->error &&
+           message->offer.length > channel->target->capacity;
 }
 
-/* Those of `events` that hold, or an error, or 0. */
-AR_INLINE int ready_events(struct anyrdma_channel *channel, uint32_t events, bool sets_aside)
+AR_INLINE uint32_t holding(const struct anyrdma_channel *channel, uint32_t events)
 {
-    int ready = 0;
+    uint32_t ready = 0;
 
-    if (events & ANYRDMA_CHANNEL_READABLE && ar_channel_is_readable(channel))
+    if (events & AR_CHANNEL_DELIVERABLE &&
+        (ar_channel_has_message(channel) || overflows_target(channel)))
+        ready |= AR_CHANNEL_DELIVERABLE;
+    if (events & ANYRDMA_CHANNEL_READABLE &&
+        (ar_channel_has_message(channel) || ar_channel_awaits_demand(channel)))
         ready |= ANYRDMA_CHANNEL_READABLE;
     if (events & ANYRDMA_CHANNEL_WRITABLE && ar_channel_is_writable(channel))
         ready |= ANYRDMA_CHANNEL_WRITABLE;
     if (events & ANYRDMA_CHANNEL_FLUSHED && is_flushed(channel))
         ready |= ANYRDMA_CHANNEL_FLUSHED;
-    if (ready)
-        return ready;
-    if (sets_aside && !channel->error && ar_channel_inbox_is_ready(channel))
-        ready = ar_channel_set_aside(channel);
-    if (!ready && (channel->ended || channel->short_of_memory || events & ANYRDMA_CHANNEL_FLUSHED))
-        ready = find_error(channel, events);
+    if (events & AR_CHANNEL_STARTED && channel->started)
+        ready |= AR_CHANNEL_STARTED;
     return ready;
 }
 
-/* Takes completions until the CQ is empty. Returns what ready_events() does. */
-static int drain_cq(struct anyrdma_channel *channel, uint32_t events, bool sets_aside)
+static bool cannot_fetch(const struct anyrdma_channel *channel)
 {
-    for (;;) {
-        const bool busy = ar_channel_progress(channel);
-        const int ready = ready_events(channel, events, sets_aside);
+    return channel->short_of_memory && !channel->fetch_bytes && !channel->error;
+}
 
-        if (ready || (!busy && !channel->error))
+/* Does what `events` need in order to hold. Returns the error that keeps them from it, or 0. */
+static int work_towards(struct anyrdma_channel *channel, uint32_t events)
+{
+    if (channel->ended)
+        return ar_recorded_error(channel);
+    if (events & AR_CHANNEL_DELIVERABLE && ar_channel_awaits_demand(channel)) {
+        ar_channel_oldest(channel)->wanted = !channel->target; /* which must still be there */
+        ar_channel_pump(channel);
+    }
+    if (events & AR_CHANNEL_SET_ASIDE && !channel->error &&
+        (ar_channel_inbox_is_ready(channel) || ar_channel_awaits_demand(channel))) {
+        const int status = ar_channel_set_aside(channel);
+
+        if (status)
+            return status;
+    }
+    if (events & ANYRDMA_CHANNEL_FLUSHED)
+        ar_channel_request_receipt(channel);
+    if (cannot_fetch(channel))
+        ar_channel_pump(channel);
+    if (cannot_fetch(channel))
+        return ar_fail(ENOMEM, "cannot fetch the next message: %s", anyrdma_error_message());
+    return 0;
+}
+
+static uint32_t events_to_report(struct anyrdma_channel *channel)
+{
+    const uint32_t watched = channel->watched;
+    uint32_t events = holding(channel, watched);
+
+    /* A receive would not wait, but say what is wrong. */
+    if (cannot_fetch(channel))
+        events |= watched & ANYRDMA_CHANNEL_READABLE;
+    if (watched & ~events & ANYRDMA_CHANNEL_FLUSHED)
+        ar_channel_request_receipt(channel);
+    if (channel->ended && !(events & ANYRDMA_CHANNEL_READABLE))
+        events |= ANYRDMA_CHANNEL_ENDED;
+    return events;
+}
+
+uint32_t ar_group_find_ready(struct anyrdma_group *group)
+{
+    ar_list_for_each(struct anyrdma_channel, channel, &group->ready, ready_node) {
+        const uint32_t events = events_to_report(channel);
+
+        if (events)
+            return events;
+        ar_list_remove(&channel->ready_node);
+    }
+    return 0;
+}
+
+static int check_group(struct anyrdma_group *group)
+{
+    if (ar_group_find_ready(group) || group->first_request)
+        return 1;
+    return group->error && ar_list_empty(&group->busy) ? ar_recorded_error(group) : 0;
+}
+
+/* Positive if the goal is reached, or an error, or 0. */
+AR_INLINE int check(const struct goal *goal)
+{
+    struct anyrdma_channel *channel = goal->channel;
+
+    if (!channel)
+        return check_group(goal->group);
+
+    const uint32_t ready = holding(channel, goal->events);
+
+    if (ready)
+        return (int)ready;
+    if (!channel->ended && !channel->unrequested &&
+        !(goal->events & (ANYRDMA_CHANNEL_FLUSHED | AR_CHANNEL_SET_ASIDE)))
+        return 0;
+
+    const int status = work_towards(channel, goal->events);
+
+    return status ? status : (int)holding(channel, goal->events);
+}
+
+/* Takes the completions that are in the CQ, until check() has something to say. */
+static int drain(const struct goal *goal)
+{
+    struct anyrdma_group *group = goal->group;
+
+    for (int batches = ar_group_batches(group);; batches--) {
+        const bool more = ar_group_progress(group) && batches > 0;
+        const int ready = check(goal);
+
+        if (ready || (!more && ar_list_empty(&group->busy)))
             return ready;
     }
 }
 
-static int arm(struct anyrdma_channel *channel, uint32_t events, bool sets_aside)
+static int arm(const struct goal *goal)
 {
-    if (!channel->error) {
-        if (ar_domain_arm(&channel->domain))
-            ar_channel_break(channel, -EIO);
-        ar_channel_check_socket(channel);
-        ar_channel_pump(channel);
-    }
-    return drain_cq(channel, events, sets_aside);
+    ar_group_request_wakeup(goal->group);
+    return drain(goal);
 }
 
-/* With no request outstanding, only the socket shows that the peer has died. */
-static void check_socket_if_due(struct anyrdma_channel *channel)
+static int sleep_until(const struct goal *goal, uint64_t deadline_ns, bool *busy)
 {
-    const uint64_t now = ar_clock_ns(CLOCK_MONOTONIC_COARSE);
-
-    if (now < channel->next_check_ns || channel->error)
-        return;
-    channel->next_check_ns = now + SOCKET_CHECK_NS;
-    ar_channel_check_socket(channel);
-}
-
-AR_INLINE int poll_briefly(struct anyrdma_channel *channel, uint32_t events, bool sets_aside)
-{
-    int ready = 0;
-
-    for (int i = 0; i < POLLS_PER_CLOCK_READ && !ready; i++) {
-        progress(channel);
-        ready = ready_events(channel, events, sets_aside);
-    }
-    return ready;
-}
-
-static int sleep_until(struct anyrdma_channel *channel, uint32_t events, uint64_t deadline_ns,
-                       bool sets_aside)
-{
-    struct pollfd descriptor = {.fd = anyrdma_scm_fd(channel->scm), .events = POLLIN};
-    const int ready = arm(channel, events, sets_aside);
+    struct pollfd descriptor = {.fd = anyrdma_scm_fd(goal->group->scm), .events = POLLIN};
+    const int ready = arm(goal);
 
     if (ready)
         return ready;
     if (poll(&descriptor, 1, ar_remaining_ms(deadline_ns)) < 0 && errno != EINTR)
-        return ar_fail_system(errno, "cannot wait for the channel");
-    ar_channel_progress(channel);
-    return ready_events(channel, events, sets_aside);
+        return ar_fail_system(errno, "cannot wait for completions");
+    /* A completion is the likelier cause, and the quicker to see. */
+    *busy = ar_group_progress(goal->group);
+    if (!*busy)
+        ar_group_tick(goal->group);
+    return check(goal);
 }
 
-int ar_channel_await(struct anyrdma_channel *channel, uint32_t events, int timeout_ms,
-                     bool sets_aside)
+/* Sets `busy` if there were completions. */
+AR_INLINE int poll_briefly(const struct goal *goal, bool *busy)
 {
-    const bool spins = channel->options.spin_ns >= AR_US && channel->started;
-    int ready = ready_events(channel, events, sets_aside);
+    int ready = 0;
 
-    if (!ready && !timeout_ms) {
-        check_socket_if_due(channel);
-        ready = drain_cq(channel, events, sets_aside);
-        return ready ? ready : ar_fail_again();
+    for (int i = 0; i < POLLS_PER_CLOCK_READ && !ready; i++) {
+        *busy |= ar_group_progress(goal->group);
+        ready = check(goal);
     }
-    /* A quick answer costs no reading of the clock. */
-    if (!ready && spins)
-        ready = poll_briefly(channel, events, sets_aside);
-    if (ready)
-        return ready;
+    return ready;
+}
 
+static int keep_waiting(const struct goal *goal, int timeout_ms)
+{
     const uint64_t deadline_ns = ar_deadline_ns(timeout_ms);
     uint64_t busy_ns = ar_now_ns();
-    uint64_t retired = channel->retired;
+    bool busy = false;
+    int ready = 0;
 
     for (uint64_t now = busy_ns; !ready && now < deadline_ns; now = ar_now_ns()) {
         /* Completions restart the spin time, since a large message can take longer than that. */
-        if (retired != channel->retired)
+        if (busy)
             busy_ns = now;
-        retired = channel->retired;
-        if (spins && now - busy_ns < channel->options.spin_ns) {
-            check_socket_if_due(channel);
-            ready = poll_briefly(channel, events, sets_aside);
+        busy = false;
+        if (goal->spin_ns >= AR_US && now - busy_ns < goal->spin_ns) {
+            ar_group_tick_if_due(goal->group);
+            ready = poll_briefly(goal, &busy);
         } else {
-            ready = sleep_until(channel, events, deadline_ns, sets_aside);
+            ready = sleep_until(goal, deadline_ns, &busy);
         }
     }
+    return ready;
+}
+
+AR_INLINE int await(const struct goal *goal, int timeout_ms)
+{
+    int ready = check(goal);
+
+    if (!ready && !timeout_ms) {
+        ar_group_tick_if_due(goal->group);
+        ready = drain(goal);
+    }
+    /* A quick answer costs no reading of the clock. */
+    if (!ready && timeout_ms && goal->spin_ns >= AR_US)
+        ready = poll_briefly(goal, &(bool){false});
+    if (!ready && timeout_ms)
+        ready = keep_waiting(goal, timeout_ms);
     return ready ? ready : ar_fail_again();
+}
+
+int ar_channel_await(struct anyrdma_channel *channel, uint32_t events, int timeout_ms)
+{
+    struct anyrdma_group *group = channel->group;
+
+    /* Until the handshake is over, a lone channel has only its socket to look at. */
+    if (ar_unlikely(!channel->started && group->lone))
+        ar_group_tick(group);
+    return await(
+        &(struct goal){group, channel, events, channel->started ? channel->options.spin_ns : 0},
+        timeout_ms);
+}
+
+int ar_group_await(struct anyrdma_group *group, int timeout_ms)
+{
+    /* Also when channels are ready, or those that are would keep the others from becoming so. */
+    ar_group_tick_if_due(group);
+    ar_group_progress(group);
+    return await(&(struct goal){.group = group, .spin_ns = group->options.spin_ns}, timeout_ms);
+}
+
+int anyrdma_group_arm(struct anyrdma_group *group)
+{
+    return check_group(group) ?: arm(&(struct goal){.group = group});
 }
 
 static int begin_wait(struct anyrdma_channel *channel, uint32_t events)
 {
     if (!events)
         return ar_fail(EINVAL, "no event was asked for");
-    if (ar_check_flags(events, ALL_EVENTS))
+    if (ar_check_flags(events, AR_CHANNEL_EVENTS))
         return -EOPNOTSUPP;
-    check_socket_if_due(channel);
-    ar_channel_progress(channel);
+    ar_group_tick_if_due(channel->group);
+    ar_group_progress(channel->group);
     return 0;
 }
 
 int anyrdma_channel_wait(struct anyrdma_channel *channel, uint32_t events, int timeout_ms)
 {
-    const int status = begin_wait(channel, events);
-
-    return status ? status : ar_channel_await(channel, events, timeout_ms, false);
+    return begin_wait(channel, events) ?: ar_channel_await(channel, events, timeout_ms);
 }
 
 int anyrdma_channel_arm(struct anyrdma_channel *channel, uint32_t events)
 {
-    int ready = begin_wait(channel, events);
+    const struct goal goal = {channel->group, channel, events, 0};
 
-    if (!ready)
-        ready = ready_events(channel, events, false);
-    return ready ? ready : arm(channel, events, false);
+    return begin_wait(channel, events) ?: check(&goal) ?: arm(&goal);
 }
 
 int anyrdma_channel_flush(struct anyrdma_channel *channel, int timeout_ms)
 {
-    const int ready = ar_channel_await(channel, ANYRDMA_CHANNEL_FLUSHED, timeout_ms,
-                                       timeout_ms || channel->closing);
+    const uint32_t aside = timeout_ms || channel->closing ? AR_CHANNEL_SET_ASIDE : 0;
+    const int ready = ar_channel_await(channel, ANYRDMA_CHANNEL_FLUSHED | aside, timeout_ms);
 
     return ready < 0 ? ready : 0;
 }
