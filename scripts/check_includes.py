@@ -42,7 +42,7 @@ ALLOWED: dict[str, set[str]] = {
     "preload": DEVICE | LINKS | {"core/memory", "core", "cm", "probe", "proxy/client"},
     "kit": {"base"},
     "kit/channel": {"base", "kit"},
-    "perf": {"base", "cli", "kit"},
+    "perf": {"base", "cli"},
 }
 
 

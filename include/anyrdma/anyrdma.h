@@ -4,6 +4,7 @@
 
 #include <anyrdma/channel.h>
 #include <anyrdma/common.h>
+#include <anyrdma/domain.h>
 #include <anyrdma/group.h>
 #include <anyrdma/pool.h>
 #include <anyrdma/port.h>

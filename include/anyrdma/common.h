@@ -7,14 +7,16 @@
  *
  * Options. An options struct starts with `struct_size`, which the caller sets to the struct's size.
  * A field left at zero takes its default, and NULL stands for all defaults. Later versions only
- * append fields. A field or flag that is set but unknown to this library gives -EOPNOTSUPP.
+ * append fields. What is set is obeyed or refused. A field or flag that is set but unknown to this
+ * library gives -EOPNOTSUPP.
  *
  * Results. A function that fills a struct takes its size, and zeroes fields it does not know.
  *
  * Time-outs are in milliseconds: 0 does not wait, and ANYRDMA_FOREVER has no limit. A call whose
  * time runs out returns -EAGAIN and can be repeated. Signals do not end a wait.
  *
- * The library has no threads and no global state. A forked child must not use inherited objects.
+ * The library has no threads. Any thread may fork. The child has neither the library's sockets nor
+ * its registered memory, and must not use inherited objects; destroying one does nothing.
  */
 #ifndef ANYRDMA_COMMON_H
 #define ANYRDMA_COMMON_H

@@ -3,7 +3,8 @@
  *
  * Buffers lie in page-aligned regions with one registration each, and their descriptors lie
  * elsewhere, so that no transfer can overwrite one. A thread gets back the buffer that it released
- * last, which is the likeliest to be in its cache. The pool grows on demand and never shrinks.
+ * last, which is the likeliest to be in its cache. The pool grows on demand and never shrinks. A
+ * forked child has no mapping of the buffers.
  *
  * Threads: every pool function but anyrdma_pool_destroy() is thread-safe, unless the pool was made
  * with ANYRDMA_POOL_SINGLE_THREAD. A buffer belongs to one thread at a time, and any thread may
@@ -29,14 +30,14 @@ struct anyrdma_buffer {
 };
 
 enum anyrdma_pool_flags {
-    /* The caller uses the pool from one thread at a time, and the pool takes no lock. */
+    /* The caller uses the pool from one thread at a time, and the pool has no locks. */
     ANYRDMA_POOL_SINGLE_THREAD = 1 << 0,
     /* Private memory in place of a memfd, which costs a descriptor but lets anyrdma map it. */
     ANYRDMA_POOL_PRIVATE_MEMORY = 1 << 1,
 };
 
 enum anyrdma_placement {
-    ANYRDMA_PLACE_DEFAULT = 0, /* by the process's NUMA policy */
+    ANYRDMA_PLACE_DEFAULT = 0, /* by the process's NUMA policy; as the next if `numa_node` is set */
     ANYRDMA_PLACE_NODE = 1,    /* on `numa_node` and nowhere else */
     ANYRDMA_PLACE_DEVICE = 2,  /* near the device, if it has a node and that has room */
 };
@@ -64,7 +65,7 @@ struct anyrdma_pool_stats {
     uint64_t refused_puts;
 };
 
-/* `pd` must outlive the pool. */
+/* `pd` must outlive the pool. IBV_ACCESS_ZERO_BASED and IBV_ACCESS_HUGETLB are refused. */
 ANYRDMA_API int anyrdma_pool_create(struct ibv_pd *pd, const struct anyrdma_pool_options *options,
                                     struct anyrdma_pool **pool);
 

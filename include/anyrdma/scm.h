@@ -30,7 +30,8 @@ struct anyrdma_scm_options {
     uint32_t timeout_ms; /* for each step of a handshake; default 10,000 */
     /*
      * How many requests may await an answer before more are rejected as busy, and how many clients
-     * may be connected without a request before the oldest is dropped. Default 1,024.
+     * may be connected without a request before the oldest is dropped. Default 1,024. Those clients
+     * also get no more than half of the descriptors that the process has to spare.
      */
     uint32_t max_pending;
     /*
@@ -56,12 +57,13 @@ enum anyrdma_reject_reason {
     ANYRDMA_REJECT_MALFORMED = 3,
     ANYRDMA_REJECT_BUSY = 4,
     ANYRDMA_REJECT_TIMEOUT = 5,
-    ANYRDMA_REJECT_MISMATCH = 6,  /* of QP types or link layers */
-    ANYRDMA_REJECT_DEVICE = 7,    /* its port or QP failed */
-    ANYRDMA_REJECT_RESOURCES = 8, /* it is out of descriptors, memory or QPs */
+    ANYRDMA_REJECT_MISMATCH = 6,    /* of QP types or link layers */
+    ANYRDMA_REJECT_DEVICE = 7,      /* its port or QP failed */
+    ANYRDMA_REJECT_RESOURCES = 8,   /* it is out of descriptors, memory or QPs */
+    ANYRDMA_REJECT_UNREACHABLE = 9, /* its port has no path to this end's GID */
 };
 
-/* Zero is a useful value of these fields, so each counts only if its flag is set. */
+/* Zero is a useful value of these fields, and counts only if the flag is set. */
 enum anyrdma_connection_flags {
     ANYRDMA_CONNECTION_USE_ACK_TIMEOUT = 1 << 0,
     ANYRDMA_CONNECTION_USE_RETRY_COUNT = 1 << 1,
@@ -69,20 +71,21 @@ enum anyrdma_connection_flags {
     ANYRDMA_CONNECTION_USE_RNR_TIMER = 1 << 3,
 };
 
+/* The flags, their four fields and `read_depth` are for RC, and refused for other QPs. */
 struct anyrdma_connection_options {
     size_t struct_size;
     const void *private_data; /* copied */
     size_t private_length;
-    uint32_t flags;      /* enum anyrdma_connection_flags */
-    uint32_t mtu;        /* enum ibv_mtu: an upper bound; default: the ports' */
-    uint8_t ack_timeout; /* these four as in ibv_modify_qp(); default 16 (0.27 s) */
-    uint8_t retry_count; /* default 7 */
-    uint8_t rnr_retry;   /* default 7 (for ever) */
-    uint8_t rnr_timer;   /* default 12 (0.64 ms) */
-    uint8_t read_depth;  /* an upper bound on reads and atomics under way; default 16 */
-    uint8_t service_level;
-    uint8_t traffic_class;
-    uint8_t reserved; /* zero */
+    uint32_t flags;        /* enum anyrdma_connection_flags */
+    uint32_t mtu;          /* enum ibv_mtu: an upper bound; default: the ports' */
+    uint8_t ack_timeout;   /* these four as in ibv_modify_qp(); default 16 (0.27 s) */
+    uint8_t retry_count;   /* default 7 */
+    uint8_t rnr_retry;     /* default 7 (for ever) */
+    uint8_t rnr_timer;     /* default 12 (0.64 ms) */
+    uint8_t read_depth;    /* an upper bound on reads and atomics under way; default 16 */
+    uint8_t service_level; /* up to 15, or 7 on RoCE */
+    uint8_t traffic_class; /* on InfiniBand, it makes both ends send a GRH */
+    uint8_t reserved;      /* zero */
     /*
      * For a connect only: the IPv4 or IPv6 address that its socket binds, with any port if that is
      * 0. Only the host's addresses of the same family are tried. Copied.

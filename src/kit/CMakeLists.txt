@@ -1,6 +1,7 @@
-# The objects serve the library, and also perf and the tests, which need its inner parts.
+# The objects serve the library, and also the tests, which need its inner parts.
 add_library(ar_kit OBJECT
-  arena.c common.c connection.c domain.c handshake.c pairing.c pool.c port.c scm.c scm_state.c tcp.c)
+  arena.c blame.c common.c connection.c connection_calls.c connection_state.c domain.c
+  domain_calls.c fork.c handshake.c listener.c pairing.c pool.c port.c scm.c scm_state.c tcp.c)
 include(channel/sources.cmake)
 target_compile_options(ar_kit PRIVATE -fno-semantic-interposition)
 target_link_libraries(ar_kit PUBLIC ibverbs Threads::Threads)

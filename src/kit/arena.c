@@ -7,10 +7,12 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "kit/fork.h"
+
 void ar_arena_finish(struct ar_arena *arena)
 {
     if (arena->fd >= 0)
-        close(arena->fd);
+        ar_unshared_fd_close(arena->fd);
 }
 
 /* False if the memfd cannot grow. Private memory then serves: it is only slower. */
@@ -22,7 +24,7 @@ static bool extend_file(struct ar_arena *arena, size_t size)
     if (!arena->shareable || getrlimit(RLIMIT_FSIZE, &limit) || arena->end + size > limit.rlim_cur)
         return false;
     if (arena->fd < 0) {
-        arena->fd = memfd_create("anyrdma-kit", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+        arena->fd = ar_unshared_fd(memfd_create("anyrdma-kit", MFD_CLOEXEC | MFD_ALLOW_SEALING));
         if (arena->fd < 0)
             return false;
         /* Whoever else maps the file then knows that its pages cannot vanish. */
@@ -34,13 +36,27 @@ static bool extend_file(struct ar_arena *arena, size_t size)
     return true;
 }
 
+/*
+ * Private pages are kept from a child too: before Linux 5.12, the parent's next write would move it
+ * off the page that the adapter has.
+ */
 static void *map(struct ar_arena *arena, size_t size)
 {
     const off_t offset = (off_t)arena->end;
+    const bool shared = extend_file(arena, size);
 
-    if (extend_file(arena, size))
-        return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, arena->fd, offset);
-    return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ar_fork_hold();
+
+    void *data = shared
+                     ? mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, arena->fd, offset)
+                     : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (data != MAP_FAILED && madvise(data, size, MADV_DONTFORK)) {
+        munmap(data, size);
+        data = MAP_FAILED;
+    }
+    ar_fork_allow();
+    return data;
 }
 
 static int set_up_region(struct ar_arena *arena, struct ar_region *region)
@@ -52,6 +68,7 @@ static int set_up_region(struct ar_arena *arena, struct ar_region *region)
         ar_numa_bind(region->data, region->size, arena->numa_node, arena->numa_strict) &&
         arena->numa_strict)
         return ar_fail_system(errno, "cannot place memory on NUMA node %d", arena->numa_node);
+    errno = 0;
     region->mr =
         ibv_reg_mr(arena->pd, region->data, region->size, arena->access | IBV_ACCESS_LOCAL_WRITE);
     if (!region->mr)

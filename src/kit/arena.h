@@ -1,6 +1,6 @@
 /*
  * A source of registered regions. All of them are pieces of one memfd, which stays open so that a
- * software device can map them into a peer. Not thread-safe.
+ * software device can map them into a peer. A forked child gets neither. Not thread-safe.
  */
 #pragma once
 

@@ -94,6 +94,14 @@ int ar_set_nonblocking(int fd)
     return 0;
 }
 
+const char *ar_qp_type_name(uint32_t type)
+{
+    static const char *const names[] = {
+        [IBV_QPT_RC] = "RC", [IBV_QPT_UC] = "UC", [IBV_QPT_UD] = "UD"};
+
+    return type < ar_countof(names) && names[type] ? names[type] : "such";
+}
+
 int ar_remaining_ms(uint64_t deadline_ns)
 {
     if (deadline_ns == AR_NEVER)

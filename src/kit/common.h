@@ -23,6 +23,13 @@ static inline int ar_negative(int status)
 #define ar_fail_system(error, format, ...) \
     ar_negative(ar_set_error(error, format ": %m", ##__VA_ARGS__))
 
+/* Whether `status` says that this process or its host has run out of something. */
+static inline bool ar_is_shortage(int status)
+{
+    return status == -EMFILE || status == -ENFILE || status == -ENOMEM || status == -ENOBUFS ||
+           status == -ENOSPC;
+}
+
 /* Returns -EAGAIN, cheaply enough for a polling loop. */
 int ar_fail_again(void);
 
@@ -33,6 +40,7 @@ void ar_struct_export(void *theirs, size_t their_size, const void *ours, size_t 
 int ar_check_flags(uint32_t flags, uint32_t known);
 int ar_check_range(const char *name, uint64_t value, uint64_t least, uint64_t most);
 int ar_set_nonblocking(int fd);
+const char *ar_qp_type_name(uint32_t type);
 
 static inline uint64_t ar_deadline_ns(int timeout_ms)
 {

@@ -29,7 +29,11 @@ static bool create_extended_cq(struct ar_domain *domain, uint32_t entries)
     return domain->extended_cq != NULL;
 }
 
-static int try_lock_free(struct ar_domain *domain, uint32_t entries)
+/*
+ * Any refusal means locks. Providers lack one call or another, with various errnos or none, and
+ * mlx5 runs out of thread domains long before it runs out of CQs.
+ */
+static void try_lock_free(struct ar_domain *domain, uint32_t entries)
 {
     struct ibv_context *context = domain->pd->context;
 
@@ -37,19 +41,28 @@ static int try_lock_free(struct ar_domain *domain, uint32_t entries)
     if (domain->td)
         domain->parent = ibv_alloc_parent_domain(
             context, &(struct ibv_parent_domain_init_attr){.pd = domain->pd, .td = domain->td});
-    if (domain->parent && create_extended_cq(domain, entries)) {
+    domain->lock_free = domain->parent && create_extended_cq(domain, entries);
+    if (domain->lock_free)
         domain->pd = domain->parent;
-        domain->lock_free = true;
-        return 0;
-    }
+    else
+        drop_thread_domain(domain);
+}
 
-    const int error = errno;
+static int create_cq(struct ar_domain *domain, const struct ar_domain_request *request)
+{
+    struct ibv_context *context = domain->pd->context;
 
-    drop_thread_domain(domain);
-    /* Providers differ in how they refuse a feature. */
-    if (error == EOPNOTSUPP || error == ENOSYS || error == EINVAL)
+    errno = 0;
+    if (request->extended_cq)
+        create_extended_cq(domain, request->cq_entries);
+    else
+        domain->cq = ibv_create_cq(context, (int)request->cq_entries, NULL, domain->events, 0);
+    if (domain->cq)
         return 0;
-    return ar_fail_system(error, "cannot set up a thread domain");
+    if (request->extended_cq && (errno == EOPNOTSUPP || errno == ENOSYS))
+        return ar_fail(EOPNOTSUPP, "%s has no extended CQs", context->device->name);
+    return ar_fail_system(errno, "cannot create %s CQ of %u entries",
+                          request->extended_cq ? "an extended" : "a", request->cq_entries);
 }
 
 static int open_events(struct ar_domain *domain)
@@ -65,20 +78,11 @@ int ar_domain_open(struct ar_domain *domain, struct ibv_pd *pd,
 {
     domain->pd = pd;
 
-    int status = request->events ? open_events(domain) : 0;
+    const int status = request->events ? open_events(domain) : 0;
 
     if (!status && request->lock_free)
-        status = try_lock_free(domain, request->cq_entries);
-    if (status || domain->cq)
-        return status;
-    if (request->extended_cq)
-        create_extended_cq(domain, request->cq_entries);
-    else
-        domain->cq = ibv_create_cq(pd->context, (int)request->cq_entries, NULL, domain->events, 0);
-    if (!domain->cq)
-        return ar_fail_system(errno, "cannot create %s CQ of %u entries",
-                              request->extended_cq ? "an extended" : "a", request->cq_entries);
-    return 0;
+        try_lock_free(domain, request->cq_entries);
+    return status || domain->cq ? status : create_cq(domain, request);
 }
 
 void ar_domain_close(struct ar_domain *domain)
@@ -102,26 +106,78 @@ static uint32_t less_inline(uint32_t size)
     return 0;
 }
 
-int ar_domain_create_qp(const struct ar_domain *domain, struct ibv_qp_init_attr_ex *attributes,
-                        struct ibv_qp **qp)
+/* Halves a capability, but not to nothing. Returns whether it fell. */
+static bool halve(uint32_t *value, uint32_t least)
 {
+    const uint32_t before = *value;
+
+    *value = ar_max(before - before / 2, least);
+    return *value < before;
+}
+
+/* Inline data goes first, and comes back with each smaller queue, where it may fit. */
+static bool ask_for_less(struct ibv_qp_cap *cap, const struct ibv_qp_cap *least,
+                         uint32_t wanted_inline)
+{
+    if (cap->max_inline_data > least->max_inline_data) {
+        cap->max_inline_data = ar_max(less_inline(cap->max_inline_data), least->max_inline_data);
+        return true;
+    }
+
+    const int fallen = halve(&cap->max_send_wr, least->max_send_wr) +
+                       halve(&cap->max_recv_wr, least->max_recv_wr) +
+                       halve(&cap->max_send_sge, least->max_send_sge) +
+                       halve(&cap->max_recv_sge, least->max_recv_sge);
+
+    if (fallen)
+        cap->max_inline_data = wanted_inline;
+    return fallen;
+}
+
+static int fail_to_create_qp(int error, enum ibv_qp_type type, const struct ibv_qp_cap *cap)
+{
+    return ar_fail_system(error,
+                          "this end's device makes no %s QP for %u sends, %u receives and %u bytes "
+                          "inline",
+                          ar_qp_type_name(type), cap->max_send_wr, cap->max_recv_wr,
+                          cap->max_inline_data);
+}
+
+int ar_domain_bargain_for_qp(const struct ar_domain *domain, struct ibv_qp_init_attr_ex *attributes,
+                             struct ibv_qp_cap least, struct ibv_qp **qp)
+{
+    struct ibv_qp_cap cap = attributes->cap;
+    struct ibv_qp_init_attr_ex attempt;
+
     attributes->comp_mask |= IBV_QP_INIT_ATTR_PD;
     attributes->pd = domain->pd;
     attributes->send_cq = domain->cq;
     attributes->recv_cq = domain->cq;
-    for (;; attributes->cap.max_inline_data = less_inline(attributes->cap.max_inline_data)) {
-        struct ibv_qp_init_attr_ex attempt = *attributes;
-
+    do {
+        attempt = *attributes; /* a provider may change it even when it refuses */
+        attempt.cap = cap;
         errno = EINVAL; /* bnxt_re refuses without setting it */
         *qp = ibv_create_qp_ex(domain->pd->context, &attempt);
-        if (*qp) {
-            attributes->cap = attempt.cap;
-            return 0;
-        }
-        if (!attributes->cap.max_inline_data)
-            return ar_fail_system(errno, "cannot create a QP for %u sends and %u receives",
-                                  attributes->cap.max_send_wr, attributes->cap.max_recv_wr);
+    } while (!*qp && ask_for_less(&cap, &least, attributes->cap.max_inline_data));
+    if (!*qp)
+        return fail_to_create_qp(errno, attributes->qp_type, &cap);
+    /* hns grants less than it is asked for, where others refuse. */
+    if (attempt.cap.max_inline_data < least.max_inline_data) {
+        ibv_destroy_qp(*qp);
+        *qp = NULL;
+        return fail_to_create_qp(EINVAL, attributes->qp_type, &least);
     }
+    attributes->cap = attempt.cap;
+    return 0;
+}
+
+int ar_domain_create_qp(const struct ar_domain *domain, struct ibv_qp_init_attr_ex *attributes,
+                        struct ibv_qp **qp)
+{
+    struct ibv_qp_cap least = attributes->cap;
+
+    least.max_inline_data = 0;
+    return ar_domain_bargain_for_qp(domain, attributes, least, qp);
 }
 
 int ar_domain_arm(const struct ar_domain *domain)

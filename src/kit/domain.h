@@ -32,5 +32,9 @@ void ar_domain_close(struct ar_domain *domain);
 int ar_domain_create_qp(const struct ar_domain *domain, struct ibv_qp_init_attr_ex *attributes,
                         struct ibv_qp **qp);
 
+/* The same, but it lowers every field of `attributes->cap`, and none below `least`. */
+int ar_domain_bargain_for_qp(const struct ar_domain *domain, struct ibv_qp_init_attr_ex *attributes,
+                             struct ibv_qp_cap least, struct ibv_qp **qp);
+
 /* Takes the CQ's pending events, and asks for another. */
 int ar_domain_arm(const struct ar_domain *domain);

@@ -7,6 +7,7 @@
 
 #define ENDPOINT_SIZE 36
 #define REASON_SIZE 4
+#define WANTS_GRH 1
 #define MAX_24_BITS 0xffffff
 
 static const uint8_t magic[4] = {'A', 'R', 'C', 'M'};
@@ -28,7 +29,7 @@ static void encode_endpoint(uint8_t *at, const struct ar_endpoint *endpoint)
     ar_bytes_put(&at, 4, endpoint->psn);
     ar_bytes_put(&at, 4, endpoint->qkey);
     ar_bytes_put(&at, 2, endpoint->lid);
-    ar_bytes_put(&at, 2, 0);
+    ar_bytes_put(&at, 2, endpoint->wants_grh ? WANTS_GRH : 0);
     memcpy(at, endpoint->gid.raw, sizeof(endpoint->gid));
 }
 
@@ -42,7 +43,8 @@ static bool decode_endpoint(const uint8_t *at, struct ar_endpoint *endpoint)
     endpoint->psn = ar_bytes_get(&at, 4);
     endpoint->qkey = ar_bytes_get(&at, 4);
     endpoint->lid = ar_bytes_get(&at, 2);
-    memcpy(endpoint->gid.raw, at + 2, sizeof(endpoint->gid));
+    endpoint->wants_grh = ar_bytes_get(&at, 2) & WANTS_GRH;
+    memcpy(endpoint->gid.raw, at, sizeof(endpoint->gid));
     return endpoint->qp_type >= IBV_QPT_RC && endpoint->qp_type <= IBV_QPT_UD &&
            endpoint->link_layer >= IBV_LINK_LAYER_INFINIBAND &&
            endpoint->link_layer <= IBV_LINK_LAYER_ETHERNET && endpoint->mtu >= IBV_MTU_256 &&

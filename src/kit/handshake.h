@@ -2,6 +2,7 @@
 #pragma once
 
 #include <anyrdma/scm.h>
+#include <stdbool.h>
 
 #define AR_HANDSHAKE_VERSION 1
 #define AR_HANDSHAKE_HEADER_SIZE 12
@@ -28,6 +29,7 @@ struct ar_endpoint {
     uint8_t link_layer;
     uint8_t mtu;
     uint8_t responder_depth; /* reads and atomics that it can serve at once */
+    bool wants_grh;
 };
 
 struct ar_handshake {

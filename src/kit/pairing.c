@@ -1,5 +1,6 @@
 #include "kit/pairing.h"
 
+#include <arpa/inet.h>
 #include <sys/random.h>
 
 #include "base/qp_steps.h"
@@ -15,7 +16,7 @@ int ar_check_private_data(const void *data, size_t length)
     return ar_check_range("the length of the private data", length, 0, ANYRDMA_MAX_PRIVATE_DATA);
 }
 
-static int check_options(struct anyrdma_connection_options *options)
+static int settle_timers(struct anyrdma_connection_options *options, enum ibv_qp_type type)
 {
     const struct {
         const char *name;
@@ -32,21 +33,38 @@ static int check_options(struct anyrdma_connection_options *options)
     uint32_t known = 0;
 
     for (size_t i = 0; i < ar_countof(timers); i++) {
+        const bool is_set = *timers[i].field || options->flags & timers[i].flag;
+
         known |= timers[i].flag;
-        if (!(options->flags & timers[i].flag))
+        if (is_set && type != IBV_QPT_RC)
+            return ar_fail(EINVAL, "a %s QP has no %s", ar_qp_type_name(type), timers[i].name);
+        if (!is_set)
             *timers[i].field = timers[i].fallback;
         if (ar_check_range(timers[i].name, *timers[i].field, 0, timers[i].most))
             return -EINVAL;
     }
+    return ar_check_flags(options->flags, known);
+}
+
+static int check_options(struct anyrdma_connection_options *options, enum ibv_qp_type type,
+                         struct anyrdma_port *port)
+{
+    struct anyrdma_port_info info;
+
+    anyrdma_port_get_info(port, &info, sizeof(info));
+
+    /* It becomes a VLAN priority, of which mlx5 would keep the low three bits. */
+    const uint8_t last_level = info.link_layer == IBV_LINK_LAYER_ETHERNET ? 7 : 15;
+
+    if (options->read_depth && type != IBV_QPT_RC)
+        return ar_fail(EINVAL, "a %s QP has no read_depth", ar_qp_type_name(type));
     options->mtu = options->mtu ?: IBV_MTU_4096;
     options->read_depth = options->read_depth ?: 16;
     if (ar_check_range("mtu (an enum ibv_mtu)", options->mtu, IBV_MTU_256, IBV_MTU_4096) ||
-        ar_check_range("service_level", options->service_level, 0, 15) ||
+        ar_check_range("service_level", options->service_level, 0, last_level) ||
         ar_check_private_data(options->private_data, options->private_length))
         return -EINVAL;
-    if (ar_check_flags(options->flags, known) || ar_check_flags(options->reserved, 0))
-        return -EOPNOTSUPP;
-    return 0;
+    return settle_timers(options, type) ?: ar_check_flags(options->reserved, 0);
 }
 
 int ar_pairing_init(struct ar_pairing *pairing, struct anyrdma_port *port, struct ibv_qp *qp,
@@ -62,7 +80,7 @@ int ar_pairing_init(struct ar_pairing *pairing, struct anyrdma_port *port, struc
     int status = ar_struct_import(&pairing->options, sizeof(pairing->options), options);
 
     if (!status)
-        status = check_options(&pairing->options);
+        status = check_options(&pairing->options, qp->qp_type, port);
     if (!status)
         pairing->qp = qp;
     return status;
@@ -78,6 +96,17 @@ static uint32_t random_psn(void)
     return psn & 0xffffff;
 }
 
+/*
+ * mlx5 keeps a depth's logarithm, rounded up or down as the kernel has it, and would then disagree
+ * with another adapter. So depths are powers of two.
+ */
+static uint8_t bound_depth(uint8_t depth, int most)
+{
+    const int bounded = ar_min(depth, most);
+
+    return bounded > 0 ? 1U << (31 - __builtin_clz(bounded)) : 0;
+}
+
 int ar_pairing_describe(struct ar_pairing *pairing, struct anyrdma_port *port,
                         const struct sockaddr_storage *address)
 {
@@ -88,7 +117,7 @@ int ar_pairing_describe(struct ar_pairing *pairing, struct anyrdma_port *port,
 
     if (status)
         return status;
-    pairing->read_depth = ar_min(pairing->options.read_depth, limits->max_qp_init_rd_atom);
+    pairing->read_depth = bound_depth(pairing->options.read_depth, limits->max_qp_init_rd_atom);
     pairing->local = (struct ar_endpoint){
         .gid = pairing->port.gid,
         .qp_number = pairing->qp->qp_num,
@@ -98,9 +127,18 @@ int ar_pairing_describe(struct ar_pairing *pairing, struct anyrdma_port *port,
         .qp_type = pairing->qp->qp_type,
         .link_layer = pairing->port.link_layer,
         .mtu = ar_min(pairing->port.mtu, pairing->options.mtu),
-        .responder_depth = ar_min(pairing->options.read_depth, limits->max_qp_rd_atom),
+        .responder_depth = bound_depth(pairing->options.read_depth, limits->max_qp_rd_atom),
+        .wants_grh = ar_port_needs_grh(port) || pairing->options.traffic_class,
     };
     return 0;
+}
+
+/* Both ends must come to the same answer, since a QP may drop packets of the other form. */
+static bool needs_grh(const struct ar_endpoint *local, const struct ar_endpoint *peer)
+{
+    return local->link_layer == IBV_LINK_LAYER_ETHERNET || local->wants_grh || peer->wants_grh ||
+           !local->lid || !peer->lid ||
+           local->gid.global.subnet_prefix != peer->gid.global.subnet_prefix;
 }
 
 static struct ibv_ah_attr find_path(const struct ar_pairing *pairing)
@@ -115,10 +153,23 @@ static struct ibv_ah_attr find_path(const struct ar_pairing *pairing)
         .grh.traffic_class = pairing->options.traffic_class,
         .dlid = peer->lid,
         .sl = pairing->options.service_level,
-        .is_global = local->link_layer == IBV_LINK_LAYER_ETHERNET || !peer->lid ||
-                     local->gid.global.subnet_prefix != peer->gid.global.subnet_prefix,
+        .is_global = needs_grh(local, peer),
         .port_num = pairing->port.port_number,
     };
+}
+
+static int fail_to_reach(const struct ar_pairing *pairing, int error)
+{
+    const int saved_errno = errno; /* for a provider that returned -1 */
+    char local[INET6_ADDRSTRLEN];
+    char peer[INET6_ADDRSTRLEN];
+
+    inet_ntop(AF_INET6, &pairing->local.gid, local, sizeof(local));
+    inet_ntop(AF_INET6, &pairing->peer.gid, peer, sizeof(peer));
+    errno = saved_errno;
+    return ar_fail_system(error,
+                          "cannot move QP %u to RTR, from GID %s (index %u) to the peer's %s",
+                          pairing->qp->qp_num, local, pairing->port.gid_index, peer);
 }
 
 static int move_to_rts(const struct ar_pairing *pairing)
@@ -141,8 +192,7 @@ static int move_to_rts(const struct ar_pairing *pairing)
     int status = ibv_modify_qp(qp, &attributes, ar_qp_step_mask(qp->qp_type, IBV_QPS_RTR));
 
     if (status)
-        return ar_fail_system(status, "cannot move QP %u to RTR with GID index %u", qp->qp_num,
-                              pairing->port.gid_index);
+        return fail_to_reach(pairing, status);
     attributes.qp_state = IBV_QPS_RTS;
     status = ibv_modify_qp(qp, &attributes, ar_qp_step_mask(qp->qp_type, IBV_QPS_RTS));
     return status ? ar_fail_system(status, "cannot move QP %u to RTS", qp->qp_num) : 0;
@@ -151,11 +201,15 @@ static int move_to_rts(const struct ar_pairing *pairing)
 int ar_pairing_connect(struct ar_pairing *pairing)
 {
     if (pairing->peer.qp_type != pairing->local.qp_type)
-        return ar_fail(EPROTOTYPE, "the peer's QP is of another type");
+        return ar_fail(EPROTOTYPE, "the peer's QP is of another type: %s, and this end's is %s",
+                       ar_qp_type_name(pairing->peer.qp_type),
+                       ar_qp_type_name(pairing->local.qp_type));
     if (pairing->peer.link_layer != pairing->local.link_layer)
-        return ar_fail(EPROTOTYPE, "the peer's port has another link layer");
+        return ar_fail(EPROTOTYPE, "the peer's port has another link layer: this end's is %s",
+                       pairing->local.link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet"
+                                                                            : "InfiniBand");
     pairing->local.mtu = ar_min(pairing->local.mtu, pairing->peer.mtu);
-    pairing->read_depth = ar_min(pairing->read_depth, pairing->peer.responder_depth);
+    pairing->read_depth = bound_depth(pairing->read_depth, pairing->peer.responder_depth);
     pairing->path = find_path(pairing);
     return move_to_rts(pairing);
 }

@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 
 #include "kit/arena.h"
+#include "kit/fork.h"
 
 #define FREE_LISTS 8
 
@@ -42,6 +43,7 @@ struct anyrdma_pool {
 
     pthread_mutex_t growth_lock; /* never taken while a free list is locked */
     struct anyrdma_pool_options options;
+    uint32_t generation;
     struct ar_arena arena;
     struct ar_list regions;
     _Atomic uint64_t region_count;
@@ -278,6 +280,15 @@ void anyrdma_pool_get_stats(struct anyrdma_pool *pool, struct anyrdma_pool_stats
     ar_struct_export(stats, stats_size, &ours, sizeof(ours));
 }
 
+static int check_access(uint32_t access)
+{
+    /* The first would change the buffers' addresses, and the second is untrue of their pages. */
+    if (access & (IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB))
+        return ar_fail(EINVAL, "a pool's access cannot be zero-based or for huge pages");
+    /* Verbs drops the optional flags that it does not know. */
+    return ar_check_flags(access & IBV_ACCESS_OPTIONAL_RANGE, IBV_ACCESS_RELAXED_ORDERING);
+}
+
 static int read_options(struct anyrdma_pool_options *options,
                         const struct anyrdma_pool_options *given)
 {
@@ -296,7 +307,12 @@ static int read_options(struct anyrdma_pool_options *options,
         ar_check_range("placement", options->placement, 0, ANYRDMA_PLACE_DEVICE) ||
         ar_check_range("numa_node", options->numa_node, 0, AR_MAX_NUMA_NODES - 1))
         return -EINVAL;
-    return ar_check_flags(options->flags, ANYRDMA_POOL_SINGLE_THREAD | ANYRDMA_POOL_PRIVATE_MEMORY);
+    if (options->numa_node && options->placement == ANYRDMA_PLACE_DEVICE)
+        return ar_fail(EINVAL, "numa_node and ANYRDMA_PLACE_DEVICE exclude each other");
+    if (options->numa_node)
+        options->placement = ANYRDMA_PLACE_NODE;
+    return ar_check_flags(options->flags, ANYRDMA_POOL_SINGLE_THREAD | ANYRDMA_POOL_PRIVATE_MEMORY)
+               ?: check_access(options->access);
 }
 
 static size_t descriptor_bytes(const struct anyrdma_pool *pool)
@@ -334,6 +350,7 @@ int anyrdma_pool_create(struct ibv_pd *pd, const struct anyrdma_pool_options *op
                         struct anyrdma_pool **pool)
 {
     struct anyrdma_pool_options checked;
+    uint32_t generation;
     int status = read_options(&checked, options);
 
     *pool = NULL;
@@ -341,12 +358,15 @@ int anyrdma_pool_create(struct ibv_pd *pd, const struct anyrdma_pool_options *op
         return status;
     if (!pd)
         return ar_fail(EINVAL, "a pool needs a protection domain");
+    status = ar_fork_watch(&generation);
+    if (status)
+        return status;
 
     struct anyrdma_pool *made = aligned_alloc(_Alignof(struct anyrdma_pool), sizeof(*made));
 
     if (!made)
         return ar_fail(ENOMEM, "no memory for a pool");
-    *made = (struct anyrdma_pool){.options = checked};
+    *made = (struct anyrdma_pool){.options = checked, .generation = generation};
     status = set_up(made, pd);
     if (status)
         anyrdma_pool_destroy(made);
@@ -359,7 +379,7 @@ size_t anyrdma_pool_destroy(struct anyrdma_pool *pool)
 {
     size_t leaked = 0;
 
-    if (!pool)
+    if (!pool || ar_fork_is_inherited(pool->generation))
         return 0;
     for (size_t i = 0; i < FREE_LISTS; i++) {
         leaked += pool->lists[i].gets - pool->lists[i].puts;

@@ -1,6 +1,7 @@
 /* The port handle: finds a port, caches its attributes and GIDs, and follows its events. */
 #include "kit/port.h"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -8,6 +9,7 @@
 
 #include "base/qp_steps.h"
 #include "kit/arena.h"
+#include "kit/fork.h"
 
 struct anyrdma_port {
     struct anyrdma_port_options options;
@@ -15,9 +17,12 @@ struct anyrdma_port {
     struct ibv_pd *pd;
     struct ibv_device_attr limits;
     uint8_t number;
+    bool reads_events;
+    uint32_t generation;
 
     pthread_mutex_t lock; /* guards the rest */
     bool stale;           /* an event came, and no refresh has succeeded since */
+    bool grh_required;
     struct anyrdma_port_info info;
     struct ibv_gid_entry *gids; /* the candidates */
     size_t gid_count;
@@ -127,6 +132,7 @@ static int refresh(struct anyrdma_port *port)
     port->info.link_layer = attributes.link_layer ?: IBV_LINK_LAYER_INFINIBAND;
     port->info.lid = attributes.lid;
     port->info.max_message_size = attributes.max_msg_sz;
+    port->grh_required = attributes.flags & IBV_QPF_GRH_REQUIRED;
     choose_gid(port, NULL, NULL, &port->info);
     port->stale = false;
     return 0;
@@ -162,26 +168,46 @@ static int choose_port(struct anyrdma_port *port)
     return status;
 }
 
-static int open_device(struct anyrdma_port *port, struct ibv_device *device)
+/* Only InfiniBand and RoCE let a program take a connected QP to RTS by itself. */
+static int check_transport(const struct ibv_device *device)
 {
-    if (port->context) /* of the device that was tried before */
-        ibv_close_device(port->context);
-    port->context = ibv_open_device(device);
-    if (!port->context)
-        return ar_fail_system(errno, "cannot open %s", device->name);
+    if (device->transport_type == IBV_TRANSPORT_IB)
+        return 0;
+    if (device->transport_type == IBV_TRANSPORT_IWARP)
+        return ar_fail(EOPNOTSUPP,
+                       "%s is an iWARP device, whose QPs only librdmacm can connect: the kit needs "
+                       "InfiniBand or RoCE",
+                       device->name);
+    return ar_fail(EOPNOTSUPP,
+                   "%s is a device such as EFA or usNIC, with no RC QPs: the kit needs InfiniBand "
+                   "or RoCE",
+                   device->name);
+}
 
+static int use_context(struct anyrdma_port *port)
+{
     int status = ibv_query_device(port->context, &port->limits);
 
     if (status)
         return ar_fail_system(status, "cannot query %s", device_name(port));
     status = choose_port(port);
-    if (!status)
-        status = ar_set_nonblocking(port->context->async_fd);
     if (status)
         return status;
     port->info.numa_node = ar_device_numa_node(port->context->device);
-    port->pd = ibv_alloc_pd(port->context);
+    errno = 0;
+    port->pd = port->options.pd ?: ibv_alloc_pd(port->context);
     return port->pd ? 0 : ar_fail_system(errno, "cannot allocate a PD on %s", device_name(port));
+}
+
+static int open_device(struct anyrdma_port *port, struct ibv_device *device)
+{
+    if (port->context) /* of the device that was tried before */
+        ibv_close_device(port->context);
+    errno = 0;
+    port->context = ibv_open_device(device);
+    if (!port->context)
+        return ar_fail_system(errno, "cannot open %s", device->name);
+    return ar_set_nonblocking(port->context->async_fd) ?: use_context(port);
 }
 
 static int find_device(struct anyrdma_port *port, const char *name)
@@ -194,15 +220,65 @@ static int find_device(struct anyrdma_port *port, const char *name)
 
     int status = ar_fail(ENODEV, "there is no RDMA device%s%s (`anyrdma run` provides anyrdma0)",
                          name ? " named " : "", name ? name : "");
+    bool tried = false;
 
     if (!devices)
         return status;
     for (struct ibv_device **device = devices; status && *device; device++) {
-        if (!name || !strcmp(name, (*device)->name))
+        if (name && strcmp(name, (*device)->name) != 0)
+            continue;
+        if ((*device)->transport_type == IBV_TRANSPORT_IB) {
             status = open_device(port, *device);
+            tried = true;
+        } else if (!tried) { /* the failure of a device that could serve says more */
+            status = check_transport(*device);
+        }
     }
     ibv_free_device_list(devices);
     return status;
+}
+
+static int borrow_context(struct anyrdma_port *port)
+{
+    const struct anyrdma_port_options *options = &port->options;
+
+    port->context = options->device_context;
+    if (options->pd && options->pd->context != port->context)
+        return ar_fail(EINVAL, "the PD is not of the given context");
+    if (options->device && strcmp(options->device, device_name(port)) != 0)
+        return ar_fail(EINVAL, "the context is of %s, not %s", device_name(port), options->device);
+    if (options->on_event && !port->reads_events)
+        return ar_fail(EINVAL, "on the caller's context, on_event needs ANYRDMA_PORT_READ_EVENTS");
+    /* Polling first would not do: an event vanishes when its object is destroyed. */
+    if (port->reads_events && !(fcntl(port->context->async_fd, F_GETFL) & O_NONBLOCK))
+        return ar_fail(EINVAL, "ANYRDMA_PORT_READ_EVENTS needs a non-blocking async_fd");
+    return check_transport(port->context->device) ?: use_context(port);
+}
+
+static int read_options(struct anyrdma_port_options *options,
+                        const struct anyrdma_port_options *given)
+{
+    const int status = ar_struct_import(options, sizeof(*options), given);
+
+    if (status)
+        return status;
+    if (options->gid_index)
+        options->flags |= ANYRDMA_PORT_USE_GID_INDEX;
+    if (options->pd && !options->device_context)
+        options->device_context = options->pd->context;
+    return ar_check_flags(options->flags, ANYRDMA_PORT_USE_GID_INDEX | ANYRDMA_PORT_READ_EVENTS)
+               ?: ar_check_flags(options->reserved, 0);
+}
+
+static void release(struct anyrdma_port *port)
+{
+    if (port->pd && !port->options.pd)
+        ibv_dealloc_pd(port->pd);
+    if (port->context && !port->options.device_context)
+        ibv_close_device(port->context);
+    pthread_mutex_destroy(&port->lock);
+    free(port->gids);
+    free(port);
 }
 
 int anyrdma_port_open(const struct anyrdma_port_options *options, struct anyrdma_port **port)
@@ -214,15 +290,16 @@ int anyrdma_port_open(const struct anyrdma_port_options *options, struct anyrdma
         return ar_fail(ENOMEM, "no memory for a port");
     pthread_mutex_init(&made->lock, NULL);
 
-    int status = ar_struct_import(&made->options, sizeof(made->options), options);
+    int status = read_options(&made->options, options);
+    const bool borrowed = made->options.device_context != NULL;
 
-    if (!status && (ar_check_flags(made->options.flags, ANYRDMA_PORT_USE_GID_INDEX) ||
-                    ar_check_flags(made->options.reserved, 0)))
-        status = -EOPNOTSUPP;
+    made->reads_events = !borrowed || made->options.flags & ANYRDMA_PORT_READ_EVENTS;
     if (!status)
-        status = find_device(made, made->options.device);
+        status = borrowed ? borrow_context(made) : find_device(made, made->options.device);
+    if (!status)
+        status = ar_fork_watch(&made->generation);
     if (status)
-        anyrdma_port_close(made);
+        release(made);
     else
         *port = made;
     return status;
@@ -230,15 +307,8 @@ int anyrdma_port_open(const struct anyrdma_port_options *options, struct anyrdma
 
 void anyrdma_port_close(struct anyrdma_port *port)
 {
-    if (!port)
-        return;
-    if (port->pd)
-        ibv_dealloc_pd(port->pd);
-    if (port->context)
-        ibv_close_device(port->context);
-    pthread_mutex_destroy(&port->lock);
-    free(port->gids);
-    free(port);
+    if (port && !ar_fork_is_inherited(port->generation))
+        release(port);
 }
 
 struct ibv_context *anyrdma_port_context(const struct anyrdma_port *port)
@@ -258,6 +328,8 @@ const struct ibv_device_attr *anyrdma_port_limits(const struct anyrdma_port *por
 
 int anyrdma_port_fd(const struct anyrdma_port *port)
 {
+    if (!port->reads_events)
+        return ar_fail(EINVAL, "the port leaves the events to the owner of its context");
     return port->context->async_fd;
 }
 
@@ -289,9 +361,9 @@ static int take_event(struct anyrdma_port *port, struct ibv_async_event *event)
 {
     pthread_mutex_lock(&port->lock);
 
-    int result = ibv_get_async_event(port->context, event) == 0;
+    int result = port->reads_events && ibv_get_async_event(port->context, event) == 0;
 
-    if (result && invalidates_cache(port, event))
+    if (!port->reads_events || (result && invalidates_cache(port, event)))
         port->stale = true;
     if (port->stale) {
         const int status = refresh(port);
@@ -307,6 +379,9 @@ static int take_event(struct anyrdma_port *port, struct ibv_async_event *event)
 
 int anyrdma_port_process_events(struct anyrdma_port *port)
 {
+    /* A child would take its parent's events. */
+    if (ar_fork_check(port->generation))
+        return -EPERM;
     for (int count = 0;; count++) {
         struct ibv_async_event event;
         const int result = take_event(port, &event);
@@ -332,6 +407,17 @@ int ar_port_select(struct anyrdma_port *port, const struct sockaddr_storage *loc
     choose_gid(port, local, peer_gid, info);
     pthread_mutex_unlock(&port->lock);
     return status;
+}
+
+bool ar_port_needs_grh(struct anyrdma_port *port)
+{
+    pthread_mutex_lock(&port->lock);
+
+    /* Without a GRH, a GID other than the first would not be used. */
+    const bool needed = port->grh_required || port->options.gid_index;
+
+    pthread_mutex_unlock(&port->lock);
+    return needed;
 }
 
 int anyrdma_port_init_qp(struct anyrdma_port *port, struct ibv_qp *qp, uint32_t access)

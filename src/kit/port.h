@@ -2,6 +2,7 @@
 #pragma once
 
 #include <anyrdma/port.h>
+#include <stdbool.h>
 #include <sys/socket.h>
 
 /*
@@ -10,3 +11,6 @@
  */
 int ar_port_select(struct anyrdma_port *port, const struct sockaddr_storage *local,
                    const union ibv_gid *peer_gid, struct anyrdma_port_info *info);
+
+/* Whether the port's packets need a GRH even within an InfiniBand subnet. */
+bool ar_port_needs_grh(struct anyrdma_port *port);

@@ -1,5 +1,5 @@
 /*
- * The socket connection manager's loop and listener. Every socket is non-blocking and each
+ * The socket connection manager's loop. Every socket is non-blocking and each
  * connection buffers its own input, so none can hold up another.
  */
 #include <stdlib.h>
@@ -8,40 +8,10 @@
 #include <unistd.h>
 
 #include "kit/connection.h"
+#include "kit/listener.h"
 
 #define BATCH 64
-#define LISTENER_PAUSE_NS (100 * AR_MS)
 #define ALL_EVENTS UINT32_MAX
-
-static void pause_listener(struct anyrdma_scm *scm, bool paused)
-{
-    ar_scm_epoll_ctl(scm, EPOLL_CTL_MOD, scm->listen_fd, paused ? 0 : EPOLLIN, scm);
-    scm->resume_ns = paused ? ar_now_ns() + LISTENER_PAUSE_NS : AR_NEVER;
-}
-
-static void accept_clients(struct anyrdma_scm *scm)
-{
-    for (int i = 0; i < BATCH; i++) {
-        struct sockaddr_storage address;
-        const int fd = accept4(scm->listen_fd, (struct sockaddr *)&address,
-                               &(socklen_t){sizeof(address)}, SOCK_NONBLOCK | SOCK_CLOEXEC);
-
-        if (fd >= 0) {
-            ar_connection_adopt(scm, fd, &address);
-            if (scm->counts[AR_CONNECTION_AWAITING_REQUEST] > scm->options.max_pending)
-                ar_connection_evict(ar_scm_oldest(scm, AR_CONNECTION_AWAITING_REQUEST));
-            continue;
-        }
-        /* accept4 reports a shortage even if nobody waits; epoll vouches for the first only. */
-        if (i > 0 || (errno != EMFILE && errno != ENFILE && errno != ENOBUFS && errno != ENOMEM))
-            return;
-        if (scm->counts[AR_CONNECTION_AWAITING_REQUEST])
-            ar_connection_evict(ar_scm_oldest(scm, AR_CONNECTION_AWAITING_REQUEST));
-        else
-            pause_listener(scm, true);
-        return;
-    }
-}
 
 static void expire(struct anyrdma_scm *scm)
 {
@@ -55,7 +25,7 @@ static void expire(struct anyrdma_scm *scm)
             ar_connection_expire(ar_scm_oldest(scm, state));
     }
     if (scm->resume_ns <= now)
-        pause_listener(scm, false);
+        ar_listener_resume(scm);
 }
 
 static int run(struct anyrdma_scm *scm, int timeout_ms)
@@ -79,7 +49,7 @@ static int run(struct anyrdma_scm *scm, int timeout_ms)
     }
     /* Last, because it may free a connection that `ready` points to. */
     if (clients_wait)
-        accept_clients(scm);
+        ar_listener_accept(scm);
     /* After a full batch, the message that a deadline waits for may still be unread. */
     if (count < BATCH)
         expire(scm);
@@ -109,6 +79,8 @@ static int await_event(struct anyrdma_scm *scm, uint32_t wanted, int timeout_ms,
     const uint64_t deadline_ns = ar_deadline_ns(timeout_ms);
 
     *connection = NULL;
+    if (ar_fork_check(scm->generation))
+        return -EPERM;
 
     int result = take_event(scm, wanted, connection);
 
@@ -121,6 +93,8 @@ static int await_event(struct anyrdma_scm *scm, uint32_t wanted, int timeout_ms,
         if (!result && !remaining_ms)
             result = ar_fail_again();
     }
+    if (result == ANYRDMA_SCM_REQUEST)
+        ar_listener_make_room(scm);
     ar_scm_update_timer(scm);
     return result;
 }
@@ -143,6 +117,8 @@ int anyrdma_connection_wait(struct anyrdma_connection *connection)
 {
     int status = 0;
 
+    if (ar_fork_check(connection->scm->generation))
+        return -EPERM;
     if (connection->state == AR_CONNECTION_AWAITING_ANSWER)
         return ar_fail(EINVAL, "the request has not been accepted");
     while (!status && connection->state < AR_CONNECTION_ESTABLISHED)
@@ -150,28 +126,6 @@ int anyrdma_connection_wait(struct anyrdma_connection *connection)
     ar_scm_drop_events(connection, ~(1U << ANYRDMA_SCM_DISCONNECTED));
     ar_scm_update_timer(connection->scm);
     return status || connection->established ? status : anyrdma_connection_status(connection);
-}
-
-int anyrdma_scm_listen(struct anyrdma_scm *scm, const char *host, const char *service)
-{
-    uint16_t port = 0;
-
-    if (scm->listen_fd >= 0)
-        return ar_fail(EALREADY, "the manager is listening already");
-
-    const int fd = ar_tcp_listen(host, service, scm->interface, &port);
-
-    if (fd < 0)
-        return fd;
-
-    const int status = ar_scm_epoll_ctl(scm, EPOLL_CTL_ADD, fd, EPOLLIN, scm);
-
-    if (status) {
-        close(fd);
-        return status;
-    }
-    scm->listen_fd = fd;
-    return port;
 }
 
 int anyrdma_scm_fd(const struct anyrdma_scm *scm)
@@ -225,7 +179,7 @@ int anyrdma_scm_create(struct anyrdma_port *port, const struct anyrdma_scm_optio
     for (size_t state = 0; state < AR_CONNECTION_STATES; state++)
         ar_list_init(&made->states[state]);
     ar_list_init(&made->eventful);
-    status = open_descriptors(made);
+    status = ar_fork_watch(&made->generation) ?: open_descriptors(made);
     if (status)
         anyrdma_scm_destroy(made);
     else
@@ -235,18 +189,16 @@ int anyrdma_scm_create(struct anyrdma_port *port, const struct anyrdma_scm_optio
 
 void anyrdma_scm_destroy(struct anyrdma_scm *scm)
 {
-    if (!scm)
+    if (!scm || ar_fork_is_inherited(scm->generation))
         return;
     for (size_t state = 0; state < AR_CONNECTION_STATES; state++) {
         while (scm->counts[state])
             anyrdma_connection_destroy(ar_scm_oldest(scm, state));
     }
-
-    const int descriptors[] = {scm->listen_fd, scm->timer_fd, scm->epoll_fd};
-
-    for (size_t i = 0; i < ar_countof(descriptors); i++) {
-        if (descriptors[i] >= 0)
-            close(descriptors[i]);
-    }
+    ar_listener_close(scm);
+    if (scm->timer_fd >= 0)
+        close(scm->timer_fd);
+    if (scm->epoll_fd >= 0)
+        close(scm->epoll_fd);
     free(scm);
 }

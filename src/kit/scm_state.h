@@ -7,6 +7,7 @@
 #include <sys/epoll.h>
 
 #include "base/list.h"
+#include "kit/fork.h"
 #include "kit/pairing.h"
 #include "kit/tcp.h"
 
@@ -25,6 +26,7 @@ struct anyrdma_scm {
     struct anyrdma_port *port;
     struct anyrdma_scm_options options;
     char interface[IF_NAMESIZE]; /* empty for all */
+    uint32_t generation;
     int epoll_fd;
     int timer_fd; /* fires at the next deadline, or at once while events wait */
     int listen_fd;
@@ -64,6 +66,8 @@ struct anyrdma_connection {
     size_t input_length;
     uint8_t input[AR_HANDSHAKE_MAX_SIZE];
 };
+
+#define ar_peer_name(connection) (ar_tcp_name(&(connection)->peer_address).text)
 
 /* The state must have a connection. */
 static inline struct anyrdma_connection *ar_scm_oldest(const struct anyrdma_scm *scm, size_t state)

@@ -5,7 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+
+#include "kit/fork.h"
 
 static socklen_t length_of(const struct sockaddr_storage *address)
 {
@@ -20,10 +21,10 @@ static void set_option(int fd, int level, int name, int value)
 /* Keep-alives notice a dead host within 30 s. Accepted sockets inherit the options. */
 static int open_socket(int family)
 {
-    const int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    const int fd = ar_unshared_fd(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 
     if (fd < 0)
-        return ar_fail_system(errno, "cannot create a socket");
+        return ar_fail_system(errno, "this process cannot create a socket");
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, 10);
@@ -92,7 +93,7 @@ static int listen_on(const struct addrinfo *address, const char *interface, uint
     if (*interface && setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, interface, strlen(interface))) {
         const int status = ar_fail_system(errno, "cannot listen on interface %s", interface);
 
-        close(fd);
+        ar_unshared_fd_close(fd);
         return status;
     }
     set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
@@ -102,7 +103,7 @@ static int listen_on(const struct addrinfo *address, const char *interface, uint
         getsockname(fd, (struct sockaddr *)&bound, &(socklen_t){sizeof(bound)})) {
         const int error = errno;
 
-        close(fd);
+        ar_unshared_fd_close(fd);
         return ar_fail_system(error, "cannot listen on %s",
                               ar_tcp_name((const void *)address->ai_addr).text);
     }
@@ -130,8 +131,21 @@ int ar_tcp_listen(const char *host, const char *service, const char *interface, 
     return result;
 }
 
+int ar_tcp_accept(int listen_fd, struct sockaddr_storage *address)
+{
+    const int fd =
+        ar_unshared_fd(accept4(listen_fd, (struct sockaddr *)address,
+                               &(socklen_t){sizeof(*address)}, SOCK_NONBLOCK | SOCK_CLOEXEC));
+
+    return fd < 0 ? ar_negative(-errno) : fd;
+}
+
 static int fail_to_connect(int error, const struct sockaddr_storage *address)
 {
+    if (error == EADDRNOTAVAIL)
+        return ar_fail(EADDRNOTAVAIL,
+                       "this host has no free address and TCP port from which to reach %s",
+                       ar_tcp_name(address).text);
     return ar_fail_system(error, "cannot connect to %s", ar_tcp_name(address).text);
 }
 
@@ -161,7 +175,7 @@ int ar_tcp_connect(const struct sockaddr_storage *address, const struct sockaddr
         errno != EINPROGRESS)
         status = fail_to_connect(errno, address);
     if (status)
-        close(fd);
+        ar_unshared_fd_close(fd);
     return status ? status : fd;
 }
 

@@ -17,11 +17,12 @@ int ar_tcp_resolve(const char *host, const char *service, bool passive,
 int ar_tcp_import_address(struct sockaddr_storage *copy, const struct sockaddr *address);
 
 /*
- * These return a descriptor. An empty `interface`, or a `source` of AF_UNSPEC, stands for any. A
- * connect may still be under way: see ar_tcp_connect_result().
+ * These return a descriptor, for ar_unshared_fd_close(). An empty `interface`, or a `source` of
+ * AF_UNSPEC, stands for any. A connect may still be under way: see ar_tcp_connect_result().
  */
 int ar_tcp_listen(const char *host, const char *service, const char *interface, uint16_t *port);
 int ar_tcp_connect(const struct sockaddr_storage *address, const struct sockaddr_storage *source);
+int ar_tcp_accept(int listen_fd, struct sockaddr_storage *address); /* sets no message */
 
 int ar_tcp_local_address(int fd, struct sockaddr_storage *address);
 int ar_tcp_connect_result(int fd, const struct sockaddr_storage *address);

@@ -98,7 +98,7 @@ static const struct ar_option table[] = {
     {"signal-every", &ar_count_type, FIELD(signal_every), "N", NULL, 1, 65536, .tag = OWN,
      .help = "Requests for each completion. Default: a quarter of the depth."},
     {"inline", &ar_size_type, FIELD(inline_size), "BYTES", NULL, 0, 65536, 'I', OWN,
-     .help = "The largest inline message. Default: up to 128."},
+     .help = "The largest inline message. Default: what the device grants."},
     {"srq", &ar_flag_type, FIELD(srq), .tag = OWN,
      .help = "Receive through a shared receive queue."},
     {"events", &ar_flag_type, FIELD(events), .letter = 'e', OWN,

@@ -51,7 +51,7 @@ static const char *lock_state(const struct ar_session *session)
         return "OFF";
     for (size_t i = 0; i < session->options->threads; i++) {
         const struct ar_worker *worker = &session->workers[i];
-        struct anyrdma_channel_stats stats = {.lock_free = worker->domain.lock_free};
+        struct anyrdma_channel_stats stats = {.lock_free = worker->queues.lock_free};
 
         if (worker->channel)
             anyrdma_channel_get_stats(worker->channel, &stats, sizeof(stats));

@@ -9,7 +9,7 @@
 /* Also watches the control channel, where a client that fails meanwhile says why. */
 static struct anyrdma_connection *next_request_of_client(struct ar_session *session)
 {
-    const uint64_t deadline_ns = ar_deadline_ns((int)session->options->timeout_ms);
+    const uint64_t deadline_ns = ar_now_ns() + session->options->timeout_ms * AR_MS;
     struct anyrdma_connection *request;
 
     while (ar_now_ns() < deadline_ns) {

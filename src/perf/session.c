@@ -27,7 +27,7 @@ static int transmit(struct ar_session *session, const char *type, json_t *body)
     char *text = json_dumps(message, JSON_COMPACT);
     const int status =
         text ? anyrdma_channel_send(session->control, text, strlen(text), timeout_ms(session))
-             : ar_fail(ENOMEM, "cannot encode a message");
+             : ar_perf_fail(ENOMEM, "cannot encode a message");
 
     free(text);
     json_decref(message);
@@ -78,7 +78,7 @@ int ar_session_check(struct ar_session *session, int status)
     if (status == -EAGAIN)
         ar_session_fail(session, "the peer was silent for %g s", timeout_ms(session) / 1000.0);
     if (status < 0)
-        ar_session_fail(session, "%s", anyrdma_error_message());
+        ar_session_fail(session, "%s", ar_perf_failure());
     return status;
 }
 
@@ -153,11 +153,13 @@ void ar_session_open(struct ar_session *session)
     session->control_options.spin_ns = 1;
     session->connection_options = (struct anyrdma_connection_options){
         .struct_size = sizeof(session->connection_options),
-        .flags = ANYRDMA_CONNECTION_USE_RNR_TIMER,
         .mtu = options->mtu == AR_PERF_AUTO ? 0 : __builtin_ctzll(options->mtu) - 7,
-        .rnr_timer = 1, /* 10 us: a receiver that falls behind should cost little */
-        .read_depth = UINT8_MAX,
     };
+    if (options->transport == AR_PERF_RC) {
+        /* 10 us: a receiver that falls behind should cost little. */
+        session->connection_options.rnr_timer = 1;
+        session->connection_options.read_depth = UINT8_MAX;
+    }
     ar_session_check(session, anyrdma_port_open(&port, &session->port));
     ar_session_check(session, anyrdma_scm_create(session->port, &scm, &session->scm));
     session->done_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -300,8 +302,8 @@ static int start_worker(struct ar_worker *worker, const uint64_t *cpu)
 
     pthread_attr_destroy(&attributes);
     if (status == EINVAL && cpu)
-        return ar_fail(EINVAL, "CPU %" PRIu64 " is not available", *cpu);
-    return status ? ar_fail_system(status, "cannot start a thread") : 0;
+        return ar_perf_fail(EINVAL, "CPU %" PRIu64 " is not available", *cpu);
+    return status ? ar_perf_fail_system(status, "cannot start a thread") : 0;
 }
 
 void ar_session_start_workers(struct ar_session *session)

@@ -44,7 +44,7 @@ AR_PRINTF(2, 3) _Noreturn void ar_session_fail(struct ar_session *session, const
 /* Erases the progress line, if there is one. */
 void ar_session_clear_progress(struct ar_session *session);
 
-/* Fails with the kit's message if `status` is negative, and else returns it. */
+/* Fails with ar_perf_failure() if `status` is negative, and else returns it. */
 int ar_session_check(struct ar_session *session, int status);
 
 void ar_session_open(struct ar_session *session);

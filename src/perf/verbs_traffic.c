@@ -128,7 +128,7 @@ AR_INLINE void post(struct run *run, struct ar_perf_qp *qp, bool signalled)
         qp->extended ? post_extended(run, qp) : ibv_post_send(qp->verbs, wr, &bad_wr);
 
     if (ar_unlikely(status))
-        ar_worker_check(run->worker, ar_fail_system(status, "cannot post a request"));
+        ar_worker_check(run->worker, ar_perf_fail_system(status, "cannot post a request"));
 }
 
 /* Checks what the reads or atomics from `qp->completed` on have fetched. */
@@ -201,7 +201,7 @@ AR_INLINE void on_completion(struct run *run, const struct ibv_wc *wc)
 
 static int poll_extended(const struct run *run, struct ibv_wc wcs[static BATCH])
 {
-    struct ibv_cq_ex *cq = run->worker->domain.extended_cq;
+    struct ibv_cq_ex *cq = run->worker->queues.extended_cq;
     int status = ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0});
     int count = 0;
 
@@ -227,7 +227,7 @@ AR_INLINE bool poll_once(struct run *run)
     struct ar_worker *worker = run->worker;
     struct ibv_wc wcs[BATCH];
     const int count = worker->options->extended_poll ? poll_extended(run, wcs)
-                                                     : ibv_poll_cq(worker->domain.cq, BATCH, wcs);
+                                                     : ibv_poll_cq(worker->queues.cq, BATCH, wcs);
 
     if (ar_unlikely(count < 0))
         ar_worker_fail(worker, "cannot poll the CQ");
@@ -239,12 +239,12 @@ AR_INLINE bool poll_once(struct run *run)
 /* Arms the CQ, or sleeps if a poll since the arming has found nothing. */
 static void wait_for_event(struct run *run)
 {
-    const struct ar_domain *domain = &run->worker->domain;
+    struct ar_worker *worker = run->worker;
 
     if (!run->armed)
-        ar_worker_check(run->worker, ar_domain_arm(domain));
+        ar_worker_check(worker, anyrdma_domain_arm(worker->domain));
     run->armed = !run->armed ||
-                 poll(&(struct pollfd){.fd = domain->events->fd, .events = POLLIN}, 1, NAP_MS) == 0;
+                 poll(&(struct pollfd){.fd = worker->queues.fd, .events = POLLIN}, 1, NAP_MS) == 0;
 }
 
 /* With fewer CPUs than threads, the peer may be waiting for this one. */
@@ -262,7 +262,7 @@ AR_INLINE bool advance(struct run *run)
         run->spins = 0;
         return true;
     }
-    if (run->worker->domain.events)
+    if (run->worker->queues.fd >= 0)
         wait_for_event(run);
     else
         spin(run);
@@ -478,8 +478,8 @@ int ar_verbs_verify_writes(const struct ar_worker *worker, struct ar_perf_qp *qp
         if (offset == worker->size)
             number++;
         else if (ar_now_ns() >= give_up_ns)
-            return ar_fail(EIO, "verification failed at byte %zu of write %" PRIu64, offset,
-                           number);
+            return ar_perf_fail(EIO, "verification failed at byte %zu of write %" PRIu64, offset,
+                                number);
         else
             poll(NULL, 0, 1);
     }

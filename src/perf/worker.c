@@ -55,10 +55,10 @@ static int allocate_memory(struct ar_worker *worker, struct ibv_pd *pd)
     const uint64_t bytes = out_bytes + worker->in_slots * worker->stride;
 
     if (bytes > ANYRDMA_POOL_MAX_BUFFER_SIZE)
-        return ar_fail(E2BIG,
-                       "a thread would need %" PRIu64 " MiB of buffers, and 2048 is the "
-                       "limit: lower --size, --depth, --receives or --qps",
-                       bytes >> 20);
+        return ar_perf_fail(E2BIG,
+                            "a thread would need %" PRIu64 " MiB of buffers, and 2048 is the "
+                            "limit: lower --size, --depth, --receives or --qps",
+                            bytes >> 20);
 
     const struct anyrdma_pool_options pool = {
         .struct_size = sizeof(pool),
@@ -111,15 +111,18 @@ static int create_qp(struct ar_worker *worker, struct ar_perf_qp *qp, struct any
         attributes.send_ops_flags = 1U << worker->opcode; /* IBV_QP_EX_WITH_*, for these opcodes */
     }
 
-    const int status = ar_domain_create_qp(&worker->domain, &attributes, &qp->verbs);
+    const bool automatic = options->inline_size == AR_PERF_AUTO;
+    const int status = anyrdma_domain_create_qp(worker->domain, &attributes,
+                                                automatic ? NULL : &attributes.cap, &qp->verbs);
 
     if (status)
         return status;
-    if (attributes.cap.max_inline_data < worker->max_inline && options->inline_size != AR_PERF_AUTO)
-        return ar_fail(EINVAL, "the device cannot send %u bytes inline", worker->max_inline);
-    worker->max_inline = ar_min(worker->max_inline, attributes.cap.max_inline_data);
+    /* What the first QP is granted is asked of the others, and the least of all is used. */
+    if (automatic && worker->max_inline)
+        worker->max_inline = qp->index ? ar_min(worker->max_inline, attributes.cap.max_inline_data)
+                                       : attributes.cap.max_inline_data;
     if (options->extended_post && !(qp->extended = ibv_qp_to_qp_ex(qp->verbs)))
-        return ar_fail(EOPNOTSUPP, "the device has no ibv_wr_* interface");
+        return ar_perf_fail(EOPNOTSUPP, "the device has no ibv_wr_* interface");
     return anyrdma_port_init_qp(port, qp->verbs, remote_access[options->operation]);
 }
 
@@ -138,7 +141,24 @@ int ar_worker_post_receive(struct ar_worker *worker, uint64_t wr_id)
             ? ibv_post_srq_recv(worker->srq, &request, &bad_wr)
             : ibv_post_recv(worker->qps[(wr_id ^ AR_RECEIVE_TAG) >> 32].verbs, &request, &bad_wr);
 
-    return ar_unlikely(status) ? ar_fail_system(status, "cannot post a receive") : 0;
+    return ar_unlikely(status) ? ar_perf_fail_system(status, "cannot post a receive") : 0;
+}
+
+static int create_domain(struct ar_worker *worker, struct anyrdma_port *port, uint32_t entries)
+{
+    const struct ar_perf_options *options = worker->options;
+    const struct anyrdma_domain_options domain = {
+        .struct_size = sizeof(domain),
+        .flags = (options->no_lock ? ANYRDMA_DOMAIN_NO_LOCK : 0) |
+                 (options->extended_poll ? ANYRDMA_DOMAIN_EXTENDED_CQ : 0) |
+                 (options->events ? ANYRDMA_DOMAIN_EVENTS : 0),
+        .cq_entries = entries,
+    };
+    const int status = anyrdma_domain_create(port, &domain, &worker->domain);
+
+    if (!status)
+        anyrdma_domain_get_info(worker->domain, &worker->queues, sizeof(worker->queues));
+    return status;
 }
 
 static int create_queues(struct ar_worker *worker, struct anyrdma_port *port)
@@ -148,24 +168,19 @@ static int create_queues(struct ar_worker *worker, struct anyrdma_port *port)
     const int most = anyrdma_port_limits(port)->max_cqe;
 
     if (entries > (uint64_t)most)
-        return ar_fail(E2BIG,
-                       "a CQ would need %" PRIu64 " entries, and the device allows %d: "
-                       "lower --depth, --receives or --qps",
-                       entries, most);
+        return ar_perf_fail(E2BIG,
+                            "a CQ would need %" PRIu64 " entries, and the device allows %d: "
+                            "lower --depth, --receives or --qps",
+                            entries, most);
 
-    int status = ar_domain_open(&worker->domain, anyrdma_port_pd(port),
-                                &(struct ar_domain_request){
-                                    .lock_free = options->no_lock,
-                                    .extended_cq = options->extended_poll,
-                                    .events = options->events,
-                                    .cq_entries = (uint32_t)entries,
-                                });
+    int status = create_domain(worker, port, (uint32_t)entries);
 
     if (!status && options->srq && all_receives(worker)) {
         worker->srq = ibv_create_srq(
-            worker->domain.pd, &(struct ibv_srq_init_attr){.attr = {options->receives, 1, 0}});
+            worker->queues.pd, &(struct ibv_srq_init_attr){.attr = {options->receives, 1, 0}});
         if (!worker->srq)
-            return ar_fail_system(errno, "cannot create an SRQ of %" PRIu64, options->receives);
+            return ar_perf_fail_system(errno, "cannot create an SRQ of %" PRIu64,
+                                       options->receives);
     }
     worker->max_inline =
         options->inline_size == AR_PERF_AUTO ? DEFAULT_INLINE : options->inline_size;
@@ -187,12 +202,12 @@ int ar_worker_build(struct ar_worker *worker, struct anyrdma_port *port)
 
     if (options->operation == AR_PERF_ATOMIC &&
         anyrdma_port_limits(port)->atomic_cap == IBV_ATOMIC_NONE)
-        return ar_fail(EOPNOTSUPP, "the device has no atomics");
+        return ar_perf_fail(EOPNOTSUPP, "the device has no atomics");
     worker->opcode = opcode_of(options);
     worker->qps = calloc(options->qps, sizeof(*worker->qps));
     worker->histogram = calloc(1, sizeof(*worker->histogram));
     if (!worker->qps || !worker->histogram)
-        return ar_fail(ENOMEM, "out of memory");
+        return ar_perf_fail(ENOMEM, "out of memory");
 
     const int status = allocate_memory(worker, anyrdma_port_pd(port));
 
@@ -213,8 +228,9 @@ int ar_worker_finish_connecting(struct ar_worker *worker, struct ar_perf_qp *qp,
         return 0;
     qp->peer_qp_number = info.peer_qp_number;
     qp->peer_qkey = info.peer_qkey;
-    qp->ah = ibv_create_ah(worker->domain.pd, &info.path);
-    return qp->ah ? 0 : ar_fail_system(errno, "cannot create an address handle");
+    errno = 0; /* hns refuses without setting it */
+    qp->ah = ibv_create_ah(worker->queues.pd, &info.path);
+    return qp->ah ? 0 : ar_perf_fail_system(errno, "cannot create an address handle");
 }
 
 void ar_worker_destroy(struct ar_worker *worker)
@@ -228,7 +244,7 @@ void ar_worker_destroy(struct ar_worker *worker)
     }
     if (worker->srq)
         ibv_destroy_srq(worker->srq);
-    ar_domain_close(&worker->domain);
+    anyrdma_domain_destroy(worker->domain);
     anyrdma_pool_destroy(worker->pool);
     free(worker->qps);
     free(worker->histogram);
@@ -243,7 +259,7 @@ void ar_worker_announce_end(struct ar_worker *worker)
 
 void ar_worker_abort(struct ar_worker *worker)
 {
-    snprintf(worker->failure, sizeof(worker->failure), "%s", anyrdma_error_message());
+    snprintf(worker->failure, sizeof(worker->failure), "%s", ar_perf_failure());
     ar_worker_announce_end(worker);
     pthread_exit(NULL);
 }

@@ -7,7 +7,8 @@
 #include <anyrdma/anyrdma.h>
 #include <pthread.h>
 
-#include "kit/domain.h"
+#include "base/clock.h"
+#include "perf/failure.h"
 #include "perf/histogram.h"
 #include "perf/options.h"
 
@@ -45,10 +46,11 @@ struct ar_worker {
     _Atomic bool done;
     uint64_t start_ns;
     uint64_t end_ns;
-    char failure[AR_MESSAGE_SIZE];
+    char failure[AR_PERF_MESSAGE_SIZE];
     struct ar_histogram *histogram;
 
-    struct ar_domain domain;
+    struct anyrdma_domain *domain;
+    struct anyrdma_domain_info queues;
     struct ibv_srq *srq;
     struct ar_perf_qp *qps;
     size_t next_qp; /* of a latency test */
@@ -83,9 +85,9 @@ void ar_worker_destroy(struct ar_worker *worker);
 
 /* The rest are for the worker's own thread. */
 void ar_worker_announce_end(struct ar_worker *worker);
-/* Ends the thread, with the kit's message as the reason. */
+/* Ends the thread, with its latest failure as the reason. */
 AR_COLD _Noreturn void ar_worker_abort(struct ar_worker *worker);
-#define ar_worker_fail(worker, ...) (ar_set_error(EIO, __VA_ARGS__), ar_worker_abort(worker))
+#define ar_worker_fail(worker, ...) (ar_perf_set_failure(EIO, __VA_ARGS__), ar_worker_abort(worker))
 void ar_worker_verify(struct ar_worker *worker, const void *bytes, size_t length, uint64_t key);
 
 AR_INLINE void ar_worker_check(struct ar_worker *worker, int status)

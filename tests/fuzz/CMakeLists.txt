@@ -23,7 +23,7 @@ anyrdma_add_fuzzer(handshake ar_kit)
 
 anyrdma_add_fuzzer(channel Threads::Threads)
 get_target_property(channel_sources ar_kit SOURCES)
-list(FILTER channel_sources INCLUDE REGEX "(^|/)(channel/[a-z_]+|arena|common|pool)[.]c$")
+list(FILTER channel_sources INCLUDE REGEX "(^|/)(channel/[a-z_]+|arena|common|fork|pool)[.]c$")
 list(TRANSFORM channel_sources PREPEND ${PROJECT_SOURCE_DIR}/src/kit/ REGEX "^[^/]")
 target_sources(channel_fuzzer PRIVATE ${channel_sources})
 target_compile_options(channel_fuzzer PRIVATE -Wno-unused-parameter)

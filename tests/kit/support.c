@@ -140,10 +140,15 @@ int main(int argc, char **argv)
         const char *name;
         int (*run)(void);
     } groups[] = {
-        {"protocol", run_protocol_tests}, {"pool", run_pool_tests},
-        {"port", run_port_tests},         {"scm", run_scm_tests},
-        {"channel", run_channel_tests},   {"flood", run_flood_tests},
-        {"faults", run_fault_tests},      {"group", run_channel_group_tests},
+        {"protocol", run_protocol_tests},
+        {"pool", run_pool_tests},
+        {"port", run_port_tests},
+        {"scm", run_scm_tests},
+        {"channel", run_channel_tests},
+        {"flood", run_flood_tests},
+        {"faults", run_fault_tests},
+        {"group", run_channel_group_tests},
+        {"interfaces", run_interface_tests},
     };
     int failed = 0;
     bool found = false;
@@ -154,7 +159,7 @@ int main(int argc, char **argv)
     if (argc > 2)
         cmocka_set_test_filter(argv[2]);
     for (size_t i = 0; i < ar_countof(groups); i++) {
-        if (argc > 1 && strcmp(argv[1], groups[i].name) != 0)
+        if (argc > 1 ? strcmp(argv[1], groups[i].name) != 0 : groups[i].run == run_interface_tests)
             continue;
         found = true;
         failed += groups[i].run();

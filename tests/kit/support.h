@@ -66,6 +66,7 @@ int run_channel_tests(void);
 int run_fault_tests(void);
 int run_flood_tests(void);
 int run_channel_group_tests(void);
+int run_interface_tests(void); /* needs a prepared network, so it runs only by name */
 int run_pool_tests(void);
 int run_port_tests(void);
 int run_protocol_tests(void);

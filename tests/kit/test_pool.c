@@ -1,8 +1,10 @@
 /* The buffer pool. */
+#include <fcntl.h>
 #include <linux/mempolicy.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -133,6 +135,9 @@ static void refuses_bad_options(void **state)
         {OPTIONS(pool, .initial_buffers = 9, .max_buffers = 8), -EINVAL, "initial_buffers"},
         {OPTIONS(pool, .placement = 3), -EINVAL, "placement"},
         {OPTIONS(pool, .numa_node = 1024), -EINVAL, "numa_node"},
+        {OPTIONS(pool, .numa_node = 1, .placement = ANYRDMA_PLACE_DEVICE), -EINVAL, "numa_node"},
+        {OPTIONS(pool, .access = IBV_ACCESS_ZERO_BASED), -EINVAL, "zero-based"},
+        {OPTIONS(pool, .access = 1 << 25), -EOPNOTSUPP, "0x2000000"},
     };
 
     (void)state;
@@ -228,6 +233,46 @@ static void memory_is_shareable_where_it_can_be(void **state)
     anyrdma_pool_destroy(private);
 }
 
+/* anyrdma0 keeps an O_PATH descriptor of its own, through which nothing can be read or mapped. */
+static bool holds_a_pools_file(void)
+{
+    for (int fd = 0; fd < 256; fd++) {
+        char path[32];
+        char target[64] = "";
+
+        snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+        if (readlink(path, target, sizeof(target) - 1) > 0 && strstr(target, "memfd:anyrdma-kit") &&
+            !(fcntl(fd, F_GETFL) & O_PATH))
+            return true;
+    }
+    return false;
+}
+
+static void a_child_has_no_buffers(void **state)
+{
+    (void)state;
+    for (uint32_t flags = 0; flags <= ANYRDMA_POOL_PRIVATE_MEMORY;
+         flags += ANYRDMA_POOL_PRIVATE_MEMORY) {
+        struct anyrdma_pool *pool =
+            create_pool(OPTIONS(pool, .flags = flags, .access = IBV_ACCESS_REMOTE_WRITE));
+        char *data = memcpy(get(pool)->data, "kept", 5);
+
+        assert_int_equal(holds_a_pools_file(), !flags);
+        assert_ok(msync(data, 1, MS_ASYNC));
+
+        const pid_t child = fork();
+
+        if (!child) {
+            assert_gives(msync(data, 1, MS_ASYNC), -1);
+            assert_false(holds_a_pools_file());
+            _exit((int)anyrdma_pool_destroy(pool));
+        }
+        await_peer(child);
+        assert_string_equal(data, "kept");
+        assert_int_equal(anyrdma_pool_destroy(pool), 1);
+    }
+}
+
 static void places_memory_on_a_node(void **state)
 {
     struct anyrdma_pool *pool;
@@ -240,6 +285,9 @@ static void places_memory_on_a_node(void **state)
                     anyrdma_port_pd(port),
                     OPTIONS(pool, .placement = ANYRDMA_PLACE_NODE, .numa_node = 1023), &pool) < 0);
     assert_message("NUMA node 1023");
+    assert_true(
+        anyrdma_pool_create(anyrdma_port_pd(port), OPTIONS(pool, .numa_node = 1022), &pool) < 0);
+    assert_message("NUMA node 1022");
     if (syscall(SYS_get_mempolicy, &policy, NULL, 0, NULL, 0)) {
         print_message("this kernel or sandbox has no NUMA policies\n");
         return;
@@ -336,6 +384,7 @@ int run_pool_tests(void)
         TEST(structs_may_be_older_or_newer),
         TEST(single_thread_mode_takes_no_lock),
         TEST(memory_is_shareable_where_it_can_be),
+        TEST(a_child_has_no_buffers),
         TEST(places_memory_on_a_node),
         TEST(registers_outside_the_lock),
         TEST(threads_share_a_pool),

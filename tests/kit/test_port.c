@@ -1,5 +1,6 @@
 /* The port handle. The spy stands in for ports, GID tables and events that a test cannot make. */
 #include <arpa/inet.h>
+#include <fcntl.h>
 
 #include "kit/port.h"
 #include "support.h"
@@ -61,6 +62,8 @@ static void names_what_is_missing(void **state)
                                    &other),
                  -EADDRNOTAVAIL);
     assert_message("index 250");
+    assert_gives(anyrdma_port_open(OPTIONS(port, .device = device, .gid_index = 251), &other),
+                 -EADDRNOTAVAIL);
     assert_gives(anyrdma_port_open(OPTIONS(port, .reserved = 1), &other), -EOPNOTSUPP);
     spy.edit_port = take_down;
     assert_gives(anyrdma_port_open(NULL, &other), -ENETDOWN);
@@ -162,6 +165,49 @@ static void events_refresh_the_cache(void **state)
     anyrdma_port_close(watched);
 }
 
+static void borrows_a_context_or_pd(void **state)
+{
+    struct ibv_context *context = ibv_open_device(anyrdma_port_context(port)->device);
+    struct ibv_pd *pd = ibv_alloc_pd(context);
+    struct anyrdma_port *borrower;
+    int events = 0;
+    const struct anyrdma_port_options *reading =
+        OPTIONS(port, .device_context = context, .flags = ANYRDMA_PORT_READ_EVENTS,
+                .on_event = count_event, .context = &events);
+    const struct anyrdma_port_options *refused[] = {
+        reading,
+        OPTIONS(port, .pd = pd, .on_event = count_event),
+        OPTIONS(port, .pd = pd, .device = "another"),
+        OPTIONS(port, .pd = pd, .device_context = anyrdma_port_context(port)),
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ar_countof(refused); i++)
+        assert_gives(anyrdma_port_open(refused[i], &borrower), -EINVAL);
+
+    /* The event is left for the context's owner, and the port is up to date without it. */
+    assert_ok(anyrdma_port_open(OPTIONS(port, .pd = pd), &borrower));
+    assert_ptr_equal(anyrdma_port_pd(borrower), pd);
+    assert_ptr_equal(anyrdma_port_context(borrower), context);
+    assert_gives(anyrdma_port_fd(borrower), -EINVAL);
+    spy.edit_port = shrink_mtu;
+    raise_event(IBV_EVENT_LID_CHANGE, 1);
+    assert_gives(anyrdma_port_process_events(borrower), 0);
+    assert_int_equal(info_of(borrower).lid, 77);
+    assert_true(spy.has_event);
+    anyrdma_port_close(borrower);
+    assert_false(fcntl(context->async_fd, F_GETFL) & O_NONBLOCK);
+
+    assert_ok(fcntl(context->async_fd, F_SETFL, O_NONBLOCK));
+    assert_ok(anyrdma_port_open(reading, &borrower));
+    assert_true(anyrdma_port_pd(borrower) != pd);
+    assert_gives(anyrdma_port_process_events(borrower), 1);
+    assert_int_equal(events, 1);
+    anyrdma_port_close(borrower);
+    assert_ok(ibv_dealloc_pd(pd));
+    assert_ok(ibv_close_device(context));
+}
+
 static void a_port_that_is_down_makes_no_connection(void **state)
 {
     const struct listener listener = listen_on(LOOPBACK, NULL);
@@ -182,11 +228,9 @@ static void a_port_that_is_down_makes_no_connection(void **state)
 int run_port_tests(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(caches_what_the_device_says),
-        TEST(names_what_is_missing),
-        TEST(picks_a_suitable_gid),
-        TEST(events_refresh_the_cache),
-        TEST(a_port_that_is_down_makes_no_connection),
+        TEST(caches_what_the_device_says), TEST(names_what_is_missing),
+        TEST(picks_a_suitable_gid),        TEST(events_refresh_the_cache),
+        TEST(borrows_a_context_or_pd),     TEST(a_port_that_is_down_makes_no_connection),
     };
 
     return cmocka_run_group_tests_name("port", tests, NULL, NULL);

@@ -1,5 +1,7 @@
 /* The socket connection manager. Most tests drive both ends through one manager. */
 #include <arpa/inet.h>
+#include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -85,7 +87,8 @@ static struct ibv_qp_attr attributes_of(struct ibv_qp *qp)
     struct ibv_qp_attr attributes;
 
     assert_ok(ibv_query_qp(qp, &attributes,
-                           IBV_QP_STATE | IBV_QP_PATH_MTU | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT,
+                           IBV_QP_STATE | IBV_QP_PATH_MTU | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                               IBV_QP_MIN_RNR_TIMER,
                            &(struct ibv_qp_init_attr){0}));
     return attributes;
 }
@@ -122,7 +125,7 @@ static void events_and_private_data(void **state)
         assert_int_equal(attributes_of(pair.qps[i]).qp_state, IBV_QPS_RTS);
         assert_int_equal(attributes_of(pair.qps[i]).path_mtu, IBV_MTU_512);
         assert_int_equal(attributes_of(pair.qps[i]).timeout, i == CLIENT ? 9 : 16);
-        assert_int_equal(attributes_of(pair.qps[i]).retry_cnt, 7);
+        assert_int_equal(attributes_of(pair.qps[i]).retry_cnt, i == CLIENT ? 3 : 7);
     }
     assert_false(is_readable(anyrdma_scm_fd(listener.scm), 0));
 
@@ -308,6 +311,54 @@ static void refuses_mistakes(void **state)
     anyrdma_scm_destroy(listener.scm);
 }
 
+static void options_are_obeyed_or_refused(void **state)
+{
+    const struct listener listener = listen_on(LOOPBACK, NULL);
+    const struct {
+        const struct anyrdma_connection_options *options;
+        const char *name;
+    } only_for_rc[] = {
+        {OPTIONS(connection, .ack_timeout = 9), "ack_timeout"},
+        {OPTIONS(connection, .retry_count = 1), "retry_count"},
+        {OPTIONS(connection, .flags = ANYRDMA_CONNECTION_USE_RNR_RETRY), "rnr_retry"},
+        {OPTIONS(connection, .rnr_timer = 1), "rnr_timer"},
+        {OPTIONS(connection, .read_depth = 1), "read_depth"},
+    };
+    struct anyrdma_scm *none;
+
+    (void)state;
+    for (enum ibv_qp_type type = IBV_QPT_UC; type <= IBV_QPT_UD; type++) {
+        const struct pair pair = request_at(&listener, LOOPBACK, type, NULL);
+
+        for (size_t i = 0; i < ar_countof(only_for_rc); i++) {
+            assert_gives(anyrdma_connection_accept(pair.ends[SERVER], pair.qps[SERVER],
+                                                   only_for_rc[i].options),
+                         -EINVAL);
+            assert_message(only_for_rc[i].name);
+        }
+        destroy_pair(establish(pair));
+    }
+
+    const struct pair pair = request_at(&listener, LOOPBACK, IBV_QPT_RC,
+                                        OPTIONS(connection, .ack_timeout = 11, .rnr_timer = 3,
+                                                .flags = ANYRDMA_CONNECTION_USE_RETRY_COUNT));
+
+    assert_gives(anyrdma_connection_accept(pair.ends[SERVER], pair.qps[SERVER],
+                                           OPTIONS(connection, .rnr_retry = 8)),
+                 -EINVAL);
+    assert_gives(anyrdma_connection_accept(pair.ends[SERVER], pair.qps[SERVER],
+                                           OPTIONS(connection, .service_level = 16)),
+                 -EINVAL);
+    establish(pair);
+    assert_int_equal(attributes_of(pair.qps[CLIENT]).timeout, 11);
+    assert_int_equal(attributes_of(pair.qps[CLIENT]).min_rnr_timer, 3);
+    assert_int_equal(attributes_of(pair.qps[CLIENT]).retry_cnt, 0);
+    destroy_pair(pair);
+    anyrdma_scm_destroy(listener.scm);
+    assert_gives(anyrdma_scm_create(port, OPTIONS(scm, .interface = "sixteen-letters!"), &none),
+                 -EINVAL);
+}
+
 static struct sockaddr_in loopback_address(const char *service)
 {
     return (struct sockaddr_in){.sin_family = AF_INET,
@@ -456,6 +507,101 @@ static void silent_clients_are_dropped(void **state)
     anyrdma_scm_destroy(hasty.scm);
 }
 
+static size_t take_descriptors(int *taken, size_t most)
+{
+    size_t count = 0;
+
+    while (count < most && (taken[count] = dup(STDERR_FILENO)) >= 0)
+        count++;
+    return count;
+}
+
+static size_t spare_descriptors(void)
+{
+    int taken[1024];
+    const size_t count = take_descriptors(taken, ar_countof(taken));
+
+    for (size_t i = 0; i < count; i++)
+        close(taken[i]);
+    return count;
+}
+
+/* The clients' own descriptors lie above the limit, so that the server has `spare` to itself. */
+static void crowd_a_server(size_t spare)
+{
+    enum {
+        LIMIT = 200,
+        SILENT = 250
+    };
+    const struct listener listener = listen_on(LOOPBACK, OPTIONS(scm, .timeout_ms = PATIENCE_MS));
+    uint8_t bytes[AR_HANDSHAKE_MAX_SIZE];
+    const size_t size = encode_request(bytes);
+    struct anyrdma_connection *request;
+    int clients[SILENT + 1];
+    int taken[LIMIT];
+    struct rlimit limit;
+
+    for (size_t i = 0; i <= SILENT; i++) {
+        const int fd = raw_client(&listener, bytes, i == SILENT ? size : i % 2);
+
+        clients[i] = fcntl(fd, F_DUPFD, LIMIT);
+        close(fd);
+    }
+    assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
+    assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, limit.rlim_max}));
+
+    const size_t count = take_descriptors(taken, spare_descriptors() - spare);
+
+    assert_ok(anyrdma_scm_next_request(listener.scm, PATIENCE_MS, &request));
+    assert_in_range(spare_descriptors(), ar_max(spare / 2 - 1, ar_min(spare - 1, 16)),
+                    ar_max(spare / 2, 16));
+    assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
+    expect_raw_reject(listener.scm, dup(clients[0]), ANYRDMA_REJECT_RESOURCES);
+    anyrdma_scm_destroy(listener.scm);
+    for (size_t i = 0; i < count; i++)
+        close(taken[i]);
+    for (size_t i = 0; i <= SILENT; i++)
+        close(clients[i]);
+}
+
+static void silent_clients_leave_descriptors_for_real_ones(void **state)
+{
+    (void)state;
+    crowd_a_server(100);
+    crowd_a_server(20);
+    crowd_a_server(7);
+}
+
+static void a_time_out_blames_the_slow_end(void **state)
+{
+    const struct listener hasty = listen_on(LOOPBACK, OPTIONS(scm, .timeout_ms = 20));
+    const struct listener patient = listen_on(LOOPBACK, OPTIONS(scm, .timeout_ms = PATIENCE_MS));
+    struct ibv_qp *qp = create_qp(IBV_QPT_RC);
+    struct anyrdma_connection *client;
+    struct anyrdma_connection *none;
+
+    (void)state;
+    /* The client's manager does not run, so it sends no request. */
+    assert_ok(anyrdma_scm_connect(patient.scm, LOOPBACK, hasty.service.text, qp, NULL, &client));
+    while (!is_readable(client->fd, 0))
+        assert_gives(anyrdma_scm_next_event(hasty.scm, 5, &none), -EAGAIN);
+    expect_reject(patient.scm, client, ANYRDMA_REJECT_TIMEOUT, "this end took too long");
+
+    /* The server's program does not answer. */
+    const struct pair pair = request_at(&patient, LOOPBACK, IBV_QPT_RC, NULL);
+
+    assert_ok(anyrdma_connection_move(pair.ends[SERVER], hasty.scm));
+    assert_gives(anyrdma_connection_status(expect_event(hasty.scm, ANYRDMA_SCM_FAILED)),
+                 -ETIMEDOUT);
+    assert_message("this program did not answer");
+    expect_reject(patient.scm, pair.ends[CLIENT], ANYRDMA_REJECT_TIMEOUT,
+                  "its program took too long");
+    destroy_pair(pair);
+    anyrdma_scm_destroy(hasty.scm);
+    anyrdma_scm_destroy(patient.scm);
+    destroy_qp(qp);
+}
+
 static int event_by_descriptor(struct anyrdma_scm *scm, struct anyrdma_connection **connection)
 {
     for (int wakes = 0; wakes < 10; wakes++) {
@@ -522,7 +668,9 @@ static void outlasts_a_lack_of_descriptors(void **state)
     close(client);
 }
 
-static void connect_and_stay(const char *service)
+static int lifeline[2];
+
+static void connect_fork_and_die(const char *service)
 {
     struct anyrdma_scm *scm;
     struct anyrdma_connection *connection;
@@ -531,26 +679,141 @@ static void connect_and_stay(const char *service)
     assert_ok(
         anyrdma_scm_connect(scm, LOOPBACK, service, create_qp(IBV_QPT_RC), NULL, &connection));
     assert_ok(anyrdma_connection_wait(connection));
-    pause();
+
+    /* It dies beside a child, which lives until the test closes the pipe. */
+    close(lifeline[1]);
+    if (!fork())
+        _exit((int)read(lifeline[0], &(char){0}, 1));
+    raise(SIGKILL);
 }
 
 static void notices_a_killed_peer(void **state)
 {
     const struct listener listener = listen_on(LOOPBACK, NULL);
-    const pid_t peer = start_peer(connect_and_stay, listener.service.text);
+
+    assert_ok(pipe(lifeline));
+
+    const pid_t peer = start_peer(connect_fork_and_die, listener.service.text);
     struct anyrdma_connection *connection = expect_event(listener.scm, ANYRDMA_SCM_REQUEST);
     struct ibv_qp *qp = create_qp(IBV_QPT_RC);
 
     (void)state;
     assert_ok(anyrdma_connection_accept(connection, qp, NULL));
     assert_ok(anyrdma_connection_wait(connection));
-    kill(peer, SIGKILL);
     waitpid(peer, NULL, 0);
     expect_event(listener.scm, ANYRDMA_SCM_DISCONNECTED);
     assert_gives(anyrdma_connection_status(connection), -ECONNRESET);
     assert_int_equal(attributes_of(qp).qp_state, IBV_QPS_ERR);
+    close(lifeline[0]);
+    close(lifeline[1]);
     anyrdma_scm_destroy(listener.scm);
     destroy_qp(qp);
+}
+
+/* A bit for each of the low descriptors that is a TCP socket. */
+static uint64_t tcp_sockets(void)
+{
+    uint64_t found = 0;
+
+    for (int fd = 0; fd < 64; fd++) {
+        int protocol = 0;
+
+        getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof(protocol)});
+        found |= (uint64_t)(protocol == IPPROTO_TCP) << fd;
+    }
+    return found;
+}
+
+static void a_child_cannot_harm_its_parent(void **state)
+{
+    const uint64_t sockets = tcp_sockets();
+    const struct listener listener = listen_on(LOOPBACK, NULL);
+    const struct pair pair = connect_pair(&listener, IBV_QPT_RC);
+    struct anyrdma_connection *none;
+    struct anyrdma_pool *pool;
+
+    (void)state;
+    assert_ok(anyrdma_pool_create(
+        anyrdma_port_pd(port),
+        OPTIONS(pool, .access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE), &pool));
+    assert_int_equal(__builtin_popcountll(tcp_sockets() ^ sockets), 3);
+
+    const pid_t child = fork();
+
+    if (!child) {
+        const long live = spy.live;
+
+        assert_int_equal(tcp_sockets(), sockets);
+        assert_gives(anyrdma_scm_next_event(listener.scm, 0, &none), -EPERM);
+        assert_gives(anyrdma_connection_disconnect(pair.ends[CLIENT], NULL, 0), -EPERM);
+        assert_gives(anyrdma_port_process_events(port), -EPERM);
+        anyrdma_connection_destroy(pair.ends[CLIENT]);
+        anyrdma_scm_destroy(listener.scm);
+        anyrdma_pool_destroy(pool);
+        anyrdma_port_close(port);
+        _exit(spy.live != live);
+    }
+    await_peer(child);
+    assert_gives(anyrdma_scm_next_event(listener.scm, 0, &none), -EAGAIN);
+    move_data(pool, pair, IBV_QPT_RC);
+    destroy_pair(pair);
+    destroy_pair(connect_pair(&listener, IBV_QPT_RC));
+    anyrdma_pool_destroy(pool);
+    anyrdma_scm_destroy(listener.scm);
+}
+
+static void a_child_leaves_channels_alone(void **state)
+{
+    const struct listener listener = listen_on(LOOPBACK, NULL);
+    struct anyrdma_channel *channel;
+    struct anyrdma_group *group;
+
+    (void)state;
+    assert_ok(anyrdma_group_create(port, NULL, &group));
+    assert_ok(anyrdma_channel_connect(port, LOOPBACK, listener.service.text,
+                                      OPTIONS(channel, .flags = ANYRDMA_CHANNEL_ASYNC_CONNECT),
+                                      &channel));
+
+    const pid_t child = fork();
+    const long live = spy.live;
+
+    /* On an adapter, destroying the QP would destroy the parent's. */
+    if (!child) {
+        anyrdma_group_destroy(group);
+        _exit(anyrdma_channel_close(channel, 0) || spy.live != live);
+    }
+    await_peer(child);
+    anyrdma_group_destroy(group);
+    anyrdma_channel_close(channel, 0);
+    anyrdma_scm_destroy(listener.scm);
+}
+
+static void *listen_again_and_again(void *stop)
+{
+    while (!*(_Atomic bool *)stop)
+        anyrdma_scm_destroy(listen_on(LOOPBACK, NULL).scm);
+    return NULL;
+}
+
+static void forks_while_a_thread_opens_sockets(void **state)
+{
+    const uint64_t sockets = tcp_sockets();
+    _Atomic bool stop = false;
+    pthread_t thread;
+
+    (void)state;
+    assert_ok(pthread_create(&thread, NULL, listen_again_and_again, (void *)&stop));
+    for (int i = 0; i < 100; i++) {
+        const pid_t child = fork();
+
+        if (!child) {
+            ar_unshared_fd_close(ar_unshared_fd(dup(STDERR_FILENO))); /* it must not block */
+            _exit(tcp_sockets() != sockets);
+        }
+        await_peer(child);
+    }
+    stop = true;
+    assert_ok(pthread_join(thread, NULL));
 }
 
 static void a_thousand_connections_query_nothing(void **state)
@@ -577,14 +840,81 @@ int run_scm_tests(void)
         TEST(rejects),
         TEST(refuses_mistakes),
         TEST(binds_the_source_address),
+        TEST(options_are_obeyed_or_refused),
         TEST(nobody_listens),
         TEST(slow_and_garbled_clients_hold_up_nobody),
         TEST(silent_clients_are_dropped),
+        TEST(silent_clients_leave_descriptors_for_real_ones),
+        TEST(a_time_out_blames_the_slow_end),
         TEST(one_descriptor_serves_an_event_loop),
         TEST(outlasts_a_lack_of_descriptors),
         TEST(notices_a_killed_peer),
+        TEST(a_child_cannot_harm_its_parent),
+        TEST(a_child_leaves_channels_alone),
+        TEST(forks_while_a_thread_opens_sockets),
         TEST(a_thousand_connections_query_nothing),
     };
 
     return cmocka_run_group_tests_name("scm", tests, NULL, NULL);
+}
+
+/* test_wire.py makes the interfaces. The first manager also makes every connection. */
+static void managers_share_a_tcp_port(void **state)
+{
+    static const char *const hosts[2][2] = {{"192.0.2.1", "2001:db8:1::1"},
+                                            {"198.51.100.1", "2001:db8:2::1"}};
+    const struct listener first = listen_on(NULL, OPTIONS(scm, .interface = "kit0"));
+    struct ibv_qp *qp = create_qp(IBV_QPT_RC);
+    struct anyrdma_scm *managers[2] = {first.scm};
+    struct anyrdma_connection *client;
+    struct anyrdma_connection *request;
+
+    (void)state;
+    assert_ok(anyrdma_scm_create(port, OPTIONS(scm, .interface = "absent"), &managers[1]));
+    assert_gives(anyrdma_scm_listen(managers[1], NULL, "0"), -ENODEV);
+    anyrdma_scm_destroy(managers[1]);
+    assert_ok(anyrdma_scm_create(port, OPTIONS(scm, .interface = "kit1"), &managers[1]));
+    assert_true(anyrdma_scm_listen(managers[1], NULL, first.service.text) > 0);
+    for (size_t i = 0; i < 4; i++) {
+        const char *host = hosts[i / 2][i % 2];
+
+        assert_ok(anyrdma_scm_connect(first.scm, host, first.service.text, qp, NULL, &client));
+        while (anyrdma_scm_next_request(managers[i / 2], 1, &request)) {
+            if (i / 2)
+                assert_gives(anyrdma_scm_next_event(first.scm, 0, &request), -EAGAIN);
+            check_patience();
+        }
+        assert_non_null(strstr(ar_tcp_name(&request->local_address).text, host));
+        anyrdma_connection_destroy(client);
+        anyrdma_connection_destroy(request);
+    }
+    assert_ok(anyrdma_scm_connect(first.scm, LOOPBACK, first.service.text, qp, NULL, &client));
+    assert_gives(anyrdma_connection_wait(client), -ECONNREFUSED);
+    anyrdma_scm_destroy(managers[0]);
+    anyrdma_scm_destroy(managers[1]);
+    destroy_qp(qp);
+}
+
+static void a_source_keeps_its_scope(void **state)
+{
+    struct sockaddr_in6 source = {.sin6_family = AF_INET6, .sin6_scope_id = if_nametoindex("kit0")};
+    const struct listener listener = listen_on(NULL, OPTIONS(scm, .interface = "kit0"));
+
+    (void)state;
+    assert_int_equal(inet_pton(AF_INET6, "fe80::1", &source.sin6_addr), 1);
+
+    const struct pair pair = request_at(&listener, "fe80::1", IBV_QPT_RC,
+                                        OPTIONS(connection, .source = (const void *)&source));
+
+    assert_non_null(strstr(ar_tcp_name(&pair.ends[SERVER]->peer_address).text, "fe80::1%kit0"));
+    destroy_pair(pair);
+    anyrdma_scm_destroy(listener.scm);
+}
+
+int run_interface_tests(void)
+{
+    const struct CMUnitTest tests[] = {TEST(managers_share_a_tcp_port),
+                                       TEST(a_source_keeps_its_scope)};
+
+    return cmocka_run_group_tests_name("interfaces", tests, NULL, NULL);
 }

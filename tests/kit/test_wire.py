@@ -45,6 +45,19 @@ class Wire(harness.TestCase):
     def test_faults(self):
         self.group("faults")
 
+    def test_listeners_on_interfaces(self):
+        if "::1" not in self.call("ip", "address", "show", "lo").stdout:
+            self.skipTest("this kernel has no IPv6")
+        self.call("ip", "link", "add", "kit0", "type", "veth", "peer", "name", "kit1")
+        self.addCleanup(self.call, "ip", "link", "delete", "kit0")
+        for name, ipv4, ipv6 in (("kit0", "192.0.2.1/24", "2001:db8:1::1/64"),
+                                 ("kit1", "198.51.100.1/24", "2001:db8:2::1/64")):
+            self.call("ip", "link", "set", name, "up")
+            self.call("ip", "address", "add", ipv4, "dev", name)
+            for address in (ipv6, "fe80::1/64"):
+                self.call("ip", "address", "add", address, "dev", name, "nodad")
+        self.call(ANYRDMA, "run", "--", BUILD / "tests/kit-test", "interfaces")
+
     def test_perf_between_two_hosts(self):
         counters = self.folder() / "counters"
         with two_hosts() as (near, far):

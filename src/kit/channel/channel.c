@@ -167,7 +167,7 @@ int anyrdma_channel_accept(struct anyrdma_connection *request,
 
 int anyrdma_channel_close(struct anyrdma_channel *channel, int timeout_ms)
 {
-    if (!channel)
+    if (!channel || ar_fork_is_inherited(channel->group->scm->generation))
         return 0;
     channel->closing = true;
 

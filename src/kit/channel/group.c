@@ -143,7 +143,7 @@ int anyrdma_group_create(struct anyrdma_port *port, const struct anyrdma_group_o
 
 void anyrdma_group_destroy(struct anyrdma_group *group)
 {
-    if (!group)
+    if (!group || (group->scm && ar_fork_is_inherited(group->scm->generation)))
         return;
     ar_list_splice(&group->closed, &group->open);
     ar_group_bury(group, AR_NEVER);
