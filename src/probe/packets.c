@@ -151,6 +151,13 @@ static void expect_requests(struct ar_carrier *carrier, uint16_t port, bool begi
     to_layer(carrier)->below->expect_requests(to_layer(carrier)->below, port, begins);
 }
 
+static bool needs_this_cpu(struct ar_carrier *carrier)
+{
+    struct ar_carrier *below = to_layer(carrier)->below;
+
+    return below->needs_this_cpu(below);
+}
+
 static uint32_t room(struct ar_carrier *carrier)
 {
     return to_layer(carrier)->below->room(to_layer(carrier)->below);
@@ -186,6 +193,7 @@ struct ar_carrier *ar_probe_wrap_carrier(struct ar_device *device, struct ar_car
         .suspect_loss = below->suspect_loss ? suspect_loss : NULL,
         .expect_qp = below->expect_qp ? expect_qp : NULL,
         .expect_requests = below->expect_requests ? expect_requests : NULL,
+        .needs_this_cpu = below->needs_this_cpu ? needs_this_cpu : NULL,
         .room = below->room ? room : NULL,
         .count_drops = below->count_drops ? count_drops : NULL,
         .confirm = below->confirm ? confirm : NULL,

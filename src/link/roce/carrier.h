@@ -58,6 +58,13 @@ struct ar_carrier {
     /* May be NULL. Whether anybody waits for `fd`; while not, `receive` is called all the time. */
     void (*set_watched)(struct ar_carrier *carrier, bool watched);
 
+    /* May be NULL. Whether what fills it runs on the caller's CPU, so that spinning brings nothing.
+     */
+    bool (*needs_this_cpu)(struct ar_carrier *carrier);
+
+    /* May be NULL. Whether sending there would have it make a connection, which takes time. */
+    bool (*would_connect)(struct ar_carrier *carrier, const struct ar_address *address);
+
     /* May be NULL. An ACK is overdue, so packets may be misdirected. From any thread. */
     void (*suspect_loss)(struct ar_carrier *carrier);
 

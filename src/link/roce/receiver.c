@@ -184,6 +184,8 @@ static bool take_turn(struct ar_roce_link *link)
     if (!try_lock(link))
         return false;
 
+    struct ar_carrier *carrier = link->carrier;
+    const bool may_linger = !carrier->needs_this_cpu || !carrier->needs_this_cpu(carrier);
     const uint64_t start_ns = ar_now_ns();
     uint64_t linger_ns = 0;
     for (uint64_t now_ns = start_ns; now_ns < start_ns + AR_WIRE_TURN_NS;) {
@@ -191,8 +193,8 @@ static bool take_turn(struct ar_roce_link *link)
 
         now_ns = ar_now_ns();
         if (count >= STREAM_PACKETS)
-            linger_ns = now_ns + AR_WIRE_LINGER_NS;
-        if (!has_chores(link) && (now_ns >= linger_ns || ar_load_relaxed(&link->polling)))
+            linger_ns = now_ns + (may_linger ? AR_WIRE_LINGER_NS : 0);
+        if (!has_chores(link) && (now_ns > linger_ns || ar_load_relaxed(&link->polling)))
             break;
     }
     unlock(link);

@@ -117,15 +117,30 @@ static size_t take_batch(struct rings_carrier *own)
     return count;
 }
 
+static void rearm_bell(struct rings_carrier *own)
+{
+    ar_bell_silence(own->carrier.fd);
+    ar_packet_ring_ask_for_bell(&own->inbound);
+}
+
+static bool rings_needs_this_cpu(struct ar_carrier *carrier)
+{
+    return ar_load_relaxed(&to_rings(carrier)->session->rings->outbound.reader_cpu) ==
+           sched_getcpu();
+}
+
 /*
  * If the proxy shares this CPU and has a backlog of our packets, polling only delays it. Sleep
- * instead: after sched_yield() the scheduler would still give us half of the CPU.
+ * until it brings an answer: after sched_yield() the scheduler would still give us half of the CPU.
  */
-static void yield_cpu_to_proxy(const struct rings_carrier *own)
+static size_t yield_cpu_to_proxy(struct rings_carrier *own)
 {
-    if (unsent_bytes(own->session) >= LONG_BACKLOG_BYTES &&
-        ar_load_relaxed(&own->session->rings->outbound.reader_cpu) == sched_getcpu())
-        ar_sys_sleep(PROXY_TURN_NS);
+    if (unsent_bytes(own->session) < LONG_BACKLOG_BYTES || !rings_needs_this_cpu(&own->carrier))
+        return 0;
+    rearm_bell(own);
+    if (!ar_packet_ring_has_more(&own->inbound))
+        ar_sys_poll(own->carrier.fd, POLLIN, PROXY_TURN_NS);
+    return take_batch(own);
 }
 
 /* The bell is re-armed only when the ring is empty, so a stream of packets costs one wake-up. */
@@ -140,11 +155,10 @@ static size_t rings_receive(struct ar_carrier *carrier, const struct ar_inbound 
 
     size_t count = take_batch(own);
     if (!count && is_watched) {
-        ar_bell_silence(carrier->fd);
-        ar_packet_ring_ask_for_bell(&own->inbound);
+        rearm_bell(own);
         count = take_batch(own);
     } else if (!count) {
-        yield_cpu_to_proxy(own);
+        count = yield_cpu_to_proxy(own);
     }
     /* After the bell is silenced, since it may have rung to say that there is room. */
     if (ar_unlikely(own->session->outbound.has_backlog))
@@ -210,6 +224,7 @@ int ar_proxy_carrier_open(struct ar_proxy_session *session, struct ar_carrier **
                                        .receive = rings_receive,
                                        .subscribe = rings_subscribe,
                                        .set_watched = rings_set_watched,
+                                       .needs_this_cpu = rings_needs_this_cpu,
                                        .room = rings_room,
                                        .count_drops = rings_count_drops,
                                        .confirm = rings_confirm};
