@@ -38,6 +38,7 @@ PUBLISHED = {
     "events.round_trip_busy", "events.server_1", "events.server_50",
     "threads.both_send", "threads.split_shared_write", "threads.both_shared_write",
     "mpi.lat", "mpi.bw", "proxy.write_bw_out", "proxy.send_lat",
+    *(f"proxy.adapter_{what}{peer}" for what in ("write_bw", "send_lat") for peer in ("", "_direct")),
     "growth.idle_cpu", "growth.idle_memory", "growth.qps_10000_memory",
     *(f"growth.{what}_{cost}" for what in ("peers", "qps", "cqs", "regions", "connections")
       for cost in ("time", "memory")),

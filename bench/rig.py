@@ -15,12 +15,12 @@ sys.path.append(str(SOURCE / "tests/support"))
 
 import open_mpi
 from hosts import (LOOPBACK, Host, Process, ProgramError, Words, enter_private_network,
-                   finish_pair, free_port, two_hosts)
-from proxies import Proxy
+                   finish_pair, free_port, neighbouring_hosts, two_hosts)
+from proxies import AdapterProxy, Proxy
 
-__all__ = ["LOOPBACK", "SOURCE", "Host", "Process", "ProgramError", "Proxy", "Rig",
+__all__ = ["LOOPBACK", "SOURCE", "AdapterProxy", "Host", "Process", "ProgramError", "Proxy", "Rig",
            "Unavailable", "Words", "enter_private_network", "free_port", "last_json",
-           "need_memory", "open_mpi", "two_cpus", "two_hosts"]
+           "need_memory", "neighbouring_hosts", "open_mpi", "two_cpus", "two_hosts"]
 PROBE_SECONDS = 0.003
 
 

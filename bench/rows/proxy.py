@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from model import BANDWIDTH, KIB, LATENCY, Figures, Quantity, Row, Run, at_least, at_most
-from rig import Host, Proxy, Rig, Unavailable, two_hosts
+from model import BANDWIDTH, KIB, LATENCY, Figures, Quantity, Row, Run, Target, at_least, at_most
+from rig import AdapterProxy, Host, Proxy, Rig, Unavailable, neighbouring_hosts, two_hosts
 from tools import Network, longer, perftest
 
 TITLE = "Through the proxy"
@@ -53,6 +53,26 @@ def neighbours(rig: Rig) -> Iterator[tuple[Host, Host]]:
             yield behind(host, proxy), behind(host, proxy)
 
 
+@contextmanager
+def udp_carriers(rig: Rig) -> Iterator[tuple[Host, Host]]:
+    with direct_hosts(rig) as (server, client):
+        with start_proxy(rig, server, SERVER) as one, start_proxy(rig, client, CLIENT) as other:
+            yield behind(server, one), behind(client, other)
+
+
+@contextmanager
+def adapter_carriers(rig: Rig) -> Iterator[tuple[Host, Host]]:
+    """The adapter is anyrdma0 over shared memory. All its threads keep to their host's CPU."""
+    def start(host: Host, side: int) -> Proxy:
+        return AdapterProxy(rig.anyrdma, host, before=["taskset", "-c", rig.cpus[side]])
+
+    if not rig.private_network:
+        raise Unavailable("this user may not make a network namespace")
+    with neighbouring_hosts(2) as (server, client):
+        with start(server, SERVER) as one, start(client, CLIENT) as other:
+            yield behind(server, one), behind(client, other)
+
+
 def idle(rig: Rig) -> Figures:
     """With one client, which waits for a connection."""
     with direct_hosts(rig), Proxy(rig.anyrdma) as proxy:
@@ -73,6 +93,17 @@ def direct(program: str, size: int) -> Run:
     return replace(wire(program, size, Network(f"MTU {MTU}", direct_hosts)), label="direct")
 
 
+def carried(name: str, label: str, program: str, size: int, quantity: Quantity,
+            target: Target | None = None) -> list[Row]:
+    """Between two proxies on an adapter, beside the UDP carrier and the adapter by itself."""
+    run = wire(program, size, Network("two proxies on an adapter", adapter_carriers))
+    udp = wire(program, size, Network("two proxies on UDP", udp_carriers))
+    return [Row(f"adapter_{name}", f"{label}, two proxies on an adapter", quantity, run,
+                replace(udp, label="two proxies on UDP"), target),
+            Row(f"adapter_{name}_direct", f"{label}, two proxies on an adapter", quantity, run,
+                replace(perftest(program, size), label="the adapter directly"))]
+
+
 WRITE = direct("ib_write_bw", 64 * KIB)
 
 ROWS = [
@@ -84,6 +115,8 @@ ROWS = [
         wire("ib_write_bw", 64 * KIB, Network("one proxy", neighbours)), WRITE, at_least(0.7)),
     Row("send_lat", "Send latency, 8 B, from a client", LATENCY,
         wire("ib_send_lat", 8, proxied(CLIENT)), direct("ib_send_lat", 8)),
+    *carried("write_bw", "Write bandwidth, 64 KiB", "ib_write_bw", 64 * KIB, BANDWIDTH, at_least(2)),
+    *carried("send_lat", "Send latency, 8 B", "ib_send_lat", 8, LATENCY),
     Row("idle", "CPU time of an idle proxy", Quantity("percent", "% of a core"),
         longer(Run("idle proxy", (), idle), 4), target=at_most(1)),
 ]

@@ -1,4 +1,5 @@
-/* Which CPUs and memory lie near a network interface. hwloc tells, and is loaded only for this. */
+/* Which CPUs and memory lie near a network interface or an adapter. hwloc tells, and is loaded only
+ * for this. */
 #pragma once
 
 #include <sched.h>
@@ -11,8 +12,8 @@ struct ar_topology {
     cpu_set_t siblings; /* the hardware threads that are not the first allowed one of their core */
     int node;           /* the interface's, or -1 */
     int16_t node_of[CPU_SETSIZE]; /* -1 on a machine with one node */
-    char remark[96];              /* where the interface is, or why that is not known */
+    char remark[112];             /* where the interface is, or why that is not known */
 };
 
-/* `interface` may be empty. Without hwloc it knows only what is allowed. */
+/* `interface` may be empty, or name a verbs device. Without hwloc it knows only what is allowed. */
 void ar_topology_read(const char *interface, struct ar_topology *topology);

@@ -20,8 +20,14 @@ if(AR_INIH_HAS_VARIABLES)
   target_compile_definitions(ar_proxy_rules PRIVATE AR_INIH_HAS_VARIABLES)
 endif()
 
+add_library(ar_proxy_batches STATIC adapter/batch.c adapter/queue.c)
+
+add_library(ar_proxy_adapter STATIC
+  adapter/adapter.c adapter/host.c adapter/hosts.c adapter/multicast.c)
+target_link_libraries(ar_proxy_adapter PUBLIC ar_proxy_batches ar_cm_protocol ar_core)
+
 anyrdma_add_command(proxy
   daemon/background.c daemon/daemon.c daemon/listen_socket.c daemon/main.c daemon/operations.c
-  daemon/status.c daemon/threads.c)
-target_link_libraries(anyrdma_proxy PRIVATE ar_proxy_rules ar_cli jansson)
+  daemon/status.c daemon/threads.c daemon/uplink.c)
+target_link_libraries(anyrdma_proxy PRIVATE ar_proxy_rules ar_proxy_adapter anyrdma ar_cli jansson)
 add_dependencies(anyrdma_cli anyrdma_proxy)

@@ -30,6 +30,7 @@ target_compile_options(channel_fuzzer PRIVATE -Wno-unused-parameter)
 anyrdma_add_fuzzer(transport wire_fixture)
 
 anyrdma_add_fuzzer(proxy proxy_fixture)
+anyrdma_add_fuzzer(batch proxy_fixture ar_proxy_batches)
 anyrdma_add_fuzzer(proxy_config ar_proxy_rules)
 
 anyrdma_add_fuzzer(local ar_link_local)

@@ -29,12 +29,15 @@ void add_case(struct test_case *test)
 static _Noreturn void play(const struct test_case *test, const char *name, int number,
                            int sockets[][2])
 {
+    const char *target_folder = getenv("VERBS_TEST_TARGET_FOLDER");
     sigset_t none;
 
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     take_side(number, test->processes, sockets);
+    if (target() && target_folder)
+        CHECK_OK(chdir(target_folder));
     if (test->prepare)
         test->prepare();
     open_device();

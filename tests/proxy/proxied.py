@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import harness
 import hosts
-from proxies import Proxy
+from proxies import AdapterProxy, Proxy
 
 PATIENCE = 200  # seconds; spinning crawls on a busy machine
 
@@ -30,6 +30,10 @@ class TestCase(harness.TestCase):
         return self.stack.enter_context(
             Proxy(harness.ANYRDMA, *options, env=harness.environment(**(env or {})), **others))
 
+    def adapter_proxy(self, host, *options, **others):
+        return self.stack.enter_context(
+            AdapterProxy(harness.ANYRDMA, host, *options, env=harness.environment(), **others))
+
     def start(self, device, program, *arguments):
         """`device` is what gives the program one."""
         if not shutil.which(program):
@@ -41,6 +45,10 @@ class TestCase(harness.TestCase):
         server = self.start(device, *command)
         server.wait_until(lambda: "rdma_cm: listening" in server.output, PATIENCE)
         return server
+
+    def pair(self, command, address, serving, calling):
+        server = self.serve(serving, *command(address, True))
+        return hosts.finish_pair(server, self.start(calling, *command(address, False)), PATIENCE)
 
 
 def direct(host):

@@ -23,10 +23,6 @@ class Clients(proxied.TestCase):
                 (near.address, proxy.client(), direct(far)),
                 (near.address, proxy.client(), proxy.client())]
 
-    def pair(self, command, address, serving, calling):
-        server = self.serve(serving, *command(address, True))
-        return finish_pair(server, self.start(calling, *command(address, False)), PATIENCE)
-
     def test_rping(self):
         for ends in self.ends():
             self.assertNotIn("mismatch", "".join(self.pair(lambda *end: rping(1, *end), *ends)))

@@ -1,18 +1,59 @@
-"""Programs with no network against Linux Soft-RoCE, through the proxy, as client and as server."""
+"""Programs with no network and Linux Soft-RoCE: as their peer, and as their proxy's adapter."""
 
+import json
 from functools import partial
 
 import guest
 import proxied
-from hosts import Process, finish_pair, free_port
+from harness import ANYRDMA
+from hosts import RPING_GUARD, Process, finish_pair, free_port
 from proxied import PATIENCE, perftest, rping
+
+SOCKET = "/run/proxy.sock"
+SANDBOX = ["unshare", "--net", "--mount", "sh", "-ec",
+           "mount -t tmpfs none /dev/infiniband; test ! -e /dev/infiniband/uverbs0; exec \"$@\"", "sh",
+           "env", f"LD_PRELOAD={RPING_GUARD}", ANYRDMA, "run", "--proxy", SOCKET, "--"]
+
+
+def report(host):
+    return json.loads(Process([*host.enter, ANYRDMA, "proxy", "--socket", SOCKET, "--status",
+                               "--json"]).finish())
 
 
 class Interop(proxied.TestCase):
-    def test_soft_roce(self):
+    def setUp(self):
+        super().setUp()
         self.need_private_network()
         if reason := guest.unavailable():
             self.skipTest(reason)
+
+    def between(self, serving, calling, command):
+        port = free_port()
+        with Process([*serving.enter, *SANDBOX, *command(port, serving.address, True)]) as server:
+            server.wait_until(lambda: any(client["ports"] for client in report(serving)["clients"]),
+                              PATIENCE)
+            client = Process([*calling.enter, *SANDBOX, *command(port, serving.address, False)])
+            return finish_pair(server, client, PATIENCE)[1]
+
+    def test_two_proxies_on_soft_roce(self):
+        guests = self.stack.enter_context(guest.two_guests())
+        for host in guests:
+            host.call("mount", "-t", "tmpfs", "none", "/run")
+            host.call(ANYRDMA, "proxy", "--socket", SOCKET, "--device", "rxe0", "--background")
+        for ends in (guests, guests[::-1]):
+            self.assertNotIn("mismatch", self.between(*ends, rping))
+        for program in ("ib_send_bw", "ib_write_bw", "ib_read_bw", "ib_atomic_bw", "ib_send_lat"):
+            said = self.between(*guests, partial(perftest, program))
+            self.assertRegex(said, r"Device +: anyrdma0")
+            self.assertRegex(said, r"(?m)^ *(65536|8|2) +50 ")
+        for host, other in (guests, guests[::-1]):
+            adapter = report(host)["adapter"]
+            self.assertEqual((adapter["name"], adapter["thread_domain"]), ("rxe0", "no"))
+            self.assertEqual([peer["address"] for peer in adapter["hosts"]], [other.address])
+            self.assertGreater(adapter["counters"]["sent_bytes"], 50 * 65536)
+            host.call(ANYRDMA, "proxy", "--socket", SOCKET, "--stop")
+
+    def test_soft_roce(self):
         host, far = self.stack.enter_context(guest.soft_roce())
         far.call("/bin/busybox", "ping", "-c", 1, host.address)
         proxy = self.proxy()

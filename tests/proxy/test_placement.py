@@ -14,14 +14,15 @@ def mask(cpus):
 
 class Placement(proxied.TestCase):
     def machine(self, nodes, near, threads_per_core=1, allowed=None):
-        """`nodes` lists each socket's CPUs. The interface near0 is on node `near`, or -1."""
+        """`nodes` lists each socket's CPUs. The card, near0 and anyrdma0, is on node `near`, or -1."""
         root = self.folder()
         every = sorted(cpu for cpus in nodes for cpu in cpus)
         card = "sys/devices/pci0000:80/0000:80:01.0"
         files = {"sys/devices/system/cpu/online": f"0-{every[-1]}", "proc/cpuinfo": "",
                  f"{card}/numa_node": near, f"{card}/class": "0x020000",
                  f"{card}/local_cpus": mask(nodes[near] if near >= 0 else every),
-                 f"{card}/vendor": "0x1234", f"{card}/device": "0x1", f"{card}/net/near0/address": "0"}
+                 f"{card}/vendor": "0x1234", f"{card}/device": "0x1", f"{card}/net/near0/address": "0",
+                 f"{card}/infiniband/anyrdma0/node_guid": "0000:0000:0000:0001"}
         for node, cpus in enumerate(nodes):
             files[f"sys/devices/system/node/node{node}/cpumap"] = mask(cpus)
             for index, cpu in enumerate(cpus):
@@ -34,6 +35,8 @@ class Placement(proxied.TestCase):
             (root / name).parent.mkdir(parents=True, exist_ok=True)
             (root / name).write_text(f"{value}\n")
         for link, target in {"sys/class/net/near0": f"../../../{card}/net/near0",
+                             "sys/class/infiniband/anyrdma0": f"../../../{card}/infiniband/anyrdma0",
+                             f"{card}/infiniband/anyrdma0/device": "../../../0000:80:01.0",
                              "sys/class/net/lo": "../../devices/virtual/net/lo",
                              "sys/bus/pci/devices/0000:80:01.0": f"../../../../{card}",
                              f"{card}/net/near0/device": "../../../0000:80:01.0"}.items():
@@ -64,6 +67,13 @@ class Placement(proxied.TestCase):
         refusal = self.call(ANYRDMA, "proxy", "--socket", "unused", "--check", "--affinity", "8-9",
                             env=machine, cwd=self.folder(), status=2).stderr
         self.assertIn("asks for CPUs 8-9, but this process may use only 0-7", refusal)
+
+    def test_an_adapter_counts_for_more_than_the_interface(self):
+        said = self.call(ANYRDMA, "run", "--", ANYRDMA, "proxy", "--socket", "unused", "--check",
+                         "--interface", "lo", "--device", "anyrdma0", cwd=self.folder(),
+                         env=self.machine([[0, 1, 2, 3], [4, 5, 6, 7]], near=1)).stdout
+        self.assertEqual(re.findall(r"thread: CPU (\S+): anyrdma0 is on node 1", said), list("456"))
+        self.assertIn("# rings: node 1\n", said)
 
     def test_interleaved_numbering(self):
         self.expect(self.machine([[0, 2, 4, 6], [1, 3, 5, 7]], near=1), "auto", "1 3 5", "node 1")

@@ -1,6 +1,7 @@
 # To put before a test's command.
 set(in_private_network ${ANYRDMA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/private_network.py PARENT_SCOPE)
 set(through_proxy ${ANYRDMA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/through_proxy.py PARENT_SCOPE)
+set(between_proxies ${ANYRDMA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/between_proxies.py PARENT_SCOPE)
 
 # anyrdma_add_soaks(PREFIX TARGET TOPIC) runs a topic on each link, as PREFIX.soak.LINK. It is
 # short, unless `make soak` gives it a length.

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Linux Soft-RoCE in a QEMU guest, which sees this machine's files read-only.
 
-Usage: guest.py prepare             downloads Debian's kernel into the build folder, once
-       guest.py call -- COMMAND...  runs a command in the guest that soft_roce() has started
+Usage: guest.py prepare                  downloads Debian's kernel into the build folder, once
+       guest.py call ADDRESS COMMAND...  runs a command in a guest that is running
 
 The guest's CPU is emulated, so it needs no KVM and says nothing about speed.
 """
@@ -29,10 +29,10 @@ KERNEL = BUILD / "soft-roce"
 MODULES = ("virtio_pci", "virtio_net", "9pnet_virtio", "9p", "crc32_generic", "rdma_rxe",
            "ib_uverbs", "rdma_ucm")
 HOST = Host("10.77.2.1", "tap0")
-GUEST = Host("10.77.2.2", "eth0", (sys.executable, "-B", __file__, "call", "--"))
 HOST_IPV6, GUEST_IPV6 = "fd77:2::1", "fd77:2::2"
 COMMAND_PORT = 7000
 
+# The kernel hands `number` over from its command line.
 INIT = f"""#!/busybox sh
 /busybox --install -s /bin
 for module in /modules/*; do insmod $module; done
@@ -44,8 +44,8 @@ mount -t devtmpfs dev /dev
 echo 0 >/root/proc/sys/net/ipv6/conf/eth0/accept_dad
 ip link set lo up
 ip link set eth0 up
-ip address add {GUEST.address}/24 dev eth0
-ip address add {GUEST_IPV6}/64 dev eth0
+ip address add 10.77.2.$number/24 dev eth0
+ip address add fd77:2::$number/64 dev eth0
 chroot /root /bin/sh -c 'rdma link add rxe0 type rxe netdev eth0' || poweroff -f
 ulimit -l unlimited
 nc -ll -p {COMMAND_PORT} -e /serve &
@@ -128,14 +128,17 @@ def initramfs() -> bytes:
     return bytes(archive)
 
 
+def _add_interface(host: Host) -> None:
+    host.call("ip", "link", "set", host.interface, "addrgenmode", "none")
+    host.call("ip", "address", "add", f"{host.address}/24", "dev", host.interface)
+    host.call("ip", "address", "add", f"{HOST_IPV6}/64", "dev", host.interface, "nodad")
+    host.call("ip", "link", "set", host.interface, "up")
+
+
 @contextmanager
-def soft_roce() -> Iterator[tuple[Host, Host]]:
-    """This host, which must be a private network, and a guest whose device is rxe0."""
-    HOST.call("ip", "tuntap", "add", HOST.interface, "mode", "tap")
-    HOST.call("ip", "link", "set", HOST.interface, "addrgenmode", "none")
-    HOST.call("ip", "address", "add", f"{HOST.address}/24", "dev", HOST.interface)
-    HOST.call("ip", "address", "add", f"{HOST_IPV6}/64", "dev", HOST.interface, "nodad")
-    HOST.call("ip", "link", "set", HOST.interface, "up")
+def _boot(number: int, tap: str) -> Iterator[Host]:
+    """`number` ends the guest's addresses."""
+    address = f"10.77.2.{number}"
     with tempfile.NamedTemporaryFile() as archive:
         archive.write(initramfs())
         archive.flush()
@@ -143,19 +146,42 @@ def soft_roce() -> Iterator[tuple[Host, Host]]:
             "setpriv", "--pdeathsig", "KILL", "qemu-system-x86_64", "-accel", "tcg", "-cpu", "max",
             "-m", "1G", "-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio",
             "-kernel", KERNEL / "vmlinuz", "-initrd", archive.name,
-            "-append", "console=ttyS0 quiet panic=-1 mitigations=off no5lvl",
-            "-nic", f"tap,ifname={HOST.interface},script=no,downscript=no,model=virtio-net-pci",
+            "-append", f"console=ttyS0 quiet panic=-1 mitigations=off no5lvl number={number}",
+            "-nic", f"tap,ifname={tap},script=no,downscript=no,model=virtio-net-pci,"
+                    f"mac=52:54:00:12:34:{54 + number}",
             "-virtfs", "local,path=/,mount_tag=files,readonly=on,security_model=none,"
                        "multidevs=remap",
         ]) as qemu:
             qemu.wait_until(lambda: "guest is ready" in qemu.output, 300)
-            yield HOST, GUEST
+            yield Host(address, "eth0", (sys.executable, "-B", __file__, "call", address))
 
 
-def call(command: list[str]) -> int:
+@contextmanager
+def soft_roce() -> Iterator[tuple[Host, Host]]:
+    """This host, which must be a private network, and a guest whose device is rxe0."""
+    HOST.call("ip", "tuntap", "add", HOST.interface, "mode", "tap")
+    _add_interface(HOST)
+    with _boot(2, HOST.interface) as guest:
+        yield HOST, guest
+
+
+@contextmanager
+def two_guests() -> Iterator[tuple[Host, Host]]:
+    """Two such guests, on a bridge of this private network."""
+    bridge = Host(HOST.address, "bridge0")
+    bridge.call("ip", "link", "add", bridge.interface, "type", "bridge")
+    _add_interface(bridge)
+    for tap in ("tap2", "tap3"):
+        bridge.call("ip", "tuntap", "add", tap, "mode", "tap")
+        bridge.call("ip", "link", "set", tap, "master", bridge.interface, "up")
+    with _boot(2, "tap2") as one, _boot(3, "tap3") as other:
+        yield one, other
+
+
+def call(address: str, command: list[str]) -> int:
     if command[0] == "rping":
         command = ["env", f"LD_PRELOAD={RPING_GUARD}", *command]
-    with socket.create_connection((GUEST.address, COMMAND_PORT)) as connection:
+    with socket.create_connection((address, COMMAND_PORT)) as connection:
         connection.sendall(base64.b64encode(shlex.join(command).encode()) + b"\n")
         answer = connection.makefile("rb").read()
     sys.stdout.buffer.write(answer[:-3])
@@ -165,7 +191,7 @@ def call(command: list[str]) -> int:
 if __name__ == "__main__":
     if sys.argv[1:] == ["prepare"]:
         prepare()
-    elif sys.argv[1:3] == ["call", "--"]:
-        sys.exit(call(sys.argv[3:]))
+    elif sys.argv[1:2] == ["call"] and sys.argv[3:]:
+        sys.exit(call(sys.argv[2], sys.argv[3:]))
     else:
         sys.exit(__doc__)

@@ -96,11 +96,20 @@ class Host:
 LOOPBACK = Host("127.0.0.1", "lo")
 
 
+def _need_private_network() -> None:
+    if os.environ.get(_PRIVATE) != os.readlink("/proc/self/ns/net"):
+        raise ProgramError("interfaces are made only inside a private network")
+
+
+def _await_carrier(host: Host) -> None:
+    while " UP " not in Process(["ip", "-brief", "link", "show", host.interface]).finish():
+        time.sleep(0.02)
+
+
 @contextmanager
 def two_hosts(mtu: int = 1500, subnet: int = 1) -> Iterator[tuple[Host, Host]]:
     """This private network and a new one, joined by a veth pair."""
-    if os.environ.get(_PRIVATE) != os.readlink("/proc/self/ns/net"):
-        raise ProgramError("interfaces are made only inside a private network")
+    _need_private_network()
     script = f"{_OWN_SYSFS}; echo; exec cat"  # lasts until its input is closed
     with subprocess.Popen(["unshare", "--net", "--mount", "sh", "-c", script],
                           stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
@@ -118,11 +127,39 @@ def two_hosts(mtu: int = 1500, subnet: int = 1) -> Iterator[tuple[Host, Host]]:
                 host.call("ip", "link", "set", host.interface, "mtu", mtu, "addrgenmode", "none")
                 host.call("ip", "link", "set", host.interface, "up")
             far.call("ip", "link", "set", "lo", "up")
-            while " UP " not in Process(["ip", "-brief", "link", "show", near.interface]).finish():
-                time.sleep(0.02)
+            _await_carrier(near)
             yield near, far
         finally:
             near.call("ip", "link", "delete", near.interface)
+
+
+@contextmanager
+def neighbouring_hosts(count: int) -> Iterator[list[Host]]:
+    """Interfaces of this private network, for programs that each keep to one of them.
+
+    A caller that names no source address gets that of the host before the one that it calls."""
+    _need_private_network()
+    made = [Host(f"10.77.9.{number + 1}", f"side{number}") for number in range(count + count % 2)]
+    for one, other in zip(made[::2], made[1::2]):
+        one.call("ip", "link", "add", one.interface, "type", "veth", "peer", other.interface)
+    try:
+        for host in made:
+            host.call("ip", "address", "add", f"{host.address}/24", "dev", host.interface)
+            host.call("ip", "link", "set", host.interface, "addrgenmode", "none")
+            host.call("ip", "link", "set", host.interface, "up")
+        for previous, host in zip([made[count - 1], *made], made[:count]):
+            _await_carrier(host)
+            # Linux would call each address from itself, and a socket that keeps to one interface
+            # could not answer another.
+            route = ["local", host.address, "table", "local", "dev"]
+            host.call("ip", "route", "replace", *route, host.interface, "src", previous.address)
+            for other in filter(host.__ne__, made):
+                host.call("ip", "route", "append", *route, other.interface)
+            Path(f"/proc/sys/net/ipv4/conf/{host.interface}/accept_local").write_text("1")
+        yield made[:count]
+    finally:
+        for host in made[::2]:
+            host.call("ip", "link", "delete", host.interface)
 
 
 def _tcp_sockets(pid: int | str) -> Iterator[tuple[int, bool]]:

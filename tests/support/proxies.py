@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hosts import Process, Words
+from hosts import Host, Process, Words
 
 NO_NETWORK = ("unshare", "--net")  # not even lo is up there
 
@@ -36,3 +36,18 @@ class Proxy(Process):
 
     def ports(self) -> int:
         return sum(client["ports"] for client in self.report()["clients"])
+
+
+class AdapterProxy(Proxy):
+    """A proxy for one interface, whose adapter is anyrdma0. `adapter` has that device's options."""
+
+    def __init__(self, anyrdma: Path, host: Host, *options: object, adapter: Words = (),
+                 before: Words = (), env: Mapping[str, str] | None = None) -> None:
+        self.host = host
+        super().__init__(anyrdma, "--device", "anyrdma0", "--interface", host.interface, *options,
+                         before=[*host.enter, *before, anyrdma, "run", *adapter, "--"], env=env)
+
+    def peer(self, address: str) -> Any:
+        """What the status says of another host; empty if it is not known."""
+        return next((host for host in self.report()["adapter"]["hosts"]
+                     if host["address"] == address), {})

@@ -25,6 +25,7 @@ set(process_vm OPTIONS --zerocopy off --process-vm always SET WAY=process_vm)
 set(ring OPTIONS --zerocopy off --process-vm off SET WAY=ring)
 set(wire OPTIONS --link wire SET WAY=wire THROUGH ${in_private_network})
 set(proxy THROUGH ${through_proxy})
+set(adapter THROUGH ${between_proxies})
 
 # The topics whose outcome depends on how bytes travel, those of them that watch or change memory
 # meanwhile, and those that wait for a dead peer.
@@ -39,6 +40,7 @@ verbs_variant(mapped ${mapped} CASES ${data} ${failures} halts memory)
 verbs_variant(process_vm ${process_vm} CASES ${data} ${failures} halts)
 verbs_variant(ring ${ring} CASES ${data} ${failures} spooling)
 verbs_variant(proxy ${proxy} CASES transfer datagrams flush passive fork xrc)
+verbs_variant(adapter ${adapter} CASES ${data} ${changes} datagrams srq states xrc)
 verbs_variant(changes.mapped ${mapped} CASES ${changes} unchanged ^halves)
 verbs_variant(changes.process_vm ${process_vm} CASES ${changes} churn)
 verbs_variant(changes.ring ${ring} CASES ${changes} churn)
@@ -63,6 +65,7 @@ verbs_variant(long.infiniband OPTIONS --link-layer ib SET API=extended LABELS lo
 verbs_variant(long.unlocked SET API=unlocked LABELS long CASES * ^huge)
 verbs_variant(long.wire ${wire} LABELS long CASES *)
 verbs_variant(long.proxy ${proxy} LABELS long CASES *)
+verbs_variant(long.adapter ${adapter} LABELS long CASES *)
 
 anyrdma_add_soaks(verbs verbs-test soak)
 anyrdma_add_soaks(churn verbs-test churn)

@@ -175,11 +175,12 @@ GROUP(server_replies_to_whoever_asked, 4)
     struct end *end = NEW_END(.type = IBV_QPT_UD);
 
     end->peer = end->self;
+    if (target())
+        swap_addresses(end);
     advance(end, IBV_QPS_RTS);
     for (size_t i = 1; i <= 3; i++)
         POST_RECV(end, i, i * KIB, KIB);
     if (target()) {
-        swap_addresses(end);
         PERFORM(end, SEND, .length = (size_t)rank);
         EXPECT_MESSAGE(end, 1, KIB, 10 * (size_t)rank, 0);
         return;
@@ -308,8 +309,9 @@ static struct end *new_member(const union ibv_gid *group, uint32_t create_flags)
     end->ah = OWN(ibv_create_ah(dev.pd, &path));
     end->peer.qp_num = 0xffffff;
     CHECK_OK(ibv_attach_mcast(end->qp, group, GROUP_LID));
-    for (size_t i = 1; i <= 3; i++)
-        POST_RECV(end, i, i * KIB, KIB);
+    POST_RECV(end, 1, KIB, KIB);
+    POST_RECV(end, 2, 8 * KIB, 8 * KIB);
+    POST_RECV(end, 3, 2 * KIB, KIB);
     return end;
 }
 
@@ -327,6 +329,7 @@ GROUP(multicast_reaches_each_member_once, 3)
 {
     const union ibv_gid group = group_gid(1);
     const union ibv_gid other = group_gid(2);
+    const size_t mtu = (size_t)128 << dev.port.active_mtu;
     struct end *members[] = {new_member(&group, 0), new_member(&group, 0)};
     struct end *outsider = new_member(&other, 0);
 
@@ -340,8 +343,8 @@ GROUP(multicast_reaches_each_member_once, 3)
     CHECK_OK(ibv_detach_mcast(members[1]->qp, &group, GROUP_LID));
     meet_all(3, 0);
     if (initiator())
-        PERFORM(members[0], SEND, .length = 200);
-    EXPECT_MESSAGE(members[0], 2, 2 * KIB, 200, 0);
+        PERFORM(members[0], SEND, .local = 4 * KIB, .length = mtu);
+    EXPECT_MESSAGE(members[0], 2, 8 * KIB, mtu, 4 * KIB);
     EXPECT_EMPTY(members[1]->recv_cq);
     EXPECT_EMPTY(outsider->recv_cq);
     CHECK_OK(ibv_detach_mcast(members[0]->qp, &group, GROUP_LID));

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <infiniband/verbs.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -26,6 +27,18 @@ struct ar_cm_table {
 static inline uint64_t ar_cm_hash(uint64_t value)
 {
     return value * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+/* A secret `seed` keeps others from choosing keys that collide. */
+static inline uint64_t ar_cm_key(uint64_t seed, const union ibv_gid *gid, uint64_t number)
+{
+    const uint64_t parts[] = {gid->global.subnet_prefix, gid->global.interface_id, number};
+
+    for (size_t i = 0; i < sizeof(parts) / sizeof(*parts); i++) {
+        seed = ar_cm_hash(seed ^ parts[i]);
+        seed ^= seed >> 32;
+    }
+    return seed;
 }
 
 static inline struct ar_cm_entry **ar_cm_table_bucket(struct ar_cm_table *table, uint64_t key)

@@ -9,6 +9,9 @@
 #include "link/roce/requester.h"
 #include "link/roce/silence.h"
 
+#define NO_ANSWER \
+    "no answer came. The peer may be gone, not in RTR, expecting another PSN or address, "
+
 #define MAX_TAIL_PROBES 16
 
 static struct ar_wqe *oldest_request(const struct ar_transport *transport)
@@ -307,8 +310,10 @@ static void time_out(struct ar_transport *transport, uint64_t now_ns)
         requester->timeouts = 0;
     } else if (requester->timeouts++ >= transport->qp->attr.retry_cnt) {
         fail(transport, IBV_WC_RETRY_EXC_ERR,
-             "no answer came. The peer may be gone, not in RTR, expecting another PSN or address, "
-             "running without --net, or behind a firewall that blocks UDP port 4791");
+             carrier->confirm ? NO_ANSWER
+                 "or out of the proxy's reach: see `anyrdma proxy --status`"
+                              : NO_ANSWER
+                 "running without --net, or behind a firewall that blocks UDP port 4791");
         return;
     }
     if (carrier->suspect_loss)

@@ -53,6 +53,7 @@ struct udp {
     struct ar_carrier carrier;
     struct ar_udp_config config;
     int family;
+    uint16_t port;
     _Atomic uint8_t extras; /* those that have not been refused */
     _Atomic int reported_error;
 
@@ -132,9 +133,9 @@ static void describe_route(struct msghdr *message, const struct ar_address *addr
         add_control(message, IPPROTO_IPV6, AR_IPV6_FLOWINFO, &flow, sizeof(flow));
 }
 
-static union ar_socket_name endpoint_of(const union ibv_gid *gid)
+static union ar_socket_name endpoint_of(const struct udp *udp, const union ibv_gid *gid)
 {
-    return ar_socket_name_of(gid, ar_gid_is_ipv4(gid), AR_ROCE_PORT, 0);
+    return ar_socket_name_of(gid, ar_gid_is_ipv4(gid), udp->port, 0);
 }
 
 /* How many frames can share a datagram: all of one size, but for a shorter last one. */
@@ -161,7 +162,8 @@ static void pack_datagram(struct batch *batch, const struct ar_address *address,
     size_t length = 0;
 
     for (size_t i = 0; i < run; i++) {
-        const struct ar_envelope envelope = {address, AR_ROCE_PORT, (uint16_t)i};
+        const struct ar_envelope envelope = {address, ntohs(batch->destination.v6.sin6_port),
+                                             (uint16_t)i};
         length += ar_icrc_seal(&envelope, &frames[i], start + length);
     }
     batch->used += length;
@@ -270,7 +272,7 @@ static void udp_send(struct ar_carrier *carrier, const struct ar_address *addres
         count_drop(udp, AR_UDP_UNSENT, count);
         return;
     }
-    batch->destination = endpoint_of(&address->dgid);
+    batch->destination = endpoint_of(udp, &address->dgid);
     batch->extras = ar_load_relaxed(&udp->extras);
     batch->suspects = 0;
     for (size_t done = 0; done < count; done += send_batch(udp, batch, address)) {
@@ -398,7 +400,7 @@ static size_t udp_receive(struct ar_carrier *carrier, const struct ar_inbound **
 static int udp_subscribe(struct ar_carrier *carrier, const union ibv_gid *group, uint32_t ifindex,
                          bool member)
 {
-    const union ar_socket_name endpoint = endpoint_of(group);
+    const union ar_socket_name endpoint = endpoint_of(to_udp(carrier), group);
     const int level = ar_gid_is_ipv4(group) ? IPPROTO_IP : IPPROTO_IPV6;
     const int name = member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP;
     struct group_req request = {.gr_interface = ifindex};
@@ -489,6 +491,13 @@ static bool configure(struct udp *udp)
     socklen_t size = sizeof(udp->carrier.buffer_bytes);
     getsockopt(fd, SOL_SOCKET, SO_RCVBUF, &udp->carrier.buffer_bytes, &size);
     udp->extras = FLOW_LABEL | (set_option(fd, IPPROTO_UDP, UDP_SEGMENT, 0) ? SEGMENTS : 0);
+    if (udp->config.multicast_port) {
+        /* With SO_REUSEPORT, Linux may hand a group's datagram to a socket that is no member. */
+        set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+        udp->extras &= ~SEGMENTS; /* a segment must fit the route */
+        set_option(fd, IPPROTO_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DONT);
+        set_option(fd, IPPROTO_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DONT);
+    }
     return !udp->config.shared || set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
 }
 
@@ -502,7 +511,7 @@ static int open_socket(struct udp *udp)
     }
 
     const union ar_socket_name any = {
-        .v6 = {.sin6_family = udp->family, .sin6_port = htons(AR_ROCE_PORT)}};
+        .v6 = {.sin6_family = udp->family, .sin6_port = htons(udp->port)}};
     if (udp->carrier.fd >= 0 && configure(udp) && bind(udp->carrier.fd, &any.any, sizeof(any)) == 0)
         return 0;
 
@@ -511,8 +520,8 @@ static int open_socket(struct udp *udp)
         return ar_refuse(error,
                          "UDP port %d is taken, perhaps by Soft-RoCE, a proxy or another user's "
                          "anyrdma; `ss -uapn 'sport = %d'` shows the holder",
-                         AR_ROCE_PORT, AR_ROCE_PORT);
-    return ar_refuse(error, "cannot open UDP port %d: %s", AR_ROCE_PORT, strerror(error));
+                         udp->port, udp->port);
+    return ar_refuse(error, "cannot open UDP port %d: %s", udp->port, strerror(error));
 }
 
 int ar_udp_open(const struct ar_udp_config *config, struct ar_carrier **carrier)
@@ -531,6 +540,7 @@ int ar_udp_open(const struct ar_udp_config *config, struct ar_carrier **carrier)
         .count_drops = udp_count_drops,
     };
     udp->config = *config;
+    udp->port = config->multicast_port ?: AR_ROCE_PORT;
     udp->expected = 1;
     for (size_t slot = 0; slot < RECEIVE_DATAGRAMS; slot++)
         prepare_slot(udp, slot);

@@ -15,6 +15,8 @@ enum ar_udp_drop {
 };
 
 struct ar_udp_config {
+    /* If set, in place of RoCE's port. IP may fragment there, and other sockets share it. */
+    uint16_t multicast_port;
     bool shared; /* with this user's other sockets that ask for it */
     void (*dropped)(void *owner, enum ar_udp_drop reason, uint64_t count); /* may be NULL */
     bool (*may_wait)(void); /* for room, on the calling thread; NULL if every thread may */

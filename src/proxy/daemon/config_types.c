@@ -1,6 +1,7 @@
 #include "proxy/daemon/config_types.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 #include <pwd.h>
 #include <stdlib.h>
 
@@ -28,6 +29,29 @@ static void print_text(const struct ar_option *option, const void *field, FILE *
 {
     (void)option;
     fputs(field, out);
+}
+
+static bool parse_adapter(const struct ar_option *option, const char *text, void *field)
+{
+    struct ar_proxy_adapter_name *adapter = field;
+    const char *colon = strchrnul(text, ':');
+    const size_t length = colon - text;
+
+    *adapter = (struct ar_proxy_adapter_name){0};
+    if (length >= sizeof(adapter->name) || strcspn(text, " \t/,") < length)
+        return false;
+    memcpy(adapter->name, text, length);
+    return !*colon || (length && ar_count_type.parse(option, colon + 1, &adapter->port));
+}
+
+static void print_adapter(const struct ar_option *option, const void *field, FILE *out)
+{
+    const struct ar_proxy_adapter_name *adapter = field;
+
+    (void)option;
+    fputs(adapter->name, out);
+    if (adapter->port)
+        fprintf(out, ":%" PRIu64, adapter->port);
 }
 
 static bool parse_mode(const struct ar_option *option, const char *text, void *field)
@@ -111,6 +135,8 @@ static void print_affinity(const struct ar_option *option, const void *field, FI
 const struct ar_value_type
     ar_proxy_path_type = {parse_text, print_text, "a path whose length is", 1},
     ar_proxy_interface_type = {parse_interface, print_text, "all, or the name of one interface", 0},
+    ar_proxy_adapter_type = {parse_adapter, print_adapter,
+                             "the name of one verbs device, maybe with a port, as in mlx5_0:1", 0},
     ar_proxy_mode_type = {parse_mode, print_mode, "auto, or permissions in octal such as 0660", 0},
     ar_proxy_users_type = {parse_users, print_users,
                            "at most 256 numbers, or names of users that exist", 0},

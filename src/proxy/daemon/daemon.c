@@ -11,16 +11,19 @@
 
 const char *const ar_proxy_role_names[AR_PROXY_ROLES] = {"data", "cm", "operations"};
 
-/* With all interfaces in use, the one with the first GID. */
-static void name_interface(const char *device, char name[IF_NAMESIZE])
+/* The adapter, or else the device's interface; of all of them, the one with the first GID. */
+static void choose_near(const struct ar_proxy_config *config, const char *device,
+                        struct ar_proxy_plan *plan)
 {
     struct ar_netifs netifs;
 
-    if (strcmp(device, AR_ALL_INTERFACES) == 0) {
+    if (ar_proxy_has_adapter(config)) {
+        device = config->device.name;
+    } else if (strcmp(device, AR_ALL_INTERFACES) == 0) {
         ar_netifs_read(NULL, &netifs);
         device = netifs.gids[0].interface;
     }
-    snprintf(name, IF_NAMESIZE, "%s", device);
+    snprintf(plan->near, sizeof(plan->near), "%s", device);
 }
 
 bool ar_proxy_plan(const struct ar_proxy_config *config, const char *device,
@@ -28,8 +31,8 @@ bool ar_proxy_plan(const struct ar_proxy_config *config, const char *device,
 {
     struct ar_topology topology;
 
-    name_interface(device, plan->interface);
-    ar_topology_read(plan->interface, &topology);
+    choose_near(config, device, plan);
+    ar_topology_read(plan->near, &topology);
     return ar_placement_plan(&config->affinity, &topology, 0, plan->places, AR_PROXY_ROLES);
 }
 
@@ -46,9 +49,8 @@ void ar_proxy_follow_device(struct ar_proxy_daemon *daemon, const char *device)
     const struct ar_proxy_config *config = &daemon->proxy.config;
     struct ar_proxy_plan plan;
 
-    name_interface(device, plan.interface);
-    if (config->affinity.mode == AR_AFFINITY_OFF ||
-        strcmp(plan.interface, daemon->plan.interface) == 0 ||
+    choose_near(config, device, &plan);
+    if (config->affinity.mode == AR_AFFINITY_OFF || strcmp(plan.near, daemon->plan.near) == 0 ||
         !ar_proxy_plan(config, device, &plan))
         return;
     daemon->plan = plan;
@@ -64,10 +66,15 @@ static int watch(const struct ar_proxy_daemon *daemon, int fd, uint32_t events, 
     return errno == EEXIST ? 0 : errno;
 }
 
+int ar_proxy_watch_wire(struct ar_proxy_daemon *daemon)
+{
+    return watch(daemon, daemon->proxy.wire->fd, EPOLLIN, AR_PROXY_WIRE_INDEX);
+}
+
 /* Bells are edge-triggered, since a client could keep its bell readable for ever. */
 int ar_proxy_watch(struct ar_proxy_daemon *daemon, const struct ar_proxy_client *client)
 {
-    return watch(daemon, daemon->proxy.wire->fd, EPOLLIN, AR_PROXY_WIRE_INDEX)
+    return ar_proxy_watch_wire(daemon)
                ?: watch(daemon, client->bell, EPOLLIN | EPOLLET, ar_proxy_index(client));
 }
 

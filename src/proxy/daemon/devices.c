@@ -9,7 +9,7 @@
 
 _Atomic uint64_t ar_proxy_wire_drops[AR_UDP_UNSENT + 1];
 
-static void count_drop(void *unused, enum ar_udp_drop reason, uint64_t count)
+void ar_proxy_count_wire_drop(void *unused, enum ar_udp_drop reason, uint64_t count)
 {
     (void)unused;
     ar_proxy_wire_drops[reason] += count;
@@ -17,7 +17,12 @@ static void count_drop(void *unused, enum ar_udp_drop reason, uint64_t count)
 
 static int read_netifs(const struct ar_proxy *proxy, const char *name, struct ar_netifs *netifs)
 {
-    return proxy->read_netifs(strcmp(name, AR_ALL_INTERFACES) == 0 ? NULL : name, netifs);
+    const int error = proxy->read_netifs(strcmp(name, AR_ALL_INTERFACES) ? name : NULL, netifs);
+
+    if (ar_proxy_has_adapter(&proxy->config))
+        netifs->mtu = IBV_MTU_4096;
+    netifs->is_down |= proxy->is_adapter_down;
+    return error;
 }
 
 int ar_proxy_read_device_netifs(const struct ar_proxy *proxy, const char *name,
@@ -35,7 +40,7 @@ int ar_proxy_read_device_netifs(const struct ar_proxy *proxy, const char *name,
 
 static int open_wire(struct ar_proxy *proxy, struct ar_proxy_reply *reply)
 {
-    static const struct ar_udp_config config = {.dropped = count_drop};
+    static const struct ar_udp_config config = {.dropped = ar_proxy_count_wire_drop};
     const int error = proxy->wire ? 0 : proxy->open_wire(&config, &proxy->wire);
 
     if (error)
@@ -85,7 +90,8 @@ void ar_proxy_device_release(struct ar_proxy *proxy, struct ar_proxy_device *dev
 
 void ar_proxy_close_unused_wire(struct ar_proxy *proxy)
 {
-    if (proxy->wire && ar_list_empty(&proxy->devices) && !proxy->teardown_count) {
+    if (proxy->wire && ar_list_empty(&proxy->devices) && !proxy->teardown_count &&
+        !ar_proxy_has_adapter(&proxy->config)) {
         proxy->wire->close(proxy->wire);
         proxy->wire = NULL;
         proxy->wire_drops = 0;

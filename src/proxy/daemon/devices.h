@@ -1,4 +1,4 @@
-/* Devices open with their first client and close with their last. All share the one UDP port. */
+/* Devices open with their first client and close with their last. All share the one wire. */
 #pragma once
 
 #include "proxy/daemon/proxy.h"
@@ -22,3 +22,4 @@ bool ar_proxy_device_has_interface(const struct ar_proxy_device *device, uint32_
 bool ar_proxy_is_local(const struct ar_proxy *proxy, const union ibv_gid *gid);
 /* What the UDP port has dropped by itself, by enum ar_udp_drop. */
 extern _Atomic uint64_t ar_proxy_wire_drops[AR_UDP_UNSENT + 1];
+void ar_proxy_count_wire_drop(void *unused, enum ar_udp_drop reason, uint64_t count);

@@ -16,6 +16,7 @@
 #include "proxy/daemon/listen_socket.h"
 #include "proxy/daemon/status.h"
 #include "proxy/daemon/threads.h"
+#include "proxy/daemon/uplink.h"
 
 struct invocation {
     struct ar_proxy_config config; /* first, so that the settings' offsets hold here too */
@@ -27,8 +28,9 @@ static const char usage[] =
     "Usage: anyrdma proxy [--config FILE] [OPTION...]\n"
     "\n"
     "Do the network's work for programs that have none. The proxy owns the host's\n"
-    "RoCE port, and serves each 'anyrdma run --proxy PATH'. Every option from\n"
-    "--socket on is also a key of the config file, and overrides that.\n";
+    "RoCE port, or drives its adapter, and serves each 'anyrdma run --proxy PATH'.\n"
+    "Every option from --socket on is also a key of the config file, and overrides\n"
+    "that.\n";
 
 #define FIELD(member) offsetof(struct invocation, member)
 
@@ -37,7 +39,7 @@ static const struct ar_option actions[] = {
     {"check", &ar_flag_type, FIELD(check),
      .help = "Check the settings, print them with the threads' places, and exit."},
     {"status", &ar_flag_type, FIELD(status),
-     .help = "Show the running proxy's clients, threads, CPUs and counters."},
+     .help = "Show the running proxy's clients, peer hosts, threads, CPUs and counters."},
     {"json", &ar_flag_type, FIELD(as_json), .help = "With --status: as JSON."},
     {"stop", &ar_flag_type, FIELD(stop),
      .help = "Stop the running proxy, and wait until it has ended."},
@@ -83,11 +85,13 @@ static uint64_t raise_descriptor_limit(void)
     return files.rlim_cur;
 }
 
-/* Empty if max-clients can be reached. */
+/* Empty if max-clients and max-hosts can be reached. */
 static struct ar_phrase describe_shortage(const struct ar_proxy_config *config,
                                           uint64_t descriptors)
 {
-    const uint64_t by_descriptors = ar_proxy_clients_within(descriptors);
+    const uint64_t by_descriptors =
+        ar_proxy_clients_within(ar_proxy_descriptors_left(config, descriptors));
+    const uint32_t hosts = ar_proxy_hosts_within(config, descriptors);
     const uint64_t most = ar_min(clients_that_fit(config), by_descriptors);
     struct ar_phrase shortage = {""};
 
@@ -97,6 +101,10 @@ static struct ar_phrase describe_shortage(const struct ar_proxy_config *config,
                  most == by_descriptors ? "`ulimit -n` leaves descriptors for"
                                         : "max-memory holds the rings of",
                  most, config->max_clients);
+    if (hosts && hosts < config->max_hosts)
+        ar_append(shortage.text,
+                  "%s`ulimit -n` leaves descriptors for only %u hosts; max-hosts is %" PRIu64,
+                  *shortage.text ? ". " : "", hosts, config->max_hosts);
     return shortage;
 }
 
@@ -120,8 +128,11 @@ static int check(const struct ar_proxy_config *config)
 {
     const struct ar_phrase shortage = describe_shortage(config, raise_descriptor_limit());
     struct ar_proxy_plan plan;
+    struct ar_phrase problem;
 
     check_paths(config);
+    if (!ar_proxy_uplink_check(config, &problem))
+        ar_cli_fail(AR_EXIT_USAGE, "%s", problem.text);
     if (!ar_proxy_plan(config, config->interface, &plan))
         return AR_EXIT_USAGE;
     ar_proxy_config_print(config, stdout);
@@ -178,15 +189,22 @@ static int open_log(const struct ar_proxy_config *config)
 }
 
 /* Until it has started, what goes wrong is the caller's to see. */
-static void start(struct ar_proxy_daemon *daemon, int log_fd)
+static void start(struct ar_proxy_daemon *daemon, uint64_t descriptors, int log_fd)
 {
     const struct ar_proxy_config *config = &daemon->proxy.config;
-    const struct ar_phrase shortage = describe_shortage(config, daemon->proxy.descriptor_limit);
+    const struct ar_phrase shortage = describe_shortage(config, descriptors);
+    struct ar_phrase problem;
 
     if (*shortage.text && log_fd != STDERR_FILENO)
         ar_log(AR_LOG_WARNING, "%s", shortage.text);
 
     const int caller = config->background ? ar_proxy_detach() : -1;
+    /* Only now, since a device does not outlast a fork. */
+    if (!ar_proxy_uplink_open(daemon, descriptors, &problem)) {
+        ar_proxy_listen_socket_close(config);
+        ar_cli_fail(EXIT_FAILURE, "%s", problem.text);
+    }
+
     const int callers_stderr = dup(STDERR_FILENO);
     dup2(log_fd, STDERR_FILENO);
     if (log_fd != STDERR_FILENO)
@@ -222,17 +240,21 @@ static int serve(const struct ar_proxy_config *config)
     sigprocmask(SIG_BLOCK, &endings, NULL);
 
     ar_proxy_init(&daemon.proxy, config);
-    daemon.proxy.descriptor_limit = raise_descriptor_limit();
+
+    const uint64_t descriptors = raise_descriptor_limit();
+    daemon.proxy.descriptor_limit = ar_proxy_descriptors_left(config, descriptors);
     if (!ar_proxy_plan(config, config->interface, &daemon.plan))
         return AR_EXIT_USAGE;
     daemon.listen_fd = ar_proxy_listen_socket_open(config);
-    start(&daemon, log_fd);
+    start(&daemon, descriptors, log_fd);
 
     sigwait(&endings, &received);
     ar_proxy_listen_socket_close(config);
     ar_proxy_threads_stop(&daemon);
+
+    const bool is_sound = ar_proxy_uplink_close(&daemon);
     ar_log(AR_LOG_INFO, "stopped");
-    return EXIT_SUCCESS;
+    return is_sound ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 int main(int argc, char **argv)

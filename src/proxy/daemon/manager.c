@@ -106,7 +106,7 @@ static enum fate dispatch(struct ar_proxy *proxy, const struct ar_address *addre
 
     if (!ar_proxy_is_local(proxy, &address->dgid)) {
         if (proxy->wire)
-            ar_proxy_transmit(proxy, address, &frame, 1);
+            ar_proxy_transmit_mad(proxy, address, &frame);
         return PASSED;
     }
 

@@ -8,11 +8,13 @@
 #include "base/shortage.h"
 #include "base/socket.h"
 #include "base/sys.h"
+#include "proxy/adapter/adapter.h"
 #include "proxy/daemon/clients.h"
 #include "proxy/daemon/devices.h"
 #include "proxy/daemon/requests.h"
 #include "proxy/daemon/status.h"
 #include "proxy/daemon/teardowns.h"
+#include "proxy/daemon/uplink.h"
 
 /* While new connections have to wait, one that has been silent for this long is closed. */
 #define SILENCE_NS AR_SECOND
@@ -80,7 +82,7 @@ static bool make_room_for_caller(struct operations *operations)
     const uint64_t used = AR_PROXY_OWN_DESCRIPTORS + operations->pending_count +
                           (uint64_t)proxy->client_count * AR_PROXY_CLIENT_DESCRIPTORS;
 
-    if (!operations->pending_count ||
+    if (ar_list_empty(&operations->pending) ||
         (operations->pending_count < MAX_PENDING && used < proxy->descriptor_limit))
         return true;
 
@@ -197,6 +199,12 @@ static void follow_addresses(const struct operations *operations)
                                ar_list_first(&proxy->devices, struct ar_proxy_device, node)->name);
 }
 
+static bool watch_adapter(const struct operations *operations, struct ar_adapter *adapter)
+{
+    return watch(operations, adapter->events_fd, adapter) &&
+           watch(operations, anyrdma_port_fd(adapter->hosts.meeting.port), adapter);
+}
+
 /* Only this thread adds and removes clients and devices, so it may read their lists unlocked. */
 void ar_proxy_operate(struct ar_proxy_daemon *daemon)
 {
@@ -212,6 +220,8 @@ void ar_proxy_operate(struct ar_proxy_daemon *daemon)
 
     if (!watch(&operations, operations.address_watch, &operations.address_watch))
         ar_log(AR_LOG_WARNING, "cannot follow changes of the host's addresses");
+    if (daemon->adapter && !watch_adapter(&operations, daemon->adapter))
+        kill(getpid(), ar_refuse(SIGTERM, "cannot wait for the adapter's events: %m"));
     if (!watch(&operations, daemon->listen_fd, &daemon->listen_fd))
         kill(getpid(), ar_refuse(SIGTERM, "cannot wait for clients: %m"));
     while (!daemon->is_stopping) {
@@ -235,6 +245,8 @@ void ar_proxy_operate(struct ar_proxy_daemon *daemon)
             accept_connection(&operations);
         else if (event.data.ptr == &operations.address_watch)
             follow_addresses(&operations);
+        else if (event.data.ptr == daemon->adapter)
+            ar_proxy_uplink_follow(daemon);
         else
             serve(&operations, event.data.ptr);
     }

@@ -74,3 +74,16 @@ void ar_proxy_transmit(struct ar_proxy *proxy, const struct ar_address *address,
     proxy->wire_account.counters[AR_PROXY_SENT_PACKETS] += count;
     proxy->wire_account.counters[AR_PROXY_SENT_BYTES] += bytes;
 }
+
+/* An adapter is for one thread at a time. The UDP port's system call should hold up no packet. */
+void ar_proxy_transmit_mad(struct ar_proxy *proxy, const struct ar_address *address,
+                           const struct ar_frame *frame)
+{
+    const bool takes_turn = ar_proxy_has_adapter(&proxy->config);
+
+    if (takes_turn)
+        ar_ticket_lock(&proxy->data_lock);
+    ar_proxy_transmit(proxy, address, frame, 1);
+    if (takes_turn)
+        ar_ticket_unlock(&proxy->data_lock);
+}

@@ -19,7 +19,7 @@
 #include "proxy/daemon/config.h"
 #include "proxy/daemon/ticket_lock.h"
 
-/* For each client and for the UDP port. A client's are named from the client's side. */
+/* For each client and for the wire. A client's are named from the client's side. */
 #define AR_PROXY_COUNTERS(X)                    \
     X(SENT_PACKETS, "sent_packets")             \
     X(SENT_BYTES, "sent_bytes")                 \
@@ -94,7 +94,8 @@ struct ar_proxy_client {
     struct ar_packet_ring outbound;
     struct ar_list active; /* on the proxy's list while the data thread looks at its ring */
     uint64_t active_ns;
-    bool is_shut;                           /* its ring is corrupt, or has been read to its end */
+    uint64_t dialled_until_ns; /* how far ahead it has used up its share of new connections */
+    bool is_shut;              /* its ring is corrupt, or has been read to its end */
     uint64_t losses[AR_PROXY_INDEXES / 64]; /* a bit for each index: see an echo's `has_lost` */
     uint32_t wire_overflows; /* the proxy's count, when the client was last told of one */
     struct ar_proxy_connection *connections; /* by ar_number_slot() */
@@ -116,7 +117,7 @@ struct ar_proxy_client {
 struct ar_proxy {
     struct ar_proxy_config config;
     uid_t owner;
-    uint64_t hash_seed; /* keeps clients from choosing keys that collide */
+    uint64_t hash_seed;
     uint64_t descriptor_limit;
     int manager_wake_fd; /* or -1 */
     /* Access to the host, which tests replace. */
@@ -125,13 +126,15 @@ struct ar_proxy {
     int (*find_route)(const struct ar_address *address, struct ar_ip_route *route);
 
     /* Changed with both locks. */
-    struct ar_carrier *wire; /* while any device is open, or a teardown is under way */
+    /* The adapter; or the UDP port, while any device is open or a teardown is under way. */
+    struct ar_carrier *wire;
     struct ar_list devices;
     struct ar_proxy_client *by_index[AR_PROXY_INDEXES];
     uint32_t client_count;
 
     /* The operations thread's own. */
     int ring_node; /* or -1 */
+    bool is_adapter_down;
     struct ar_list clients;
     uint64_t admitted_clients;
     uint64_t refused_clients;
@@ -173,14 +176,7 @@ struct ar_proxy {
 static inline uint64_t ar_proxy_key(const struct ar_proxy *proxy, const union ibv_gid *gid,
                                     uint64_t number)
 {
-    const uint64_t parts[] = {gid->global.subnet_prefix, gid->global.interface_id, number};
-    uint64_t key = proxy->hash_seed;
-
-    for (size_t i = 0; i < ar_countof(parts); i++) {
-        key = ar_cm_hash(key ^ parts[i]);
-        key ^= key >> 32;
-    }
-    return key;
+    return ar_cm_key(proxy->hash_seed, gid, number);
 }
 
 /* The client whose QP this is, or NULL. */
@@ -217,6 +213,9 @@ void ar_proxy_account_init(struct ar_proxy_account *account);
 void ar_proxy_lock_both(struct ar_proxy *proxy);
 void ar_proxy_unlock_both(struct ar_proxy *proxy);
 void ar_proxy_wake_manager(struct ar_proxy *proxy);
-/* With either lock. */
+/* With `data_lock`. */
 void ar_proxy_transmit(struct ar_proxy *proxy, const struct ar_address *address,
                        const struct ar_frame *frames, size_t count);
+/* With `cm_lock` alone. */
+void ar_proxy_transmit_mad(struct ar_proxy *proxy, const struct ar_address *address,
+                           const struct ar_frame *frame);

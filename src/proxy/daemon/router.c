@@ -13,6 +13,7 @@
 
 #define DROPS_PERIOD_NS AR_MS
 #define QUIET_NS (2 * AR_MS) /* after which a client is no longer active */
+#define DIAL_NS (10 * AR_MS) /* a client's share of new connections is one in this time */
 
 /* One client's share of a round. The checks of an address and a QP are cached within it. */
 struct burst {
@@ -89,6 +90,20 @@ static void send_batch(struct burst *burst)
     burst->count = 0;
 }
 
+/* A client may call every host at once, but cannot keep the data thread making connections. */
+static bool may_reach(struct ar_proxy *proxy, struct ar_proxy_client *client,
+                      const struct ar_address *address)
+{
+    const uint64_t until_ns = ar_max(client->dialled_until_ns, proxy->round_ns) + DIAL_NS;
+
+    if (!proxy->wire->would_connect || !proxy->wire->would_connect(proxy->wire, address))
+        return true;
+    if (until_ns > proxy->round_ns + (proxy->config.max_hosts + AR_CARRIER_BATCH) * DIAL_NS)
+        return false;
+    client->dialled_until_ns = until_ns;
+    return true;
+}
+
 static void choose_route(struct burst *burst, const struct ar_address *wanted)
 {
     const struct ar_proxy_device *device = burst->client->device;
@@ -105,10 +120,12 @@ static void choose_route(struct burst *burst, const struct ar_address *wanted)
         .is_pinned = wanted->is_pinned,
     };
     burst->has_route = true;
-    burst->may_use_route = ar_proxy_device_find(device, &wanted->sgid) &&
-                           ar_proxy_device_has_interface(device, wanted->ifindex) &&
-                           ar_gid_is_ipv4(&wanted->sgid) == ar_gid_is_ipv4(&wanted->dgid);
     burst->is_local = ar_proxy_is_local(burst->proxy, &wanted->dgid);
+    burst->may_use_route =
+        ar_proxy_device_find(device, &wanted->sgid) &&
+        ar_proxy_device_has_interface(device, wanted->ifindex) &&
+        ar_gid_is_ipv4(&wanted->sgid) == ar_gid_is_ipv4(&wanted->dgid) &&
+        (burst->is_local || may_reach(burst->proxy, burst->client, &burst->address));
     burst->known_qpn = UINT32_MAX;
 }
 
@@ -163,7 +180,7 @@ forward(struct burst *burst, const struct ar_packet_ring_record *record, const u
 
 static void look_for_drops(struct ar_proxy *proxy)
 {
-    if (proxy->round_ns < proxy->counted_drops_ns + DROPS_PERIOD_NS)
+    if (!proxy->wire->count_drops || proxy->round_ns < proxy->counted_drops_ns + DROPS_PERIOD_NS)
         return;
 
     const uint32_t drops = proxy->wire->count_drops(proxy->wire);
@@ -318,12 +335,19 @@ static bool arm_bell(struct ar_proxy_client *client)
     return !ar_packet_ring_has_more(&client->outbound);
 }
 
+static void set_wire_watched(const struct ar_proxy *proxy, bool watched)
+{
+    if (proxy->wire && proxy->wire->set_watched)
+        proxy->wire->set_watched(proxy->wire, watched);
+}
+
 size_t ar_proxy_route(struct ar_proxy *proxy, uint64_t now_ns)
 {
     size_t total = 0;
     size_t sent = 0;
 
     proxy->round_ns = now_ns;
+    set_wire_watched(proxy, false);
     ar_list_for_each(struct ar_proxy_client, client, &proxy->active, active) {
         /* Its bell may have said that its own ring has room again. */
         ar_proxy_inbox_flush(client);
@@ -355,5 +379,6 @@ int ar_proxy_prepare_to_sleep(struct ar_proxy *proxy)
             return 0;
         timeout_ms = 1;
     }
+    set_wire_watched(proxy, true);
     return timeout_ms;
 }

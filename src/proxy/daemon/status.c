@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/sys.h"
+#include "proxy/adapter/adapter.h"
 #include "proxy/daemon/devices.h"
 
 static json_t *describe_counters(const struct ar_proxy_account *account)
@@ -75,6 +76,68 @@ static json_t *describe_wire(const struct ar_proxy *proxy)
     return counters;
 }
 
+static json_t *describe_host_counters(const uint64_t *values)
+{
+    static const char *const names[] = {
+#define X(id, name) name,
+        AR_HOST_COUNTERS(X)
+#undef X
+    };
+    json_t *counters = json_object();
+
+    for (size_t i = 0; i < ar_countof(names); i++)
+        json_object_set_new(counters, names[i], json_integer((json_int_t)values[i]));
+    return counters;
+}
+
+static const char *state_of(const struct ar_peer_host *host)
+{
+    if (host->outbound)
+        return host->is_connected ? "connected" : "connecting";
+    return *host->error ? "unreachable" : "idle";
+}
+
+/* `host` is a copy, whose pointers must not be followed. */
+static json_t *describe_host(const struct ar_peer_host *host)
+{
+    return json_pack("{so so ss ss sI so so}", "address",
+                     text_of(ar_peer_host_address(host, &host->route.sgid).text), "local_address",
+                     text_of(ar_peer_host_address(host, &host->route.dgid).text), "outbound",
+                     state_of(host), "inbound", host->inbound ? "connected" : "idle",
+                     "queued_bytes", (json_int_t)host->queue.bytes, "error", text_of(host->error),
+                     "counters", describe_host_counters(host->counters));
+}
+
+/* Only copies under the lock, since the data thread waits meanwhile. */
+static json_t *describe_adapter(struct ar_proxy *proxy, const struct ar_adapter *adapter)
+{
+    struct ar_peer_host *copies = calloc(adapter->hosts.limit, sizeof(*copies));
+    struct anyrdma_group_stats group;
+    struct anyrdma_port_info port;
+    size_t count = 0;
+
+    if (!copies)
+        return NULL;
+    ar_ticket_lock(&proxy->data_lock);
+    const struct ar_meeting meeting = adapter->hosts.meeting;
+    ar_list_for_each(const struct ar_peer_host, host, &adapter->hosts.all, node)
+        copies[count++] = *host;
+    anyrdma_group_get_stats(meeting.group, &group, sizeof(group));
+    ar_ticket_unlock(&proxy->data_lock);
+
+    json_t *hosts = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(hosts, describe_host(&copies[i]));
+    free(copies);
+    anyrdma_port_get_info(meeting.port, &port, sizeof(port));
+    return json_pack("{so si ss si si ss sI so so}", "name", text_of(proxy->config.device.name),
+                     "port", port.port_number, "state", proxy->is_adapter_down ? "down" : "active",
+                     "node", port.numa_node, "peer_port", meeting.tcp_port, "thread_domain",
+                     group.lock_free ? "yes" : "no", "registered_bytes",
+                     (json_int_t)group.registered_bytes, "counters",
+                     describe_host_counters(meeting.totals), "hosts", hosts);
+}
+
 int ar_proxy_status_file(struct ar_proxy_daemon *daemon)
 {
     const struct ar_proxy *proxy = &daemon->proxy;
@@ -95,6 +158,9 @@ int ar_proxy_status_file(struct ar_proxy_daemon *daemon)
         "admitted_clients", (json_int_t)proxy->admitted_clients, "refused_clients",
         (json_int_t)proxy->refused_clients, "evicted_clients", (json_int_t)proxy->evicted_clients,
         "wire", describe_wire(proxy), "threads", threads, "devices", devices, "clients", clients);
+    if (daemon->adapter)
+        json_object_set_new(status, "adapter", describe_adapter(&daemon->proxy, daemon->adapter));
+
     char *text = json_dumps(status, JSON_COMPACT);
     int fd = text ? memfd_create("anyrdma-status", MFD_CLOEXEC) : -1;
 

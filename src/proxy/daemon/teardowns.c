@@ -81,7 +81,7 @@ static void transmit(struct ar_proxy *proxy, const struct teardown *teardown)
     const struct ar_packet packet = ar_management_packet(teardown->mad, 0);
     const struct ar_frame frame = ar_packet_build(&packet, head);
 
-    ar_proxy_transmit(proxy, &teardown->address, &frame, 1);
+    ar_proxy_transmit_mad(proxy, &teardown->address, &frame);
 }
 
 /* All in a list have waited the same gap, so each is in the order of its deadlines. */

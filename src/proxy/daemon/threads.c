@@ -124,6 +124,8 @@ int ar_proxy_threads_start(struct ar_proxy_daemon *daemon)
             (errno = pthread_create(&thread->handle, NULL, run, thread)))
             return errno;
     }
+    if (daemon->adapter && (errno = ar_proxy_watch_wire(daemon)))
+        return errno;
     daemon->proxy.manager_wake_fd = daemon->threads[AR_PROXY_MANAGER].wake_fd;
     ar_proxy_place_threads(daemon);
     pthread_barrier_wait(&daemon->placed);

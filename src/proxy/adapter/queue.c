@@ -1,0 +1,43 @@
+#include "proxy/adapter/queue.h"
+
+#include <stdlib.h>
+
+static struct ar_queued_batch *find_room(struct ar_batch_queue *queue,
+                                         const struct ar_batch_pieces *batch)
+{
+    struct ar_queued_batch *last =
+        queue->count ? ar_container_of(queue->batches.prev, struct ar_queued_batch, node) : NULL;
+
+    if (last && last->length + batch->bytes <= AR_BATCH_BYTES &&
+        last->packets + batch->packets <= AR_BATCH_PACKETS)
+        return last;
+    if (queue->count == AR_BATCH_QUEUE_LIMIT || !(last = malloc(sizeof(*last))))
+        return NULL;
+    last->packets = last->length = 0;
+    ar_list_append(&queue->batches, &last->node);
+    queue->count++;
+    return last;
+}
+
+bool ar_batch_queue_add(struct ar_batch_queue *queue, const struct ar_batch_pieces *batch)
+{
+    struct ar_queued_batch *last = find_room(queue, batch);
+
+    if (!last)
+        return false;
+    for (const struct iovec *piece = batch->pieces; piece < batch->pieces + batch->count; piece++) {
+        memcpy(last->bytes + last->length, piece->iov_base, piece->iov_len);
+        last->length += piece->iov_len;
+    }
+    last->packets += batch->packets;
+    queue->bytes += batch->bytes;
+    return true;
+}
+
+void ar_batch_queue_remove(struct ar_batch_queue *queue, struct ar_queued_batch *batch)
+{
+    queue->count--;
+    queue->bytes -= batch->length;
+    ar_list_remove(&batch->node);
+    free(batch);
+}
