@@ -243,6 +243,50 @@ PAIR(only_type_2_windows_can_be_invalidated)
     use_window(end, 1);
 }
 
+static bool read_goes_mapped(struct end *end)
+{
+    const uint64_t before = counter("mapped_requests");
+
+    PERFORM(end, RDMA_READ, .length = LENGTH);
+    return counter("mapped_requests") > before;
+}
+
+/* The initiator copies these itself, so it has to make the checks that the target would. */
+PAIR(reads_of_shared_memory_are_mapped_and_checked)
+{
+    only_local_link();
+    if (way_counter() && !setting_is("WAY", "mapped"))
+        skip("the case is about another way");
+    for (int mistake = 0; mistake < 4; mistake++) {
+        uint8_t *pages =
+            mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+        CHECK(pages != MAP_FAILED);
+
+        struct buffer *buffer = buffer_over(pages, SIZE, 0);
+
+        register_buffer(buffer, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+
+        struct end *end = CONNECT(.buffer = buffer, .more_ops = WINDOW_OPS);
+        struct end *other = CONNECT(.buffer = buffer);
+        struct ibv_mw *mw = OWN(ibv_alloc_mw(dev.pd, IBV_MW_TYPE_2));
+
+        bind_and_share(end, mw, IBV_ACCESS_REMOTE_READ | (mistake % 2 ? IBV_ACCESS_ZERO_BASED : 0));
+        other->peer.memory = end->peer.memory;
+        if (initiator()) {
+            AWAIT(read_goes_mapped(end));
+            expect_from_peer(end, 0, LENGTH, START);
+        }
+        MEET();
+        if (mistake == 0)
+            PERFORM(end, LOCAL_INV, .immediate = mw->rkey);
+        expect_closed(mistake == 1 ? other : end, *REQUEST(RDMA_READ, .local = 8, .length = LENGTH,
+                                                           .remote = mistake == 2   ? 1
+                                                                     : mistake == 3 ? (size_t)-1
+                                                                                    : 0));
+    }
+}
+
 PAIR(window_key_is_no_local_key)
 {
     struct end *end = connect_for_windows();

@@ -99,7 +99,8 @@ struct ar_key_record {
     _Atomic uint64_t iova;
     _Atomic uint64_t length;
     _Atomic uint64_t va;
-    _Atomic uint32_t qpn; /* of a type 2 window: the only QP that may use it */
+    _Atomic uint32_t qpn;        /* of a type 2 window: the only QP that may use it */
+    _Atomic uint32_t region_key; /* of a window: what it is bound to, set before it opens */
     /* ar_key_tag() if it is an lkey for ordinary memory, else 0: to read, and to write. */
     _Atomic uint64_t local_tags[2];
 };

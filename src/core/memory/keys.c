@@ -175,6 +175,14 @@ void ar_key_write(struct ar_device *device, const struct ar_mkey *mkey)
     step_version(device, mkey->key);
 }
 
+void ar_key_write_window(struct ar_device *device, const struct ar_mkey *mkey, uint32_t region_key)
+{
+    ar_store_release(
+        &device->key_view.records[ar_key_slot(&device->key_view, mkey->key)].region_key,
+        region_key);
+    ar_key_write(device, mkey);
+}
+
 void ar_key_close(struct ar_device *device, uint32_t key)
 {
     struct ar_key_record *record = step_version(device, key);

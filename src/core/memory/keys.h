@@ -96,6 +96,7 @@ void ar_key_release(struct ar_device *device, uint32_t key);
 /* The owner of the key's slot, whatever its low byte; NULL if there is none. */
 void *ar_key_owner(struct ar_device *device, uint32_t key);
 void ar_key_write(struct ar_device *device, const struct ar_mkey *mkey);
+void ar_key_write_window(struct ar_device *device, const struct ar_mkey *mkey, uint32_t region_key);
 void ar_key_close(struct ar_device *device, uint32_t key);
 void ar_key_change_flags(struct ar_device *device, uint32_t key, uint32_t clear, uint32_t set);
 /* Whether a region other than `key`'s, which may be 0, covers any of these bytes. Visits all. */

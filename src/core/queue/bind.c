@@ -58,16 +58,19 @@ static const char *try_bind(const struct ar_qp *qp, const struct ar_bind *bind, 
         return NULL;
     mw->region = ar_container_of(ar_key_owner(qp->device, bind->region_key), struct ar_mr, holder);
     mw->region->object.users++;
-    ar_key_write(qp->device, &(struct ar_mkey){
-                                 .key = mw->key,
-                                 .pd_id = qp->pd_id,
-                                 .flags = (bind->access & AR_ACCESS_REMOTE) |
-                                          (region.flags & IBV_ACCESS_ON_DEMAND) | AR_KEY_WINDOW,
-                                 .iova = bind->access & IBV_ACCESS_ZERO_BASED ? 0 : bind->address,
-                                 .length = bind->length,
-                                 .va = region.va + (bind->address - region.iova),
-                                 .qpn = bind->type_1 ? 0 : qp->number,
-                             });
+
+    const struct ar_mkey window = {
+        .key = mw->key,
+        .pd_id = qp->pd_id,
+        .flags = (bind->access & AR_ACCESS_REMOTE) | (region.flags & IBV_ACCESS_ON_DEMAND) |
+                 AR_KEY_WINDOW,
+        .iova = bind->access & IBV_ACCESS_ZERO_BASED ? 0 : bind->address,
+        .length = bind->length,
+        .va = region.va + (bind->address - region.iova),
+        .qpn = bind->type_1 ? 0 : qp->number,
+    };
+
+    ar_key_write_window(qp->device, &window, bind->region_key);
     return NULL;
 }
 

@@ -163,6 +163,54 @@ static enum ar_direct access_unmapped(const struct access *access)
     return result == AR_SPLIT_DONE ? AR_DIRECT_DONE : AR_DIRECT_UNCONFIRMED;
 }
 
+AR_COLD static void wipe(const struct ar_buffer *buffer, uint32_t length)
+{
+    static const char zeros[1024];
+
+    for (uint32_t done = 0; done < length; done += ar_min(length - done, sizeof(zeros)))
+        ar_buffer_scatter(buffer, done, zeros, ar_min(length - done, sizeof(zeros)));
+}
+
+/*
+ * A read through a window copies from the mapping of its region. Closing a window waits for no
+ * peer, so the window is checked again afterwards. A write could not be undone, and takes the ring.
+ */
+AR_NOINLINE static enum ar_direct read_window(struct access *access)
+{
+    const struct ar_local_qp *local_qp = access->local_qp;
+    const struct ar_wqe *wqe = access->wqe;
+    const struct ar_key_view *keys = &local_qp->pair->peer->key_view;
+    const struct ar_key_record *record = ar_key_record(keys, wqe->rkey);
+    struct ar_mkey window;
+    char *remote;
+
+    if (!ar_key_read(keys, wqe->rkey, &window) ||
+        !ar_mkey_allows(&window, local_qp->grant.pd_id, AR_KEY_WINDOW | IBV_ACCESS_REMOTE_READ,
+                        wqe->remote_address, wqe->length) ||
+        (window.qpn && window.qpn != local_qp->qp->attr.dest_qp_num))
+        return AR_DIRECT_UNSUITED;
+    access->remote_mr = ar_remote_mr_find(local_qp->pair, ar_load_acquire(&record->region_key));
+    if (!access->remote_mr)
+        return AR_DIRECT_UNSUITED;
+
+    const struct ar_mkey *region = &access->remote_mr->mkey;
+    const uint64_t va = window.va + (wqe->remote_address - window.iova);
+
+    if (!ar_mapped_locate(access->remote_mr, region->iova + (va - region->va), wqe->length,
+                          &remote)) {
+        ar_remote_mr_want_pages(local_qp->pair, access->remote_mr);
+        return AR_DIRECT_UNSUITED;
+    }
+
+    const enum ar_direct result = access_mapped(access, remote);
+
+    ar_full_fence();
+    if (result != AR_DIRECT_DONE || ar_load_relaxed(&record->version) == window.version)
+        return result;
+    wipe(access->buffer, wqe->length); /* some of it may be newer than the window's end */
+    return AR_DIRECT_UNSUITED;
+}
+
 static void read_grant(struct ar_local_qp *local_qp)
 {
     const struct ar_qp *qp = local_qp->qp;
@@ -208,9 +256,11 @@ enum ar_direct ar_direct_access(struct ar_local_qp *local_qp, const struct ar_wq
     if ((traits & AR_OP_IMM) && !ar_ring_has_room(&pair->requests_out, AR_CACHE_LINE))
         return AR_DIRECT_LATER;
 
-    const struct access access = {local_qp, wqe, buffer, ar_remote_mr_find(pair, wqe->rkey)};
-    if (!access.remote_mr || !ar_mkey_allows(&access.remote_mr->mkey, local_qp->grant.pd_id, needed,
-                                             wqe->remote_address, wqe->length))
+    struct access access = {local_qp, wqe, buffer, ar_remote_mr_find(pair, wqe->rkey)};
+    if (!access.remote_mr)
+        return needed == IBV_ACCESS_REMOTE_READ ? read_window(&access) : AR_DIRECT_UNSUITED;
+    if (!ar_mkey_allows(&access.remote_mr->mkey, local_qp->grant.pd_id, needed, wqe->remote_address,
+                        wqe->length))
         return AR_DIRECT_UNSUITED;
     return ar_mapped_locate(access.remote_mr, wqe->remote_address, wqe->length, &remote)
                ? access_mapped(&access, remote)
