@@ -36,6 +36,8 @@ ROWS = [
         pool("one thread", "shared", 1)),
     Row("channel_lat", "Channel latency, 8 B", LATENCY, perf("channel", "channel-lat", 8), SEND,
         at_most(1.2)),
+    Row("channel_bw", "Channel bandwidth, 1 MiB", BANDWIDTH,
+        perf("copied", "channel-bw", 1024 * KIB), perf("raw read", "read-bw", 1024 * KIB)),
     Row("no_lock_rate", "Send rate with --no_lock, 8 B", RATE,
         perf("--no_lock", "send-bw", 8, "--no_lock"), SEND_RATE),
     Row("perf_send_lat", "anyrdma perf: send latency, 8 B", LATENCY, SEND,

@@ -55,7 +55,12 @@ struct ibv_mr *spy_reg_mr(struct ibv_pd *pd, void *address, size_t length, unsig
     spy.registrations++;
     if (spy.before_registering)
         spy.before_registering();
-    return ibv_reg_mr(pd, address, length, access);
+    spy.region_access |= access;
+
+    struct ibv_mr *mr = ibv_reg_mr(pd, address, length, access);
+
+    spy.last_region = mr;
+    return mr;
 }
 
 int spy_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask)

@@ -14,6 +14,9 @@ struct spy {
     _Atomic long queries; /* of ports, GIDs and devices */
     _Atomic long live;    /* allocations, mappings, descriptors and verbs objects */
     _Atomic long registrations;
+    _Atomic unsigned int region_access; /* of all of them together */
+    struct ibv_mr *_Atomic last_region;
+    _Atomic long heap_bytes; /* ever asked for */
     _Atomic long locks;
     _Atomic long outside_thread_domain; /* CQs and QPs made */
     long failing_call;                  /* its number; 0 for none */

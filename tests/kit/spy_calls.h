@@ -28,8 +28,9 @@
 #define SPY_END(call) ((void)(spy.live -= call == 0))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-#define malloc(...) SPY_MAKE(malloc, NULL, malloc(__VA_ARGS__))
-#define calloc(...) SPY_MAKE(calloc, NULL, calloc(__VA_ARGS__))
+#define malloc(size) (spy.heap_bytes += (size), SPY_MAKE(malloc, NULL, malloc(size)))
+#define calloc(count, size) \
+    (spy.heap_bytes += (count) * (size), SPY_MAKE(calloc, NULL, calloc(count, size)))
 #define aligned_alloc(...) SPY_MAKE(aligned_alloc, NULL, aligned_alloc(__VA_ARGS__))
 #define free(pointer) (spy.live -= (pointer) != NULL, free(pointer))
 #define mmap(...) SPY_MAKE(mmap, MAP_FAILED, mmap(__VA_ARGS__))

@@ -67,7 +67,10 @@ int run_fault_tests(void);
 int run_flood_tests(void);
 int run_channel_group_tests(void);
 int run_interface_tests(void); /* needs a prepared network, so it runs only by name */
+int run_isolation_tests(void);
+int run_neighbour_tests(void);
 int run_pool_tests(void);
 int run_port_tests(void);
 int run_protocol_tests(void);
+int run_scale_tests(void);
 int run_scm_tests(void);

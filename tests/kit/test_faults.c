@@ -14,7 +14,10 @@ struct world {
     struct anyrdma_pool *pool;
     struct anyrdma_scm *scm;
     struct anyrdma_channel *ends[2];
+    struct anyrdma_group *group;
 };
+
+static uint8_t bytes[20000];
 
 static int grow_a_pool(struct world *world)
 {
@@ -85,7 +88,6 @@ static int await_event(struct world *world, size_t end, uint32_t event)
 
 static int exchange(struct world *world)
 {
-    static uint8_t bytes[20000];
     int status = await_event(world, 1, ANYRDMA_CHANNEL_FLUSHED);
 
     for (size_t i = 0; !status && i < 2 * ar_countof(sizes); i++) {
@@ -108,18 +110,107 @@ static int exchange(struct world *world)
     return status;
 }
 
-static int go_through_the_kit(void)
+static int use_lone_channels(struct world *world)
+{
+    return grow_a_pool(world) ?: connect_ends(world) ?: exchange(world);
+}
+
+/* Accepts the one request. Returns the error of a channel that ends. */
+static int serve_group(struct world *world, const struct anyrdma_channel_options *options)
+{
+    struct anyrdma_group_event event;
+    int status = anyrdma_group_arm(world->group);
+
+    check_patience();
+    if (status <= 0) {
+        is_readable(anyrdma_group_fd(world->group), 1);
+        return status;
+    }
+    status = anyrdma_group_next_event(world->group, 0, &event, sizeof(event));
+    if (status)
+        return status == -EAGAIN ? 0 : status;
+    if (event.request)
+        return anyrdma_channel_accept(event.request, options, &world->ends[1]);
+    return event.events & ANYRDMA_CHANNEL_ENDED ? anyrdma_channel_status(event.channel) : 0;
+}
+
+static int connect_in_a_group(struct world *world)
+{
+    struct service service;
+    int status = anyrdma_group_create(world->port,
+                                      OPTIONS(group, .buffer_size = 256, .receive_buffers = 2,
+                                              .max_buffers = 4, .max_channels = 2),
+                                      &world->group)
+                     ?: anyrdma_group_listen(world->group, LOOPBACK, "0");
+    const struct anyrdma_channel_options *options =
+        OPTIONS(channel, .flags = ANYRDMA_CHANNEL_ASYNC_CONNECT | ANYRDMA_CHANNEL_FETCH_ON_DEMAND,
+                .group = world->group,
+                .connection = OPTIONS(connection, .private_data = "data", .private_length = 4));
+
+    if (status < 0)
+        return status;
+    snprintf(service.text, sizeof(service.text), "%u", (uint16_t)status);
+    status = anyrdma_channel_connect(world->port, LOOPBACK, service.text, options, &world->ends[0]);
+    while (!status && (!world->ends[1] || anyrdma_channel_status(world->ends[1])))
+        status = serve_group(world, options);
+    return status;
+}
+
+/* The messages lie one after another in `mr`, and are received after them. */
+static int exchange_in_a_group(struct world *world, struct ibv_mr *mr)
+{
+    uint8_t *next = mr->addr;
+    int status = 0;
+
+    for (size_t i = 0; !status && i < 2 * ar_countof(sizes); next += sizes[i++ / 2]) {
+        const size_t size = sizes[i / 2];
+        const struct iovec pieces[] = {{next, size / 2}, {next + size / 2, size - size / 2}};
+
+        ar_pattern_fill(next, size, i);
+        status = i % 2 && size > 200 ? anyrdma_channel_lend(world->ends[0], next, size, mr, 0)
+                                     : anyrdma_channel_sendv(world->ends[0], pieces, 2, 0);
+    }
+    for (size_t i = 0; !status && i < 2 * ar_countof(sizes); i++) {
+        size_t length;
+
+        status = anyrdma_channel_receive_into(world->ends[1], next, sizeof(bytes), mr->lkey,
+                                              &length, PATIENCE_MS);
+        if (status)
+            break;
+        assert_int_equal(length, sizes[i / 2]);
+        assert_int_equal(ar_pattern_check(next, length, i), length);
+    }
+    return status ? status : anyrdma_channel_flush(world->ends[0], PATIENCE_MS);
+}
+
+static int use_a_group(struct world *world)
+{
+    static uint8_t memory[4 * sizeof(bytes)];
+    struct ibv_mr *mr = ibv_reg_mr(anyrdma_port_pd(world->port), memory, sizeof(memory),
+                                   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
+
+    assert_non_null(mr);
+    spy.allows_rnr = true;
+
+    const int status = connect_in_a_group(world) ?: exchange_in_a_group(world, mr);
+
+    /* The other end goes with the group. */
+    anyrdma_channel_close(world->ends[1], 0);
+    anyrdma_group_destroy(world->group);
+    world->ends[0] = NULL;
+    world->ends[1] = NULL;
+    assert_ok(ibv_dereg_mr(mr));
+    return status;
+}
+
+static int go_through_the_kit(int (*use)(struct world *))
 {
     struct world world = {0};
     int status = anyrdma_port_open(
         OPTIONS(port, .device = anyrdma_port_context(port)->device->name), &world.port);
 
     if (!status)
-        status = grow_a_pool(&world);
-    if (!status)
-        status = connect_ends(&world);
-    if (!status)
-        status = exchange(&world);
+        status = use(&world);
     assert_true(!status || (status < 0 && status != -EAGAIN && *anyrdma_error_message()));
     anyrdma_channel_close(world.ends[0], 0);
     anyrdma_channel_close(world.ends[1], 0);
@@ -129,9 +220,9 @@ static int go_through_the_kit(void)
     return status;
 }
 
-static void each_call_fails_in_turn(void **state)
+static void fail_each_call(int (*use)(struct world *), const char *receiving_call)
 {
-    static const char *const essential[] = {
+    const char *const essential[] = {
         "malloc",
         "calloc",
         "mmap",
@@ -143,7 +234,7 @@ static void each_call_fails_in_turn(void **state)
         "ibv_create_qp_ex",
         "ibv_modify_qp",
         "ibv_post_send",
-        "ibv_post_recv",
+        receiving_call,
         "ibv_poll_cq",
         "ibv_req_notify_cq",
     };
@@ -151,13 +242,12 @@ static void each_call_fails_in_turn(void **state)
     const long live = spy.live;
     long call = 0;
 
-    (void)state;
     do {
         spy.calls = 0;
         spy.failing_call = ++call;
         spy.failed = NULL;
 
-        const int status = go_through_the_kit();
+        const int status = go_through_the_kit(use);
 
         if (spy.live != live || (status && !spy.failed))
             fail_msg("call %ld, %s: %ld leaks, status %d (%s)", call,
@@ -173,9 +263,25 @@ static void each_call_fails_in_turn(void **state)
     print_message("%ld calls were made to fail\n", call - 1);
 }
 
+static void each_call_fails_in_turn(void **state)
+{
+    (void)state;
+    fail_each_call(use_lone_channels, "ibv_post_recv");
+}
+
+static void each_call_of_a_group_fails_in_turn(void **state)
+{
+    (void)state;
+    fail_each_call(use_a_group,
+                   anyrdma_port_limits(port)->max_srq ? "ibv_post_srq_recv" : "ibv_post_recv");
+}
+
 int run_fault_tests(void)
 {
-    const struct CMUnitTest tests[] = {TEST(each_call_fails_in_turn)};
+    const struct CMUnitTest tests[] = {
+        TEST(each_call_fails_in_turn),
+        TEST(each_call_of_a_group_fails_in_turn),
+    };
 
     return cmocka_run_group_tests_name("faults", tests, NULL, NULL);
 }

@@ -200,6 +200,26 @@ static void by_polling(void **state)
     between_processes((struct flood){POLLING, 10000, 16, 5 * MIB, *OPTIONS(channel)});
 }
 
+static void in_pieces_for_want_of_windows(void **state)
+{
+    (void)state;
+    /* Only the server's, so that each way is used in one direction. */
+    spy.unsupported = "ibv_alloc_mw";
+    between_processes((struct flood){SEND_ALL_FIRST, 1000, 14, 100000, smallest_pool(0)});
+    between_processes((struct flood){SEND_ALL_FIRST, 1000, 14, 100000, smallest_pool(1)});
+    between_processes((struct flood){EVENT_LOOP, 3000, 18, 5 * MIB, *OPTIONS(channel)});
+}
+
+static void with_fetches_on_demand(void **state)
+{
+    struct anyrdma_channel_options options = smallest_pool(0);
+
+    (void)state;
+    options.flags = ANYRDMA_CHANNEL_FETCH_ON_DEMAND;
+    between_processes((struct flood){SEND_ALL_FIRST, 1500, 18, MIB, options});
+    between_processes((struct flood){POLLING, 1500, 18, MIB, options});
+}
+
 static void *client_thread(void *service)
 {
     be_client(service);
@@ -226,6 +246,8 @@ int run_flood_tests(void)
         TEST(with_no_room_to_set_aside),
         TEST(in_event_loops),
         TEST(by_polling),
+        TEST(in_pieces_for_want_of_windows),
+        TEST(with_fetches_on_demand),
         TEST(between_threads_of_one_port),
     };
 

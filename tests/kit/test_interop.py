@@ -17,7 +17,8 @@ class Interop(harness.TestCase):
 
     def test_kit_on_soft_roce(self):
         with guest.soft_roce() as (_, rxe):
-            for group in ("pool", "port", "scm", "channel", "flood", "faults"):
+            for group in ("pool", "port", "scm", "channel", "flood", "faults", "group",
+                          "isolation", "neighbours"):
                 self.call(*rxe.enter, BUILD / "tests/kit-test", group, timeout=220)
 
     def test_perf_with_soft_roce(self):

@@ -39,6 +39,10 @@ class Wire(harness.TestCase):
     def test_channel(self):
         self.group("channel")
 
+    def test_group(self):
+        for name in ("group", "isolation", "neighbours"):
+            self.group(name)
+
     def test_flood(self):
         self.group("flood")
 

@@ -233,7 +233,8 @@ int ar_group_await(struct anyrdma_group *group, int timeout_ms)
 {
     /* Also when channels are ready, or those that are would keep the others from becoming so. */
     ar_group_tick_if_due(group);
-    ar_group_progress(group);
+    if (!ar_group_progress(group) && !timeout_ms)
+        return check_group(group) ?: ar_fail_again();
     return await(&(struct goal){.group = group, .spin_ns = group->options.spin_ns}, timeout_ms);
 }
 
