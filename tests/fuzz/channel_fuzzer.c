@@ -42,6 +42,7 @@ struct fake_qp {
 
 struct fake_window {
     struct ibv_mw mw;
+    uint32_t rkey; /* as the device knows it */
     bool bound;
 };
 
@@ -78,6 +79,8 @@ static void set_bound(uint32_t rkey, bool bound)
     struct fake_window *window = &world.windows[rkey >> 8];
 
     FUZZ_CHECK(window->mw.context && window->bound != bound);
+    FUZZ_CHECK(window->mw.rkey == window->rkey && (rkey == window->rkey) != bound);
+    window->rkey = rkey;
     window->bound = bound;
 }
 
@@ -143,7 +146,7 @@ static struct ibv_mw *alloc_mw(struct ibv_pd *domain, enum ibv_mw_type type)
         FUZZ_CHECK(++index < MAX_QUEUED);
     world.objects++;
     world.windows[index] =
-        (struct fake_window){{.context = domain->context, .rkey = index << 8}, 0};
+        (struct fake_window){{.context = domain->context, .rkey = index << 8}, index << 8, false};
     return &world.windows[index].mw;
 }
 

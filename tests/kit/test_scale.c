@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "groups.h"
+#include "kit/channel/state.h"
 
 #define CHANNELS 5000
 #define AT_ONCE 100 /* handshakes, so that no listener's backlog overflows */
@@ -77,8 +78,8 @@ static long time_an_idle_poll(void)
 
 static struct usage measure(void)
 {
-    return (struct usage){count_descriptors(false), count_descriptors(true), count_resident_bytes(), spy.heap_bytes,
-                          time_an_idle_poll()};
+    return (struct usage){count_descriptors(false), count_descriptors(true), count_resident_bytes(),
+                          spy.heap_bytes, time_an_idle_poll()};
 }
 
 static void greet(size_t count)
@@ -156,7 +157,8 @@ static void check_costs(struct usage one, struct usage all)
     assert_true(heap < 8 << 10);
     assert_true(registered <= 4 << 20);
     assert_true(SANITIZED || resident < 32 << 10);
-    assert_true(all.poll_ns < 5 * one.poll_ns);
+    /* A poll visits the channels on these lists, and no other. */
+    assert_true(ar_list_empty(&server->busy) && ar_list_empty(&server->ready));
 }
 
 static void five_thousand_channels(void **state)

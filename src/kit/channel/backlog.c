@@ -77,6 +77,8 @@ static void open_window(struct anyrdma_channel *channel, struct ar_outgoing *mes
 
     message->bound = true;
     ar_channel_post(channel, &wr, (struct ar_send_slot){0});
+    /* A bind names the window by its present key, which for type 2 is ours to keep up. */
+    message->window->mw->rkey = message->window->rkey;
 }
 
 static bool offer_to_read(struct anyrdma_channel *channel, struct ar_outgoing *message)

@@ -26,10 +26,8 @@ static struct ar_window *create(struct ar_windows *windows)
     if (!window)
         return NULL;
     window->mw = ibv_alloc_mw(windows->pd, IBV_MW_TYPE_2);
-    if (window->mw) {
-        window->rkey = window->mw->rkey;
+    if (window->mw)
         return window;
-    }
     /* A kernel driver may advertise windows that its library lacks. */
     if (errno == EOPNOTSUPP || errno == ENOSYS)
         windows->pd = NULL;
@@ -49,7 +47,7 @@ struct ar_window *ar_windows_get(struct ar_windows *windows)
         window = create(windows);
     }
     if (window)
-        window->rkey = ibv_inc_rkey(window->rkey);
+        window->rkey = ibv_inc_rkey(window->mw->rkey);
     return window;
 }
 

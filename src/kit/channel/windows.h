@@ -12,7 +12,7 @@
 struct ar_window {
     struct ar_list node;
     struct ibv_mw *mw;
-    uint32_t rkey; /* of the latest bind */
+    uint32_t rkey; /* for this use */
 };
 
 struct ar_windows {
