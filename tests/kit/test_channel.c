@@ -381,9 +381,14 @@ static void the_descriptor_wakes_only_for_work(void **state)
             assert_gives(anyrdma_channel_arm(far, READABLE), 0);
         while (is_readable(anyrdma_channel_fd(far), 2));
         assert_ok(try_send(near, size, i, 0));
-        do
+        do {
+            /* The pieces of a pushed message go only inside the sender's calls. */
+            while (stats_of(near).pushed_messages && !is_readable(anyrdma_channel_fd(far), 0)) {
+                anyrdma_channel_wait(near, READABLE, 0);
+                check_patience();
+            }
             assert_true(is_readable(anyrdma_channel_fd(far), PATIENCE_MS));
-        while ((ready = anyrdma_channel_arm(far, READABLE)) == 0);
+        } while ((ready = anyrdma_channel_arm(far, READABLE)) == 0);
         assert_gives(ready, READABLE);
         assert_gives(anyrdma_channel_arm(far, READABLE | WRITABLE), READABLE | WRITABLE);
         expect_message(far, size, i);

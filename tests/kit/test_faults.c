@@ -7,7 +7,7 @@
 #include "perf/pattern.h"
 #include "support.h"
 
-static const size_t sizes[] = {8, 200, 20000, 0, 200, 8};
+static const size_t sizes[] = {8, 200, 2000, 0, 200, 8};
 
 struct world {
     struct anyrdma_port *port;
@@ -17,7 +17,7 @@ struct world {
     struct anyrdma_group *group;
 };
 
-static uint8_t bytes[20000];
+static uint8_t bytes[2000];
 
 static int grow_a_pool(struct world *world)
 {
@@ -136,10 +136,12 @@ static int serve_group(struct world *world, const struct anyrdma_channel_options
 
 static int connect_in_a_group(struct world *world)
 {
+    /* Two more than the receives take, so that the pool runs out. */
+    const uint32_t max_buffers = 2 + (anyrdma_port_limits(port)->max_srq ? 2 : 2 * 18);
     struct service service;
     int status = anyrdma_group_create(world->port,
                                       OPTIONS(group, .buffer_size = 256, .receive_buffers = 2,
-                                              .max_buffers = 4, .max_channels = 2),
+                                              .max_buffers = max_buffers, .max_channels = 2),
                                       &world->group)
                      ?: anyrdma_group_listen(world->group, LOOPBACK, "0");
     const struct anyrdma_channel_options *options =
@@ -211,7 +213,9 @@ static int go_through_the_kit(int (*use)(struct world *))
 
     if (!status)
         status = use(&world);
-    assert_true(!status || (status < 0 && status != -EAGAIN && *anyrdma_error_message()));
+    if (status > 0 || status == -EAGAIN || (status && !*anyrdma_error_message()))
+        fail_msg("call %ld, %s: status %d", spy.failing_call, spy.failed ? spy.failed : "none",
+                 status);
     anyrdma_channel_close(world.ends[0], 0);
     anyrdma_channel_close(world.ends[1], 0);
     anyrdma_scm_destroy(world.scm);

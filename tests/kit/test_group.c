@@ -69,6 +69,8 @@ static void small_limits_of_the_device_are_kept(void **state)
     struct anyrdma_channel *channel;
 
     (void)state;
+    if (!device_limits()->max_srq)
+        skip();
     device_limits()->max_qp_wr = 7;
     device_limits()->max_srq_wr = 5;
     device_limits()->max_cqe = 40;
@@ -159,11 +161,17 @@ static void watched_events_are_reported_while_they_hold(void **state)
     stop_groups();
 }
 
-static void sleep_until_an_event(void)
+static void sleep_until_an_event(struct anyrdma_channel *sender)
 {
     int ready;
 
     do {
+        /* The pieces of a pushed message go only inside the sender's calls. */
+        while (sender && channel_stats(sender).pushed_messages &&
+               !is_readable(anyrdma_group_fd(server), 0)) {
+            anyrdma_channel_wait(sender, READABLE, 0);
+            check_patience();
+        }
         assert_true(is_readable(anyrdma_group_fd(server), PATIENCE_MS));
         ready = anyrdma_group_arm(server);
     } while (!ready);
@@ -187,13 +195,13 @@ static void the_descriptor_wakes_for_messages_and_sockets(void **state)
     for (uint64_t i = 0; i < 6; i++) {
         fall_asleep();
         assert_ok(send_pattern(pair.client, i % 2 ? 40000 : 4, i));
-        sleep_until_an_event();
+        sleep_until_an_event(pair.client);
         expect_event(pair.served, READABLE);
         expect_pattern(pair.served, i % 2 ? 40000 : 4, i);
     }
     fall_asleep();
     anyrdma_channel_close(pair.client, 0);
-    sleep_until_an_event();
+    sleep_until_an_event(NULL);
     expect_event(pair.served, ENDED);
     stop_groups();
 }

@@ -4,6 +4,7 @@
  * its QP, so each is tried by a new client.
  */
 #include "bare_peer.h"
+#include "kit/channel/windows.h"
 #include "perf/pattern.h"
 
 #define LENGTH 20000
@@ -145,11 +146,11 @@ static void in_every_setting(void (*attempt)(void))
 
 static void need_windows(void)
 {
-    struct ibv_mw *mw = ibv_alloc_mw(anyrdma_port_pd(port), IBV_MW_TYPE_2);
+    struct ar_windows windows;
 
-    if (!mw)
+    ar_windows_init(&windows, anyrdma_port_pd(port), device_limits());
+    if (!windows.pd)
         skip();
-    assert_ok(ibv_dealloc_mw(mw));
 }
 
 static void no_key_reads_anothers_message(void **state)
@@ -180,6 +181,13 @@ static void with_no_windows_nothing_can_be_read(void **state)
     in_every_setting(read_what_is_pushed);
     spy.unsupported = NULL;
     hide_windows();
+    in_every_setting(read_what_is_pushed);
+}
+
+static void the_windows_of_soft_roce_are_not_trusted(void **state)
+{
+    (void)state;
+    device_limits()->vendor_id = 0xffffff;
     in_every_setting(read_what_is_pushed);
 }
 
@@ -235,9 +243,13 @@ static void a_loan_must_lie_in_its_region(void **state)
 int run_isolation_tests(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(no_key_reads_anothers_message),        TEST(no_key_reads_beyond_its_message),
-        TEST(no_key_reads_after_the_fetch),         TEST(with_no_windows_nothing_can_be_read),
-        TEST(a_released_peer_is_served_or_refused), TEST(a_loan_must_lie_in_its_region),
+        TEST(no_key_reads_anothers_message),
+        TEST(no_key_reads_beyond_its_message),
+        TEST(no_key_reads_after_the_fetch),
+        TEST(with_no_windows_nothing_can_be_read),
+        TEST(the_windows_of_soft_roce_are_not_trusted),
+        TEST(a_released_peer_is_served_or_refused),
+        TEST(a_loan_must_lie_in_its_region),
     };
 
     return cmocka_run_group_tests_name("isolation", tests, NULL, NULL);

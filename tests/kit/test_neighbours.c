@@ -17,6 +17,8 @@ static struct pair healthy;
 
 static void start_small_server(void)
 {
+    if (!device_limits()->max_srq)
+        skip();
     start_groups(OPTIONS(group, .receive_buffers = RECEIVES, .max_buffers = BUFFERS,
                          .max_channels = CROWD + 1));
     healthy = connect_pair(NULL, NULL);

@@ -16,7 +16,7 @@ struct ar_window {
 };
 
 struct ar_windows {
-    struct ibv_pd *pd; /* NULL if the device has no windows */
+    struct ibv_pd *pd; /* NULL if the device has no windows that isolate */
     struct ar_list idle;
     size_t idle_count;
 };
