@@ -14,6 +14,14 @@ struct ibv_device_attr *device_limits(void)
     return (struct ibv_device_attr *)(uintptr_t)anyrdma_port_limits(port);
 }
 
+bool has_windows(void)
+{
+    struct ar_windows windows;
+
+    ar_windows_init(&windows, anyrdma_port_pd(port), device_limits());
+    return windows.pd != NULL;
+}
+
 void hide_windows(void)
 {
     device_limits()->device_cap_flags &=

@@ -20,6 +20,7 @@ struct pair {
 
 /* What the kit believes of the device. A test may lower it before it makes a group or channel. */
 struct ibv_device_attr *device_limits(void);
+bool has_windows(void);
 void hide_windows(void);
 
 void start_server(const struct anyrdma_group_options *options);

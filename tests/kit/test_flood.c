@@ -5,8 +5,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "groups.h"
 #include "perf/pattern.h"
-#include "support.h"
 
 #define MIB (UINT32_C(1) << 20)
 
@@ -162,6 +162,9 @@ static void between_processes(struct flood wanted)
     const struct listener listener = listen_on(LOOPBACK, NULL);
 
     flood = wanted;
+    /* Megabytes that are pushed in pieces of 64 bytes would take an emulated CPU hours. */
+    if (!has_windows() && flood.giant >= MIB)
+        flood.options.buffer_size = 16384;
 
     const pid_t peer = start_peer(be_client, listener.service.text);
 

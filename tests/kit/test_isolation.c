@@ -4,7 +4,6 @@
  * its QP, so each is tried by a new client.
  */
 #include "bare_peer.h"
-#include "kit/channel/windows.h"
 #include "perf/pattern.h"
 
 #define LENGTH 20000
@@ -146,10 +145,7 @@ static void in_every_setting(void (*attempt)(void))
 
 static void need_windows(void)
 {
-    struct ar_windows windows;
-
-    ar_windows_init(&windows, anyrdma_port_pd(port), device_limits());
-    if (!windows.pd)
+    if (!has_windows())
         skip();
 }
 
