@@ -292,6 +292,18 @@ static void read_depths_are_powers_of_two(void **state)
     assert_int_equal(info_of(SERVER).read_depth, 4);
 }
 
+static void roce_has_eight_service_levels(void **state)
+{
+    (void)state;
+    open_end(&ends[CLIENT], NULL, NULL);
+    open_end(&ends[SERVER], NULL, NULL);
+    request(OPTIONS(connection, .service_level = 7));
+    assert_int_equal(anyrdma_connection_accept(ends[SERVER].connection, ends[SERVER].qp,
+                                               OPTIONS(connection, .service_level = 8)),
+                     -EINVAL);
+    assert_message("from 0 to 7");
+}
+
 static void the_client_learns_why_the_servers_qp_failed(void **state)
 {
     const struct {
@@ -348,6 +360,7 @@ int main(void)
         TEST(a_domain_refuses_what_it_cannot_obey),
         TEST(both_ends_agree_on_a_grh),
         TEST(read_depths_are_powers_of_two),
+        TEST(roce_has_eight_service_levels),
         TEST(the_client_learns_why_the_servers_qp_failed),
         TEST(iwarp_and_efa_cannot_serve),
     };
