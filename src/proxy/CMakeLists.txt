@@ -23,7 +23,8 @@ endif()
 add_library(ar_proxy_batches STATIC adapter/batch.c adapter/queue.c)
 
 add_library(ar_proxy_adapter STATIC
-  adapter/adapter.c adapter/host.c adapter/hosts.c adapter/multicast.c)
+  adapter/adapter.c adapter/host.c adapter/hosts.c adapter/inbound.c adapter/multicast.c
+  adapter/outbound.c)
 target_link_libraries(ar_proxy_adapter PUBLIC ar_proxy_batches ar_cm_protocol ar_core)
 
 anyrdma_add_command(proxy

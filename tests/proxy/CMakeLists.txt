@@ -20,6 +20,8 @@ add_executable(proxy_stranger stranger.c)
 target_link_libraries(proxy_stranger PRIVATE anyrdma ar_proxy_batches harness_check)
 add_executable(proxy_sprayer sprayer.c)
 target_link_libraries(proxy_sprayer PRIVATE harness_qp)
+add_library(dead_neighbour MODULE dead_neighbour.c)
+set_target_properties(dead_neighbour PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 anyrdma_add_python_tests(proxy.config test_config.py)
 anyrdma_add_python_tests(proxy.placement test_placement.py LABELS nosan)

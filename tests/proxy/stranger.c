@@ -1,25 +1,31 @@
 /*
- * Usage: stranger SOURCE HOST PORT version|garbage|oversized|packet
+ * Usage: stranger SOURCE HOST PORT version|garbage|oversized|packet|nothing
  *
- * Calls a proxy as another host's would, sends one message, and prints how the channel ends.
+ * Calls a proxy as another host's would, sends one message or none, and prints how the channel
+ * ends.
  */
 #include <anyrdma/anyrdma.h>
 #include <arpa/inet.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "harness/check.h"
 #include "proxy/adapter/batch.h"
 
-/* Returns its length. */
-static size_t make_message(const char *kind, uint8_t *message)
+static int send_message(struct anyrdma_channel *channel, const char *kind)
 {
+    static uint8_t message[AR_BATCH_BYTES + 4];
+    const size_t length =
+        strcmp(kind, "oversized") ? AR_BATCH_HEADER_BYTES + AR_BTH_BYTES : sizeof(message);
+
+    dprintf(STDOUT_FILENO, "connected\n");
     message[1] = strcmp(kind, "garbage") ? AR_BTH_BYTES : AR_BTH_BYTES + 4;
-    return strcmp(kind, "oversized") ? AR_BATCH_HEADER_BYTES + AR_BTH_BYTES : AR_BATCH_BYTES + 4;
+    return strcmp(kind, "nothing") ? anyrdma_channel_send(channel, message, length, ANYRDMA_FOREVER)
+                                   : 0;
 }
 
 int main(int argc, char **argv)
 {
-    static uint8_t message[AR_BATCH_BYTES + 4];
     struct sockaddr_in source = {.sin_family = AF_INET};
     uint8_t hello[AR_BATCH_HELLO_BYTES];
     const struct anyrdma_connection_options connection = {.struct_size = sizeof(connection),
@@ -40,8 +46,8 @@ int main(int argc, char **argv)
 
     const int status =
         anyrdma_channel_connect(port, argv[2], argv[3], &options, &channel)
-            ?: anyrdma_channel_send(channel, message, make_message(argv[4], message), ANYRDMA_FOREVER)
-            ?: anyrdma_channel_receive(channel, &data, &length, ANYRDMA_FOREVER);
+            ?: send_message(channel, argv[4])
+?: anyrdma_channel_receive(channel, &data, &length, ANYRDMA_FOREVER);
     printf("ended: %s\n", strerrorname_np(-status));
     anyrdma_channel_close(channel, 0);
     anyrdma_port_close(port);

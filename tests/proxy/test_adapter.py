@@ -16,7 +16,11 @@ from harness import ANYRDMA, BUILD
 from proxied import PATIENCE, perftest, rping
 
 PEER_PORT = 14791
-QUEUE_BYTES = 64 * 68 * 1024
+BATCH_BYTES = 68 * 1024
+
+
+def unsent(proxy):
+    return proxy.report()["adapter"]["counters"]["unsent_packets"]
 
 
 class Stream:
@@ -166,13 +170,14 @@ class Failures(AdapterCase):
         watcher = self.start(near.client(), "stdbuf", "-oL", "ibv_asyncwatch")
         watcher.wait_until(lambda: "async event FD" in watcher.output)
         stream = Stream(self, far, near)
-        self.call(ANYRDMA, "inject", near.pid, "port_down:time=3s")
+        self.call(ANYRDMA, "inject", near.pid, "port_down")
         watcher.wait_until(lambda: "IBV_EVENT_PORT_ERR" in watcher.output)
         self.assertEqual(near.report()["adapter"]["state"], "down")
+        far.wait_until(lambda: "lost the proxy of" in far.output)
+        self.call(ANYRDMA, "inject", near.pid, "port_up")
         watcher.wait_until(lambda: "IBV_EVENT_PORT_ACTIVE" in watcher.output)
         stream.advance()
         stream.finish()
-        self.assertIn("lost the proxy of", far.output)
         self.assertEqual(far.peer(near.host.address)["counters"]["connections"], 2)
 
     def test_a_fatal_error_of_the_adapter_ends_the_proxy(self):
@@ -195,31 +200,51 @@ class Failures(AdapterCase):
     def test_a_slow_host_or_client_holds_up_no_other(self):
         near, slow, other = self.neighbours(3)
         steady = Stream(self, near, other)
-        stalled = [Stream(self, near, slow) for _ in range(3)]
+        stalled = Stream(self, near, slow)
         neglected = Stream(self, near, other)
         for pid in (slow.pid, neglected.receiver.pid):
             os.kill(pid, signal.SIGSTOP)
         try:
-            near.wait_until(lambda: near.peer(slow.host.address)["queued_bytes"])
+            self.start(near.client(), BUILD / "bin/proxy_sprayer", 2000, slow.host.address,
+                       0).finish()
+            near.wait_until(lambda: unsent(near))
             steady.advance()
-            self.assertLessEqual(near.peer(slow.host.address)["queued_bytes"], QUEUE_BYTES)
+            # Datagrams may fill half of the queue, and the stream adds up to 1 MiB a try.
+            self.assertIn(near.peer(slow.host.address)["queued_bytes"],
+                          range(28 * BATCH_BYTES, 64 * BATCH_BYTES))
         finally:
             for pid in (slow.pid, neglected.receiver.pid):
                 os.kill(pid, signal.SIGCONT)
-        for stream in (steady, neglected, *stalled):
+        for stream in (steady, neglected, stalled):
             stream.finish()
+
+    def test_a_host_whose_gid_does_not_answer_is_left_alone(self):
+        self.need_private_network()
+        one, other = self.stack.enter_context(hosts.neighbouring_hosts(2))
+        near = self.adapter_proxy(one, wrapper=["sh", "-c", 'LD_PRELOAD="$0:$LD_PRELOAD" exec "$@"',
+                                                BUILD / "tests/libdead_neighbour.so"])
+        far = self.adapter_proxy(other)
+        for calling, called in ((near, far), (far, near)):
+            sprayer = self.start(calling.client(), BUILD / "bin/proxy_sprayer", 1 << 30,
+                                 called.host.address, 0)
+            calling.wait_until(lambda: "cannot reach" in calling.output)
+            goal = unsent(calling) + 20000
+            calling.wait_until(lambda: unsent(calling) > goal)
+            sprayer.stop()
+        self.assertEqual(near.output.count("waited for a neighbour"), 2)
+        self.assertIn("wants a pause", far.peer(one.address)["error"])
 
 
 class Limits(AdapterCase):
+    def call_from(self, source, proxy, kind):
+        return self.start([ANYRDMA, "run", "--"], BUILD / "bin/proxy_stranger", source,
+                          proxy.host.address, PEER_PORT, kind)
+
     def test_what_a_stranger_sends(self):
         near, far = self.neighbours(2)
-
-        def call(kind):
-            return self.start([ANYRDMA, "run", "--"], BUILD / "bin/proxy_stranger",
-                              far.host.address, near.host.address, PEER_PORT, kind)
-
+        call = partial(self.call_from, far.host.address, near)
         self.assertIn("ended: ECONNREFUSED", call("version").finish())
-        self.assertIn("ended: EMSGSIZE", call("oversized").finish())
+        self.assertIn("ended: EMSGSIZE", call("oversized").finish())  # the limit that it was told
         self.assertRegex(call("garbage").finish(), "ended: (EPIPE|ECONNRESET)")
         self.assertEqual(near.peer(far.host.address)["counters"]["malformed_batches"], 1)
         caller = call("packet")
@@ -227,9 +252,20 @@ class Limits(AdapterCase):
         # It has called from that host's address, yet gets nothing that is meant for the host.
         self.ping(far, near)
         self.assertRegex(caller.finish(), "ended: (EPIPE|ECONNRESET)")
+        # A request alone does not put out the host's own proxy.
+        caller = call("nothing")
+        caller.wait_until(lambda: "connected" in caller.output)
+        self.ping(near, far)
+        self.assertEqual(far.peer(near.host.address)["counters"]["connections"], 1)
+
+    def test_its_own_host_may_not_call(self):
+        (proxy,) = self.neighbours(1, "--interface", "all")
+        for source in ("127.0.0.2", proxy.host.address):
+            self.assertIn("ended: ECONNREFUSED", self.call_from(source, proxy, "packet").finish())
+        self.assertEqual(proxy.report()["adapter"]["hosts"], [])
 
     def test_silent_callers_lock_nobody_out(self):
-        near, far = self.neighbours(2)
+        near, far = self.neighbours(2, "--max-hosts", 8)
         for _ in range(200):
             self.stack.enter_context(socket.create_connection((near.host.address, PEER_PORT)))
         self.ping(near, far)
@@ -251,10 +287,10 @@ class Limits(AdapterCase):
         near, far = self.neighbours(2, "--max-hosts", 8)
         near.host.call("ip", "route", "add", "10.77.128.0/17", "dev", near.host.interface)
         stream = Stream(self, near, far)
-        self.start(near.client(), BUILD / "bin/proxy_sprayer", 5000).finish(PATIENCE)
+        self.start(near.client(), BUILD / "bin/proxy_sprayer", 5000, "10.77.128.1", 1).finish()
         stream.finish()
         self.assertLessEqual(len(near.report()["adapter"]["hosts"]), 8)
-        self.assertLess(near.report()["adapter"]["counters"]["unsent_packets"], 2500)
+        self.assertLess(unsent(near), 2500)
         self.assertEqual(near.peer(far.host.address)["counters"]["connections"], 1)
 
     def test_a_host_without_a_proxy_is_named(self):
@@ -285,6 +321,7 @@ class Limits(AdapterCase):
         finally:
             self.call(ANYRDMA, "proxy", "--socket", path, "--stop")
         self.assertEqual(json.loads(said)["adapter"]["state"], "active")
+        socket.create_server(("", PEER_PORT)).close()
 
 
 proxied.main()

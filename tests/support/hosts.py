@@ -102,7 +102,8 @@ def _need_private_network() -> None:
 
 
 def _await_carrier(host: Host) -> None:
-    while " UP " not in Process(["ip", "-brief", "link", "show", host.interface]).finish():
+    show = [*host.enter, "ip", "-brief", "link", "show", host.interface]
+    while " UP " not in Process(show).finish():
         time.sleep(0.02)
 
 
@@ -128,6 +129,7 @@ def two_hosts(mtu: int = 1500, subnet: int = 1) -> Iterator[tuple[Host, Host]]:
                 host.call("ip", "link", "set", host.interface, "up")
             far.call("ip", "link", "set", "lo", "up")
             _await_carrier(near)
+            _await_carrier(far)
             yield near, far
         finally:
             near.call("ip", "link", "delete", near.interface)

@@ -39,13 +39,17 @@ class Proxy(Process):
 
 
 class AdapterProxy(Proxy):
-    """A proxy for one interface, whose adapter is anyrdma0. `adapter` has that device's options."""
+    """A proxy for one interface, whose adapter is anyrdma0.
+
+    `adapter` has that device's options. `before` runs without the device, and `wrapper` with it."""
 
     def __init__(self, anyrdma: Path, host: Host, *options: object, adapter: Words = (),
-                 before: Words = (), env: Mapping[str, str] | None = None) -> None:
+                 before: Words = (), wrapper: Words = (),
+                 env: Mapping[str, str] | None = None) -> None:
         self.host = host
         super().__init__(anyrdma, "--device", "anyrdma0", "--interface", host.interface, *options,
-                         before=[*host.enter, *before, anyrdma, "run", *adapter, "--"], env=env)
+                         before=[*host.enter, *before, anyrdma, "run", *adapter, "--", *wrapper],
+                         env=env)
 
     def peer(self, address: str) -> Any:
         """What the status says of another host; empty if it is not known."""

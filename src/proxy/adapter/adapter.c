@@ -11,24 +11,19 @@
 #include "base/random.h"
 #include "base/shortage.h"
 #include "base/sys.h"
+#include "proxy/adapter/inbound.h"
+#include "proxy/adapter/outbound.h"
 
 #define CLOSE_NS AR_SECOND
 
 enum {
     HANDSHAKE_STEP_MS = 3000,
-    RECEIVE_BUFFERS = 64,
     EVENTS_PER_RECEIVE = 16,
 };
 
 static struct ar_adapter *to_adapter(struct ar_carrier *carrier)
 {
     return ar_container_of(carrier, struct ar_adapter, carrier);
-}
-
-/* Hosts count in milliseconds, and the data path should not pay for more. */
-static uint64_t coarse_now_ns(void)
-{
-    return ar_clock_ns(CLOCK_MONOTONIC_COARSE);
 }
 
 static void adapter_send(struct ar_carrier *carrier, const struct ar_address *address,
@@ -40,7 +35,7 @@ static void adapter_send(struct ar_carrier *carrier, const struct ar_address *ad
         ar_multicast_send(&adapter->multicast, address, frames, count);
         return;
     }
-    ar_peer_hosts_send(&adapter->hosts, address, frames, count, coarse_now_ns());
+    ar_peer_hosts_send(&adapter->hosts, address, frames, count, ar_hosts_now_ns());
     if (adapter->is_armed) {
         adapter->is_armed = false;
         adapter->was_woken = true;
@@ -54,35 +49,49 @@ static bool adapter_would_connect(struct ar_carrier *carrier, const struct ar_ad
         return false;
 
     const struct ar_peer_host *host = ar_peer_hosts_find(&to_adapter(carrier)->hosts, address);
-    return !host || ar_peer_host_would_dial(host, coarse_now_ns());
+    return !host || ar_outbound_would_dial(host, ar_hosts_now_ns());
+}
+
+/* False if the group had no event. */
+static bool serve_event(struct ar_adapter *adapter, int timeout_ms)
+{
+    struct ar_meeting *meeting = &adapter->hosts.meeting;
+    struct anyrdma_group_event event;
+    const uint64_t start_ns = ar_hosts_now_ns();
+    const int status = anyrdma_group_next_event(meeting->group, timeout_ms, &event, sizeof(event));
+
+    if (status && status != -EAGAIN && !atomic_exchange(&adapter->is_gone, true)) {
+        ar_log(AR_LOG_ERROR, "%s", anyrdma_error_message());
+        eventfd_write(adapter->events_fd, 1);
+    }
+    if (status)
+        return false;
+
+    const uint64_t now_ns = ar_hosts_now_ns();
+    struct ar_peer_host *host = event.channel ? anyrdma_channel_context(event.channel) : NULL;
+    meeting->has_stalled = now_ns >= start_ns + AR_HOST_STALL_NS;
+    if (!host)
+        ar_peer_hosts_answer(&adapter->hosts, event.request, now_ns);
+    else if (event.channel == host->outbound)
+        ar_outbound_serve(host, now_ns);
+    else
+        ar_inbound_serve(host, event.channel, &adapter->batch, now_ns);
+    meeting->has_stalled = false;
+    return true;
 }
 
 /* Handles the group's events until one brings a batch. */
 static size_t receive_batch(struct ar_adapter *adapter, int timeout_ms)
 {
     struct ar_meeting *meeting = &adapter->hosts.meeting;
-    struct anyrdma_group_event event;
 
     if (meeting->lender)
         anyrdma_channel_release(meeting->lender);
     meeting->lender = NULL;
     adapter->batch.count = 0;
-    for (int i = 0; i < EVENTS_PER_RECEIVE && !adapter->batch.count; i++) {
-        const int status =
-            anyrdma_group_next_event(meeting->group, timeout_ms, &event, sizeof(event));
-
-        if (status && status != -EAGAIN && !atomic_exchange(&adapter->is_gone, true)) {
-            ar_log(AR_LOG_ERROR, "%s", anyrdma_error_message());
-            eventfd_write(adapter->events_fd, 1);
-        }
-        if (status)
+    for (int i = 0; i < EVENTS_PER_RECEIVE && !adapter->batch.count; i++)
+        if (!serve_event(adapter, timeout_ms))
             break;
-        if (event.request)
-            ar_peer_hosts_answer(&adapter->hosts, event.request, coarse_now_ns());
-        else
-            ar_peer_host_serve(anyrdma_channel_context(event.channel), event.channel,
-                               &adapter->batch, coarse_now_ns());
-    }
     return adapter->batch.count;
 }
 
@@ -113,9 +122,15 @@ static void adapter_set_watched(struct ar_carrier *carrier, bool watched)
         return;
     if (adapter->was_woken)
         eventfd_read(adapter->wake_fd, &wakes);
-    adapter->was_woken = anyrdma_group_arm(adapter->hosts.meeting.group) > 0;
+    adapter->was_woken = anyrdma_group_arm(adapter->hosts.meeting.group) != 0;
     if (adapter->was_woken)
         eventfd_write(adapter->wake_fd, 1);
+}
+
+/* Clients then take a time-out for congestion. Losses to a host that is stuck excuse none. */
+static uint32_t adapter_count_drops(struct ar_carrier *carrier)
+{
+    return to_adapter(carrier)->hosts.meeting.overflows;
 }
 
 static int adapter_subscribe(struct ar_carrier *carrier, const union ibv_gid *group,
@@ -133,7 +148,7 @@ static void flush(struct ar_adapter *adapter)
     while (!is_flushed && ar_now_ns() < deadline_ns) {
         is_flushed = true;
         ar_list_for_each(const struct ar_peer_host, host, &adapter->hosts.all, node)
-            is_flushed &= ar_peer_host_is_flushed(host);
+            is_flushed &= ar_outbound_is_flushed(host);
         if (!is_flushed)
             receive_batch(adapter, 1);
     }
@@ -200,10 +215,10 @@ static bool open_meeting(struct ar_adapter *adapter, const struct ar_adapter_con
         .flags = ANYRDMA_GROUP_NO_LOCK,
         .timeout_ms = HANDSHAKE_STEP_MS,
         .buffer_size = AR_BATCH_BYTES,
-        .receive_buffers = RECEIVE_BUFFERS,
-        .max_buffers = RECEIVE_BUFFERS + AR_HOST_BUFFERS * config->max_hosts,
-        .max_channels = 2 * config->max_hosts,
-        .max_pending = AR_ADAPTER_MAX_CALLERS,
+        .receive_buffers = AR_ADAPTER_RECEIVE_BUFFERS,
+        .max_buffers = AR_ADAPTER_RECEIVE_BUFFERS + AR_HOST_BUFFERS * config->max_hosts,
+        .max_channels = 3 * config->max_hosts,
+        .max_pending = AR_ADAPTER_SPARE_CALLERS + config->max_hosts,
         .interface = config->interface,
     };
     char service[8];
@@ -269,6 +284,7 @@ struct ar_adapter *ar_adapter_open(const struct ar_adapter_config *config,
         .subscribe = adapter_subscribe,
         .close = adapter_close,
         .set_watched = adapter_set_watched,
+        .count_drops = adapter_count_drops,
         .would_connect = adapter_would_connect,
     };
     adapter->wake_fd = adapter->events_fd = -1;

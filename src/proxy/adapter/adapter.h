@@ -9,9 +9,10 @@
 #include "proxy/adapter/multicast.h"
 
 enum {
-    AR_ADAPTER_HOST_DESCRIPTORS = 2,
-    AR_ADAPTER_MAX_CALLERS = 32, /* TCP connections that have not made their request yet */
-    AR_ADAPTER_OWN_DESCRIPTORS = 16 + AR_ADAPTER_MAX_CALLERS,
+    AR_ADAPTER_HOST_DESCRIPTORS = 4, /* three channels, and a call that awaits its answer */
+    AR_ADAPTER_SPARE_CALLERS = 32,
+    AR_ADAPTER_OWN_DESCRIPTORS = 16 + AR_ADAPTER_SPARE_CALLERS,
+    AR_ADAPTER_RECEIVE_BUFFERS = 64,
 };
 
 struct ar_adapter_config {

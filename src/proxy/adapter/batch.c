@@ -21,6 +21,16 @@ static void add_piece(struct ar_batch_pieces *batch, const void *bytes, size_t l
     batch->bytes += length;
 }
 
+static enum ar_batch_rank rank_of(const struct ar_frame *frame)
+{
+    const uint8_t service = frame->head[0] & AR_SERVICE_MASK;
+
+    if (ar_bth_dest_qpn(frame->head) == AR_MANAGEMENT_QPN)
+        return AR_BATCH_MANAGEMENT;
+    return service == AR_SERVICE_UC || service == AR_SERVICE_UD ? AR_BATCH_UNRELIABLE
+                                                                : AR_BATCH_RELIABLE;
+}
+
 void ar_batch_gather(struct ar_batch_pieces *batch, const struct ar_address *address,
                      const struct ar_frame *frames, size_t count)
 {
@@ -29,6 +39,7 @@ void ar_batch_gather(struct ar_batch_pieces *batch, const struct ar_address *add
                             .hop_limit = address->hop_limit ?: AR_USUAL_HOP_LIMIT,
                             .flow_label = htobe32(address->flow_label & AR_FLOW_LABEL_MASK)};
 
+    batch->rank = AR_BATCH_UNRELIABLE;
     batch->bytes = batch->count = 0;
     for (batch->packets = 0; batch->packets < ar_min(count, AR_CARRIER_BATCH); batch->packets++) {
         const struct ar_frame *frame = &frames[batch->packets];
@@ -36,6 +47,7 @@ void ar_batch_gather(struct ar_batch_pieces *batch, const struct ar_address *add
 
         if (batch->bytes + sizeof(header) + ar_frame_length(frame) > AR_BATCH_BYTES)
             break;
+        batch->rank = (enum ar_batch_rank)ar_max(batch->rank, rank_of(frame));
         header.length = htobe16((uint16_t)ar_frame_length(frame));
         memcpy(mempcpy(head, &header, sizeof(header)), frame->head, frame->head_length);
         add_piece(batch, head, sizeof(header) + frame->head_length);

@@ -18,8 +18,16 @@ enum {
 /* The private data of a connection's request. */
 extern const uint8_t ar_batch_hello[AR_BATCH_HELLO_BYTES];
 
+/* Of a batch's packets, the kind whose loss costs most. */
+enum ar_batch_rank {
+    AR_BATCH_UNRELIABLE,
+    AR_BATCH_RELIABLE,
+    AR_BATCH_MANAGEMENT,
+};
+
 /* A batch in pieces, which leaves the payloads where they are. */
 struct ar_batch_pieces {
+    enum ar_batch_rank rank;
     size_t packets;
     size_t bytes;
     size_t count;

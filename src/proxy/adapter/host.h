@@ -9,10 +9,20 @@
 
 #include <anyrdma/group.h>
 #include <net/if.h>
-#include <netinet/in.h>
 
+#include "base/clock.h"
 #include "cm/protocol/table.h"
+#include "core/host/socket_name.h"
 #include "proxy/adapter/queue.h"
+
+/* Far less than a QP's time-out, so that a host which is back is not taken for dead. */
+#define AR_HOST_DIAL_GAP_NS (20 * AR_MS)
+/*
+ * On RoCE, Linux holds a QP's move to RTR for a second if the peer's GID does not answer, and the
+ * data thread with it. A host whose connection failed so is left alone for much longer.
+ */
+#define AR_HOST_STALL_NS (500 * AR_MS)
+#define AR_HOST_STALL_GAP_NS (30 * AR_SECOND)
 
 enum {
     AR_HOST_BUFFERS = 34, /* of a channel, which gives a window of 16 batches */
@@ -41,6 +51,8 @@ struct ar_meeting {
     uint16_t tcp_port;
     uint64_t totals[AR_HOST_COUNTER_COUNT]; /* also of hosts that are forgotten */
     struct anyrdma_channel *lender;         /* of the batch that was last received, or NULL */
+    uint32_t overflows;                     /* of the queues of hosts that do take batches */
+    bool has_stalled; /* the group took AR_HOST_STALL_NS to give its last event */
 };
 
 struct ar_peer_host {
@@ -49,13 +61,15 @@ struct ar_peer_host {
     struct ar_meeting *meeting;
     struct ar_address route; /* as an arriving packet has it */
 
-    struct anyrdma_channel *outbound; /* these two may be NULL */
+    struct anyrdma_channel *outbound; /* these three may be NULL */
     struct anyrdma_channel *inbound;
-    bool is_connected; /* `outbound` has finished its handshake */
+    struct anyrdma_channel *newcomer; /* takes the place of `inbound` with its first batch */
+    bool is_connected;                /* `outbound` has finished its handshake */
+    bool was_not_accepted;            /* its last request, which has been logged */
     struct ar_batch_queue queue;
 
-    uint64_t sent_ns;
-    uint64_t heard_ns;
+    uint64_t used_ns;
+    uint64_t taken_ns; /* when `outbound` last took a batch */
     uint64_t next_dial_ns;
     uint64_t next_accept_ns;
     uint64_t counters[AR_HOST_COUNTER_COUNT];
@@ -71,9 +85,6 @@ enum ar_refusal {
     AR_REFUSALS,
 };
 
-/* Uses up the request. */
-void ar_meeting_refuse(struct anyrdma_connection *request, enum ar_refusal refusal);
-
 struct ar_host_address_text {
     char text[INET6_ADDRSTRLEN + IF_NAMESIZE];
 };
@@ -81,16 +92,22 @@ struct ar_host_address_text {
 /* One of its route's two addresses, as in "192.0.2.7" or "fe80::1%eth0". */
 struct ar_host_address_text ar_peer_host_address(const struct ar_peer_host *host,
                                                  const union ibv_gid *gid);
-bool ar_peer_host_would_dial(const struct ar_peer_host *host, uint64_t now_ns);
-/* Dials if need be. What can be neither sent nor queued is lost. */
-void ar_peer_host_send(struct ar_peer_host *host, const struct ar_batch_pieces *batch,
-                       uint64_t now_ns);
-/* Uses up the request. Its channel takes the place of the last, whose far end may have crashed. */
-void ar_peer_host_accept(struct ar_peer_host *host, struct anyrdma_connection *request,
-                         uint64_t now_ns);
-/* For an event of one of its channels. Packets last until the meeting's `lender` is released. */
-void ar_peer_host_serve(struct ar_peer_host *host, struct anyrdma_channel *channel,
-                        struct ar_batch_packets *batch, uint64_t now_ns);
-/* Whether all that was sent has arrived, or never will. */
-bool ar_peer_host_is_flushed(const struct ar_peer_host *host);
-void ar_peer_host_hang_up(struct ar_peer_host *host);
+#define ar_peer_host_name(host) (ar_peer_host_address(host, &(host)->route.sgid).text)
+union ar_socket_name ar_peer_host_socket_name(const struct ar_peer_host *host,
+                                              const union ibv_gid *gid);
+
+/* For a channel in either direction. */
+struct anyrdma_channel_options ar_peer_host_options(const struct ar_peer_host *host);
+
+static inline void ar_peer_host_count(struct ar_peer_host *host, enum ar_host_counter counter,
+                                      uint64_t amount)
+{
+    host->counters[counter] += amount;
+    host->meeting->totals[counter] += amount;
+}
+
+/* Hosts count in milliseconds, and the data path should not pay for more. */
+static inline uint64_t ar_hosts_now_ns(void)
+{
+    return ar_clock_ns(CLOCK_MONOTONIC_COARSE);
+}

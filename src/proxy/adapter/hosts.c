@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
-#include "base/clock.h"
 #include "base/log.h"
-#include "core/host/netif.h"
-#include "core/host/socket_name.h"
+#include "proxy/adapter/inbound.h"
+#include "proxy/adapter/outbound.h"
 
-#define IDLE_NS AR_SECOND /* after which a connected host may have to make room */
+#define IDLE_NS AR_SECOND       /* after which a host may have to make room */
+#define NETIFS_NS (100 * AR_MS) /* for which the addresses are not read again */
 
 /* Other addresses mean the same on every interface. */
 static uint32_t scope_of(const struct ar_address *address)
@@ -36,35 +36,24 @@ struct ar_peer_host *ar_peer_hosts_find(struct ar_peer_hosts *hosts,
 
 static void forget(struct ar_peer_hosts *hosts, struct ar_peer_host *host)
 {
-    ar_peer_host_hang_up(host);
+    ar_inbound_close(host);
+    ar_outbound_close(host);
     ar_list_remove(&host->node);
     ar_cm_table_remove(&host->by_route);
     hosts->count--;
     free(host);
 }
 
-/* Until when it keeps its place. Callers cannot keep out a host that our own clients want. */
-static uint64_t needed_until_ns(const struct ar_peer_host *host, bool against_caller)
-{
-    if (!host->outbound && !host->inbound)
-        return 0;
-    return ar_max(host->sent_ns, against_caller ? host->heard_ns : 0) +
-           (host->is_connected || host->inbound ? IDLE_NS : 0);
-}
-
-static bool make_room(struct ar_peer_hosts *hosts, bool for_caller, uint64_t now_ns)
+static bool make_room(struct ar_peer_hosts *hosts, uint64_t now_ns)
 {
     struct ar_peer_host *least_needed = NULL;
-    uint64_t earliest_ns = now_ns + 1;
 
     if (hosts->count < hosts->limit)
         return true;
-    ar_list_for_each(struct ar_peer_host, host, &hosts->all, node) {
-        if (needed_until_ns(host, for_caller) < earliest_ns) {
-            earliest_ns = needed_until_ns(host, for_caller);
+    ar_list_for_each(struct ar_peer_host, host, &hosts->all, node)
+        if (now_ns >= host->used_ns + IDLE_NS &&
+            (!least_needed || host->used_ns < least_needed->used_ns))
             least_needed = host;
-        }
-    }
     if (least_needed)
         forget(hosts, least_needed);
     else if (!hosts->has_told_of_limit)
@@ -77,10 +66,9 @@ static bool make_room(struct ar_peer_hosts *hosts, bool for_caller, uint64_t now
 }
 
 static struct ar_peer_host *add(struct ar_peer_hosts *hosts, const struct ar_address *address,
-                                bool for_caller, uint64_t now_ns)
+                                uint64_t now_ns)
 {
-    struct ar_peer_host *host =
-        make_room(hosts, for_caller, now_ns) ? calloc(1, sizeof(*host)) : NULL;
+    struct ar_peer_host *host = make_room(hosts, now_ns) ? calloc(1, sizeof(*host)) : NULL;
 
     if (!host)
         return NULL;
@@ -99,8 +87,7 @@ static struct ar_peer_host *add(struct ar_peer_hosts *hosts, const struct ar_add
 void ar_peer_hosts_send(struct ar_peer_hosts *hosts, const struct ar_address *address,
                         const struct ar_frame *frames, size_t count, uint64_t now_ns)
 {
-    struct ar_peer_host *host =
-        ar_peer_hosts_find(hosts, address) ?: add(hosts, address, false, now_ns);
+    struct ar_peer_host *host = ar_peer_hosts_find(hosts, address) ?: add(hosts, address, now_ns);
     struct ar_batch_pieces batch;
 
     if (!host) {
@@ -109,18 +96,32 @@ void ar_peer_hosts_send(struct ar_peer_hosts *hosts, const struct ar_address *ad
     }
     for (size_t done = 0; done < count; done += batch.packets) {
         ar_batch_gather(&batch, address, frames + done, count - done);
-        ar_peer_host_send(host, &batch, now_ns);
+        ar_outbound_send(host, &batch, now_ns);
     }
 }
 
-/* The address of a packet to the caller. False if it has called none that clients can have. */
-static bool find_way_back(const struct ar_peer_hosts *hosts,
-                          const struct anyrdma_connection *request, struct ar_address *address)
+/* `scope` is that of a socket's address, or 0. NULL if clients cannot have the address. */
+static const struct ar_gid *find_own(const struct ar_netifs *netifs, const union ibv_gid *gid,
+                                     uint32_t scope)
+{
+    for (const struct ar_gid *entry = netifs->gids; entry < netifs->gids + netifs->count; entry++)
+        if (ar_gid_equal(&entry->gid, gid) &&
+            (!ar_gid_is_link_local(gid) || !scope || scope == entry->ifindex))
+            return entry;
+    return NULL;
+}
+
+/* The address of a packet to the caller. False unless another host has called one of ours. */
+static bool find_way_back(struct ar_peer_hosts *hosts, const struct anyrdma_connection *request,
+                          uint64_t now_ns, struct ar_address *address)
 {
     struct anyrdma_connection_info info;
-    struct ar_netifs netifs;
 
     anyrdma_connection_get_info(request, &info, sizeof(info));
+    if (now_ns >= hosts->next_netifs_ns) {
+        ar_netifs_read(hosts->interface, &hosts->netifs);
+        hosts->next_netifs_ns = now_ns + NETIFS_NS;
+    }
 
     const union ar_socket_name *near = (const void *)&info.local_address;
     const union ar_socket_name *far = (const void *)&info.peer_address;
@@ -128,15 +129,13 @@ static bool find_way_back(const struct ar_peer_hosts *hosts,
         near->any.sa_family == AF_INET6 ? near->v6.sin6_scope_id ?: far->v6.sin6_scope_id : 0;
     *address =
         (struct ar_address){.sgid = ar_socket_name_gid(near), .dgid = ar_socket_name_gid(far)};
-    ar_netifs_read(hosts->interface, &netifs);
-    for (const struct ar_gid *entry = netifs.gids; entry < netifs.gids + netifs.count; entry++) {
-        if (ar_gid_equal(&entry->gid, &address->sgid) &&
-            (!ar_gid_is_link_local(&entry->gid) || !scope || scope == entry->ifindex)) {
-            address->ifindex = scope ?: entry->ifindex;
-            return true;
-        }
-    }
-    return false;
+
+    const struct ar_gid *own = find_own(&hosts->netifs, &address->sgid, scope);
+    if (!own || find_own(&hosts->netifs, &address->dgid, scope) ||
+        ar_gid_is_ipv4_loopback(&address->dgid))
+        return false;
+    address->ifindex = scope ?: own->ifindex;
+    return true;
 }
 
 void ar_peer_hosts_answer(struct ar_peer_hosts *hosts, struct anyrdma_connection *request,
@@ -148,20 +147,19 @@ void ar_peer_hosts_answer(struct ar_peer_hosts *hosts, struct anyrdma_connection
 
     if (!hello || length < sizeof(ar_batch_hello) ||
         memcmp(hello, ar_batch_hello, sizeof(ar_batch_hello)) != 0) {
-        ar_meeting_refuse(request, AR_REFUSED_VERSION);
+        ar_inbound_refuse(request, AR_REFUSED_VERSION);
         return;
     }
-    if (!find_way_back(hosts, request, &address)) {
-        ar_meeting_refuse(request, AR_REFUSED_ADDRESS);
+    if (!find_way_back(hosts, request, now_ns, &address)) {
+        ar_inbound_refuse(request, AR_REFUSED_ADDRESS);
         return;
     }
 
-    struct ar_peer_host *host =
-        ar_peer_hosts_find(hosts, &address) ?: add(hosts, &address, true, now_ns);
+    struct ar_peer_host *host = ar_peer_hosts_find(hosts, &address) ?: add(hosts, &address, now_ns);
     if (host)
-        ar_peer_host_accept(host, request, now_ns);
+        ar_inbound_accept(host, request, now_ns);
     else
-        ar_meeting_refuse(request, AR_REFUSED_HOSTS);
+        ar_inbound_refuse(request, AR_REFUSED_HOSTS);
 }
 
 void ar_peer_hosts_clear(struct ar_peer_hosts *hosts)

@@ -1,11 +1,15 @@
-/* The hosts that the proxy knows. Past their limit, the one that is least needed is forgotten. */
+/* The hosts that the proxy knows. Past their limit, the one that has been idle longest is
+ * forgotten. */
 #pragma once
 
+#include "core/host/netif.h"
 #include "proxy/adapter/host.h"
 
 struct ar_peer_hosts {
     struct ar_meeting meeting;
-    const char *interface; /* whose addresses other proxies may call; NULL for all */
+    const char *interface;   /* whose addresses other proxies may call; NULL for all */
+    struct ar_netifs netifs; /* those addresses */
+    uint64_t next_netifs_ns;
     uint64_t hash_seed;
     uint32_t limit;
     uint32_t count;

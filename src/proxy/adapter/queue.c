@@ -2,16 +2,22 @@
 
 #include <stdlib.h>
 
+/* 64 batches are several QPs' windows. Unreliable senders have none, so they get only half. */
+static const uint32_t limits[] = {
+    [AR_BATCH_UNRELIABLE] = 32, [AR_BATCH_RELIABLE] = 64, [AR_BATCH_MANAGEMENT] = 72};
+
 static struct ar_queued_batch *find_room(struct ar_batch_queue *queue,
                                          const struct ar_batch_pieces *batch)
 {
     struct ar_queued_batch *last =
-        queue->count ? ar_container_of(queue->batches.prev, struct ar_queued_batch, node) : NULL;
+        ar_container_of(queue->batches.prev, struct ar_queued_batch, node);
 
-    if (last && last->length + batch->bytes <= AR_BATCH_BYTES &&
+    if (queue->count > limits[batch->rank])
+        return NULL;
+    if (queue->count && last->length + batch->bytes <= AR_BATCH_BYTES &&
         last->packets + batch->packets <= AR_BATCH_PACKETS)
         return last;
-    if (queue->count == AR_BATCH_QUEUE_LIMIT || !(last = malloc(sizeof(*last))))
+    if (queue->count == limits[batch->rank] || !(last = malloc(sizeof(*last))))
         return NULL;
     last->packets = last->length = 0;
     ar_list_append(&queue->batches, &last->node);

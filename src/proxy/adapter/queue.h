@@ -4,10 +4,6 @@
 #include "base/list.h"
 #include "proxy/adapter/batch.h"
 
-enum {
-    AR_BATCH_QUEUE_LIMIT = 64, /* about 4 MiB, which is several QPs' windows */
-};
-
 struct ar_queued_batch {
     struct ar_list node;
     size_t packets;
@@ -26,7 +22,7 @@ static inline void ar_batch_queue_init(struct ar_batch_queue *queue)
     *queue = (struct ar_batch_queue){.batches = AR_LIST_INIT(queue->batches)};
 }
 
-/* False if the queue is full, or there is no memory. */
+/* False if the queue is too full for its rank, or there is no memory. */
 bool ar_batch_queue_add(struct ar_batch_queue *queue, const struct ar_batch_pieces *batch);
 
 /* `batch` is in the queue. Frees it. */

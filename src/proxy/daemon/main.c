@@ -105,6 +105,10 @@ static struct ar_phrase describe_shortage(const struct ar_proxy_config *config,
         ar_append(shortage.text,
                   "%s`ulimit -n` leaves descriptors for only %u hosts; max-hosts is %" PRIu64,
                   *shortage.text ? ". " : "", hosts, config->max_hosts);
+    if (ar_proxy_hosts_lockable(config) < hosts)
+        ar_append(shortage.text,
+                  "%s`ulimit -l` holds the buffers of only %u busy hosts; more are slowed",
+                  *shortage.text ? ". " : "", ar_proxy_hosts_lockable(config));
     return shortage;
 }
 
@@ -251,10 +255,8 @@ static int serve(const struct ar_proxy_config *config)
     sigwait(&endings, &received);
     ar_proxy_listen_socket_close(config);
     ar_proxy_threads_stop(&daemon);
-
-    const bool is_sound = ar_proxy_uplink_close(&daemon);
     ar_log(AR_LOG_INFO, "stopped");
-    return is_sound ? EXIT_SUCCESS : EXIT_FAILURE;
+    return daemon.has_lost_adapter ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 int main(int argc, char **argv)

@@ -254,6 +254,7 @@ void ar_proxy_operate(struct ar_proxy_daemon *daemon)
     ar_list_for_each(struct ar_proxy_client, client, &daemon->proxy.clients, node)
         hang_up(&operations, client);
     ar_proxy_teardowns_finish(&daemon->proxy);
+    ar_proxy_uplink_close(daemon);
     ar_list_for_each(struct ar_proxy_client, client, &operations.pending, node)
         hang_up(&operations, client);
 }

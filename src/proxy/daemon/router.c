@@ -180,7 +180,7 @@ forward(struct burst *burst, const struct ar_packet_ring_record *record, const u
 
 static void look_for_drops(struct ar_proxy *proxy)
 {
-    if (!proxy->wire->count_drops || proxy->round_ns < proxy->counted_drops_ns + DROPS_PERIOD_NS)
+    if (proxy->round_ns < proxy->counted_drops_ns + DROPS_PERIOD_NS)
         return;
 
     const uint32_t drops = proxy->wire->count_drops(proxy->wire);
@@ -308,7 +308,7 @@ static bool route_inbound(struct ar_proxy *proxy, const struct ar_inbound *inbou
     return true;
 }
 
-static size_t serve_wire(struct ar_proxy *proxy)
+static size_t receive_once(struct ar_proxy *proxy)
 {
     _Atomic uint64_t *counters = proxy->wire_account.counters;
     const struct ar_inbound *packets;
@@ -326,6 +326,18 @@ static size_t serve_wire(struct ar_proxy *proxy)
     ar_add_relaxed(&counters[AR_PROXY_RECEIVED_PACKETS], count);
     ar_proxy_publish(proxy);
     return count;
+}
+
+/* An adapter gives one batch at a time, and a client's burst is several. */
+static size_t serve_wire(struct ar_proxy *proxy)
+{
+    size_t total = 0;
+    size_t count;
+
+    do
+        total += count = receive_once(proxy);
+    while (count >= AR_BACKLOG_PACKETS && total < AR_CARRIER_BATCH);
+    return total;
 }
 
 /* False if a record has come meanwhile. */

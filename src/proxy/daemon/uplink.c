@@ -1,6 +1,7 @@
 #include "proxy/daemon/uplink.h"
 
 #include <signal.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/options.h"
@@ -21,6 +22,18 @@ uint64_t ar_proxy_descriptors_left(const struct ar_proxy_config *config, uint64_
     const uint64_t needed = AR_ADAPTER_OWN_DESCRIPTORS + hosts * AR_ADAPTER_HOST_DESCRIPTORS;
 
     return descriptors - (hosts ? ar_min(needed, descriptors) : 0);
+}
+
+uint32_t ar_proxy_hosts_lockable(const struct ar_proxy_config *config)
+{
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+
+    if (ar_proxy_has_adapter(config) && geteuid())
+        getrlimit(RLIMIT_MEMLOCK, &limit);
+
+    const uint64_t buffers = ar_max(limit.rlim_cur / AR_BATCH_BYTES, AR_ADAPTER_RECEIVE_BUFFERS);
+    return (uint32_t)ar_min((buffers - AR_ADAPTER_RECEIVE_BUFFERS) / AR_HOST_BUFFERS,
+                            config->max_hosts);
 }
 
 static struct ar_adapter_config describe(const struct ar_proxy_config *config, uint64_t descriptors)
@@ -86,9 +99,15 @@ void ar_proxy_uplink_follow(struct ar_proxy_daemon *daemon)
     }
 }
 
-bool ar_proxy_uplink_close(struct ar_proxy_daemon *daemon)
+void ar_proxy_uplink_close(struct ar_proxy_daemon *daemon)
 {
-    if (daemon->adapter)
-        daemon->adapter->carrier.close(&daemon->adapter->carrier);
-    return !daemon->has_lost_adapter;
+    struct ar_proxy *proxy = &daemon->proxy;
+
+    if (!daemon->adapter)
+        return;
+    ar_proxy_lock_both(proxy);
+    proxy->wire->close(proxy->wire);
+    proxy->wire = NULL;
+    daemon->adapter = NULL;
+    ar_proxy_unlock_both(proxy);
 }

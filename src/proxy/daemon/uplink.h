@@ -7,6 +7,8 @@
 uint32_t ar_proxy_hosts_within(const struct ar_proxy_config *config, uint64_t descriptors);
 /* The descriptors that the adapter and its hosts leave. */
 uint64_t ar_proxy_descriptors_left(const struct ar_proxy_config *config, uint64_t descriptors);
+/* How many hosts can have all their buffers at once, within `ulimit -l`. */
+uint32_t ar_proxy_hosts_lockable(const struct ar_proxy_config *config);
 
 /* These two do nothing without a device, and give the reason if they fail. */
 bool ar_proxy_uplink_check(const struct ar_proxy_config *config, struct ar_phrase *problem);
@@ -16,5 +18,5 @@ bool ar_proxy_uplink_open(struct ar_proxy_daemon *daemon, uint64_t descriptors,
 /* On the operations thread, after an event of the adapter. Ends the proxy if that is gone. */
 void ar_proxy_uplink_follow(struct ar_proxy_daemon *daemon);
 
-/* Once the threads have ended. False if the adapter had failed. */
-bool ar_proxy_uplink_close(struct ar_proxy_daemon *daemon);
+/* On the operations thread, once the clients are gone. */
+void ar_proxy_uplink_close(struct ar_proxy_daemon *daemon);
