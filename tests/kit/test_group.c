@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "groups.h"
+#include "kit/channel/failure.h"
 #include "perf/pattern.h"
 
 #define WITH_DATA(text) OPTIONS(connection, .private_data = (text), .private_length = sizeof(text))
@@ -296,6 +297,43 @@ static void errors_blame_the_right_end(void **state)
     stop_groups();
 }
 
+static void take_port_down(struct ibv_port_attr *attributes)
+{
+    attributes->state = IBV_PORT_DOWN;
+}
+
+static void failed_requests_blame_the_right_end(void **state)
+{
+    static const struct {
+        struct ibv_wc completion;
+        bool port_is_down;
+        int status;
+        const char *told; /* to the peer */
+    } cases[] = {
+        {{.wr_id = 3, .status = IBV_WC_RETRY_EXC_ERR}, false, -ECONNRESET, "channel, and"},
+        {{.wr_id = 3, .status = IBV_WC_RETRY_EXC_ERR}, true, -ENETDOWN, "failure of its own"},
+        {{.wr_id = 3, .status = IBV_WC_LOC_PROT_ERR}, false, -EIO, "failure of its own"},
+        {{.wr_id = 3, .status = IBV_WC_LOC_LEN_ERR}, false, -EIO, "failure of its own"},
+        {{.wr_id = 2, .status = IBV_WC_LOC_LEN_ERR}, false, -EPROTO, "this end broke"},
+        {{.wr_id = 3, .status = IBV_WC_REM_ACCESS_ERR}, false, -EPROTO, "this end broke"},
+    };
+
+    (void)state;
+    start_groups(NULL);
+    for (size_t i = 0; i < ar_countof(cases); i++) {
+        const struct pair pair = connect_pair(NULL, NULL);
+
+        spy.edit_port = cases[i].port_is_down ? take_port_down : NULL;
+        ar_channel_on_failure(pair.served, &cases[i].completion);
+        spy.edit_port = NULL;
+        assert_gives(await_end(pair.served), cases[i].status);
+        assert_gives(await_end(pair.client), -ECONNRESET);
+        assert_message(cases[i].told);
+        anyrdma_channel_close(pair.served, 0);
+    }
+    stop_groups();
+}
+
 static void expect_invalid(const struct anyrdma_channel_options *options, const char *text)
 {
     struct anyrdma_channel *none;
@@ -462,6 +500,7 @@ int run_channel_group_tests(void)
         TEST(the_descriptor_wakes_for_messages_and_sockets),
         TEST(private_data_goes_both_ways),
         TEST(errors_blame_the_right_end),
+        TEST(failed_requests_blame_the_right_end),
         TEST(options_are_obeyed_or_refused),
         TEST(requests_that_nobody_takes_are_dropped),
         TEST(pieces_are_gathered),
