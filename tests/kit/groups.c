@@ -14,12 +14,12 @@ struct ibv_device_attr *device_limits(void)
     return (struct ibv_device_attr *)(uintptr_t)anyrdma_port_limits(port);
 }
 
+/* Not by asking the kit, whose mistake would then make the tests skip. */
 bool has_windows(void)
 {
-    struct ar_windows windows;
-
-    ar_windows_init(&windows, anyrdma_port_pd(port), device_limits());
-    return windows.pd != NULL;
+    return device_limits()->device_cap_flags &
+               (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B) &&
+           strncmp(anyrdma_port_context(port)->device->name, "rxe", 3) != 0;
 }
 
 void hide_windows(void)

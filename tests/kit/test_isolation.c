@@ -184,6 +184,7 @@ static void the_windows_of_soft_roce_are_not_trusted(void **state)
 {
     (void)state;
     device_limits()->vendor_id = 0xffffff;
+    device_limits()->vendor_part_id = 0;
     in_every_setting(read_what_is_pushed);
 }
 

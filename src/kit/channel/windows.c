@@ -3,14 +3,19 @@
 #include <stdlib.h>
 
 #define MAX_IDLE_WINDOWS 64
-#define SOFT_ROCE_VENDOR 0xffffff
+#define NO_VENDOR 0xffffff /* of Soft-RoCE, and of anyrdma, which has a part number */
+
+/* It checks the bounds of a window's region, and so shows what lies around a message. */
+static bool is_soft_roce(const struct ibv_device_attr *limits)
+{
+    return limits->vendor_id == NO_VENDOR && !limits->vendor_part_id;
+}
 
 void ar_windows_init(struct ar_windows *windows, struct ibv_pd *pd,
                      const struct ibv_device_attr *limits)
 {
     const unsigned int type_2 = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
-    /* Soft-RoCE checks the bounds of a window's region, and so shows what lies around a message. */
-    const bool usable = limits->device_cap_flags & type_2 && limits->vendor_id != SOFT_ROCE_VENDOR;
+    const bool usable = limits->device_cap_flags & type_2 && !is_soft_roce(limits);
 
     *windows = (struct ar_windows){.pd = usable ? pd : NULL};
     ar_list_init(&windows->idle);
