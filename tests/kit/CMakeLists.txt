@@ -18,10 +18,10 @@ foreach(group pool port scm channel flood faults group isolation neighbours scal
   anyrdma_add_test(kit.${group} COMMAND anyrdma_cli run -- $<TARGET_FILE:kit-test> ${group}
                    TIMEOUT 300)
 endforeach()
-# An adapter that has neither SRQs nor type 2 windows.
 foreach(group channel faults group)
-  anyrdma_add_test(kit.${group}.e810 TIMEOUT 300
-                   COMMAND anyrdma_cli run --profile e810 -- $<TARGET_FILE:kit-test> ${group})
+  anyrdma_add_test(kit.${group}.plain_adapter TIMEOUT 300
+    COMMAND anyrdma_cli run --profile ${CMAKE_CURRENT_SOURCE_DIR}/plain_adapter.txt
+            -- $<TARGET_FILE:kit-test> ${group})
 endforeach()
 set_tests_properties(kit.pool PROPERTIES LABELS threads)
 anyrdma_add_python_tests(kit test_programs.py TIMEOUT 300)
