@@ -4,7 +4,6 @@
 #include "kit/channel/options.h"
 
 #define MAX_READ_SIZE (1 << 20)
-#define POOL_REGIONS 32 /* about the most that a pool grows to */
 
 static void initialise(struct anyrdma_group *group)
 {
@@ -64,7 +63,7 @@ static int create_pool(struct anyrdma_group *group)
         .flags = ANYRDMA_POOL_SINGLE_THREAD,
         .buffer_size = own->buffer_size,
         .initial_buffers = group->lone ? own->max_buffers : own->receive_buffers,
-        .grow_buffers = ar_max(own->max_buffers / POOL_REGIONS, 8),
+        .grow_buffers = ar_max(own->receive_buffers / 4, 8),
         .max_buffers = own->max_buffers,
         .placement = ANYRDMA_PLACE_DEVICE,
     };

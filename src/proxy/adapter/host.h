@@ -25,7 +25,7 @@
 #define AR_HOST_STALL_GAP_NS (30 * AR_SECOND)
 
 enum {
-    AR_HOST_BUFFERS = 34, /* of a channel, which gives a window of 16 batches */
+    AR_HOST_BUFFERS = 66, /* of a channel, for a window of 32 batches: twice a QP's */
 };
 
 #define AR_HOST_COUNTERS(X)                   \

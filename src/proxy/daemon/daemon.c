@@ -6,8 +6,9 @@
 #include "base/clock.h"
 #include "base/options.h"
 
-#define LONE_YIELD_NS (5 * AR_US) /* the most that a yield takes on a CPU of its own */
-#define CROWDED_FACTOR 1000 /* after a slow yield, spinning pauses for this many times as long */
+#define SLOW_YIELD_NS (500 * AR_US) /* longer than the turn of a client that yields too */
+#define SLOW_AGAIN_NS (10 * AR_MS)  /* one slow yield alone may be chance */
+#define CROWDED_FACTOR 1000 /* after slow yields, spinning pauses for this many times as long */
 
 const char *const ar_proxy_role_names[AR_PROXY_ROLES] = {"data", "cm", "operations"};
 
@@ -81,6 +82,7 @@ int ar_proxy_watch(struct ar_proxy_daemon *daemon, const struct ar_proxy_client 
 bool ar_proxy_spin(const struct ar_proxy_daemon *daemon, uint64_t *until_ns)
 {
     static _Thread_local uint64_t crowded_until_ns;
+    static _Thread_local uint64_t wary_until_ns;
     const uint64_t now_ns = ar_now_ns();
 
     if (!*until_ns)
@@ -90,9 +92,12 @@ bool ar_proxy_spin(const struct ar_proxy_daemon *daemon, uint64_t *until_ns)
     /* The client that we wait for may be waiting for this CPU. */
     sched_yield();
 
-    /* A slow yield means that the CPU is shared. A thread that sleeps then gets it back sooner. */
+    /* Beside a thread that uses up its time slices, one that sleeps gets the CPU back sooner. */
     const uint64_t lost_ns = ar_now_ns() - now_ns;
-    if (lost_ns > LONE_YIELD_NS)
-        crowded_until_ns = now_ns + ar_min(lost_ns * CROWDED_FACTOR, AR_SECOND);
+    if (lost_ns > SLOW_YIELD_NS) {
+        if (now_ns < wary_until_ns)
+            crowded_until_ns = now_ns + ar_min(lost_ns * CROWDED_FACTOR, AR_SECOND);
+        wary_until_ns = ar_max(crowded_until_ns, now_ns + lost_ns) + SLOW_AGAIN_NS;
+    }
     return true;
 }

@@ -324,11 +324,10 @@ static size_t receive_once(struct ar_proxy *proxy)
             counters[AR_PROXY_UNROUTABLE_PACKETS]++;
     }
     ar_add_relaxed(&counters[AR_PROXY_RECEIVED_PACKETS], count);
-    ar_proxy_publish(proxy);
     return count;
 }
 
-/* An adapter gives one batch at a time, and a client's burst is several. */
+/* An adapter gives one batch at a time. Several make a burst, for which a client is woken once. */
 static size_t serve_wire(struct ar_proxy *proxy)
 {
     size_t total = 0;
@@ -337,6 +336,7 @@ static size_t serve_wire(struct ar_proxy *proxy)
     do
         total += count = receive_once(proxy);
     while (count >= AR_BACKLOG_PACKETS && total < AR_CARRIER_BATCH);
+    ar_proxy_publish(proxy);
     return total;
 }
 
