@@ -57,22 +57,28 @@ static bool apply_mapped(const struct access *access, char *remote)
     return !access->local_qp->result_lost;
 }
 
+/*
+ * Behind a message, a short request follows it. Behind others of its kind it waits, once: they are
+ * from before the pages were mapped, and a stream would otherwise never leave the ring.
+ */
+static enum ar_direct follow_or_wait(const struct access *access)
+{
+    const struct ar_local_qp *local_qp = access->local_qp;
+
+    return access->wqe->length <= AR_FRAGMENT_BYTES &&
+                   ar_position_before(local_qp->pair->requests_out.head, local_qp->message_end)
+               ? AR_DIRECT_UNSUITED
+               : AR_DIRECT_LATER;
+}
+
 static enum ar_direct access_mapped(const struct access *access, char *remote)
 {
     const struct ar_local_qp *local_qp = access->local_qp;
     const struct ar_ring_pair *pair = local_qp->pair;
     const uint8_t traits = ar_wqe_traits(access->wqe);
 
-    /*
-     * Behind a message, a short request follows it. Behind others of its kind it waits, once:
-     * they are from before the pages were mapped, and a stream would otherwise never leave the
-     * ring.
-     */
     if (!ar_local_qp_is_ring_clear(local_qp->qp, local_qp))
-        return access->wqe->length <= AR_FRAGMENT_BYTES &&
-                       ar_position_before(pair->requests_out.head, local_qp->message_end)
-                   ? AR_DIRECT_UNSUITED
-                   : AR_DIRECT_LATER;
+        return follow_or_wait(access);
     if (traits & AR_OP_ATOMIC ? !apply_mapped(access, remote)
                               : !copy_mapped(access, remote, traits & AR_OP_WRITES))
         return AR_DIRECT_UNSUITED;
@@ -171,10 +177,31 @@ AR_COLD static void wipe(const struct ar_buffer *buffer, uint32_t length)
         ar_buffer_scatter(buffer, done, zeros, ar_min(length - done, sizeof(zeros)));
 }
 
-/*
- * A read through a window copies from the mapping of its region. Closing a window waits for no
- * peer, so the window is checked again afterwards. A write could not be undone, and takes the ring.
- */
+/* It raises no `busy`, so no owner waits for it, and all is checked again afterwards. */
+static bool copy_from_window(const struct access *access, const struct ar_key_record *record,
+                             const struct ar_mkey *window, const char *remote)
+{
+    const struct ar_local_qp *local_qp = access->local_qp;
+    const struct ar_buffer *buffer = access->buffer;
+    const uint32_t length = access->wqe->length;
+
+    ar_full_fence(); /* a read must not pass the QP's earlier write */
+    if (!ar_is_still_granted(local_qp, access->remote_mr) ||
+        ar_load_relaxed(local_qp->pair->remote_life) & FUTEX_OWNER_DIED)
+        return false;
+
+    const bool copied = ar_buffer_is_simple(buffer)
+                            ? ar_copy_mapped(buffer->spans[0].data, remote, length, false)
+                            : read_pieces(buffer, remote, length);
+    ar_full_fence();
+    if (copied && ar_load_relaxed(&record->version) == window->version &&
+        ar_is_still_granted(local_qp, access->remote_mr))
+        return true;
+    wipe(buffer, length); /* some of it may be newer than the window's end */
+    return false;
+}
+
+/* From the mapping of the window's region. A write could not be undone, and takes the ring. */
 AR_NOINLINE static enum ar_direct read_window(struct access *access)
 {
     const struct ar_local_qp *local_qp = access->local_qp;
@@ -201,14 +228,12 @@ AR_NOINLINE static enum ar_direct read_window(struct access *access)
         ar_remote_mr_want_pages(local_qp->pair, access->remote_mr);
         return AR_DIRECT_UNSUITED;
     }
-
-    const enum ar_direct result = access_mapped(access, remote);
-
-    ar_full_fence();
-    if (result != AR_DIRECT_DONE || ar_load_relaxed(&record->version) == window.version)
-        return result;
-    wipe(access->buffer, wqe->length); /* some of it may be newer than the window's end */
-    return AR_DIRECT_UNSUITED;
+    if (!ar_local_qp_is_ring_clear(local_qp->qp, local_qp))
+        return follow_or_wait(access);
+    if (!copy_from_window(access, record, &window, remote))
+        return AR_DIRECT_UNSUITED;
+    ar_engine_count(ar_ring_pair_engine(local_qp->pair), AR_COUNT_MAPPED_REQUESTS, 1);
+    return AR_DIRECT_DONE;
 }
 
 static void read_grant(struct ar_local_qp *local_qp)
