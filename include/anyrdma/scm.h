@@ -71,7 +71,7 @@ enum anyrdma_connection_flags {
     ANYRDMA_CONNECTION_USE_RNR_TIMER = 1 << 3,
 };
 
-/* The flags, their four fields and `read_depth` are for RC, and refused for other QPs. */
+/* The flags and their four fields are for RC, and refused for other QPs. */
 struct anyrdma_connection_options {
     size_t struct_size;
     const void *private_data; /* copied */

@@ -16,7 +16,8 @@ int ar_fork_watch(uint32_t *generation);
 bool ar_fork_is_inherited(uint32_t generation);
 int ar_fork_check(uint32_t generation);
 
-/* No thread forks between these two. They keep errno, and do not nest. */
+/* No thread forks between these two, unless its fork has long begun. They keep errno, and do not
+ * nest. */
 void ar_fork_hold(void);
 void ar_fork_allow(void);
 

@@ -56,8 +56,6 @@ static int check_options(struct anyrdma_connection_options *options, enum ibv_qp
     /* It becomes a VLAN priority, of which mlx5 would keep the low three bits. */
     const uint8_t last_level = info.link_layer == IBV_LINK_LAYER_ETHERNET ? 7 : 15;
 
-    if (options->read_depth && type != IBV_QPT_RC)
-        return ar_fail(EINVAL, "a %s QP has no read_depth", ar_qp_type_name(type));
     options->mtu = options->mtu ?: IBV_MTU_4096;
     options->read_depth = options->read_depth ?: 16;
     if (ar_check_range("mtu (an enum ibv_mtu)", options->mtu, IBV_MTU_256, IBV_MTU_4096) ||

@@ -26,6 +26,8 @@ static void expire(struct anyrdma_scm *scm)
     }
     if (scm->resume_ns <= now)
         ar_listener_resume(scm);
+    if (scm->wake_ns <= now)
+        scm->wake_ns = AR_NEVER;
 }
 
 static int run(struct anyrdma_scm *scm, int timeout_ms)
@@ -173,6 +175,7 @@ int anyrdma_scm_create(struct anyrdma_port *port, const struct anyrdma_scm_optio
         .listen_fd = -1,
         .timer_ns = AR_NEVER,
         .resume_ns = AR_NEVER,
+        .wake_ns = AR_NEVER,
     };
     if (imported.interface)
         memcpy(made->interface, imported.interface, strlen(imported.interface) + 1);

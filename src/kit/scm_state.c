@@ -16,7 +16,7 @@ int ar_scm_epoll_ctl(const struct anyrdma_scm *scm, int operation, int fd, uint3
 
 uint64_t ar_scm_next_deadline_ns(const struct anyrdma_scm *scm)
 {
-    uint64_t next = scm->resume_ns;
+    uint64_t next = ar_min(scm->resume_ns, scm->wake_ns);
 
     for (size_t state = 0; state < AR_CONNECTION_ESTABLISHED; state++) {
         if (scm->counts[state])
@@ -40,6 +40,12 @@ void ar_scm_update_timer(struct anyrdma_scm *scm)
 {
     ar_scm_set_timer(scm,
                      ar_list_empty(&scm->eventful) ? ar_scm_next_deadline_ns(scm) : AT_ONCE_NS);
+}
+
+void ar_scm_wake_by(struct anyrdma_scm *scm, uint64_t time_ns)
+{
+    scm->wake_ns = ar_min(scm->wake_ns, time_ns);
+    ar_scm_update_timer(scm);
 }
 
 void ar_scm_add_event(struct anyrdma_connection *connection, enum anyrdma_scm_event event)

@@ -32,6 +32,7 @@ struct anyrdma_scm {
     int listen_fd;
     uint64_t timer_ns;
     uint64_t resume_ns; /* when a listener that ran out of descriptors tries again */
+    uint64_t wake_ns;   /* when its descriptor is to turn readable, for a group's own sake */
     /* The connections in each state, oldest first, which is also the order of their deadlines. */
     struct ar_list states[AR_CONNECTION_STATES];
     size_t counts[AR_CONNECTION_STATES];
@@ -83,6 +84,7 @@ uint64_t ar_scm_next_deadline_ns(const struct anyrdma_scm *scm);
 void ar_scm_set_timer(struct anyrdma_scm *scm, uint64_t time_ns);
 /* Every public call that changes states or events ends with this. */
 void ar_scm_update_timer(struct anyrdma_scm *scm);
+void ar_scm_wake_by(struct anyrdma_scm *scm, uint64_t time_ns);
 
 void ar_scm_add_event(struct anyrdma_connection *connection, enum anyrdma_scm_event event);
 void ar_scm_drop_events(struct anyrdma_connection *connection, uint32_t events);

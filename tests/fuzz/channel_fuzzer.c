@@ -15,6 +15,7 @@
 #define CHANNELS 2
 #define QPS 3 /* max_channels, so that a closed one can linger */
 #define SHARED_RECEIVES 4
+#define PATIENT_POLLS 32
 
 enum mode {
     GROUPED = 1 << 0,
@@ -58,6 +59,7 @@ static struct world {
     struct anyrdma_group *group;
     struct anyrdma_channel *channels[CHANNELS];
     long objects;
+    uint32_t polls; /* in this step */
 } world;
 
 static void push(struct queue *queue, struct ibv_wc entry, size_t limit)
@@ -129,10 +131,17 @@ static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *request,
     return add_receive(&world.shared_receives, request, SHARED_RECEIVES);
 }
 
+static void complete_sends(struct fake_qp *fake, size_t count, enum ibv_wc_status status);
+
 static int poll_cq(struct ibv_cq *cq, int most, struct ibv_wc *completions)
 {
     int count = 0;
 
+    /* The script may put a flush off, but not for a caller that waits for it. */
+    world.polls++;
+    for (size_t i = 0; i < QPS && world.polls > PATIENT_POLLS; i++)
+        if (world.qps[i].qp.state == IBV_QPS_ERR)
+            complete_sends(&world.qps[i], MAX_QUEUED, IBV_WC_WR_FLUSH_ERR);
     while (count < most && world.completions.count)
         completions[count++] = pop(&world.completions);
     return count;
@@ -212,8 +221,13 @@ int ar_domain_create_qp(const struct ar_domain *domain, struct ibv_qp_init_attr_
 {
     uint32_t index = 0;
 
-    while (world.qps[index].qp.qp_num)
-        FUZZ_CHECK(++index < QPS);
+    while (index < QPS && world.qps[index].qp.qp_num)
+        index++;
+    /* Only closed channels that linger can use up the device's QPs. */
+    if (index == QPS) {
+        FUZZ_CHECK(world.group->flushed_count);
+        return -ENOMEM;
+    }
 
     struct fake_qp *fake = &world.qps[index];
 
@@ -296,6 +310,10 @@ int anyrdma_connection_disconnect(struct anyrdma_connection *connection, const v
 /* clang-format off */
 void ar_domain_close(struct ar_domain *domain) {}
 int ar_domain_arm(const struct ar_domain *domain) { return 0; }
+void ar_scm_wake_by(struct anyrdma_scm *scm, uint64_t time_ns)
+{
+}
+
 int ar_scm_epoll_ctl(const struct anyrdma_scm *scm, int operation, int fd, uint32_t events,
                      void *owner) { return 0; }
 int ar_check_private_data(const void *data, size_t length) { return 0; }
@@ -425,7 +443,7 @@ static void open_channel(struct anyrdma_channel **channel, uint32_t style)
     };
     const int status = anyrdma_channel_connect(port, NULL, NULL, &options, channel);
 
-    FUZZ_CHECK(!status || (status == -ENOSPC && !(world.mode & WITH_SRQ)));
+    FUZZ_CHECK(!status || status == -ENOMEM || (status == -ENOSPC && !(world.mode & WITH_SRQ)));
     if (!status)
         use_socket(*channel, style);
 }
@@ -517,6 +535,7 @@ static void take_step(void)
     struct anyrdma_channel **channel = &world.channels[world.group ? step / 8 % CHANNELS : 0];
     struct fake_qp *fake = &world.qps[world.group ? step / 8 % QPS : 0];
 
+    world.polls = 0;
     if (!*channel) {
         world.completions.count *= world.group != NULL; /* a lone channel gets a new CQ */
         open_channel(channel, style);

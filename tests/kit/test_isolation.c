@@ -180,11 +180,13 @@ static void with_no_windows_nothing_can_be_read(void **state)
     in_every_setting(read_what_is_pushed);
 }
 
-static void the_windows_of_soft_roce_are_not_trusted(void **state)
+static void the_windows_of_soft_roce_and_hns_are_not_trusted(void **state)
 {
     (void)state;
     device_limits()->vendor_id = 0xffffff;
     device_limits()->vendor_part_id = 0;
+    in_every_setting(read_what_is_pushed);
+    device_limits()->vendor_id = 0x19e5;
     in_every_setting(read_what_is_pushed);
 }
 
@@ -244,7 +246,7 @@ int run_isolation_tests(void)
         TEST(no_key_reads_beyond_its_message),
         TEST(no_key_reads_after_the_fetch),
         TEST(with_no_windows_nothing_can_be_read),
-        TEST(the_windows_of_soft_roce_are_not_trusted),
+        TEST(the_windows_of_soft_roce_and_hns_are_not_trusted),
         TEST(a_released_peer_is_served_or_refused),
         TEST(a_loan_must_lie_in_its_region),
     };

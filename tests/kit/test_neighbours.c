@@ -184,6 +184,60 @@ static void peers_that_die_or_are_dropped_in_full_flow(void **state)
     expect_pool_restored();
 }
 
+static void fetch_until_the_end(const char *service)
+{
+    struct anyrdma_channel *channel;
+
+    assert_ok(anyrdma_channel_connect(port, LOOPBACK, service, NULL, &channel));
+    while (!anyrdma_channel_receive(channel, &(const void *){NULL}, &(size_t){0}, PATIENCE_MS))
+        continue;
+}
+
+/* The peer spends nearly all of its time inside a read, which a close must not wait for. */
+static void peers_that_are_stopped_in_a_fetch(void **state)
+{
+    struct anyrdma_pool *pool;
+    struct anyrdma_buffer *buffer;
+
+    (void)state;
+    start_small_server();
+    assert_ok(anyrdma_pool_create(anyrdma_port_pd(port),
+                                  OPTIONS(pool, .buffer_size = 16 << 20, .max_buffers = 1), &pool));
+    assert_ok(anyrdma_pool_get(pool, &buffer));
+
+    struct ibv_mr *mr =
+        ibv_reg_mr(anyrdma_port_pd(port), buffer->data, buffer->capacity, IBV_ACCESS_MW_BIND);
+    for (int round = 0; round < 6; round++) {
+        const pid_t peer = start_peer(fetch_until_the_end, server_service.text);
+        struct anyrdma_channel *channel = accept_next(NULL);
+
+        for (int i = 0; i < 40; i++)
+            assert_ok(anyrdma_channel_lend(channel, mr->addr, mr->length, mr, PATIENCE_MS));
+        assert_ok(kill(peer, SIGSTOP));
+        assert_int_equal(waitpid(peer, NULL, WUNTRACED), peer);
+        anyrdma_channel_close(channel, 0);
+        check_health();
+        kill_peer(peer);
+    }
+    expect_pool_restored();
+    assert_ok(ibv_dereg_mr(mr));
+    anyrdma_pool_destroy(pool);
+}
+
+static void a_send_that_found_no_memory_is_tried_again(void **state)
+{
+    (void)state;
+    start_small_server();
+    assert_gives(await_events(healthy.served, WRITABLE), WRITABLE);
+    spy.unsupported = "ibv_reg_mr";
+    assert_ok(send_pattern(healthy.served, EAGER, 1));
+    assert_ok(anyrdma_group_arm(server));
+    spy.unsupported = NULL;
+    assert_true(is_readable(anyrdma_group_fd(server), PATIENCE_MS));
+    expect_pattern(healthy.client, EAGER, 1);
+    stop_groups();
+}
+
 static void expect_distrust(struct bare_peer *peer, const char *text)
 {
     assert_gives(await_end(peer->served), -EPROTO);
@@ -239,6 +293,8 @@ int run_neighbour_tests(void)
     const struct CMUnitTest tests[] = {
         TEST(channels_that_nobody_reads),
         TEST(peers_that_are_stopped),
+        TEST(peers_that_are_stopped_in_a_fetch),
+        TEST(a_send_that_found_no_memory_is_tried_again),
         TEST(peers_that_die_or_are_dropped_in_full_flow),
         TEST(peers_that_break_the_protocol),
     };

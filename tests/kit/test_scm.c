@@ -322,7 +322,6 @@ static void options_are_obeyed_or_refused(void **state)
         {OPTIONS(connection, .retry_count = 1), "retry_count"},
         {OPTIONS(connection, .flags = ANYRDMA_CONNECTION_USE_RNR_RETRY), "rnr_retry"},
         {OPTIONS(connection, .rnr_timer = 1), "rnr_timer"},
-        {OPTIONS(connection, .read_depth = 1), "read_depth"},
     };
     struct anyrdma_scm *none;
 
@@ -816,6 +815,69 @@ static void forks_while_a_thread_opens_sockets(void **state)
     assert_ok(pthread_join(thread, NULL));
 }
 
+/* A program's own handlers, registered before the kit's. They act while `scm` is set. */
+static struct {
+    struct anyrdma_scm *scm;
+    pthread_mutex_t lock;
+    _Atomic bool is_locked, is_forking;
+} program = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void lock_for_fork(void)
+{
+    if (!program.scm)
+        return;
+    program.is_forking = true;
+    pthread_mutex_lock(&program.lock);
+    pthread_mutex_unlock(&program.lock);
+}
+
+static void clean_up_in_child(void)
+{
+    const long live = spy.live;
+
+    if (!program.scm)
+        return;
+    anyrdma_scm_destroy(program.scm);
+    _exit(spy.live != live);
+}
+
+__attribute__((constructor)) static void register_handlers(void)
+{
+    pthread_atfork(lock_for_fork, NULL, clean_up_in_child);
+}
+
+static void *call_the_kit_under_the_lock(void *unused)
+{
+    pthread_mutex_lock(&program.lock);
+    program.is_locked = true;
+    while (!program.is_forking)
+        sched_yield();
+    ar_fork_hold();
+    ar_fork_allow();
+    pthread_mutex_unlock(&program.lock);
+    return unused;
+}
+
+static void the_programs_own_fork_handlers_do_no_harm(void **state)
+{
+    const struct listener listener = listen_on(LOOPBACK, NULL);
+    pthread_t thread;
+
+    (void)state;
+    assert_ok(pthread_create(&thread, NULL, call_the_kit_under_the_lock, NULL));
+    while (!program.is_locked)
+        sched_yield();
+    program.scm = listener.scm;
+
+    const pid_t child = fork();
+
+    program.scm = NULL;
+    await_peer(child);
+    assert_ok(pthread_join(thread, NULL));
+    destroy_pair(connect_pair(&listener, IBV_QPT_RC));
+    anyrdma_scm_destroy(listener.scm);
+}
+
 static void a_thousand_connections_query_nothing(void **state)
 {
     const struct listener listener = listen_on(LOOPBACK, NULL);
@@ -852,6 +914,7 @@ int run_scm_tests(void)
         TEST(a_child_cannot_harm_its_parent),
         TEST(a_child_leaves_channels_alone),
         TEST(forks_while_a_thread_opens_sockets),
+        TEST(the_programs_own_fork_handlers_do_no_harm),
         TEST(a_thousand_connections_query_nothing),
     };
 

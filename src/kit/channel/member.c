@@ -143,9 +143,11 @@ void ar_channel_leave(struct anyrdma_channel *channel)
 
 void ar_channel_on_last_request(struct anyrdma_channel *channel)
 {
-    if (!channel->destroy_ns)
+    if (!channel->destroy_ns || channel->is_flushed)
         return;
-    channel->destroy_ns = ar_now_ns() + RECEIVE_FLUSH_NS;
+    channel->is_flushed = true;
+    channel->group->flushed_count++;
+    channel->destroy_ns = channel->group->srq ? ar_now_ns() + RECEIVE_FLUSH_NS : 1;
     ar_channel_drop_sends(channel);
     ar_channel_drop_incoming(channel);
 }
@@ -180,6 +182,7 @@ void ar_channel_destroy(struct anyrdma_channel *channel)
     ar_channel_drop_incoming(channel);
     ar_channel_drop_receives(channel);
     ar_list_remove(&channel->member_node);
+    group->flushed_count -= channel->is_flushed;
     if (channel->destroy_ns)
         group->closed_count--;
     else

@@ -118,18 +118,24 @@ bool ar_group_progress(struct anyrdma_group *group)
     return found;
 }
 
+static void bury_closed(struct anyrdma_group *group)
+{
+    if (!group->closed_count)
+        return;
+
+    const uint64_t now_ns = ar_now_ns();
+
+    take_all_completions(group);
+    ar_group_bury(group, now_ns);
+}
+
 void ar_group_tick(struct anyrdma_group *group)
 {
     group->next_check_ns = ar_clock_ns(CLOCK_MONOTONIC_COARSE) + TICK_NS;
     group->buffer_limit = group->options.max_buffers;
     ar_list_splice(&group->busy, &group->starved);
     ar_group_check_sockets(group);
-    if (group->closed_count) {
-        const uint64_t now_ns = ar_now_ns();
-
-        take_all_completions(group);
-        ar_group_bury(group, now_ns);
-    }
+    bury_closed(group);
     serve_busy_channels(group);
 }
 
@@ -149,14 +155,10 @@ int ar_group_make_room(struct anyrdma_group *group)
         return ar_recorded_error(group);
     if (group->open_count >= most)
         return ar_fail(ENOSPC, "this end's group has its max_channels of %u", most);
-    if (group->closed_count) {
-        const uint64_t now_ns = ar_now_ns();
-
-        take_all_completions(group);
-        ar_group_bury(group, now_ns);
-        if (group->open_count + group->closed_count >= most)
-            ar_channel_destroy(ar_list_first(&group->closed, struct anyrdma_channel, member_node));
-        serve_busy_channels(group);
-    }
+    /* An adapter discards the completions of a destroyed QP, and the SRQ would lose buffers. */
+    do
+        bury_closed(group);
+    while (group->open_count + group->closed_count - group->flushed_count >= most);
+    serve_busy_channels(group);
     return 0;
 }

@@ -40,6 +40,7 @@ struct anyrdma_group {
     struct ar_list closed; /* whose QP may still give completions, oldest first */
     uint32_t open_count;
     uint32_t closed_count;
+    uint32_t flushed_count; /* of those, whose sends need no more room in the CQ */
 
     struct anyrdma_scm *scm; /* its descriptor is the group's */
     uint64_t next_check_ns;  /* of the sockets */
@@ -183,6 +184,7 @@ struct anyrdma_channel {
     struct anyrdma_channel_options options;
     struct ar_list member_node; /* among the open or the closed */
     uint64_t destroy_ns;        /* when a closed channel's QP may go */
+    bool is_flushed;            /* its last request has completed */
     struct anyrdma_connection *connection;
     void *context;
     void *private_data; /* of the peer's program */

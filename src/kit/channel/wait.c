@@ -3,6 +3,7 @@
 #include <poll.h>
 
 #define POLLS_PER_CLOCK_READ 64
+#define STARVED_NS (10 * AR_MS)
 
 /* What a call waits for: some events of one channel, or if that is NULL, any of the group. */
 struct goal {
@@ -148,7 +149,13 @@ static int drain(const struct goal *goal)
 static int arm(const struct goal *goal)
 {
     ar_group_request_wakeup(goal->group);
-    return drain(goal);
+
+    const int ready = drain(goal);
+
+    /* No completion will say that memory can be had again. */
+    if (!ready && !ar_list_empty(&goal->group->starved))
+        ar_scm_wake_by(goal->group->scm, ar_now_ns() + STARVED_NS);
+    return ready;
 }
 
 static int sleep_until(const struct goal *goal, uint64_t deadline_ns, bool *busy)

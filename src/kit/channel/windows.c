@@ -4,6 +4,7 @@
 
 #define MAX_IDLE_WINDOWS 64
 #define NO_VENDOR 0xffffff /* of Soft-RoCE, and of anyrdma, which has a part number */
+#define HUAWEI 0x19e5      /* hns: rdma-core dropped its local invalidation, and kept its windows */
 
 /* It checks the bounds of a window's region, and so shows what lies around a message. */
 static bool is_soft_roce(const struct ibv_device_attr *limits)
@@ -15,7 +16,8 @@ void ar_windows_init(struct ar_windows *windows, struct ibv_pd *pd,
                      const struct ibv_device_attr *limits)
 {
     const unsigned int type_2 = IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B;
-    const bool usable = limits->device_cap_flags & type_2 && !is_soft_roce(limits);
+    const bool usable =
+        limits->device_cap_flags & type_2 && !is_soft_roce(limits) && limits->vendor_id != HUAWEI;
 
     *windows = (struct ar_windows){.pd = usable ? pd : NULL};
     ar_list_init(&windows->idle);
