@@ -64,7 +64,7 @@ static void check(const uint8_t *data, size_t size)
         return;
     }
     for (size_t i = 0; i < first.count; i++)
-        total += AR_BATCH_HEADER_BYTES + first.packets[i].length;
+        total += ar_batch_record_bytes(first.packets[i].length);
     FUZZ_CHECK(total == size);
     check_round_trip(&route);
     route_packets();
@@ -75,15 +75,15 @@ static size_t mend(uint8_t *bytes, size_t size)
 {
     size_t at = 0;
 
-    while (size - at >= AR_BATCH_HEADER_BYTES + AR_BTH_BYTES) {
+    while (size - at >= AR_BATCH_ALIGNMENT) {
         uint8_t *packet = bytes + at + AR_BATCH_HEADER_BYTES;
-        const size_t length =
-            ar_min(AR_BTH_BYTES + 4UL * bytes[at], (size - at - AR_BATCH_HEADER_BYTES) & ~3UL);
+        const size_t room = (size - at) / AR_BATCH_ALIGNMENT * AR_BATCH_ALIGNMENT;
+        const size_t length = ar_min(AR_BTH_BYTES + 4UL * bytes[at], room - AR_BATCH_HEADER_BYTES);
 
         if (bytes[at + 1] & 1)
             memcpy(packet + 4, &(uint32_t){htobe32(guest.qpn)}, 4);
         memcpy(bytes + at, &(uint16_t){htobe16((uint16_t)length)}, 2);
-        at += AR_BATCH_HEADER_BYTES + length;
+        at += ar_batch_record_bytes(length);
     }
     return at;
 }

@@ -15,11 +15,10 @@
 static int send_message(struct anyrdma_channel *channel, const char *kind)
 {
     static uint8_t message[AR_BATCH_BYTES + 4];
-    const size_t length =
-        strcmp(kind, "oversized") ? AR_BATCH_HEADER_BYTES + AR_BTH_BYTES : sizeof(message);
+    const size_t length = strcmp(kind, "oversized") ? AR_BATCH_ALIGNMENT : sizeof(message);
 
     dprintf(STDOUT_FILENO, "connected\n");
-    message[1] = strcmp(kind, "garbage") ? AR_BTH_BYTES : AR_BTH_BYTES + 4;
+    message[1] = strcmp(kind, "garbage") ? AR_BTH_BYTES : AR_BATCH_ALIGNMENT;
     return strcmp(kind, "nothing") ? anyrdma_channel_send(channel, message, length, ANYRDMA_FOREVER)
                                    : 0;
 }

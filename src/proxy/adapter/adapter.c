@@ -57,7 +57,6 @@ static bool serve_event(struct ar_adapter *adapter, int timeout_ms)
 {
     struct ar_meeting *meeting = &adapter->hosts.meeting;
     struct anyrdma_group_event event;
-    const uint64_t start_ns = ar_hosts_now_ns();
     const int status = anyrdma_group_next_event(meeting->group, timeout_ms, &event, sizeof(event));
 
     if (status && status != -EAGAIN && !atomic_exchange(&adapter->is_gone, true)) {
@@ -69,14 +68,12 @@ static bool serve_event(struct ar_adapter *adapter, int timeout_ms)
 
     const uint64_t now_ns = ar_hosts_now_ns();
     struct ar_peer_host *host = event.channel ? anyrdma_channel_context(event.channel) : NULL;
-    meeting->has_stalled = now_ns >= start_ns + AR_HOST_STALL_NS;
     if (!host)
         ar_peer_hosts_answer(&adapter->hosts, event.request, now_ns);
     else if (event.channel == host->outbound)
         ar_outbound_serve(host, now_ns);
     else
         ar_inbound_serve(host, event.channel, &adapter->batch, now_ns);
-    meeting->has_stalled = false;
     return true;
 }
 

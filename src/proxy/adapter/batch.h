@@ -10,6 +10,7 @@
 
 enum {
     AR_BATCH_HEADER_BYTES = 8,
+    AR_BATCH_ALIGNMENT = 64,    /* as in a ring, so that copies between the two stay aligned */
     AR_BATCH_BYTES = 68 * 1024, /* a message of 64 KiB, with its packets' headers */
     AR_BATCH_PACKETS = 256,
     AR_BATCH_HELLO_BYTES = 8,
@@ -29,6 +30,7 @@ enum ar_batch_rank {
 struct ar_batch_pieces {
     enum ar_batch_rank rank;
     size_t packets;
+    size_t packet_bytes; /* without headers and gaps */
     size_t bytes;
     size_t count;
     struct iovec pieces[3 * AR_CARRIER_BATCH];
@@ -37,9 +39,15 @@ struct ar_batch_pieces {
 
 struct ar_batch_packets {
     size_t count;
+    size_t packet_bytes;
     struct ar_address addresses[AR_BATCH_PACKETS];
     struct ar_inbound packets[AR_BATCH_PACKETS];
 };
+
+static inline size_t ar_batch_record_bytes(size_t packet_length)
+{
+    return ar_align_up(AR_BATCH_HEADER_BYTES + packet_length, AR_BATCH_ALIGNMENT);
+}
 
 /* Takes as many of the frames as fit a batch, and at least one. */
 void ar_batch_gather(struct ar_batch_pieces *batch, const struct ar_address *address,

@@ -52,7 +52,6 @@ struct ar_meeting {
     uint64_t totals[AR_HOST_COUNTER_COUNT]; /* also of hosts that are forgotten */
     struct anyrdma_channel *lender;         /* of the batch that was last received, or NULL */
     uint32_t overflows;                     /* of the queues of hosts that do take batches */
-    bool has_stalled; /* the group took AR_HOST_STALL_NS to give its last event */
 };
 
 struct ar_peer_host {
@@ -70,6 +69,7 @@ struct ar_peer_host {
 
     uint64_t used_ns;
     uint64_t taken_ns; /* when `outbound` last took a batch */
+    uint64_t dialled_ns;
     uint64_t next_dial_ns;
     uint64_t next_accept_ns;
     uint64_t counters[AR_HOST_COUNTER_COUNT];

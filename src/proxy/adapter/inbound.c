@@ -73,8 +73,7 @@ void ar_inbound_serve(struct ar_peer_host *host, struct anyrdma_channel *channel
         host->meeting->lender = channel;
         host->used_ns = now_ns;
         ar_peer_host_count(host, AR_HOST_RECEIVED_PACKETS, batch->count);
-        ar_peer_host_count(host, AR_HOST_RECEIVED_BYTES,
-                           length - batch->count * AR_BATCH_HEADER_BYTES);
+        ar_peer_host_count(host, AR_HOST_RECEIVED_BYTES, batch->packet_bytes);
         return;
     }
     if (!status || status == -EPROTO) {

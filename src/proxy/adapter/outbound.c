@@ -18,10 +18,21 @@ void ar_outbound_close(struct ar_peer_host *host)
     }
 }
 
+/* Once the reply has come, only our own move to RTR can make the handshake fail so late. */
+static bool has_stalled_on_reply(const struct ar_peer_host *host, uint64_t now_ns)
+{
+    struct anyrdma_connection_info info;
+
+    if (!host->outbound || host->is_connected || now_ns < host->dialled_ns + AR_HOST_STALL_NS)
+        return false;
+    anyrdma_channel_get_info(host->outbound, &info, sizeof(info));
+    return info.peer_qp_number && !info.reject_reason;
+}
+
 /* Each packet tries again, so only the first failure in a row is logged. */
 static void fail(struct ar_peer_host *host, const char *reason, uint64_t now_ns)
 {
-    const bool has_stalled = !host->is_connected && host->meeting->has_stalled;
+    const bool has_stalled = has_stalled_on_reply(host, now_ns);
 
     if (!*host->error)
         ar_log(AR_LOG_WARNING, "%s %s: %s",
@@ -44,6 +55,7 @@ static void dial(struct ar_peer_host *host, uint64_t now_ns)
     struct anyrdma_channel_options options = ar_peer_host_options(host);
     char service[8];
 
+    host->dialled_ns = now_ns;
     options.flags = ANYRDMA_CHANNEL_ASYNC_CONNECT;
     options.connection = &connection;
     snprintf(service, sizeof(service), "%u", host->meeting->tcp_port);
@@ -75,7 +87,7 @@ static bool transmit(struct ar_peer_host *host, const struct iovec *pieces, size
     }
     host->taken_ns = now_ns;
     ar_peer_host_count(host, AR_HOST_SENT_PACKETS, packets);
-    ar_peer_host_count(host, AR_HOST_SENT_BYTES, bytes - packets * AR_BATCH_HEADER_BYTES);
+    ar_peer_host_count(host, AR_HOST_SENT_BYTES, bytes);
     return true;
 }
 
@@ -93,7 +105,7 @@ void ar_outbound_send(struct ar_peer_host *host, const struct ar_batch_pieces *b
     if (ar_outbound_would_dial(host, now_ns))
         dial(host, now_ns);
     if (host->is_connected && !was_waiting &&
-        transmit(host, batch->pieces, batch->count, batch->packets, batch->bytes, now_ns))
+        transmit(host, batch->pieces, batch->count, batch->packets, batch->packet_bytes, now_ns))
         return;
     if (!host->outbound || !ar_batch_queue_add(&host->queue, batch)) {
         ar_peer_host_count(host, AR_HOST_UNSENT_PACKETS, batch->packets);
@@ -139,7 +151,7 @@ void ar_outbound_serve(struct ar_peer_host *host, uint64_t now_ns)
     }
     ar_list_for_each(struct ar_queued_batch, batch, &host->queue.batches, node) {
         if (!transmit(host, &(struct iovec){batch->bytes, batch->length}, 1, batch->packets,
-                      batch->length, now_ns))
+                      batch->packet_bytes, now_ns))
             break;
         ar_batch_queue_remove(&host->queue, batch);
     }

@@ -19,7 +19,7 @@ static struct ar_queued_batch *find_room(struct ar_batch_queue *queue,
         return last;
     if (queue->count == limits[batch->rank] || !(last = malloc(sizeof(*last))))
         return NULL;
-    last->packets = last->length = 0;
+    last->packets = last->packet_bytes = last->length = 0;
     ar_list_append(&queue->batches, &last->node);
     queue->count++;
     return last;
@@ -36,6 +36,7 @@ bool ar_batch_queue_add(struct ar_batch_queue *queue, const struct ar_batch_piec
         last->length += piece->iov_len;
     }
     last->packets += batch->packets;
+    last->packet_bytes += batch->packet_bytes;
     queue->bytes += batch->bytes;
     return true;
 }

@@ -7,6 +7,7 @@
 struct ar_queued_batch {
     struct ar_list node;
     size_t packets;
+    size_t packet_bytes;
     size_t length;
     uint8_t bytes[AR_BATCH_BYTES];
 };

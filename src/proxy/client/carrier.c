@@ -14,6 +14,7 @@
 enum {
     RECEIVE_BATCH = 64,
     LONG_BACKLOG_BYTES = 64 * 1024,
+    LIGHT_SLEEPS = 256,
 };
 
 struct rings_carrier {
@@ -25,6 +26,7 @@ struct rings_carrier {
     bool holds_packets;
     uint32_t notices; /* in this call of `receive`: another client must not keep us there */
     uint32_t netif_changes;
+    uint32_t light_sleeps; /* that are left: see yield_cpu_to_proxy() */
     struct ar_task resume;
     struct ar_task refresh_port;
     struct ar_packet_ring_record records[RECEIVE_BATCH];
@@ -131,12 +133,20 @@ static bool rings_needs_this_cpu(struct ar_carrier *carrier)
 
 /*
  * If the proxy shares this CPU and has a backlog of our packets, polling only delays it. Sleep
- * until it brings an answer: after sched_yield() the scheduler would still give us half of the CPU.
+ * instead: after sched_yield() the scheduler would still give us half of the CPU. Once the proxy
+ * has run dry meanwhile, let its answers end the next sleeps. That would only interrupt a slower
+ * one.
  */
 static size_t yield_cpu_to_proxy(struct rings_carrier *own)
 {
     if (unsent_bytes(own->session) < LONG_BACKLOG_BYTES || !rings_needs_this_cpu(&own->carrier))
         return 0;
+    if (!own->light_sleeps) {
+        ar_sys_sleep(PROXY_TURN_NS);
+        own->light_sleeps = unsent_bytes(own->session) ? 0 : LIGHT_SLEEPS;
+        return 0;
+    }
+    own->light_sleeps--;
     rearm_bell(own);
     if (!ar_packet_ring_has_more(&own->inbound))
         ar_sys_poll(own->carrier.fd, POLLIN, PROXY_TURN_NS);

@@ -290,7 +290,9 @@ bool ar_proxy_drain(struct ar_proxy *proxy, struct ar_proxy_client *client, uint
 
 static bool route_inbound(struct ar_proxy *proxy, const struct ar_inbound *inbound)
 {
-    const struct ar_frame frame = {.head = inbound->data, .head_length = inbound->length};
+    /* As a payload, since its copy is several times faster than memcpy where words do not align. */
+    const struct ar_frame frame = {inbound->data, inbound->data + AR_BTH_BYTES, AR_BTH_BYTES,
+                                   inbound->length - AR_BTH_BYTES};
     const uint32_t qpn = ar_bth_dest_qpn(inbound->data);
     struct ar_packet packet;
 
