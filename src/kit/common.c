@@ -101,13 +101,3 @@ const char *ar_qp_type_name(uint32_t type)
 
     return type < ar_countof(names) && names[type] ? names[type] : "such";
 }
-
-int ar_remaining_ms(uint64_t deadline_ns)
-{
-    if (deadline_ns == AR_NEVER)
-        return -1;
-
-    const uint64_t now = ar_now_ns();
-
-    return now >= deadline_ns ? 0 : (int)((deadline_ns - now + AR_MS - 1) / AR_MS);
-}

@@ -1,4 +1,4 @@
-/* What the kit's parts share: error messages, structs that may grow, and deadlines. */
+/* What the kit's parts share: error messages, and structs that may grow. */
 #pragma once
 
 #include <anyrdma/common.h>
@@ -41,11 +41,3 @@ int ar_check_flags(uint32_t flags, uint32_t known);
 int ar_check_range(const char *name, uint64_t value, uint64_t least, uint64_t most);
 int ar_set_nonblocking(int fd);
 const char *ar_qp_type_name(uint32_t type);
-
-static inline uint64_t ar_deadline_ns(int timeout_ms)
-{
-    return timeout_ms < 0 ? AR_NEVER : ar_now_ns() + (uint64_t)timeout_ms * AR_MS;
-}
-
-/* The time left, rounded up, as poll takes it. */
-int ar_remaining_ms(uint64_t deadline_ns);

@@ -64,14 +64,6 @@ static uint64_t count_messages(const struct ar_session *session)
     return messages;
 }
 
-static int next_tick_ms(uint64_t stop_ns)
-{
-    const uint64_t now_ns = ar_now_ns();
-    const uint64_t left_ns = ar_min(stop_ns - ar_min(stop_ns, now_ns), TICK_MS * AR_MS);
-
-    return (int)((left_ns + AR_MS - 1) / AR_MS);
-}
-
 static void watch_workers(struct ar_session *session, const struct phase *phase)
 {
     const struct ar_perf_options *options = session->options;
@@ -82,7 +74,7 @@ static void watch_workers(struct ar_session *session, const struct phase *phase)
     uint64_t seen = 0;
 
     while (session->running) {
-        const int remaining_ms = next_tick_ms(stop_ns);
+        const int remaining_ms = ar_remaining_ms(ar_min(stop_ns, ar_now_ns() + TICK_MS * AR_MS));
 
         if (ar_session_sleep(session, remaining_ms))
             json_decref(ar_session_expect(session, "error"));

@@ -105,8 +105,7 @@ enum ar_packet_ring_result ar_packet_ring_take(struct ar_packet_ring *ring,
         ring->position += bytes_to_end(ring);
         read_record(ring, record);
     }
-    if (record->length < AR_BTH_BYTES || record->length > AR_MAX_PACKET_BYTES ||
-        record->length % 4 ||
+    if (!ar_is_bare_packet_length(record->length) ||
         (record->kind != AR_PROXY_PACKET && record->length != sizeof(struct ar_proxy_notice)) ||
         record_bytes(record->length) > ar_min(bytes_to_end(ring), ring->limit - ring->position))
         return AR_PACKET_RING_BROKEN;

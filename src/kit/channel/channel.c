@@ -112,8 +112,7 @@ static int refuse(struct anyrdma_connection *request, int status)
 
     if (status == -EPROTO)
         reason = ANYRDMA_REJECT_MALFORMED;
-    else if (status == -ENOMEM || status == -EMFILE || status == -ENFILE || status == -ENOSPC ||
-             status == -ENOBUFS)
+    else if (ar_is_shortage(status))
         reason = ANYRDMA_REJECT_RESOURCES;
     ar_connection_refuse(request, reason);
     return status;

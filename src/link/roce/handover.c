@@ -23,8 +23,7 @@ static bool unpack(struct ar_handover *handover, size_t bytes)
     for (uint32_t i = 0; i < label->count; i++) {
         const uint32_t length = label->lengths[i];
 
-        if (length < AR_BTH_BYTES || length > AR_MAX_PACKET_BYTES || length % 4 ||
-            length > bytes - at)
+        if (!ar_is_bare_packet_length(length) || length > bytes - at)
             return false;
         handover->packets[i] = (struct ar_inbound){&label->address, handover->bytes + at, length};
         at += length;

@@ -30,6 +30,5 @@ bool ar_icrc_check(struct ar_envelope *envelope, const uint8_t *packet, size_t l
 /* Whether a UDP payload of this length can be a packet with its ICRC. */
 static inline bool ar_is_packet_length(size_t length)
 {
-    return length >= AR_BTH_BYTES + AR_ICRC_BYTES &&
-           length <= AR_MAX_PACKET_BYTES + AR_ICRC_BYTES && length % 4 == 0;
+    return length >= AR_ICRC_BYTES && ar_is_bare_packet_length(length - AR_ICRC_BYTES);
 }

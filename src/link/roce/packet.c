@@ -200,7 +200,7 @@ static void parse_extensions(const uint8_t *at, uint32_t traits, struct ar_packe
 
 enum ar_parse_result ar_packet_parse(const uint8_t *data, size_t length, struct ar_packet *packet)
 {
-    if (length < AR_BTH_BYTES || length > AR_MAX_PACKET_BYTES || length % 4)
+    if (!ar_is_bare_packet_length(length))
         return AR_PARSE_MALFORMED;
 
     const uint8_t *at = data;

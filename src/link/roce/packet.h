@@ -138,6 +138,12 @@ enum ar_service ar_service_of(enum ibv_qp_type type);
 /* The enum ibv_wr_opcode of the request that a packet ends. */
 uint8_t ar_packet_wr_opcode(const struct ar_packet *packet);
 
+/* Whether a packet without its ICRC can be so long. */
+static inline bool ar_is_bare_packet_length(size_t length)
+{
+    return length >= AR_BTH_BYTES && length <= AR_MAX_PACKET_BYTES && length % 4 == 0;
+}
+
 /* `data` holds at least a BTH. */
 static inline uint32_t ar_bth_dest_qpn(const uint8_t *data)
 {

@@ -9,9 +9,6 @@
 #include "link/roce/requester.h"
 #include "link/roce/silence.h"
 
-#define NO_ANSWER \
-    "no answer came. The peer may be gone, not in RTR, expecting another PSN or address, "
-
 #define MAX_TAIL_PROBES 16
 
 static struct ar_wqe *oldest_request(const struct ar_transport *transport)
@@ -28,6 +25,16 @@ static void fail(struct ar_transport *transport, enum ibv_wc_status status, cons
                ar_opcodes[oldest_request(transport)->opcode].name, qp->attr.dest_qp_num,
                ar_gid_text(&qp->address.dgid).text, cause);
     ar_sq_fail(qp, status);
+}
+
+/* Only the proxy's rings have `confirm`. */
+static const char *explain_silence(const struct ar_carrier *carrier)
+{
+#define NO_ANSWER \
+    "no answer came. The peer may be gone, not in RTR, expecting another PSN or address, "
+    if (carrier->confirm)
+        return NO_ANSWER "or out of the proxy's reach: see `anyrdma proxy --status`";
+    return NO_ANSWER "running without --net, or behind a firewall that blocks UDP port 4791";
 }
 
 static void resend_from(struct ar_transport *transport, uint64_t psn)
@@ -309,11 +316,7 @@ static void time_out(struct ar_transport *transport, uint64_t now_ns)
         requester->excuses++;
         requester->timeouts = 0;
     } else if (requester->timeouts++ >= transport->qp->attr.retry_cnt) {
-        fail(transport, IBV_WC_RETRY_EXC_ERR,
-             carrier->confirm ? NO_ANSWER
-                 "or out of the proxy's reach: see `anyrdma proxy --status`"
-                              : NO_ANSWER
-                 "running without --net, or behind a firewall that blocks UDP port 4791");
+        fail(transport, IBV_WC_RETRY_EXC_ERR, explain_silence(carrier));
         return;
     }
     if (carrier->suspect_loss)

@@ -72,8 +72,7 @@ bool ar_batch_parse(struct ar_batch_packets *batch, const struct ar_address *rou
         memcpy(&header, bytes + at, sizeof(header));
 
         const uint32_t size = be16toh(header.length);
-        if (size < AR_BTH_BYTES || size > AR_MAX_PACKET_BYTES || size % 4 ||
-            ar_batch_record_bytes(size) > length - at)
+        if (!ar_is_bare_packet_length(size) || ar_batch_record_bytes(size) > length - at)
             return false;
         *address = *route;
         address->traffic_class = header.traffic_class;

@@ -92,6 +92,7 @@ static struct ar_phrase describe_shortage(const struct ar_proxy_config *config,
     const uint64_t by_descriptors =
         ar_proxy_clients_within(ar_proxy_descriptors_left(config, descriptors));
     const uint32_t hosts = ar_proxy_hosts_within(config, descriptors);
+    const uint32_t lockable = ar_proxy_hosts_lockable(config);
     const uint64_t most = ar_min(clients_that_fit(config), by_descriptors);
     struct ar_phrase shortage = {""};
 
@@ -105,10 +106,10 @@ static struct ar_phrase describe_shortage(const struct ar_proxy_config *config,
         ar_append(shortage.text,
                   "%s`ulimit -n` leaves descriptors for only %u hosts; max-hosts is %" PRIu64,
                   *shortage.text ? ". " : "", hosts, config->max_hosts);
-    if (ar_proxy_hosts_lockable(config) < hosts)
+    if (lockable < hosts)
         ar_append(shortage.text,
                   "%s`ulimit -l` holds the buffers of only %u busy hosts; more are slowed",
-                  *shortage.text ? ". " : "", ar_proxy_hosts_lockable(config));
+                  *shortage.text ? ". " : "", lockable);
     return shortage;
 }
 
