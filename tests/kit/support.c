@@ -140,12 +140,19 @@ int main(int argc, char **argv)
         const char *name;
         int (*run)(void);
     } groups[] = {
-        {"protocol", run_protocol_tests},   {"pool", run_pool_tests},
-        {"port", run_port_tests},           {"scm", run_scm_tests},
-        {"channel", run_channel_tests},     {"flood", run_flood_tests},
-        {"faults", run_fault_tests},        {"group", run_channel_group_tests},
-        {"isolation", run_isolation_tests}, {"neighbours", run_neighbour_tests},
-        {"scale", run_scale_tests},         {"interfaces", run_interface_tests},
+        {"protocol", run_protocol_tests},
+        {"pool", run_pool_tests},
+        {"port", run_port_tests},
+        {"scm", run_scm_tests},
+        {"channel", run_channel_tests},
+        {"flood", run_flood_tests},
+        {"faults", run_fault_tests},
+        {"group", run_channel_group_tests},
+        {"isolation", run_isolation_tests},
+        {"neighbours", run_neighbour_tests},
+        {"scale", run_scale_tests},
+        {"fork", run_fork_tests},
+        {"interfaces", run_interface_tests},
     };
     int failed = 0;
     bool found = false;

@@ -65,6 +65,7 @@ void check_patience(void);
 int run_channel_tests(void);
 int run_fault_tests(void);
 int run_flood_tests(void);
+int run_fork_tests(void);
 int run_channel_group_tests(void);
 int run_interface_tests(void); /* needs a prepared network, so it runs only by name */
 int run_isolation_tests(void);

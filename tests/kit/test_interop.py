@@ -17,7 +17,7 @@ class Interop(harness.TestCase):
 
     def test_kit_on_soft_roce(self):
         with guest.soft_roce() as (_, rxe):
-            for group in ("pool", "port", "scm", "channel", "flood", "faults", "group",
+            for group in ("pool", "port", "scm", "fork", "channel", "flood", "faults", "group",
                           "isolation", "neighbours"):
                 self.call(*rxe.enter, BUILD / "tests/kit-test", group, timeout=220)
 

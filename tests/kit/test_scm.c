@@ -1,43 +1,13 @@
 /* The socket connection manager. Most tests drive both ends through one manager. */
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "kit/connection.h"
-#include "support.h"
-
-enum {
-    CLIENT,
-    SERVER,
-};
-
-struct pair {
-    struct ibv_qp *qps[2];
-    struct anyrdma_connection *ends[2];
-};
-
-static struct anyrdma_connection *expect_event(struct anyrdma_scm *scm,
-                                               enum anyrdma_scm_event event)
-{
-    struct anyrdma_connection *connection;
-
-    assert_gives(anyrdma_scm_next_event(scm, PATIENCE_MS, &connection), event);
-    return connection;
-}
-
-static struct anyrdma_connection_info info_of(const struct anyrdma_connection *connection)
-{
-    struct anyrdma_connection_info info;
-
-    anyrdma_connection_get_info(connection, &info, sizeof(info));
-    return info;
-}
+#include "qp_pairs.h"
 
 static void assert_private_data(const struct anyrdma_connection *connection, const void *wanted,
                                 size_t wanted_length)
@@ -49,50 +19,6 @@ static void assert_private_data(const struct anyrdma_connection *connection, con
     assert_memory_equal(data, wanted, length);
 }
 
-static struct pair request_at(const struct listener *listener, const char *host,
-                              enum ibv_qp_type type,
-                              const struct anyrdma_connection_options *options)
-{
-    struct pair pair = {.qps = {create_qp(type), create_qp(type)}};
-
-    assert_ok(anyrdma_scm_connect(listener->scm, host, listener->service.text, pair.qps[CLIENT],
-                                  options, &pair.ends[CLIENT]));
-    pair.ends[SERVER] = expect_event(listener->scm, ANYRDMA_SCM_REQUEST);
-    return pair;
-}
-
-static struct pair establish(struct pair pair)
-{
-    assert_ok(anyrdma_connection_accept(pair.ends[SERVER], pair.qps[SERVER], NULL));
-    assert_ok(anyrdma_connection_wait(pair.ends[SERVER]));
-    assert_ok(anyrdma_connection_wait(pair.ends[CLIENT]));
-    return pair;
-}
-
-static struct pair connect_pair(const struct listener *listener, enum ibv_qp_type type)
-{
-    return establish(request_at(listener, LOOPBACK, type, NULL));
-}
-
-static void destroy_pair(struct pair pair)
-{
-    for (size_t i = 0; i < 2; i++) {
-        anyrdma_connection_destroy(pair.ends[i]);
-        destroy_qp(pair.qps[i]);
-    }
-}
-
-static struct ibv_qp_attr attributes_of(struct ibv_qp *qp)
-{
-    struct ibv_qp_attr attributes;
-
-    assert_ok(ibv_query_qp(qp, &attributes,
-                           IBV_QP_STATE | IBV_QP_PATH_MTU | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-                               IBV_QP_MIN_RNR_TIMER,
-                           &(struct ibv_qp_init_attr){0}));
-    return attributes;
-}
-
 static void events_and_private_data(void **state)
 {
     const struct listener listener = listen_on(LOOPBACK, NULL);
@@ -102,7 +28,7 @@ static void events_and_private_data(void **state)
     for (size_t i = 0; i < sizeof(largest); i++)
         largest[i] = (uint8_t)(i % 251);
 
-    const struct pair pair =
+    const struct qp_pair pair =
         request_at(&listener, LOOPBACK, IBV_QPT_RC,
                    OPTIONS(connection, .private_data = largest, .private_length = sizeof(largest),
                            .mtu = IBV_MTU_512, .read_depth = 2, .ack_timeout = 9, .retry_count = 3,
@@ -138,60 +64,11 @@ static void events_and_private_data(void **state)
         assert_gives(anyrdma_connection_status(pair.ends[i]), -EPIPE);
         assert_int_equal(attributes_of(pair.qps[i]).qp_state, IBV_QPS_ERR);
     }
-    destroy_pair(pair);
+    destroy_qp_pair(pair);
     anyrdma_scm_destroy(listener.scm);
 }
 
 /* Posts a buffer's request, and finds the buffer again from the completion. */
-static void complete(struct anyrdma_pool *pool, struct ibv_qp *qp, struct ibv_send_wr *request,
-                     const struct anyrdma_buffer *buffer)
-{
-    assert_ok(ibv_post_send(qp, request, &(struct ibv_send_wr *){NULL}));
-
-    const struct ibv_wc completion = await_completion(qp);
-
-    assert_int_equal(completion.status, IBV_WC_SUCCESS);
-    assert_ptr_equal(anyrdma_pool_find(pool, completion.wr_id), buffer);
-}
-
-static void move_data(struct anyrdma_pool *pool, struct pair pair, enum ibv_qp_type type)
-{
-    struct anyrdma_connection_info info = info_of(pair.ends[CLIENT]);
-    const size_t header = type == IBV_QPT_UD ? 40 : 0;
-    struct ibv_ah *ah = header ? ibv_create_ah(anyrdma_port_pd(port), &info.path) : NULL;
-    struct anyrdma_buffer *near;
-    struct anyrdma_buffer *far;
-
-    assert_ok(anyrdma_pool_get(pool, &near));
-    assert_ok(anyrdma_pool_get(pool, &far));
-    assert_null(anyrdma_buffer_prepare_send(near, near->capacity + 1));
-    assert_ok(ibv_post_recv(pair.qps[SERVER], anyrdma_buffer_prepare_receive(far),
-                            &(struct ibv_recv_wr *){NULL}));
-    memcpy(near->data, "sent", 4);
-
-    struct ibv_send_wr *request = anyrdma_buffer_prepare_send(near, 4);
-
-    request->wr.ud.ah = ah;
-    request->wr.ud.remote_qpn = info.peer_qp_number;
-    request->wr.ud.remote_qkey = info.peer_qkey;
-    complete(pool, pair.qps[CLIENT], request, near);
-
-    const struct ibv_wc completion = await_completion(pair.qps[SERVER]);
-
-    assert_ptr_equal(anyrdma_pool_find(pool, completion.wr_id), far);
-    assert_int_equal(completion.byte_len, header + 4);
-    assert_memory_equal((char *)far->data + header, "sent", 4);
-    if (ah)
-        assert_ok(ibv_destroy_ah(ah));
-    if (type != IBV_QPT_RC)
-        return;
-    complete(pool, pair.qps[CLIENT],
-             anyrdma_buffer_prepare_write(near, 4, (uintptr_t)far->data + 4, far->rkey), near);
-    complete(pool, pair.qps[CLIENT],
-             anyrdma_buffer_prepare_read(near, 7, (uintptr_t)far->data + 1, far->rkey), near);
-    assert_memory_equal(near->data, "entsent", 7);
-}
-
 static void pool_buffers_cross_each_type_of_qp(void **state)
 {
     const struct listener listener = listen_on(LOOPBACK, NULL);
@@ -202,10 +79,10 @@ static void pool_buffers_cross_each_type_of_qp(void **state)
         anyrdma_port_pd(port),
         OPTIONS(pool, .access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE), &pool));
     for (enum ibv_qp_type type = IBV_QPT_RC; type <= IBV_QPT_UD; type++) {
-        const struct pair pair = connect_pair(&listener, type);
+        const struct qp_pair pair = connect_qp_pair(&listener, type);
 
         move_data(pool, pair, type);
-        destroy_pair(pair);
+        destroy_qp_pair(pair);
     }
     anyrdma_pool_destroy(pool);
     anyrdma_scm_destroy(listener.scm);
@@ -226,10 +103,10 @@ static void connects_over_ipv6(void **state)
     }
 
     const struct listener listener = listen_on("::1", NULL);
-    const struct pair pair = establish(request_at(&listener, "::1", IBV_QPT_RC, NULL));
+    const struct qp_pair pair = establish(request_at(&listener, "::1", IBV_QPT_RC, NULL));
 
     assert_int_equal(info_of(pair.ends[SERVER]).peer_address.ss_family, AF_INET6);
-    destroy_pair(pair);
+    destroy_qp_pair(pair);
     anyrdma_scm_destroy(listener.scm);
 }
 
@@ -245,7 +122,7 @@ static void expect_reject(struct anyrdma_scm *scm, struct anyrdma_connection *cl
 static void rejects(void **state)
 {
     const struct listener listener = listen_on(LOOPBACK, OPTIONS(scm, .max_pending = 1));
-    struct pair pair = request_at(&listener, LOOPBACK, IBV_QPT_RC, NULL);
+    struct qp_pair pair = request_at(&listener, LOOPBACK, IBV_QPT_RC, NULL);
     struct ibv_qp *other = create_qp(IBV_QPT_UC);
     struct anyrdma_connection *extra;
 
@@ -259,12 +136,12 @@ static void rejects(void **state)
     expect_reject(listener.scm, pair.ends[CLIENT], ANYRDMA_REJECT_USER, "choice");
     assert_private_data(pair.ends[CLIENT], "no", 2);
     assert_int_equal(attributes_of(pair.qps[CLIENT]).qp_state, IBV_QPS_INIT);
-    destroy_pair(pair);
+    destroy_qp_pair(pair);
 
     pair = request_at(&listener, LOOPBACK, IBV_QPT_RC, NULL);
     assert_gives(anyrdma_connection_accept(pair.ends[SERVER], other, NULL), -EPROTOTYPE);
     expect_reject(listener.scm, pair.ends[CLIENT], ANYRDMA_REJECT_MISMATCH, "QP types");
-    destroy_pair(pair);
+    destroy_qp_pair(pair);
     destroy_qp(other);
     anyrdma_scm_destroy(listener.scm);
 }
@@ -272,7 +149,7 @@ static void rejects(void **state)
 static void refuses_mistakes(void **state)
 {
     const struct listener listener = listen_on(LOOPBACK, NULL);
-    const struct pair pair = request_at(&listener, LOOPBACK, IBV_QPT_RC, NULL);
+    const struct qp_pair pair = request_at(&listener, LOOPBACK, IBV_QPT_RC, NULL);
     struct anyrdma_connection *server = pair.ends[SERVER];
     struct ibv_qp *qp = pair.qps[SERVER];
     struct anyrdma_connection *none;
@@ -307,7 +184,7 @@ static void refuses_mistakes(void **state)
         anyrdma_scm_connect(listener.scm, LOOPBACK, listener.service.text, qp, NULL, &none),
         -EINVAL);
     assert_message("not in INIT");
-    destroy_pair(pair);
+    destroy_qp_pair(pair);
     anyrdma_scm_destroy(listener.scm);
 }
 
@@ -327,7 +204,7 @@ static void options_are_obeyed_or_refused(void **state)
 
     (void)state;
     for (enum ibv_qp_type type = IBV_QPT_UC; type <= IBV_QPT_UD; type++) {
-        const struct pair pair = request_at(&listener, LOOPBACK, type, NULL);
+        const struct qp_pair pair = request_at(&listener, LOOPBACK, type, NULL);
 
         for (size_t i = 0; i < ar_countof(only_for_rc); i++) {
             assert_gives(anyrdma_connection_accept(pair.ends[SERVER], pair.qps[SERVER],
@@ -335,12 +212,12 @@ static void options_are_obeyed_or_refused(void **state)
                          -EINVAL);
             assert_message(only_for_rc[i].name);
         }
-        destroy_pair(establish(pair));
+        destroy_qp_pair(establish(pair));
     }
 
-    const struct pair pair = request_at(&listener, LOOPBACK, IBV_QPT_RC,
-                                        OPTIONS(connection, .ack_timeout = 11, .rnr_timer = 3,
-                                                .flags = ANYRDMA_CONNECTION_USE_RETRY_COUNT));
+    const struct qp_pair pair = request_at(&listener, LOOPBACK, IBV_QPT_RC,
+                                           OPTIONS(connection, .ack_timeout = 11, .rnr_timer = 3,
+                                                   .flags = ANYRDMA_CONNECTION_USE_RETRY_COUNT));
 
     assert_gives(anyrdma_connection_accept(pair.ends[SERVER], pair.qps[SERVER],
                                            OPTIONS(connection, .rnr_retry = 8)),
@@ -352,7 +229,7 @@ static void options_are_obeyed_or_refused(void **state)
     assert_int_equal(attributes_of(pair.qps[CLIENT]).timeout, 11);
     assert_int_equal(attributes_of(pair.qps[CLIENT]).min_rnr_timer, 3);
     assert_int_equal(attributes_of(pair.qps[CLIENT]).retry_cnt, 0);
-    destroy_pair(pair);
+    destroy_qp_pair(pair);
     anyrdma_scm_destroy(listener.scm);
     assert_gives(anyrdma_scm_create(port, OPTIONS(scm, .interface = "sixteen-letters!"), &none),
                  -EINVAL);
@@ -372,7 +249,7 @@ static void binds_the_source_address(void **state)
     const struct sockaddr_in6 other_family = {.sin6_family = AF_INET6};
     const struct anyrdma_connection_options *options =
         OPTIONS(connection, .source = (const void *)&source);
-    struct pair pair = request_at(&listener, LOOPBACK, IBV_QPT_RC, options);
+    struct qp_pair pair = request_at(&listener, LOOPBACK, IBV_QPT_RC, options);
     const struct anyrdma_connection_info client = info_of(pair.ends[CLIENT]);
     const struct anyrdma_connection_info server = info_of(pair.ends[SERVER]);
     struct anyrdma_connection *none;
@@ -392,7 +269,7 @@ static void binds_the_source_address(void **state)
     ar_connection_refuse(pair.ends[SERVER], ANYRDMA_REJECT_RESOURCES);
     pair.ends[SERVER] = NULL;
     expect_reject(listener.scm, pair.ends[CLIENT], ANYRDMA_REJECT_RESOURCES, "out of descriptors");
-    destroy_pair(pair);
+    destroy_qp_pair(pair);
     anyrdma_scm_destroy(listener.scm);
 }
 
@@ -473,7 +350,7 @@ static void slow_and_garbled_clients_hold_up_nobody(void **state)
     close(raw_client(&listener, bytes, 20));
     for (size_t i = 1; i < size; i++) {
         if (i % 8 == 0)
-            destroy_pair(connect_pair(&listener, IBV_QPT_RC));
+            destroy_qp_pair(connect_qp_pair(&listener, IBV_QPT_RC));
         assert_gives(write(slow, &bytes[i], 1), 1);
     }
 
@@ -498,7 +375,7 @@ static void silent_clients_are_dropped(void **state)
     (void)state;
     expect_raw_reject(crowded.scm, silent[0], ANYRDMA_REJECT_BUSY);
     assert_false(is_readable(silent[1], 0));
-    destroy_pair(connect_pair(&crowded, IBV_QPT_RC));
+    destroy_qp_pair(connect_qp_pair(&crowded, IBV_QPT_RC));
     close(silent[1]);
     close(silent[2]);
     expect_raw_reject(hasty.scm, raw_client(&hasty, "ARC", 3), ANYRDMA_REJECT_TIMEOUT);
@@ -587,7 +464,7 @@ static void a_time_out_blames_the_slow_end(void **state)
     expect_reject(patient.scm, client, ANYRDMA_REJECT_TIMEOUT, "this end took too long");
 
     /* The server's program does not answer. */
-    const struct pair pair = request_at(&patient, LOOPBACK, IBV_QPT_RC, NULL);
+    const struct qp_pair pair = request_at(&patient, LOOPBACK, IBV_QPT_RC, NULL);
 
     assert_ok(anyrdma_connection_move(pair.ends[SERVER], hasty.scm));
     assert_gives(anyrdma_connection_status(expect_event(hasty.scm, ANYRDMA_SCM_FAILED)),
@@ -595,7 +472,7 @@ static void a_time_out_blames_the_slow_end(void **state)
     assert_message("this program did not answer");
     expect_reject(patient.scm, pair.ends[CLIENT], ANYRDMA_REJECT_TIMEOUT,
                   "its program took too long");
-    destroy_pair(pair);
+    destroy_qp_pair(pair);
     anyrdma_scm_destroy(hasty.scm);
     anyrdma_scm_destroy(patient.scm);
     destroy_qp(qp);
@@ -667,217 +544,6 @@ static void outlasts_a_lack_of_descriptors(void **state)
     close(client);
 }
 
-static int lifeline[2];
-
-static void connect_fork_and_die(const char *service)
-{
-    struct anyrdma_scm *scm;
-    struct anyrdma_connection *connection;
-
-    assert_ok(anyrdma_scm_create(port, NULL, &scm));
-    assert_ok(
-        anyrdma_scm_connect(scm, LOOPBACK, service, create_qp(IBV_QPT_RC), NULL, &connection));
-    assert_ok(anyrdma_connection_wait(connection));
-
-    /* It dies beside a child, which lives until the test closes the pipe. */
-    close(lifeline[1]);
-    if (!fork())
-        _exit((int)read(lifeline[0], &(char){0}, 1));
-    raise(SIGKILL);
-}
-
-static void notices_a_killed_peer(void **state)
-{
-    const struct listener listener = listen_on(LOOPBACK, NULL);
-
-    assert_ok(pipe(lifeline));
-
-    const pid_t peer = start_peer(connect_fork_and_die, listener.service.text);
-    struct anyrdma_connection *connection = expect_event(listener.scm, ANYRDMA_SCM_REQUEST);
-    struct ibv_qp *qp = create_qp(IBV_QPT_RC);
-
-    (void)state;
-    assert_ok(anyrdma_connection_accept(connection, qp, NULL));
-    assert_ok(anyrdma_connection_wait(connection));
-    waitpid(peer, NULL, 0);
-    expect_event(listener.scm, ANYRDMA_SCM_DISCONNECTED);
-    assert_gives(anyrdma_connection_status(connection), -ECONNRESET);
-    assert_int_equal(attributes_of(qp).qp_state, IBV_QPS_ERR);
-    close(lifeline[0]);
-    close(lifeline[1]);
-    anyrdma_scm_destroy(listener.scm);
-    destroy_qp(qp);
-}
-
-/* A bit for each of the low descriptors that is a TCP socket. */
-static uint64_t tcp_sockets(void)
-{
-    uint64_t found = 0;
-
-    for (int fd = 0; fd < 64; fd++) {
-        int protocol = 0;
-
-        getsockopt(fd, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof(protocol)});
-        found |= (uint64_t)(protocol == IPPROTO_TCP) << fd;
-    }
-    return found;
-}
-
-static void a_child_cannot_harm_its_parent(void **state)
-{
-    const uint64_t sockets = tcp_sockets();
-    const struct listener listener = listen_on(LOOPBACK, NULL);
-    const struct pair pair = connect_pair(&listener, IBV_QPT_RC);
-    struct anyrdma_connection *none;
-    struct anyrdma_pool *pool;
-
-    (void)state;
-    assert_ok(anyrdma_pool_create(
-        anyrdma_port_pd(port),
-        OPTIONS(pool, .access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE), &pool));
-    assert_int_equal(__builtin_popcountll(tcp_sockets() ^ sockets), 3);
-
-    const pid_t child = fork();
-
-    if (!child) {
-        const long live = spy.live;
-
-        assert_int_equal(tcp_sockets(), sockets);
-        assert_gives(anyrdma_scm_next_event(listener.scm, 0, &none), -EPERM);
-        assert_gives(anyrdma_connection_disconnect(pair.ends[CLIENT], NULL, 0), -EPERM);
-        assert_gives(anyrdma_port_process_events(port), -EPERM);
-        anyrdma_connection_destroy(pair.ends[CLIENT]);
-        anyrdma_scm_destroy(listener.scm);
-        anyrdma_pool_destroy(pool);
-        anyrdma_port_close(port);
-        _exit(spy.live != live);
-    }
-    await_peer(child);
-    assert_gives(anyrdma_scm_next_event(listener.scm, 0, &none), -EAGAIN);
-    move_data(pool, pair, IBV_QPT_RC);
-    destroy_pair(pair);
-    destroy_pair(connect_pair(&listener, IBV_QPT_RC));
-    anyrdma_pool_destroy(pool);
-    anyrdma_scm_destroy(listener.scm);
-}
-
-static void a_child_leaves_channels_alone(void **state)
-{
-    const struct listener listener = listen_on(LOOPBACK, NULL);
-    struct anyrdma_channel *channel;
-    struct anyrdma_group *group;
-
-    (void)state;
-    assert_ok(anyrdma_group_create(port, NULL, &group));
-    assert_ok(anyrdma_channel_connect(port, LOOPBACK, listener.service.text,
-                                      OPTIONS(channel, .flags = ANYRDMA_CHANNEL_ASYNC_CONNECT),
-                                      &channel));
-
-    const pid_t child = fork();
-    const long live = spy.live;
-
-    /* On an adapter, destroying the QP would destroy the parent's. */
-    if (!child) {
-        anyrdma_group_destroy(group);
-        _exit(anyrdma_channel_close(channel, 0) || spy.live != live);
-    }
-    await_peer(child);
-    anyrdma_group_destroy(group);
-    anyrdma_channel_close(channel, 0);
-    anyrdma_scm_destroy(listener.scm);
-}
-
-static void *listen_again_and_again(void *stop)
-{
-    while (!*(_Atomic bool *)stop)
-        anyrdma_scm_destroy(listen_on(LOOPBACK, NULL).scm);
-    return NULL;
-}
-
-static void forks_while_a_thread_opens_sockets(void **state)
-{
-    const uint64_t sockets = tcp_sockets();
-    _Atomic bool stop = false;
-    pthread_t thread;
-
-    (void)state;
-    assert_ok(pthread_create(&thread, NULL, listen_again_and_again, (void *)&stop));
-    for (int i = 0; i < 100; i++) {
-        const pid_t child = fork();
-
-        if (!child) {
-            ar_unshared_fd_close(ar_unshared_fd(dup(STDERR_FILENO))); /* it must not block */
-            _exit(tcp_sockets() != sockets);
-        }
-        await_peer(child);
-    }
-    stop = true;
-    assert_ok(pthread_join(thread, NULL));
-}
-
-/* A program's own handlers, registered before the kit's. They act while `scm` is set. */
-static struct {
-    struct anyrdma_scm *scm;
-    pthread_mutex_t lock;
-    _Atomic bool is_locked, is_forking;
-} program = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-static void lock_for_fork(void)
-{
-    if (!program.scm)
-        return;
-    program.is_forking = true;
-    pthread_mutex_lock(&program.lock);
-    pthread_mutex_unlock(&program.lock);
-}
-
-static void clean_up_in_child(void)
-{
-    const long live = spy.live;
-
-    if (!program.scm)
-        return;
-    anyrdma_scm_destroy(program.scm);
-    _exit(spy.live != live);
-}
-
-__attribute__((constructor)) static void register_handlers(void)
-{
-    pthread_atfork(lock_for_fork, NULL, clean_up_in_child);
-}
-
-static void *call_the_kit_under_the_lock(void *unused)
-{
-    pthread_mutex_lock(&program.lock);
-    program.is_locked = true;
-    while (!program.is_forking)
-        sched_yield();
-    ar_fork_hold();
-    ar_fork_allow();
-    pthread_mutex_unlock(&program.lock);
-    return unused;
-}
-
-static void the_programs_own_fork_handlers_do_no_harm(void **state)
-{
-    const struct listener listener = listen_on(LOOPBACK, NULL);
-    pthread_t thread;
-
-    (void)state;
-    assert_ok(pthread_create(&thread, NULL, call_the_kit_under_the_lock, NULL));
-    while (!program.is_locked)
-        sched_yield();
-    program.scm = listener.scm;
-
-    const pid_t child = fork();
-
-    program.scm = NULL;
-    await_peer(child);
-    assert_ok(pthread_join(thread, NULL));
-    destroy_pair(connect_pair(&listener, IBV_QPT_RC));
-    anyrdma_scm_destroy(listener.scm);
-}
-
 static void a_thousand_connections_query_nothing(void **state)
 {
     const struct listener listener = listen_on(LOOPBACK, NULL);
@@ -887,7 +553,7 @@ static void a_thousand_connections_query_nothing(void **state)
     (void)state;
     assert_int_equal(queries, 3); /* the device, the port and the GID table, when it was opened */
     for (int i = 0; i < 1000; i++)
-        destroy_pair(connect_pair(&listener, IBV_QPT_RC));
+        destroy_qp_pair(connect_qp_pair(&listener, IBV_QPT_RC));
     assert_int_equal(spy.queries, queries);
     assert_int_equal(spy.live, live);
     anyrdma_scm_destroy(listener.scm);
@@ -910,74 +576,8 @@ int run_scm_tests(void)
         TEST(a_time_out_blames_the_slow_end),
         TEST(one_descriptor_serves_an_event_loop),
         TEST(outlasts_a_lack_of_descriptors),
-        TEST(notices_a_killed_peer),
-        TEST(a_child_cannot_harm_its_parent),
-        TEST(a_child_leaves_channels_alone),
-        TEST(forks_while_a_thread_opens_sockets),
-        TEST(the_programs_own_fork_handlers_do_no_harm),
         TEST(a_thousand_connections_query_nothing),
     };
 
     return cmocka_run_group_tests_name("scm", tests, NULL, NULL);
-}
-
-/* test_wire.py makes the interfaces. The first manager also makes every connection. */
-static void managers_share_a_tcp_port(void **state)
-{
-    static const char *const hosts[2][2] = {{"192.0.2.1", "2001:db8:1::1"},
-                                            {"198.51.100.1", "2001:db8:2::1"}};
-    const struct listener first = listen_on(NULL, OPTIONS(scm, .interface = "kit0"));
-    struct ibv_qp *qp = create_qp(IBV_QPT_RC);
-    struct anyrdma_scm *managers[2] = {first.scm};
-    struct anyrdma_connection *client;
-    struct anyrdma_connection *request;
-
-    (void)state;
-    assert_ok(anyrdma_scm_create(port, OPTIONS(scm, .interface = "absent"), &managers[1]));
-    assert_gives(anyrdma_scm_listen(managers[1], NULL, "0"), -ENODEV);
-    anyrdma_scm_destroy(managers[1]);
-    assert_ok(anyrdma_scm_create(port, OPTIONS(scm, .interface = "kit1"), &managers[1]));
-    assert_true(anyrdma_scm_listen(managers[1], NULL, first.service.text) > 0);
-    for (size_t i = 0; i < 4; i++) {
-        const char *host = hosts[i / 2][i % 2];
-
-        assert_ok(anyrdma_scm_connect(first.scm, host, first.service.text, qp, NULL, &client));
-        while (anyrdma_scm_next_request(managers[i / 2], 1, &request)) {
-            if (i / 2)
-                assert_gives(anyrdma_scm_next_event(first.scm, 0, &request), -EAGAIN);
-            check_patience();
-        }
-        assert_non_null(strstr(ar_tcp_name(&request->local_address).text, host));
-        anyrdma_connection_destroy(client);
-        anyrdma_connection_destroy(request);
-    }
-    assert_ok(anyrdma_scm_connect(first.scm, LOOPBACK, first.service.text, qp, NULL, &client));
-    assert_gives(anyrdma_connection_wait(client), -ECONNREFUSED);
-    anyrdma_scm_destroy(managers[0]);
-    anyrdma_scm_destroy(managers[1]);
-    destroy_qp(qp);
-}
-
-static void a_source_keeps_its_scope(void **state)
-{
-    struct sockaddr_in6 source = {.sin6_family = AF_INET6, .sin6_scope_id = if_nametoindex("kit0")};
-    const struct listener listener = listen_on(NULL, OPTIONS(scm, .interface = "kit0"));
-
-    (void)state;
-    assert_int_equal(inet_pton(AF_INET6, "fe80::1", &source.sin6_addr), 1);
-
-    const struct pair pair = request_at(&listener, "fe80::1", IBV_QPT_RC,
-                                        OPTIONS(connection, .source = (const void *)&source));
-
-    assert_non_null(strstr(ar_tcp_name(&pair.ends[SERVER]->peer_address).text, "fe80::1%kit0"));
-    destroy_pair(pair);
-    anyrdma_scm_destroy(listener.scm);
-}
-
-int run_interface_tests(void)
-{
-    const struct CMUnitTest tests[] = {TEST(managers_share_a_tcp_port),
-                                       TEST(a_source_keeps_its_scope)};
-
-    return cmocka_run_group_tests_name("interfaces", tests, NULL, NULL);
 }

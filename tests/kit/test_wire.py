@@ -35,6 +35,7 @@ class Wire(harness.TestCase):
 
     def test_scm(self):
         self.group("scm")
+        self.group("fork")
 
     def test_channel(self):
         self.group("channel")
