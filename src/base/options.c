@@ -28,9 +28,14 @@ const struct ar_option ar_option_table[] = {
              "where it is allowed and faster than the shared ring."},
     {"link-layer", &ar_choice_type, FIELD(link_layer), "ethernet|ib", "ethernet",
      .help = "What the port presents itself as. ib gives it a LID, for programs that need one."},
-    {"net", &ar_text_type, FIELD(net), "IFACE", .implied = AR_ALL_INTERFACES,
-     .help = "Reach other hosts with RoCEv2 on UDP port 4791, through one interface or all. "
-             "RoCE has no authentication, so the network must be trusted."},
+    {"devices", &ar_count_type, FIELD(devices), "N", .least = 1, .most = AR_MAX_DEVICES,
+     .help = "Offer N devices, anyrdma0 to anyrdmaN-1."},
+    {"device", &ar_list_type, FIELD(device), "NAME[=IFACE]",
+     .help = "Offer a device of this name, with the addresses and the carrier of an interface."},
+    {"net", &ar_list_type, FIELD(net), "IFACE", .implied = AR_ALL_INTERFACES,
+     .help = "Reach other hosts with RoCEv2 on UDP port 4791, through all interfaces, or with a "
+             "device for each that is named. RoCE has no authentication, so the network must be "
+             "trusted."},
     {"link", &ar_choice_type, FIELD(link), "auto|wire", "auto",
      .help = "wire sends RoCEv2 packets even to peers on this host, and implies --net."},
     {"proxy", &ar_path_type, FIELD(proxy), "SOCKET",
@@ -85,9 +90,6 @@ static void read_environment(void)
             ar_log_line(in_force.log_file, "ignoring %s='%s': expected %s",
                         ar_option_variable(&ar_option_table[i]).text, values[i],
                         ar_option_expected(&ar_option_table[i]).text);
-    if (in_force.net ? ar_word_index(AR_ALL_INTERFACES, in_force.net) == 0
-                     : in_force.link == AR_LINK_WIRE)
-        in_force.net = AR_ALL_INTERFACES;
     errno = saved_errno;
 }
 

@@ -28,6 +28,10 @@ enum ar_link_choice {
 /* As the value of `net`: every interface. No interface can have this name. */
 #define AR_ALL_INTERFACES "all"
 
+enum {
+    AR_MAX_DEVICES = 16,
+};
+
 enum ar_strictness {
     AR_STRICT_OFF,
     AR_STRICT_WARN,
@@ -38,7 +42,9 @@ struct ar_options {
     enum ar_choice zerocopy;   /* peers map registered memory */
     enum ar_choice process_vm; /* peers reach it with process_vm_readv and process_vm_writev */
     enum ar_link_layer link_layer;
-    const char *net; /* NULL, AR_ALL_INTERFACES, or the name of one; `link` can imply it */
+    uint64_t devices; /* 0 unless given. probe/device_list.h reads these three */
+    const char *device;
+    const char *net; /* NULL, or a list of interfaces or AR_ALL_INTERFACES */
     enum ar_link_choice link;
     const char *proxy;    /* NULL, or the socket of the proxy that stands for the host */
     const char *affinity; /* of the progress thread: see base/affinity.h */

@@ -8,6 +8,7 @@
 #include "cli/cli.h"
 #include "cli/environment.h"
 #include "probe/checks.h"
+#include "probe/device_list.h"
 #include "probe/fault_spec.h"
 #include "probe/pcap.h"
 #include "probe/profile.h"
@@ -35,10 +36,13 @@ static void validate_profile(const char *source)
 void ar_validate_options(void)
 {
     const struct ar_options *options = ar_options();
+    struct ar_device_list devices;
     struct ar_fault_list faults;
     uint32_t checks = 0;
     const char *bad = options->strict_skip ? ar_checks_parse(options->strict_skip, &checks) : NULL;
 
+    if (!ar_device_list_make(options, &devices))
+        ar_cli_fail(AR_EXIT_USAGE, "%s", devices.problem);
     if (options->fault && !ar_fault_list_parse(options->fault, &faults))
         ar_cli_fail(AR_EXIT_USAGE, "%s", faults.problem);
     if (bad)

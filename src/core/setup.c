@@ -87,11 +87,11 @@ static void install_fork_handlers(void)
     pthread_atfork(prepare_fork, resume_in_parent, reset_in_child);
 }
 
-static void name_device(struct ibv_device *ibv, uint32_t index)
+static void name_device(struct ibv_device *ibv, const char *name, uint32_t index)
 {
     ibv->node_type = IBV_NODE_CA;
     ibv->transport_type = IBV_TRANSPORT_IB;
-    snprintf(ibv->name, sizeof(ibv->name), "anyrdma%u", index);
+    snprintf(ibv->name, sizeof(ibv->name), "%s", name);
     snprintf(ibv->dev_name, sizeof(ibv->dev_name), "uverbs%u", FIRST_UVERBS_NUMBER - index);
     snprintf(ibv->dev_path, sizeof(ibv->dev_path), "/sys/class/infiniband_verbs/%s", ibv->dev_name);
     snprintf(ibv->ibdev_path, sizeof(ibv->ibdev_path), "/sys/class/infiniband/%s", ibv->name);
@@ -112,7 +112,7 @@ void ar_device_init(struct ar_device *device, const struct ar_device_config *con
                                  .verbs = &core_verbs,
                                  .init = ar_device_init,
                                  .next = *place ? device->next : NULL};
-    name_device(&device->ibv, config->index);
+    name_device(&device->ibv, config->identity.name, config->index);
     init_per_process_state(device);
     *place = device;
     pthread_mutex_unlock(&ar_process.starting);

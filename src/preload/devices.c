@@ -1,7 +1,8 @@
-/* The verbs that list and open devices. Ours comes first, and the system's stay visible. */
+/* The verbs that list and open devices. Ours come first, and the system's stay visible. */
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/options.h"
 #include "core/device/object.h"
 #include "core/device/start.h"
 #include "preload/signal_hooks.h"
@@ -12,7 +13,7 @@
 
 AR_HOOK(void, ibv_free_device_list, struct ibv_device **list)
 {
-    /* A list of ours keeps the system's list after its closing NULL. */
+    /* After its closing NULL, a list of ours has the system's list. */
     if (list && ar_is_our_device(list[0])) {
         struct ibv_device **ours = list;
 
@@ -28,27 +29,31 @@ AR_HOOK(void, ibv_free_device_list, struct ibv_device **list)
 /* Without RDMA in the kernel, the system's function fails. That is an empty list. */
 static struct ibv_device **list_devices(struct ibv_device **(*list_real)(int *), int *count)
 {
-    struct ar_device *ours = ar_preload_device();
     int real_count = 0;
+    int used = 0;
 
+    ar_preload_device(0);
     ar_vfs_hide(true);
     struct ibv_device **real = list_real ? list_real(&real_count) : NULL;
     ar_vfs_hide(false);
     if (!real)
         real_count = 0;
 
-    struct ibv_device **list = calloc((size_t)real_count + 3, sizeof(struct ibv_device *));
+    /* The system's list comes after the closing NULL, to be freed with ours. */
+    struct ibv_device **list =
+        calloc(AR_MAX_DEVICES + (size_t)real_count + 2, sizeof(struct ibv_device *));
     if (!list) {
         hook_ibv_free_device_list(real);
         errno = ENOMEM;
         return NULL;
     }
-    list[0] = &ours->ibv;
+    for (uint32_t i = 0; ar_preload_device(i); i++)
+        list[used++] = &ar_preload_device(i)->ibv;
     for (int i = 0; i < real_count; i++)
-        list[i + 1] = real[i];
-    list[real_count + 2] = (struct ibv_device *)real;
+        list[used++] = real[i];
+    list[used + 1] = (struct ibv_device *)real;
     if (count)
-        *count = real_count + 1;
+        *count = used;
     return list;
 }
 
@@ -62,13 +67,15 @@ AR_HOOK(struct ibv_device **, ibv_get_device_list, int *count)
     return list;
 }
 
-/* Our device needs no preparation for fork, so only another device can make it matter. */
+/* Our devices need no preparation for fork, so only another device can make it matter. */
 AR_HOOK(enum ibv_fork_status, ibv_is_fork_initialized, void)
 {
     int count = 0;
+    struct ibv_device **list = hook_ibv_get_device_list(&count);
+    const bool has_other = count && !ar_is_our_device(list[count - 1]);
 
-    hook_ibv_free_device_list(hook_ibv_get_device_list(&count));
-    return count > 1 ? AR_REAL(ibv_is_fork_initialized)() : IBV_FORK_UNNEEDED;
+    hook_ibv_free_device_list(list);
+    return has_other ? AR_REAL(ibv_is_fork_initialized)() : IBV_FORK_UNNEEDED;
 }
 
 /* Only a kernel device's cmd_fd is a character device. */

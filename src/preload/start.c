@@ -8,6 +8,7 @@
 #include "link/roce/shared_port.h"
 #include "preload/shared_files.h"
 #include "probe/connections.h"
+#include "probe/device_list.h"
 #include "probe/packets.h"
 #include "probe/probe.h"
 #include "proxy/client/client.h"
@@ -38,34 +39,49 @@ static int add_parts(struct ar_device *device)
     return error;
 }
 
+static struct ar_device_list list;
+static struct offered {
+    struct ar_device device;
+    struct ar_probe probe;
+} offered[AR_MAX_DEVICES];
+
+static int refuse_options(struct ar_device *device)
+{
+    (void)device;
+    return ar_refuse(EINVAL, "the device stays closed: %s", list.problem);
+}
+
 /* Nothing runs when the library is loaded: most programs that inherit it never use RDMA. */
-static void create_device(void)
+static void create_devices(void)
 {
     static struct ar_host host;
-    static struct ar_device device;
-    static struct ar_probe probe;
     const struct ar_options *options = ar_options();
-    const struct ar_device_config config = {
-        .host = &host,
-        .interface =
-            options->net && strcmp(options->net, AR_ALL_INTERFACES) != 0 ? options->net : NULL,
-        .is_infiniband = options->link_layer == AR_LINK_LAYER_IB,
-        .has_wire = options->net || options->proxy,
-        .wire_only = options->link == AR_LINK_WIRE || options->proxy,
-        .add_parts = add_parts,
-    };
+    const bool is_valid = ar_device_list_make(options, &list);
+    const bool wire_only = options->link == AR_LINK_WIRE || options->proxy;
 
     ar_shared_files_start();
     host.ops = options->proxy ? &ar_proxy_host_ops : &ar_kernel_host_ops;
     host.socket_prefix = AR_SOCKET_PREFIX;
-    ar_device_init(&device, &config);
-    ar_probe_init(&probe, &device);
+    for (uint32_t i = 0; i < list.count; i++) {
+        const struct ar_device_config config = {
+            .index = i,
+            .identity = list.at[i].identity,
+            .host = &host,
+            .interface = *list.at[i].interface ? list.at[i].interface : NULL,
+            .has_wire = options->net || wire_only,
+            .wire_only = wire_only,
+            .add_parts = is_valid ? add_parts : refuse_options,
+        };
+
+        ar_device_init(&offered[i].device, &config);
+        ar_probe_init(&offered[i].probe, &offered[i].device);
+    }
 }
 
-struct ar_device *ar_preload_device(void)
+struct ar_device *ar_preload_device(uint32_t index)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    pthread_once(&once, create_device);
-    return ar_process.devices;
+    pthread_once(&once, create_devices);
+    return index < list.count ? &offered[index].device : NULL;
 }

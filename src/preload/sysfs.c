@@ -41,20 +41,20 @@ static int print_groups(struct ar_vfs_text *out, const void *data, size_t size)
 
 static struct ibv_device_attr device(void)
 {
-    return ar_device_attributes(ar_preload_device());
+    return ar_device_attributes(ar_preload_device(0));
 }
 
 static struct ibv_port_attr port(void)
 {
     struct ibv_port_attr attr;
 
-    ar_port_describe(ar_preload_device(), &attr);
+    ar_port_describe(ar_preload_device(0), &attr);
     return attr;
 }
 
 static bool find_gid(uint32_t index, struct ar_gid *entry)
 {
-    return ar_port_gid(ar_preload_device(), index, entry);
+    return ar_port_gid(ar_preload_device(0), index, entry);
 }
 
 /* Defines the `show` function of a file that is one formatted line. */
@@ -79,18 +79,18 @@ SHOW(lid, "0x%x", port().lid)
 SHOW(lmc, "%u", port().lmc)
 SHOW(sm_lid, "0x%x", port().sm_lid)
 SHOW(sm_sl, "%u", port().sm_sl)
-SHOW(counter, "%" PRIu64, ar_counter_read(ar_preload_device(), index))
+SHOW(counter, "%" PRIu64, ar_counter_read(ar_preload_device(0), index))
 /* These two count words of four bytes. */
-SHOW(sent_words, "%" PRIu64, ar_counter_read(ar_preload_device(), AR_COUNT_SENT_BYTES) / 4)
-SHOW(received_words, "%" PRIu64, ar_counter_read(ar_preload_device(), AR_COUNT_RECEIVED_BYTES) / 4)
-SHOW(sent, "%" PRIu64, ar_counter_read(ar_preload_device(), AR_COUNT_SENT_REQUESTS))
-SHOW(received, "%" PRIu64, ar_counter_read(ar_preload_device(), AR_COUNT_RECEIVED_MESSAGES))
-SHOW(dropped, "%" PRIu64, ar_counter_read(ar_preload_device(), AR_COUNT_DROPPED_MESSAGES))
+SHOW(sent_words, "%" PRIu64, ar_counter_read(ar_preload_device(0), AR_COUNT_SENT_BYTES) / 4)
+SHOW(received_words, "%" PRIu64, ar_counter_read(ar_preload_device(0), AR_COUNT_RECEIVED_BYTES) / 4)
+SHOW(sent, "%" PRIu64, ar_counter_read(ar_preload_device(0), AR_COUNT_SENT_REQUESTS))
+SHOW(received, "%" PRIu64, ar_counter_read(ar_preload_device(0), AR_COUNT_RECEIVED_MESSAGES))
+SHOW(dropped, "%" PRIu64, ar_counter_read(ar_preload_device(0), AR_COUNT_DROPPED_MESSAGES))
 
 static int show_guid(uint32_t index, struct ar_vfs_text *out)
 /* clang-format on */
 {
-    const __be64 guid = ar_device_guid(ar_preload_device());
+    const __be64 guid = ar_device_guid(ar_preload_device(0));
 
     (void)index;
     return print_groups(out, &guid, sizeof(guid));
@@ -133,7 +133,7 @@ static int show_gid_type(uint32_t index, struct ar_vfs_text *out)
 
     if (!find_gid(index, &entry))
         return EINVAL;
-    return print(out, ar_preload_device()->config.is_infiniband ? "IB/RoCE v1" : "RoCE v2");
+    return print(out, ar_device_is_infiniband(ar_preload_device(0)) ? "IB/RoCE v1" : "RoCE v2");
 }
 
 static int show_gid_interface(uint32_t index, struct ar_vfs_text *out)

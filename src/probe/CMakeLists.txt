@@ -1,5 +1,5 @@
 # What the command needs to check an option before the program starts.
-add_library(ar_probe_options STATIC fault_spec.c pcap.c profile.c)
+add_library(ar_probe_options STATIC device_list.c fault_spec.c pcap.c profile.c)
 target_link_libraries(ar_probe_options PUBLIC ar_base)
 
 add_library(ar_probe STATIC

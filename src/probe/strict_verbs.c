@@ -51,7 +51,7 @@ static void check_address(const struct ar_device *device, const struct ibv_ah_at
 {
     static const union ibv_gid no_gid;
 
-    if (!device->config.is_infiniband &&
+    if (!ar_device_is_infiniband(device) &&
         (!attr->is_global || ar_gid_equal(&attr->grh.dgid, &no_gid)))
         ar_strict_report(device, AR_CHECK_GID,
                          "%s: the address has no GID; on Ethernet an adapter needs is_global, "

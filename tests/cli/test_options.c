@@ -123,7 +123,7 @@ static void variables_are_read_once(void **state)
     assert_int_equal(ar_options()->process_vm, AR_ALWAYS);
     assert_int_equal(ar_options()->zerocopy, AR_AUTO);
     assert_int_equal(ar_options()->log_level, AR_LOG_WARNING);
-    assert_string_equal(ar_options()->net, AR_ALL_INTERFACES);
+    assert_string_equal(ar_options()->net, "ALL");
     memset(file, 'x', strlen(file));
     assert_string_equal(ar_options()->counters_file, "/counters");
 }

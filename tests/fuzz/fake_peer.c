@@ -88,7 +88,9 @@ void fake_device_init(void)
     snprintf(prefix, sizeof(prefix), "anyrdma-fuzz/%" PRIx64 "/", ar_random());
     ops = ar_kernel_host_ops;
     ops.assign_block = assign_block;
-    ar_device_init(&fake.device, &(struct ar_device_config){.host = &host, .add_parts = add_peer});
+    ar_device_init(&fake.device, &(struct ar_device_config){.identity = ar_own_identity(),
+                                                            .host = &host,
+                                                            .add_parts = add_peer});
 }
 
 void fake_peer_start(void)

@@ -105,11 +105,15 @@ static int add_links(struct ar_device *device)
 
 struct ar_device *unit_device_create(struct unit_host *host, uint32_t index, bool has_wire)
 {
-    const struct ar_device_config config = {
-        .index = index, .host = &host->host, .has_wire = has_wire, .add_parts = add_links};
+    struct ar_device_config config = {.index = index,
+                                      .identity = ar_own_identity(),
+                                      .host = &host->host,
+                                      .has_wire = has_wire,
+                                      .add_parts = add_links};
     struct ar_device *device = ar_allocate_aligned(sizeof(*device));
 
     assert_non_null(device);
+    snprintf(config.identity.name, sizeof(config.identity.name), "anyrdma%u", index);
     ar_device_init(device, &config);
     return device;
 }

@@ -82,9 +82,11 @@ static void open_device(void)
 
     setenv("ANYRDMA_LOG", "off", 0);
     setenv("ANYRDMA_ZEROCOPY", "off", 1);
-    ar_device_init(&fixture_device,
-                   &(struct ar_device_config){
-                       .host = &host, .has_wire = true, .wire_only = true, .add_parts = add_links});
+    ar_device_init(&fixture_device, &(struct ar_device_config){.identity = ar_own_identity(),
+                                                               .host = &host,
+                                                               .has_wire = true,
+                                                               .wire_only = true,
+                                                               .add_parts = add_links});
 
     struct ibv_context *context = ar_open_device(&fixture_device.ibv);
     FIXTURE_CHECK(context && (fixture_pd = ar_alloc_pd(context)));

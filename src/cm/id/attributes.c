@@ -124,7 +124,7 @@ static struct ib_user_path_rec path_of(const struct ar_cm_id *id)
 {
     const struct ar_address *address = &id->route.address;
     const uint8_t ack_timeout = ar_cm_id_ack_timeout(id);
-    const __be16 lid = htobe16(id->cma->agent->device->config.is_infiniband ? AR_LID : 0);
+    const __be16 lid = htobe16(ar_device_is_infiniband(id->cma->agent->device) ? AR_FIRST_LID : 0);
     struct ib_user_path_rec path = {
         .dlid = lid,
         .slid = lid,

@@ -368,7 +368,7 @@ int ar_cm_group_join(struct ar_cm_id *id, const struct ar_cm_address *address, u
         return ar_refuse(EINVAL, "rdma_join_multicast: needs a UD id with a device, which a "
                                  "wildcard or loopback address does not give");
     route.address.dgid =
-        ar_cm_gid_is_any(&address->gid) && id->cma->agent->device->config.is_infiniband
+        ar_cm_gid_is_any(&address->gid) && ar_device_is_infiniband(id->cma->agent->device)
             ? new_group()
             : address->gid;
     route.address.traffic_class = id->options.type_of_service;

@@ -130,6 +130,6 @@ void ar_cm_route_describe(struct ar_device *device, const struct ar_cm_route *ro
         .port_num = AR_PORT,
     };
     memcpy(attr->grh.dgid, &address->dgid, sizeof(attr->grh.dgid));
-    if (device->config.is_infiniband)
-        attr->dlid = ar_gid_is_multicast(&address->dgid) ? MULTICAST_LID : AR_LID;
+    if (ar_device_is_infiniband(device))
+        attr->dlid = ar_gid_is_multicast(&address->dgid) ? MULTICAST_LID : AR_FIRST_LID;
 }

@@ -7,6 +7,7 @@
 #include "core/device/counters.h"
 #include "core/device/directory.h"
 #include "core/device/doorbell.h"
+#include "core/device/identity.h"
 #include "core/device/link.h"
 #include "core/device/verbs.h"
 #include "core/host/host.h"
@@ -16,13 +17,13 @@ struct ar_engine;
 struct ar_key_entry;
 
 struct ar_device_config {
-    uint32_t index; /* among the devices of the host, which gives it its name */
+    uint32_t index; /* among the devices that the program is offered */
+    struct ar_identity identity;
     struct ar_host *host;
     const char *interface; /* the only one whose addresses are GIDs; NULL for all */
     uint32_t block;        /* of QP numbers that it must have; 0 for any */
-    bool is_infiniband;
-    bool has_wire;  /* it gets the RoCE link */
-    bool wire_only; /* ... which also carries the traffic within the host */
+    bool has_wire;         /* it gets the RoCE link */
+    bool wire_only;        /* ... which also carries the traffic within the host */
     /*
      * The last step of its start in each process: adds the links, and whatever runs on the bus.
      * Returns 0 or an explained errno value. After a failure it is called again.
@@ -155,6 +156,17 @@ static inline bool ar_device_has_block(const struct ar_device *device, uint32_t 
 static inline int ar_device_index(const struct ar_device *device)
 {
     return 0x7fff - (int)device->config.index;
+}
+
+static inline bool ar_device_is_infiniband(const struct ar_device *device)
+{
+    return device->config.identity.is_infiniband;
+}
+
+/* 0 on Ethernet. */
+static inline uint16_t ar_device_lid(const struct ar_device *device)
+{
+    return ar_device_is_infiniband(device) ? (uint16_t)(AR_FIRST_LID + device->config.index) : 0;
 }
 
 /* Counts from outside any engine. Inside one, ar_engine_count() is cheaper. */

@@ -24,7 +24,7 @@ static uint16_t checksum(const struct iphdr *header)
 
 static bool travels_over_ipv4(const struct ar_device *device, const struct ar_address *address)
 {
-    return !device->config.is_infiniband && ar_gid_is_ipv4(&address->dgid) &&
+    return !ar_device_is_infiniband(device) && ar_gid_is_ipv4(&address->dgid) &&
            ar_gid_is_ipv4(&address->sgid);
 }
 
@@ -40,7 +40,7 @@ uint8_t ar_completion_sl(const struct ar_device *device, const struct ar_address
         PACKET_UDP = 8
     };
 
-    if (device->config.is_infiniband)
+    if (ar_device_is_infiniband(device))
         return address->sl;
     return PACKET_UDP | (travels_over_ipv4(device, address) ? PACKET_IPV4 : PACKET_IPV6);
 }
@@ -48,7 +48,7 @@ uint8_t ar_completion_sl(const struct ar_device *device, const struct ar_address
 void ar_grh_build(const struct ar_device *device, uint8_t grh[AR_GRH_BYTES],
                   const struct ar_address *address, uint32_t payload_bytes)
 {
-    const bool infiniband = device->config.is_infiniband;
+    const bool infiniband = ar_device_is_infiniband(device);
 
     if (!infiniband)
         payload_bytes += UDP_HEADER_BYTES;

@@ -59,8 +59,3 @@ struct ar_limits {
 extern const struct ar_limits ar_default_limits;
 
 const char *ar_kind_name(enum ar_kind kind);
-
-enum {
-    AR_VENDOR_ID = 0xffffff,
-    AR_VENDOR_PART_ID = 0xa27d,
-};

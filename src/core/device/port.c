@@ -115,6 +115,15 @@ int ar_port_find_gid(struct ar_device *device, const union ibv_gid *gid)
     return index < AR_GID_SLOTS ? index : -1;
 }
 
+enum ibv_gid_type ar_port_gid_type(const struct ar_device *device, uint32_t index)
+{
+    if (ar_device_is_infiniband(device))
+        return IBV_GID_TYPE_IB;
+    return device->config.identity.gid_layout == AR_GIDS_V1_AND_V2 && index % 2 == 0
+               ? IBV_GID_TYPE_ROCE_V1
+               : IBV_GID_TYPE_ROCE_V2;
+}
+
 bool ar_port_is_this_host(struct ar_device *device, const union ibv_gid *gid)
 {
     return ar_gid_is_ipv4_loopback(gid) || ar_port_find_gid(device, gid) >= 0;
@@ -123,12 +132,11 @@ bool ar_port_is_this_host(struct ar_device *device, const union ibv_gid *gid)
 void ar_port_describe(struct ar_device *device, struct ibv_port_attr *attr)
 {
     enum {
-        WIDTH_4X = 2,
-        SPEED_25_GBPS = 32,
         LINK_DISABLED = 3,
         LINK_UP = 5
     };
-    const bool infiniband = device->config.is_infiniband;
+    const struct ar_identity *identity = &device->config.identity;
+    const bool infiniband = identity->is_infiniband;
 
     struct ar_port *port = lock_port(device);
     const enum ibv_mtu mtu = port->active_mtu;
@@ -139,16 +147,16 @@ void ar_port_describe(struct ar_device *device, struct ibv_port_attr *attr)
         .state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
         .max_mtu = ar_mtu_of(device->limits.max_mtu_bytes),
         .active_mtu = (enum ibv_mtu)ar_min(mtu, ar_mtu_of(device->limits.active_mtu_bytes)),
-        .gid_tbl_len = AR_GID_SLOTS,
+        .gid_tbl_len = (int)identity->gid_table_length,
         .port_cap_flags = IBV_PORT_CM_SUP | (infiniband ? 0 : IBV_PORT_IP_BASED_GIDS),
         .max_msg_sz = device->limits.message_bytes,
         .qkey_viol_cntr = (uint32_t)port->counters[AR_COUNT_QKEY_VIOLATIONS],
         .pkey_tbl_len = 1,
-        .lid = infiniband ? AR_LID : 0,
-        .sm_lid = infiniband ? AR_LID : 0,
+        .lid = ar_device_lid(device),
+        .sm_lid = infiniband ? AR_FIRST_LID : 0,
         .max_vl_num = 1,
-        .active_width = WIDTH_4X,
-        .active_speed = SPEED_25_GBPS,
+        .active_width = identity->active_width,
+        .active_speed = (uint8_t)identity->active_speed,
         .phys_state = down ? LINK_DISABLED : LINK_UP,
         .link_layer = infiniband ? IBV_LINK_LAYER_INFINIBAND : IBV_LINK_LAYER_ETHERNET,
     };

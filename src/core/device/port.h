@@ -6,6 +6,7 @@
 /* These work before the device starts. ar_port_gid() is false for an empty slot. */
 bool ar_port_gid(struct ar_device *device, uint32_t index, struct ar_gid *entry);
 int ar_port_find_gid(struct ar_device *device, const union ibv_gid *gid); /* its index, or -1 */
+enum ibv_gid_type ar_port_gid_type(const struct ar_device *device, uint32_t index);
 bool ar_port_is_this_host(struct ar_device *device, const union ibv_gid *gid);
 void ar_port_describe(struct ar_device *device, struct ibv_port_attr *attr);
 

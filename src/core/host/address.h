@@ -15,7 +15,7 @@ enum {
     AR_NUMBER_SLOTS = AR_DEVICE_BLOCKS * AR_BLOCK_NUMBERS,
     AR_GID_SLOTS = 256, /* as many as an sgid_index can name */
     AR_PORT = 1,
-    AR_LID = 1,
+    AR_FIRST_LID = 1,
     AR_DEFAULT_PKEY = 0xffff,
     AR_MULTICAST_QPN = 0xffffff,
     AR_PSN_MASK = 0xffffff,

@@ -49,7 +49,7 @@ static int take_attributes(struct ar_qp *qp, const struct ibv_qp_attr *attr, int
     qp->address = address;
     store_attributes(&qp->attr, attr, mask);
     /* On RoCE, Linux replaces the hop limit with the route's. Many programs pass 1. */
-    if ((mask & IBV_QP_AV) && address.is_global && !qp->device->config.is_infiniband)
+    if ((mask & IBV_QP_AV) && address.is_global && !ar_device_is_infiniband(qp->device))
         qp->attr.ah_attr.grh.hop_limit = hop_limit;
     if (mask & IBV_QP_SQ_PSN)
         qp->sq.psn_offset = attr->sq_psn - qp->sq.completed;

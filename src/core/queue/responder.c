@@ -48,7 +48,7 @@ static enum ar_syndrome place_datagram(struct ar_qp *qp, const struct ar_datagra
 void ar_responder_datagram(struct ar_qp *qp, const struct ar_datagram *datagram, const void *data,
                            uint32_t length)
 {
-    const bool infiniband = qp->device->config.is_infiniband;
+    const bool infiniband = ar_device_is_infiniband(qp->device);
     const bool with_grh = datagram->address.is_global || !infiniband;
     struct ibv_wc *wc = NULL;
 
@@ -69,7 +69,7 @@ void ar_responder_datagram(struct ar_qp *qp, const struct ar_datagram *datagram,
     wc->src_qp = datagram->source_qpn;
     wc->wc_flags |= with_grh ? IBV_WC_GRH : 0;
     wc->sl = ar_completion_sl(qp->device, &datagram->address);
-    wc->slid = infiniband ? AR_LID : 0;
+    wc->slid = infiniband ? AR_FIRST_LID : 0;
     ar_cq_commit(qp->target->cq, datagram->arrival.solicited);
 }
 

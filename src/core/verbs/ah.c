@@ -40,7 +40,7 @@ struct ibv_ah *ar_create_ah(struct ibv_pd *ibv_pd, struct ibv_ah_attr *attr)
      * RoCE adapters refuse an address without a GID. We let it mean this host, so that a program
      * written for LIDs can send, but only in a PD that has a UD QP to send with.
      */
-    if (!attr->is_global && !device->config.is_infiniband && !ar_pd_base(pd)->datagram_qps)
+    if (!attr->is_global && !ar_device_is_infiniband(device) && !ar_pd_base(pd)->datagram_qps)
         return ar_fail(ar_refuse(EINVAL, "ibv_create_ah: an address on Ethernet needs is_global "
                                          "and a GID (or try --link-layer ib)"));
 

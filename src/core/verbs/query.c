@@ -14,15 +14,15 @@ struct ibv_device_attr ar_device_attributes(struct ar_device *device)
 {
     const struct ar_limits *limits = &device->limits;
     const uint32_t *objects = limits->objects;
-
-    return (struct ibv_device_attr){
-        .fw_ver = ANYRDMA_VERSION,
+    const struct ar_identity *identity = &device->config.identity;
+    struct ibv_device_attr attr = {
         .node_guid = ar_device_guid(device),
         .sys_image_guid = ar_device_guid(device),
         .max_mr_size = limits->mr_bytes,
         .page_size_cap = ~(uint64_t)(getpagesize() - 1),
-        .vendor_id = AR_VENDOR_ID,
-        .vendor_part_id = AR_VENDOR_PART_ID,
+        .vendor_id = identity->vendor_id,
+        .vendor_part_id = identity->vendor_part_id,
+        .hw_ver = identity->hw_ver,
         .max_qp = (int)objects[AR_KIND_QP],
         .max_qp_wr = (int)limits->qp_wr,
         .device_cap_flags = limits->cap_flags,
@@ -48,6 +48,9 @@ struct ibv_device_attr ar_device_attributes(struct ar_device *device)
         .local_ca_ack_delay = 15,
         .phys_port_cnt = 1,
     };
+
+    memcpy(attr.fw_ver, identity->fw_ver, sizeof(attr.fw_ver));
+    return attr;
 }
 
 static void describe_device(struct ar_device *device, struct ibv_device_attr_ex *attr)
@@ -122,16 +125,15 @@ int ar_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_att
 int ar_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index,
                     struct ibv_gid_entry *entry, uint32_t flags)
 {
-    const bool infiniband = ar_device_of(context)->config.is_infiniband;
+    struct ar_device *device = ar_device_of(context);
     struct ar_gid found;
 
-    if (port != AR_PORT || index >= AR_GID_SLOTS || flags)
+    if (port != AR_PORT || index >= device->config.identity.gid_table_length || flags)
         return ar_result(EINVAL);
-    if (!ar_port_gid(ar_device_of(context), index, &found))
+    if (!ar_port_gid(device, index, &found))
         return ar_result(ENODATA);
-    *entry = (struct ibv_gid_entry){found.gid, index, port,
-                                    infiniband ? IBV_GID_TYPE_IB : IBV_GID_TYPE_ROCE_V2,
-                                    infiniband ? 0 : found.ifindex};
+    *entry = (struct ibv_gid_entry){found.gid, index, port, ar_port_gid_type(device, index),
+                                    ar_device_is_infiniband(device) ? 0 : found.ifindex};
     return 0;
 }
 

@@ -21,9 +21,9 @@ static void close_session(struct ar_proxy_session *session)
 static struct ar_proxy_request device_request(enum ar_proxy_verb verb)
 {
     struct ar_proxy_request request = {.verb = verb, .port = AR_PORT};
-    const char *name = ar_options()->net;
+    const char *name = ar_process.devices->config.interface;
 
-    if (name && strcmp(name, AR_ALL_INTERFACES) != 0)
+    if (name)
         memcpy(request.interface, name, strnlen(name, sizeof(request.interface)));
     return request;
 }
