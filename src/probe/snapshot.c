@@ -66,7 +66,8 @@ int ar_snapshot_take(const struct ar_device *device)
 
     if (!snapshot.out)
         return -1;
-    fprintf(snapshot.out, "{\"own_pid\":%d,\"counters\":{", getpid());
+    fprintf(snapshot.out, "{\"own_pid\":%d,\"device\":\"%s\",\"counters\":{", getpid(),
+            device->config.identity.name);
     for (enum ar_counter counter = 0; counter < AR_COUNTER_COUNT; counter++)
         fprintf(snapshot.out, "%s\"%s\":%" PRIu64, counter ? "," : "", ar_counter_name(counter),
                 ar_counter_read(device, counter));

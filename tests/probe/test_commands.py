@@ -28,7 +28,7 @@ class Commands(probing.TestCase):
                                            for process in self.process_stats()) == 2)
             first, second = self.process_stats()
             self.assertEqual({first["pid"], second["pid"]}, {process.pid for process in pair})
-            self.assertEqual(first["command"], "ibv_rc_pingpong")
+            self.assertEqual((first["command"], first["device"]), ("ibv_rc_pingpong", "anyrdma0"))
             [qp] = first["qps"]
             self.assertEqual((qp["type"], qp["state"], qp["receive_queue"]["size"]), ("RC", "RTS", 512))
             self.assertEqual(qp["peer"], {"number": second["qps"][0]["number"],
