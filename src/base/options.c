@@ -60,6 +60,9 @@ const struct ar_option ar_option_table[] = {
     {"profile", &ar_text_type, FIELD(profile), "NAME|FILE",
      .help = "Report and enforce the limits of another adapter: connectx-3, connectx-5, e810, "
              "qedr, or a file with the output of 'ibv_devinfo -v'."},
+    {"imitate", &ar_text_type, FIELD(imitate), "NAME|FILE",
+     .help = "Like --profile, and take on the identity of each adapter too: its name, ids, "
+             "firmware, link layer, rate and layout of GIDs. 'ulimit -l' then applies."},
     {"capture", &ar_path_type, FIELD(capture), "FILE",
      .help = "Append the traffic, also that within this host, to a pcap file as RoCEv2 packets."},
     {"counters-file", &ar_path_type, FIELD(counters_file), "FILE",
@@ -83,6 +86,8 @@ static void read_environment(void)
 
         values[i] = value && *value ? strdup(value) : NULL;
         is_invalid[i] = values[i] && !ar_option_parse(&ar_option_table[i], values[i], &in_force);
+        if (ar_option_table[i].field == FIELD(link_layer))
+            in_force.is_link_layer_given = values[i] && !is_invalid[i];
     }
     /* Only now is it known whether to log, and where. */
     for (size_t i = 0; ar_option_table[i].name; i++)

@@ -42,6 +42,7 @@ struct ar_options {
     enum ar_choice zerocopy;   /* peers map registered memory */
     enum ar_choice process_vm; /* peers reach it with process_vm_readv and process_vm_writev */
     enum ar_link_layer link_layer;
+    bool is_link_layer_given; /* it then holds against that of an imitated adapter */
     uint64_t devices; /* 0 unless given. probe/device_list.h reads these three */
     const char *device;
     const char *net; /* NULL, or a list of interfaces or AR_ALL_INTERFACES */
@@ -55,6 +56,7 @@ struct ar_options {
     const char *strict_skip;
     const char *fault;
     const char *profile;
+    const char *imitate;
     const char *capture;
 };
 

@@ -137,10 +137,35 @@ static void place_ties(struct ar_device_list *list, struct ties *ties)
     }
 }
 
+static bool imitate(struct ar_device_list *list, const char *source)
+{
+    if (strcmp(source, "connectx-5") != 0)
+        return refuse(list, "--imitate '%s': expected connectx-5", source);
+    list->at[0].identity = (struct ar_identity){
+        .name = "mlx5_0",
+        .vendor_id = 0x02c9,
+        .vendor_part_id = 4119,
+        .fw_ver = "16.23.1020",
+        .board_id = "MT_0000000008",
+        .hca_type = "MT4119",
+        .pci_vendor = 0x15b3,
+        .driver = "mlx5_core",
+        .active_width = list->at[0].identity.active_width,
+        .active_speed = list->at[0].identity.active_speed,
+        .gid_layout = AR_GIDS_V1_AND_V2,
+        .gid_table_length = AR_GID_SLOTS,
+    };
+    return true;
+}
+
 static bool fill(const struct ar_options *options, struct ar_device_list *list)
 {
     struct ties ties = {0};
 
+    if (options->imitate && !imitate(list, options->imitate))
+        return false;
+    for (uint32_t i = 0; options->is_link_layer_given && i < list->count; i++)
+        list->at[i].identity.is_infiniband = options->link_layer == AR_LINK_LAYER_IB;
     if (!read_devices(list, &ties, options->device) || !read_interfaces(list, &ties, options->net))
         return false;
     if (options->devices && ties.count > options->devices)
@@ -158,7 +183,6 @@ static bool fill(const struct ar_options *options, struct ar_device_list *list)
 bool ar_device_list_make(const struct ar_options *options, struct ar_device_list *list)
 {
     *list = (struct ar_device_list){.count = 1, .at[0].identity = ar_own_identity()};
-    list->at[0].identity.is_infiniband = options->link_layer == AR_LINK_LAYER_IB;
     if (fill(options, list))
         return true;
     list->count = 1;

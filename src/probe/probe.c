@@ -39,6 +39,8 @@ void ar_probe_init(struct ar_probe *probe, struct ar_device *device)
 
     if (!error && options->profile)
         error = ar_profile_apply(options->profile, &device->limits);
+    if (!error && options->imitate)
+        error = ar_profile_apply(options->imitate, &device->limits);
     if (!error && options->strict != AR_STRICT_OFF)
         error = choose_checks(probe, options->strict_skip);
     probe->options_error = error;
