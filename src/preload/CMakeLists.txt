@@ -7,6 +7,15 @@ add_library(anyrdma_preload SHARED
   lookup_hooks.c
   madvise_hook.c
   mapping_hooks.c
+  netlink/devices.c
+  netlink/hooks.c
+  netlink/kernel.c
+  netlink/processes.c
+  netlink/replies.c
+  netlink/request.c
+  netlink/resources.c
+  netlink/serve.c
+  netlink/socket.c
   open_hooks.c
   rdma_cm.c
   recent_verbs.c

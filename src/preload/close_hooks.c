@@ -1,6 +1,6 @@
 /*
  * The calls of libc that close descriptors. They skip the device's own (base/owned_fd.h), and tell
- * rdma_cm, whose event channels end here.
+ * rdma_cm and netlink, whose event channels and sockets end here.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/owned_fd.h"
 #include "preload/hook.h"
+#include "preload/netlink/socket.h"
 #include "preload/rdma_cm.h"
 
 static bool is_owned(int fd)
@@ -17,18 +18,25 @@ static bool is_owned(int fd)
     return ar_unlikely(ar_owned_fd_find((unsigned int)fd, (unsigned int)fd) >= 0);
 }
 
+static void tell_of_close(unsigned int first, unsigned int last)
+{
+    ar_rdma_cm_close(first, last);
+    if (ar_netlink_is_in_use())
+        ar_netlink_socket_close(first, last);
+}
+
 AR_HOOK(int, close, int fd)
 {
     if (is_owned(fd))
         return 0;
-    ar_rdma_cm_close((unsigned int)fd, (unsigned int)fd);
+    tell_of_close((unsigned int)fd, (unsigned int)fd);
     return AR_NEXT(close)(fd);
 }
 
 AR_HOOK(int, close_range, unsigned int first, unsigned int last, int flags)
 {
     if (!(flags & ~(int)CLOSE_RANGE_UNSHARE))
-        ar_rdma_cm_close(first, last);
+        tell_of_close(first, last);
     for (int owned; (owned = ar_owned_fd_find(first, last)) >= 0; first = (unsigned int)owned + 1) {
         if ((unsigned int)owned > first &&
             AR_NEXT(close_range)(first, (unsigned int)owned - 1, flags))
@@ -43,7 +51,7 @@ AR_HOOK(int, close_range, unsigned int first, unsigned int last, int flags)
 AR_HOOK(void, closefrom, int first)
 {
     first = first < 0 ? 0 : first;
-    ar_rdma_cm_close((unsigned int)first, UINT_MAX);
+    tell_of_close((unsigned int)first, UINT_MAX);
     for (int owned; (owned = ar_owned_fd_find((unsigned int)first, UINT_MAX)) >= 0; first++)
         while (first < owned)
             AR_NEXT(close)(first++);
@@ -60,7 +68,7 @@ static bool may_replace(int from, int to)
         return false;
     }
     if (fcntl(from, F_GETFD) >= 0)
-        ar_rdma_cm_close((unsigned int)to, (unsigned int)to);
+        tell_of_close((unsigned int)to, (unsigned int)to);
     return true;
 }
 

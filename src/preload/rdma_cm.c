@@ -6,6 +6,7 @@
 
 #include "base/sys.h"
 #include "cm/cm.h"
+#include "preload/netlink/serve.h"
 #include "preload/start.h"
 #include "preload/wrapper.h"
 
@@ -54,6 +55,8 @@ AR_HOOK(ssize_t, write, int fd, const void *data, size_t size)
     const int saved_errno = errno;
     ssize_t result = AR_NEXT(write)(fd, data, size);
 
+    if (ar_netlink_may_be_request(result))
+        return ar_netlink_send(fd, &(struct iovec){(void *)data, size}, 1, saved_errno);
     if (ar_likely(result >= 0) || (errno != EINVAL && errno != EBADF) || !ever_opened)
         return result;
     result = ar_cm_write(ar_preload_device(0), fd, data, size);

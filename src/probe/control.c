@@ -31,6 +31,12 @@ static void reply(const struct ar_bus_call *call, const char *text, int fd)
     ar_bus_answer(call, &message.header, sizeof(message.header) + strlen(message.text), fd);
 }
 
+static void reply_with_file(const struct ar_bus_call *call, int fd)
+{
+    reply(call, fd < 0 ? strerror(errno) : AR_CONTROL_OK, fd);
+    ar_sys_close(fd);
+}
+
 static void take_request(const struct ar_bus_call *call, void *message, size_t size)
 {
     struct ar_device *device =
@@ -43,10 +49,12 @@ static void take_request(const struct ar_bus_call *call, void *message, size_t s
     memcpy(request, (struct ar_bus_header *)message + 1,
            ar_min(size - sizeof(struct ar_bus_header), sizeof(request) - 1));
     if (strcmp(request, AR_CONTROL_STAT) == 0) {
-        const int fd = ar_snapshot_take(device);
-
-        reply(call, fd < 0 ? strerror(errno) : AR_CONTROL_OK, fd);
-        ar_sys_close(fd);
+        reply_with_file(call, ar_snapshot_take(device));
+    } else if (strncmp(request, AR_CONTROL_RESOURCES, strlen(AR_CONTROL_RESOURCES)) == 0) {
+        if (strcmp(request + strlen(AR_CONTROL_RESOURCES), device->config.identity.name) == 0)
+            reply_with_file(call, ar_snapshot_take_resources(device));
+        else
+            reply(call, AR_CONTROL_OK, -1);
     } else if (strncmp(request, AR_CONTROL_INJECT, strlen(AR_CONTROL_INJECT)) == 0) {
         struct ar_fault_list list;
         const bool added = ar_fault_list_parse(request + strlen(AR_CONTROL_INJECT), &list) &&

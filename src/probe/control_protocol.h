@@ -7,4 +7,6 @@
 
 #define AR_CONTROL_STAT "stat"
 #define AR_CONTROL_INJECT "inject " /* and the faults */
+/* And a device's name. If it is this device's, the memfd has what probe/resources.h describes. */
+#define AR_CONTROL_RESOURCES "resources "
 #define AR_CONTROL_OK "ok"

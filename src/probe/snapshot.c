@@ -6,6 +6,7 @@
 
 #include "base/sys.h"
 #include "core/queue/qp.h"
+#include "probe/resources.h"
 
 struct snapshot {
     FILE *out;
@@ -58,6 +59,19 @@ static void write_qp(struct ar_qp *qp, void *argument)
     snapshot->comma = ",";
 }
 
+/* Frees the data. */
+static int to_memfd(char *data, size_t size, bool is_whole)
+{
+    int fd = is_whole ? memfd_create("anyrdma-stat", MFD_CLOEXEC) : -1;
+
+    if (fd >= 0 && syscall(SYS_pwrite64, fd, data, size, 0L) != (long)size) {
+        ar_sys_close(fd);
+        fd = -1;
+    }
+    free(data);
+    return fd;
+}
+
 int ar_snapshot_take(const struct ar_device *device)
 {
     char *text = NULL;
@@ -75,11 +89,14 @@ int ar_snapshot_take(const struct ar_device *device)
     ar_device_for_each_qp(device, write_qp, &snapshot);
     fputs("]}", snapshot.out);
 
-    int fd = fclose(snapshot.out) ? -1 : memfd_create("anyrdma-stat", MFD_CLOEXEC);
-    if (fd >= 0 && syscall(SYS_pwrite64, fd, text, size, 0L) != (long)size) {
-        ar_sys_close(fd);
-        fd = -1;
-    }
-    free(text);
-    return fd;
+    const bool is_whole = fclose(snapshot.out) == 0;
+    return to_memfd(text, size, is_whole);
+}
+
+int ar_snapshot_take_resources(struct ar_device *device)
+{
+    struct ar_nl_buffer out = {0};
+
+    ar_resources_describe(device, &out);
+    return to_memfd(out.data, out.size, !out.has_failed);
 }

@@ -5,3 +5,6 @@
 
 /* The device's QPs and counters in a new memfd, or -1. Outside any engine. */
 int ar_snapshot_take(const struct ar_device *device);
+
+/* The same for `rdma`, as probe/resources.h describes. */
+int ar_snapshot_take_resources(struct ar_device *device);
