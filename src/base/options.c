@@ -66,8 +66,8 @@ const struct ar_option ar_option_table[] = {
     {"capture", &ar_path_type, FIELD(capture), "FILE",
      .help = "Append the traffic, also that within this host, to a pcap file as RoCEv2 packets."},
     {"counters-file", &ar_path_type, FIELD(counters_file), "FILE",
-     .help = "Each process that opened the device appends its counters to FILE when it exits, "
-             "as one line of JSON."},
+     .help = "Each process appends its counters to FILE when it exits, as one line of JSON "
+             "for each device that it opened."},
     {0},
 };
 

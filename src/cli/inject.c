@@ -25,7 +25,7 @@ static const char usage[] =
     "  drop             A packet is lost; duplicate and reorder work likewise\n"
     "  port_down        The port goes down, for time=TIME or until port_up\n"
     "  qp_fatal         QPs go to the error state, with an event\n"
-    "  device_fatal     The device dies, with an event\n"
+    "  device_fatal     The device is unplugged, with events\n"
     "  connect_reject   An rdma_cm connection is rejected\n"
     "  connect_timeout  An rdma_cm connection gets no answer, for time=TIME\n"
     "  clear            Remove the faults that the process has\n"
@@ -36,7 +36,9 @@ static const char usage[] =
     "  chance=P         Strike by chance, such as 1%; seed=N picks another sequence\n"
     "  count=N          Strike at most N times\n"
     "  after=TIME       Start after a time, such as 500ms\n"
-    "  qp=NUMBER        Count only the requests of one QP\n";
+    "  qp=NUMBER        Count only the requests of one QP\n"
+    "  device=NAME      Count and strike only on one device\n"
+    "  peer=ADDRESS     Only what is for this address, or for the device of this name\n";
 
 int ar_cli_inject(int argc, char **argv)
 {
@@ -58,7 +60,7 @@ int ar_cli_inject(int argc, char **argv)
         free(request);
         request = longer;
     }
-    if (!ar_fault_list_parse(request + strlen(AR_CONTROL_INJECT), &list))
+    if (!ar_fault_list_parse(request + strlen(AR_CONTROL_INJECT), NULL, &list))
         ar_cli_fail(AR_EXIT_USAGE, "%s", list.problem);
 
     struct ar_target_process process = ar_process_get(pid);

@@ -26,12 +26,29 @@ static json_t *command_of(pid_t pid)
     return json_string(name);
 }
 
-static void add_process(json_t *list, struct ar_target_process *process)
+/* Entries come in order of pid, and those of one process are put in order of name. */
+static size_t place_of(const json_t *list, const json_t *entry)
+{
+    const char *name = json_string_value(json_object_get(entry, "device")) ?: "";
+    size_t place = json_array_size(list);
+
+    for (; place; place--) {
+        const json_t *before = json_array_get(list, place - 1);
+
+        if (!json_equal(json_object_get(before, "pid"), json_object_get(entry, "pid")) ||
+            strverscmp(json_string_value(json_object_get(before, "device")) ?: "", name) <= 0)
+            break;
+    }
+    return place;
+}
+
+/* False if the process does not answer. */
+static bool add_device(json_t *list, struct ar_target_process *process)
 {
     const struct ar_process_reply reply = ar_process_ask(process, AR_CONTROL_STAT);
 
     if (reply.error == ESRCH || reply.error == EACCES)
-        return;
+        return true;
     json_t *entry = json_pack("{si so}", "pid", process->pid, "command", command_of(process->pid));
     FILE *file = reply.fd < 0 ? NULL : fdopen(reply.fd, "r");
     if (json_object_update_new(entry, file ? json_loadf(file, 0, NULL) : NULL))
@@ -43,18 +60,20 @@ static void add_process(json_t *list, struct ar_target_process *process)
     json_object_del(entry, "own_pid");
     if (file)
         fclose(file);
-    json_array_append_new(list, entry);
+    json_array_insert_new(list, place_of(list, entry), entry);
+    return reply.error != ETIMEDOUT;
 }
 
-json_t *ar_process_stats_collect(struct ar_target_process *only)
+json_t *ar_process_stats_collect(pid_t only)
 {
-    struct ar_target_process *processes = only;
-    const size_t count = only ? 1 : ar_processes_find(&processes);
+    struct ar_target_process *processes;
+    const size_t count = ar_processes_find(&processes);
     json_t *list = json_array();
+    pid_t silent = -1;
 
-    for (size_t i = 0; i < count; i++)
-        add_process(list, &processes[i]);
-    if (!only)
-        free(processes);
+    for (struct ar_target_process *process = processes; process < processes + count; process++)
+        if ((!only || process->pid == only) && process->pid != silent && !add_device(list, process))
+            silent = process->pid ?: -1;
+    free(processes);
     return json_pack("{sI so}", "time_ns", (json_int_t)ar_now_ns(), "processes", list);
 }

@@ -5,5 +5,6 @@
 
 #include "cli/processes.h"
 
-/* {"time_ns": N, "processes": [...]}, of one process or, if `only` is NULL, of all of this user. */
-json_t *ar_process_stats_collect(struct ar_target_process *only);
+/* {"time_ns": N, "processes": [...]}, with an entry for each open device of one process or, if
+ * `only` is 0, of all of this user's. */
+json_t *ar_process_stats_collect(pid_t only);

@@ -28,6 +28,11 @@ static struct view part(struct view view, const char *key)
                          view.seconds};
 }
 
+static bool is_same(const json_t *a, const json_t *b, const char *id)
+{
+    return number(a, id) == number(b, id) && strcmp(text(a, "device"), text(b, "device")) == 0;
+}
+
 /* Pairs an element with the earlier one of the same `id`, which is likely at the same index. */
 static struct view element(struct view list, size_t index, const char *id)
 {
@@ -35,7 +40,7 @@ static struct view element(struct view list, size_t index, const char *id)
     const size_t count = json_array_size(list.before);
 
     for (size_t i = 0; i < count && !view.before; i++)
-        if (number(json_array_get(list.before, (index + i) % count), id) == number(view.now, id))
+        if (is_same(json_array_get(list.before, (index + i) % count), view.now, id))
             view.before = json_array_get(list.before, (index + i) % count);
     return view;
 }
@@ -117,9 +122,10 @@ static void print_process(FILE *out, struct view process)
         fprintf(out, "%s\n", text(process.now, "error"));
         return;
     }
-    fprintf(out, "sent %s (%s bytes), received %s (%s bytes)\n",
+    fprintf(out, "sent %s (%s bytes), received %s (%s bytes) on %s\n",
             scaled(counters, "sent_requests").text, scaled(counters, "sent_bytes").text,
-            scaled(counters, "received_messages").text, scaled(counters, "received_bytes").text);
+            scaled(counters, "received_messages").text, scaled(counters, "received_bytes").text,
+            text(process.now, "device"));
     fprintf(out, "  in all: %lld errors, %lld retransmitted, %lld RNR retries, %lld dropped\n",
             number(counters.now, "error_completions"),
             number(counters.now, "retransmitted_packets"), number(counters.now, "rnr_retries"),

@@ -22,11 +22,10 @@ int main(int argc, char **argv)
     bool json = false;
     const char *pid = *ar_arguments_read(&(struct ar_syntax){usage, options, .max_operands = 1},
                                          argc, argv, &json);
-    struct ar_target_process only =
-        pid ? ar_process_get(ar_process_parse_id(pid)) : (struct ar_target_process){0};
-    json_t *stats = ar_process_stats_collect(only.pid ? &only : NULL);
-    if (only.pid && !json_array_size(json_object_get(stats, "processes")))
-        ar_cli_fail(EXIT_FAILURE, "process %d has ended, or belongs to another user", only.pid);
+    const pid_t only = pid ? ar_process_get(ar_process_parse_id(pid)).pid : 0;
+    json_t *stats = ar_process_stats_collect(only);
+    if (only && !json_array_size(json_object_get(stats, "processes")))
+        ar_cli_fail(EXIT_FAILURE, "process %d has ended, or belongs to another user", only);
     if (json) {
         json_dumpf(stats, stdout, JSON_INDENT(2));
         putchar('\n');

@@ -59,13 +59,12 @@ int main(int argc, char **argv)
 
     ar_option_set_defaults(options, &settings);
     const char *pid = *ar_arguments_read(&syntax, argc, argv, &settings);
-    struct ar_target_process only =
-        pid ? ar_process_get(ar_process_parse_id(pid)) : (struct ar_target_process){0};
+    const pid_t only = pid ? ar_process_get(ar_process_parse_id(pid)).pid : 0;
     const struct timespec interval = ar_to_timespec(settings.interval_ms * AR_MS);
-    json_t *earlier = ar_process_stats_collect(only.pid ? &only : NULL);
+    json_t *earlier = ar_process_stats_collect(only);
     while (settings.count--) {
         nanosleep(&interval, NULL);
-        json_t *stats = ar_process_stats_collect(only.pid ? &only : NULL);
+        json_t *stats = ar_process_stats_collect(only);
 
         show(stats, earlier);
         ar_cli_finish_output();

@@ -37,13 +37,16 @@ void ar_validate_options(void)
 {
     const struct ar_options *options = ar_options();
     struct ar_device_list devices;
+    const char *names[AR_MAX_DEVICES + 1] = {NULL};
     struct ar_fault_list faults;
     uint32_t checks = 0;
     const char *bad = options->strict_skip ? ar_checks_parse(options->strict_skip, &checks) : NULL;
 
     if (!ar_device_list_make(options, &devices))
         ar_cli_fail(AR_EXIT_USAGE, "%s", devices.problem);
-    if (options->fault && !ar_fault_list_parse(options->fault, &faults))
+    for (uint32_t i = 0; i < devices.count; i++)
+        names[i] = devices.at[i].identity.name;
+    if (options->fault && !ar_fault_list_parse(options->fault, names, &faults))
         ar_cli_fail(AR_EXIT_USAGE, "%s", faults.problem);
     if (bad)
         ar_cli_fail(AR_EXIT_USAGE, "unknown strict check '%.*s'; expected one of %s",

@@ -23,10 +23,10 @@ struct ar_cm {
 
 static AR_THREAD_LOCAL int last_opened = -1;
 
-/* NULL until the device has started in this process. */
-static struct ar_cm *cm_of(const struct ar_device *device)
+/* NULL until one of its devices has started in this process. */
+static struct ar_cm *cm_of(const struct ar_host *host)
 {
-    struct ar_cm *cm = device->config.host->cm;
+    struct ar_cm *cm = host->cm;
 
     return cm && cm->generation == ar_process.generation ? cm : NULL;
 }
@@ -34,15 +34,13 @@ static struct ar_cm *cm_of(const struct ar_device *device)
 static void receive_mad(struct ar_device *device, const struct ar_address *address,
                         const uint8_t mad[AR_MAD_BYTES])
 {
-    ar_cm_agent_receive(&cm_of(device)->agent, address, mad);
+    ar_cm_agent_receive(&cm_of(device->config.host)->agent, address, mad);
 }
 
-int ar_cm_add(struct ar_device *device, const struct ar_cm_hooks *hooks)
+static int create(struct ar_device *device, const struct ar_cm_hooks *hooks)
 {
-    if (cm_of(device))
-        return 0;
-
     struct ar_cm *cm = ar_process_allocate(sizeof(*cm));
+
     if (!cm)
         return ar_refuse_for(ENOMEM, "cannot start rdma_cm");
     ar_cm_agent_init(&cm->agent, device);
@@ -62,18 +60,29 @@ int ar_cm_add(struct ar_device *device, const struct ar_cm_hooks *hooks)
         memcpy(cm->cma.handles_in_use, inherited->cma.handles_in_use,
                sizeof(cm->cma.handles_in_use));
     device->config.host->cm = cm;
-    device->port.mad_handler = receive_mad;
     ar_cm_bus_start(&cm->agent.bus);
     return 0;
 }
 
-int ar_cm_open(struct ar_device *device, int flags)
+int ar_cm_add(struct ar_device *device, const struct ar_cm_hooks *hooks)
 {
-    int error = ar_device_start(device);
-    struct ar_cm *cm = cm_of(device);
+    const int error = cm_of(device->config.host) ? 0 : create(device, hooks);
+
+    if (!error)
+        device->port.mad_handler = receive_mad;
+    return error;
+}
+
+int ar_cm_open(struct ar_host *host, int flags)
+{
+    int error = 0;
     int fd = -1;
 
+    ar_host_for_each_device(host, device)
+        error = error ?: ar_device_start(device);
     if (!error) {
+        struct ar_cm *cm = cm_of(host);
+
         pthread_mutex_lock(&cm->agent.loop.lock);
         fd = ar_cm_event_channel_open(&cm->cma, flags);
         error = fd < 0 ? ar_refuse_for(errno, "rdma_cm: cannot make an event channel") : 0;
@@ -89,10 +98,10 @@ bool ar_cm_just_opened(int fd)
     return fd == last_opened && ar_cm_channel_key(fd);
 }
 
-ssize_t ar_cm_write(const struct ar_device *device, int fd, const void *data, size_t size)
+ssize_t ar_cm_write(const struct ar_host *host, int fd, const void *data, size_t size)
 {
     const uint64_t key = ar_cm_channel_key(fd);
-    struct ar_cm *cm = cm_of(device);
+    struct ar_cm *cm = cm_of(host);
 
     if (!key)
         return -1;
@@ -107,9 +116,9 @@ ssize_t ar_cm_write(const struct ar_device *device, int fd, const void *data, si
     return error ? -1 : (ssize_t)size;
 }
 
-void ar_cm_close(const struct ar_device *device, unsigned int first, unsigned int last)
+void ar_cm_close(const struct ar_host *host, unsigned int first, unsigned int last)
 {
-    struct ar_cm *cm = cm_of(device);
+    struct ar_cm *cm = cm_of(host);
     const int saved_errno = errno;
 
     if (!cm || (first == last && !ar_cm_channel_key((int)first)) || cm->owner != getpid())
@@ -120,13 +129,24 @@ void ar_cm_close(const struct ar_device *device, unsigned int first, unsigned in
     errno = saved_errno;
 }
 
-void ar_cm_lose_device(const struct ar_device *device)
+void ar_cm_lose_host(const struct ar_host *host)
 {
-    struct ar_cm *cm = cm_of(device);
+    struct ar_cm *cm = cm_of(host);
 
     pthread_mutex_lock(&cm->agent.loop.lock);
-    ar_ib_cm_lose_device(&cm->ib_cm);
-    ar_cma_lose_device(&cm->cma);
+    ar_host_for_each_device(host, device)
+        ar_ib_cm_lose_device(&cm->ib_cm, device);
+    ar_cma_lose_host(&cm->cma);
+    pthread_mutex_unlock(&cm->agent.loop.lock);
+}
+
+void ar_cm_remove_device(const struct ar_device *device)
+{
+    struct ar_cm *cm = cm_of(device->config.host);
+
+    pthread_mutex_lock(&cm->agent.loop.lock);
+    ar_cma_remove_device(&cm->cma, device);
+    ar_ib_cm_lose_device(&cm->ib_cm, device);
     pthread_mutex_unlock(&cm->agent.loop.lock);
 }
 
@@ -160,7 +180,10 @@ static void disconnect_all(struct ar_cm *cm)
 
 __attribute__((destructor)) static void disconnect_at_exit(void)
 {
-    ar_for_each_device(device)
-        if (cm_of(device))
-            disconnect_all(cm_of(device));
+    ar_for_each_device(device) {
+        struct ar_cm *cm = cm_of(device->config.host);
+
+        if (cm && cm->agent.bus.device == device)
+            disconnect_all(cm);
+    }
 }

@@ -1,6 +1,6 @@
 add_library(ar_core STATIC
   device/counters.c device/derived_verbs.c device/device.c device/engine.c device/event_queue.c
-  device/grh.c device/idle.c device/limits.c device/membership.c device/numbers.c device/polling.c
+  device/gids.c device/grh.c device/idle.c device/limits.c device/membership.c device/numbers.c device/polling.c
   device/port.c device/route.c device/start.c host/address.c host/bus.c
   host/bus_contact.c host/bus_inbox.c host/bus_names.c host/kernel.c host/netif.c
   memory/adopt.c memory/atomic.c memory/backing.c memory/buf.c memory/buffer.c memory/keys.c

@@ -115,6 +115,8 @@ void ar_device_init(struct ar_device *device, const struct ar_device_config *con
     name_device(&device->ibv, config->identity.name, config->index);
     init_per_process_state(device);
     *place = device;
+    if (!config->host->devices[config->index])
+        config->host->devices[config->index] = device;
     pthread_mutex_unlock(&ar_process.starting);
 }
 
@@ -140,6 +142,5 @@ static void follow_link(struct ar_qp *qp, void *unused)
 void ar_device_stack_link(struct ar_device *device, enum ar_link_id id, const struct ar_link *link)
 {
     device->port.links[id] = link;
-    if (device->engine_count)
-        ar_device_for_each_qp(device, follow_link, NULL);
+    ar_device_for_each_qp(device, follow_link, NULL);
 }

@@ -48,13 +48,17 @@ static struct ibv_device **list_devices(struct ibv_device **(*list_real)(int *),
         return NULL;
     }
     for (uint32_t i = 0; ar_preload_device(i); i++)
-        list[used++] = &ar_preload_device(i)->ibv;
+        if (ar_preload_is_present(ar_preload_device(i)))
+            list[used++] = &ar_preload_device(i)->ibv;
     for (int i = 0; i < real_count; i++)
         list[used++] = real[i];
     list[used + 1] = (struct ibv_device *)real;
     if (count)
         *count = used;
-    return list;
+    if (!real || ar_is_our_device(list[0]))
+        return list;
+    free(list);
+    return real;
 }
 
 AR_HOOK(struct ibv_device **, ibv_get_device_list, int *count)

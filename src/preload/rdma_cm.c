@@ -20,13 +20,13 @@ static _Atomic bool ever_opened;
 int ar_rdma_cm_open(int flags)
 {
     ever_opened = true;
-    return AR_UNCANCELLED(ar_cm_open(ar_preload_device(0), flags));
+    return AR_UNCANCELLED(ar_cm_open(ar_preload_device(0)->config.host, flags));
 }
 
 void ar_rdma_cm_close(unsigned int first, unsigned int last)
 {
     if (ever_opened)
-        (void)AR_UNCANCELLED((ar_cm_close(ar_preload_device(0), first, last), 0));
+        (void)AR_UNCANCELLED((ar_cm_close(ar_preload_device(0)->config.host, first, last), 0));
 }
 
 /* Where the kernel has the device too, librdmacm insists on the number that netlink tells it. */
@@ -59,7 +59,7 @@ AR_HOOK(ssize_t, write, int fd, const void *data, size_t size)
         return ar_netlink_send(fd, &(struct iovec){(void *)data, size}, 1, saved_errno);
     if (ar_likely(result >= 0) || (errno != EINVAL && errno != EBADF) || !ever_opened)
         return result;
-    result = ar_cm_write(ar_preload_device(0), fd, data, size);
+    result = ar_cm_write(ar_preload_device(0)->config.host, fd, data, size);
     if (result >= 0)
         errno = saved_errno;
     return result;

@@ -68,14 +68,16 @@ static void create_devices(void)
             .identity = list.at[i].identity,
             .host = &host,
             .interface = *list.at[i].interface ? list.at[i].interface : NULL,
+            .shares_addresses = list.has_all_interfaces,
             .has_wire = options->net || wire_only,
             .wire_only = wire_only,
             .add_parts = is_valid ? add_parts : refuse_options,
         };
 
         ar_device_init(&offered[i].device, &config);
-        ar_probe_init(&offered[i].probe, &offered[i].device);
     }
+    for (uint32_t i = 0; i < list.count; i++)
+        ar_probe_init(&offered[i].probe, &offered[i].device);
 }
 
 struct ar_device *ar_preload_device(uint32_t index)

@@ -10,14 +10,26 @@
 #include "probe/snapshot.h"
 #include "probe/state.h"
 
-bool ar_control_inject(struct ar_device *device, struct ar_fault_list *list)
+/* Under the lock of the stacking. */
+static void stack_layers(struct ar_device *device)
 {
     struct ar_verbs_layer *layer = &ar_probe_of(device)->fault_verbs;
 
     ar_probe_stack_links(device);
     if (!layer->below)
         ar_device_stack_verbs(device, layer, &ar_fault_verbs);
-    return ar_faults_add(device, list);
+}
+
+/* A device that has not started gets its layers when it does. */
+bool ar_control_inject(struct ar_faults *faults, struct ar_fault_list *list)
+{
+    pthread_mutex_lock(&faults->stacking);
+    faults->need_layers = true;
+    ar_host_for_each_device(faults->host, device)
+        if (ar_probe_state_of(device)->has_links)
+            stack_layers(device);
+    pthread_mutex_unlock(&faults->stacking);
+    return ar_faults_add(faults, list);
 }
 
 static void reply(const struct ar_bus_call *call, const char *text, int fd)
@@ -57,8 +69,9 @@ static void take_request(const struct ar_bus_call *call, void *message, size_t s
             reply(call, AR_CONTROL_OK, -1);
     } else if (strncmp(request, AR_CONTROL_INJECT, strlen(AR_CONTROL_INJECT)) == 0) {
         struct ar_fault_list list;
-        const bool added = ar_fault_list_parse(request + strlen(AR_CONTROL_INJECT), &list) &&
-                           ar_control_inject(device, &list);
+        const bool added =
+            ar_faults_parse(device->config.host, request + strlen(AR_CONTROL_INJECT), &list) &&
+            ar_control_inject(ar_probe_state_of(device)->faults, &list);
 
         reply(call, added ? AR_CONTROL_OK : list.problem, -1);
     } else {
@@ -68,8 +81,13 @@ static void take_request(const struct ar_bus_call *call, void *message, size_t s
 
 void ar_control_start(struct ar_device *device)
 {
-    struct ar_bus_service *service = &ar_probe_state_of(device)->control;
+    struct ar_probe_state *state = ar_probe_state_of(device);
 
-    *service = (struct ar_bus_service){.id = AR_BUS_CONTROL, .answer = take_request};
-    ar_bus_add_service(device->bus, service);
+    pthread_mutex_lock(&state->faults->stacking);
+    state->has_links = true;
+    if (state->faults->need_layers)
+        stack_layers(device);
+    pthread_mutex_unlock(&state->faults->stacking);
+    state->control = (struct ar_bus_service){.id = AR_BUS_CONTROL, .answer = take_request};
+    ar_bus_add_service(device->bus, &state->control);
 }

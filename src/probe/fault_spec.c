@@ -1,5 +1,6 @@
 #include "probe/fault_spec.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
 
 #include "base/clock.h"
@@ -12,6 +13,7 @@ enum group {
     ERRNO = 1 << 2,
     STATUS = 1 << 3,
     TIME = 1 << 4,
+    PEER = 1 << 5,
 };
 
 static const struct kind {
@@ -20,21 +22,21 @@ static const struct kind {
     int error;
     uint64_t time_ns;
 } kinds[AR_FAULT_KIND_COUNT] = {
-    [AR_FAULT_REQUEST] = {"request", WHEN | QP | STATUS, 0, 0},
-    [AR_FAULT_SEND] = {"send", WHEN | QP | STATUS, 0, 0},
-    [AR_FAULT_WRITE] = {"write", WHEN | QP | STATUS, 0, 0},
-    [AR_FAULT_READ] = {"read", WHEN | QP | STATUS, 0, 0},
-    [AR_FAULT_ATOMIC] = {"atomic", WHEN | QP | STATUS, 0, 0},
-    [AR_FAULT_DELAY] = {"delay", WHEN | QP | TIME, 0, AR_MS},
-    [AR_FAULT_DROP] = {"drop", WHEN, 0, 0},
-    [AR_FAULT_DUPLICATE] = {"duplicate", WHEN, 0, 0},
-    [AR_FAULT_REORDER] = {"reorder", WHEN, 0, 0},
+    [AR_FAULT_REQUEST] = {"request", WHEN | PEER | QP | STATUS, 0, 0},
+    [AR_FAULT_SEND] = {"send", WHEN | PEER | QP | STATUS, 0, 0},
+    [AR_FAULT_WRITE] = {"write", WHEN | PEER | QP | STATUS, 0, 0},
+    [AR_FAULT_READ] = {"read", WHEN | PEER | QP | STATUS, 0, 0},
+    [AR_FAULT_ATOMIC] = {"atomic", WHEN | PEER | QP | STATUS, 0, 0},
+    [AR_FAULT_DELAY] = {"delay", WHEN | PEER | QP | TIME, 0, AR_MS},
+    [AR_FAULT_DROP] = {"drop", WHEN | PEER, 0, 0},
+    [AR_FAULT_DUPLICATE] = {"duplicate", WHEN | PEER, 0, 0},
+    [AR_FAULT_REORDER] = {"reorder", WHEN | PEER, 0, 0},
     [AR_FAULT_PORT_DOWN] = {"port_down", WHEN | TIME, 0, 0},
     [AR_FAULT_PORT_UP] = {"port_up", WHEN, 0, 0},
-    [AR_FAULT_QP_FATAL] = {"qp_fatal", WHEN | QP, 0, 0},
+    [AR_FAULT_QP_FATAL] = {"qp_fatal", WHEN | PEER | QP, 0, 0},
     [AR_FAULT_DEVICE_FATAL] = {"device_fatal", WHEN, 0, 0},
-    [AR_FAULT_CONNECT_REJECT] = {"connect_reject", WHEN, 0, 0},
-    [AR_FAULT_CONNECT_TIMEOUT] = {"connect_timeout", WHEN | TIME, 0, AR_SECOND},
+    [AR_FAULT_CONNECT_REJECT] = {"connect_reject", WHEN | PEER, 0, 0},
+    [AR_FAULT_CONNECT_TIMEOUT] = {"connect_timeout", WHEN | PEER | TIME, 0, AR_SECOND},
     [AR_FAULT_CLEAR] = {"clear", 0, 0, 0},
 #define CALL(id, name, error) [AR_FAULT_##id] = {#name, WHEN | ERRNO, error, 0},
     AR_FAULT_CALLS(CALL)
@@ -98,12 +100,31 @@ static bool read_status(const char *text, uint64_t *value)
     return false;
 }
 
+static bool read_device(const char *text, const char *const *devices, uint64_t *value)
+{
+    for (*value = 1; devices && devices[*value - 1]; ++*value)
+        if (strcmp(devices[*value - 1], text) == 0)
+            return true;
+    return !devices && *text;
+}
+
+static bool read_address(const char *text, union ibv_gid *gid)
+{
+    char bare[INET6_ADDRSTRLEN];
+    int end = 0;
+
+    *gid = (union ibv_gid){.raw = {[10] = 0xff, 0xff}};
+    return inet_pton(AF_INET, text, &gid->raw[12]) == 1 ||
+           (sscanf(text, "[%45[^]]]%n", bare, &end) == 1 && end && !text[end] &&
+            inet_pton(AF_INET6, bare, gid) == 1);
+}
+
 #define FIELD(member) offsetof(struct ar_fault_spec, member)
 static const struct setting {
     const char *name;
     enum group group;
     size_t field;
-    bool (*read)(const char *text, uint64_t *value);
+    bool (*read)(const char *text, uint64_t *value); /* NULL for a device's name */
     uint64_t least, most;
     const char *expected;
 } settings[] = {
@@ -115,6 +136,9 @@ static const struct setting {
     {"count", WHEN, FIELD(count), read_number, 1, UINT64_MAX, "a number from 1"},
     {"after", WHEN, FIELD(after_ns), read_time, 1, UINT64_MAX,
      "a time above 0, in ns, us, ms or s"},
+    {"device", WHEN, FIELD(device), NULL, 1, UINT64_MAX, "the name of a device"},
+    {"peer", PEER, FIELD(peer_device), NULL, 1, UINT64_MAX,
+     "an IPv4 address, an IPv6 address in brackets, or the name of a device"},
     {"qp", QP, FIELD(qpn), read_number, 1, 0xffffff, "a QP number, from 1 to 0xffffff"},
     {"errno", ERRNO, FIELD(error), read_errno, 1, 4095, "a name such as ENOMEM, or a number"},
     {"status", STATUS, FIELD(status), read_status, 1, UINT64_MAX, "one of"},
@@ -141,11 +165,35 @@ static const struct setting *find_setting(struct ar_fault_list *list, const stru
     return NULL;
 }
 
-static bool parse_settings(struct ar_fault_list *list, char *rest, struct ar_fault_spec *spec)
+static bool read_setting(const struct setting *setting, const char *text,
+                         const char *const *devices, struct ar_fault_spec *spec)
+{
+    uint64_t *field = (uint64_t *)((char *)spec + setting->field);
+
+    if (setting->group == PEER && read_address(text, &spec->peer_gid))
+        *field = AR_FAULT_PEER_BY_GID;
+    else if (!(setting->read ? setting->read(text, field) : read_device(text, devices, field)))
+        return false;
+    return *field >= setting->least && *field <= setting->most;
+}
+
+/* As strsep() at colons, but for those of an IPv6 address in brackets. */
+static char *next_setting(char **rest)
+{
+    char *start = *rest;
+
+    if (start && start[strcspn(start, ":[")] == '[')
+        *rest += strcspn(start, "]");
+    strsep(rest, ":");
+    return start;
+}
+
+static bool parse_settings(struct ar_fault_list *list, char *rest, const char *const *devices,
+                           struct ar_fault_spec *spec)
 {
     bool given[ar_countof(settings)] = {false};
 
-    for (char *value; (value = strsep(&rest, ":"));) {
+    for (char *value; (value = next_setting(&rest));) {
         const struct setting *setting = find_setting(list, &kinds[spec->kind], strsep(&value, "="));
 
         if (!setting)
@@ -153,15 +201,15 @@ static bool parse_settings(struct ar_fault_list *list, char *rest, struct ar_fau
         if (given[setting - settings])
             return refuse(list, "'%s' is given twice", setting->name);
         given[setting - settings] = true;
-        uint64_t *field = (uint64_t *)((char *)spec + setting->field);
-        if (value && setting->read(value, field) && *field >= setting->least &&
-            *field <= setting->most)
+        if (value && read_setting(setting, value, devices, spec))
             continue;
         complain(list, "invalid value '%.60s' for %s; expected %s", value ? value : "",
                  setting->name, setting->expected);
         for (size_t i = 0; setting->group == STATUS && i < ar_countof(statuses); i++)
             if (statuses[i])
                 complain(list, " %s", statuses[i]);
+        for (size_t i = 0; !setting->read && devices && devices[i]; i++)
+            complain(list, "%s %s", i ? "" : ":", devices[i]);
         return false;
     }
     if (spec->chance && (spec->nth || spec->every))
@@ -169,7 +217,8 @@ static bool parse_settings(struct ar_fault_list *list, char *rest, struct ar_fau
     return true;
 }
 
-static bool parse_spec(struct ar_fault_list *list, char *text, struct ar_fault_spec *spec)
+static bool parse_spec(struct ar_fault_list *list, char *text, const char *const *devices,
+                       struct ar_fault_spec *spec)
 {
     const char *name = strsep(&text, ":");
 
@@ -180,7 +229,7 @@ static bool parse_spec(struct ar_fault_list *list, char *text, struct ar_fault_s
                                        .error = (uint64_t)kinds[kind].error,
                                        .status = IBV_WC_RETRY_EXC_ERR,
                                        .time_ns = kinds[kind].time_ns};
-        return parse_settings(list, text, spec);
+        return parse_settings(list, text, devices, spec);
     }
     complain(list, "unknown name '%.60s'; expected one of", name);
     for (enum ar_fault_kind kind = 0; kind < AR_FAULT_KIND_COUNT; kind++)
@@ -188,7 +237,7 @@ static bool parse_spec(struct ar_fault_list *list, char *text, struct ar_fault_s
     return false;
 }
 
-bool ar_fault_list_parse(const char *text, struct ar_fault_list *list)
+bool ar_fault_list_parse(const char *text, const char *const *devices, struct ar_fault_list *list)
 {
     char copy[AR_MAX_FAULT_TEXT];
 
@@ -200,7 +249,7 @@ bool ar_fault_list_parse(const char *text, struct ar_fault_list *list)
         if (list->count == AR_MAX_FAULTS)
             return refuse(list, "there are more than %d faults", AR_MAX_FAULTS);
         complain(list, "fault '%.120s': ", one);
-        if (!parse_spec(list, one, &list->specs[list->count++]))
+        if (!parse_spec(list, one, devices, &list->specs[list->count++]))
             return false;
         list->problem[0] = '\0';
     }

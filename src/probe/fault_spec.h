@@ -74,7 +74,12 @@ struct ar_fault_spec {
     uint64_t error;
     uint64_t status;
     uint64_t time_ns;
+    uint64_t device;      /* its index plus 1; 0 for any */
+    uint64_t peer_device; /* the same for a peer that is named, or AR_FAULT_PEER_BY_GID */
+    union ibv_gid peer_gid;
 };
+
+#define AR_FAULT_PEER_BY_GID UINT64_MAX
 
 #define AR_FAULT_CERTAIN UINT64_C(1000000000)
 
@@ -84,8 +89,11 @@ struct ar_fault_list {
     char problem[900]; /* why the text was refused */
 };
 
-/* Reads specs that are joined by AR_OPTION_SEPARATOR. */
-bool ar_fault_list_parse(const char *text, struct ar_fault_list *list);
+/*
+ * Reads specs that are joined by AR_OPTION_SEPARATOR. `devices` has the process's names, and then
+ * NULL. Without it any name passes.
+ */
+bool ar_fault_list_parse(const char *text, const char *const *devices, struct ar_fault_list *list);
 
 const char *ar_fault_name(enum ar_fault_kind kind);
 const char *ar_fault_status_name(enum ibv_wc_status status);

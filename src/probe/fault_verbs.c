@@ -30,7 +30,7 @@ static bool fails(struct ar_device *device, enum ar_fault_kind kind, const char 
     if (device->has_failed && !works_on_dead_device(kind))
         errno = ar_refuse(EIO, "ibv_%s: the device has had a fatal error",
                           kind < AR_FAULT_KIND_COUNT ? ar_fault_name(kind) : verb);
-    else if (ar_fault_strikes(device, kind, 0, &spec))
+    else if (ar_fault_strikes((struct ar_occasion){.device = device}, kind, &spec))
         errno = (int)spec.error;
     else
         return false;

@@ -6,6 +6,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "core/device/port.h"
+#include "core/queue/qp_state.h"
 #include "probe/outage.h"
 #include "probe/state.h"
 
@@ -18,74 +20,123 @@ static bool is_timed(const struct ar_fault_spec *spec)
            !ar_fault_has_pattern(spec);
 }
 
-static bool take_due(struct ar_probe_state *state, struct ar_fault_spec *spec)
+static bool take_due(struct ar_faults *faults, struct ar_fault_spec *spec)
 {
     const uint64_t now_ns = ar_now_ns();
     struct ar_fault *first = NULL;
 
-    pthread_mutex_lock(&state->faults_lock);
-    for (struct ar_fault *fault = state->faults; fault < state->faults + state->fault_count;
-         fault++)
+    pthread_mutex_lock(&faults->lock);
+    for (struct ar_fault *fault = faults->at; fault < faults->at + faults->count; fault++)
         if (fault->waits_for_start && (!first || fault->start_ns < first->start_ns))
             first = fault;
 
     const bool due = first && first->start_ns <= now_ns;
     if (due) {
         *spec = first->spec;
-        state->fault_count--;
-        memmove(first, first + 1,
-                (size_t)(state->faults + state->fault_count - first) * sizeof(*first));
+        faults->count--;
+        memmove(first, first + 1, (size_t)(faults->at + faults->count - first) * sizeof(*first));
     } else if (first) {
-        ar_task_schedule(&state->fault_timer, first->start_ns);
+        ar_task_schedule(&faults->timer, first->start_ns);
     }
-    pthread_mutex_unlock(&state->faults_lock);
+    pthread_mutex_unlock(&faults->lock);
     return due;
 }
 
-void ar_faults_run_timed(struct ar_task *task)
+static bool is_for_device(const struct ar_fault_spec *spec, const struct ar_device *device)
 {
-    struct ar_probe_state *state = ar_container_of(task, struct ar_probe_state, fault_timer);
+    return !spec->device || spec->device == device->config.index + 1;
+}
+
+static bool is_for_peer(const struct ar_fault_spec *spec, struct ar_occasion occasion)
+{
+    if (!spec->peer_device || !occasion.peer)
+        return !spec->peer_device;
+    if (spec->peer_device == AR_FAULT_PEER_BY_GID)
+        return ar_gid_equal(&spec->peer_gid, occasion.peer);
+    return ar_port_find_gid(occasion.device->config.host->devices[spec->peer_device - 1],
+                            occasion.peer) >= 0;
+}
+
+static bool applies(const struct ar_fault_spec *spec, struct ar_occasion occasion)
+{
+    return is_for_device(spec, occasion.device) && (!spec->qpn || spec->qpn == occasion.qpn) &&
+           is_for_peer(spec, occasion);
+}
+
+static void fail_if_chosen(struct ar_qp *qp, void *spec)
+{
+    const union ibv_gid *peer = qp->link ? &qp->address.dgid : NULL;
+
+    if (applies(spec, (struct ar_occasion){qp->device, qp->number, peer}))
+        ar_qp_fail(qp, !qp->device->has_failed);
+}
+
+static void run_timed(struct ar_task *task)
+{
+    struct ar_faults *faults = ar_container_of(task, struct ar_faults, timer);
     struct ar_fault_spec spec;
 
-    while (take_due(state, &spec)) {
-        ar_log(AR_LOG_WARNING, "fault: %s", ar_fault_name(spec.kind));
-        if (spec.kind == AR_FAULT_QP_FATAL)
-            ar_outage_fail_qps(state->device, (uint32_t)spec.qpn);
-        else
-            ar_outage_begin(state->device, &spec);
+    while (take_due(faults, &spec)) {
+        ar_log(AR_LOG_WARNING, "fault: %s%s%s", ar_fault_name(spec.kind), spec.device ? " on " : "",
+               spec.device ? faults->host->devices[spec.device - 1]->ibv.name : "");
+        ar_host_for_each_device(faults->host, device) {
+            if (spec.kind == AR_FAULT_QP_FATAL)
+                ar_device_for_each_qp(device, fail_if_chosen, &spec);
+            else if (is_for_device(&spec, device))
+                ar_outage_begin(device, &spec);
+        }
     }
 }
 
-static bool has_room(const struct ar_probe_state *state, const struct ar_fault_list *list)
+struct ar_faults *ar_faults_create(const struct ar_host *host)
 {
-    size_t count = state->fault_count;
+    struct ar_faults *faults = ar_process_allocate(sizeof(*faults));
+
+    if (faults) {
+        faults->host = host;
+        faults->timer.run = run_timed;
+    }
+    return faults;
+}
+
+bool ar_faults_parse(const struct ar_host *host, const char *text, struct ar_fault_list *list)
+{
+    const char *names[AR_MAX_DEVICES + 1] = {NULL};
+
+    ar_host_for_each_device(host, device)
+        names[device->config.index] = device->ibv.name;
+    return ar_fault_list_parse(text, names, list);
+}
+
+static bool has_room(const struct ar_faults *faults, const struct ar_fault_list *list)
+{
+    size_t count = faults->count;
 
     for (size_t i = 0; i < list->count && count <= AR_MAX_FAULTS; i++)
         count = list->specs[i].kind == AR_FAULT_CLEAR ? 0 : count + 1;
     return count <= AR_MAX_FAULTS;
 }
 
-bool ar_faults_add(const struct ar_device *device, struct ar_fault_list *list)
+bool ar_faults_add(struct ar_faults *faults, struct ar_fault_list *list)
 {
-    struct ar_probe_state *state = ar_probe_state_of(device);
     const uint64_t now_ns = ar_now_ns();
 
-    pthread_mutex_lock(&state->faults_lock);
-    const bool fits = has_room(state, list);
+    pthread_mutex_lock(&faults->lock);
+    const bool fits = has_room(faults, list);
     for (const struct ar_fault_spec *spec = list->specs; fits && spec < list->specs + list->count;
          spec++) {
         if (spec->kind == AR_FAULT_CLEAR) {
-            state->fault_count = 0;
-            state->armed_kinds = 0;
+            faults->count = 0;
+            faults->armed_kinds = 0;
             continue;
         }
-        state->faults[state->fault_count++] = (struct ar_fault){
+        faults->at[faults->count++] = (struct ar_fault){
             .spec = *spec, .start_ns = now_ns + spec->after_ns, .waits_for_start = is_timed(spec)};
-        state->armed_kinds |= UINT64_C(1) << spec->kind;
+        faults->armed_kinds |= UINT64_C(1) << spec->kind;
     }
-    pthread_mutex_unlock(&state->faults_lock);
+    pthread_mutex_unlock(&faults->lock);
     if (fits)
-        ar_faults_run_timed(&state->fault_timer);
+        run_timed(&faults->timer);
     else
         snprintf(list->problem, sizeof(list->problem),
                  "a process can have %d faults; 'clear' removes those that it has", AR_MAX_FAULTS);
@@ -117,33 +168,33 @@ static bool is_chosen(const struct ar_fault *fault)
     return !spec->chance || draw(fault) < spec->chance;
 }
 
-bool ar_fault_strikes(const struct ar_device *device, enum ar_fault_kind kind, uint32_t qpn,
+bool ar_fault_strikes(struct ar_occasion occasion, enum ar_fault_kind kind,
                       struct ar_fault_spec *spec)
 {
-    struct ar_probe_state *state = ar_probe_state_of(device);
-    uint64_t occasion = 0;
+    const struct ar_probe_state *state = ar_probe_state_of(occasion.device);
+    struct ar_faults *faults = state ? state->faults : NULL;
+    uint64_t number = 0;
 
-    if (!state || !(ar_load_relaxed(&state->armed_kinds) >> kind & 1))
+    if (!faults || !(ar_load_relaxed(&faults->armed_kinds) >> kind & 1))
         return false;
-    pthread_mutex_lock(&state->faults_lock);
-    for (struct ar_fault *fault = state->faults; fault < state->faults + state->fault_count;
-         fault++) {
+    pthread_mutex_lock(&faults->lock);
+    for (struct ar_fault *fault = faults->at; fault < faults->at + faults->count; fault++) {
         if (fault->spec.kind != kind || fault->waits_for_start ||
-            (fault->spec.qpn && fault->spec.qpn != qpn) ||
+            !applies(&fault->spec, occasion) ||
             (fault->spec.after_ns && ar_now_ns() < fault->start_ns))
             continue;
         fault->occasions++;
-        if (!occasion && is_chosen(fault)) {
+        if (!number && is_chosen(fault)) {
             fault->strikes++;
-            occasion = fault->occasions;
+            number = fault->occasions;
             if (spec)
                 *spec = fault->spec;
         }
     }
-    pthread_mutex_unlock(&state->faults_lock);
+    pthread_mutex_unlock(&faults->lock);
     /* Delays and packet faults can strike thousands of times, so they are logged as info. */
-    if (occasion)
+    if (number)
         ar_log(kind >= AR_FAULT_DELAY && kind <= AR_FAULT_REORDER ? AR_LOG_INFO : AR_LOG_WARNING,
-               "fault: %s strikes at number %" PRIu64, ar_fault_name(kind), occasion);
-    return occasion;
+               "fault: %s strikes at number %" PRIu64, ar_fault_name(kind), number);
+    return number;
 }

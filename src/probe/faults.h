@@ -1,15 +1,49 @@
-/* The faults in force on a device, and when each strikes. Safe from any thread. */
+/* The faults in force in a process, and when each strikes. Safe from any thread. */
 #pragma once
 
 #include "core/device/device.h"
 #include "probe/fault_spec.h"
 
+struct ar_fault {
+    struct ar_fault_spec spec;
+    uint64_t start_ns;
+    uint64_t occasions; /* the calls, requests or packets that it has seen */
+    uint64_t strikes;
+    bool waits_for_start; /* strikes once at start_ns, and counts no occasions */
+};
+
+/* Those of all of a host's devices. */
+struct ar_faults {
+    const struct ar_host *host;
+    pthread_mutex_t lock;
+    struct ar_fault at[AR_MAX_FAULTS];
+    size_t count;
+    _Atomic uint64_t armed_kinds;
+    struct ar_task timer;
+
+    bool has_initial; /* those of the options; under ar_process.starting */
+
+    /* control.c */
+    pthread_mutex_t stacking;
+    bool need_layers;
+};
+
+/* What a fault may strike. */
+struct ar_occasion {
+    const struct ar_device *device;
+    uint32_t qpn;              /* 0 if it is not of one QP */
+    const union ibv_gid *peer; /* NULL if it has none */
+};
+
+/* NULL without memory. */
+struct ar_faults *ar_faults_create(const struct ar_host *host);
+
+/* ar_fault_list_parse() for the host's devices. */
+bool ar_faults_parse(const struct ar_host *host, const char *text, struct ar_fault_list *list);
+
 /* Adds the faults, or none of them. If not, the list's `problem` says why. Outside any engine. */
-bool ar_faults_add(const struct ar_device *device, struct ar_fault_list *list);
+bool ar_faults_add(struct ar_faults *faults, struct ar_fault_list *list);
 
 /* Counts a call, request or packet. True if a fault strikes it. `spec`, if given, gets a copy. */
-bool ar_fault_strikes(const struct ar_device *device, enum ar_fault_kind kind, uint32_t qpn,
+bool ar_fault_strikes(struct ar_occasion occasion, enum ar_fault_kind kind,
                       struct ar_fault_spec *spec);
-
-/* The task behind fault_timer: applies the timed faults that are due. */
-void ar_faults_run_timed(struct ar_task *task);

@@ -1,21 +1,15 @@
 #include "probe/outage.h"
 
 #include "base/clock.h"
-#include "core/queue/port_control.h"
+#include "cm/cm.h"
+#include "core/device/port.h"
 #include "core/queue/qp_state.h"
 #include "probe/state.h"
 
-static void fail_if_chosen(struct ar_qp *qp, void *argument)
+static void flush_qp(struct ar_qp *qp, void *unused)
 {
-    const uint32_t *qpn = argument;
-
-    if (!*qpn || *qpn == qp->number)
-        ar_qp_fail(qp, !qp->device->has_failed);
-}
-
-void ar_outage_fail_qps(const struct ar_device *device, uint32_t qpn)
-{
-    ar_device_for_each_qp(device, fail_if_chosen, &qpn);
+    (void)unused;
+    ar_qp_fail(qp, false);
 }
 
 void ar_outage_follow(struct ar_task *task)
@@ -32,7 +26,8 @@ void ar_outage_follow(struct ar_task *task)
     } else if (device->has_failed && !state->announced_fatal) {
         state->announced_fatal = true;
         ar_device_raise_event(device, IBV_EVENT_DEVICE_FATAL);
-        ar_outage_fail_qps(device, 0);
+        ar_device_for_each_qp(device, flush_qp, NULL);
+        ar_cm_remove_device(device);
     }
 }
 

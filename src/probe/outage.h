@@ -8,6 +8,3 @@
 void ar_outage_begin(struct ar_device *device, const struct ar_fault_spec *spec);
 /* That task. It also brings the port back up after `time=`. */
 void ar_outage_follow(struct ar_task *task);
-
-/* Outside any engine. Fails one QP, or with 0 all that are in use. */
-void ar_outage_fail_qps(const struct ar_device *device, uint32_t qpn);

@@ -77,20 +77,20 @@ static void send_packets(struct ar_carrier *carrier, const struct ar_address *ad
                          const struct ar_frame *frames, size_t count)
 {
     struct layer *layer = to_layer(carrier);
-    const bool has_faults = ar_load_relaxed(&ar_probe_state_of(layer->device)->armed_kinds);
+    const bool has_faults = ar_load_relaxed(&ar_probe_state_of(layer->device)->faults->armed_kinds);
+    const struct ar_occasion packet = {layer->device, 0, &address->dgid};
     const struct ar_frame *unsent = frames;
 
-    if (ar_load_relaxed(&layer->device->port.is_disabled))
+    if (ar_port_is_down(layer->device))
         return;
     for (const struct ar_frame *frame = frames; has_faults && frame < frames + count; frame++) {
         const bool overtakes = layer->held.length;
 
-        if (ar_fault_strikes(layer->device, AR_FAULT_DROP, 0, NULL) ||
-            (ar_fault_strikes(layer->device, AR_FAULT_REORDER, 0, NULL) &&
-             hold(layer, address, frame))) {
+        if (ar_fault_strikes(packet, AR_FAULT_DROP, NULL) ||
+            (ar_fault_strikes(packet, AR_FAULT_REORDER, NULL) && hold(layer, address, frame))) {
             emit(layer, address, unsent, (size_t)(frame - unsent));
             unsent = frame + 1;
-        } else if (ar_fault_strikes(layer->device, AR_FAULT_DUPLICATE, 0, NULL)) {
+        } else if (ar_fault_strikes(packet, AR_FAULT_DUPLICATE, NULL)) {
             emit(layer, address, unsent, (size_t)(frame + 1 - unsent));
             unsent = frame;
         } else if (overtakes) {
@@ -107,8 +107,8 @@ static size_t receive_packets(struct ar_carrier *carrier, const struct ar_inboun
     const struct layer *layer = to_layer(carrier);
     const size_t count = layer->below->receive(layer->below, packets);
 
-    if (ar_load_relaxed(&layer->device->port.is_disabled))
-        return 0;
+    if (ar_port_is_down(layer->device))
+        return count;
     /* A packet from this host was captured when it was sent. */
     for (size_t i = 0; i < count && ar_probe_state_of(layer->device)->captures; i++) {
         const struct ar_inbound *packet = &(*packets)[i];

@@ -9,9 +9,9 @@
 #include "probe/profile_limits.h"
 #include "probe/strict_verbs.h"
 
-static int read_faults(struct ar_fault_list *list, const char *text)
+static int read_faults(const struct ar_host *host, struct ar_fault_list *list, const char *text)
 {
-    if (!ar_fault_list_parse(text, list))
+    if (!ar_faults_parse(host, text, list))
         return ar_refuse(EINVAL, "ANYRDMA_FAULT: %s", list->problem);
     /* No QP exists yet, so a bare qp_fatal waits for the first send request. */
     for (struct ar_fault_spec *spec = list->specs; spec < list->specs + list->count; spec++)
@@ -35,7 +35,9 @@ static int choose_checks(struct ar_probe *probe, const char *skipped)
 void ar_probe_init(struct ar_probe *probe, struct ar_device *device)
 {
     const struct ar_options *options = ar_options();
-    int error = options->fault ? read_faults(&probe->initial_faults, options->fault) : 0;
+    int error = options->fault && !device->config.index
+                    ? read_faults(device->config.host, &probe->initial_faults, options->fault)
+                    : 0;
 
     if (!error && options->profile)
         error = ar_profile_apply(options->profile, &device->limits);
@@ -50,21 +52,37 @@ void ar_probe_init(struct ar_probe *probe, struct ar_device *device)
         ar_device_stack_verbs(device, &probe->strict_verbs, &ar_strict_verbs);
 }
 
-int ar_probe_prepare(struct ar_device *device)
+/* For every device, since a fault may be for one that has not started. */
+static bool create_states(const struct ar_host *host)
 {
-    const struct ar_probe *probe = ar_probe_of(device);
-    struct ar_probe_state *state = ar_probe_state_of(device);
+    struct ar_faults *faults = ar_faults_create(host);
+    struct ar_probe_state *states = ar_process_allocate(AR_MAX_DEVICES * sizeof(*states));
 
-    if (probe->options_error)
-        return ar_refuse(probe->options_error, "the device stays closed because of an option");
-    if (!state) {
-        if (!(state = ar_process_allocate(sizeof(*state))))
-            return ENOMEM;
+    if (!faults || !states)
+        return false;
+    ar_host_for_each_device(host, device) {
+        struct ar_probe_state *state = &states[device->config.index];
+
         state->device = device;
-        state->fault_timer.run = ar_faults_run_timed;
+        state->faults = faults;
         state->outage_timer.run = ar_outage_follow;
         device->layer_state = state;
     }
+    return true;
+}
+
+int ar_probe_prepare(struct ar_device *device)
+{
+    const struct ar_host *host = device->config.host;
+    const struct ar_probe *probe = ar_probe_of(device);
+    const int options_error = probe->options_error ?: ar_probe_of(host->devices[0])->options_error;
+
+    if (options_error)
+        return ar_refuse(options_error, "the device stays closed because of an option");
+    if (!ar_probe_state_of(device) && !create_states(host))
+        return ENOMEM;
+
+    struct ar_probe_state *state = ar_probe_state_of(device);
     const int error = ar_options()->capture && !state->captures
                           ? ar_capture_start(state, ar_options()->capture)
                           : 0;
@@ -74,11 +92,14 @@ int ar_probe_prepare(struct ar_device *device)
 
 void ar_probe_start(struct ar_device *device)
 {
-    struct ar_probe *probe = ar_probe_of(device);
+    struct ar_fault_list *initial = &ar_probe_of(device->config.host->devices[0])->initial_faults;
+    struct ar_probe_state *state = ar_probe_state_of(device);
 
-    if (probe->strict_checks || ar_probe_state_of(device)->captures)
+    if (ar_probe_of(device)->strict_checks || state->captures)
         ar_probe_stack_links(device);
-    if (probe->initial_faults.count)
-        ar_control_inject(device, &probe->initial_faults);
+    if (initial->count && !state->faults->has_initial) {
+        state->faults->has_initial = true;
+        ar_control_inject(state->faults, initial);
+    }
     ar_control_start(device);
 }

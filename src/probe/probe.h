@@ -7,7 +7,8 @@
 
 #include "probe/state.h"
 
-/* Once, before the device starts: reads the options. `probe` lasts as long as the device. */
+/* Once, when the host has all its devices and none has started: reads the options. `probe` lasts as
+ * long as the device. */
 void ar_probe_init(struct ar_probe *probe, struct ar_device *device);
 
 /* The first step of the device's `add_parts`. An explained errno value if an option is wrong. */

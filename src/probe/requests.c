@@ -123,29 +123,36 @@ static void fail_request(struct ar_probed_qp *probed, struct ar_wqe *wqe, enum i
         ar_request_faults_fail(probed, status);
 }
 
+static struct ar_occasion occasion_of(const struct ar_qp *qp, const struct ar_wqe *wqe)
+{
+    return (struct ar_occasion){qp->device, qp->number,
+                                qp->link ? &qp->address.dgid : &wqe->address.dgid};
+}
+
 void ar_request_faults_apply(struct ar_probed_qp *probed, struct ar_wqe *wqe)
 {
     static const enum ar_fault_kind outages[] = {AR_FAULT_PORT_DOWN, AR_FAULT_PORT_UP,
                                                  AR_FAULT_DEVICE_FATAL};
     struct ar_request_faults *faults = &probed->faults;
     const struct ar_qp *qp = probed->qp;
+    const struct ar_occasion request = occasion_of(qp, wqe);
     struct ar_fault_spec spec;
 
     faults->untried = true;
     faults->losses = 0;
-    if (ar_fault_strikes(qp->device, AR_FAULT_DELAY, qp->number, &spec) &&
+    if (ar_fault_strikes(request, AR_FAULT_DELAY, &spec) &&
         (int32_t)(qp->sq.next - faults->delayed_end) >= 0) {
         faults->release_ns = ar_now_ns() + spec.time_ns;
         faults->delayed_end = qp->sq.posted;
     }
     /* Both `request` and the opcode's own fault must count it, even if the first strikes. */
-    const bool struck = ar_fault_strikes(qp->device, AR_FAULT_REQUEST, qp->number, &spec);
-    if (ar_fault_strikes(qp->device, kind_of(wqe), qp->number, &spec) || struck)
+    const bool struck = ar_fault_strikes(request, AR_FAULT_REQUEST, &spec);
+    if (ar_fault_strikes(request, kind_of(wqe), &spec) || struck)
         fail_request(probed, wqe, (enum ibv_wc_status)spec.status);
-    if (ar_fault_strikes(qp->device, AR_FAULT_QP_FATAL, qp->number, &spec))
+    if (ar_fault_strikes(request, AR_FAULT_QP_FATAL, &spec))
         ar_request_faults_fail(probed, IBV_WC_SUCCESS);
     for (size_t i = 0; i < ar_countof(outages); i++)
-        if (ar_fault_strikes(qp->device, outages[i], 0, &spec))
+        if (ar_fault_strikes(request, outages[i], &spec))
             ar_outage_begin(qp->device, &spec);
 }
 
@@ -163,7 +170,7 @@ static enum ar_send_result lose(struct ar_probed_qp *probed)
         ar_explain("QP %#x at %s: retries exceeded: QP %#x at %s does not answer: %s", qp->number,
                    ar_gid_text(&qp->address.sgid).text, qp->attr.dest_qp_num,
                    ar_gid_text(&qp->address.dgid).text,
-                   qp->device->port.is_disabled ? "our port is down" : "a fault dropped every try");
+                   ar_port_is_down(qp->device) ? "our port is down" : "a fault dropped every try");
         ar_request_faults_fail(probed, IBV_WC_RETRY_EXC_ERR);
     } else {
         ar_engine_count(ar_qp_engine(qp), AR_COUNT_RETRANSMITTED_PACKETS, 1);
@@ -179,13 +186,14 @@ static enum ar_send_result try_locally(struct ar_probed_qp *probed, struct ar_wq
                                        const struct ar_buffer *buffer)
 {
     const struct ar_qp *qp = probed->qp;
+    const struct ar_occasion request = occasion_of(qp, wqe);
 
-    if (qp->device->port.is_disabled || ar_fault_strikes(qp->device, AR_FAULT_DROP, 0, NULL))
+    if (ar_port_is_down(qp->device) || ar_fault_strikes(request, AR_FAULT_DROP, NULL))
         return lose(probed);
     probed->faults.untried = false;
 
-    const bool reordered = ar_fault_strikes(qp->device, AR_FAULT_REORDER, 0, NULL);
-    const bool duplicated = ar_fault_strikes(qp->device, AR_FAULT_DUPLICATE, 0, NULL);
+    const bool reordered = ar_fault_strikes(request, AR_FAULT_REORDER, NULL);
+    const bool duplicated = ar_fault_strikes(request, AR_FAULT_DUPLICATE, NULL);
     if (reordered && qp->type == IBV_QPT_UC)
         return lose(probed);
     if (qp->type == IBV_QPT_UD && (reordered || duplicated) && !probed->faults.held &&

@@ -4,37 +4,24 @@
 #include "core/host/bus.h"
 #include "core/setup.h"
 #include "probe/checks.h"
-#include "probe/fault_spec.h"
+#include "probe/faults.h"
 
 /* device->layers: the parsed options and the verb layers. A forked child keeps these. */
 struct ar_probe {
     int options_error;
-    uint32_t generation; /* of the process that read the options */
-    struct ar_fault_list initial_faults;
-    uint32_t strict_checks; /* a bit for each enum ar_check that is on */
+    uint32_t generation;                 /* of the process that read the options */
+    struct ar_fault_list initial_faults; /* in the first device's */
+    uint32_t strict_checks;              /* a bit for each enum ar_check that is on */
     struct ar_verbs_layer fault_verbs;
     struct ar_verbs_layer strict_verbs;
 };
 
-struct ar_fault {
-    struct ar_fault_spec spec;
-    uint64_t start_ns;
-    uint64_t occasions; /* the calls, requests or packets that it has seen */
-    uint64_t strikes;
-    bool waits_for_start; /* strikes once at start_ns, and counts no occasions */
-};
-
-/* device->layer_state: what a forked child starts afresh. */
+/* device->layer_state: what a forked child starts afresh. All devices get theirs at once. */
 struct ar_probe_state {
     struct ar_device *device;
     struct ar_bus_service control;
-
-    /* faults.c */
-    pthread_mutex_t faults_lock;
-    struct ar_fault faults[AR_MAX_FAULTS];
-    size_t fault_count;
-    _Atomic uint64_t armed_kinds;
-    struct ar_task fault_timer;
+    struct ar_faults *faults;
+    bool has_links; /* so that layers can go on; under faults->stacking */
 
     /* outage.c */
     _Atomic uint64_t port_up_ns; /* 0 unless the port is to come back by itself */
@@ -61,7 +48,7 @@ static inline struct ar_probe *ar_probe_of(const struct ar_device *device)
     return device->layers;
 }
 
-/* NULL in a forked child, until its device starts. */
+/* NULL in a forked child, until a device starts. */
 static inline struct ar_probe_state *ar_probe_state_of(const struct ar_device *device)
 {
     return device->layer_state;

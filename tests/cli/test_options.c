@@ -101,7 +101,7 @@ static void faults_take_the_same_spellings(void **state)
     (void)state;
     assert_true(ar_fault_list_parse("reg_mr:nth=1K:errno=EOPNOTSUPP;poll_cq:errno=eproto;"
                                     "delay:chance=0.7%:time=1.5 ms;send:status=rem-op-err",
-                                    &list));
+                                    NULL, &list));
     assert_int_equal(list.specs[0].nth, 1024);
     assert_int_equal(list.specs[0].error, EOPNOTSUPP);
     assert_int_equal(list.specs[1].error, EPROTO);

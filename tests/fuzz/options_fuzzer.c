@@ -45,7 +45,7 @@ static void check_faults(const char *text)
 {
     static struct ar_fault_list list;
 
-    if (!ar_fault_list_parse(text, &list)) {
+    if (!ar_fault_list_parse(text, (const char *[]){"anyrdma0", "b", NULL}, &list)) {
         FUZZ_CHECK(*list.problem && strlen(list.problem) < sizeof(list.problem) - 1);
         return;
     }

@@ -196,11 +196,13 @@ static void note_message(void *ids, const struct ar_cm_path *path,
 TEST(messages_wait_in_order_for_rdma_cm_and_their_bearer_does_not)
 {
     static struct ar_cm_agent agent;
+    static struct ar_host host;
+    static struct ar_device device = {.config.host = &host};
     static _Atomic uint32_t ids;
     uint8_t mad[AR_MAD_BYTES];
 
     assert_int_equal(ar_progress_start(), 0);
-    ar_cm_agent_init(&agent, NULL);
+    ar_cm_agent_init(&agent, &device);
     agent.receive = note_message;
     agent.context = (void *)&ids;
     pthread_mutex_lock(&agent.loop.lock);

@@ -10,7 +10,6 @@
 #include "base/qp_steps.h"
 #include "core/device/derived_verbs.h"
 #include "core/device/port.h"
-#include "core/queue/port_control.h"
 #include "hosts.h"
 #include "unit.h"
 
@@ -122,17 +121,19 @@ static struct end *open_end(struct node *node)
     return end;
 }
 
+static union ibv_gid gid_of(const struct node *node)
+{
+    return node == a0 || node == b0 ? node->host->address.gid : ar_gid_of_device(1);
+}
+
 /* Returns 0, or the error of the move that failed. */
-static int connect_to(struct end *end, const struct unit_host *host, const struct end *peer,
-                      uint8_t timeout)
+static int connect_to(struct end *end, union ibv_gid gid, const struct end *peer, uint8_t timeout)
 {
     struct ibv_qp_attr attr = {
         .path_mtu = IBV_MTU_1024,
         .dest_qp_num = peer->qp->qp_num,
         .qp_access_flags = RIGHTS,
-        .ah_attr = {.grh = {.dgid = host->address.gid, .hop_limit = 1},
-                    .is_global = 1,
-                    .port_num = AR_PORT},
+        .ah_attr = {.grh = {.dgid = gid, .hop_limit = 1}, .is_global = 1, .port_num = AR_PORT},
         .port_num = AR_PORT,
         .timeout = timeout,
         .retry_cnt = 3,
@@ -154,8 +155,8 @@ static struct pair open_pair(struct node *from, struct node *to)
 {
     const struct pair pair = {open_end(from), open_end(to)};
 
-    assert_int_equal(connect_to(pair.from, to->host, pair.to, PATIENT), 0);
-    assert_int_equal(connect_to(pair.to, from->host, pair.from, PATIENT), 0);
+    assert_int_equal(connect_to(pair.from, gid_of(to), pair.to, PATIENT), 0);
+    assert_int_equal(connect_to(pair.to, gid_of(from), pair.from, PATIENT), 0);
     return pair;
 }
 
@@ -260,7 +261,7 @@ static void each_context_describes_its_own_device(void **state)
         assert_ptr_equal(ar_device_of(node->context), node->device);
         assert_string_equal(node->context->device->name, first ? "anyrdma0" : "anyrdma1");
         assert_int_equal(ar_query_gid(node->context, AR_PORT, 0, &gid), 0);
-        assert_memory_equal(&gid, &node->host->address.gid, sizeof(gid));
+        assert_memory_equal(&gid, gid_of(node).raw, sizeof(gid));
         /* Only a device with a wire is bound by its host's MTU. */
         assert_int_equal(query_port(node).active_mtu, first ? IBV_MTU_1024 : IBV_MTU_4096);
         assert_int_equal(query_device(node).node_guid, ar_device_guid(node->device));
@@ -330,12 +331,12 @@ static void devices_of_two_hosts_do_not_meet_in_shared_memory(void **state)
 
     (void)state;
     /* The right QP numbers, but each looks for the other on its own host. */
-    assert_int_equal(connect_to(pair.from, a1->host, pair.to, IMPATIENT), 0);
-    assert_int_equal(connect_to(pair.to, b1->host, pair.from, IMPATIENT), 0);
+    assert_int_equal(connect_to(pair.from, gid_of(a1), pair.to, IMPATIENT), 0);
+    assert_int_equal(connect_to(pair.to, gid_of(b1), pair.from, IMPATIENT), 0);
     assert_int_equal(send_message(pair), IBV_WC_RETRY_EXC_ERR);
     assert_untouched(pair.to);
 
-    assert_int_equal(connect_to(open_end(a1), b1->host, pair.to, IMPATIENT), ENETUNREACH);
+    assert_int_equal(connect_to(open_end(a1), gid_of(b0), pair.to, IMPATIENT), ENETUNREACH);
 }
 
 static void a_send_to_the_other_host_goes_as_packets(void **state)
@@ -379,8 +380,8 @@ static void an_xrc_request_for_a_device_without_the_wire_is_refused(void **state
     assert_int_equal(b0->verbs->destroy_qp(to->qp), 0);
     assert_non_null(from->qp = a0->verbs->create_qp_ex(a0->context, &sender));
     assert_non_null(to->qp = b0->verbs->create_qp_ex(b0->context, &receiver));
-    assert_int_equal(connect_to(from, b0->host, to, 0), 0);
-    assert_int_equal(connect_to(to, a0->host, from, 0), 0);
+    assert_int_equal(connect_to(from, gid_of(b0), to, 0), 0);
+    assert_int_equal(connect_to(to, gid_of(a0), from, 0), 0);
     assert_int_equal(ibv_post_send(from->qp, &wr, &bad), 0);
     assert_int_equal(await_completion(from).status, IBV_WC_REM_INV_REQ_ERR);
     clean_up(NULL);
@@ -417,8 +418,8 @@ static void a_disabled_port_stops_only_its_own_device(void **state)
     const struct pair far = open_pair(b0, b1);
 
     (void)state;
-    assert_int_equal(connect_to(stopped.from, a0->host, stopped.to, IMPATIENT), 0);
-    assert_int_equal(connect_to(stopped.to, a0->host, stopped.from, IMPATIENT), 0);
+    assert_int_equal(connect_to(stopped.from, gid_of(a0), stopped.to, IMPATIENT), 0);
+    assert_int_equal(connect_to(stopped.to, gid_of(a0), stopped.from, IMPATIENT), 0);
     ar_port_disable(a0->device, true);
     assert_only_port_to_change(a0, true);
     assert_int_equal(send_message(stopped), IBV_WC_RETRY_EXC_ERR);

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "cm/id/id.h"
+#include "core/device/route.h"
 #include "core/device/verbs.h"
 
 enum {
@@ -112,9 +113,9 @@ void ar_cm_id_query_address(const struct ar_cm_id *id, bool as_gids,
     response->src_size =
         ar_cm_address_write(&from, &response->src_addr, sizeof(response->src_addr));
     response->dst_size = ar_cm_address_write(&to, &response->dst_addr, sizeof(response->dst_addr));
-    if (id->has_device) {
-        response->node_guid = ar_device_guid(id->cma->agent->device);
-        response->ibdev_index = (uint32_t)ar_device_index(id->cma->agent->device);
+    if (id->route.device) {
+        response->node_guid = ar_device_guid(id->route.device);
+        response->ibdev_index = (uint32_t)ar_device_index(id->route.device);
         response->port_num = AR_PORT;
         response->pkey = AR_DEFAULT_PKEY;
     }
@@ -124,10 +125,9 @@ static struct ib_user_path_rec path_of(const struct ar_cm_id *id)
 {
     const struct ar_address *address = &id->route.address;
     const uint8_t ack_timeout = ar_cm_id_ack_timeout(id);
-    const __be16 lid = htobe16(ar_device_is_infiniband(id->cma->agent->device) ? AR_FIRST_LID : 0);
     struct ib_user_path_rec path = {
-        .dlid = lid,
-        .slid = lid,
+        .dlid = htobe16(ar_route_lid(id->route.device, &address->dgid)),
+        .slid = htobe16(ar_device_lid(id->route.device)),
         .flow_label = htobe32(address->flow_label),
         .reversible = true,
         .mtu = id->route.mtu,
@@ -179,10 +179,10 @@ void ar_cm_id_query_route(const struct ar_cm_id *id, struct rdma_ucm_query_route
 {
     ar_cm_address_write(&id->source, &response->src_addr, sizeof(response->src_addr));
     ar_cm_address_write(&id->destination, &response->dst_addr, sizeof(response->dst_addr));
-    if (!id->has_device)
+    if (!id->route.device)
         return;
-    response->node_guid = ar_device_guid(id->cma->agent->device);
-    response->ibdev_index = (uint32_t)ar_device_index(id->cma->agent->device);
+    response->node_guid = ar_device_guid(id->route.device);
+    response->ibdev_index = (uint32_t)ar_device_index(id->route.device);
     response->port_num = AR_PORT;
     response->num_paths = id->state >= AR_CM_ID_ROUTE_RESOLVED;
     response->ib_route[0] = path_of(id);
@@ -212,7 +212,7 @@ static void describe_rtr(const struct ar_cm_id *id, struct ib_uverbs_qp_attr *at
 
     attr->qp_attr_mask =
         IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-    ar_cm_route_describe(id->cma->agent->device, &id->route, &attr->ah_attr);
+    ar_cm_route_describe(&id->route, &attr->ah_attr);
     attr->path_mtu = id->route.mtu;
     attr->dest_qp_num = params->remote_qpn;
     attr->rq_psn = id->ib_id->machine.receive_psn;
@@ -244,7 +244,7 @@ int ar_cm_id_init_qp_attr(const struct ar_cm_id *id, enum ibv_qp_state state,
                           struct ib_uverbs_qp_attr *attr)
 {
     attr->qp_state = state;
-    if (!id->has_device)
+    if (!id->route.device)
         return ar_refuse(EINVAL, "rdma_init_qp_attr: the id is bound to no device yet");
     if (!id->ib_id || id->qp_type == IBV_QPT_UD) {
         describe_init(id, attr);

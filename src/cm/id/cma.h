@@ -47,8 +47,7 @@ struct ar_cm_id {
     struct ar_cm_address source;
     struct ar_cm_address destination;
     struct ar_cm_claim claim;
-    bool has_device; /* bound to one address, so `route` has at least its source */
-    struct ar_cm_route route;
+    struct ar_cm_route route; /* has a device and a source once the id is bound to one address */
     struct ar_ib_cm_id *ib_id;
     bool foreign_listener; /* the destination belongs to another user */
     struct ar_list groups;
@@ -70,6 +69,12 @@ struct ar_cm_id {
 static inline uint32_t ar_cm_id_handle(const struct ar_cm_id *id)
 {
     return (uint32_t)id->by_handle.key;
+}
+
+/* Its device was unplugged. All that is left for it is to be destroyed. */
+static inline bool ar_cm_id_is_removed(const struct ar_cm_id *id)
+{
+    return id->route.device && id->route.device->has_failed;
 }
 
 /* An id's membership of a multicast group. */

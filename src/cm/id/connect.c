@@ -85,7 +85,7 @@ static int build_request(const struct ar_cm_id *id, const struct rdma_ucm_connec
 
 int ar_cm_id_connect(struct ar_cm_id *id, const struct rdma_ucm_connect *command)
 {
-    struct ar_cm_path path = {.address = id->route.address};
+    struct ar_cm_path path = {.device = id->route.device, .address = id->route.address};
     struct ar_cm_message request;
 
     if (id->state != AR_CM_ID_ROUTE_RESOLVED || !command->conn_param.valid)
@@ -169,7 +169,7 @@ int ar_cm_id_reject(struct ar_cm_id *id, const struct rdma_ucm_reject *command)
 int ar_cm_id_disconnect(struct ar_cm_id *id)
 {
     /* On Linux a listener on a device has an ib_cm id too. */
-    if (id->state == AR_CM_ID_LISTENING && id->has_device)
+    if (id->state == AR_CM_ID_LISTENING && id->route.device)
         return 0;
     if (!id->ib_id)
         return ar_decline(EINVAL, "rdma_disconnect: the id was never connected");

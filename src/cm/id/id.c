@@ -87,17 +87,24 @@ void ar_cm_group_leave(struct ar_cm_group *group)
     free(group);
 }
 
+static void release_port(struct ar_cm_id *id)
+{
+    const bool listens = id->state == AR_CM_ID_LISTENING && id->claim.entry.link;
+
+    if (listens)
+        ar_ib_cm_lose_listener(id->cma->ib_cm);
+    ar_cm_claim_release(&id->cma->agent->ports, &id->claim);
+    if (listens)
+        ar_cm_agent_listen(id->cma->agent, id->source.port, false);
+}
+
 /* As ucma_destroy_private_ctx(): a listener takes along the requests that were not yet reported. */
 void ar_cm_id_destroy(struct ar_cm_id *id)
 {
     struct ar_list events = AR_LIST_INIT(events);
 
-    if (id->state == AR_CM_ID_LISTENING)
-        ar_ib_cm_lose_listener(id->cma->ib_cm);
     /* The port goes first: a peer that learns of our end may bind it at once. */
-    ar_cm_claim_release(&id->cma->agent->ports, &id->claim);
-    if (id->state == AR_CM_ID_LISTENING)
-        ar_cm_agent_listen(id->cma->agent, id->source.port, false);
+    release_port(id);
     ar_list_for_each(struct ar_cm_group, group, &id->groups, node)
         ar_cm_group_leave(group);
     if (id->channel)
@@ -152,12 +159,27 @@ static int raise_event(struct ar_cm_id *id, enum ar_cm_event_type type, int stat
     return 0;
 }
 
-void ar_cma_lose_device(struct ar_cma *cma)
+void ar_cma_lose_host(struct ar_cma *cma)
 {
     ar_list_for_each(struct ar_cm_event_channel, channel, &cma->channels, node)
         ar_list_for_each(struct ar_cm_id, id, &channel->ids, node)
             if (id->state == AR_CM_ID_LISTENING)
                 raise_event(id, AR_CM_EVENT_DEVICE_REMOVAL, 0);
+}
+
+/* As cma_process_remove(). A listener on the wildcard has no device, and goes on with the others.
+ */
+void ar_cma_remove_device(struct ar_cma *cma, const struct ar_device *device)
+{
+    ar_list_for_each(struct ar_cm_event_channel, channel, &cma->channels, node) {
+        ar_list_for_each(struct ar_cm_id, id, &channel->ids, node) {
+            if (id->route.device != device)
+                continue;
+            release_port(id);
+            if (id->uid)
+                raise_event(id, AR_CM_EVENT_DEVICE_REMOVAL, 0);
+        }
+    }
 }
 
 int ar_cm_id_refuse(const struct ar_cm_id *id, const char *call)
@@ -200,10 +222,13 @@ static bool is_dual(const struct ar_cm_id *id)
     return v6_only == '0';
 }
 
-/* As cma_any_addr(): a bind to loopback gives no device, and takes the port on every address. */
+/*
+ * As cma_any_addr(): a bind to loopback gives no device, and takes the port on every address. The
+ * address that stands for a device is not meant so.
+ */
 static bool is_wildcard(const union ibv_gid *gid)
 {
-    return ar_cm_gid_is_any(gid) || ar_gid_is_loopback(gid);
+    return ar_cm_gid_is_any(gid) || (ar_gid_is_loopback(gid) && !ar_gid_is_of_device(gid));
 }
 
 int ar_cm_id_claim_port(struct ar_cm_id *id, enum ar_cm_use use)
@@ -234,14 +259,20 @@ static bool is_mapped(const struct ar_cm_address *address)
 
 static int check_source(const struct ar_cm_id *id, const struct ar_cm_address *address)
 {
+    const struct ar_host *host = id->cma->agent->host;
+
     if (address->family == AF_INET6 && ar_gid_is_link_local(&address->gid) && !address->scope)
         return ar_refuse(EINVAL, "rdma_bind_addr: the link-local address %s needs a scope id",
                          ar_cm_address_text(address).text);
-    if (is_mapped(address) || (!is_wildcard(&address->gid) &&
-                               !ar_port_is_this_host(id->cma->agent->device, &address->gid)))
+    if (!is_mapped(address) &&
+        (is_wildcard(&address->gid) || ar_cm_find_device(host, &address->gid)))
+        return 0;
+    if (is_mapped(address) || !ar_port_is_this_host(host->devices[0], &address->gid))
         return ar_refuse(EADDRNOTAVAIL, "rdma_bind_addr: %s is not an address of this host",
                          ar_cm_address_text(address).text);
-    return 0;
+    /* Not worth a message: programs try each interface to find those with a device. */
+    return ar_decline(ENODEV, "rdma_bind_addr: no device has the address %s",
+                      ar_cm_address_text(address).text);
 }
 
 static enum ar_cm_use usual_use(const struct ar_cm_id *id)
@@ -268,9 +299,10 @@ int ar_cm_id_bind(struct ar_cm_id *id, const struct ar_cm_address *address)
     if (error)
         return error;
     id->state = AR_CM_ID_BOUND;
-    id->has_device = !is_wildcard(&address->gid);
-    if (id->has_device)
-        ar_cm_route_from(id->cma->agent->device, &address->gid, &id->route);
+    struct ar_device *device =
+        is_wildcard(&address->gid) ? NULL : ar_cm_find_device(id->cma->agent->host, &address->gid);
+    if (device)
+        ar_cm_route_from(device, &address->gid, &id->route);
     return 0;
 }
 
@@ -283,7 +315,7 @@ static int find_route(const struct ar_cm_id *id, struct ar_cm_address *from,
         return ar_refuse(ENETUNREACH,
                          "rdma_resolve_addr: %s is an IPv4 address, which needs AF_INET",
                          ar_cm_address_text(to).text);
-    return ar_cm_route_find(id->cma->agent->device, from, to, route);
+    return ar_cm_route_find(id->cma->agent->host, from, to, route);
 }
 
 /* An id takes its port only for the address that it sends from. */
@@ -330,7 +362,6 @@ int ar_cm_id_resolve_address(struct ar_cm_id *id, const struct ar_cm_address *so
     if ((error = settle_source(id, &from)))
         return error;
     id->route = route;
-    id->has_device = true;
     id->state = AR_CM_ID_ADDRESS_RESOLVED;
     return raise_event(id, AR_CM_EVENT_ADDR_RESOLVED, 0);
 }
@@ -364,13 +395,12 @@ int ar_cm_group_join(struct ar_cm_id *id, const struct ar_cm_address *address, u
 
     if (id->state != AR_CM_ID_BOUND && id->state != AR_CM_ID_ADDRESS_RESOLVED)
         return ar_cm_id_refuse(id, "rdma_join_multicast");
-    if (!id->has_device || id->qp_type != IBV_QPT_UD)
+    if (!id->route.device || id->qp_type != IBV_QPT_UD)
         return ar_refuse(EINVAL, "rdma_join_multicast: needs a UD id with a device, which a "
                                  "wildcard or loopback address does not give");
     route.address.dgid =
-        ar_cm_gid_is_any(&address->gid) && ar_device_is_infiniband(id->cma->agent->device)
-            ? new_group()
-            : address->gid;
+        ar_cm_gid_is_any(&address->gid) && ar_device_is_infiniband(id->route.device) ? new_group()
+                                                                                     : address->gid;
     route.address.traffic_class = id->options.type_of_service;
     if (!ar_gid_is_multicast(&route.address.dgid))
         return ar_refuse(EINVAL, "rdma_join_multicast: %s is not a multicast address",
@@ -395,7 +425,7 @@ int ar_cm_group_join(struct ar_cm_id *id, const struct ar_cm_address *address, u
     event->response.id = *handle;
     event->response.param.ud.qp_num = AR_MULTICAST_QPN;
     event->response.param.ud.qkey = AR_CM_QKEY;
-    ar_cm_route_describe(id->cma->agent->device, &route, &event->response.param.ud.ah_attr);
+    ar_cm_route_describe(&route, &event->response.param.ud.ah_attr);
     ar_cm_event_channel_push(id->channel, event);
     return 0;
 }

@@ -9,7 +9,10 @@
 
 /* The program is closing these descriptors. A channel that it leaves none for loses its ids. */
 void ar_cma_close(struct ar_cma *cma, unsigned int first, unsigned int last);
-void ar_cma_lose_device(struct ar_cma *cma);
+
+/* These raise DEVICE_REMOVAL: for every listener, and for every id on the device. */
+void ar_cma_lose_host(struct ar_cma *cma);
+void ar_cma_remove_device(struct ar_cma *cma, const struct ar_device *device);
 
 /* NULL and errno on failure. */
 struct ar_cm_id *ar_cm_id_create(struct ar_cma *cma, uint16_t space, enum ibv_qp_type qp_type);

@@ -59,7 +59,7 @@ void ar_cm_request_taken(const struct ar_cm_event *event)
 
 /* A request, with what has been worked out about it. */
 struct arrival {
-    struct ar_device *device;
+    const struct ar_host *host;
     const struct ar_cm_path *path;
     const struct ar_cm_message *request;
     struct ar_cm_address source;
@@ -72,7 +72,7 @@ static void choose_route(struct arrival *arrival)
     const struct ar_cm_message *request = arrival->request;
     struct ar_address *address = &arrival->route.address;
 
-    ar_cm_route_from(arrival->device, &arrival->path->address.sgid, &arrival->route);
+    ar_cm_route_from(arrival->path->device, &arrival->path->address.sgid, &arrival->route);
     address->dgid = arrival->path->address.dgid;
     address->link = arrival->path->address.link;
     if (request->type != AR_CM_REQ)
@@ -81,7 +81,7 @@ static void choose_route(struct arrival *arrival)
     address->traffic_class = (uint8_t)request->traffic_class;
     address->sl = (uint8_t)request->sl;
     if (request->mtu > arrival->route.mtu && ar_cm_on_wire(address))
-        ar_cm_route_widen(arrival->device, &arrival->route, arrival->path->address.return_mtu);
+        ar_cm_route_widen(&arrival->route, arrival->path->address.return_mtu);
     if (request->mtu >= IBV_MTU_256 && request->mtu < arrival->route.mtu)
         arrival->route.mtu = request->mtu;
 }
@@ -92,8 +92,8 @@ static void choose_route(struct arrival *arrival)
  */
 static bool header_matches_packet(const struct arrival *arrival)
 {
-    const union ibv_gid from = ar_cm_gid_for(arrival->device, &arrival->source.gid);
-    const union ibv_gid to = ar_cm_gid_for(arrival->device, &arrival->destination.gid);
+    const union ibv_gid from = ar_cm_gid_for(arrival->host, &arrival->source.gid);
+    const union ibv_gid to = ar_cm_gid_for(arrival->host, &arrival->destination.gid);
 
     return ar_gid_equal(&from, &arrival->path->address.dgid) &&
            ar_gid_equal(&to, &arrival->path->address.sgid);
@@ -128,7 +128,8 @@ static enum ar_cm_reject_reason validate(const struct arrival *arrival,
 /* False if there is no room. */
 static bool admit(const struct arrival *arrival, struct ar_cm_id *listener)
 {
-    const struct ar_cm_path path = {.address = arrival->route.address,
+    const struct ar_cm_path path = {.device = arrival->route.device,
+                                    .address = arrival->route.address,
                                     .process = arrival->path->process};
     struct ar_cm_event *event = ar_cm_event_create(listener, AR_CM_EVENT_CONNECT_REQUEST, 0);
     struct ar_cm_id *id = event ? ar_cm_id_create(listener->cma, listener->space,
@@ -145,7 +146,6 @@ static bool admit(const struct arrival *arrival, struct ar_cm_id *listener)
     id->source = arrival->destination;
     id->destination = arrival->source;
     id->route = arrival->route;
-    id->has_device = true;
     if (listener->source.family == AF_IB)
         id->source.family = id->destination.family = AF_IB;
     if (ar_gid_is_link_local(&id->source.gid))
@@ -167,7 +167,7 @@ void ar_cm_request_arrived(void *context, const struct ar_cm_path *path,
 {
     const struct ar_cma *cma = context;
     struct arrival arrival = {
-        .device = cma->agent->device,
+        .host = cma->agent->host,
         .path = path,
         .request = request,
         .source.gid = path->address.dgid,
@@ -185,15 +185,17 @@ void ar_cm_request_arrived(void *context, const struct ar_cm_path *path,
     }
 
     struct ar_cm_id *listener = ar_container_of(claim, struct ar_cm_id, claim);
-    /* Linux lets other hosts reach such a listener, which its author hardly means. */
-    if (ar_gid_is_loopback(&listener->source.gid) &&
-        !ar_port_is_this_host(arrival.device, &path->address.dgid)) {
+    if (ar_cm_path_is_dead(path))
+        return;
+    /* Linux lets other hosts reach a listener on loopback, which its author hardly means. */
+    if (!path->device || (ar_gid_is_loopback(&listener->source.gid) &&
+                          !ar_port_is_this_host(path->device, &path->address.dgid))) {
         ar_ib_cm_refuse(cma->ib_cm, path, request, AR_CM_REJECT_NO_LISTENER);
         return;
     }
     if (ar_cm_on_wire(&path->address) && listener->overflow_count >= MAX_WIRE_OVERFLOW)
         return;
-    const struct ar_cm_fault fault = ar_cm_agent_fault(cma->agent, true);
+    const struct ar_cm_fault fault = ar_cm_agent_fault(cma->agent, path, true);
     if (fault.silence_ns)
         return;
     choose_route(&arrival);

@@ -15,7 +15,7 @@ void ar_cm_event_describe(struct ar_cm_event *event, const struct ar_cm_message 
     if (message->type == AR_CM_SIDR_REP && message->reason == AR_CM_SIDR_SUCCESS) {
         ud->qp_num = message->qpn;
         ud->qkey = message->qkey;
-        ar_cm_route_describe(event->id->cma->agent->device, &event->id->route, &ud->ah_attr);
+        ar_cm_route_describe(&event->id->route, &ud->ah_attr);
     }
     if (message->type == AR_CM_SIDR_REQ || message->type == AR_CM_SIDR_REP) {
         ud->private_data_len = length;
@@ -95,7 +95,7 @@ void ar_cm_id_report(void *owner, const struct ar_cm_step *step, const struct ar
     const char *failure = NULL;
 
     /* As ucma_event_handler(): no events until rdma_accept gives a uid. That call fails instead. */
-    if (!id->uid)
+    if (!id->uid || ar_cm_id_is_removed(id))
         return;
     if (step->outcome == AR_CM_REJECTED) {
         type = sidr ? AR_CM_EVENT_UNREACHABLE : type;

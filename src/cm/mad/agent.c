@@ -38,7 +38,22 @@ static void trace(const char *verb, const struct ar_cm_path *path,
            ar_cm_on_wire(&path->address) ? "on the wire" : "on this host");
 }
 
-static void deliver(struct ar_cm_agent *agent, const struct ar_cm_path *path,
+/* Within the host, a process's only device takes what comes for any address. */
+static void choose_device(const struct ar_host *host, struct ar_cm_path *path)
+{
+    struct ar_address *address = &path->address;
+    struct ar_gid entry;
+
+    path->device = ar_host_find_device(host, &address->sgid);
+    /* A link-local address may be on several interfaces, so keep the one it arrived on. */
+    if (path->device && !ar_gid_is_link_local(&address->sgid) &&
+        ar_port_gid(path->device, (uint32_t)ar_port_find_gid(path->device, &address->sgid), &entry))
+        address->ifindex = entry.ifindex;
+    if (!path->device && !ar_cm_on_wire(address) && !host->devices[1])
+        path->device = host->devices[0];
+}
+
+static void deliver(struct ar_cm_agent *agent, struct ar_cm_path *path,
                     const uint8_t mad[AR_CM_MAD_BYTES])
 {
     struct ar_cm_message message;
@@ -49,6 +64,7 @@ static void deliver(struct ar_cm_agent *agent, const struct ar_cm_path *path,
         return;
     }
     trace("received", path, &message);
+    choose_device(agent->host, path);
     agent->receive(agent->context, path, &message);
 }
 
@@ -109,7 +125,7 @@ void ar_cm_agent_receive(struct ar_cm_agent *agent, const struct ar_address *add
 static void receive_from_bus(struct ar_cm_bus *bus, struct ar_cm_process *process,
                              const struct ar_cm_frame *frame)
 {
-    const struct ar_cm_path path = {
+    struct ar_cm_path path = {
         .address.sgid = frame->address.sgid,
         .address.dgid = frame->address.dgid,
         .address.ifindex = frame->address.ifindex,
@@ -118,8 +134,6 @@ static void receive_from_bus(struct ar_cm_bus *bus, struct ar_cm_process *proces
         .forwarded = frame->forwarded,
     };
 
-    if (bus->device->port.is_disabled)
-        return;
     if (frame->forwarded && !bus->device->config.has_wire)
         ar_explain("rdma_cm: ignored a request from %s, since this process runs without --net",
                    ar_gid_text(&path.address.dgid).text);
@@ -133,7 +147,8 @@ void ar_cm_agent_init(struct ar_cm_agent *agent, struct ar_device *device)
     pthread_mutex_init(&agent->delayed_lock, NULL);
     ar_list_init(&agent->delayed);
     agent->deliver_delayed.run = deliver_delayed;
-    agent->device = agent->bus.device = device;
+    agent->host = device->config.host;
+    agent->bus.device = device;
     agent->bus.loop = &agent->loop;
     agent->bus.receive = receive_from_bus;
     agent->ports.bus = &agent->bus;
@@ -141,10 +156,10 @@ void ar_cm_agent_init(struct ar_cm_agent *agent, struct ar_device *device)
 
 void ar_cm_agent_listen(const struct ar_cm_agent *agent, uint16_t port, bool begins)
 {
-    const struct ar_link *link = ar_device_link(agent->device, AR_LINK_ROCE);
+    const struct ar_link *link = ar_device_link(agent->bus.device, AR_LINK_ROCE);
 
     if (link && link->listen)
-        link->listen(agent->device, port, begins);
+        link->listen(agent->bus.device, port, begins);
 }
 
 int ar_cm_agent_find_listener(struct ar_cm_agent *agent, struct ar_cm_path *path,
@@ -153,7 +168,7 @@ int ar_cm_agent_find_listener(struct ar_cm_agent *agent, struct ar_cm_path *path
     struct ar_cm_claim *claim;
     int error = ECONNREFUSED;
 
-    if (!ar_port_is_this_host(agent->device, &destination->gid))
+    if (!ar_port_is_this_host(path->device, &destination->gid))
         return 0;
     const uint32_t tag = ar_cm_port_listener(&agent->ports, destination, &claim);
     if (tag != AR_CM_NOBODY) {
@@ -168,15 +183,19 @@ void ar_cm_agent_send(struct ar_cm_agent *agent, const struct ar_cm_path *path,
 {
     struct ar_cm_frame frame = {.address = reversed(&path->address)};
 
-    if (agent->device->port.is_disabled)
+    if (ar_cm_path_is_dead(path))
         return;
     trace("sent", path, message);
     ar_cm_message_encode(message, frame.mad);
+
+    /* A refusal may be for an address of no device, or of one that this process has not opened. */
+    struct ar_device *device =
+        path->device && path->device->started ? path->device : agent->bus.device;
     if (agent->hooks.sent_locally && !ar_cm_on_wire(&path->address))
-        agent->hooks.sent_locally(agent->device, &path->address, frame.mad);
-    const struct ar_link *link = ar_device_link(agent->device, path->address.link);
+        agent->hooks.sent_locally(device, &path->address, frame.mad);
+    const struct ar_link *link = ar_device_link(device, path->address.link);
     if (link && link->send_mad)
-        link->send_mad(agent->device, &path->address, frame.mad);
+        link->send_mad(device, &path->address, frame.mad);
     else if (path->process && !ar_cm_on_wire(&path->address))
         ar_cm_bus_send(path->process, &frame);
 }

@@ -7,7 +7,9 @@
 #include "cm/mad/port_space.h"
 
 struct ar_cm_path {
-    struct ar_address address; /* sgid is ours */
+    struct ar_device
+        *device; /* that has sgid; NULL if a message comes for an address of no device */
+    struct ar_address address; /* sgid is this host's */
     /* The other end's process, if it is on this host. On the wire it only tells of a death. */
     struct ar_cm_process *process;
     bool forwarded; /* of an arriving message: by another process, so it goes no further */
@@ -21,13 +23,14 @@ struct ar_cm_fault {
 
 /* For a layer that watches or disturbs connections. Either may be NULL. */
 struct ar_cm_hooks {
-    struct ar_cm_fault (*request_fault)(const struct ar_device *device, bool arriving);
+    struct ar_cm_fault (*request_fault)(const struct ar_cm_path *path, bool arriving);
     void (*sent_locally)(const struct ar_device *device, const struct ar_address *address,
                          const uint8_t *mad);
 };
 
+/* One serves all of a host's devices. It is on the bus, and listens, by the first that started. */
 struct ar_cm_agent {
-    struct ar_device *device;
+    struct ar_host *host;
     struct ar_cm_loop loop;
     struct ar_cm_bus bus;
     struct ar_cm_port_space ports;
@@ -47,12 +50,19 @@ struct ar_cm_agent {
 /* Of a zeroed agent. */
 void ar_cm_agent_init(struct ar_cm_agent *agent, struct ar_device *device);
 
+/* Whether a message that came by this path is lost, unless it is for another process. */
+static inline bool ar_cm_path_is_dead(const struct ar_cm_path *path)
+{
+    return path->device ? ar_port_is_down(path->device) : path->address.link == AR_LINK_ROCE;
+}
+
 /* Tells the wire that a listener has begun or ended. */
 void ar_cm_agent_listen(const struct ar_cm_agent *agent, uint16_t port, bool begins);
 
-static inline struct ar_cm_fault ar_cm_agent_fault(const struct ar_cm_agent *agent, bool arriving)
+static inline struct ar_cm_fault ar_cm_agent_fault(const struct ar_cm_agent *agent,
+                                                   const struct ar_cm_path *path, bool arriving)
 {
-    return agent->hooks.request_fault ? agent->hooks.request_fault(agent->device, arriving)
+    return agent->hooks.request_fault ? agent->hooks.request_fault(path, arriving)
                                       : (struct ar_cm_fault){0};
 }
 

@@ -14,10 +14,19 @@ enum {
 static const union ibv_gid ipv4_loopback = {.raw = {[10] = 0xff, 0xff, 127, 0, 0, 1}};
 static const union ibv_gid ipv6_loopback = {.raw = {[15] = 1}};
 
-union ibv_gid ar_cm_gid_for(struct ar_device *device, const union ibv_gid *address)
+union ibv_gid ar_cm_gid_for(const struct ar_host *host, const union ibv_gid *address)
 {
-    return ar_gid_is_ipv4_loopback(address) && ar_port_find_gid(device, address) < 0 ? ipv4_loopback
-                                                                                     : *address;
+    return ar_gid_is_ipv4_loopback(address) && !ar_gid_is_of_device(address) &&
+                   !ar_host_find_device(host, address)
+               ? ipv4_loopback
+               : *address;
+}
+
+struct ar_device *ar_cm_find_device(const struct ar_host *host, const union ibv_gid *address)
+{
+    const union ibv_gid gid = ar_cm_gid_for(host, address);
+
+    return ar_host_find_device(host, &gid);
 }
 
 void ar_cm_route_from(struct ar_device *device, const union ibv_gid *source,
@@ -28,7 +37,8 @@ void ar_cm_route_from(struct ar_device *device, const union ibv_gid *source,
 
     ar_port_describe(device, &port);
     *route = (struct ar_cm_route){
-        .address = {.sgid = ar_cm_gid_for(device, source),
+        .device = device,
+        .address = {.sgid = ar_cm_gid_for(device->config.host, source),
                     .hop_limit = AR_USUAL_HOP_LIMIT,
                     .is_global = true},
         .mtu = port.active_mtu,
@@ -38,31 +48,62 @@ void ar_cm_route_from(struct ar_device *device, const union ibv_gid *source,
         route->address.ifindex = entry.ifindex;
 }
 
+/* Chooses a source, if it can, for an address of this host that none of our devices has. */
+static void find_neighbour(const struct ar_host *host, const union ibv_gid *target,
+                           struct ar_ip_route *way)
+{
+    struct ar_gid entry;
+
+    ar_host_for_each_device(host, device) {
+        for (uint32_t index = 0; index < AR_GID_SLOTS && !ar_port_is_down(device); index++) {
+            if (ar_port_gid(device, index, &entry) &&
+                ar_gid_is_ipv4(&entry.gid) == ar_gid_is_ipv4(target) &&
+                ar_gid_is_link_local(&entry.gid) == ar_gid_is_link_local(target)) {
+                way->source = entry.gid;
+                return;
+            }
+        }
+    }
+}
+
+/* Asks the routing table. */
+static int find_way(struct ar_host *host, const struct ar_cm_address *source,
+                    const struct ar_cm_address *destination, struct ar_ip_route *found)
+{
+    struct ar_device *device = ar_cm_find_device(host, &source->gid);
+    struct ar_cm_route way = {0};
+
+    if (device)
+        ar_cm_route_from(device, &source->gid, &way);
+    way.address.dgid = destination->gid;
+    way.address.ifindex = destination->scope ?: way.address.ifindex;
+    if (device)
+        ar_route_pin(device, &way.address);
+    return host->ops->find_route(host, &way.address, found);
+}
+
 /* Also fills in `found`, unless the destination is on this host or is a group. */
-static int choose_source(struct ar_device *device, struct ar_cm_address *source,
+static int choose_source(struct ar_host *host, struct ar_cm_address *source,
                          const struct ar_cm_address *destination, struct ar_ip_route *found)
 {
+    struct ar_device *any = host->devices[0];
     const union ibv_gid *target = &destination->gid;
     const bool unbound = ar_cm_gid_is_any(&source->gid);
     const bool multicast = ar_gid_is_multicast(target);
     struct ar_ip_route chosen = {.source = ar_gid_is_ipv4(target) ? ipv4_loopback : ipv6_loopback};
 
-    if (ar_port_is_this_host(device, target)) {
-        chosen.source = ar_cm_gid_for(device, target);
+    if (ar_port_is_this_host(any, target)) {
+        chosen.source = ar_cm_gid_for(host, target);
         chosen.scope = destination->scope;
+        if (!ar_cm_find_device(host, target) &&
+            (!ar_gid_is_loopback(target) || ar_gid_is_of_device(target)))
+            find_neighbour(host, target, &chosen);
     } else if (!multicast && ar_gid_is_loopback(&source->gid)) {
         return ar_refuse(ENETUNREACH, "rdma_cm: a loopback address cannot reach %s",
                          ar_cm_address_text(destination).text);
-    } else if (device->config.has_wire && (unbound || !multicast)) {
-        struct ar_cm_route way = {0};
+    } else if (any->config.has_wire && (unbound || !multicast)) {
+        const int error = find_way(host, source, destination, found);
 
-        if (!unbound)
-            ar_cm_route_from(device, &source->gid, &way);
-        way.address.dgid = *target;
-        way.address.ifindex = destination->scope ?: way.address.ifindex;
-        ar_route_pin(device, &way.address);
-
-        const int error = ar_route_find(device, &way.address, found);
         if (!error)
             chosen = *found;
         if (error && !multicast)
@@ -81,7 +122,7 @@ static int choose_source(struct ar_device *device, struct ar_cm_address *source,
     return 0;
 }
 
-int ar_cm_route_find(struct ar_device *device, struct ar_cm_address *source,
+int ar_cm_route_find(struct ar_host *host, struct ar_cm_address *source,
                      struct ar_cm_address *destination, struct ar_cm_route *route)
 {
     /* As with sockets, the wildcard as a destination means this host. */
@@ -91,21 +132,24 @@ int ar_cm_route_find(struct ar_device *device, struct ar_cm_address *source,
         destination->gid = destination->family == AF_INET6 ? ipv6_loopback : ipv4_loopback;
 
     struct ar_ip_route found = {0};
-    const int error = choose_source(device, source, destination, &found);
+    const int error = choose_source(host, source, destination, &found);
     if (error)
         return error;
-    ar_cm_route_from(device, &source->gid, route);
-    if (ar_port_find_gid(device, &route->address.sgid) < 0)
+
+    struct ar_device *device = ar_cm_find_device(host, &source->gid);
+    if (!device)
         return ar_refuse(ENODEV, "rdma_cm: the way to %s starts at %s, which is not a GID",
                          ar_cm_address_text(destination).text, ar_gid_text(&source->gid).text);
-    route->address.dgid = ar_cm_gid_for(device, &destination->gid);
+    ar_cm_route_from(device, &source->gid, route);
+    route->address.dgid = ar_cm_gid_for(host, &destination->gid);
     route->address.hop_limit = (uint8_t)(found.hop_limit ?: route->address.hop_limit);
-    route->mtu = found.mtu ?: route->mtu;
+    route->mtu = ar_min(found.mtu ?: route->mtu, ar_mtu_of(device->limits.active_mtu_bytes));
     return ar_route_pick_link(device, &route->address);
 }
 
-void ar_cm_route_widen(struct ar_device *device, struct ar_cm_route *route, uint32_t known_mtu)
+void ar_cm_route_widen(struct ar_cm_route *route, uint32_t known_mtu)
 {
+    struct ar_device *device = route->device;
     struct ar_ip_route found = {.mtu =
                                     ar_min(known_mtu, ar_mtu_of(device->limits.active_mtu_bytes))};
 
@@ -114,9 +158,9 @@ void ar_cm_route_widen(struct ar_device *device, struct ar_cm_route *route, uint
         route->mtu = ar_max(route->mtu, found.mtu);
 }
 
-void ar_cm_route_describe(struct ar_device *device, const struct ar_cm_route *route,
-                          struct ib_uverbs_ah_attr *attr)
+void ar_cm_route_describe(const struct ar_cm_route *route, struct ib_uverbs_ah_attr *attr)
 {
+    struct ar_device *device = route->device;
     const struct ar_address *address = &route->address;
     const int index = ar_port_find_gid(device, &address->sgid);
 
@@ -131,5 +175,6 @@ void ar_cm_route_describe(struct ar_device *device, const struct ar_cm_route *ro
     };
     memcpy(attr->grh.dgid, &address->dgid, sizeof(attr->grh.dgid));
     if (ar_device_is_infiniband(device))
-        attr->dlid = ar_gid_is_multicast(&address->dgid) ? MULTICAST_LID : AR_FIRST_LID;
+        attr->dlid = ar_gid_is_multicast(&address->dgid) ? MULTICAST_LID
+                                                         : ar_route_lid(device, &address->dgid);
 }

@@ -99,7 +99,7 @@ struct ar_ib_cm_id *ar_ib_cm_create_id(struct ar_ib_cm *ib_cm, const struct ar_c
         return NULL;
     }
     ib_id->machine.local_id = free_local_id(ib_cm);
-    ib_id->machine.local_guid = be64toh(ar_device_guid(ib_cm->agent->device));
+    ib_id->machine.local_guid = be64toh(ar_device_guid(path->device));
     ib_id->machine.receive_psn = (uint32_t)ar_random() & AR_PSN_MASK;
     ib_id->machine.lossless = !ar_cm_on_wire(&path->address);
     ib_id->path = *path;
@@ -134,8 +134,7 @@ void ar_ib_cm_admit(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *reque
     ar_cm_machine_admit(&ib_id->machine, request);
     ib_id->request_print = request_print(&ib_id->path, request);
     /* A requester on this host is watched for its death, even if it came over the wire. */
-    if (!ib_id->path.process &&
-        ar_port_is_this_host(ib_id->ib_cm->agent->device, &ib_id->path.address.dgid))
+    if (!ib_id->path.process && ar_port_is_this_host(ib_id->path.device, &ib_id->path.address.dgid))
         ib_id->path.process = ar_cm_bus_reach(&ib_cm->agent->bus, request->local_id >> SERIAL_BITS);
     note_process(ib_id);
     ar_cm_table_add(&ib_cm->by_request, &ib_id->by_request, key);
@@ -276,7 +275,7 @@ void ar_ib_cm_request(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *req
                       const struct ar_cm_address *service, bool has_listener)
 {
     const struct ar_cm_step step = ar_cm_machine_request(&ib_id->machine, request, ar_now_ns());
-    const struct ar_cm_fault fault = ar_cm_agent_fault(ib_id->ib_cm->agent, false);
+    const struct ar_cm_fault fault = ar_cm_agent_fault(ib_id->ib_cm->agent, &ib_id->path, false);
 
     ib_id->service = *service;
     if (fault.silence_ns) {
@@ -477,6 +476,10 @@ static void dispatch(void *context, const struct ar_cm_path *path,
     if (!ib_id &&
         ar_cm_agent_forward(ib_cm->agent, path, message, find_owner(ib_cm, path, message)))
         return;
+    /* A new request may yet be for another process's listener. */
+    if (ib_id ? ar_cm_path_is_dead(&ib_id->path)
+              : ar_cm_path_is_dead(path) && !ar_cm_is_request(message))
+        return;
 
     const uint64_t print = ib_id ? 0 : request_print(path, message);
     if (print && ar_cm_settled_has(&ib_cm->settled_requests, print))
@@ -484,7 +487,7 @@ static void dispatch(void *context, const struct ar_cm_path *path,
 
     const bool names_new_qp =
         ib_id ? message->type == AR_CM_REP && ib_id->machine.state == AR_CM_REQ_SENT
-              : message->type == AR_CM_REQ;
+              : message->type == AR_CM_REQ && !ar_cm_path_is_dead(path);
     if (names_new_qp && end_stale_connection(ib_cm, path, message))
         return;
     if (ib_id)
@@ -530,8 +533,9 @@ bool ar_ib_cm_is_disconnecting(struct ar_ib_cm *ib_cm, bool resend)
     return any;
 }
 
-void ar_ib_cm_lose_device(struct ar_ib_cm *ib_cm)
+void ar_ib_cm_lose_device(struct ar_ib_cm *ib_cm, const struct ar_device *device)
 {
     ar_list_for_each(struct ar_ib_cm_id, ib_id, &ib_cm->ids, node)
-        carry_out(ib_id, ar_cm_machine_lose_peer(&ib_id->machine, ar_now_ns()), NULL);
+        if (ib_id->path.device == device)
+            carry_out(ib_id, ar_cm_machine_lose_peer(&ib_id->machine, ar_now_ns()), NULL);
 }

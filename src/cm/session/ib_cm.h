@@ -92,4 +92,5 @@ void ar_ib_cm_abandon_wire(struct ar_ib_cm *ib_cm);
 /* Whether any DREQ is unanswered on the wire. */
 bool ar_ib_cm_is_disconnecting(struct ar_ib_cm *ib_cm, bool resend);
 
-void ar_ib_cm_lose_device(struct ar_ib_cm *ib_cm);
+/* Ends its connections, with no message to their peers. */
+void ar_ib_cm_lose_device(struct ar_ib_cm *ib_cm, const struct ar_device *device);

@@ -22,9 +22,14 @@ __be64 ar_device_guid(struct ar_device *device)
 
         gethostname(name, sizeof(name) - 1);
         stat("/proc/thread-self/ns/net", &namespace);
-        const uint64_t hash = hash_text(hash_text(0xcbf29ce484222325 ^ namespace.st_ino, name),
+        const uint64_t host = hash_text(hash_text(0xcbf29ce484222325 ^ namespace.st_ino, name),
                                         device->config.host->socket_prefix);
-        device->guid = UINT64_C(0x02) << 56 | ((hash >> 8) ^ device->config.index);
+        const uint64_t own =
+            hash_text(host, device->ibv.name) * AR_MAX_DEVICES + device->config.index;
+        const int own_bits = 8 * AR_GUID_DEVICE_BYTES;
+
+        device->guid =
+            UINT64_C(0x02) << 56 | host >> (8 + own_bits) << own_bits | own % (1U << own_bits);
     }
     return htobe64(device->guid);
 }

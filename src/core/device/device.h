@@ -20,7 +20,12 @@ struct ar_device_config {
     uint32_t index; /* among the devices that the program is offered */
     struct ar_identity identity;
     struct ar_host *host;
-    const char *interface; /* the only one whose addresses are GIDs; NULL for all */
+    /*
+     * The only one whose addresses are its GIDs. If NULL, the first device has those of all that no
+     * device is tied to, and each of the others has a loopback address.
+     */
+    const char *interface;
+    bool shares_addresses; /* ... and then also the first's, to reach other hosts by */
     uint32_t block;        /* of QP numbers that it must have; 0 for any */
     bool has_wire;         /* it gets the RoCE link */
     bool wire_only;        /* ... which also carries the traffic within the host */
@@ -31,27 +36,38 @@ struct ar_device_config {
     int (*add_parts)(struct ar_device *device);
 };
 
+enum {
+    AR_GUID_DEVICE_BYTES = 3, /* the last of a GUID; those before them are the host's */
+};
+
+/* Why a port is down. It then carries nothing, not even within this host. */
+enum ar_port_cause {
+    AR_PORT_NO_CARRIER = 1 << 0,
+    AR_PORT_DISABLED = 1 << 1,
+};
+
 struct ar_port {
-    pthread_mutex_t lock;             /* of these four */
+    pthread_mutex_t lock;             /* of these five */
     struct ar_gid gids[AR_GID_SLOTS]; /* a slot is empty while its ifindex is 0 */
+    struct ar_netifs host_netifs;     /* with the addresses of other devices, and of none */
     enum ibv_mtu active_mtu;
-    bool is_down;
-    bool is_loaded;
+    uint64_t loaded_ns; /* 0 until then */
+    bool is_followed;   /* it learns of changes, and need not look again */
     struct ar_watch netif_watch;
 
-    /* Set by ar_port_disable(): the port is down, even for traffic within this host. */
-    _Atomic bool is_disabled;
-    _Atomic uint32_t state_changes; /* counts the changes: odd while it is disabled */
+    _Atomic uint8_t down_causes;    /* enum ar_port_cause */
+    _Atomic uint32_t state_changes; /* counts the changes: odd while it is down */
+    pthread_mutex_t applying;
     uint32_t applied_changes;
-    struct ar_task state_task;
+    struct ar_task state_task; /* has its QPs follow those, and raises the events */
 
     const struct ar_link *_Atomic links[AR_LINK_COUNT]; /* NULL for a link that is off */
     void *link_state[AR_LINK_COUNT];
     const struct ar_port_poller *_Atomic poller; /* may be NULL */
     /*
-     * Takes the MADs that come to QP 1; may be NULL. `address` is as the sender saw it, except that
-     * `ifindex` is that of dgid. It runs outside any engine, one call at a time, on the progress
-     * thread or on one that polls a CQ. It must not block or poll, but it may send.
+     * Takes the MADs that come to QP 1 at any address of the host; may be NULL. `address` is as the
+     * sender saw it, except for `ifindex`. It runs outside any engine, one call at a time, on the
+     * progress thread or on one that polls a CQ. It must not block or poll, but it may send.
      */
     void (*_Atomic mad_handler)(struct ar_device *device, const struct ar_address *address,
                                 const uint8_t mad[AR_MAD_BYTES]);
@@ -75,7 +91,7 @@ struct ar_device {
 
     /* A forked child starts with zeros from here on. */
     _Atomic bool started;
-    _Atomic bool has_failed; /* after a fatal error the port raises no more events */
+    _Atomic bool has_failed; /* it is unplugged, and its port raises no more events */
     void *_Atomic layer_state;
     const struct ar_peer_access *_Atomic peer_access;
     bool is_swapping; /* between `before_swap` and `after_swap`; under adoptions.lock */
@@ -156,6 +172,16 @@ static inline bool ar_device_has_block(const struct ar_device *device, uint32_t 
 static inline int ar_device_index(const struct ar_device *device)
 {
     return 0x7fff - (int)device->config.index;
+}
+
+static inline bool ar_port_is_down(const struct ar_device *device)
+{
+    return ar_load_relaxed(&device->port.down_causes);
+}
+
+static inline bool ar_device_has_siblings(const struct ar_device *device)
+{
+    return device->config.host->devices[1];
 }
 
 static inline bool ar_device_is_infiniband(const struct ar_device *device)

@@ -2,54 +2,72 @@
 
 #include <sys/epoll.h>
 
-static struct ar_gid *find_entry(struct ar_gid *entries, uint32_t count, const struct ar_gid *entry)
+#include "base/clock.h"
+#include "core/device/gids.h"
+
+/* Until the device starts, nothing tells of changes, so what was read counts for this long. */
+#define FRESH_NS (20 * AR_MS)
+
+/* Returns whether the port went down or came up. */
+static bool set_cause(struct ar_port *port, enum ar_port_cause cause, bool applies)
 {
-    for (uint32_t i = 0; i < count; i++)
-        if (entries[i].ifindex == entry->ifindex && ar_gid_equal(&entries[i].gid, &entry->gid))
-            return &entries[i];
-    return NULL;
+    const uint8_t before = applies ? atomic_fetch_or(&port->down_causes, cause)
+                                   : atomic_fetch_and(&port->down_causes, ~cause);
+    const bool changes = before == (applies ? 0 : cause);
+
+    port->state_changes += changes;
+    return changes;
 }
 
-/* A GID keeps its index for as long as it exists. Returns whether the table changed. */
-static bool reload_table(struct ar_device *device)
+void ar_port_disable(struct ar_device *device, bool disabled)
 {
-    static const struct ar_gid empty;
+    if (set_cause(&device->port, AR_PORT_DISABLED, disabled))
+        ar_task_schedule(&device->port.state_task, 0);
+}
+
+static void publish_addresses(const struct ar_device *device)
+{
+    for (uint32_t slot = 0; slot < AR_GID_SLOTS; slot++)
+        device->directory->gids[slot] = ar_gid_digest(&device->port.gids[slot].gid);
+    device->directory->lid = (uint16_t)(AR_FIRST_LID + device->config.index);
+}
+
+/* Under the lock. Returns whether the GID table changed. */
+static bool reload(struct ar_device *device)
+{
     const struct ar_device_config *config = &device->config;
+    struct ar_host *host = config->host;
     struct ar_port *port = &device->port;
     struct ar_netifs netifs = {.mtu = IBV_MTU_4096};
-    const int error = config->host->ops->read_netifs(config->host, config->interface, &netifs);
-    struct ar_gid *found = netifs.gids;
-    const uint32_t count = netifs.count;
-    bool changed = false;
+    int error = host->ops->read_netifs(host, NULL, &netifs);
 
-    port->is_down |= error == ENETDOWN;
-    if (error && port->is_loaded)
+    if (!error)
+        port->host_netifs = netifs;
+    if (error != ENETDOWN && config->interface)
+        error = host->ops->read_netifs(host, config->interface, &netifs);
+    else if (error != ENETDOWN)
+        ar_gids_select(device, &netifs);
+    if (!error || error == ENETDOWN)
+        set_cause(port, AR_PORT_NO_CARRIER, error || netifs.is_down);
+    if (error && port->loaded_ns)
         return false;
     port->active_mtu = config->has_wire ? netifs.mtu : IBV_MTU_4096;
-    port->is_down = netifs.is_down || error == ENETDOWN;
-    port->is_loaded = true;
+    port->loaded_ns = ar_now_ns();
 
-    for (struct ar_gid *entry = port->gids; entry < port->gids + AR_GID_SLOTS; entry++) {
-        if (entry->ifindex && !find_entry(found, count, entry)) {
-            *entry = empty;
-            changed = true;
-        }
-    }
-    for (const struct ar_gid *entry = found; entry < found + count; entry++) {
-        if (!find_entry(port->gids, AR_GID_SLOTS, entry)) {
-            *find_entry(port->gids, AR_GID_SLOTS, &empty) = *entry;
-            changed = true;
-        }
-    }
+    const bool changed = ar_gids_update(device, &netifs);
+    if (port->is_followed && ar_device_has_siblings(device))
+        publish_addresses(device);
     return changed;
 }
 
 static struct ar_port *lock_port(struct ar_device *device)
 {
-    pthread_mutex_lock(&device->port.lock);
-    if (!device->port.is_loaded)
-        reload_table(device);
-    return &device->port;
+    struct ar_port *port = &device->port;
+
+    pthread_mutex_lock(&port->lock);
+    if (!port->is_followed && (!port->loaded_ns || ar_now_ns() - port->loaded_ns > FRESH_NS))
+        reload(device);
+    return port;
 }
 
 void ar_port_refresh(struct ar_device *device)
@@ -57,14 +75,11 @@ void ar_port_refresh(struct ar_device *device)
     struct ar_port *port = &device->port;
 
     pthread_mutex_lock(&port->lock);
-    const bool was_loaded = port->is_loaded;
-    const bool was_down = port->is_down;
-    const bool changed = reload_table(device);
-    const bool is_down = port->is_down;
+    port->is_followed = true;
+    const bool changed = reload(device);
     pthread_mutex_unlock(&port->lock);
-    if (was_loaded && is_down != was_down)
-        ar_device_raise_event(device, is_down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
-    if (was_loaded && changed)
+    port->state_task.run(&port->state_task);
+    if (changed && !device->has_failed)
         ar_device_raise_event(device, IBV_EVENT_GID_CHANGE);
 }
 
@@ -98,35 +113,58 @@ bool ar_port_gid(struct ar_device *device, uint32_t index, struct ar_gid *entry)
     if (index >= AR_GID_SLOTS)
         return false;
     struct ar_port *port = lock_port(device);
-    *entry = port->gids[index];
+    *entry = port->gids[index / ar_gids_per_address(device)];
     pthread_mutex_unlock(&port->lock);
     return entry->ifindex != 0;
 }
 
+/* Its place among the entries, or -1. */
+static int find(const struct ar_gid *entries, uint32_t count, const union ibv_gid *gid)
+{
+    for (uint32_t at = 0; at < count; at++)
+        if (entries[at].ifindex && ar_gid_equal(&entries[at].gid, gid))
+            return (int)at;
+    return -1;
+}
+
 int ar_port_find_gid(struct ar_device *device, const union ibv_gid *gid)
 {
-    int index = 0;
-
     struct ar_port *port = lock_port(device);
-    while (index < AR_GID_SLOTS &&
-           !(port->gids[index].ifindex && ar_gid_equal(&port->gids[index].gid, gid)))
-        index++;
+    const int slot = find(port->gids, AR_GID_SLOTS, gid);
+
     pthread_mutex_unlock(&port->lock);
-    return index < AR_GID_SLOTS ? index : -1;
+    return slot < 0 ? slot : (slot + 1) * (int)ar_gids_per_address(device) - 1;
 }
 
 enum ibv_gid_type ar_port_gid_type(const struct ar_device *device, uint32_t index)
 {
     if (ar_device_is_infiniband(device))
         return IBV_GID_TYPE_IB;
-    return device->config.identity.gid_layout == AR_GIDS_V1_AND_V2 && index % 2 == 0
-               ? IBV_GID_TYPE_ROCE_V1
-               : IBV_GID_TYPE_ROCE_V2;
+    return (index + 1) % ar_gids_per_address(device) ? IBV_GID_TYPE_ROCE_V1 : IBV_GID_TYPE_ROCE_V2;
 }
 
 bool ar_port_is_this_host(struct ar_device *device, const union ibv_gid *gid)
 {
-    return ar_gid_is_ipv4_loopback(gid) || ar_port_find_gid(device, gid) >= 0;
+    if (ar_gid_is_ipv4_loopback(gid) || ar_gid_is_from_guid(device, gid))
+        return true;
+
+    struct ar_port *port = lock_port(device);
+    const bool is_here = find(port->host_netifs.gids, port->host_netifs.count, gid) >= 0 ||
+                         find(port->gids, AR_GID_SLOTS, gid) >= 0;
+    pthread_mutex_unlock(&port->lock);
+    return is_here;
+}
+
+struct ar_device *ar_host_find_device(const struct ar_host *host, const union ibv_gid *gid)
+{
+    struct ar_device *found = NULL;
+
+    ar_host_for_each_device(host, device)
+        if (!device->has_failed &&
+            (!found || (ar_port_is_down(found) && !ar_port_is_down(device))) &&
+            ar_port_find_gid(device, gid) >= 0)
+            found = device;
+    return found;
 }
 
 void ar_port_describe(struct ar_device *device, struct ibv_port_attr *attr)
@@ -140,7 +178,7 @@ void ar_port_describe(struct ar_device *device, struct ibv_port_attr *attr)
 
     struct ar_port *port = lock_port(device);
     const enum ibv_mtu mtu = port->active_mtu;
-    const bool down = port->is_down || port->is_disabled;
+    const bool down = ar_port_is_down(device);
     pthread_mutex_unlock(&port->lock);
 
     *attr = (struct ibv_port_attr){

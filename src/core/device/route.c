@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 
 #include "base/log.h"
+#include "core/device/gids.h"
 #include "core/device/port.h"
 
 void ar_route_pin(struct ar_device *device, struct ar_address *address)
@@ -57,6 +58,13 @@ int ar_route_pick_link(struct ar_device *device, struct ar_address *address)
         return ar_refuse(ENETUNREACH, "GID %s is not on this host, and `anyrdma run` lacks --net",
                          ar_gid_text(&address->dgid).text);
 
+    const bool has_ip = !ar_gid_is_from_guid(device, &address->sgid) &&
+                        !ar_gid_is_from_guid(device, &address->dgid);
+    if (!local && (!has_ip || ar_gid_is_of_device(&address->sgid)))
+        return ar_refuse(
+            ENETUNREACH, "GID %s of %s is no interface's, so it cannot reach %s on another host",
+            ar_gid_text(&address->sgid).text, device->ibv.name, ar_gid_text(&address->dgid).text);
+
     const bool one_family = ar_gid_is_ipv4(&address->sgid) == ar_gid_is_ipv4(&address->dgid);
     /* A group that IP cannot carry from this source still has its members on this host. */
     const bool by_packets = multicast ? one_family && memcmp(&address->sgid, &in6addr_loopback,
@@ -64,11 +72,33 @@ int ar_route_pick_link(struct ar_device *device, struct ar_address *address)
                                       : !local || device->config.wire_only;
     if (has_wire)
         ar_route_pin(device, address);
-    address->link = has_wire && by_packets ? AR_LINK_ROCE : AR_LINK_LOCAL;
+    address->link = has_wire && has_ip && by_packets ? AR_LINK_ROCE : AR_LINK_LOCAL;
     if (address->link == AR_LINK_ROCE && !one_family)
         return ar_refuse(EINVAL, "GID %s cannot be reached from GID %s: only one of them is IPv4",
                          ar_gid_text(&address->dgid).text, ar_gid_text(&address->sgid).text);
     return 0;
+}
+
+uint16_t ar_route_lid(const struct ar_device *device, const union ibv_gid *gid)
+{
+    if (!ar_device_is_infiniband(device))
+        return 0;
+
+    const struct ar_device *owner =
+        ar_device_has_siblings(device) ? ar_host_find_device(device->config.host, gid) : NULL;
+    return AR_FIRST_LID + (owner ? owner->config.index : 0);
+}
+
+/* Without a GRH, the LID says which of the host's devices is meant. */
+static void address_by_lid(struct ar_device *device, uint16_t dlid, struct ar_address *address)
+{
+    const uint32_t index = dlid - AR_FIRST_LID;
+    struct ar_device *target = index < AR_MAX_DEVICES ? device->config.host->devices[index] : NULL;
+    struct ar_gid first;
+
+    address->dlid = index < AR_MAX_DEVICES ? dlid : 0;
+    if (target && target != device && ar_port_gid(target, 0, &first))
+        address->dgid = first.gid;
 }
 
 int ar_address_resolve(struct ar_device *device, const struct ibv_ah_attr *attr,
@@ -92,6 +122,7 @@ int ar_address_resolve(struct ar_device *device, const struct ibv_ah_attr *attr,
         .hop_limit = AR_USUAL_HOP_LIMIT,
         .sl = attr->sl & 0xf,
         .is_global = attr->is_global,
+        .slid = ar_device_lid(device),
     };
     if (attr->is_global) {
         if (!ar_gid_equal(&attr->grh.dgid, &no_gid))
@@ -99,6 +130,8 @@ int ar_address_resolve(struct ar_device *device, const struct ibv_ah_attr *attr,
         address->flow_label = attr->grh.flow_label & AR_FLOW_LABEL_MASK;
         address->traffic_class = attr->grh.traffic_class;
         address->hop_limit = attr->grh.hop_limit;
+    } else if (ar_device_is_infiniband(device)) {
+        address_by_lid(device, attr->dlid, address);
     }
     return ar_route_pick_link(device, address) ?: check_route(device, address, hop_limit);
 }

@@ -3,6 +3,9 @@
 
 #include "core/device/device.h"
 
+/* The LID of the port that has a GID of this host, as far as our devices show. 0 on Ethernet. */
+uint16_t ar_route_lid(const struct ar_device *device, const union ibv_gid *gid);
+
 /* Sets address->is_pinned: a packet for another host leaves by the interface of its source GID. */
 void ar_route_pin(struct ar_device *device, struct ar_address *address);
 

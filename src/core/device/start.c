@@ -120,6 +120,11 @@ static int start(struct ar_device *device)
     if ((error = ar_port_start(device)) || (error = device->config.add_parts(device)))
         return error;
 
+    /* The one thread stays near the device that started first. */
+    ar_for_each_device(other)
+        if (other->started)
+            return 0;
+
     struct ar_gid first = {0};
     ar_port_gid(device, 0, &first);
     ar_progress_place(first.interface);

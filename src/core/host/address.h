@@ -50,8 +50,11 @@ struct ar_address {
     uint8_t sl;
     uint8_t link; /* enum ar_link_id */
     bool is_global;
-    uint8_t is_pinned;  /* packets must leave by `ifindex` */
-    uint8_t return_mtu; /* enum ibv_mtu of the way back, if whoever brought a MAD says; else 0 */
+    uint8_t is_pinned; /* packets must leave by `ifindex` */
+    uint16_t
+        return_mtu : 3; /* enum ibv_mtu of the way back, if whoever brought a MAD says; else 0 */
+    uint16_t slid : 5;  /* within a host, on InfiniBand; else 0 */
+    uint16_t dlid : 5;  /* the same, and 0 if no device can have the one that was given */
 };
 
 static inline uint32_t ar_number_block(uint32_t number)
@@ -96,6 +99,17 @@ static inline bool ar_gid_is_loopback(const union ibv_gid *gid)
     static const uint8_t ipv6[sizeof(*gid)] = {[15] = 1};
 
     return ar_gid_is_ipv4_loopback(gid) || memcmp(gid, ipv6, sizeof(ipv6)) == 0;
+}
+
+/* 127.47.91.N, after RoCE's UDP port: the address of device N, if it has no interface's. */
+static inline union ibv_gid ar_gid_of_device(uint32_t index)
+{
+    return (union ibv_gid){.raw = {[10] = 0xff, 0xff, 127, 47, 91, (uint8_t)index}};
+}
+
+static inline bool ar_gid_is_of_device(const union ibv_gid *gid)
+{
+    return memcmp(gid, ar_gid_of_device(0).raw, sizeof(*gid) - 1) == 0;
 }
 
 static inline bool ar_gid_is_link_local(const union ibv_gid *gid)

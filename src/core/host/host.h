@@ -4,8 +4,10 @@
  */
 #pragma once
 
+#include "base/options.h"
 #include "core/host/netif.h"
 
+struct ar_device;
 struct ar_host;
 
 #define AR_NO_CLAIM UINT64_MAX
@@ -43,9 +45,14 @@ struct ar_host_ops {
 struct ar_host {
     const struct ar_host_ops *ops;
     const char *socket_prefix; /* of the abstract Unix sockets by which its processes meet */
+    struct ar_device *devices[AR_MAX_DEVICES + 1]; /* that the program is offered; then NULL */
 
     void *_Atomic cm; /* its connection manager; in a forked child, at first the parent's */
 
     /* A forked child starts with zeros from here on. */
     void *_Atomic state; /* the implementation's */
 };
+
+#define ar_host_for_each_device(host, device)                                              \
+    for (struct ar_device *const *device##_at = (host)->devices, *(device) = *device##_at; \
+         (device); (device) = *++device##_at)

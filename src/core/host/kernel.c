@@ -37,7 +37,8 @@ static int watch_netifs(struct ar_host *host, const char *interface, int *fd)
 {
     (void)host;
     if (interface && !if_nametoindex(interface))
-        return ar_refuse(ENODEV, "--net names the interface '%s', which does not exist", interface);
+        return ar_refuse(ENODEV, "--net or --device names the interface '%s', which does not exist",
+                         interface);
     *fd = ar_netifs_watch();
     return *fd < 0 && (errno == EMFILE || errno == ENFILE)
                ? ar_refuse_for(errno, "cannot watch the interfaces")

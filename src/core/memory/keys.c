@@ -237,13 +237,28 @@ static const char *access_name(uint32_t access)
     return access & IBV_ACCESS_REMOTE_ATOMIC ? "IBV_ACCESS_REMOTE_ATOMIC" : "IBV_ACCESS_FLUSH_*";
 }
 
+static void explain_unknown(const struct ar_device *device, uint32_t qpn, const char *role,
+                            uint32_t key)
+{
+    struct ar_mkey mkey;
+
+    ar_host_for_each_device(device->config.host, other) {
+        if (other != device && other->started && ar_key_read_own(other, key, &mkey)) {
+            ar_explain("QP %#x: %s %#x is a key of %s, but the QP is on %s", qpn, role, key,
+                       other->ibv.name, device->ibv.name);
+            return;
+        }
+    }
+    ar_explain("QP %#x: %s %#x is not a valid key of this process", qpn, role, key);
+}
+
 void ar_key_explain(const struct ar_device *device, uint32_t qpn, const char *role, uint32_t key,
                     uint32_t pd_id, uint32_t access, uint64_t address, uint64_t length)
 {
     struct ar_mkey mkey;
 
     if (!ar_key_read_own(device, key, &mkey))
-        ar_explain("QP %#x: %s %#x is not a valid key of this process", qpn, role, key);
+        explain_unknown(device, qpn, role, key);
     else if (mkey.pd_id != pd_id)
         ar_explain("QP %#x: %s %#x belongs to PD %u, but the queue to PD %u", qpn, role, key,
                    mkey.pd_id, pd_id);

@@ -7,7 +7,7 @@ static void follow_port(struct ar_qp *qp, void *unused)
 {
     (void)unused;
     ar_qp_publish_access(qp);
-    if (qp->device->port.is_disabled && qp->link && qp->link->port_disabled)
+    if (ar_port_is_down(qp->device) && qp->link && qp->link->port_disabled)
         qp->link->port_disabled(qp);
 }
 
@@ -16,6 +16,7 @@ void ar_port_apply_state(struct ar_task *task)
     struct ar_device *device = ar_container_of(task, struct ar_device, port.state_task);
     struct ar_port *port = &device->port;
 
+    pthread_mutex_lock(&port->applying);
     while (port->applied_changes != port->state_changes) {
         ar_device_for_each_qp(device, follow_port, NULL);
         port->applied_changes++;
@@ -23,12 +24,5 @@ void ar_port_apply_state(struct ar_task *task)
             ar_device_raise_event(device, port->applied_changes % 2 ? IBV_EVENT_PORT_ERR
                                                                     : IBV_EVENT_PORT_ACTIVE);
     }
-}
-
-void ar_port_disable(struct ar_device *device, bool disabled)
-{
-    if (atomic_exchange(&device->port.is_disabled, disabled) == disabled)
-        return;
-    device->port.state_changes++;
-    ar_task_schedule(&device->port.state_task, 0);
+    pthread_mutex_unlock(&port->applying);
 }

@@ -16,6 +16,8 @@ struct ar_qp *ar_qp_enter_number(const struct ar_device *device, uint32_t number
 
 void ar_device_for_each_qp(const struct ar_device *device, ar_qp_visitor *visit, void *argument)
 {
+    if (!device->engine_count)
+        return; /* and it may not have started */
     for (uint32_t slot = 0; slot < AR_NUMBER_SLOTS; slot++) {
         const uint32_t block = device->directory->blocks.at[slot / AR_BLOCK_NUMBERS];
         struct ar_qp *qp = block ? ar_qp_enter_number(device, block << AR_BLOCK_BITS | slot) : NULL;
@@ -79,7 +81,7 @@ void ar_qp_publish_access(const struct ar_qp *qp)
 
     if (ar_qp_is_shadow(qp))
         return;
-    if (ar_qp_receives(qp) && !qp->device->port.is_disabled) {
+    if (ar_qp_receives(qp) && !ar_port_is_down(qp->device)) {
         qp->device->directory->qp_params[ar_number_slot(qp->number)] = qp_params.word;
         qp_access.pd_id = qp->pd_id;
         qp_access.dest_qpn = qp->attr.dest_qp_num & AR_MULTICAST_QPN;

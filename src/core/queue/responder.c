@@ -5,6 +5,7 @@
 #include "base/maps.h"
 #include "base/sys.h"
 #include "core/device/grh.h"
+#include "core/device/route.h"
 #include "core/memory/atomic.h"
 #include "core/memory/backing.h"
 #include "core/queue/events.h"
@@ -52,6 +53,13 @@ void ar_responder_datagram(struct ar_qp *qp, const struct ar_datagram *datagram,
     const bool with_grh = datagram->address.is_global || !infiniband;
     struct ibv_wc *wc = NULL;
 
+    if (ar_unlikely(ar_directory_disowns(qp->device->directory, &datagram->address))) {
+        ar_log(AR_LOG_WARNING,
+               "QP %#x: dropped a datagram from QP %#x, whose address is not that of %s",
+               qp->number, datagram->source_qpn, qp->device->ibv.name);
+        ar_engine_count(ar_qp_engine(qp), AR_COUNT_DROPPED_MESSAGES, 1);
+        return;
+    }
     if (ar_unlikely(datagram->qkey != qp->attr.qkey)) {
         ar_log(AR_LOG_WARNING, "QP %#x: dropped a datagram from QP %#x with Q_Key %#x, not %#x",
                qp->number, datagram->source_qpn, datagram->qkey, qp->attr.qkey);
@@ -69,7 +77,9 @@ void ar_responder_datagram(struct ar_qp *qp, const struct ar_datagram *datagram,
     wc->src_qp = datagram->source_qpn;
     wc->wc_flags |= with_grh ? IBV_WC_GRH : 0;
     wc->sl = ar_completion_sl(qp->device, &datagram->address);
-    wc->slid = infiniband ? AR_FIRST_LID : 0;
+    wc->slid = infiniband
+                   ? datagram->address.slid ?: ar_route_lid(qp->device, &datagram->address.sgid)
+                   : 0;
     ar_cq_commit(qp->target->cq, datagram->arrival.solicited);
 }
 

@@ -47,16 +47,22 @@ static uint64_t retry_budget_ns(const struct ar_qp *qp)
 static const char *describe_absence(const struct ar_qp *qp)
 {
     const uint32_t number = qp->attr.dest_qp_num;
-    struct ar_peer *peer = ar_peer_find(qp->device, ar_number_block(number));
 
+    if (ar_port_is_down(qp->device))
+        return "our port is down";
+
+    struct ar_peer *peer = ar_peer_find(qp->device, ar_number_block(number));
     if (!peer)
         return "no process of this user has that number, or it has ended";
     const struct ar_number_record *record = peer->ready ? ar_peer_record(peer, number) : NULL;
     const bool exists = record && record->number == number;
     const union ar_qp_access qp_access = {exists ? record->qp_access : 0};
+    const bool is_elsewhere = exists && ar_directory_disowns(peer->directory, &qp->address);
     ar_peer_release(peer);
     if (!exists)
         return "its process has no such QP";
+    if (is_elsewhere && qp_access.word)
+        return "it is on another device than the one with that address";
     if (!qp_access.word)
         return "it is in RESET, INIT or ERR, or its port is down";
     if (qp_access.dest_qpn != qp->number)
@@ -277,7 +283,7 @@ void ar_local_qp_open_path(struct ar_qp *qp)
     /* The path does not check the length of what fits into one packet. */
     const bool is_idle = qp->max_message >= AR_PACKET_BYTES && qp->sq.next == qp->sq.posted &&
                          !local_qp->paused && !local_qp->offset && !local_qp->result_lost &&
-                         ar_list_empty(&local_qp->spools);
+                         ar_list_empty(&local_qp->spools) && !ar_port_is_down(qp->device);
 
     local_qp->open_pair = is_idle ? local_qp->pair : NULL;
     local_qp->handed_over &= !is_idle;
@@ -302,4 +308,5 @@ void ar_local_qp_port_disabled(struct ar_qp *qp)
 {
     ar_ring_pair_dismiss(ar_local_qp_of(qp)->admitted_by);
     ar_local_qp_of(qp)->inbound = 0;
+    ar_local_qp_of(qp)->open_pair = NULL;
 }

@@ -277,6 +277,21 @@ static enum ar_send_result send_to_group(struct ar_local_qp *local_qp, struct ar
     return result;
 }
 
+/* Our port is down. What was sent before may still be answered. */
+AR_COLD static enum ar_send_result lose(struct ar_local_qp *local_qp)
+{
+    struct ar_qp *qp = local_qp->qp;
+
+    if (!ar_qp_is_reliable(qp)) {
+        ar_engine_count(ar_qp_engine(qp), AR_COUNT_DROPPED_MESSAGES, 1);
+        return AR_SEND_COMPLETE;
+    }
+    if (!ar_sq_is_caught_up(&qp->sq))
+        return ar_local_qp_wait(local_qp);
+    ar_local_qp_retry_absent(local_qp);
+    return AR_SEND_BLOCKED;
+}
+
 enum ar_send_result ar_request_send(struct ar_qp *qp, struct ar_wqe *wqe,
                                     const struct ar_buffer *buffer)
 {
@@ -291,6 +306,8 @@ enum ar_send_result ar_request_send(struct ar_qp *qp, struct ar_wqe *wqe,
     }
     if (ar_unlikely(local_qp->paused))
         return AR_SEND_BLOCKED;
+    if (ar_unlikely(ar_port_is_down(qp->device)) && !local_qp->offset && !local_qp->result_lost)
+        return lose(local_qp);
     if (qp->type == IBV_QPT_UD && target == AR_MULTICAST_QPN)
         return send_to_group(local_qp, wqe, buffer);
     if (!ar_qp_is_reliable(qp))

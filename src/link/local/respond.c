@@ -22,7 +22,7 @@ struct request {
 
 static bool is_port_disabled(const struct request *request)
 {
-    return ar_load_relaxed(&request->pair->peer->device->port.is_disabled);
+    return ar_port_is_down(request->pair->peer->device);
 }
 
 AR_INLINE struct ar_record *begin_response(const struct request *request, enum ar_response kind,

@@ -185,6 +185,10 @@ static enum ar_routed follow_route(struct ar_local_qp *local_qp, uint32_t target
     /* It is for the receive QP to refuse a request for an SRQ that does not exist. */
     if (route == ROUTE_ABSENT && qp->type == IBV_QPT_XRC_SEND)
         route = find_pair(ar_qp_engine(qp), qp->attr.dest_qp_num, &pair, peer);
+    /* A QP number counts only on the port that is addressed. A datagram's receiver checks that. */
+    if (route == ROUTE_READY && qp->type != IBV_QPT_UD &&
+        ar_directory_disowns(pair->peer->directory, &qp->address))
+        route = ROUTE_ABSENT;
     /* Requests stay in order only within one ring pair. */
     if ((route != ROUTE_READY || pair != local_qp->pair) && !ar_sq_is_caught_up(&qp->sq))
         return AR_ROUTED_WAIT;

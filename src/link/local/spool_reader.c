@@ -28,7 +28,7 @@ struct spool {
 static bool is_for(const struct spool *spool, const struct ar_spool_entry *entry,
                    const struct ar_qp *qp)
 {
-    if (!ar_local_qp_of(qp) || qp->type != spool->type || qp->device->port.is_disabled ||
+    if (!ar_local_qp_of(qp) || qp->type != spool->type || ar_port_is_down(qp->device) ||
         entry->opcode >= AR_WR_OPCODE_COUNT || !(qp->opcodes >> entry->opcode & 1) ||
         !(ar_opcodes[entry->opcode].traits & (AR_OP_SENDS | AR_OP_WRITES)))
         return false;

@@ -33,22 +33,17 @@ void ar_management_listen(struct ar_device *device, uint16_t port, bool begins)
 
 void ar_management_receive(struct ar_device *device, const struct ar_inbound *inbound)
 {
-    struct ar_address address = *inbound->address;
-    const int index = ar_port_find_gid(device, &address.dgid);
     struct ar_packet packet;
-    struct ar_gid entry;
 
     if (ar_packet_parse(inbound->data, inbound->length, &packet) != AR_PARSED ||
         packet.opcode != (AR_SERVICE_UD | AR_SEND_ONLY) || packet.qkey != AR_MANAGEMENT_QKEY ||
         packet.payload_length != AR_MAD_BYTES) {
         ar_counter_add(device, AR_COUNT_MALFORMED_PACKETS, 1);
-    } else if (!device->port.mad_handler || index < 0 || !ar_port_gid(device, index, &entry)) {
+    } else if (!device->port.mad_handler ||
+               !ar_port_is_this_host(device, &inbound->address->dgid)) {
         ar_counter_add(device, AR_COUNT_MISDIRECTED_PACKETS, 1);
     } else {
         ar_counter_add(device, AR_COUNT_RECEIVED_PACKETS, 1);
-        /* A link-local address may be on several interfaces, so keep the one it arrived on. */
-        if (address.dgid.raw[0] != 0xfe)
-            address.ifindex = entry.ifindex;
-        device->port.mad_handler(device, &address, packet.payload);
+        device->port.mad_handler(device, inbound->address, packet.payload);
     }
 }

@@ -59,6 +59,9 @@ static size_t deliver(struct ar_roce_link *link, const struct ar_inbound *packet
     const uint32_t qpn = ar_bth_dest_qpn(packets->data);
     size_t run = 1;
 
+    /* A MAD may be for another device. */
+    if (ar_unlikely(ar_port_is_down(link->device)) && qpn != AR_MANAGEMENT_QPN)
+        return run;
     if (qpn == AR_MANAGEMENT_QPN) {
         ar_management_receive(link->device, packets);
     } else if (qpn == AR_MULTICAST_QPN) {

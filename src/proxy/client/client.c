@@ -31,7 +31,7 @@ static void lose_proxy(struct ar_watch *watch, uint32_t events)
     ar_port_refresh(device);
     ar_device_for_each_qp(device, fail_qp, NULL);
     ar_device_raise_event(device, IBV_EVENT_DEVICE_FATAL);
-    ar_cm_lose_device(device);
+    ar_cm_lose_host(device->config.host);
 }
 
 static int assign_block(struct ar_host *host, uint32_t *block, uint32_t *max_qps)
