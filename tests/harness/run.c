@@ -26,18 +26,31 @@ void add_case(struct test_case *test)
     last_case = &test->next;
 }
 
+static void place_target(void)
+{
+    const char *folder = getenv("VERBS_TEST_TARGET_FOLDER");
+    const char *device = getenv("VERBS_TEST_TARGET_DEVICE");
+    const char *network = getenv("VERBS_TEST_TARGET_NETWORK");
+
+    if (folder)
+        CHECK_OK(chdir(folder));
+    if (device)
+        CHECK_OK(setenv("VERBS_TEST_DEVICE", device, 1));
+    if (network)
+        CHECK_OK(setns(open(network, O_RDONLY | O_CLOEXEC), CLONE_NEWNET));
+}
+
 static _Noreturn void play(const struct test_case *test, const char *name, int number,
                            int sockets[][2])
 {
-    const char *target_folder = getenv("VERBS_TEST_TARGET_FOLDER");
     sigset_t none;
 
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     take_side(number, test->processes, sockets);
-    if (target() && target_folder)
-        CHECK_OK(chdir(target_folder));
+    if (target())
+        place_target();
     if (test->prepare)
         test->prepare();
     open_device();

@@ -89,6 +89,11 @@ class Host:
     interface: str
     enter: tuple[str, ...] = ()  # what to put before a command, to run it there
 
+    @property
+    def holder(self) -> str:
+        """The id of a process on a host that must be entered."""
+        return self.enter[1].removeprefix("--target=")
+
     def call(self, *command: object) -> None:
         Process([*self.enter, *command]).finish()
 
@@ -108,6 +113,23 @@ def _await_carrier(host: Host) -> None:
 
 
 @contextmanager
+def _cable(near: Host, far: Host, mtu: int = 1500) -> Iterator[None]:
+    near.call("ip", "link", "add", near.interface, "type", "veth", "peer", far.interface,
+              "netns", far.holder)
+    try:
+        for host in (near, far):
+            host.call("ip", "address", "add", f"{host.address}/24", "dev", host.interface)
+            # A link-local address would come seconds later, and change the GID table.
+            host.call("ip", "link", "set", host.interface, "mtu", mtu, "addrgenmode", "none")
+            host.call("ip", "link", "set", host.interface, "up")
+        _await_carrier(near)
+        _await_carrier(far)
+        yield
+    finally:
+        near.call("ip", "link", "delete", near.interface)
+
+
+@contextmanager
 def two_hosts(mtu: int = 1500, subnet: int = 1) -> Iterator[tuple[Host, Host]]:
     """This private network and a new one, joined by a veth pair."""
     _need_private_network()
@@ -119,20 +141,19 @@ def two_hosts(mtu: int = 1500, subnet: int = 1) -> Iterator[tuple[Host, Host]]:
         enter = ("nsenter", f"--target={holder.pid}", "--net", "--mount", "--wd=.")
         near = Host(f"10.77.{subnet}.1", f"near{subnet - 1}")
         far = Host(f"10.77.{subnet}.2", f"far{subnet - 1}", enter)
-        near.call("ip", "link", "add", near.interface, "type", "veth", "peer", far.interface,
-                  "netns", holder.pid)
-        try:
-            for host in (near, far):
-                host.call("ip", "address", "add", f"{host.address}/24", "dev", host.interface)
-                # A link-local address would come seconds later, and change the GID table.
-                host.call("ip", "link", "set", host.interface, "mtu", mtu, "addrgenmode", "none")
-                host.call("ip", "link", "set", host.interface, "up")
-            far.call("ip", "link", "set", "lo", "up")
-            _await_carrier(near)
-            _await_carrier(far)
+        far.call("ip", "link", "set", "lo", "up")
+        with _cable(near, far, mtu):
             yield near, far
-        finally:
-            near.call("ip", "link", "delete", near.interface)
+
+
+@contextmanager
+def two_rails() -> Iterator[tuple[list[Host], list[Host]]]:
+    """Two hosts that each have rail0 and rail1, on two networks. Gives each host's two ends."""
+    with two_hosts() as hosts:
+        near, far = ([Host(f"10.78.{rail}.{side + 1}", f"rail{rail}", host.enter)
+                      for rail in (0, 1)] for side, host in enumerate(hosts))
+        with _cable(near[0], far[0]), _cable(near[1], far[1]):
+            yield near, far
 
 
 @contextmanager
