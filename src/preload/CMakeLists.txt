@@ -1,6 +1,7 @@
 add_library(anyrdma_preload SHARED
   close_hooks.c
   counters_file.c
+  cwd_hooks.c
   devices.c
   folder_hooks.c
   hook.c
@@ -18,6 +19,7 @@ add_library(anyrdma_preload SHARED
   netlink/socket.c
   open_hooks.c
   rdma_cm.c
+  read_hooks.c
   recent_verbs.c
   seams.c
   shared_files.c
@@ -25,9 +27,14 @@ add_library(anyrdma_preload SHARED
   start.c
   status_hooks.c
   sysfs.c
+  sysfs_pci.c
+  sysfs_port.c
   unknown_verbs.c
   verbs.c
-  vfs.c)
+  vfs.c
+  vfs_cwd.c
+  vfs_files.c
+  vfs_tree.c)
 set_target_properties(anyrdma_preload PROPERTIES OUTPUT_NAME anyrdma-preload)
 target_link_libraries(anyrdma_preload PRIVATE ar_probe ar_proxy_client ar_cm ar_core ar_roce ar_link_local
   ${CMAKE_DL_LIBS})

@@ -8,7 +8,8 @@
 
 #include "base/sys.h"
 #include "preload/hook.h"
-#include "preload/sysfs.h"
+#include "preload/vfs.h"
+#include "preload/vfs_files.h"
 
 enum {
     DOT_ENTRIES = 2,
@@ -18,10 +19,10 @@ enum {
 /* What a program holds as a DIR. */
 struct stream {
     _Atomic bool in_use;
-    DIR *real;         /* the kernel's folder of the same name, or NULL */
-    int fd;            /* without `real`: the open folder */
-    uint32_t position; /* among our entries, the dots included */
-    long count;        /* entries returned since the start */
+    DIR *real;  /* the kernel's folder of the same name, or NULL */
+    int fd;     /* the open folder if it is ours, or -1 */
+    long count; /* entries returned since the start */
+    struct ar_vfs_cursor cursor;
     struct ar_vfs_entry folder;
     struct dirent entry;
 };
@@ -41,40 +42,13 @@ static DIR *open_stream(const struct ar_vfs_entry *folder, DIR *real, int fd)
             continue;
         stream->real = real;
         stream->fd = fd;
-        stream->position = 0;
+        stream->cursor = (struct ar_vfs_cursor){0};
         stream->count = 0;
         stream->folder = *folder;
         return (void *)stream;
     }
     errno = EMFILE;
     return NULL;
-}
-
-AR_HOOK(DIR *, opendir, const char *path)
-{
-    DIR *real = AR_NEXT(opendir)(path);
-    struct ar_vfs_entry folder;
-
-    if (!ar_vfs_find(AT_FDCWD, path, real ? 0 : errno, &folder))
-        return real;
-    if (real)
-        return (folder.node->children ? open_stream(&folder, real, -1) : NULL) ?: real;
-
-    const int fd = ar_vfs_open(&folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *handle = fd < 0 ? NULL : open_stream(&folder, NULL, fd);
-    if (!handle)
-        ar_sys_close(fd);
-    return handle;
-}
-
-AR_HOOK(DIR *, fdopendir, int fd)
-{
-    DIR *real = AR_NEXT(fdopendir)(fd);
-    struct ar_vfs_entry folder;
-
-    if (real || !ar_vfs_find(fd, ".", errno, &folder))
-        return real;
-    return open_stream(&folder, NULL, fd);
 }
 
 AR_HOOK(int, closedir, DIR *handle)
@@ -89,11 +63,50 @@ AR_HOOK(int, closedir, DIR *handle)
     return real ? AR_NEXT(closedir)(real) : 0;
 }
 
+AR_HOOK(DIR *, opendir, const char *path)
+{
+    DIR *real = AR_NEXT(opendir)(path);
+    struct ar_vfs_entry folder;
+
+    if (!ar_vfs_find(AT_FDCWD, path, real ? 0 : errno, AR_VFS_LISTING, &folder))
+        return real;
+    if (real)
+        AR_NEXT(closedir)(real);
+    real = AR_NEXT(opendir)(folder.path);
+    if (folder.is_real)
+        return (real && folder.node ? open_stream(&folder, real, -1) : NULL) ?: real;
+
+    const int fd = ar_vfs_open(&folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *handle = fd < 0 ? NULL : open_stream(&folder, real, fd);
+    if (!handle) {
+        ar_sys_close(fd);
+        if (real)
+            AR_NEXT(closedir)(real);
+    }
+    return handle;
+}
+
+AR_HOOK(DIR *, fdopendir, int fd)
+{
+    DIR *real = AR_NEXT(fdopendir)(fd);
+    struct ar_vfs_entry folder;
+
+    if (!ar_vfs_find(fd, ".", real ? 0 : errno, AR_VFS_LISTING, &folder))
+        return real;
+    if (real)
+        return open_stream(&folder, real, -1) ?: real;
+
+    DIR *handle = open_stream(&folder, NULL, fd);
+    if (handle)
+        to_stream(handle)->real = AR_NEXT(opendir)(folder.path);
+    return handle;
+}
+
 AR_HOOK(int, dirfd, DIR *handle)
 {
     const struct stream *stream = to_stream(handle);
 
-    if (stream && !stream->real)
+    if (stream && stream->fd >= 0)
         return stream->fd;
     return AR_NEXT(dirfd)(stream ? stream->real : handle);
 }
@@ -104,15 +117,13 @@ static struct dirent *read_own_entry(struct stream *stream)
     struct stat status;
     const char *name;
 
-    if (stream->position < DOT_ENTRIES && !stream->real) {
-        name = stream->position++ ? ".." : ".";
+    if (stream->count < DOT_ENTRIES && !stream->real) {
+        name = stream->count ? ".." : ".";
     } else {
-        stream->position = (uint32_t)ar_max(stream->position, DOT_ENTRIES);
         do { /* skip those that the real folder has listed */
-            if (!ar_vfs_child(&stream->folder, stream->position - DOT_ENTRIES, &child))
+            if (!ar_vfs_next(&stream->folder, &stream->cursor, &child))
                 return NULL;
-            stream->position++;
-        } while (stream->real && syscall(SYS_faccessat, AT_FDCWD, child.path, F_OK) == 0);
+        } while (stream->real && ar_vfs_really_exists(child.path));
         name = strrchr(child.path, '/') + 1;
     }
     ar_vfs_status(&child, &status);
@@ -162,7 +173,7 @@ AR_HOOK(void, rewinddir, DIR *handle)
     struct stream *stream = to_stream(handle);
 
     if (stream) {
-        stream->position = 0;
+        stream->cursor = (struct ar_vfs_cursor){0};
         stream->count = 0;
         handle = stream->real;
     }
@@ -207,16 +218,16 @@ static int append_entry(struct dirent ***list, int count, const struct dirent *e
 }
 
 /* libc's scandir and glob open folders without passing through the hooks above. */
-AR_HOOK(int, scandir, const char *path, struct dirent ***list, int (*keep)(const struct dirent *),
-        int (*compare)(const void *, const void *))
+AR_HOOK(int, scandirat, int folder_fd, const char *path, struct dirent ***list,
+        int (*keep)(const struct dirent *), int (*compare)(const void *, const void *))
 {
     struct ar_vfs_entry folder;
     const struct dirent *entry;
     int count = 0;
 
-    if (!ar_vfs_find(AT_FDCWD, path, 0, &folder))
-        return AR_NEXT(scandir)(path, list, keep, compare);
-    DIR *handle = hook_opendir(path);
+    if (!ar_vfs_find(folder_fd, path, 0, AR_VFS_LISTING, &folder))
+        return AR_NEXT(scandirat)(folder_fd, path, list, keep, compare);
+    DIR *handle = hook_opendir(folder.path);
     if (!handle)
         return -1;
     *list = NULL;
@@ -228,15 +239,14 @@ AR_HOOK(int, scandir, const char *path, struct dirent ***list, int (*keep)(const
         qsort(*list, (size_t)count, sizeof(struct dirent *), compare);
     return count;
 }
-AR_HOOK_ALIAS(scandir64, scandir);
+AR_HOOK_ALIAS(scandirat64, scandirat);
 
-static bool starts_in_tree(const char *pattern)
+AR_HOOK(int, scandir, const char *path, struct dirent ***list, int (*keep)(const struct dirent *),
+        int (*compare)(const void *, const void *))
 {
-    for (const struct ar_vfs_node *root = ar_vfs_roots; pattern && root->name; root++)
-        if (strncmp(pattern, root->name, strlen(root->name)) == 0)
-            return true;
-    return false;
+    return hook_scandirat(AT_FDCWD, path, list, keep, compare);
 }
+AR_HOOK_ALIAS(scandir64, scandir);
 
 static void glob_close(void *handle)
 {
@@ -246,7 +256,7 @@ static void glob_close(void *handle)
 /* Returns the flags that make glob use our hooks. */
 static int glob_through_hooks(const char *pattern, int flags, glob_t *found)
 {
-    if ((flags & GLOB_ALTDIRFUNC) || !found || !starts_in_tree(pattern))
+    if ((flags & GLOB_ALTDIRFUNC) || !found || !pattern || !ar_vfs_is_near(pattern))
         return flags;
     found->gl_opendir = (void *(*)(const char *))hook_opendir;
     found->gl_readdir = (struct dirent * (*)(void *)) hook_readdir;

@@ -7,22 +7,37 @@
 #include "base/sys.h"
 #include "preload/hook.h"
 #include "preload/vfs.h"
+#include "preload/vfs_files.h"
+
+static int lookup_flags(int flags)
+{
+    const bool is_exclusive = (flags & O_CREAT) && (flags & O_EXCL);
+
+    return (flags & O_NOFOLLOW) || is_exclusive ? AT_SYMLINK_NOFOLLOW : 0;
+}
+
+static int open_entry(const struct ar_vfs_entry *entry, int flags, mode_t mode)
+{
+    return entry->is_real ? (int)syscall(SYS_openat, AT_FDCWD, entry->path, flags, mode)
+                          : ar_vfs_open(entry, flags);
+}
 
 /* `fd` is what the real call returned. */
-static int after_open(int fd, int folder_fd, const char *path, int flags)
+static int after_open(int fd, int folder_fd, const char *path, int flags, mode_t mode,
+                      struct ar_vfs_entry *entry)
 {
-    struct ar_vfs_entry entry;
-
-    if (ar_likely(!ar_vfs_find(folder_fd, path, fd < 0 ? errno : 0, &entry)))
-        return fd;
-    if (!entry.node)
-        return (int)syscall(SYS_openat, AT_FDCWD, entry.path, flags & ~O_CREAT, 0);
-    /* A real file wins, unless ours is a character device. */
-    if (fd >= 0 && !entry.node->open)
+    if (ar_likely(!ar_vfs_find(folder_fd, path, fd < 0 ? errno : 0, lookup_flags(flags), entry)))
         return fd;
     ar_sys_close(fd);
-    return ar_vfs_open(&entry, flags);
+    return open_entry(entry, flags, mode);
 }
+
+/* The body of a hook that has a `path` and `flags`. */
+#define OPEN(real_call, folder_fd, mode)                                  \
+    struct ar_vfs_entry entry;                                            \
+    if (ar_vfs_find_before(folder_fd, path, lookup_flags(flags), &entry)) \
+        return open_entry(&entry, flags, mode);                           \
+    return after_open(real_call, folder_fd, path, flags, mode, &entry)
 
 static mode_t mode_argument(int flags, va_list rest)
 {
@@ -36,7 +51,7 @@ AR_HOOK(int, open, const char *path, int flags, ...)
     va_start(rest, flags);
     const mode_t mode = mode_argument(flags, rest);
     va_end(rest);
-    return after_open(AR_NEXT(open)(path, flags, mode), AT_FDCWD, path, flags);
+    OPEN(AR_NEXT(open)(path, flags, mode), AT_FDCWD, mode);
 }
 AR_HOOK_ALIAS(open64, open);
 
@@ -47,32 +62,54 @@ AR_HOOK(int, openat, int folder_fd, const char *path, int flags, ...)
     va_start(rest, flags);
     const mode_t mode = mode_argument(flags, rest);
     va_end(rest);
-    return after_open(AR_NEXT(openat)(folder_fd, path, flags, mode), folder_fd, path, flags);
+    OPEN(AR_NEXT(openat)(folder_fd, path, flags, mode), folder_fd, mode);
 }
 AR_HOOK_ALIAS(openat64, openat);
 
+/* What _FORTIFY_SOURCE turns some calls into. */
+AR_HOOK(int, __open_2, const char *path, int flags)
+{
+    OPEN(AR_NEXT(__open_2)(path, flags), AT_FDCWD, 0);
+}
+AR_HOOK_ALIAS(__open64_2, __open_2);
+
+AR_HOOK(int, __openat_2, int folder_fd, const char *path, int flags)
+{
+    OPEN(AR_NEXT(__openat_2)(folder_fd, path, flags), folder_fd, 0);
+}
+AR_HOOK_ALIAS(__openat64_2, __openat_2);
+
+static bool only_reads(const char *mode)
+{
+    return mode[0] == 'r' && !strchr(mode, '+');
+}
+
+AR_HOOK(FILE *, fdopen, int fd, const char *mode)
+{
+    return ar_vfs_was_opened && ar_vfs_id_of(fd) && only_reads(mode) ? ar_vfs_open_stream(fd)
+                                                                     : AR_NEXT(fdopen)(fd, mode);
+}
+
 AR_HOOK(FILE *, fopen, const char *path, const char *mode)
 {
-    FILE *file = AR_NEXT(fopen)(path, mode);
     struct ar_vfs_entry entry;
+    FILE *file = NULL;
 
-    if (file || !ar_vfs_find(AT_FDCWD, path, errno, &entry))
-        return file;
+    if (!ar_vfs_find_before(AT_FDCWD, path, 0, &entry)) {
+        file = AR_NEXT(fopen)(path, mode);
+        if (!ar_vfs_find(AT_FDCWD, path, file ? 0 : errno, 0, &entry))
+            return file;
+    }
+    if (file)
+        fclose(file);
+    if (entry.is_real)
+        return AR_NEXT(fopen)(entry.path, mode);
 
-    const int access = mode[0] == 'r' && !strchr(mode, '+') ? O_RDONLY : O_RDWR;
+    const int access = only_reads(mode) ? O_RDONLY : O_RDWR;
     const int fd = ar_vfs_open(&entry, access | (strchr(mode, 'e') ? O_CLOEXEC : 0));
-    if (fd >= 0 && !(file = fdopen(fd, mode)))
+    file = fd < 0 ? NULL : hook_fdopen(fd, mode);
+    if (!file)
         ar_sys_close(fd);
     return file;
 }
 AR_HOOK_ALIAS(fopen64, fopen);
-
-/* clang-format off */
-/* What _FORTIFY_SOURCE turns some calls into. */
-AR_HOOK_AFTER(int, __open_2, (const char *path, int flags), (path, flags),
-              after_open, AT_FDCWD, path, flags)
-AR_HOOK_ALIAS(__open64_2, __open_2);
-AR_HOOK_AFTER(int, __openat_2, (int folder_fd, const char *path, int flags),
-              (folder_fd, path, flags), after_open, folder_fd, path, flags)
-AR_HOOK_ALIAS(__openat64_2, __openat_2);
-/* clang-format on */

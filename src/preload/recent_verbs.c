@@ -71,7 +71,7 @@ static int query_port_speed(struct ibv_context *context, uint32_t port, uint64_t
                                                        &attr, sizeof(attr));
 
     if (!error)
-        *speed = ar_rate_of(&attr).tenths_of_gbps;
+        *speed = ar_rate_of(&ar_device_of(context)->config.identity).tenths_of_gbps;
     return error;
 }
 

@@ -1,6 +1,7 @@
-/* The calls of libc that ask about a file, for the paths of vfs.h. Those have no symlinks. */
+/* The calls of libc that ask about a file, for the paths of vfs.h. */
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
@@ -9,31 +10,36 @@
 #include "cm/cm.h"
 #include "preload/hook.h"
 #include "preload/vfs.h"
+#include "preload/vfs_files.h"
 
-/* Whether a real call failed on a path that is in the tree. */
-static bool missed(long result, int folder_fd, const char *path, struct ar_vfs_entry *entry)
+/* `result` is that of the real call. */
+static bool find(long result, int folder_fd, const char *path, int flags,
+                 struct ar_vfs_entry *entry)
 {
-    return result < 0 && ar_vfs_find(folder_fd, path, errno, entry);
+    return ar_vfs_find(folder_fd, path, result < 0 ? errno : 0,
+                       flags & (AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH), entry);
 }
 
-/* Whether a call without a path found an open entry of the tree, by its real mode and links. */
-static bool find_open(int fd, const char *path, mode_t mode, nlink_t links,
-                      struct ar_vfs_entry *entry)
+/* Whether a call that has given this real mode was about a descriptor of ours. */
+static bool find_open(int fd, mode_t mode, struct ar_vfs_entry *entry)
 {
-    if (path && *path)
-        return false;
-    return ar_vfs_find_open_folder(fd, mode, links, entry) ||
-           (ar_cm_just_opened(fd) && ar_vfs_find(AT_FDCWD, "/dev/infiniband/rdma_cm", 0, entry));
+    return (ar_vfs_looks_open(mode) && ar_vfs_find_descriptor(fd, entry)) ||
+           (ar_cm_just_opened(fd) && ar_vfs_find(AT_FDCWD, "/dev/infiniband/rdma_cm", 0, 0, entry));
+}
+
+static bool names_descriptor(int result, int fd, const char *path)
+{
+    return result == 0 && fd >= 0 && (!path || !*path);
 }
 
 static int after_stat(int result, int fd, const char *path, struct stat *status, int flags)
 {
     struct ar_vfs_entry entry;
 
-    if (result == 0 ? !find_open(fd, path, status->st_mode, status->st_nlink, &entry)
-                    : !missed(result, fd, path, &entry))
+    if (names_descriptor(result, fd, path) ? !find_open(fd, status->st_mode, &entry)
+                                           : !find(result, fd, path, flags, &entry))
         return result;
-    if (!entry.node)
+    if (entry.is_real)
         return (int)syscall(SYS_newfstatat, AT_FDCWD, entry.path, status, flags);
     ar_vfs_status(&entry, status);
     return 0;
@@ -52,6 +58,7 @@ static void extended_status(const struct ar_vfs_entry *entry, struct statx *out)
         .stx_mode = (uint16_t)status.st_mode,
         .stx_ino = status.st_ino,
         .stx_size = (uint64_t)status.st_size,
+        .stx_blocks = (uint64_t)status.st_blocks,
         .stx_atime = time,
         .stx_ctime = time,
         .stx_mtime = time,
@@ -67,23 +74,23 @@ AR_HOOK(int, statx, int fd, const char *path, int flags, unsigned int mask, stru
     const int result = AR_NEXT(statx)(fd, path, flags, mask, status);
     struct ar_vfs_entry entry;
 
-    if (result == 0 ? !find_open(fd, path, status->stx_mode, status->stx_nlink, &entry)
-                    : !missed(result, fd, path, &entry))
+    if (names_descriptor(result, fd, path) ? !find_open(fd, status->stx_mode, &entry)
+                                           : !find(result, fd, path, flags, &entry))
         return result;
-    if (!entry.node)
+    if (entry.is_real)
         return AR_NEXT(statx)(AT_FDCWD, entry.path, flags, mask, status);
     extended_status(&entry, status);
     return 0;
 }
 
-static int after_access(int result, int folder_fd, const char *path, int wanted)
+static int after_access(int result, int folder_fd, const char *path, int wanted, int flags)
 {
     struct ar_vfs_entry entry;
     struct stat status;
 
-    if (!missed(result, folder_fd, path, &entry))
+    if (!find(result, folder_fd, path, flags, &entry))
         return result;
-    if (!entry.node)
+    if (entry.is_real)
         return (int)syscall(SYS_faccessat, AT_FDCWD, entry.path, wanted);
     ar_vfs_status(&entry, &status);
     if ((wanted & ~status.st_mode & S_IRWXO) == 0)
@@ -92,35 +99,57 @@ static int after_access(int result, int folder_fd, const char *path, int wanted)
     return -1;
 }
 
-/* For a call that fails on our entries too, but with `error` in place of ENOENT. */
-static ssize_t change_errno(ssize_t result, const char *path, int error)
+/* For a call that fails on our entries too, but not with ENOENT. */
+static ssize_t after_xattr(ssize_t result, const char *path, int flags)
 {
     struct ar_vfs_entry entry;
 
-    if (missed(result, AT_FDCWD, path, &entry))
-        errno = error;
+    if (result < 0 && find(result, AT_FDCWD, path, flags, &entry) &&
+        (entry.node || ar_vfs_really_exists(entry.path)))
+        errno = ENOTSUP;
     return result;
 }
 
-AR_HOOK(ssize_t, readlinkat, int folder_fd, const char *path, char *target, size_t size)
+AR_COLD static ssize_t read_link(const struct ar_vfs_entry *entry, char *target, size_t size)
 {
-    const ssize_t result = AR_NEXT(readlinkat)(folder_fd, path, target, size);
-    struct ar_vfs_entry entry;
+    char link[AR_VFS_PATH_MAX];
 
-    if (!missed(result, folder_fd, path, &entry))
-        return result;
-    if (!entry.node)
-        return AR_NEXT(readlinkat)(AT_FDCWD, entry.path, target, size);
-    errno = EINVAL;
-    return -1;
+    if (entry->is_real)
+        return syscall(SYS_readlinkat, AT_FDCWD, entry->path, target, size);
+    if (!entry->node->link) {
+        errno = EINVAL;
+        return -1;
+    }
+    ar_vfs_read_link(entry, link);
+    return (char *)mempcpy(target, link, strnlen(link, size)) - target;
 }
 
+static ssize_t after_readlink(ssize_t result, int folder_fd, const char *path, char *target,
+                              size_t size)
+{
+    const int flags = AT_SYMLINK_NOFOLLOW | (folder_fd >= 0 ? AT_EMPTY_PATH : 0);
+    struct ar_vfs_entry entry;
+    int error = result < 0 ? errno : 0;
+
+    /* The real entry is no link, but ours may be. gVisor says so of a descriptor too. */
+    if (error == EINVAL && (int)size > 0)
+        error = !path || *path ? 0 : ENOENT;
+    if (!ar_vfs_find(folder_fd, path, error, flags, &entry))
+        return result;
+    return read_link(&entry, target, size);
+}
+
+/* `result` is in `buffer`, unless that is NULL. */
 static char *after_realpath(char *result, const char *path, char *buffer)
 {
     struct ar_vfs_entry entry;
 
-    if (!missed(result ? 0 : -1, AT_FDCWD, path, &entry))
+    if (!find(result ? 0 : -1, AT_FDCWD, path, 0, &entry))
         return result;
+    if (!buffer)
+        free(result);
+    if (entry.is_real)
+        return ((__typeof__(&realpath))ar_hook_find_next("realpath"))(entry.path, buffer);
     return buffer ? memcpy(buffer, entry.path, strlen(entry.path) + 1) : strdup(entry.path);
 }
 
@@ -154,25 +183,32 @@ AR_HOOK_AFTER(int, __fxstatat,
 AR_HOOK_ALIAS(__fxstatat64, __fxstatat);
 
 AR_HOOK_AFTER(int, access, (const char *path, int wanted), (path, wanted),
-              after_access, AT_FDCWD, path, wanted)
+              after_access, AT_FDCWD, path, wanted, 0)
 AR_HOOK_AFTER(int, euidaccess, (const char *path, int wanted), (path, wanted),
-              after_access, AT_FDCWD, path, wanted)
+              after_access, AT_FDCWD, path, wanted, 0)
 AR_HOOK_ALIAS(eaccess, euidaccess);
 AR_HOOK_AFTER(int, faccessat, (int folder_fd, const char *path, int wanted, int flags),
-              (folder_fd, path, wanted, flags), after_access, folder_fd, path, wanted)
+              (folder_fd, path, wanted, flags), after_access, folder_fd, path, wanted, flags)
 
 AR_HOOK_AFTER(ssize_t, readlink, (const char *path, char *target, size_t size),
-              (path, target, size), change_errno, path, EINVAL)
+              (path, target, size), after_readlink, AT_FDCWD, path, target, size)
+AR_HOOK_AFTER(ssize_t, readlinkat, (int fd, const char *path, char *target, size_t size),
+              (fd, path, target, size), after_readlink, fd, path, target, size)
+AR_HOOK_AFTER(ssize_t, __readlink_chk, (const char *path, char *target, size_t size, size_t room),
+              (path, target, size, room), after_readlink, AT_FDCWD, path, target, size)
+AR_HOOK_AFTER(ssize_t, __readlinkat_chk,
+              (int fd, const char *path, char *target, size_t size, size_t room),
+              (fd, path, target, size, room), after_readlink, fd, path, target, size)
 
 /* `ls -l` makes these four calls. */
 AR_HOOK_AFTER(ssize_t, getxattr, (const char *path, const char *name, void *value, size_t size),
-              (path, name, value, size), change_errno, path, ENOTSUP)
+              (path, name, value, size), after_xattr, path, 0)
 AR_HOOK_AFTER(ssize_t, lgetxattr, (const char *path, const char *name, void *value, size_t size),
-              (path, name, value, size), change_errno, path, ENOTSUP)
+              (path, name, value, size), after_xattr, path, AT_SYMLINK_NOFOLLOW)
 AR_HOOK_AFTER(ssize_t, listxattr, (const char *path, char *names, size_t size), (path, names, size),
-              change_errno, path, ENOTSUP)
+              after_xattr, path, 0)
 AR_HOOK_AFTER(ssize_t, llistxattr, (const char *path, char *names, size_t size),
-              (path, names, size), change_errno, path, ENOTSUP)
+              (path, names, size), after_xattr, path, AT_SYMLINK_NOFOLLOW)
 
 AR_HOOK_AFTER(char *, realpath, (const char *path, char *buffer), (path, buffer),
               after_realpath, path, buffer)

@@ -1,7 +1,16 @@
-/* The device's files in /sys and /dev, in the formats of the kernel's sysfs-class-infiniband. */
+/* The devices' files in /sys and /dev, in the formats of the kernel's sysfs-class-infiniband. */
 #pragma once
 
-#include "preload/vfs.h"
+#include "preload/vfs_tree.h"
 
-/* The folders at the top of the tree, each named by its whole path. */
-extern const struct ar_vfs_node ar_vfs_roots[];
+extern const struct ar_vfs_node ar_sysfs_root;
+
+/*
+ * Fills in the variables of a pattern, for the entry at `path`:
+ *   $n  the device's name           $r  its PCI root bus, such as 1000:00
+ *   $u  that of its uverbs device   $b  the address of its bridge
+ *   $d  that of its driver          $f  the address of its function
+ *   $t  the last two names of the path
+ */
+void ar_sysfs_expand(const char *pattern, const struct ar_device *device, const char *path,
+                     char *out, size_t size);

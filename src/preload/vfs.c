@@ -1,19 +1,23 @@
+/* Follows a path through real folders and ours, and decides who answers for it. */
 #include "preload/vfs.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/sysmacros.h>
 
-#include "base/memfd.h"
 #include "base/sys.h"
-#include "preload/sysfs.h"
+#include "preload/vfs_cwd.h"
+#include "preload/vfs_files.h"
 
-/*
- * An open folder is a memfd that holds its path and has this odd mode. The kernel refuses to use it
- * as a folder, and only then do we look. So no table of descriptors has to follow dup and close.
- */
-#define OPEN_FOLDER_MODE (S_IFREG | S_ISVTX | 0555)
+enum {
+    MAX_LINKS = 40 /* as in Linux */
+};
+
+struct lookup {
+    struct ar_vfs_entry *entry;
+    char rest[2 * AR_VFS_PATH_MAX]; /* of the path */
+    bool is_diverted;               /* it took a way that the kernel does not know */
+};
 
 static AR_THREAD_LOCAL bool tree_is_hidden;
 
@@ -22,225 +26,200 @@ void ar_vfs_hide(bool hidden)
     tree_is_hidden = hidden;
 }
 
-/* Follows `path` from the folder in `out`, by its text alone. False if the result is too long. */
-static bool append_path(char *out, const char *path)
+static bool is_under(const char *path, const char *folder)
 {
-    size_t used = strlen(out);
+    const size_t length = strlen(folder);
 
-    while (*(path += strspn(path, "/"))) {
-        const size_t length = strcspn(path, "/");
+    return strncmp(path, folder, length) == 0 && (!path[length] || path[length] == '/');
+}
 
-        if (length == 2 && path[0] == '.' && path[1] == '.') {
-            while (used && out[--used] != '/')
-                continue;
-        } else if (length != 1 || path[0] != '.') {
-            if (used + length + 2 > AR_VFS_PATH_MAX)
-                return false;
-            out[used] = '/';
-            memcpy(out + used + 1, path, length);
-            used += length + 1;
-        }
-        path += length;
+/* Allocators look at the CPUs while they start, when the devices cannot be made yet. */
+static bool is_in_sys_or_dev(const char *path)
+{
+    while (path[1] == '/' || (path[1] == '.' && path[2] == '/'))
+        path += path[1] == '/' ? 1 : 2;
+    return is_under(path, "/dev") ||
+           (is_under(path, "/sys") && !is_under(path, "/sys/devices/system"));
+}
+
+/* Both go by the text alone, and so may be wrong the harmless way. */
+static bool is_near(const char *folder, const char *path)
+{
+    return is_in_sys_or_dev(folder) || strstr(path, "sys/") || strstr(path, "dev/") ||
+           strcmp(path, "sys") == 0 || strcmp(path, "dev") == 0;
+}
+
+static bool always_wins(const char *path)
+{
+    return strstr(path, "infiniband");
+}
+
+bool ar_vfs_really_exists(const char *path)
+{
+    struct stat status;
+
+    return syscall(SYS_newfstatat, AT_FDCWD, path, &status, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+static ssize_t read_real_link(const char *path, char *target, size_t size)
+{
+    const ssize_t length = syscall(SYS_readlinkat, AT_FDCWD, path, target, size - 1);
+
+    target[length > 0 ? length : 0] = '\0';
+    return length;
+}
+
+/* Finds where a relative path starts. False if it cannot lead to the tree from there. */
+static bool start(int folder_fd, const char *path, struct lookup *lookup)
+{
+    struct ar_vfs_entry *entry = lookup->entry;
+    char link[48];
+
+    lookup->is_diverted =
+        folder_fd == AT_FDCWD ? ar_vfs_find_cwd(entry) : ar_vfs_find_descriptor(folder_fd, entry);
+    if (lookup->is_diverted)
+        return true;
+    if (folder_fd != AT_FDCWD) {
+        snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", folder_fd);
+        read_real_link(link, entry->path, sizeof(entry->path));
+    } else if (syscall(SYS_getcwd, entry->path, sizeof(entry->path)) < 0) {
+        return false;
     }
-    if (!used)
-        out[used++] = '/';
-    out[used] = '\0';
+    if (entry->path[0] != '/' || !is_near(entry->path, path))
+        return false;
+    ar_vfs_walk(entry);
     return true;
 }
 
-static bool is_node(const struct ar_vfs_node *node)
+static void go_up(struct ar_vfs_entry *entry)
 {
-    return node->name || node->list;
+    *strrchr(entry->path, '/') = '\0';
+    ar_vfs_walk(entry);
 }
 
-/* The name of the node's entry number `index`, or NULL if there is none. */
-static const char *entry_name(const struct ar_vfs_node *node, uint32_t index,
-                              struct ar_vfs_text *buffer)
+/* Puts the target of the link at the entry in front of `rest`. False if that is too long. */
+static bool follow_link(struct lookup *lookup, const char *target, const char *rest)
 {
-    if (node->list)
-        return node->list(index, buffer) ? buffer->text : NULL;
-    return index == 0 ? node->name : NULL;
-}
+    const size_t length = strlen(target);
 
-/* Moves the entry to the node that `path` starts with. Returns the rest of the path, or NULL. */
-static const char *step(const struct ar_vfs_node *nodes, const char *path,
-                        struct ar_vfs_entry *entry)
-{
-    struct ar_vfs_text buffer;
-    const char *name;
-
-    for (const struct ar_vfs_node *node = nodes; node && is_node(node); node++) {
-        for (uint32_t index = 0; (name = entry_name(node, index, &buffer)); index++) {
-            const size_t length = strlen(name);
-
-            if (strncmp(path, name, length) != 0 || (path[length] && path[length] != '/'))
-                continue;
-            entry->node = node;
-            entry->index = node->list ? index : entry->index;
-            return path + length;
-        }
-    }
-    entry->node = NULL;
-    return NULL;
-}
-
-static bool walk(struct ar_vfs_entry *entry)
-{
-    entry->index = 0;
-    const char *rest = step(ar_vfs_roots, entry->path, entry);
-    while (rest && *rest)
-        rest = step(entry->node->children, rest + 1, entry);
-    return entry->node;
-}
-
-bool ar_vfs_find_open_folder(int fd, mode_t mode, nlink_t links, struct ar_vfs_entry *entry)
-{
-    if (ar_likely(mode != OPEN_FOLDER_MODE || links != 0))
+    if (length + strlen(rest) >= sizeof(lookup->rest))
         return false;
-
-    const int saved_errno = errno;
-    const ssize_t length = syscall(SYS_pread64, fd, entry->path, sizeof(entry->path) - 1, 0);
-    entry->path[length > 0 ? length : 0] = '\0';
-    const bool found = walk(entry);
-    errno = saved_errno;
-    return found;
+    memmove(lookup->rest + length, rest, strlen(rest) + 1);
+    memcpy(lookup->rest, target, length);
+    if (*target == '/')
+        strcpy(lookup->entry->path, "/");
+    go_up(lookup->entry);
+    return true;
 }
 
-static bool may_be_ours(const char *path)
+/* Leaves the rest of the path to the kernel. */
+static int leave(struct ar_vfs_entry *entry, const char *rest)
 {
-    while (path[0] == '/' && path[1] == '/')
-        path++;
-    return path[0] == '/' && ((path[1] == 's' && path[2] == 'y' && path[3] == 's') ||
-                              (path[1] == 'd' && path[2] == 'e' && path[3] == 'v'));
+    const size_t used = strlen(entry->path);
+
+    return memccpy(entry->path + used, rest, '\0', sizeof(entry->path) - used) ? 0 : ENAMETOOLONG;
 }
 
-AR_COLD static bool find(int folder_fd, const char *path, struct ar_vfs_entry *entry)
+/* Returns 0 or an errno. */
+static int resolve(struct lookup *lookup, bool follows_last)
 {
-    const int saved_errno = errno;
-    struct stat status;
-    bool found;
+    struct ar_vfs_entry *entry = lookup->entry;
+    const char *rest = lookup->rest;
+    char target[AR_VFS_PATH_MAX];
 
-    entry->path[0] = '\0';
-    if (path[0] == '/') {
-        found = append_path(entry->path, path) && walk(entry);
-    } else {
-        found = syscall(SYS_fstat, folder_fd, &status) == 0 &&
-                ar_vfs_find_open_folder(folder_fd, status.st_mode, status.st_nlink, entry) &&
-                append_path(entry->path, path);
-        if (found)
-            walk(entry);
+    for (int links = 0; *rest;) {
+        const char *name = rest + strspn(rest, "/");
+        const size_t length = strcspn(name, "/");
+
+        rest = name + length;
+        if (entry->node && !entry->node->children)
+            return ENOTDIR;
+        if (length <= 2 && strncmp(name, "..", length) == 0) {
+            if (length == 2) {
+                lookup->is_diverted |= entry->node && !ar_vfs_really_exists(entry->path);
+                go_up(entry);
+            }
+            continue;
+        }
+        if (!ar_vfs_step(entry, name, length))
+            return ENAMETOOLONG;
+        if ((!*rest && !follows_last) || (entry->node && !entry->node->link))
+            continue;
+        if (entry->node) {
+            lookup->is_diverted = true;
+            ar_vfs_read_link(entry, target);
+        } else if (!is_under(entry->path, "/sys")) {
+            return leave(entry, rest);
+        } else if (read_real_link(entry->path, target, sizeof(target)) < 0) {
+            if (errno != EINVAL)
+                return leave(entry, rest);
+            continue;
+        }
+        if (++links > MAX_LINKS || !follow_link(lookup, target, rest))
+            return ELOOP;
+        rest = lookup->rest;
     }
-    errno = saved_errno;
-    return found;
+    return 0;
 }
 
-bool ar_vfs_find(int folder_fd, const char *path, int error, struct ar_vfs_entry *entry)
+AR_COLD static bool find(int folder_fd, const char *path, int flags, struct ar_vfs_entry *entry)
+{
+    const int saved_errno = errno;
+    struct lookup lookup = {.entry = entry};
+    int error = ENOENT;
+
+    if (*path == '/') {
+        strcpy(entry->path, "/");
+        ar_vfs_walk(entry);
+    }
+    if ((*path == '/' || start(folder_fd, path, &lookup)) &&
+        memccpy(lookup.rest, path, '\0', sizeof(lookup.rest)))
+        error = resolve(&lookup, !(flags & AT_SYMLINK_NOFOLLOW));
+    if (!error)
+        entry->is_real =
+            !entry->node || (!always_wins(entry->path) && ar_vfs_really_exists(entry->path));
+    errno = error == ENOTDIR ? ENOTDIR : saved_errno;
+    return !error &&
+           (!entry->is_real || lookup.is_diverted || (entry->node && flags & AR_VFS_LISTING));
+}
+
+bool ar_vfs_find(int folder_fd, const char *path, int error, int flags, struct ar_vfs_entry *entry)
 {
     /* After any other error, the kernel may not have read the path. */
     if (error && error != ENOENT && error != ENOTDIR && error != EACCES && error != EPERM &&
         error != EMFILE)
         return false;
-    if (!path || tree_is_hidden)
+    if (!path || tree_is_hidden || (*path == '/' && !is_in_sys_or_dev(path)))
         return false;
-    if (path[0] == '/' ? !may_be_ours(path) : error != ENOTDIR || folder_fd < 0)
+    if (!*path && !(flags & AT_EMPTY_PATH))
         return false;
-    return find(folder_fd, path, entry);
+    if (!error && !(flags & AR_VFS_LISTING) && !always_wins(path) &&
+        (*path == '/' || folder_fd != AT_FDCWD || !ar_vfs_may_be_cwd()))
+        return false;
+    return find(folder_fd, path, flags, entry);
 }
 
-bool ar_vfs_child(const struct ar_vfs_entry *folder, uint32_t position, struct ar_vfs_entry *child)
+bool ar_vfs_find_before(int folder_fd, const char *path, int flags, struct ar_vfs_entry *entry)
 {
-    struct ar_vfs_text buffer;
-    const char *name;
+    if (ar_likely(folder_fd != AT_FDCWD || !ar_vfs_may_be_cwd()) || !ar_vfs_find_cwd(entry))
+        return false;
 
-    for (const struct ar_vfs_node *node = folder->node->children; is_node(node); node++) {
-        for (uint32_t index = 0; (name = entry_name(node, index, &buffer)); index++) {
-            if (position-- != 0)
-                continue;
-            *child = *folder;
-            child->node = node;
-            child->index = node->list ? index : folder->index;
-            return append_path(child->path, name);
-        }
-    }
-    return false;
+    const int saved_errno = errno;
+    /* The kernel reads the path, and refuses the descriptor only if the path is relative. */
+    const bool is_relative = syscall(SYS_faccessat, -1, path, F_OK) < 0 && errno == EBADF;
+    errno = saved_errno;
+    return is_relative && ar_vfs_find(folder_fd, path, ENOENT, flags, entry);
 }
 
-void ar_vfs_status(const struct ar_vfs_entry *entry, struct stat *status)
+bool ar_vfs_is_near(const char *path)
 {
-    const struct ar_vfs_node *node = entry->node;
-    const struct timespec now = ar_to_timespec(ar_clock_ns(CLOCK_REALTIME));
-    uint64_t hash = UINT64_C(0xcbf29ce484222325);
+    struct ar_vfs_entry entry;
 
-    for (const char *letter = entry->path; *letter; letter++)
-        hash = (hash ^ (unsigned char)*letter) * UINT64_C(0x100000001b3);
-    *status = (struct stat){
-        .st_dev = makedev(0, 0xfffff), /* the last anonymous device number, so no mount has it */
-        .st_ino = hash >> 12 | 1,
-        .st_mode = S_IFREG | 0444,
-        .st_nlink = 1,
-        .st_blksize = 4096,
-        .st_atim = now,
-        .st_mtim = now,
-        .st_ctim = now,
-    };
-    if (node->children) {
-        status->st_mode = S_IFDIR | 0555;
-    } else if (node->open) {
-        status->st_mode = S_IFCHR | 0666;
-        status->st_rdev = node->device_number ? node->device_number() : 0;
-    } else {
-        status->st_size = 4096; /* as sysfs says of every file */
-    }
-}
+    if (*path == '/')
+        return is_in_sys_or_dev(path);
 
-static int open_text(const char *text, bool folder, int flags)
-{
-    const size_t length = strlen(text);
-    const int fd = ar_memfd_create("anyrdma-sysfs", length);
-
-    if (fd < 0)
-        return -1;
-    /* The write leaves a folder's offset at its end, so that reading it yields nothing. */
-    if (ar_sys_write(fd, text, length) != (ssize_t)length || fcntl(fd, F_ADD_SEALS, F_SEAL_WRITE) ||
-        fchmod(fd, folder ? OPEN_FOLDER_MODE & ~S_IFMT : 0444) ||
-        (!folder && lseek(fd, 0, SEEK_SET)) ||
-        fcntl(fd, F_SETFD, flags & O_CLOEXEC ? FD_CLOEXEC : 0)) {
-        const int error = errno;
-        ar_sys_close(fd);
-        errno = error;
-        return -1;
-    }
-    return fd;
-}
-
-static int check_open(const struct ar_vfs_node *node, int flags)
-{
-    if ((flags & O_CREAT) && (flags & O_EXCL))
-        return EEXIST;
-    if ((flags & O_DIRECTORY) && !node->children)
-        return ENOTDIR;
-    if ((flags & O_ACCMODE) != O_RDONLY && !node->open)
-        return node->children ? EISDIR : EACCES;
-    return 0;
-}
-
-int ar_vfs_open(const struct ar_vfs_entry *entry, int flags)
-{
-    const struct ar_vfs_node *node = entry->node;
-    struct ar_vfs_text shown = {""};
-    char line[sizeof(shown.text) + 1];
-    int error = check_open(node, flags);
-
-    if (!error && node->show)
-        error = node->show(entry->index, &shown);
-    if (error) {
-        errno = error;
-        return -1;
-    }
-    if (node->open)
-        return node->open(flags);
-    if (node->children)
-        return open_text(entry->path, true, flags);
-    snprintf(line, sizeof(line), "%s\n", node->text ? node->text : shown.text);
-    return open_text(line, false, flags);
+    const int saved_errno = errno;
+    const bool starts_near = start(AT_FDCWD, path, &(struct lookup){.entry = &entry});
+    errno = saved_errno;
+    return starts_near;
 }

@@ -1,60 +1,38 @@
 /*
- * The few files that a kernel driver would put in /sys and /dev. They are on no disk: each process
+ * The files that a kernel driver would put in /sys and /dev. They are on no disk: each process
  * answers from the tree in sysfs.c, so there is nothing to write or to clean up.
  *
- * A hook makes the real call first, and asks here only afterwards. So real files win, other paths
- * cost next to nothing, and a bad pointer still ends in EFAULT.
+ * A hook makes the real call first, and asks here only afterwards. So other paths cost next to
+ * nothing, and a bad pointer still ends in EFAULT. Folders that both have are merged. Of two other
+ * entries the real one wins, unless its path has "infiniband" in it.
  */
 #pragma once
 
-#include <sys/stat.h>
+#include <fcntl.h>
 
-#include "base/compiler.h"
+#include "preload/vfs_tree.h"
 
-#define AR_VFS_PATH_MAX 256
-#define AR_VFS_TEXT_MAX 1024
-
-struct ar_vfs_text {
-    char text[AR_VFS_TEXT_MAX];
-};
-
-/*
- * A folder has `children`, a character device has `open`, and anything else is a file.
- * A node with `list` stands for a series of entries, which its functions tell apart by `index`.
- */
-struct ar_vfs_node {
-    const char *name;
-    bool (*list)(uint32_t index, struct ar_vfs_text *name); /* false past the last */
-    const struct ar_vfs_node *children;                     /* ends with an empty node */
-    const char *text;                                       /* a file that never changes */
-    int (*show)(uint32_t index, struct ar_vfs_text *out);   /* 0, or an errno */
-    int (*open)(int flags);                                 /* a descriptor, or -1 and errno */
-    dev_t (*device_number)(void);
-};
-
-struct ar_vfs_entry {
-    const struct ar_vfs_node *node; /* NULL for a path that leads out of the tree */
-    uint32_t index;
-    char path[AR_VFS_PATH_MAX];
-};
+/* Beside AT_SYMLINK_NOFOLLOW: also find a real folder that the tree adds entries to. */
+#define AR_VFS_LISTING (1 << 30)
 
 /*
  * Looks a path up after the real call ended with `error`, or 0. True if the call is ours to answer:
- * with an entry of the tree, or, if the path starts at a folder of ours but names nothing in it,
- * by trying entry->path instead. Leaves errno alone.
+ * from the entry's node or, if it `is_real`, by trying its path instead. Leaves errno alone, but
+ * for ENOTDIR if the path leads through a file of ours.
  */
-bool ar_vfs_find(int folder_fd, const char *path, int error, struct ar_vfs_entry *entry);
+bool ar_vfs_find(int folder_fd, const char *path, int error, int flags, struct ar_vfs_entry *entry);
 
-/* Whether a descriptor, whose real status has this mode and link count, is a folder of ours. */
-bool ar_vfs_find_open_folder(int fd, mode_t mode, nlink_t links, struct ar_vfs_entry *entry);
+/*
+ * The same before a real call that changes something, and so must not start from the folder that
+ * stands in for a working folder of ours. False whenever the working folder is real.
+ */
+bool ar_vfs_find_before(int folder_fd, const char *path, int flags, struct ar_vfs_entry *entry);
 
-/* The entry at a position, counted from 0, in a folder. False past the last. */
-bool ar_vfs_child(const struct ar_vfs_entry *folder, uint32_t position, struct ar_vfs_entry *child);
+/* Whether a path, or a pattern of paths, starts where it could lead into the tree. */
+bool ar_vfs_is_near(const char *path);
 
-void ar_vfs_status(const struct ar_vfs_entry *entry, struct stat *status);
-
-/* As open(). A file's text is taken now. */
-int ar_vfs_open(const struct ar_vfs_entry *entry, int flags);
+/* Whether the kernel has it, be it only as a link. */
+bool ar_vfs_really_exists(const char *path);
 
 /* Hides the tree from this thread, while libibverbs looks for the kernel's devices. */
 void ar_vfs_hide(bool hidden);

@@ -30,6 +30,9 @@ class Gvisor(harness.TestCase):
                            "transfer/ud_*")
         self.assertIn(" 0 failed", said)
 
+    def test_files_long(self) -> None:
+        self.assertIn(" 0 failed", self.inside("--", BUILD / "tests/preload/preload-test", "files"))
+
     def test_rdma_cm_long(self) -> None:
         self.assertIn(" 0 failed", self.inside("--", BUILD / "tests/cm-test", "connecting"))
 

@@ -11,7 +11,7 @@ SHELL = r"""
 exec 3>a 9>b; echo three >&3; echo nine >&9; exec 3>&- 9>&-
 (umask 027; : >c; mkdir d); ln -s a l; stat -c '%n %a %F' *; cat a b l missing
 trap 'echo trapped' USR1; kill -USR1 $$; yes | head -1; test -r /dev/null && echo /dev/nul[l]
-find . | sort; tar cf - a d | tar tf -; ls /sys/class /proc/self/fd; exit 7
+find . | sort; tar cf - a d | tar tf -; ls /sys/class/net /proc/self/fd; exit 7
 """
 
 PYTHON = r"""

@@ -17,3 +17,4 @@ anyrdma_add_test(preload.files.ib
 anyrdma_add_test(preload.wrappers
   COMMAND anyrdma_cli run --zerocopy always -- $<TARGET_FILE:preload-test> wrappers)
 anyrdma_add_python_tests(preload test_preload.py LABELS nosan)
+anyrdma_add_python_tests(preload.sysfs test_sysfs.py LABELS nosan)

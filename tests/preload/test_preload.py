@@ -1,7 +1,6 @@
 """The preloaded library from outside: its exports, how it is found, and what it leaves behind."""
 
 import json
-import os
 import re
 import struct
 
@@ -114,30 +113,6 @@ class Preload(harness.TestCase):
                                   PROGRAMS / "libplugin.so")
         self.assertRegex(result.stdout,
                          r"^(anyrdma0 0x\w+\nadapter0 0x1234\nadapter: freed its list\n){2}$")
-
-    def test_real_files_stay_visible(self):
-        script = """mount -t tmpfs none /sys/class && mkdir -p /sys/class/infiniband/adapter0 &&
-                    echo real >/sys/class/infiniband/adapter0/board_id &&
-                    "$0" run sh -c 'cat /sys/class/infiniband/*/board_id; ls /sys/class/inf*d'"""
-        self.need_namespaces()
-        self.assertEqual(self.call("unshare", "-Urm", "sh", "-c", script, ANYRDMA).stdout,
-                         "real\nanyrdma\nadapter0\nanyrdma0\n")
-
-    def test_tools_read_the_files(self):
-        def output(script):
-            result = self.with_device("sh", "-c", script)
-            self.assertEqual(result.stderr, "")
-            return result.stdout
-
-        self.assertEqual(output(f"cat {DEVICE}/ports/*/state"), "4: ACTIVE\n")
-        self.assertIn(output(f"cat {DEVICE}/ports/1/gid_attrs/ndevs/0"),
-                      output(f"ls {DEVICE}/device/net/"))
-        self.assertRegex(output("ls -l /dev/infiniband"), r"crw-rw-rw- .* uverbs191\n")
-        self.assertEqual(output(f"find {DEVICE} -type f -name numa_node -exec cat {{}} +"), "-1\n")
-        self.assertEqual(output(f"grep -rsl ACTIVE {DEVICE} || :"), f"{DEVICE}/ports/1/state\n")
-        self.assertEqual(output(f"readlink -e {DEVICE}/ports/.."), f"{DEVICE}\n")
-        mask = output(f"cat {DEVICE}/device/local_cpus").replace(",", "")
-        self.assertEqual(int(mask, 16), 2 ** os.sysconf("SC_NPROCESSORS_CONF") - 1)
 
     def test_counters_file(self):
         path = self.folder() / "counters"
