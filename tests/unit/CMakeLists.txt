@@ -7,7 +7,7 @@ function(unit_test name)
   anyrdma_add_test(unit.${name} COMMAND test_${name} ${ARGN})
 endfunction()
 
-foreach(name bulk_way heap huge_pages intervals maps)
+foreach(name bulk_way heap huge_pages intervals maps rate)
   unit_test(${name})
 endforeach()
 foreach(name bus devices engine guard keys ring)
