@@ -279,6 +279,39 @@ PAIR(short_message_leaves_the_rest_of_a_list)
     expect_from_peer(end, 500, 15, 10);
 }
 
+/* The first send finds no receive, and is sent again. */
+PAIR(inline_requests_are_counted_once)
+{
+    struct end *end = CONNECT();
+
+    only_anyrdma();
+    warm_up(end);
+    if (initiator()) {
+        const uint64_t before = counter("inline_requests");
+        struct ibv_sge list[] = {sge_of(end->buffer, 0, 5), sge_of(end->buffer, 5, 3)};
+
+        POST(end, SEND, .id = 1, .length = 8, .flags = IBV_SEND_INLINE);
+        sleep_us(QUIET_MS * 1000);
+        MEET();
+        EXPECT_WC(end->send_cq, 1, SUCCESS);
+        for (unsigned flags = 0; flags <= IBV_SEND_INLINE; flags += IBV_SEND_INLINE) {
+            PERFORM(end, SEND, .length = 8, .flags = flags);
+            PERFORM(end, RDMA_WRITE, .list = list, .count = 2, .flags = flags);
+            PERFORM(end, RDMA_WRITE, .length = 8, .flags = flags | IBV_SEND_FENCE);
+            PERFORM(end, RDMA_WRITE, .length = 8, .flags = flags);
+        }
+        CHECK(counter("inline_requests") - before == 5);
+    } else {
+        MEET();
+        for (size_t i = 1; i <= 3; i++) {
+            POST_RECV(end, i, i * KIB, 8);
+            EXPECT_MESSAGE(end, i, i * KIB, 8, 0);
+        }
+        expect_from_peer(end, 0, 8, 0);
+    }
+    MEET();
+}
+
 PAIR(inline_data_is_copied_at_once_and_needs_no_key)
 {
     struct end *end = CONNECT();

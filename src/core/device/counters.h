@@ -14,6 +14,7 @@ struct ar_device;
     X(PROCESS_VM_REQUESTS, process_vm_requests, "requests copied by a process_vm system call")   \
     X(RING_REQUESTS, ring_requests, "requests that went through a shared ring")                  \
     X(WIRE_REQUESTS, wire_requests, "requests sent as RoCEv2 packets")                           \
+    X(INLINE_REQUESTS, inline_requests, "requests sent with inline data, whichever way")         \
     X(RNR_RETRIES, rnr_retries, "requests repeated because no receive was posted")               \
     X(DROPPED_MESSAGES, dropped_messages, "UC and UD messages that were not delivered")          \
     X(QKEY_VIOLATIONS, qkey_violations, "datagrams with the wrong Q_Key")                        \

@@ -75,7 +75,7 @@ AR_INLINE int ar_wqe_append_inline(const struct ar_qp *qp, struct ar_wqe *wqe, c
     if (length)
         ar_copy((char *)wqe->sges + wqe->length, data, length);
     wqe->length += (uint32_t)length;
-    wqe->flags |= IBV_SEND_INLINE;
+    wqe->flags |= IBV_SEND_INLINE | AR_SEND_UNCOUNTED;
     return 0;
 }
 

@@ -10,6 +10,7 @@ AR_INLINE int set_data(const struct ar_qp *qp, struct ar_wqe *wqe, const struct 
         return ar_wqe_set_sges(qp, wqe, wr->sg_list, (size_t)wr->num_sge);
     if (ar_unlikely((uint32_t)wr->num_sge > qp->attr.cap.max_send_sge))
         return ar_post_refuse(qp, AR_POST_SGES, (uint64_t)wr->num_sge);
+    wqe->flags |= IBV_SEND_INLINE | AR_SEND_UNCOUNTED; /* even with no SGE */
     for (const struct ibv_sge *sge = wr->sg_list; sge != wr->sg_list + wr->num_sge; sge++) {
         const int error = ar_wqe_append_inline(qp, wqe, (void *)(uintptr_t)sge->addr, sge->length);
         if (ar_unlikely(error))

@@ -113,6 +113,16 @@ AR_COLD static enum ibv_wc_status defer_fault(const struct ar_wqe *wqe, struct a
     return IBV_WC_SUCCESS;
 }
 
+/* For a request that may have to wait for those before it, or that has yet to be counted. */
+AR_NOINLINE static bool may_start(struct ar_qp *qp, struct ar_wqe *wqe)
+{
+    if (((ar_wqe_traits(wqe) & AR_OP_LOCAL) || (wqe->flags & IBV_SEND_FENCE)) &&
+        !ar_sq_is_caught_up(&qp->sq))
+        return false;
+    ar_sq_count_inline(qp, wqe);
+    return true;
+}
+
 /* Unless a fence holds the request back. A failure is left in `status`. */
 AR_INLINE enum ar_send_result send_one(struct ar_qp *qp, struct ar_wqe *wqe,
                                        const struct ar_link **used, enum ibv_wc_status *status)
@@ -120,7 +130,8 @@ AR_INLINE enum ar_send_result send_one(struct ar_qp *qp, struct ar_wqe *wqe,
     const bool local = ar_wqe_traits(wqe) & AR_OP_LOCAL;
     struct ar_buffer buffer;
 
-    if (ar_unlikely(local || (wqe->flags & IBV_SEND_FENCE)) && !ar_sq_is_caught_up(&qp->sq))
+    if (ar_unlikely(local || (wqe->flags & (IBV_SEND_FENCE | AR_SEND_UNCOUNTED))) &&
+        !may_start(qp, wqe))
         return AR_SEND_BLOCKED;
     *status = ar_unlikely(local) ? run_locally(qp, wqe) : resolve(qp, wqe, &buffer);
     if (ar_unlikely(*status != IBV_WC_SUCCESS) && (*status = defer_fault(wqe, &buffer, *status)))

@@ -54,3 +54,12 @@ AR_INLINE uint32_t ar_wqe_local_access(const struct ar_wqe *wqe)
 {
     return ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC ? IBV_ACCESS_LOCAL_WRITE : 0;
 }
+
+/* As a request with inline data is sent, which may be more than once. */
+AR_INLINE void ar_sq_count_inline(const struct ar_qp *qp, struct ar_wqe *wqe)
+{
+    if (wqe->flags & AR_SEND_UNCOUNTED) {
+        wqe->flags &= (uint8_t)~AR_SEND_UNCOUNTED;
+        ar_engine_count(ar_qp_engine(qp), AR_COUNT_INLINE_REQUESTS, 1);
+    }
+}

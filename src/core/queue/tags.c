@@ -159,6 +159,7 @@ static bool start_rendezvous(struct ar_qp *qp, const struct ar_tag *tag, struct 
     *fin = (struct ar_wqe){.opcode = IBV_WR_SEND, .flags = IBV_SEND_FENCE};
     headers.tmh.opcode = IBV_TMH_FIN;
     ar_wqe_append_inline(qp, fin, &headers, sizeof(headers));
+    fin->flags &= (uint8_t)~AR_SEND_UNCOUNTED; /* it is not the program's */
     /* Send from a timer, since the link is in the middle of receiving for this QP. */
     ar_timer_set(ar_qp_engine(qp), &qp->matcher->transmit_timer, 0);
     return true;

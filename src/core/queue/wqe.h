@@ -13,6 +13,9 @@ struct ar_bind {
     bool type_1;
 };
 
+/* In a request's flags: it has inline data, and is not in AR_COUNT_INLINE_REQUESTS yet. */
+#define AR_SEND_UNCOUNTED 0x80
+
 /* A send request. Its gather list, or its inline data, follows it. */
 struct ar_wqe {
     uint64_t wr_id;

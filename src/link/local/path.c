@@ -36,7 +36,16 @@ struct request {
 
 AR_INLINE bool has_only_flags(struct request request, uint32_t flags)
 {
-    return !(FIELD(request, send_flags, flags) & ~flags);
+    return !(FIELD(request, send_flags, flags) &
+             ~(flags | (request.is_queued ? AR_SEND_UNCOUNTED : 0)));
+}
+
+AR_INLINE void count_inline(const struct ar_qp *qp, struct request request)
+{
+    if (request.is_queued)
+        ar_sq_count_inline(qp, request.wqe);
+    else
+        ar_engine_count(ar_qp_engine(qp), AR_COUNT_INLINE_REQUESTS, 1);
 }
 
 AR_INLINE bool is_atomic(enum ibv_wr_opcode opcode)
@@ -59,6 +68,7 @@ AR_INLINE bool locate_local(struct ar_qp *qp, struct request request, enum ibv_w
     const struct ibv_sge *sge = FIELD(request, sg_list, sges);
 
     if (is_inline && request.is_queued) {
+        ar_sq_count_inline(qp, request.wqe);
         *data = (char *)request.wqe->sges;
         *length = request.wqe->length;
         return true;
@@ -96,28 +106,15 @@ AR_INLINE bool write_takes_ring(struct path path, const struct ar_remote_mr *rem
             (!path.pair->passive_until_ns && ar_ring_pair_is_served(path.pair)));
 }
 
-/* A write, a read or an atomic. */
-AR_INLINE enum way go_direct(struct path path, struct request request, enum ibv_wr_opcode opcode)
+AR_INLINE enum way access_mapped(struct path path, struct request request,
+                                 enum ibv_wr_opcode opcode, const struct ar_remote_mr *remote_mr,
+                                 bool counts_inline)
 {
-    const uint32_t needed = ar_needed_access(ar_opcodes[opcode].traits);
-    const uint32_t rkey = rkey_of(request, opcode);
-    const struct ar_grant *grant = &path.local_qp->grant;
     struct ar_qp *qp = path.qp;
     char *local;
     char *remote;
     uint32_t length;
 
-    if (ar_unlikely(!has_only_flags(request, PLAIN_FLAGS) || !(grant->access & needed)))
-        return LEAVE;
-
-    const uint64_t tag = ar_key_tag(rkey, grant->pd_id);
-    const struct ar_remote_mr *remote_mr = ar_remote_mr_slot(path.pair->remote_mrs, rkey);
-    ar_pin(remote_mr);
-    if (ar_unlikely(remote_mr->mapped_tags[ar_mapped_tag_of(needed)] != tag))
-        return opcode == IBV_WR_RDMA_WRITE && remote_mr->tag == tag &&
-                       write_takes_ring(path, remote_mr)
-                   ? RING
-                   : LEAVE;
     if (ar_unlikely(!locate_local(qp, request, opcode, &local, &length) ||
                     (is_atomic(opcode) ? length != 8 : length > qp->max_message) ||
                     !ar_mapped_locate(remote_mr,
@@ -132,6 +129,8 @@ AR_INLINE enum way go_direct(struct path path, struct request request, enum ibv_
         return LEAVE;
 
     ar_engine_count(ar_qp_engine(qp), AR_COUNT_MAPPED_REQUESTS, 1);
+    if (counts_inline)
+        count_inline(qp, request);
     ar_local_qp_count_bypass(qp, path.local_qp, length);
     qp->sq.posted += !request.is_queued;
     qp->sq.next++;
@@ -141,10 +140,36 @@ AR_INLINE enum way go_direct(struct path path, struct request request, enum ibv_
     return DONE;
 }
 
+/* A write, a read or an atomic. */
+AR_INLINE enum way go_direct(struct path path, struct request request, enum ibv_wr_opcode opcode)
+{
+    const uint32_t needed = ar_needed_access(ar_opcodes[opcode].traits);
+    const uint32_t rkey = rkey_of(request, opcode);
+    const struct ar_grant *grant = &path.local_qp->grant;
+
+    if (ar_unlikely(!has_only_flags(request, PLAIN_FLAGS) || !(grant->access & needed)))
+        return LEAVE;
+
+    const uint64_t tag = ar_key_tag(rkey, grant->pd_id);
+    const struct ar_remote_mr *remote_mr = ar_remote_mr_slot(path.pair->remote_mrs, rkey);
+    ar_pin(remote_mr);
+    if (ar_unlikely(remote_mr->mapped_tags[ar_mapped_tag_of(needed)] != tag))
+        return opcode == IBV_WR_RDMA_WRITE && remote_mr->tag == tag &&
+                       write_takes_ring(path, remote_mr)
+                   ? RING
+                   : LEAVE;
+    /* Two copies, so that only inline data pays for its counter. A queued request is marked. */
+    return opcode == IBV_WR_RDMA_WRITE && !request.is_queued &&
+                   (request.wr->send_flags & IBV_SEND_INLINE)
+               ? access_mapped(path, request, opcode, remote_mr, true)
+               : access_mapped(path, request, opcode, remote_mr, false);
+}
+
 /* How a request names its data. */
 enum shape {
     ONE_SGE,
-    ANY_SHAPE,
+    SGE_LIST,
+    INLINE_DATA,
 };
 
 /* The queue keeps a request that takes the ring, in case it has to be sent again. */
@@ -167,7 +192,7 @@ AR_INLINE bool enqueue(const struct ar_qp *qp, const struct ibv_send_wr *wr,
         wqe->remote_address = wr->wr.rdma.remote_addr;
         wqe->rkey = wr->wr.rdma.rkey;
     }
-    if (shape == ONE_SGE || !(wr->send_flags & IBV_SEND_INLINE)) {
+    if (shape != INLINE_DATA) {
         wqe->sge_count = (uint16_t)count;
         ar_copy_sges(wqe->sges, wr->sg_list, count);
         return true;
@@ -188,7 +213,7 @@ AR_INLINE bool gather(struct ar_qp *qp, const struct ar_wqe *wqe, enum shape sha
     const uint32_t count = shape == ONE_SGE ? 1 : wqe->sge_count;
     char *data;
 
-    if (shape != ONE_SGE && (wqe->flags & IBV_SEND_INLINE)) {
+    if (shape == INLINE_DATA) {
         ar_copy(body, wqe->sges, wqe->length);
         return true;
     }
@@ -234,6 +259,8 @@ AR_INLINE bool take_ring_as(struct path path, struct request request, enum ibv_w
     ar_record_fill(record, path.local_qp, pair, opcode, ar_record_flags(wqe, true, true),
                    prefix + length, length);
     ar_record_commit(record, path.local_qp, pair, wqe, true, prefix + length);
+    if (shape == INLINE_DATA)
+        count_inline(qp, request);
     qp->sq.posted += !request.is_queued;
     qp->sq.next++;
     if (ar_request_finish(qp, path.local_qp, pair, wqe, opcode != IBV_WR_RDMA_WRITE) ==
@@ -244,11 +271,12 @@ AR_INLINE bool take_ring_as(struct path path, struct request request, enum ibv_w
 
 AR_INLINE bool take_ring(struct path path, struct request request, enum ibv_wr_opcode opcode)
 {
-    return ar_likely(FIELD(request, num_sge, sge_count) == 1 &&
-                     has_only_flags(request, PLAIN_FLAGS & ~IBV_SEND_INLINE))
+    if (ar_unlikely(!has_only_flags(request, PLAIN_FLAGS & ~IBV_SEND_INLINE)))
+        return has_only_flags(request, PLAIN_FLAGS) &&
+               take_ring_as(path, request, opcode, INLINE_DATA);
+    return ar_likely(FIELD(request, num_sge, sge_count) == 1)
                ? take_ring_as(path, request, opcode, ONE_SGE)
-               : has_only_flags(request, PLAIN_FLAGS) &&
-                     take_ring_as(path, request, opcode, ANY_SHAPE);
+               : take_ring_as(path, request, opcode, SGE_LIST);
 }
 
 AR_INLINE bool issue_as(struct ar_qp *qp, struct request request, enum ibv_wr_opcode opcode)
