@@ -193,10 +193,10 @@ class Rdma(nldev.TestCase):
         self.rdma("link add rxe0 type rxe netdev lo")
         self.assertLessEqual({nldev.SET, nldev.NEWLINK}, set(requests))
 
-    def test_a_real_device_keeps_its_name(self):
+    def test_a_device_hides_a_real_one_of_its_name(self):
         self.mock_kernel("anyrdma0")
         self.assertEqual([(link["ifname"], link["state"]) for link in self.objects("link", TWO)],
-                         [("anyrdma0", "DOWN"), ("anyrdma1", "ACTIVE")])
+                         [("anyrdma0", "ACTIVE"), ("anyrdma1", "ACTIVE")])
 
     def test_libibverbs_still_finds_devices_without_netlink(self):
         """It looks in sysfs only if netlink fails. The writer of a FIFO ends once it has."""

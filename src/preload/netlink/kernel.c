@@ -5,6 +5,7 @@
 
 #include "base/sys.h"
 #include "preload/hook.h"
+#include "preload/start.h"
 
 enum {
     UNFINISHED = -2,
@@ -16,6 +17,18 @@ int ar_netlink_open_kernel(int flags)
     int (*real_socket)(int, int, int) = ar_hook_find_next("socket");
 
     return real_socket(AF_NETLINK, SOCK_RAW | flags, NETLINK_RDMA);
+}
+
+/* A device of ours hides a real one of its name, as in sysfs. */
+static bool is_hidden(struct ar_nl_span attributes)
+{
+    const struct ar_device *device;
+
+    for (uint32_t i = 0; (device = ar_preload_device(i)); i++)
+        if (ar_preload_is_present(device) &&
+            ar_nl_has_string(attributes, RDMA_NLDEV_ATTR_DEV_NAME, device->config.identity.name))
+            return true;
+    return false;
 }
 
 static int take_datagram(const struct ar_netlink_request *request, struct ar_nl_span rest)
@@ -30,6 +43,8 @@ static int take_datagram(const struct ar_netlink_request *request, struct ar_nl_
             memcpy(&error, payload.data, ar_min(payload.size, sizeof(error)));
             return abs(error);
         }
+        if (ar_netlink_is_dump(request) && is_hidden(payload))
+            continue;
         const size_t message =
             ar_netlink_begin_message(request, header.nlmsg_type, header.nlmsg_flags);
         ar_nl_append(request->out, payload.data, payload.size);

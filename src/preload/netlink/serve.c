@@ -72,21 +72,9 @@ static struct ar_device *named_device(const struct ar_netlink_request *request)
     return device;
 }
 
-static bool is_listed(const struct ar_nl_buffer *out, size_t start, const char *name)
-{
-    struct ar_nl_span rest = {out->size ? out->data + start : NULL, out->size - start};
-    struct ar_nl_span attributes;
-
-    for (struct nlmsghdr header; ar_nl_next_message(&rest, &header, &attributes);)
-        if (ar_nl_has_string(attributes, RDMA_NLDEV_ATTR_DEV_NAME, name))
-            return true;
-    return false;
-}
-
-/* The kernel's devices come first, and keep their names, as in sysfs. */
+/* The kernel's come first, since `rdma` stops at the first device that refuses a query. */
 static int dump_devices(const struct ar_netlink_request *request, query *answer)
 {
-    const size_t start = request->out->size;
     int error = ar_netlink_ask_kernel(request);
     struct ar_device *device;
 
@@ -94,8 +82,7 @@ static int dump_devices(const struct ar_netlink_request *request, query *answer)
     if (error == AR_NETLINK_NO_KERNEL || error == EINVAL)
         error = 0;
     for (uint32_t i = 0; !error && (device = ar_preload_device(i)); i++)
-        if (ar_preload_is_present(device) &&
-            !is_listed(request->out, start, device->config.identity.name))
+        if (ar_preload_is_present(device))
             error = answer(request, device);
     return error;
 }
