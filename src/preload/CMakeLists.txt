@@ -30,6 +30,7 @@ add_library(anyrdma_preload SHARED
   sysfs_pci.c
   sysfs_port.c
   unknown_verbs.c
+  vendor_verbs.c
   verbs.c
   vfs.c
   vfs_cwd.c

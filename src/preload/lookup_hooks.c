@@ -10,14 +10,33 @@
 
 #include "preload/hook.h"
 
+static bool starts_with(const char *name, const char *prefix)
+{
+    while (*prefix && *prefix == *name)
+        prefix++, name++;
+    return !*prefix;
+}
+
+/* NULL unless some functions of that library have wrappers. */
+static const char *library_of(const char *name)
+{
+    static const struct {
+        const char *prefix;
+        const char *library;
+    } libraries[] = {
+        {"ibv_", "libibverbs.so.1"}, {"verbs_", "libibverbs.so.1"}, {"efadv_", "libefa.so.1"},
+        {"manadv_", "libmana.so.1"}, {"mlx4dv_", "libmlx4.so.1"},   {"mlx5dv_", "libmlx5.so.1"},
+    };
+
+    for (size_t i = 0; name && i < ar_countof(libraries); i++)
+        if (starts_with(name + (name[0] == '_'), libraries[i].prefix))
+            return libraries[i].library;
+    return NULL;
+}
+
 static void *wrapper_named(const char *name)
 {
-    if (!name)
-        return NULL;
-
-    const char *stem = name + (name[0] == '_');
-    const bool is_verb = stem[0] == 'i' && stem[1] == 'b' && stem[2] == 'v' && stem[3] == '_';
-    return is_verb ? ar_hook_find_own(name) : NULL;
+    return library_of(name) ? ar_hook_find_own(name) : NULL;
 }
 
 static bool is_mapping_call(const char *name)
@@ -88,7 +107,7 @@ AR_HOOK(void *, dlvsym, void *handle, const char *name, const char *version)
 void *ar_wrapper_find_real(const char *name)
 {
     /* RTLD_NEXT would miss a library that was opened locally. The handle keeps it loaded. */
-    void *library = dlopen("libibverbs.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    void *library = dlopen(library_of(name), RTLD_LAZY | RTLD_NOLOAD);
     void *found = AR_NEXT(dlsym)(library ? library : RTLD_NEXT, name);
 
     if (!found)

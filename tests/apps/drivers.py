@@ -12,18 +12,18 @@ if stock.PREFIX:
 
 
 def complaints(output):
-    """All but those of a recent UCX that the kernel has no RDMA netlink, which it does without."""
-    return [line for line in re.findall(".*(?:ERROR|WARN).*", output)
-            if not re.search("create failed: Protocol not supported|create netlink socket", line)]
+    return re.findall(".*(?:ERROR|WARN).*", output)
 
 
 class TestCase(stock.TestCase):
+    device = "anyrdma0"
+
     def perftest(self, program, *arguments):
         port = hosts.free_port()
         command = [program, "-F", "-p", port, *arguments]
         _, client = self.pair(command, [*command, self.server_host.address], port,
                               rdma_cm="-R" in arguments)
-        self.assertRegex(client.output, r"Device +: anyrdma0")
+        self.assertRegex(client.output, f"Device +: {self.device}")
         results = [(int(size), int(count)) for size, count
                    in re.findall(r"^ *(\d+) +(\d+) +\S", client.output, re.MULTILINE)]
         self.assertTrue(results, client.output)
@@ -32,6 +32,7 @@ class TestCase(stock.TestCase):
         # With -b, some versions add both directions together.
         moved = sum(size * count for size, count in results) // (2 if "-b" in arguments else 1)
         self.assert_counted(client, sent_bytes=moved * 9 // 10)
+        return client
 
     def rping(self, *arguments, address=None):
         port = hosts.free_port()

@@ -97,7 +97,7 @@ class Preload(harness.TestCase):
         self.assertEqual(result.stdout, "anyrdma\n")
 
     def test_only_hooks_are_exported(self):
-        others = {name for name in self.exports(LIBRARY) if not re.match("_?ibv_", name)}
+        others = {name for name in self.exports(LIBRARY) if not re.match(r"_?ibv_|\w+dv_", name)}
         self.assertIn("open", others)
         self.assertEqual({name for name in others - self.exports(self.system_library("libc.so"))
                           if "xstat" not in name}, set())
