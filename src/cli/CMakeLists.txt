@@ -19,4 +19,4 @@ foreach(name stat top)
 endforeach()
 
 anyrdma_add_command(doctor doctor.c unwrapped_verbs.c)
-target_link_libraries(anyrdma_doctor PRIVATE ar_cli ar_base elf ibverbs ${CMAKE_DL_LIBS})
+target_link_libraries(anyrdma_doctor PRIVATE ar_cli ar_probe_options ar_base elf ibverbs ${CMAKE_DL_LIBS})

@@ -26,6 +26,7 @@
 #include "base/qp_steps.h"
 #include "cli/cli.h"
 #include "cli/unwrapped_verbs.h"
+#include "probe/device_list.h"
 
 enum level {
     OK,
@@ -158,11 +159,14 @@ static bool exchange(int socket, struct endpoint *endpoint)
 static enum step run_test_end(int socket, char own, char theirs)
 {
     struct ibv_device **devices = ibv_get_device_list(NULL);
+    static struct ar_device_list ours;
     struct endpoint endpoint;
 
     alarm(TIMEOUT_SECONDS);
     memset(memory[OWN], own, PART_BYTES);
-    if (!devices || !devices[0] || strcmp(ibv_get_device_name(devices[0]), "anyrdma0") != 0)
+    ar_device_list_make(ar_options(), &ours);
+    if (!devices || !devices[0] ||
+        strcmp(ibv_get_device_name(devices[0]), ours.at[0].identity.name) != 0)
         return OPENING;
     struct ibv_context *context = ibv_open_device(devices[0]);
     if (!context || ibv_query_gid(context, 1, 0, &endpoint.gid))
@@ -191,7 +195,7 @@ static enum step run_test_end(int socket, char own, char theirs)
 static void test_device(void)
 {
     static const char *const steps[STEPS + 1] = {
-        [OPENING] = "cannot open anyrdma0",      [CREATING] = "cannot create a region and a QP",
+        [OPENING] = "cannot open the device",    [CREATING] = "cannot create a region and a QP",
         [CONNECTING] = "cannot connect two QPs", [MOVING] = "a request failed",
         [COMPARING] = "the data arrived wrong",  [STEPS] = "a process was killed, or took too long",
     };

@@ -78,11 +78,13 @@ int ar_cm_open(struct ar_host *host, int flags)
     int error = 0;
     int fd = -1;
 
+    /* A device whose interface is missing does not keep the others from being used. */
     ar_host_for_each_device(host, device)
-        error = error ?: ar_device_start(device);
-    if (!error) {
-        struct ar_cm *cm = cm_of(host);
+        if (!error || error == ENODEV)
+            error = ar_device_start(device);
 
+    struct ar_cm *cm = cm_of(host);
+    if (!error || (error == ENODEV && cm)) {
         pthread_mutex_lock(&cm->agent.loop.lock);
         fd = ar_cm_event_channel_open(&cm->cma, flags);
         error = fd < 0 ? ar_refuse_for(errno, "rdma_cm: cannot make an event channel") : 0;
@@ -140,14 +142,16 @@ void ar_cm_lose_host(const struct ar_host *host)
     pthread_mutex_unlock(&cm->agent.loop.lock);
 }
 
-void ar_cm_remove_device(const struct ar_device *device)
+bool ar_cm_remove_device(const struct ar_device *device)
 {
     struct ar_cm *cm = cm_of(device->config.host);
 
-    pthread_mutex_lock(&cm->agent.loop.lock);
+    if (!ar_cm_loop_try_lock(&cm->agent.loop))
+        return false;
     ar_cma_remove_device(&cm->cma, device);
     ar_ib_cm_lose_device(&cm->ib_cm, device);
     pthread_mutex_unlock(&cm->agent.loop.lock);
+    return true;
 }
 
 /* exit() may have been called by a signal handler that interrupted the lock's holder. */

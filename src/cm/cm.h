@@ -17,8 +17,8 @@ int ar_cm_add(struct ar_device *device, const struct ar_cm_hooks *hooks);
 /* The host has gone for good: connections end, and listeners are told of a device's removal. */
 void ar_cm_lose_host(const struct ar_host *host);
 
-/* The device was unplugged: each id on it is told so. */
-void ar_cm_remove_device(const struct ar_device *device);
+/* The device was unplugged: each id on it is told so. False if that must be tried again later. */
+bool ar_cm_remove_device(const struct ar_device *device);
 
 /* Starts all devices, and opens an event channel. Returns its descriptor, or -1 and errno. */
 int ar_cm_open(struct ar_host *host, int flags);

@@ -18,8 +18,6 @@ static int run_both_ends(struct ar_session *session, struct ar_perf_options *opt
     int ends[2];
 
     options->bind = "127.0.0.1";
-    if (!options->device)
-        options->device = "anyrdma0";
     signal(SIGCHLD, SIG_DFL);
     if (pipe2(ends, O_CLOEXEC) || (session->server_pid = fork()) < 0)
         ar_cli_fail(EXIT_FAILURE, "cannot start the server: %m");

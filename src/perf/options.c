@@ -61,7 +61,7 @@ static const struct ar_option table[] = {
     {"port", &ar_count_type, FIELD(tcp_port), "N", NULL, 0, 65535, 'p',
      .help = "TCP port; 0 picks a free one. Default: 18600."},
     {"device", &ar_text_type, FIELD(device), "NAME", .letter = 'd',
-     .help = "Default: anyrdma0; with a peer, the first active device."},
+     .help = "Default: the first active device. Those of anyrdma come first."},
     {"device-port", &ar_count_type, FIELD(device_port), "N", NULL, 1, 255, 'i',
      .help = "The device's port. Default: the first active one."},
     {"gid-index", &ar_count_type, FIELD(gid_index), "N", NULL, 0, 255, 'x',

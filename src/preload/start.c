@@ -68,7 +68,9 @@ static void create_devices(void)
             .identity = list.at[i].identity,
             .host = &host,
             .interface = *list.at[i].interface ? list.at[i].interface : NULL,
-            .shares_addresses = list.has_all_interfaces,
+            .outer_addresses = list.has_all_interfaces ? AR_OUTER_FOR_ALL
+                               : options->net          ? AR_OUTER_FOR_NONE
+                                                       : AR_OUTER_FOR_FIRST,
             .has_wire = options->net || wire_only,
             .wire_only = wire_only,
             .add_parts = is_valid ? add_parts : refuse_options,

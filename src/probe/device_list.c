@@ -49,6 +49,13 @@ static bool add_tie(struct ar_device_list *list, struct ties *ties, const char *
             return refuse(list, "%s and %s cannot both have the interface %s", tie->name, name,
                           interface);
     }
+    /* An interface without a name goes to a name without an interface. */
+    for (struct tie *tie = ties->at; tie < ties->at + ties->count && !*name; tie++) {
+        if (!*tie->interface) {
+            memcpy(tie->interface, interface, strlen(interface));
+            return true;
+        }
+    }
     if (ties->count == AR_MAX_DEVICES)
         return refuse(list, "--device and --net ask for more than %d devices", AR_MAX_DEVICES);
     strcpy(ties->at[ties->count].name, name);

@@ -6,6 +6,8 @@
 #include "core/queue/qp_state.h"
 #include "probe/state.h"
 
+#define RETRY_NS (10 * AR_MS)
+
 static void flush_qp(struct ar_qp *qp, void *unused)
 {
     (void)unused;
@@ -27,8 +29,10 @@ void ar_outage_follow(struct ar_task *task)
         state->announced_fatal = true;
         ar_device_raise_event(device, IBV_EVENT_DEVICE_FATAL);
         ar_device_for_each_qp(device, flush_qp, NULL);
-        ar_cm_remove_device(device);
     }
+    if (state->announced_fatal && !state->removed_ids &&
+        !(state->removed_ids = ar_cm_remove_device(device)))
+        ar_task_schedule(task, ar_now_ns() + RETRY_NS);
 }
 
 void ar_outage_begin(struct ar_device *device, const struct ar_fault_spec *spec)

@@ -26,6 +26,7 @@ struct ar_probe_state {
     /* outage.c */
     _Atomic uint64_t port_up_ns; /* 0 unless the port is to come back by itself */
     bool announced_fatal;
+    bool removed_ids;
     struct ar_task outage_timer;
 
     /* links.c */

@@ -112,6 +112,14 @@ class Ucx(drivers.TestCase):
             client = self.ucx_perftest(test, size, 2000, more=("-E", "sleep"))
             self.assert_counted(client, sent_requests=2000)
 
+    def test_ucx_stripes_over_two_devices(self):
+        self.need_private_network()
+        self.options = ("--devices", 2)
+        client = self.ucx_perftest("tag_bw", 1 << 20, env={"UCX_RNDV_SCHEME": "put_zcopy"})
+        self.assertEqual(len(client.processes), 2)
+        for device in client.processes:
+            self.assertGreaterEqual(device["sent_bytes"], 90 << 20)
+
     def test_ucx_ud(self):
         self.need_private_network()
         client = self.ucx_perftest("tag_lat", 20000, env={"UCX_TLS": "ud_verbs"})

@@ -120,3 +120,50 @@ SOLO(nothing_leaves_by_a_port_that_is_down)
     set_rail("up");
     await_port(IBV_PORT_ACTIVE);
 }
+
+PAIR(the_rest_of_a_message_does_not_leave_either)
+{
+    only_local_link();
+    use_device(rank);
+    struct end *end = CONNECT(.impatient = true, .size = 4 * MIB);
+
+    CHECK_ALIVE(end);
+    if (target())
+        POST_RECV(end, 1, 0, 2 * MIB);
+    MEET();
+    if (initiator()) {
+        /* With two buffers, it cannot be fetched in one piece. */
+        struct ibv_sge halves[] = {sge_of(end->buffer, 0, MIB), sge_of(end->buffer, MIB, MIB)};
+
+        stop_peer();
+        POST(end, SEND, .id = 2, .list = halves, .count = 2);
+        set_rail("down");
+        await_port(IBV_PORT_DOWN);
+        continue_peer();
+        EXPECT_WC(end->send_cq, 2, RETRY_EXC_ERR);
+        set_rail("up");
+        await_port(IBV_PORT_ACTIVE);
+    }
+    MEET();
+    CHECK_OK(set_state(end, IBV_QPS_ERR));
+    if (target())
+        EXPECT_WC(end->recv_cq, 1, WR_FLUSH_ERR);
+    accept_bytes(end->buffer, 0, 2 * MIB);
+}
+
+SOLO(a_qp_can_be_aimed_at_an_interface_that_is_switched_off)
+{
+    struct end *off = END_ON(0);
+    struct end *on = END_ON(1);
+
+    set_rail("down");
+    await_port(IBV_PORT_DOWN);
+    on->peer = off->self;
+    off->peer = on->self;
+    use_device(1);
+    advance(on, IBV_QPS_RTS);
+    set_rail("up");
+    await_port(IBV_PORT_ACTIVE);
+    advance(off, IBV_QPS_RTS);
+    PERFORM(on, RDMA_WRITE);
+}

@@ -107,4 +107,5 @@ SOLO(an_unplugged_device_leaves_the_list_and_the_others_go_on)
     INJECT("device_fatal");
     EXPECT_EVENT(IBV_EVENT_DEVICE_FATAL, (void *)PORT);
     CHECK_EQ(count_devices(), 0);
+    unsetenv("VERBS_TEST_WAY"); /* no counters are left to show it */
 }

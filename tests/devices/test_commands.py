@@ -82,11 +82,22 @@ class Commands(harness.TestCase):
         self.rails()
         self.assertEqual(self.gids("--net=rail1", "--net=rail0", "--net=rail1"),
                          {"anyrdma0": ["10.78.1.1"], "anyrdma1": ["10.78.0.1"]})
+        self.assertEqual(self.gids("--device", "a", "--net=rail1"), {"a": ["10.78.1.1"]})
+        kept_in = self.gids("--devices", "2", "--device", "anyrdma1=rail1", "--net=rail1")
+        self.assertEqual(set(kept_in["anyrdma0"]) - {"::1"}, {"127.0.0.1"})
         untied = self.gids("--devices", "3", "--device", "anyrdma1=rail1")
         self.assertEqual(untied["anyrdma0"][:3], ["10.77.1.1", "10.78.0.1", "127.0.0.1"])
         self.assertEqual((untied["anyrdma1"], untied["anyrdma2"]), (["10.78.1.1"], ["127.47.91.2"]))
         self.assertEqual(self.gids("--devices", "2", "--net")["anyrdma1"],
                          ["10.77.1.1", "10.78.0.1", "10.78.1.1", "127.47.91.1"])
+
+    def test_each_port_has_the_mtu_of_its_own_interfaces(self):
+        near, _ = self.rails()
+        for interface in ("near0", "rail0"):
+            near[0].call("ip", "link", "set", interface, "mtu", 9000)
+        shown = self.call(ANYRDMA, "run", "--devices", "2", "--device", "anyrdma1=rail1", "--net",
+                          "--", "ibv_devinfo").stdout
+        self.assertEqual(re.findall(r"active_mtu:\s*(\d+)", shown), ["4096", "1024"])
 
     def test_gids_are_laid_out_as_on_a_connectx(self):
         near, _ = self.rails()
@@ -109,6 +120,7 @@ class Commands(harness.TestCase):
         self.rails()
         for server, address, client in (
                 (["--device", "a=rail0"], "10.78.0.1", ["--device", "b=rail1"]),
+                (["--device", "a=absent0", "--device", "b=rail0"], "10.78.0.1", []),
                 (["--devices", "2"], "127.47.91.1", []),
                 (["--devices", "2", "--link", "wire"], "127.47.91.1", ["--link", "wire"])):
             finish_pair(self.rping_server(LOOPBACK, server, address),

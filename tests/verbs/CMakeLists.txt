@@ -26,6 +26,7 @@ set(ring OPTIONS --zerocopy off --process-vm off SET WAY=ring)
 set(wire OPTIONS --link wire SET WAY=wire THROUGH ${in_private_network})
 set(proxy THROUGH ${through_proxy})
 set(adapter THROUGH ${between_proxies})
+set(across OPTIONS --devices 2 SET TARGET_DEVICE=anyrdma1)
 
 # The topics whose outcome depends on how bytes travel, those of them that watch or change memory
 # meanwhile, and those that wait for a dead peer.
@@ -53,6 +54,7 @@ verbs_variant(infiniband OPTIONS --link-layer ib SET API=extended
 verbs_variant(unlocked SET API=unlocked
               CASES order passive channels waking srq windows posting sequences)
 verbs_variant(wire ${wire} CASES ${data} datagrams srq states xrc/stopped_*)
+verbs_variant(across ${across} CASES transfer datagrams errors revoke)
 verbs_variant(threads LABELS threads CASES threads contention waking)
 verbs_variant(threads_mapped ${mapped} SET API=extended LABELS threads CASES threads)
 
@@ -64,6 +66,7 @@ verbs_variant(long.ring ${ring} LABELS long CASES *)
 verbs_variant(long.infiniband OPTIONS --link-layer ib SET API=extended LABELS long CASES * ^huge)
 verbs_variant(long.unlocked SET API=unlocked LABELS long CASES * ^huge)
 verbs_variant(long.wire ${wire} LABELS long CASES *)
+verbs_variant(long.across ${across} LABELS long CASES * ^huge)
 verbs_variant(long.proxy ${proxy} LABELS long CASES *)
 verbs_variant(long.adapter ${adapter} LABELS long CASES *)
 

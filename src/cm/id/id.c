@@ -175,7 +175,9 @@ void ar_cma_remove_device(struct ar_cma *cma, const struct ar_device *device)
         ar_list_for_each(struct ar_cm_id, id, &channel->ids, node) {
             if (id->route.device != device)
                 continue;
-            release_port(id);
+            /* A proxy would keep the progress thread waiting, so there it goes with the id. */
+            if (cma->agent->host->ops->find_claim)
+                release_port(id);
             if (id->uid)
                 raise_event(id, AR_CM_EVENT_DEVICE_REMOVAL, 0);
         }
@@ -347,7 +349,7 @@ int ar_cm_id_resolve_address(struct ar_cm_id *id, const struct ar_cm_address *so
     const struct ar_cm_address given = is_bound ? id->source : source ? *source : wildcard;
     struct ar_cm_address from = given;
     struct ar_cm_address to = *destination;
-    struct ar_cm_route route;
+    struct ar_cm_route route = id->route;
 
     if (!is_bound && id->state != AR_CM_ID_IDLE)
         return ar_cm_id_refuse(id, "rdma_resolve_addr");

@@ -162,10 +162,12 @@ static bool admit(const struct arrival *arrival, struct ar_cm_id *listener)
     return true;
 }
 
-void ar_cm_request_arrived(void *context, const struct ar_cm_path *path,
+void ar_cm_request_arrived(void *context, const struct ar_cm_path *way_in,
                            const struct ar_cm_message *request)
 {
     const struct ar_cma *cma = context;
+    struct ar_cm_path own_path = *way_in;
+    const struct ar_cm_path *path = &own_path;
     struct arrival arrival = {
         .host = cma->agent->host,
         .path = path,
@@ -185,6 +187,9 @@ void ar_cm_request_arrived(void *context, const struct ar_cm_path *path,
     }
 
     struct ar_cm_id *listener = ar_container_of(claim, struct ar_cm_id, claim);
+    /* Another device may share the address of a listener that is bound. */
+    if (path->device && listener->route.device)
+        own_path.device = listener->route.device;
     if (ar_cm_path_is_dead(path))
         return;
     /* Linux lets other hosts reach a listener on loopback, which its author hardly means. */

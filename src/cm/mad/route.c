@@ -137,6 +137,8 @@ int ar_cm_route_find(struct ar_host *host, struct ar_cm_address *source,
         return error;
 
     struct ar_device *device = ar_cm_find_device(host, &source->gid);
+    if (device && route->device)
+        device = route->device;
     if (!device)
         return ar_refuse(ENODEV, "rdma_cm: the way to %s starts at %s, which is not a GID",
                          ar_cm_address_text(destination).text, ar_gid_text(&source->gid).text);

@@ -18,7 +18,8 @@ struct ar_device *ar_cm_find_device(const struct ar_host *host, const union ibv_
 
 /*
  * Finds the device and the route, and replaces a wildcard in either address with the address that
- * will be used. Sends nothing. Returns 0 or an explained errno value.
+ * will be used. Keeps the device that `route` has, if any. Sends nothing. Returns 0 or an explained
+ * errno value.
  */
 int ar_cm_route_find(struct ar_host *host, struct ar_cm_address *source,
                      struct ar_cm_address *destination, struct ar_cm_route *route);

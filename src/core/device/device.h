@@ -16,6 +16,13 @@ struct ar_bus;
 struct ar_engine;
 struct ar_key_entry;
 
+/* Who has the addresses, other than loopback, of the interfaces that no device is tied to. */
+enum ar_outer_addresses {
+    AR_OUTER_FOR_FIRST,
+    AR_OUTER_FOR_ALL,  /* so that each device reaches other hosts */
+    AR_OUTER_FOR_NONE, /* since the user keeps the network to some interfaces */
+};
+
 struct ar_device_config {
     uint32_t index; /* among the devices that the program is offered */
     struct ar_identity identity;
@@ -25,10 +32,10 @@ struct ar_device_config {
      * device is tied to, and each of the others has a loopback address.
      */
     const char *interface;
-    bool shares_addresses; /* ... and then also the first's, to reach other hosts by */
-    uint32_t block;        /* of QP numbers that it must have; 0 for any */
-    bool has_wire;         /* it gets the RoCE link */
-    bool wire_only;        /* ... which also carries the traffic within the host */
+    enum ar_outer_addresses outer_addresses; /* ... unless this says otherwise */
+    uint32_t block;                          /* of QP numbers that it must have; 0 for any */
+    bool has_wire;                           /* it gets the RoCE link */
+    bool wire_only; /* ... which also carries the traffic within the host */
     /*
      * The last step of its start in each process: adds the links, and whatever runs on the bus.
      * Returns 0 or an explained errno value. After a failure it is called again.

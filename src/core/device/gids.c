@@ -13,17 +13,23 @@ static bool is_tied(const struct ar_host *host, const char *interface)
 void ar_gids_select(const struct ar_device *device, struct ar_netifs *netifs)
 {
     const struct ar_device_config *config = &device->config;
+    const bool has_outer = config->outer_addresses == AR_OUTER_FOR_ALL ||
+                           (config->outer_addresses == AR_OUTER_FOR_FIRST && !config->index);
+    uint32_t mtu = IBV_MTU_4096;
     uint32_t kept = 0;
 
     for (const struct ar_gid *entry = netifs->gids; entry < netifs->gids + netifs->count; entry++) {
-        const bool is_wanted =
-            !config->index || (config->shares_addresses && !ar_gid_is_loopback(&entry->gid));
-
-        if (is_wanted && !is_tied(config->host, entry->interface))
-            netifs->gids[kept++] = *entry;
+        if (is_tied(config->host, entry->interface) ||
+            !(ar_gid_is_loopback(&entry->gid) ? !config->index : has_outer))
+            continue;
+        mtu = ar_min(mtu, entry->mtu ?: netifs->mtu);
+        netifs->gids[kept++] = *entry;
     }
+    if (kept)
+        netifs->mtu = mtu;
     if ((config->index || !kept) && kept < AR_GID_SLOTS)
-        netifs->gids[kept++] = (struct ar_gid){ar_gid_of_device(config->index), 1, "lo", false};
+        netifs->gids[kept++] = (struct ar_gid){
+            .gid = ar_gid_of_device(config->index), .ifindex = 1, .interface = "lo"};
     netifs->count = kept;
 }
 
@@ -78,8 +84,14 @@ bool ar_gids_update(struct ar_device *device, const struct ar_netifs *netifs)
     struct ar_gid *table = device->port.gids;
     bool changed = false;
 
-    if (has_default && !table[0].ifindex)
-        table[0] = default_gid(device, netifs);
+    /* An interface that was switched off had no link-local address yet. */
+    if (has_default && (!table[0].ifindex || ar_gid_is_from_guid(device, &table[0].gid))) {
+        const struct ar_gid found = default_gid(device, netifs);
+
+        changed = !table[0].ifindex ||
+                  (found.ifindex == table[0].ifindex && !ar_gid_equal(&found.gid, &table[0].gid));
+        table[0] = changed ? found : table[0];
+    }
     for (struct ar_gid *entry = table + has_default; entry < table + slots; entry++) {
         if (entry->ifindex && find_entry(netifs->gids, netifs->count, entry) == netifs->count) {
             *entry = no_gid;

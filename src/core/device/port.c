@@ -149,7 +149,8 @@ bool ar_port_is_this_host(struct ar_device *device, const union ibv_gid *gid)
         return true;
 
     struct ar_port *port = lock_port(device);
-    const bool is_here = find(port->host_netifs.gids, port->host_netifs.count, gid) >= 0 ||
+    const bool is_here = find(port->host_netifs.gids,
+                              port->host_netifs.count + port->host_netifs.off_count, gid) >= 0 ||
                          find(port->gids, AR_GID_SLOTS, gid) >= 0;
     pthread_mutex_unlock(&port->lock);
     return is_here;

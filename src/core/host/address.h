@@ -36,7 +36,8 @@ struct ar_gid {
     union ibv_gid gid;
     uint32_t ifindex;
     char interface[IF_NAMESIZE];
-    uint32_t leads_out; /* not a loopback or dummy interface, which only holds the address */
+    uint16_t leads_out; /* not a loopback or dummy interface, which only holds the address */
+    uint16_t mtu; /* enum ibv_mtu: the largest whose packets fit the interface; 0 if unknown */
 };
 
 /* A checked ibv_ah_attr. An address given without GIDs has this host's first GID as both. */

@@ -29,7 +29,7 @@ static enum gid_rank describe_address(const struct ifaddrs *address, const char 
 {
     const bool loopback = address->ifa_flags & IFF_LOOPBACK;
 
-    if (!address->ifa_addr || !(address->ifa_flags & IFF_UP))
+    if (!address->ifa_addr)
         return RANKS;
     memset(entry, 0, sizeof(*entry));
     entry->gid = loopback_gid;
@@ -63,7 +63,7 @@ static uint32_t list_addresses(const struct ifaddrs *addresses, const char *only
         const uint32_t room = AR_GID_SLOTS - (only ? 0 : ar_min(RANK_LOOPBACK - rank, 2));
 
         for (const struct ifaddrs *at = addresses; at && count < room; at = at->ifa_next) {
-            if (describe_address(at, only, &found[count]) != rank)
+            if (!(at->ifa_flags & IFF_UP) || describe_address(at, only, &found[count]) != rank)
                 continue;
             found[count].ifindex = if_nametoindex(found[count].interface);
             count += found[count].ifindex != 0;
@@ -71,8 +71,20 @@ static uint32_t list_addresses(const struct ifaddrs *addresses, const char *only
     }
     /* Even with every interface down, the processes of one host can talk. */
     if (!count && !only)
-        found[count++] = (struct ar_gid){loopback_gid, 1, "lo", false};
+        found[count++] = (struct ar_gid){.gid = loopback_gid, .ifindex = 1, .interface = "lo"};
     return count;
+}
+
+/* They make no GID, but are still this host's. */
+static void add_addresses_that_are_off(const struct ifaddrs *addresses, struct ar_netifs *netifs)
+{
+    struct ar_gid *next = netifs->gids + netifs->count;
+
+    for (const struct ifaddrs *at = addresses; at && next < netifs->gids + AR_GID_SLOTS;
+         at = at->ifa_next)
+        if (!(at->ifa_flags & IFF_UP) && describe_address(at, NULL, next) != RANKS)
+            next += (next->ifindex = if_nametoindex(next->interface)) != 0;
+    netifs->off_count = (uint32_t)(next - netifs->gids) - netifs->count;
 }
 
 /* The largest whose packets, with the longest headers over IPv6, fit a link's MTU. */
@@ -88,13 +100,15 @@ static enum ibv_mtu fitting_mtu(int link_bytes)
     return mtu;
 }
 
-static void fit_interface(int fd, const char *name, uint32_t *mtu)
+static void fit_interface(int fd, struct ar_gid *entry, uint32_t *mtu)
 {
     struct ifreq request = {0};
 
-    memcpy(request.ifr_name, name, strnlen(name, IF_NAMESIZE - 1));
-    if (syscall(SYS_ioctl, fd, SIOCGIFMTU, &request) == 0)
-        *mtu = ar_min(*mtu, fitting_mtu(request.ifr_mtu));
+    memcpy(request.ifr_name, entry->interface, IF_NAMESIZE);
+    if (syscall(SYS_ioctl, fd, SIOCGIFMTU, &request))
+        return;
+    entry->mtu = fitting_mtu(request.ifr_mtu);
+    *mtu = ar_min(*mtu, entry->mtu);
 }
 
 int ar_netifs_read(const char *interface, struct ar_netifs *netifs)
@@ -105,8 +119,10 @@ int ar_netifs_read(const char *interface, struct ar_netifs *netifs)
 
     *netifs = (struct ar_netifs){.mtu = IBV_MTU_4096, .is_down = interface != NULL};
     netifs->count = list_addresses(addresses, interface, netifs->gids);
+    if (!interface)
+        add_addresses_that_are_off(addresses, netifs);
     for (uint32_t i = 0; fd >= 0 && i < netifs->count; i++)
-        fit_interface(fd, netifs->gids[i].interface, &netifs->mtu);
+        fit_interface(fd, &netifs->gids[i], &netifs->mtu);
     ar_sys_close(fd);
     for (const struct ifaddrs *at = addresses; at && interface; at = at->ifa_next)
         if (at->ifa_flags & IFF_RUNNING && strcmp(at->ifa_name, interface) == 0)

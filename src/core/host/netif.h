@@ -5,7 +5,8 @@
 
 struct ar_netifs {
     uint32_t count;
-    uint32_t mtu; /* enum ibv_mtu: the largest whose packets fit every interface */
+    uint32_t off_count; /* after those come the addresses of interfaces that are switched off */
+    uint32_t mtu;       /* enum ibv_mtu: the largest whose packets fit every interface */
     uint32_t is_down;
     struct ar_gid gids[AR_GID_SLOTS]; /* first those most likely to reach other hosts */
 };

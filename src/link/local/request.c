@@ -277,7 +277,7 @@ static enum ar_send_result send_to_group(struct ar_local_qp *local_qp, struct ar
     return result;
 }
 
-/* Our port is down. What was sent before may still be answered. */
+/* Our port is down. Earlier requests may still be answered. One that has begun starts again. */
 AR_COLD static enum ar_send_result lose(struct ar_local_qp *local_qp)
 {
     struct ar_qp *qp = local_qp->qp;
@@ -306,7 +306,7 @@ enum ar_send_result ar_request_send(struct ar_qp *qp, struct ar_wqe *wqe,
     }
     if (ar_unlikely(local_qp->paused))
         return AR_SEND_BLOCKED;
-    if (ar_unlikely(ar_port_is_down(qp->device)) && !local_qp->offset && !local_qp->result_lost)
+    if (ar_unlikely(ar_port_is_down(qp->device)) && !local_qp->result_lost)
         return lose(local_qp);
     if (qp->type == IBV_QPT_UD && target == AR_MULTICAST_QPN)
         return send_to_group(local_qp, wqe, buffer);
