@@ -331,7 +331,7 @@ static int run_command(struct call *call)
     call->id = ar_cm_id_find(call->channel, handle);
     if (id_offset && !call->id)
         error = ar_refuse(ENOENT, "rdma_cm: the channel has no id %u", handle);
-    else if (call->id && ar_cm_id_is_removed(call->id) &&
+    else if (id_offset && ar_cm_id_is_removed(call->id) &&
              call->number != RDMA_USER_CM_CMD_DESTROY_ID)
         error = ar_decline(ENXIO, "rdma_cm: the id's device has been removed");
     else

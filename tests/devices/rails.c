@@ -54,7 +54,7 @@ void inject(const char *format, ...)
     vsnprintf(spec, sizeof(spec), format, arguments);
     va_end(arguments);
     snprintf(pid, sizeof(pid), "%d", getpid());
-    RUN(getenv("ANYRDMA"), "inject", pid, spec);
+    RUN(getenv("ANYRDMA") ?: "anyrdma", "inject", pid, spec);
 }
 
 const char *address_of(int number)

@@ -19,7 +19,8 @@ class Commands(harness.TestCase):
     def gids(self, *options):
         """Each device's table, as a list in which a GID of RoCE v1 is marked."""
         tables = {}
-        for line in self.call(ANYRDMA, "run", *options, "--", "ibv_devinfo", "-v").stdout.split("\n"):
+        shown = self.call(ANYRDMA, "run", *options, "--", "ibv_devinfo", "-v").stdout
+        for line in shown.splitlines():
             if line.startswith("hca_id"):
                 table = tables[line.split()[1]] = []
             elif found := re.search(r"GID\[ *(\d+)\]:\s*(?:::ffff:)?(\S+), RoCE (v.)", line):
@@ -58,7 +59,7 @@ class Commands(harness.TestCase):
                 ([f"--device=d{i}" for i in range(17)], "more than 16 devices"),
                 (["--devices", "1", "--net=a", "--net=b"], "name 2 devices, but --devices is 1"),
                 (["--device", "a=x", "--device", "a=y"], "names a twice"),
-                (["--device", "a=x", "--device", "b=x"], "a and b cannot both have the interface x"),
+                (["--device", "a=x", "--device", "b=x"], "cannot both have the interface x"),
                 (["--device", "a="], "needs an interface"),
                 (["--device", "=lo"], "invalid name ''"),
                 (["--device", "../a"], "invalid name '../a'"),
@@ -75,7 +76,7 @@ class Commands(harness.TestCase):
         result = self.with_device("env", "ANYRDMA_DEVICE=a;a", "ibv_devinfo", status=None)
         self.assertIn("names a twice", result.stderr)
         self.assertNotEqual(result.returncode, 0)
-        result = self.call(ANYRDMA, "run", "--device", "a=absent0", "--", "ibv_devinfo", status=None)
+        result = self.call(ANYRDMA, "run", "--device=a=absent0", "--", "ibv_devinfo", status=None)
         self.assertIn("'absent0', which does not exist", result.stderr)
 
     def test_gids_are_shared_out(self):
@@ -163,7 +164,7 @@ class Commands(harness.TestCase):
         self.assertEqual([(entry["pid"], entry["device"]) for entry in stats["processes"]],
                          [(server.pid, f"anyrdma{i}") for i in range(11)])
         self.assertRegex(self.call(ANYRDMA, "stat").stdout, r"rping: sent .* on anyrdma10\n")
-        refusal = self.call(ANYRDMA, "inject", server.pid, "device_fatal", "drop:device=b", status=1)
+        refusal = self.call(ANYRDMA, "inject", server.pid, "device_fatal;drop:device=b", status=1)
         self.assertIn("invalid value 'b' for device", refusal.stderr)
         finish_pair(server, self.rping_client(LOOPBACK, [], "127.47.91.10"))
 

@@ -25,7 +25,7 @@ void ar_gids_select(const struct ar_device *device, struct ar_netifs *netifs)
         mtu = ar_min(mtu, entry->mtu ?: netifs->mtu);
         netifs->gids[kept++] = *entry;
     }
-    if (kept)
+    if (kept && kept < netifs->count)
         netifs->mtu = mtu;
     if ((config->index || !kept) && kept < AR_GID_SLOTS)
         netifs->gids[kept++] = (struct ar_gid){
