@@ -58,8 +58,8 @@ const struct ar_option ar_option_table[] = {
      .help = "Make something fail, as in reg_mr:nth=3:errno=ENOMEM or "
              "send:nth=100:status=RETRY_EXC_ERR. 'anyrdma inject --help' lists the faults."},
     {"profile", &ar_text_type, FIELD(profile), "NAME|FILE",
-     .help = "Report and enforce the limits of another adapter: connectx-3, connectx-5, e810, "
-             "qedr, or a file with the output of 'ibv_devinfo -v'."},
+     .help = "Report and enforce the limits of another adapter: connectx-3, connectx-5, "
+             "connectx-7, e810, qedr, broadcom, or a file with the output of 'ibv_devinfo -v'."},
     {"imitate", &ar_text_type, FIELD(imitate), "NAME|FILE",
      .help = "Like --profile, and take on the identity of each adapter too: its name, ids, "
              "firmware, link layer, rate and layout of GIDs. 'ulimit -l' then applies."},

@@ -11,26 +11,27 @@
 #include "probe/device_list.h"
 #include "probe/fault_spec.h"
 #include "probe/pcap.h"
-#include "probe/profile.h"
+#include "probe/profile/profile.h"
 
-static void validate_profile(const char *source)
+static void pass_profile_on(enum ar_profile_use use, const char *variable)
 {
-    struct ar_profile_problem problem;
-    struct ar_profile profile;
+    const struct ar_profiles *profiles = ar_profiles_in_force(use);
+    const char *source = ar_profile_source(use);
     struct stat status;
 
-    if (!ar_profile_load(source, &profile, &problem))
-        ar_cli_fail(AR_EXIT_USAGE, "profile '%s': %s", source, problem.text);
-    for (char *rest = problem.warnings, *line; *(line = strsep(&rest, "\n")) && rest;)
-        fprintf(stderr, "anyrdma: profile '%s': %s\n", source, line);
-    if (ar_profile_is_shipped(source))
+    for (const char *line = profiles->warnings, *end; (end = strchr(line, '\n')); line = end + 1)
+        fprintf(stderr, "anyrdma: %s '%s': %.*s\n", ar_profile_option(use), source,
+                (int)(end - line), line);
+    if (!source || ar_profile_is_shipped(source))
         return;
 
     /* Each process loads the profile: from any working directory, and after a pipe is drained. */
     char *path =
         stat(source, &status) == 0 && S_ISREG(status.st_mode) ? realpath(source, NULL) : NULL;
-    ar_environment_take("ANYRDMA_PROFILE",
-                        path ? path : ar_cli_format("%s", ar_profile_inline(&profile).text));
+    char *value = path ?: ar_profiles_inline(profiles);
+    if (!value)
+        ar_cli_fail(EXIT_FAILURE, "out of memory");
+    ar_environment_take(variable, value);
 }
 
 void ar_validate_options(void)
@@ -51,8 +52,8 @@ void ar_validate_options(void)
     if (bad)
         ar_cli_fail(AR_EXIT_USAGE, "unknown strict check '%.*s'; expected one of %s",
                     (int)strcspn(bad, "," AR_OPTION_SEPARATOR), bad, AR_CHECK_NAMES);
-    if (options->profile)
-        validate_profile(options->profile);
+    pass_profile_on(AR_USE_LIMITS, "ANYRDMA_PROFILE");
+    pass_profile_on(AR_USE_IMITATION, "ANYRDMA_IMITATE");
     if (options->counters_file && !ar_cli_is_writable(options->counters_file))
         ar_cli_fail(AR_EXIT_USAGE, "cannot append the counters to %s: %m", options->counters_file);
 

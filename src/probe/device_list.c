@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 
+#include "probe/profile/drivers.h"
+#include "probe/profile/profile.h"
+
 #define DIGITS "0123456789"
-#define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_-." DIGITS
 
 #define refuse(list, ...) (ar_append((list)->problem, __VA_ARGS__), false)
 
@@ -74,12 +76,9 @@ static bool read_devices(struct ar_device_list *list, struct ties *ties, const c
         const struct ar_phrase interface = take_word(&text, "," AR_OPTION_SEPARATOR);
         if (!length && !is_tied)
             continue;
-        if (!length || length >= IBV_SYSFS_NAME_MAX || strspn(name.text, NAME_LETTERS) < length ||
-            *name.text == '.')
-            return refuse(list,
-                          "invalid name '%.80s' in --device; expected up to %d letters, digits, "
-                          "'_', '-' and '.'",
-                          name.text, IBV_SYSFS_NAME_MAX - 1);
+        if (!ar_is_name(name.text))
+            return refuse(list, "invalid name '%.80s' in --device; expected " AR_NAME_RULE,
+                          name.text);
         if (is_tied && !*interface.text)
             return refuse(list, "--device %.64s= needs an interface after the =", name.text);
         if (!add_tie(list, ties, name.text, interface.text))
@@ -144,24 +143,36 @@ static void place_ties(struct ar_device_list *list, struct ties *ties)
     }
 }
 
-static bool imitate(struct ar_device_list *list, const char *source)
+static void shorten_gid_table(struct ar_identity *identity, const struct ar_profile *profile)
 {
-    if (strcmp(source, "connectx-5") != 0)
-        return refuse(list, "--imitate '%s': expected connectx-5", source);
-    list->at[0].identity = (struct ar_identity){
-        .name = "mlx5_0",
-        .vendor_id = 0x02c9,
-        .vendor_part_id = 4119,
-        .fw_ver = "16.23.1020",
-        .board_id = "MT_0000000008",
-        .hca_type = "MT4119",
-        .pci_vendor = 0x15b3,
-        .driver = "mlx5_core",
-        .active_width = list->at[0].identity.active_width,
-        .active_speed = list->at[0].identity.active_speed,
-        .gid_layout = AR_GIDS_V1_AND_V2,
-        .gid_table_length = AR_GID_SLOTS,
-    };
+    if (ar_profile_has_link(profile, identity->is_infiniband))
+        identity->gid_table_length =
+            (uint32_t)ar_min(identity->gid_table_length, profile->gid_tbl_len);
+}
+
+/* Takes the identities of --imitate, and the one limit that is part of an identity. */
+static bool take_profiles(const struct ar_options *options, struct ar_device_list *list)
+{
+    const struct ar_profiles *common = ar_profiles_in_force(AR_USE_LIMITS);
+    const struct ar_profiles *imitated = ar_profiles_in_force(AR_USE_IMITATION);
+
+    for (enum ar_profile_use use = 0; use < AR_USE_COUNT; use++)
+        if (*ar_profiles_in_force(use)->problem)
+            return refuse(list, "%s '%.200s': %s", ar_profile_option(use), ar_profile_source(use),
+                          ar_profiles_in_force(use)->problem);
+    list->count = imitated->count ?: list->count;
+    for (uint32_t i = 0; i < list->count; i++) {
+        struct ar_identity *identity = &list->at[i].identity;
+
+        if (imitated->count)
+            *identity = ar_profile_identity(&imitated->at[i]);
+        if (options->is_link_layer_given)
+            identity->is_infiniband = options->link_layer == AR_LINK_LAYER_IB;
+        if (imitated->count)
+            shorten_gid_table(identity, &imitated->at[i]);
+        for (uint32_t each = 0; each < common->count; each++)
+            shorten_gid_table(identity, &common->at[each]);
+    }
     return true;
 }
 
@@ -169,11 +180,8 @@ static bool fill(const struct ar_options *options, struct ar_device_list *list)
 {
     struct ties ties = {0};
 
-    if (options->imitate && !imitate(list, options->imitate))
-        return false;
-    for (uint32_t i = 0; options->is_link_layer_given && i < list->count; i++)
-        list->at[i].identity.is_infiniband = options->link_layer == AR_LINK_LAYER_IB;
-    if (!read_devices(list, &ties, options->device) || !read_interfaces(list, &ties, options->net))
+    if (!take_profiles(options, list) || !read_devices(list, &ties, options->device) ||
+        !read_interfaces(list, &ties, options->net))
         return false;
     if (options->devices && ties.count > options->devices)
         return refuse(list, "--device and --net name %u devices, but --devices is %u", ties.count,

@@ -13,7 +13,7 @@ struct ar_device_list {
     uint32_t count;
     struct ar_listed_device at[AR_MAX_DEVICES];
     bool has_all_interfaces; /* by a --net that names none */
-    char problem[512];
+    char problem[640];
 };
 
 /* On failure it sets `problem`, and lists one device. */

@@ -6,7 +6,7 @@
 #include "probe/faults.h"
 #include "probe/links.h"
 #include "probe/outage.h"
-#include "probe/profile_limits.h"
+#include "probe/profile/lower.h"
 #include "probe/strict_verbs.h"
 
 static int read_faults(const struct ar_host *host, struct ar_fault_list *list, const char *text)
@@ -39,10 +39,7 @@ void ar_probe_init(struct ar_probe *probe, struct ar_device *device)
                     ? read_faults(device->config.host, &probe->initial_faults, options->fault)
                     : 0;
 
-    if (!error && options->profile)
-        error = ar_profile_apply(options->profile, &device->limits);
-    if (!error && options->imitate)
-        error = ar_profile_apply(options->imitate, &device->limits);
+    ar_profiles_lower(device->config.index, &device->limits);
     if (!error && options->strict != AR_STRICT_OFF)
         error = choose_checks(probe, options->strict_skip);
     probe->options_error = error;

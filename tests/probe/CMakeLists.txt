@@ -1,9 +1,9 @@
-foreach(name mistakes script)
+foreach(name figures mistakes script)
   add_executable(probe_${name} ${name}.c)
   target_link_libraries(probe_${name} PRIVATE harness_qp)
 endforeach()
 add_executable(probe_confined confined.c)
 
-foreach(name explanations strict faults profiles capture commands)
+foreach(name explanations strict faults profiles figures imitation capture commands)
   anyrdma_add_python_tests(probe.${name} test_${name}.py LABELS nosan)
 endforeach()

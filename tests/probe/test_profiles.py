@@ -5,6 +5,7 @@ import itertools
 import re
 
 import hosts
+import pastes
 import probing
 from harness import ANYRDMA
 
@@ -19,33 +20,29 @@ max_locked_memory: 100000
 """
 
 
-class Profiles(probing.TestCase):
+class Profiles(pastes.TestCase):
     def profile(self, content):
-        path = self.folder() / "profile"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return ["--profile", path]
-
-    def describe(self, options):
-        return self.run_with(options, "ibv_devinfo", "-v").stdout
+        return ["--profile", self.saved(content)]
 
     def test_limits_are_enforced(self):
         steps = ("sges=3", "sges=4", "depth=200", "depth=201", "inline=16", "inline=17", "regions",
                  "paged_regions", "try_atomic")
         self.assertEqual(sum(self.script([], *steps), []), [0] * 9)
         self.assertEqual(sum(self.script(self.profile(SMALL), *steps), []),
-                         [0, errno.EINVAL] * 3 + [errno.ENOMEM, errno.EOPNOTSUPP, errno.EINVAL])
+                         [0, errno.EINVAL] * 3 + [errno.ENOMEM, errno.EOPNOTSUPP, errno.EOPNOTSUPP])
         self.assertRegex(self.describe(self.profile(SMALL)), r"active_mtu:\s+1024")
         self.run_with(self.profile("max_mtu: 512"), probing.SCRIPT, status=1)
 
     def test_limits_count_afresh_in_a_forked_child(self):
-        # The pair has one address handle of its own. No key lowers the limit on multicast groups.
+        # The pair has one address handle of its own.
         steps = ("replies_to_datagrams=3", "groups")
         seen = self.script(self.profile("max_ah: 3"), *steps, "fork", "reopen", *steps, "exit")
         expected = [[0, 0, errno.ENOMEM], [256, 256, errno.ENOMEM]]
         self.assertEqual(seen, [*expected, [], [], *expected])
 
     def test_shipped(self):
-        for name, sges in (("connectx-3", 32), ("connectx-5", 30), ("e810", 6), ("qedr", 4)):
+        for name, sges in (("connectx-3", 32), ("connectx-5", 30), ("connectx-7", 30),
+                           ("e810", 6), ("qedr", 4), ("broadcom", 6)):
             options = ["--profile", name]
             self.assertRegex(self.describe(options), rf"max_sge:\s+{sges}\n")
             hosts.finish_pair(*self.start_rping(options, options, "-C", 2))
@@ -76,6 +73,32 @@ class Profiles(probing.TestCase):
         }
         for name, content in forms.items():
             self.assertEqual(self.describe(self.profile(content)), saved, name)
+
+    def test_prompts(self):
+        saved = self.describe(["--profile", "e810"])
+        for prompt in ("$ ", "# ", "% ", "[root@node1 ~]# ", "user@host:~$ ", "root@host:/tmp# ",
+                       "node1:~ # ", "(venv) me@host:~/max_qp$ ", "\u279c  ~ ",
+                       "PS C:\\Users\\nina\\temp> ", "bash-5.1# "):
+            for command in ("ibv_devinfo -v | grep max_sge", "ssh n ibv_devinfo -v|grep 'max_sge:'",
+                            "ibv_devinfo -v | grep -e hca_id: -e max_sge:"):
+                content = f"{prompt}{command}\n\tmax_sge:\t3\n\tmax_sge_rd:\t3\n{prompt}"
+                self.assertEqual(self.sges(content), (3, ""), content)
+            self.assertEqual(self.describe(self.profile(f"{prompt}ibv_devinfo -v\n{saved}{prompt}")),
+                             saved, prompt)
+        self.assertEqual(self.sges("max_sge: 3 # as ibv_devinfo says\nme@host:~$"), (3, ""))
+
+    def test_a_bad_value_of_a_minor_key_is_named(self):
+        sges, said = self.sges("hca_id: x\nmax_sge: 3\nmax_mcast_grp: 8,192\nstate: unclear")
+        self.assertEqual(sges, 3)
+        self.assertRegex(said, r"^[^\n]*line 3: ignoring '8,192' for max_mcast_grp[^\n]*\n$")
+
+    def test_variable_of_the_first_release(self):
+        variable = ("inline:max_mr_size=18446744073709551615,max_qp=77,device_cap_flags=19009536,"
+                    "atomic_cap=ATOMIC_HCA,general_odp_caps={},max_mtu=1024,max_locked_memory=99")
+        for paging in ("", "ODP_SUPPORT"):
+            said = self.describe(["--profile", variable.format(paging)])
+            self.assertRegex(said, r"(?s)max_qp:\s+77\n.*ATOMIC_HCA.*max_mtu:\s+1024")
+            self.assertEqual("ODP_SUPPORT_IMPLICIT" in said, bool(paging))
 
     def sges(self, content):
         """The max_sge that a profile gives, and what is said about the profile."""

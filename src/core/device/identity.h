@@ -3,6 +3,7 @@
 
 #include <infiniband/verbs.h>
 #include <stdbool.h>
+#include <string.h>
 
 #include "core/host/address.h"
 
@@ -20,7 +21,7 @@ struct ar_identity {
     uint32_t hw_ver;
     char fw_ver[64];
     char board_id[64];
-    char hca_type[32];
+    char hca_type[64];
     uint16_t pci_vendor;
     char driver[32]; /* of the PCI function */
     bool is_infiniband;
@@ -29,6 +30,17 @@ struct ar_identity {
     enum ar_gid_layout gid_layout;
     uint32_t gid_table_length; /* up to AR_GID_SLOTS */
 };
+
+#define AR_NAME_RULE "up to 63 letters, digits, '_', '-' and '.'"
+
+/* Whether it is safe in a path, in JSON and in netlink. */
+static inline bool ar_is_name(const char *text)
+{
+    const size_t length = strspn(text, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+                                       "0123456789_-.");
+
+    return length && length < IBV_SYSFS_NAME_MAX && !text[length] && *text != '.';
+}
 
 /* anyrdma's own, for the first device. */
 static inline struct ar_identity ar_own_identity(void)

@@ -11,9 +11,11 @@
 #include "base/heap.h"
 #include "base/intervals.h"
 #include "base/list.h"
+#include "base/options.h"
 
 struct ar_backing;
 struct ar_device;
+struct ar_mcast_attachment;
 
 enum {
     AR_MAX_ADOPTIONS = 64,
@@ -125,6 +127,9 @@ struct ar_process {
     struct ar_region_index region_index;
     struct ar_adoptions adoptions;
     struct ar_huge_pages huge_pages;
+    _Atomic uint32_t responder_resources[AR_MAX_DEVICES]; /* that QPs hold, by device */
+    pthread_mutex_t attachments_lock;
+    struct ar_mcast_attachment *attachments; /* of all devices */
 };
 
 extern struct ar_process ar_process;

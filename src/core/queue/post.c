@@ -15,6 +15,10 @@ int ar_post_refuse(const struct ar_qp *qp, enum ar_post_fault fault, uint64_t va
         return ar_refuse(EINVAL, "QP %#x: cannot post a send in %s", qpn,
                          ar_qp_state_name(qp->state));
     case AR_POST_OPCODE:
+        if (value < AR_WR_OPCODE_COUNT && (ar_opcodes[value].transports >> qp->type & 1) &&
+            !(qp->opcodes >> value & 1))
+            return ar_refuse(EOPNOTSUPP, "QP %#x: the profile has no %s", qpn,
+                             ar_opcodes[value].name);
         return ar_refuse(EINVAL,
                          "QP %#x: its transport, or its send_ops_flags, lack opcode %" PRIu64, qpn,
                          value);
@@ -31,6 +35,9 @@ int ar_post_refuse(const struct ar_qp *qp, enum ar_post_fault fault, uint64_t va
                qpn, cap->max_send_wr);
         return ENOMEM;
     case AR_POST_SGES:
+        if (value <= cap->max_send_sge)
+            return ar_refuse(EINVAL, "QP %#x: a read has %" PRIu64 " SGEs, above max_sge_rd, %u",
+                             qpn, value, qp->device->limits.read_sge);
         return ar_refuse(EINVAL, "QP %#x: a request has %" PRId64 " SGEs, above max_send_sge, %u",
                          qpn, (int64_t)value, cap->max_send_sge);
     default:

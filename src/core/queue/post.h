@@ -56,7 +56,7 @@ AR_INLINE int ar_wqe_set_sges(const struct ar_qp *qp, struct ar_wqe *wqe,
 {
     uint64_t length = 0;
 
-    if (ar_unlikely(count > qp->attr.cap.max_send_sge))
+    if (ar_unlikely(count > qp->max_sges[wqe->opcode]))
         return ar_post_refuse(qp, AR_POST_SGES, count);
     for (size_t i = 0; i < count; i++)
         length += list[i].length;

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "core/device/numbers.h"
+#include "core/queue/paging.h"
 #include "core/queue/srq.h"
 
 struct ar_qp *ar_qp_enter_number(const struct ar_device *device, uint32_t number)
@@ -72,6 +73,14 @@ void ar_qp_publish_wake(struct ar_qp *qp)
     ar_own_record(qp->device, qp->number)->has_channel = true;
 }
 
+/* A peer's direct access would not know that the transport cannot page for it. */
+static bool pages_for_direct_access(const struct ar_qp *qp)
+{
+    return !qp->device->limits.odp_general ||
+           (ar_qp_pages_for(qp, IBV_ODP_SUPPORT_WRITE) &&
+            (qp->type == IBV_QPT_UC || ar_qp_pages_for(qp, IBV_ODP_SUPPORT_READ)));
+}
+
 void ar_qp_publish_access(const struct ar_qp *qp)
 {
     const union ar_qp_params qp_params = {.rq_psn = qp->attr.rq_psn,
@@ -89,7 +98,8 @@ void ar_qp_publish_access(const struct ar_qp *qp)
         qp_access.access = ar_qp_remote_access(qp) >> 1 & 7;
         /* The first request in RTR must pass through the QP, to raise IBV_EVENT_COMM_EST. */
         qp_access.direct = qp->established && qp->link && qp->address.link == AR_LINK_LOCAL &&
-                           (qp->type == IBV_QPT_RC || qp->type == IBV_QPT_UC);
+                           (qp->type == IBV_QPT_RC || qp->type == IBV_QPT_UC) &&
+                           pages_for_direct_access(qp);
     }
     if (ar_own_record(qp->device, qp->number)->has_channel)
         qp->device->directory->wakes[ar_number_slot(qp->number)].qkey = qp->attr.qkey;

@@ -131,7 +131,7 @@ struct ar_qp {
     enum ibv_qp_type type;
     uint32_t number;
     uint32_t pd_id;
-    uint32_t opcodes;           /* a bit for each that the transport has */
+    uint32_t opcodes;           /* a bit for each that the transport and the device have */
     uint32_t max_message;       /* for UD, the port's MTU */
     uint32_t mtu_bytes;         /* of a connected QP from RTR on; else UINT32_MAX */
     uint32_t received_packets;  /* that the local link's requests would have taken */
@@ -155,14 +155,16 @@ struct ar_qp {
     struct ar_rq own_rq;
 
     struct ibv_qp_attr attr; /* all that was set; the PSNs are the first ones, until it stops */
+    uint8_t max_sges[AR_WR_OPCODE_COUNT];
     struct ar_address address;
     struct ar_split_word split_word;
     struct ar_incoming incoming;
 
     struct ar_object object;
     struct ar_event_source events;
-    struct ar_matcher *matcher; /* of a QP of a TM-SRQ */
-    struct ar_list groups;      /* multicast attachments */
+    struct ar_matcher *matcher;   /* of a QP of a TM-SRQ */
+    struct ar_list groups;        /* multicast attachments */
+    uint32_t responder_resources; /* its share of max_res_rd_atom */
     uint32_t create_flags;
     bool extended;
     uint32_t builder_opcodes; /* a bit for each that send_ops_flags asked for */
@@ -242,6 +244,10 @@ void ar_qp_publish_access(const struct ar_qp *qp);
 struct ar_mcast_attachment {
     struct ar_list node;
     union ibv_gid group;
+    /* For the limits, under ar_process.attachments_lock. */
+    struct ar_device *device;
+    struct ar_mcast_attachment *next;
+    bool stands_for_group; /* one of each group does */
 };
 
 /* NULL unless the QP is attached to the group. */

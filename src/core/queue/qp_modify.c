@@ -44,6 +44,8 @@ static int take_attributes(struct ar_qp *qp, const struct ibv_qp_attr *attr, int
         error = ar_refuse(EINVAL, "QP %#x cannot connect to a multicast group", qp->number);
     if (!error && !connects && address.link != qp->address.link)
         error = ar_refuse(EINVAL, "QP %#x cannot move between this host and another", qp->number);
+    if (!error && (mask & IBV_QP_MAX_DEST_RD_ATOMIC))
+        error = ar_qp_hold_responder_resources(qp, attr->max_dest_rd_atomic);
     if (error)
         return error;
     qp->address = address;
@@ -53,8 +55,10 @@ static int take_attributes(struct ar_qp *qp, const struct ibv_qp_attr *attr, int
         qp->attr.ah_attr.grh.hop_limit = hop_limit;
     if (mask & IBV_QP_SQ_PSN)
         qp->sq.psn_offset = attr->sq_psn - qp->sq.completed;
-    if (connects && (error = ar_qp_attach_links(qp)))
+    if (connects && (error = ar_qp_attach_links(qp))) {
         qp->attr = before;
+        ar_qp_hold_responder_resources(qp, 0);
+    }
     return error;
 }
 

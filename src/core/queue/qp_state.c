@@ -22,6 +22,23 @@ void ar_qp_choose_path(struct ar_qp *qp)
                                     qp->state != IBV_QPS_ERR);
 }
 
+static uint32_t missing_opcodes(const struct ar_limits *limits)
+{
+    uint32_t missing = 0;
+
+    if (limits->atomic_cap == IBV_ATOMIC_NONE)
+        missing |= 1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD;
+    if (!(limits->cap_flags & IBV_DEVICE_MEM_WINDOW))
+        missing |= 1U << IBV_WR_BIND_MW;
+    if (!(limits->cap_flags & (IBV_DEVICE_MEM_MGT_EXTENSIONS | IBV_DEVICE_MEM_WINDOW_TYPE_2B)))
+        missing |= 1U << IBV_WR_LOCAL_INV | 1U << IBV_WR_SEND_WITH_INV;
+    if (!(limits->cap_flags & (AR_DEVICE_FLUSH_GLOBAL | AR_DEVICE_FLUSH_PERSISTENT)))
+        missing |= 1U << AR_WR_FLUSH;
+    if (!(limits->cap_flags & AR_DEVICE_ATOMIC_WRITE))
+        missing |= 1U << AR_WR_ATOMIC_WRITE;
+    return missing;
+}
+
 struct ar_qp *ar_qp_allocate(struct ar_device *device, enum ibv_qp_type type)
 {
     struct ar_qp *qp = ar_allocate_object(sizeof(*qp));
@@ -39,8 +56,7 @@ struct ar_qp *ar_qp_allocate(struct ar_device *device, enum ibv_qp_type type)
     ar_qp_choose_path(qp);
     for (uint32_t opcode = 0; opcode < AR_WR_OPCODE_COUNT; opcode++)
         qp->opcodes |= (ar_opcodes[opcode].transports >> type & 1U) << opcode;
-    if (device->limits.atomic_cap == IBV_ATOMIC_NONE)
-        qp->opcodes &= ~(1U << IBV_WR_ATOMIC_CMP_AND_SWP | 1U << IBV_WR_ATOMIC_FETCH_AND_ADD);
+    qp->opcodes &= ~missing_opcodes(&device->limits);
     qp->max_message = device->limits.message_bytes;
     qp->mtu_bytes = UINT32_MAX;
     ar_list_init(&qp->groups);
@@ -121,6 +137,24 @@ int ar_qp_attach_links(struct ar_qp *qp)
     return 0;
 }
 
+int ar_qp_hold_responder_resources(struct ar_qp *qp, uint32_t count)
+{
+    _Atomic uint32_t *total = &ar_process.responder_resources[qp->device->config.index];
+    const uint32_t limit = qp->device->limits.total_rd_atomic;
+    const uint32_t held = qp->responder_resources;
+    uint32_t before = *total;
+
+    do {
+        if (count > held && before - held + count > limit)
+            return ar_refuse(EINVAL,
+                             "QP %#x: max_dest_rd_atomic is %u, but other QPs hold %u of "
+                             "max_res_rd_atom, %u",
+                             qp->number, count, before - held, limit);
+    } while (!atomic_compare_exchange_weak(total, &before, before - held + count));
+    qp->responder_resources = count;
+    return 0;
+}
+
 static void stop_traffic(struct ar_qp *qp, enum ibv_qp_state state)
 {
     qp->attr.rq_psn = ar_qp_expected_psn(qp);
@@ -132,6 +166,7 @@ static void stop_traffic(struct ar_qp *qp, enum ibv_qp_state state)
         ar_own_record(qp->device, qp->number)->resets++;
     if (qp->recv_ops->stop)
         qp->recv_ops->stop(qp);
+    ar_qp_hold_responder_resources(qp, 0);
     detach_links(qp);
 }
 

@@ -17,6 +17,8 @@ void ar_qp_withdraw(struct ar_qp *qp);
 
 /* On the way to RTR. Returns 0 or an errno value. */
 int ar_qp_attach_links(struct ar_qp *qp);
+/* Changes its share of max_res_rd_atom. Returns 0 or an explained errno value. */
+int ar_qp_hold_responder_resources(struct ar_qp *qp, uint32_t count);
 /* After any change of its state, link or notices: decides how its requests and receives go. */
 void ar_qp_choose_path(struct ar_qp *qp);
 /* Has the QP use the uppermost layer of its link. */

@@ -4,6 +4,7 @@
 
 #include "core/queue/bind.h"
 #include "core/queue/events.h"
+#include "core/queue/paging.h"
 
 enum ar_syndrome ar_receive_begin(struct ar_qp *qp)
 {
@@ -65,7 +66,16 @@ AR_COLD static enum ar_syndrome open_start(struct ar_qp *qp, uint64_t end, struc
 
     const struct ibv_sge *bad = ar_buffer_resolve(qp->device, buffer, start, incoming->sge_count,
                                                   qp->target->rq->pd_id, IBV_ACCESS_LOCAL_WRITE);
-    return bad ? fail_receive(qp, bad) : AR_ACCEPTED;
+    if (bad)
+        return fail_receive(qp, bad);
+
+    const uint32_t operation =
+        qp->target->rq == &qp->own_rq ? IBV_ODP_SUPPORT_RECV : IBV_ODP_SUPPORT_SRQ_RECV;
+    if (!(buffer->special & IBV_ACCESS_ON_DEMAND) || ar_qp_pages_for(qp, operation))
+        return AR_ACCEPTED;
+    ar_qp_explain_paging(qp, operation);
+    incoming->error = IBV_WC_LOC_PROT_ERR;
+    return AR_OPERATION_ERROR;
 }
 
 enum ar_syndrome ar_receive_open(struct ar_qp *qp, uint32_t length, struct ar_buffer *buffer)
@@ -78,7 +88,8 @@ enum ar_syndrome ar_receive_open(struct ar_qp *qp, uint32_t length, struct ar_bu
         return AR_INVALID_REQUEST;
     if (ar_unlikely(ar_buffer_resolve(qp->device, buffer, incoming->sges, incoming->sge_count,
                                       qp->target->rq->pd_id, IBV_ACCESS_LOCAL_WRITE) ||
-                    end > buffer->length || end > UINT32_MAX))
+                    end > buffer->length || end > UINT32_MAX ||
+                    (buffer->special & IBV_ACCESS_ON_DEMAND)))
         return open_start(qp, end, buffer);
     return AR_ACCEPTED;
 }

@@ -9,6 +9,7 @@
 #include "core/memory/atomic.h"
 #include "core/memory/backing.h"
 #include "core/queue/events.h"
+#include "core/queue/paging.h"
 #include "core/queue/qp_state.h"
 #include "core/queue/receive.h"
 
@@ -112,6 +113,18 @@ AR_INLINE bool locate(const struct ar_qp *qp, const struct ar_mkey *mkey, uint64
     return *va != 0;
 }
 
+AR_COLD static bool cannot_page(const struct ar_qp *qp, uint32_t access)
+{
+    const uint32_t operation = access == IBV_ACCESS_REMOTE_WRITE  ? IBV_ODP_SUPPORT_WRITE
+                               : access == IBV_ACCESS_REMOTE_READ ? IBV_ODP_SUPPORT_READ
+                                                                  : IBV_ODP_SUPPORT_ATOMIC;
+
+    if (ar_qp_pages_for(qp, operation))
+        return false;
+    ar_qp_explain_paging(qp, operation);
+    return true;
+}
+
 AR_INLINE enum ar_syndrome check_access(const struct ar_qp *qp, uint32_t pd_id, uint32_t rkey,
                                         uint32_t access, uint64_t address, uint32_t length,
                                         bool quiet, struct ar_buffer *buffer)
@@ -129,6 +142,8 @@ AR_INLINE enum ar_syndrome check_access(const struct ar_qp *qp, uint32_t pd_id, 
                     (mkey.qpn && mkey.qpn != qp->number) ||
                     !locate(qp, &mkey, address, length, &va)))
         return quiet ? AR_ACCESS_ERROR : deny(qp, pd_id, rkey, access, address, length);
+    if (ar_unlikely(mkey.flags & IBV_ACCESS_ON_DEMAND) && cannot_page(qp, access))
+        return AR_ACCESS_ERROR;
     ar_buffer_set(buffer, ar_span_of(mkey.flags, va, length));
     return AR_ACCEPTED;
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "core/queue/bind.h"
+#include "core/queue/paging.h"
 #include "core/queue/qp_state.h"
 #include "core/queue/sq_complete.h"
 
@@ -20,6 +21,23 @@ void ar_sq_fail(struct ar_qp *qp, enum ibv_wc_status status)
     ar_sq_flush(qp);
 }
 
+static uint32_t paging_operation(const struct ar_wqe *wqe)
+{
+    const uint8_t traits = ar_wqe_traits(wqe);
+
+    return traits & AR_OP_WRITES   ? IBV_ODP_SUPPORT_WRITE
+           : traits & AR_OP_READS  ? IBV_ODP_SUPPORT_READ
+           : traits & AR_OP_ATOMIC ? IBV_ODP_SUPPORT_ATOMIC
+                                   : IBV_ODP_SUPPORT_SEND;
+}
+
+AR_INLINE bool cannot_page(const struct ar_qp *qp, const struct ar_wqe *wqe,
+                           const struct ar_buffer *buffer)
+{
+    return ar_unlikely(buffer->special & IBV_ACCESS_ON_DEMAND) &&
+           !ar_qp_pages_for(qp, paging_operation(wqe));
+}
+
 AR_INLINE enum ibv_wc_status resolve(struct ar_qp *qp, const struct ar_wqe *wqe,
                                      struct ar_buffer *buffer)
 {
@@ -31,7 +49,8 @@ AR_INLINE enum ibv_wc_status resolve(struct ar_qp *qp, const struct ar_wqe *wqe,
          ar_sge_locate(&qp->key_hints, wqe->sges, qp->pd_id, ar_wqe_local_access(wqe), &data)))
         ar_buffer_set(buffer, (struct ar_span){data, wqe->length, 0});
     else if (ar_buffer_resolve(qp->device, buffer, wqe->sges, wqe->sge_count, qp->pd_id,
-                               ar_wqe_local_access(wqe)))
+                               ar_wqe_local_access(wqe)) ||
+             cannot_page(qp, wqe, buffer))
         return IBV_WC_LOC_PROT_ERR;
     return ar_unlikely(buffer->length < wqe->length) ? IBV_WC_LOC_LEN_ERR : IBV_WC_SUCCESS;
 }
@@ -55,6 +74,8 @@ AR_COLD static void explain_buffer(const struct ar_qp *qp, const struct ar_wqe *
     if (bad)
         ar_key_explain(qp->device, qp->number, "lkey", bad->lkey, qp->pd_id,
                        ar_wqe_local_access(wqe), bad->addr, bad->length);
+    else if (cannot_page(qp, wqe, &buffer))
+        ar_qp_explain_paging(qp, paging_operation(wqe));
     else
         ar_explain("QP %#x: the buffer of %s %#" PRIx64 " " AR_UNREACHABLE, qp->number, name,
                    wqe->wr_id);

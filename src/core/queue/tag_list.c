@@ -7,16 +7,19 @@
 
 int ar_tags_create(struct ar_srq *srq, const struct ibv_tm_cap *cap)
 {
-    if (!cap->max_num_tags || cap->max_num_tags > AR_TAG_LIMIT || !cap->max_ops ||
-        cap->max_ops > AR_TAG_OPS_LIMIT)
-        return ar_refuse(EINVAL, "a TM-SRQ needs max_num_tags of 1 to %d, and max_ops of 1 to %d",
-                         AR_TAG_LIMIT, AR_TAG_OPS_LIMIT);
+    const struct ar_limits *limits = &ar_device_of(srq->ibv.context)->limits;
+
+    if (!cap->max_num_tags || cap->max_num_tags > limits->tags || !cap->max_ops ||
+        cap->max_ops > limits->tag_ops)
+        return ar_refuse(EINVAL, "a TM-SRQ needs max_num_tags of 1 to %u, and max_ops of 1 to %u",
+                         limits->tags, limits->tag_ops);
 
     struct ar_tag_list *list = calloc(1, sizeof(*list) + cap->max_num_tags * sizeof(struct ar_tag));
     if (!list)
         return ar_refuse_for(ENOMEM, "cannot create a TM-SRQ");
     list->size = cap->max_num_tags;
     list->max_ops = cap->max_ops;
+    list->max_sge = limits->tag_sge;
     ar_list_init(&list->listed);
     ar_list_init(&list->unused);
     for (uint32_t i = 0; i < list->size; i++) {
@@ -114,9 +117,9 @@ static int check_op(const struct ar_tag_list *list, const struct ibv_ops_wr *wr)
         (wr->flags & ~(IBV_OPS_SIGNALED | IBV_OPS_TM_SYNC)))
         return ar_refuse(EINVAL, "ibv_post_srq_ops: unknown opcode %d or flags %#x", wr->opcode,
                          wr->flags);
-    if (wr->opcode == IBV_WR_TAG_ADD && (uint32_t)wr->tm.add.num_sge > AR_TAG_SGES)
-        return ar_refuse(EINVAL, "ibv_post_srq_ops: a tag has %d SGEs, above %d",
-                         wr->tm.add.num_sge, AR_TAG_SGES);
+    if (wr->opcode == IBV_WR_TAG_ADD && (uint32_t)wr->tm.add.num_sge > list->max_sge)
+        return ar_refuse(EINVAL, "ibv_post_srq_ops: a tag has %d SGEs, above %u",
+                         wr->tm.add.num_sge, list->max_sge);
     if (wr->opcode == IBV_WR_TAG_DEL && wr->tm.handle % AR_TAG_LIMIT >= list->size)
         return ar_refuse(EINVAL, "ibv_post_srq_ops: %#x is no tag's handle", wr->tm.handle);
     if (wr->opcode == IBV_WR_TAG_ADD && ar_list_empty(&list->unused))

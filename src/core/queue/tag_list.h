@@ -4,11 +4,7 @@
 #include "core/queue/srq.h"
 
 enum {
-    AR_TAG_LIMIT = 4096,
-    AR_TAG_OPS_LIMIT = 4096,
-    AR_TAG_SGES = 4,
-    AR_TAG_RENDEZVOUS_BYTES = 64, /* the longest request that is matched */
-    AR_TAG_QUEUE_DEPTH = 128,     /* of a QP's send queue: two requests for each rendezvous */
+    AR_TAG_QUEUE_DEPTH = 128, /* of a QP's send queue: two requests for each rendezvous */
 };
 
 struct ar_tag {
@@ -30,6 +26,7 @@ struct ar_tag_list {
     uint16_t unexpected;
     uint16_t handled;
     uint32_t reserved_receives; /* for messages that are arriving, in case no tag fits */
+    uint32_t max_sge;
     uint32_t max_ops;
     uint32_t ops_reported;
     struct ar_retired ops_retired;

@@ -207,8 +207,8 @@ static enum ar_syndrome deliver_message(struct ar_qp *qp, const struct ar_arriva
 
     const bool eager = headers.tmh.opcode == IBV_TMH_EAGER;
     const bool tagged = eager || headers.tmh.opcode == IBV_TMH_RNDV;
-    const bool matchable =
-        eager || (tagged && length >= sizeof(headers) && length <= AR_TAG_RENDEZVOUS_BYTES);
+    const bool matchable = eager || (tagged && length >= sizeof(headers) &&
+                                     length <= qp->device->limits.rendezvous_bytes);
     const struct ar_tag *tag =
         matchable ? ar_tag_list_match(qp->matcher->list, be64toh(headers.tmh.tag)) : NULL;
     const enum ar_syndrome syndrome = tag ? use_tag(qp, arrival, length, tag, &headers)

@@ -8,8 +8,9 @@
 #include "core/verbs/object.h"
 
 enum {
-    EXTRA_FIELDS = IBV_WC_EX_WITH_TM_INFO | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
-                   IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
+    TIMESTAMPS =
+        IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
+    EXTRA_FIELDS = IBV_WC_EX_WITH_TM_INFO | TIMESTAMPS,
     KNOWN_FIELDS = IBV_WC_STANDARD_FLAGS | EXTRA_FIELDS,
     KNOWN_FLAGS = IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
 };
@@ -75,11 +76,16 @@ static int check_size(const struct ibv_context *context, uint32_t entries)
 
 static int check_create(const struct ibv_context *context, const struct ibv_cq_init_attr_ex *init)
 {
+    const struct ar_limits *limits = &ar_device_of(context)->limits;
+
     if (init->comp_mask & ~(uint32_t)(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD))
         return ar_decline(EINVAL, "ibv_create_cq_ex: unknown comp_mask %#x", init->comp_mask);
     if ((init->wc_flags & ~(uint64_t)KNOWN_FIELDS) ||
         ((init->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS) && (init->flags & ~(uint32_t)KNOWN_FLAGS)))
         return ar_decline(EOPNOTSUPP, "ibv_create_cq_ex: unsupported wc_flags or flags");
+    if (((init->wc_flags & TIMESTAMPS) && !limits->has_timestamps) ||
+        ((init->wc_flags & IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK) && !limits->has_clock))
+        return ar_decline(EOPNOTSUPP, "ibv_create_cq_ex: the profile has no such timestamps");
     if (init->comp_vector >= (uint32_t)context->num_comp_vectors)
         return ar_refuse(EINVAL, "cannot create a CQ on vector %d: there are %d",
                          (int)init->comp_vector, context->num_comp_vectors);
@@ -172,10 +178,17 @@ int ar_resize_cq(struct ibv_cq *ibv, int cqe)
 
 int ar_modify_cq(struct ibv_cq *ibv, struct ibv_modify_cq_attr *attr)
 {
+    const struct ar_limits *limits = &ar_device_of(ibv->context)->limits;
     struct ar_cq *cq = ar_to_cq(ibv);
 
+    if (!limits->moderation_count)
+        return ar_result(ar_decline(EOPNOTSUPP, "ibv_modify_cq: the profile has no CQ moderation"));
     if (attr->attr_mask != IBV_CQ_ATTR_MODERATE)
         return ar_result(ar_decline(EINVAL, "ibv_modify_cq: unknown mask %#x", attr->attr_mask));
+    if (attr->moderate.cq_count > limits->moderation_count ||
+        attr->moderate.cq_period > limits->moderation_us)
+        return ar_result(ar_refuse(EINVAL, "ibv_modify_cq: cq_count may be %u, and cq_period %u",
+                                   limits->moderation_count, limits->moderation_us));
     struct ar_engine *engine = ar_engine_enter(&cq->member);
     if (!engine)
         return ar_result(ar_refuse_inherited());

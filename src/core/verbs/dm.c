@@ -71,7 +71,7 @@ static bool may_keep_descriptor(struct ar_device *device)
 static int acquire(struct ar_device *device, struct ar_dm *dm)
 {
     if (atomic_fetch_add(&device->dm_bytes, dm->length) + dm->length > device->limits.dm_bytes)
-        return ar_decline(ENOMEM, "ibv_alloc_dm: a process may have %" PRIu64 " bytes in all",
+        return ar_decline(ENOMEM, "ibv_alloc_dm: a process may have %u bytes in all",
                           device->limits.dm_bytes);
     dm->fd = ar_own_fd(ar_memfd_create("anyrdma-device-memory", dm->length));
     dm->memory = dm->fd < 0 ? NULL : ar_memfd_map(dm->fd, dm->length, true);
@@ -88,6 +88,8 @@ struct ibv_dm *ar_alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr
 {
     struct ar_device *device = ar_device_of(context);
 
+    if (!device->limits.dm_bytes)
+        return ar_fail(ar_decline(EOPNOTSUPP, "ibv_alloc_dm: the profile has no device memory"));
     if (attr->comp_mask || !attr->length || attr->log_align_req > 12)
         return ar_fail(ar_refuse(EINVAL, "ibv_alloc_dm: comp_mask must be 0, length above 0, and "
                                          "log_align_req at most 12"));

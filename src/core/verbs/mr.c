@@ -8,6 +8,7 @@
 #include "base/shortage.h"
 #include "base/sys.h"
 #include "core/memory/adopt.h"
+#include "core/memory/locked.h"
 #include "core/memory/region.h"
 #include "core/verbs/object.h"
 
@@ -66,9 +67,15 @@ static int check_region(const struct ar_limits *limits, const struct ar_mkey *mk
 
     if (error)
         return error;
-    if (on_demand && !limits->on_demand_paging)
+    if (((mkey->flags & AR_ACCESS_FLUSH_GLOBAL) && !(limits->cap_flags & AR_DEVICE_FLUSH_GLOBAL)) ||
+        ((mkey->flags & AR_ACCESS_FLUSH_PERSISTENT) &&
+         !(limits->cap_flags & AR_DEVICE_FLUSH_PERSISTENT)))
+        return ar_decline(EOPNOTSUPP, "cannot register memory: the profile has no such flush");
+    if (on_demand && !limits->odp_general)
         return ar_refuse(EOPNOTSUPP, "the profile has no on-demand paging");
     if (on_demand && !mkey->va && !mkey->iova && mkey->length == SIZE_MAX) {
+        if (!(limits->odp_general & IBV_ODP_SUPPORT_IMPLICIT))
+            return ar_decline(EOPNOTSUPP, "the profile has no implicit on-demand paging");
         if (mkey->flags & IBV_ACCESS_HUGETLB)
             return ar_refuse(EINVAL, "an implicit region cannot have IBV_ACCESS_HUGETLB");
         return 0; /* implicit: the whole address space */
@@ -157,19 +164,6 @@ static uint64_t locked_bytes(const struct ar_mkey *mkey, const struct ar_dm *dm)
     return needs_backing(mkey, dm) ? ar_align_up(mkey->va % page + mkey->length, page) : 0;
 }
 
-static int charge(struct ar_device *device, uint64_t bytes)
-{
-    const uint64_t before = atomic_fetch_add(&device->locked_bytes, bytes);
-
-    if (before + bytes <= device->limits.locked_bytes)
-        return 0;
-    device->locked_bytes -= bytes;
-    return ar_refuse(ENOMEM,
-                     "cannot register %" PRIu64 " bytes: %" PRIu64 " are locked already, "
-                     "and the profile's max_locked_memory is %" PRIu64,
-                     bytes, before, device->limits.locked_bytes);
-}
-
 static struct ibv_mr *create(struct ibv_pd *ibv_pd, struct ar_mkey mkey, struct ar_dm *dm)
 {
     struct ar_device *device = ar_device_of(ibv_pd->context);
@@ -179,7 +173,7 @@ static struct ibv_mr *create(struct ibv_pd *ibv_pd, struct ar_mkey mkey, struct 
     if (!mr)
         return NULL;
     int error = needs_backing(&mkey, dm) ? ar_backing_prepare(&backing, mkey.va, mkey.length) : 0;
-    if (error || (error = charge(device, locked_bytes(&mkey, dm))))
+    if (error || (error = ar_locked_charge(device, locked_bytes(&mkey, dm))))
         goto destroy_mr;
     if (!(mkey.key = ar_key_reserve(device, &mr->holder))) {
         error = ar_refuse_for(ENOMEM, "cannot make a key for a region");
@@ -205,7 +199,7 @@ static struct ibv_mr *create(struct ibv_pd *ibv_pd, struct ar_mkey mkey, struct 
     return &mr->ibv;
 
 refund:
-    device->locked_bytes -= locked_bytes(&mkey, dm);
+    ar_locked_refund(device, locked_bytes(&mkey, dm));
 destroy_mr:
     ar_backing_release(&backing);
     ar_object_destroy(&mr->object, NULL);
@@ -326,19 +320,20 @@ int ar_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *pd, void *addr, si
     const bool renews =
         (flags & IBV_REREG_MR_CHANGE_TRANSLATION) || watched != needs_backing(&mr->mkey, NULL);
     struct ar_backing backing = {0};
-    const uint64_t locked = locked_bytes(&mr->mkey, NULL);
-    const uint64_t extra = ar_max(locked_bytes(&mkey, NULL), locked) - locked;
-    if (ar_result(charge(device, extra)))
+    /* A driver pins the new pages before it lets go of the old. */
+    const uint64_t pinned = renews ? locked_bytes(&mkey, NULL) : 0;
+    if (ar_result(ar_locked_charge(device, pinned)))
         return IBV_REREG_MR_ERR_CMD;
     if ((renews && watched && ar_result(ar_backing_prepare(&backing, mkey.va, mkey.length))) ||
         ar_result(close_key(mr))) {
-        device->locked_bytes -= extra;
+        ar_locked_refund(device, pinned);
         ar_backing_release(&backing);
         return IBV_REREG_MR_ERR_CMD;
     }
-    device->locked_bytes -= locked + extra - locked_bytes(&mkey, NULL);
-    if (renews)
+    if (renews) {
+        ar_locked_refund(device, locked_bytes(&mr->mkey, NULL));
         ar_backing_release(&mr->backing);
+    }
     if (renews && watched)
         ar_backing_watch(&mr->backing, &backing, device, mkey.key);
     if (flags & IBV_REREG_MR_CHANGE_PD) {
@@ -366,7 +361,7 @@ int ar_dereg_mr(struct ibv_mr *ibv)
     if (error)
         return ar_result(error);
     ar_backing_release(&mr->backing);
-    device->locked_bytes -= locked_bytes(&mr->mkey, mr->dm);
+    ar_locked_refund(device, locked_bytes(&mr->mkey, mr->dm));
     ar_keys_lock();
     ar_key_release(device, mr->mkey.key);
     ar_keys_unlock();
@@ -400,7 +395,8 @@ int ar_advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t f
 {
     int error = ar_object_inherited(&ar_to_pd(pd)->object) ? ar_refuse_inherited() : 0;
 
-    if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
+    if (advice > IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT ||
+        !ar_device_of(pd->context)->limits.odp_general)
         error = EOPNOTSUPP;
     else if ((flags & ~(uint32_t)IBV_ADVISE_MR_FLAG_FLUSH) || !count)
         error = ar_refuse(EINVAL, "ibv_advise_mr: unknown flags %#x, or an empty list", flags);

@@ -29,31 +29,81 @@ static int join_links(struct ar_qp *qp, const union ibv_gid *group)
     return 0;
 }
 
+static int check_room(const struct ar_device *device, const union ibv_gid *group, bool *is_new)
+{
+    const struct ar_limits *limits = &device->limits;
+    uint32_t groups = 0;
+    uint32_t members = 0;
+
+    for (const struct ar_mcast_attachment *at = ar_process.attachments; at; at = at->next) {
+        groups += at->device == device && at->stands_for_group;
+        members += at->device == device && ar_gid_equal(&at->group, group);
+    }
+    *is_new = !members;
+    if (device->multicast_attachments == limits->multicast_attachments)
+        return ar_refuse(ENOMEM, "ibv_attach_mcast: a process may have %u attachments",
+                         limits->multicast_attachments);
+    if (members == limits->multicast_group_qps)
+        return ar_refuse(ENOMEM, "ibv_attach_mcast: a group may have %u QPs", members);
+    if (*is_new && groups == limits->multicast_groups)
+        return ar_refuse(ENOMEM, "ibv_attach_mcast: a process may be in %u groups", groups);
+    return 0;
+}
+
+static int count_in(struct ar_mcast_attachment *attachment)
+{
+    pthread_mutex_lock(&ar_process.attachments_lock);
+    const int error =
+        check_room(attachment->device, &attachment->group, &attachment->stands_for_group);
+    if (!error) {
+        attachment->device->multicast_attachments++;
+        attachment->next = ar_process.attachments;
+        ar_process.attachments = attachment;
+    }
+    pthread_mutex_unlock(&ar_process.attachments_lock);
+    return error;
+}
+
+static void count_out(struct ar_mcast_attachment *attachment)
+{
+    struct ar_mcast_attachment **place = &ar_process.attachments;
+
+    pthread_mutex_lock(&ar_process.attachments_lock);
+    attachment->device->multicast_attachments--;
+    while (*place != attachment)
+        place = &(*place)->next;
+    *place = attachment->next;
+    for (struct ar_mcast_attachment *at = ar_process.attachments;
+         at && attachment->stands_for_group; at = at->next)
+        if (at->device == attachment->device && ar_gid_equal(&at->group, &attachment->group)) {
+            at->stands_for_group = true;
+            break;
+        }
+    pthread_mutex_unlock(&ar_process.attachments_lock);
+}
+
 static int attach(struct ar_qp *qp, const union ibv_gid *group)
 {
     struct ar_mcast_attachment *attachment = malloc(sizeof(*attachment));
-    int error = attachment ? 0 : ar_refuse_for(ENOMEM, "ibv_attach_mcast");
 
-    if (++qp->device->multicast_attachments > qp->device->limits.multicast_attachments)
-        error = ar_refuse(ENOMEM, "ibv_attach_mcast: a process may have %u attachments",
-                          qp->device->limits.multicast_attachments);
-    if (!error)
-        error = join_links(qp, group);
-    if (error) {
-        qp->device->multicast_attachments--;
+    if (!attachment)
+        return ar_refuse_for(ENOMEM, "ibv_attach_mcast");
+    *attachment = (struct ar_mcast_attachment){.group = *group, .device = qp->device};
+    int error = count_in(attachment);
+    if (!error && (error = join_links(qp, group)))
+        count_out(attachment);
+    if (error)
         free(attachment);
-        return error;
-    }
-    attachment->group = *group;
-    ar_list_append(&qp->groups, &attachment->node);
-    return 0;
+    else
+        ar_list_append(&qp->groups, &attachment->node);
+    return error;
 }
 
 static void detach(struct ar_qp *qp, struct ar_mcast_attachment *attachment)
 {
     ar_list_remove(&attachment->node);
     leave_links(qp, &attachment->group, AR_LINK_COUNT);
-    qp->device->multicast_attachments--;
+    count_out(attachment);
     free(attachment);
 }
 
@@ -62,6 +112,8 @@ int ar_attach_mcast(struct ibv_qp *ibv, const union ibv_gid *gid, uint16_t lid)
     struct ar_qp *qp = ar_to_qp(ibv);
 
     (void)lid;
+    if (!qp->device->limits.multicast_groups)
+        return ar_result(ar_refuse(EOPNOTSUPP, "ibv_attach_mcast: the profile has no multicast"));
     if (qp->type != IBV_QPT_UD || !ar_gid_is_multicast(gid))
         return ar_result(
             ar_refuse(EINVAL, "ibv_attach_mcast: it takes a UD QP and a multicast GID"));

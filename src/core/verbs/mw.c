@@ -12,6 +12,8 @@ struct ibv_mw *ar_alloc_mw(struct ibv_pd *ibv_pd, enum ibv_mw_type type)
         return ar_fail(ar_decline(EOPNOTSUPP, "ibv_alloc_mw: the profile has no memory windows"));
     if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
         return ar_fail(ar_refuse(EINVAL, "ibv_alloc_mw: the type is %d, not 1 or 2", type));
+    if (type == IBV_MW_TYPE_2 && !(device->limits.cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B))
+        return ar_fail(ar_decline(EOPNOTSUPP, "ibv_alloc_mw: the profile has no type 2 windows"));
 
     struct ar_mw *mw = ar_object_create(struct ar_mw, ibv_pd->context, ibv_pd, AR_KIND_MW);
     if (!mw)

@@ -8,6 +8,7 @@
 #include "core/queue/qp_state.h"
 #include "core/queue/tag_list.h"
 #include "core/queue/tags.h"
+#include "core/verbs/mlx5_queue.h"
 #include "core/verbs/object.h"
 #include "core/verbs/wr_builders.h"
 #include "core/verbs/xrc.h"
@@ -112,13 +113,18 @@ static int create_queues(struct ar_qp *qp, struct ar_pd *pd, const struct ibv_qp
     cap->max_send_sge = (uint32_t)ar_max(wanted->max_send_sge, 1);
     cap->max_inline_data =
         (uint32_t)ar_min(ar_max(wanted->max_inline_data, MIN_INLINE), limits->inline_bytes);
+    int error =
+        limits->send_blocks && !matches_tags(qp) ? ar_mlx5_fit_send_queue(limits, init, cap) : 0;
+    if (error)
+        return error;
+    memset(qp->max_sges, (int)cap->max_send_sge, sizeof(qp->max_sges));
+    qp->max_sges[IBV_WR_RDMA_READ] = (uint8_t)ar_min(cap->max_send_sge, limits->read_sge);
     qp->sq.mask = slots - 1;
     qp->sq.stride = (uint32_t)ar_align_up(
         sizeof(struct ar_wqe) +
             ar_max(cap->max_send_sge * sizeof(struct ibv_sge), cap->max_inline_data),
         sizeof(struct ibv_sge));
-    int error =
-        ar_queue_memory_alloc(&qp->sq.memory, pd, AR_KIND_QP, (size_t)slots * qp->sq.stride);
+    error = ar_queue_memory_alloc(&qp->sq.memory, pd, AR_KIND_QP, (size_t)slots * qp->sq.stride);
     qp->sq.entries = qp->sq.memory.data;
 
     if (!error && has_own_receives(init)) {

@@ -3,11 +3,12 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "core/device/object.h"
 #include "core/device/port.h"
-#include "core/queue/tag_list.h"
 
 enum {
     ACTIVE_SPEED_EX_OFFSET = 52, /* in struct ibv_port_attr, where the headers have that field */
+    SPEED_100_GBPS = 128,        /* the most that active_speed holds */
 };
 
 struct ibv_device_attr ar_device_attributes(struct ar_device *device)
@@ -25,20 +26,21 @@ struct ibv_device_attr ar_device_attributes(struct ar_device *device)
         .hw_ver = identity->hw_ver,
         .max_qp = (int)objects[AR_KIND_QP],
         .max_qp_wr = (int)limits->qp_wr,
-        .device_cap_flags = limits->cap_flags,
+        .device_cap_flags = (uint32_t)limits->cap_flags,
         .max_sge = (int)limits->sge,
-        .max_sge_rd = (int)limits->sge,
+        .max_sge_rd = (int)limits->read_sge,
         .max_cq = (int)objects[AR_KIND_CQ],
         .max_cqe = (int)limits->cqe,
         .max_mr = (int)objects[AR_KIND_MR],
         .max_pd = (int)objects[AR_KIND_PD],
         .max_qp_rd_atom = (int)limits->rd_atomic,
-        .max_res_rd_atom = (int)(limits->rd_atomic * objects[AR_KIND_QP]),
-        .max_qp_init_rd_atom = (int)limits->rd_atomic,
+        .max_res_rd_atom =
+            (int)ar_min(limits->total_rd_atomic, limits->rd_atomic * objects[AR_KIND_QP]),
+        .max_qp_init_rd_atom = (int)limits->init_rd_atomic,
         .atomic_cap = limits->atomic_cap,
         .max_mw = (int)objects[AR_KIND_MW],
-        .max_mcast_grp = (int)limits->multicast_attachments,
-        .max_mcast_qp_attach = (int)limits->multicast_attachments,
+        .max_mcast_grp = (int)limits->multicast_groups,
+        .max_mcast_qp_attach = (int)limits->multicast_group_qps,
         .max_total_mcast_qp_attach = (int)limits->multicast_attachments,
         .max_ah = (int)objects[AR_KIND_AH],
         .max_srq = (int)objects[AR_KIND_SRQ],
@@ -55,30 +57,22 @@ struct ibv_device_attr ar_device_attributes(struct ar_device *device)
 
 static void describe_device(struct ar_device *device, struct ibv_device_attr_ex *attr)
 {
-    const uint32_t messages =
-        IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV;
-    const uint32_t everything = messages | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
-                                IBV_ODP_SUPPORT_ATOMIC | AR_ODP_SUPPORT_FLUSH |
-                                AR_ODP_SUPPORT_ATOMIC_WRITE;
+    const struct ar_limits *limits = &device->limits;
 
     *attr = (struct ibv_device_attr_ex){
         .orig_attr = ar_device_attributes(device),
-        .device_cap_flags_ex = device->limits.cap_flags | AR_DEVICE_FLUSH_GLOBAL |
-                               AR_DEVICE_FLUSH_PERSISTENT | AR_DEVICE_ATOMIC_WRITE,
-        .completion_timestamp_mask = UINT64_MAX,
-        .hca_core_clock = 1000000, /* kHz: a timestamp counts nanoseconds */
-        .tm_caps = {AR_TAG_RENDEZVOUS_BYTES, AR_TAG_LIMIT, IBV_TM_CAP_RC, AR_TAG_OPS_LIMIT,
-                    AR_TAG_SGES},
-        .cq_mod_caps = {UINT16_MAX, UINT16_MAX},
-        .max_dm_size = device->limits.dm_bytes,
+        .odp_caps = {limits->odp_general, {limits->odp_rc, limits->odp_uc, limits->odp_ud}},
+        .xrc_odp_caps = limits->odp_xrc,
+        .device_cap_flags_ex = limits->cap_flags,
+        .completion_timestamp_mask = limits->has_timestamps ? UINT64_MAX : 0,
+        .hca_core_clock = limits->has_clock ? 1000000 : 0, /* kHz: a timestamp counts nanoseconds */
+        .cq_mod_caps = {(uint16_t)limits->moderation_count, (uint16_t)limits->moderation_us},
+        .max_dm_size = limits->dm_bytes,
         .phys_port_cnt_ex = 1,
     };
-    if (device->limits.on_demand_paging) {
-        attr->odp_caps =
-            (struct ibv_odp_caps){IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
-                                  {everything, messages | IBV_ODP_SUPPORT_WRITE, messages}};
-        attr->xrc_odp_caps = everything;
-    }
+    if (limits->tags)
+        attr->tm_caps = (struct ibv_tm_caps){limits->rendezvous_bytes, limits->tags, IBV_TM_CAP_RC,
+                                             limits->tag_ops, limits->tag_sge};
 }
 
 int ar_query_device_ex(struct ibv_context *context, const struct ibv_query_device_ex_input *input,
@@ -96,7 +90,8 @@ int ar_query_device_ex(struct ibv_context *context, const struct ibv_query_devic
 
 int ar_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
-    (void)context;
+    if (!ar_device_of(context)->limits.has_clock)
+        return ar_result(ar_decline(EOPNOTSUPP, "the profile has no core clock"));
     if (values->comp_mask & ~(uint32_t)IBV_VALUES_MASK_RAW_CLOCK)
         return ar_result(EINVAL);
     /* As adapters do, this gives the raw count in tv_nsec, to compare with timestamps. */
@@ -108,15 +103,15 @@ int ar_query_rt_values(struct ibv_context *context, struct ibv_values_ex *values
 int ar_query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
                   size_t size)
 {
+    const uint32_t speed = ar_device_of(context)->config.identity.active_speed;
     struct ibv_port_attr whole;
 
     if (port != AR_PORT)
         return ar_result(EINVAL);
     ar_port_describe(ar_device_of(context), &whole);
+    whole.active_speed = (uint8_t)ar_min(speed, SPEED_100_GBPS);
     memset(attr, 0, size);
     memcpy(attr, &whole, ar_min(size, sizeof(whole)));
-
-    const uint32_t speed = whole.active_speed;
     if (size >= ACTIVE_SPEED_EX_OFFSET + sizeof(speed))
         memcpy((char *)attr + ACTIVE_SPEED_EX_OFFSET, &speed, sizeof(speed));
     return 0;

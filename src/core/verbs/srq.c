@@ -28,6 +28,10 @@ static int check_create(const struct ibv_context *context, const struct ibv_srq_
     const struct ar_limits *limits = &ar_device_of(context)->limits;
     const enum ibv_srq_type type = type_of(init);
 
+    if (!limits->objects[AR_KIND_SRQ])
+        return ar_decline(EOPNOTSUPP, "cannot create an SRQ: the profile has none");
+    if (type == IBV_SRQT_TM && !limits->tags)
+        return ar_decline(EOPNOTSUPP, "cannot create an SRQ: the profile has no tag matching");
     if (init->comp_mask >= IBV_SRQ_INIT_ATTR_RESERVED)
         return ar_decline(EINVAL, "ibv_create_srq_ex: unknown comp_mask %#x", init->comp_mask);
     if (type > IBV_SRQT_TM)
@@ -151,6 +155,9 @@ int ar_modify_srq(struct ibv_srq *ibv, struct ibv_srq_attr *attr, int mask)
 
     if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
         error = ar_refuse(EINVAL, "ibv_modify_srq: unknown mask %#x", mask);
+    else if ((mask & IBV_SRQ_MAX_WR) &&
+             !(ar_device_of(ibv->context)->limits.cap_flags & IBV_DEVICE_SRQ_RESIZE))
+        error = ar_decline(EOPNOTSUPP, "ibv_modify_srq: the profile cannot resize an SRQ");
     if (!error && (mask & IBV_SRQ_MAX_WR))
         error = check_depth(ibv->context, attr->max_wr)
                     ?: ar_rq_init(&resized, ar_to_pd(ibv->pd), AR_KIND_SRQ, attr->max_wr,
