@@ -56,6 +56,20 @@ class TestCase(stock.TestCase):
         self.assertEqual(complaints(client.output), [])
         return client
 
+    def fi_pingpong(self, endpoint, size, count=20):
+        port = hosts.free_port()
+        command = ["fi_pingpong", "-p", "verbs", "-e", endpoint, "-c", "-I", count, "-S", size]
+        # After an empty poll, rxm_ep_do_progress looks for disconnects, by default every 10 ms. If
+        # the last completion and the peer's exit both come between the two, it closes the QP with
+        # the completion unread. That look also accepts connections, so it cannot be turned off.
+        env = {"FI_UNIVERSE_SIZE": 4, "FI_OFI_RXM_CM_PROGRESS_INTERVAL": 250_000}
+        ends = self.pair([*command, "-B", port], [*command, "-P", port, self.server_host.address],
+                         port, env=env)
+        for end in ends:
+            self.assertNotRegex(end.output, "(?i)corrupt|error")
+            self.assert_counted(end, sent_bytes=count * (1000 if size == "all" else size))
+        return ends
+
     def start_mpi_check(self, *arguments):
         self.need_private_network()
         return self.start([*open_mpi.MPIRUN, "-n", 4, *arguments, self.install("bin/mpi_check")],

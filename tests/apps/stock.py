@@ -22,10 +22,10 @@ PATH = (f"{PREFIX}/bin:" if PREFIX else "") + os.environ["PATH"]
 PATIENCE = float(os.environ.get("PATIENCE", 200))  # seconds; spinning crawls on a busy machine
 
 
-def without_privilege():
+def without_privilege(kept=""):
     """What to put before a command. Root of a small user namespace has nobody else to become."""
     # The signal ends the program even if the test is killed.
-    drop = ["setpriv", "--inh-caps=-all", "--ambient-caps=-all", "--pdeathsig=KILL"]
+    drop = ["setpriv", f"--inh-caps=-all{kept}", f"--ambient-caps=-all{kept}", "--pdeathsig=KILL"]
     if os.geteuid() != 0:
         return drop
     maps = [line.split() for line in Path("/proc/self/uid_map").read_text().splitlines()]
@@ -55,6 +55,7 @@ class Program(hosts.Process):
 class TestCase(harness.TestCase):
     private_network = False
     options = ()  # for `anyrdma run`
+    capabilities = ""  # that the programs keep, such as ",+ipc_lock"
     own_faults = ()  # patterns for the explanations that the program deserves
     server_host = client_host = hosts.LOOPBACK
 
@@ -109,8 +110,8 @@ class TestCase(harness.TestCase):
         if command[0] == "ibv_xsrq_pingpong" or "XRC" in command:
             self.need_private_network()  # and so a /tmp of our own, for their fixed file names
         program = Program(
-            [*host.enter, *without_privilege(), self.home / "bin/anyrdma", "run", *self.options,
-             "--counters-file", counters, "--", *command],
+            [*host.enter, *without_privilege(self.capabilities), self.home / "bin/anyrdma", "run",
+             *self.options, "--counters-file", counters, "--", *command],
             harness.environment(HOME=self.home, TMPDIR=self.home, PATH=PATH, **libraries,
                                 **(env or {})), self.home)
         program.counters_file = Path(counters)

@@ -60,19 +60,7 @@ class Fio(stock.TestCase):
             self.assert_counted(self.fio(verb), sent_bytes=4 << 20)
 
 
-class Libfabric(stock.TestCase):
-    def fi_pingpong(self, endpoint, size, count=20):
-        port = hosts.free_port()
-        command = ["fi_pingpong", "-p", "verbs", "-e", endpoint, "-c", "-I", count, "-S", size]
-        # After an empty poll, rxm_ep_do_progress looks for disconnects, by default every 10 ms. If
-        # the last completion and the peer's exit both come between the two, it closes the QP with
-        # the completion unread. That look also accepts connections, so it cannot be turned off.
-        env = {"FI_UNIVERSE_SIZE": 4, "FI_OFI_RXM_CM_PROGRESS_INTERVAL": 250_000}
-        for end in self.pair([*command, "-B", port],
-                             [*command, "-P", port, self.server_host.address], port, env=env):
-            self.assertNotRegex(end.output, "(?i)corrupt|error")
-            self.assert_counted(end, sent_bytes=count * (1000 if size == "all" else size))
-
+class Libfabric(drivers.TestCase):
     def test_libfabric(self):
         self.use_interface()
         for endpoint, size in (("msg", 100_000), ("rdm", 100), ("rdm", 1 << 20), ("dgram", 900)):
