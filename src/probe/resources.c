@@ -1,6 +1,7 @@
 #include "probe/resources.h"
 
 #include <rdma/rdma_netlink.h>
+#include <unistd.h>
 
 #include "core/memory/pd.h"
 #include "core/memory/region.h"
@@ -97,6 +98,7 @@ void ar_resources_put_counter(struct ar_nl_buffer *out, enum ar_counter counter,
 
 void ar_resources_describe(struct ar_device *device, struct ar_nl_buffer *out)
 {
+    ar_nl_put_u32(out, RDMA_NLDEV_ATTR_RES_PID, (uint32_t)getpid());
     for (enum ar_counter counter = 0; counter < AR_COUNTER_COUNT; counter++)
         ar_resources_put_counter(out, counter, ar_counter_read(device, counter));
     ar_device_for_each_qp(device, put_qp, out);

@@ -7,7 +7,8 @@
 
 /*
  * Adds an entry, such as RDMA_NLDEV_ATTR_RES_QP_ENTRY, for each context, PD, CQ, SRQ, region, QP
- * and counter. None has a process id, which depends on who asks. Outside any engine.
+ * and counter. None has a process id, which depends on who asks; the process's own view of that
+ * comes first, as RDMA_NLDEV_ATTR_RES_PID. Outside any engine.
  */
 void ar_resources_describe(struct ar_device *device, struct ar_nl_buffer *out);
 

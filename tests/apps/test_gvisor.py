@@ -33,6 +33,11 @@ class Gvisor(harness.TestCase):
     def test_files_long(self) -> None:
         self.assertIn(" 0 failed", self.inside("--", BUILD / "tests/preload/preload-test", "files"))
 
+    def test_netlink_long(self) -> None:
+        said = self.inside("--", "sh", "-c", "ibv_rc_pingpong >/dev/null & rdma link; "
+                           "until rdma resource show qp | grep INIT; do :; done; kill $!")
+        self.assertRegex(said, "anyrdma0/1 state ACTIVE .*\n.* comm ibv_rc_pingpong")
+
     def test_rdma_cm_long(self) -> None:
         self.assertIn(" 0 failed", self.inside("--", BUILD / "tests/cm-test", "connecting"))
 

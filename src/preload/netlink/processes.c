@@ -70,6 +70,9 @@ static int add_entries(struct ar_nl_buffer *out, int file, pid_t pid)
     struct ar_nl_span rest = {data, error ? 0 : (size_t)size};
     struct ar_nl_span value;
 
+    /* gVisor gives a socket's own process as its peer. */
+    if (pid == getpid())
+        ar_nl_get(rest, RDMA_NLDEV_ATTR_RES_PID, &pid, sizeof(pid));
     for (uint16_t type; ar_nl_next(&rest, &type, &value);) {
         const size_t entry = ar_nl_begin_nest(out, type);
 
@@ -127,7 +130,7 @@ static int visit_block(struct survey *survey, uint32_t block)
 
     const struct ucred peer = ar_socket_peer(fd);
     bool is_wanted = peer.uid == geteuid();
-    for (size_t i = 0; peer.pid && i < survey->silent_count; i++)
+    for (size_t i = 0; peer.pid && peer.pid != getpid() && i < survey->silent_count; i++)
         is_wanted &= survey->silent[i] != peer.pid;
     const int error = is_wanted ? ask(survey, fd, peer.pid) : 0;
     ar_sys_close(fd);
