@@ -60,8 +60,8 @@ static bool add_tie(struct ar_device_list *list, struct ties *ties, const char *
     }
     if (ties->count == AR_MAX_DEVICES)
         return refuse(list, "--device and --net ask for more than %d devices", AR_MAX_DEVICES);
-    strcpy(ties->at[ties->count].name, name);
-    strcpy(ties->at[ties->count++].interface, interface);
+    memcpy(ties->at[ties->count].name, name, strlen(name) + 1);
+    memcpy(ties->at[ties->count++].interface, interface, strlen(interface) + 1);
     return true;
 }
 

@@ -1,13 +1,14 @@
 /* Runs into one figure of a profile: `figures STEP NUMBER...` prints each errno value or status. */
+#include <endian.h>
+#include <infiniband/tm_types.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "harness/pair.h"
+#include "tag_matching.h"
 
 enum {
     MOST_SGES = 32,
@@ -169,14 +170,7 @@ static void srq(void)
 /* TAGS OPERATIONS SGES */
 static void tags(void)
 {
-    struct ibv_srq_init_attr_ex init = {.attr = {.max_wr = 4, .max_sge = 1},
-                                        .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
-                                                     IBV_SRQ_INIT_ATTR_CQ | IBV_SRQ_INIT_ATTR_TM,
-                                        .srq_type = IBV_SRQT_TM,
-                                        .pd = pair.pd,
-                                        .cq = pair.cq[1],
-                                        .tm_cap = {numbers[0], numbers[1]}};
-    struct ibv_srq *made = ibv_create_srq_ex(pair.context, &init);
+    struct ibv_srq *made = pair_try_tag_matching_srq(&pair, numbers[0], numbers[1]);
     struct ibv_sge list[MOST_SGES] = {{0}};
     struct ibv_ops_wr wr = {.opcode = IBV_WR_TAG_ADD,
                             .tm.add = {.sg_list = list, .num_sge = (int)numbers[2]}};
@@ -184,6 +178,63 @@ static void tags(void)
     show_made(made);
     if (made)
         show(ibv_post_srq_ops(made, &wr, &(struct ibv_ops_wr *){NULL}));
+}
+
+/* BYTES of a request for a rendezvous. Prints 1 if it takes the tag, and 0 if a plain receive. */
+static void rendezvous(void)
+{
+    struct ibv_qp_init_attr init = {.send_cq = pair.cq[1],
+                                    .recv_cq = pair.cq[1],
+                                    .srq = pair_tag_matching_srq(&pair),
+                                    .qp_type = IBV_QPT_RC};
+    struct ibv_sge inbox = {(uintptr_t)pair.buffer + INBOX, 64, pair.mr->lkey};
+    struct ibv_ops_wr tag = {.opcode = IBV_WR_TAG_ADD,
+                             .tm.add = {.recv_wr_id = 1, .sg_list = &inbox, .num_sge = 1}};
+    struct ibv_recv_wr receive = {.sg_list = &inbox, .num_sge = 1};
+    const struct {
+        struct ibv_tmh tmh;
+        struct ibv_rvh rvh;
+    } request = {{.opcode = IBV_TMH_RNDV},
+                 {htobe64((uintptr_t)pair.buffer), htobe32(pair.mr->rkey), htobe32(8)}};
+
+    pair.qp[0] = small_qp(IBV_QPT_RC);
+    CHECK((pair.qp[1] = ibv_create_qp(pair.pd, &init)));
+    for (int side = 0; side < 2; side++) {
+        pair.attr[side].dest_qp_num = pair.qp[!side]->qp_num;
+        bring_up(pair.qp[side], pair.attr[side]);
+    }
+    CHECK_OK(ibv_post_srq_ops(init.srq, &tag, &(struct ibv_ops_wr *){NULL}));
+    CHECK_OK(ibv_post_srq_recv(init.srq, &receive, &(struct ibv_recv_wr *){NULL}));
+    memcpy(pair.buffer, &request, sizeof(request));
+    CHECK_OK(pair_post(&pair, IBV_WR_SEND, numbers[0], 0));
+    show((long)pair_wait(&pair, 1).wr_id);
+}
+
+/* Makes one more object of each kind, and then another. */
+static void objects(void)
+{
+    for (int round = 0; round < 2; round++) {
+        show_made(create_qp(IBV_QPT_RC, &(struct ibv_qp_cap){1, 1, 1, 1, 0}, 0));
+        show_made(ibv_create_cq(pair.context, 1, NULL, NULL, 0));
+        show_made(ibv_reg_mr(pair.pd, pair.buffer, 1, 0));
+        show_made(ibv_alloc_pd(pair.context));
+        show_made(ibv_alloc_mw(pair.pd, IBV_MW_TYPE_1));
+        show_made(ibv_create_srq(pair.pd, &(struct ibv_srq_init_attr){.attr = {1, 1}}));
+    }
+}
+
+/* CQ_ENTRIES VECTOR REGION_BYTES GID_INDEX MESSAGE_BYTES */
+static void sizes(void)
+{
+    struct ibv_gid_entry gid;
+    const int gid_error = ibv_query_gid_ex(pair.context, PORT, numbers[3], &gid, 0);
+
+    show_made(ibv_create_cq(pair.context, (int)numbers[0], NULL, NULL, 0));
+    show_made(ibv_create_cq(pair.context, 1, NULL, NULL, (int)numbers[1]));
+    show_made(ibv_reg_mr(pair.pd, pair.buffer, numbers[2], IBV_ACCESS_ON_DEMAND));
+    show(gid_error == ENODATA ? 0 : gid_error);
+    CHECK_OK(pair_post(&pair, IBV_WR_RDMA_WRITE, numbers[4], 0));
+    show(pair_wait(&pair, 0).status);
 }
 
 /* COUNT MICROSECONDS */
@@ -314,7 +365,8 @@ static const struct {
 } steps[] = {
     STEP(queue), STEP(sges), STEP(read_depths), STEP(responder_resources), STEP(multicast),
     STEP(srq), STEP(tags), STEP(moderation), STEP(clocks), STEP(device_memory), STEP(extensions),
-    STEP(implicit_paging), STEP(paging), STEP(locked_memory), STEP(speeds),
+    STEP(implicit_paging), STEP(paging), STEP(locked_memory), STEP(speeds), STEP(rendezvous),
+    STEP(objects), STEP(sizes),
 };
 /* clang-format on */
 

@@ -3,7 +3,8 @@
 
 #include "harness/pair.h"
 
-static inline struct ibv_srq *pair_tag_matching_srq(const struct pair *pair)
+static inline struct ibv_srq *pair_try_tag_matching_srq(const struct pair *pair, uint32_t tags,
+                                                        uint32_t operations)
 {
     struct ibv_srq_init_attr_ex init = {.attr = {.max_wr = 4, .max_sge = 1},
                                         .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
@@ -11,8 +12,14 @@ static inline struct ibv_srq *pair_tag_matching_srq(const struct pair *pair)
                                         .srq_type = IBV_SRQT_TM,
                                         .pd = pair->pd,
                                         .cq = pair->cq[1],
-                                        .tm_cap = {.max_num_tags = 4, .max_ops = 4}};
-    struct ibv_srq *srq = ibv_create_srq_ex(pair->context, &init);
+                                        .tm_cap = {tags, operations}};
+
+    return ibv_create_srq_ex(pair->context, &init);
+}
+
+static inline struct ibv_srq *pair_tag_matching_srq(const struct pair *pair)
+{
+    struct ibv_srq *srq = pair_try_tag_matching_srq(pair, 4, 4);
 
     CHECK(srq);
     return srq;

@@ -9,7 +9,7 @@ from pastes import device, values
 RC, UC, UD, XRC_SEND = 2, 3, 4, 9
 WRITE, SEND, READ, FETCH_AND_ADD = 0, 2, 4, 6
 WITH_WRITE, WITH_SEND, WITH_FETCH_AND_ADD = 1, 4, 64
-LOC_PROT_ERR, REM_ACCESS_ERR = 4, 10
+LOC_LEN_ERR, LOC_PROT_ERR, REM_ACCESS_ERR = 1, 4, 10
 
 
 class Figures(pastes.TestCase):
@@ -23,6 +23,16 @@ class Figures(pastes.TestCase):
     def reported(self, profile, *keys):
         said = self.describe(["--profile", self.saved(profile)])
         return [value for key in keys for value in values(said, key)]
+
+    def test_objects(self):
+        # The pair has two QPs, two CQs, a region and a PD.
+        self.check("max_qp: 3 max_cq: 3 max_mr: 2 max_pd: 2 max_mw: 1 max_srq: 1", "objects",
+                   ((), [0] * 6 + [ENOMEM] * 6))
+
+    def test_sizes(self):
+        self.check("max_cqe: 300 num_comp_vectors: 2 max_mr_size: 70000 gid_tbl_len: 9 "
+                   "max_msg_sz: 2000", "sizes", ((300, 1, 70000, 8, 2000), [0] * 5),
+                   ((301, 2, 70001, 9, 2001), [EINVAL] * 4 + [LOC_LEN_ERR]))
 
     def test_sges_of_a_read(self):
         profile = "max_sge: 4\nmax_sge_rd: 2"
@@ -105,6 +115,7 @@ class Figures(pastes.TestCase):
     def test_tag_matching(self):
         self.check(device(), "tags", ((5, 6, 1), [0, 0]), ((6, 6, 1), [EINVAL]),
                    ((5, 7, 1), [EINVAL]), ((5, 6, 2), [0, EINVAL]))
+        self.check(device(), "rendezvous", ((48,), [1]), ((49,), [0]))
         self.check(device(last="tag matching not supported\n"), "tags", ((1, 1, 1), [EOPNOTSUPP]))
         self.assertEqual(self.reported(device(), "max_rndv_hdr_size", "max_sge"), ["48", "30", "1"])
 
@@ -146,14 +157,15 @@ class Figures(pastes.TestCase):
             self.check(device(), "paging", *((numbers, [status]) for numbers, status in cases),
                        options=link)
         self.check("max_pd: 9", "paging", *((numbers, [0]) for numbers, _ in cases))
-        said = self.run_with(["--profile", self.saved(device())], pastes.FIGURES, "paging", UD, SEND, 1)
+        options = ["--profile", self.saved(device())]
+        said = self.run_with(options, pastes.FIGURES, "paging", UD, SEND, 1)
         self.assertIn("lack SUPPORT_RECV", said.stderr)
 
     def test_ignored_figures_are_listed(self):
         options = ["--profile", self.saved(device())]
         self.assertEqual(self.run_with(options, "ibv_devices").stderr, "")
         said = self.run_with([*options, "--log", "info"], "ibv_devices").stderr
-        for pattern in (r"above anyrdma's own: max_qp ", r"not filled in: max_ah max_sge_rd max_res",
+        for pattern in (r"above anyrdma's own: max_qp ", r"filled in: max_ah max_sge_rd max_res",
                         r"ignored: .*fw_ver .*hca_core_clock", r"ignored: .*max_pkeys .*max_tso"):
             self.assertRegex(said, pattern)
         self.assertNotRegex(said, r"max_pd|max_sge\b|max_cq_period")

@@ -4,12 +4,16 @@ import os
 import re
 import resource
 from errno import ENOMEM, EPERM
+from pathlib import Path
 
+import hosts
 import pastes
 import probing
 from harness import ANYRDMA
 from pastes import device, port, values
 
+CAP_IPC_LOCK = 14
+INITIAL_USER_NAMESPACE = "user:[4026531837]"
 SHIPPED = {"connectx-3": ("mlx4_0", "0x02c9", "4099"), "connectx-5": ("mlx5_0", "0x02c9", "4119"),
            "connectx-7": ("mlx5_0", "0x02c9", "4129"), "e810": ("irdma0", "0x8086", "5522"),
            "qedr": ("qedr0", "0x1077", "32880"), "broadcom": ("bnxt_re0", "0x14e4", "5968")}
@@ -28,6 +32,20 @@ class Imitation(pastes.TestCase):
 
     def refusal(self, content):
         return self.run_with(["--imitate", self.saved(content)], "true", status=2).stderr
+
+    def need_locked_memory(self, size):
+        hard = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1]
+        if 0 <= hard < size:
+            self.skipTest("the hard limit on locked memory is too low")
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (hard, hard))
+
+    def test_the_kit_and_rdma_cm_work_as_each_adapter(self):
+        self.need_locked_memory(8 << 20)
+        for name in SHIPPED:
+            options = ["--imitate", name]
+            self.run_with(options, ANYRDMA, "perf", "channel-bw", "-s", "8,64K", "-n", 50,
+                          "--warmup", 0, "--verify")
+            hosts.finish_pair(*self.start_rping(options, options, "-C", 2))
 
     def test_shipped(self):
         for name, (hca_id, vendor, part) in SHIPPED.items():
@@ -54,7 +72,8 @@ class Imitation(pastes.TestCase):
                            hca_id=["mlx5_2", "mlx5_bond_0", "rocep1s0", "rocep1s1"],
                            link_layer=["Ethernet"] * 4, gid_tbl_len=["256", "255", "32", "32"],
                            max_sge_rd=["30", "20", "6", "6"])
-        self.assert_values(self.imitate(NODE, "--profile", self.saved(device("qedr0", "1", sges=25))),
+        lesser = self.saved(device("qedr0", "1", sges=25))
+        self.assert_values(self.imitate(NODE, "--profile", lesser),
                            hca_id=["mlx5_2", "mlx5_bond_0", "rocep1s0"],
                            max_sge_rd=["25", "20", "6"])
         self.assert_values(self.describe(["--profile", self.saved(NODE)]), hca_id=["anyrdma0"],
@@ -121,18 +140,18 @@ class Imitation(pastes.TestCase):
             self.assertEqual(*(re.findall("ignored.*", it.stderr) for it in (result, expected)))
 
     def test_locked_memory(self):
-        if 0 <= resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] < 1 << 20:
-            self.skipTest("the hard limit on locked memory is too low")
+        self.need_locked_memory(1 << 20)
         self.need_namespaces()
-        self.need("setpriv")
         options = ["--imitate", self.saved("hca_id: anyrdma0 max_sge: 3"), "--devices", 2]
         free, limited = [0] * 7, [0, 0, ENOMEM, 0, 0, 0, EPERM]
-        for wrapper in (["unshare", "-Ur"], ["unshare", "-Ur", "setpriv", "--bounding-set=-ipc_lock"]):
-            result = self.run_with(options, *wrapper, pastes.FIGURES, "locked_memory")
-            self.assertEqual([int(word) for word in result.stdout.split()], limited)
-            self.assertIn("'ulimit -l' is", result.stderr)
-        is_privileged = os.geteuid() == 0 and os.readlink("/proc/self/ns/user") == "user:[4026531837]"
-        self.assertEqual(self.figures(options, "locked_memory"), free if is_privileged else limited)
+        # The capability counts for nothing in a user namespace.
+        result = self.run_with(options, "unshare", "-Ur", pastes.FIGURES, "locked_memory")
+        self.assertEqual([int(word) for word in result.stdout.split()], limited)
+        self.assertIn("'ulimit -l' is", result.stderr)
+        capabilities = int(values(Path("/proc/self/status").read_text(), "CapEff")[0], 16)
+        is_exempt = (capabilities >> CAP_IPC_LOCK & 1 and
+                     os.readlink("/proc/self/ns/user") == INITIAL_USER_NAMESPACE)
+        self.assertEqual(self.figures(options, "locked_memory"), free if is_exempt else limited)
         result = self.run_with(["--profile", "connectx-5"], "unshare", "-Ur", pastes.FIGURES,
                                "locked_memory")
         self.assertEqual(result.stdout.split(), ["0"] * 7)

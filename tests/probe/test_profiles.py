@@ -87,6 +87,9 @@ class Profiles(pastes.TestCase):
                              saved, prompt)
         self.assertEqual(self.sges("max_sge: 3 # as ibv_devinfo says\nme@host:~$"), (3, ""))
 
+    def test_grep_may_show_the_sges_of_tags(self):
+        self.assertEqual(self.sges(2 * "max_sge: 30\nmax_sge_rd: 30\nmax_sge: 1\n"), (30, ""))
+
     def test_a_bad_value_of_a_minor_key_is_named(self):
         sges, said = self.sges("hca_id: x\nmax_sge: 3\nmax_mcast_grp: 8,192\nstate: unclear")
         self.assertEqual(sges, 3)

@@ -113,7 +113,7 @@ static void merge(const struct ar_key *key, struct ar_profile *profile, const vo
 
     if (key->form == AR_FORM_NAME) {
         if (!*name)
-            memcpy(name, value, strlen(value));
+            memcpy(name, value, strlen(value) + 1);
         return;
     }
     const uint64_t number = *(const uint64_t *)value;

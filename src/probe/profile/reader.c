@@ -149,19 +149,31 @@ static const char *read_gid(struct reader *reader, const char *at)
     return gid + length;
 }
 
+/* Tag matching has a max_sge too, after max_ops. `grep sge` leaves only mlx5's value, 1, to tell.
+ */
+static bool is_of_tags(const struct reader *reader, const char *value)
+{
+    const struct ar_key *last = reader->last_key;
+
+    return last &&
+           (ar_key_is(last, max_ops) ||
+            ((ar_key_is(last, max_sge_rd) || ar_key_is(last, max_srq_sge)) &&
+             reader->adapter->max_sge != AR_PROFILE_UNSET &&
+             reader->adapter->max_sge_rd != AR_PROFILE_UNSET && strtoul(value, NULL, 10) == 1));
+}
+
 static bool take(struct reader *reader, const struct ar_key *key, const char *text)
 {
     const bool imitates = reader->use == AR_USE_IMITATION;
 
-    /* The section on tag matching has a max_sge of its own, right after max_ops. */
-    if (ar_key_is(key, max_sge) && reader->last_key && ar_key_is(reader->last_key, max_ops))
-        key = reader->last_key + 1;
+    text += strspn(text, " \n\"'*`|");
+    if (ar_key_is(key, max_sge) && is_of_tags(reader, text))
+        key = ar_key_find("max_tag_sge", strlen("max_tag_sge"));
     if (ar_key_is(key, hca_id) && !start_adapter(reader))
         return false;
     if (ar_key_is(key, num_comp_vectors))
         end_device_figures(reader);
 
-    text += strspn(text, " \n\"'*`|");
     const char *expected = ar_key_read_value(key, text, place_for(reader, key->traits));
     const int shown = expected ? (int)ar_min(strcspn(text, "\n"), 30) : 0;
     if (!expected)

@@ -4,8 +4,8 @@
 #define NO_PAGING "general_odp_caps: "
 
 /*
- * What all published output for ConnectX-4 and later has in common, as in openucx/ucx#8139, #9212,
- * #10317 and #10430.
+ * What the published output for recent ConnectX adapters has in common, as in openucx/ucx#8139,
+ * #9212, #10317 and #10430.
  */
 #define CONNECTX                                                                           \
     "hca_id: mlx5_0 vendor_id: 0x02c9 hw_ver: 0 max_qp_wr: 32768 max_sge: 30 "             \
