@@ -11,7 +11,8 @@
 
 #define FOLDER AR_VFS_FOLDER
 
-#define BRIDGE "/sys/devices/pci$r/$b"
+#define ROOT "/sys/devices/pci$r"
+#define BRIDGE ROOT "/$b"
 #define FUNCTION BRIDGE "/$f"
 #define DEVICE FUNCTION "/infiniband/$n"
 #define UVERBS FUNCTION "/infiniband_verbs/$u"
@@ -50,6 +51,7 @@ void ar_sysfs_expand(const char *pattern, const struct ar_device *device, const 
         default:
             address = ar_pci_address(device, *pattern == 'r'   ? AR_PCI_ROOT
                                              : *pattern == 'b' ? AR_PCI_BRIDGE
+                                             : *pattern == 's' ? AR_PCI_BUS
                                                                : AR_PCI_FUNCTION);
             value = address.text;
         }
@@ -192,14 +194,18 @@ static const struct ar_vfs_node function_files[] = {
     {.children = ar_pci_files},
 };
 
+#define BUS(name, parent) \
+    {"pci_bus", FOLDER({name, FOLDER({"device", .link = parent}, {.children = ar_pci_bus_files})})}
+
 static const struct ar_vfs_node bridge_files[] = {
     {"$f", .children = function_files, .index = AR_PCI_FUNCTION},
     {"driver", .link = "/sys/bus/pci/drivers/pcieport"},
+    BUS("$s", BRIDGE),
     {.children = ar_pci_files},
 };
 
 static const struct ar_vfs_node devices[] = {
-    {"pci$r", FOLDER({"$b", .children = bridge_files, .index = AR_PCI_BRIDGE})},
+    {"pci$r", FOLDER({"$b", .children = bridge_files, .index = AR_PCI_BRIDGE}, BUS("$r", ROOT))},
     {.children = towards_interface},
 };
 
@@ -217,6 +223,7 @@ static const struct ar_vfs_node classes[] = {
     {"infiniband_mad", FOLDER({"abi_version", .text = "5"})},
     {"infiniband_verbs", FOLDER({"abi_version", .text = "6"}, {"$u", .link = UVERBS})},
     {"misc", FOLDER({"rdma_cm", FOLDER({"abi_version", .text = "4"})})},
+    {"pci_bus", FOLDER({"$r", .link = ROOT "/pci_bus/$r"}, {"$s", .link = BRIDGE "/pci_bus/$s"})},
     {},
 };
 

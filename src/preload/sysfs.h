@@ -10,7 +10,7 @@ extern const struct ar_vfs_node ar_sysfs_root;
  *   $n  the device's name           $r  its PCI root bus, such as 1000:00
  *   $u  that of its uverbs device   $b  the address of its bridge
  *   $d  that of its driver          $f  the address of its function
- *   $t  the last two names of the path
+ *   $t  the path's last two names   $s  the function's bus, such as 1000:01
  */
 void ar_sysfs_expand(const char *pattern, const struct ar_device *device, const char *path,
                      char *out, size_t size);

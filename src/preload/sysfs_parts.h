@@ -28,6 +28,7 @@ bool ar_sysfs_list_interfaces(const char *folder, struct ar_device *device, uint
 enum ar_pci_part {
     AR_PCI_ROOT,
     AR_PCI_BRIDGE,
+    AR_PCI_BUS, /* behind the bridge */
     AR_PCI_FUNCTION,
 };
 
@@ -37,5 +38,6 @@ struct ar_pci_address {
 
 struct ar_pci_address ar_pci_address(const struct ar_device *device, enum ar_pci_part part);
 
-/* The files that a bridge and a function both have. */
+/* The files that a bridge and a function both have, and those of a bus. */
 extern const struct ar_vfs_node ar_pci_files[];
+extern const struct ar_vfs_node ar_pci_bus_files[];

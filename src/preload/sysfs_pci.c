@@ -98,7 +98,7 @@ static void make_layout(void)
 static uint8_t bus_of(const struct ar_device *device, enum ar_pci_part part)
 {
     const uint32_t index = device->config.index;
-    const uint32_t bus = part == AR_PCI_FUNCTION ? 2 * index + 1 : 2 * layout.first_on_node[index];
+    const uint32_t bus = part >= AR_PCI_BUS ? 2 * index + 1 : 2 * layout.first_on_node[index];
 
     return (uint8_t)(bus / 10 * 16 + bus % 10);
 }
@@ -111,7 +111,7 @@ struct ar_pci_address ar_pci_address(const struct ar_device *device, enum ar_pci
 
     pthread_once(&once, make_layout);
     ar_append(address.text, "%04x:%02x", layout.domain, bus_of(device, part));
-    if (part != AR_PCI_ROOT)
+    if (part == AR_PCI_BRIDGE || part == AR_PCI_FUNCTION)
         ar_append(address.text, ":%02x.0", part == AR_PCI_BRIDGE ? device->config.index + 1 : 0);
     return address;
 }
@@ -220,8 +220,8 @@ static int show_config(const struct ar_vfs_entry *entry, struct ar_vfs_text *out
     if (is_bridge) {
         put(out, PCI_HEADER_TYPE, 1, PCI_HEADER_TYPE_BRIDGE);
         put(out, PCI_PRIMARY_BUS, 1, bus_of(entry->device, AR_PCI_BRIDGE));
-        put(out, PCI_SECONDARY_BUS, 1, bus_of(entry->device, AR_PCI_FUNCTION));
-        put(out, PCI_SUBORDINATE_BUS, 1, bus_of(entry->device, AR_PCI_FUNCTION));
+        put(out, PCI_SECONDARY_BUS, 1, bus_of(entry->device, AR_PCI_BUS));
+        put(out, PCI_SUBORDINATE_BUS, 1, bus_of(entry->device, AR_PCI_BUS));
     } else {
         put(out, PCI_BASE_ADDRESS_0, 8,
             part.region | PCI_BASE_ADDRESS_MEM_TYPE_64 | PCI_BASE_ADDRESS_MEM_PREFETCH);
@@ -280,5 +280,12 @@ const struct ar_vfs_node ar_pci_files[] = {
     {"subsystem_vendor", .text = "0x0000"},
     {"uevent", .show = show_uevent},
     {"vendor", .show = show_vendor},
+    {},
+};
+
+const struct ar_vfs_node ar_pci_bus_files[] = {
+    {"cpuaffinity", .show = show_cpu_mask},
+    {"cpulistaffinity", .show = show_cpu_list},
+    {"subsystem", .link = "/sys/class/pci_bus"},
     {},
 };

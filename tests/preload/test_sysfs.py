@@ -59,6 +59,12 @@ class Sysfs(harness.TestCase):
                         assert (listing / part.name).samefile(part)
                     assert f"PCI_SLOT_NAME={{part.name}}\\n" in (part / "uevent").read_text()
                     assert (part / "max_link_speed").read_text() == "8.0 GT/s PCIe\\n"
+                    # NCCL goes from an address to its folder by way of the bus.
+                    bus = pathlib.Path("/sys/class/pci_bus", part.name[:7])
+                    assert (bus / "../.." / part.name).resolve(strict=True) == part
+                    assert (bus / "device").samefile(part.parent)
+                    assert os.listdir(bus / "subsystem").count(bus.name) == 1
+                    assert (bus / "cpuaffinity").read_text() == (part / "local_cpus").read_text()
                 uverbs, = os.listdir(function / "infiniband_verbs")
                 verbs = pathlib.Path("{CLASS}_verbs", uverbs)
                 assert (verbs / "ibdev").read_text() == link.name + "\\n"
