@@ -32,11 +32,16 @@ static int after_open(int fd, int folder_fd, const char *path, int flags, mode_t
     return open_entry(entry, flags, mode);
 }
 
+static bool may_change(int flags)
+{
+    return flags & (O_ACCMODE | O_CREAT | O_TRUNC);
+}
+
 /* The body of a hook that has a `path` and `flags`. */
-#define OPEN(real_call, folder_fd, mode)                                  \
-    struct ar_vfs_entry entry;                                            \
-    if (ar_vfs_find_before(folder_fd, path, lookup_flags(flags), &entry)) \
-        return open_entry(&entry, flags, mode);                           \
+#define OPEN(real_call, folder_fd, mode)                                                       \
+    struct ar_vfs_entry entry;                                                                 \
+    if (may_change(flags) && ar_vfs_find_before(folder_fd, path, lookup_flags(flags), &entry)) \
+        return open_entry(&entry, flags, mode);                                                \
     return after_open(real_call, folder_fd, path, flags, mode, &entry)
 
 static mode_t mode_argument(int flags, va_list rest)
@@ -95,7 +100,7 @@ AR_HOOK(FILE *, fopen, const char *path, const char *mode)
     struct ar_vfs_entry entry;
     FILE *file = NULL;
 
-    if (!ar_vfs_find_before(AT_FDCWD, path, 0, &entry)) {
+    if (only_reads(mode) || !ar_vfs_find_before(AT_FDCWD, path, 0, &entry)) {
         file = AR_NEXT(fopen)(path, mode);
         if (!ar_vfs_find(AT_FDCWD, path, file ? 0 : errno, 0, &entry))
             return file;

@@ -42,11 +42,27 @@ static bool is_in_sys_or_dev(const char *path)
            (is_under(path, "/sys") && !is_under(path, "/sys/devices/system"));
 }
 
-/* Both go by the text alone, and so may be wrong the harmless way. */
-static bool is_near(const char *folder, const char *path)
+/* For a relative path. It goes by the text alone, and so may be wrong the harmless way. */
+static bool may_enter_sys_or_dev(const char *path)
 {
-    return is_in_sys_or_dev(folder) || strstr(path, "sys/") || strstr(path, "dev/") ||
-           strcmp(path, "sys") == 0 || strcmp(path, "dev") == 0;
+    return strstr(path, "sys/") || strstr(path, "dev/") || strcmp(path, "sys") == 0 ||
+           strcmp(path, "dev") == 0;
+}
+
+/* Spares a walk through another file system the slow look into /proc for each folder. */
+static bool is_on_sys_or_dev(const struct stat *folder)
+{
+    static const char *const tops[] = {"/sys", "/dev"};
+    static _Atomic dev_t file_systems[ar_countof(tops)];
+    struct stat top;
+
+    for (size_t i = 0; i < ar_countof(tops); i++) {
+        if (!file_systems[i] && syscall(SYS_newfstatat, AT_FDCWD, tops[i], &top, 0) == 0)
+            file_systems[i] = top.st_dev;
+        if (file_systems[i] == folder->st_dev)
+            return true;
+    }
+    return false;
 }
 
 static bool always_wins(const char *path)
@@ -69,26 +85,39 @@ static ssize_t read_real_link(const char *path, char *target, size_t size)
     return length;
 }
 
-/* Finds where a relative path starts. False if it cannot lead to the tree from there. */
-static bool start(int folder_fd, const char *path, struct lookup *lookup)
+enum start {
+    FAR_AWAY, /* the path cannot lead to the tree from there */
+    IN_REAL_FOLDER,
+    IN_OUR_FOLDER,
+};
+
+/* Finds where a path starts. */
+static enum start start(int folder_fd, const char *path, struct ar_vfs_entry *entry)
 {
-    struct ar_vfs_entry *entry = lookup->entry;
+    struct stat folder;
     char link[48];
 
-    lookup->is_diverted =
-        folder_fd == AT_FDCWD ? ar_vfs_find_cwd(entry) : ar_vfs_find_descriptor(folder_fd, entry);
-    if (lookup->is_diverted)
-        return true;
-    if (folder_fd != AT_FDCWD) {
+    if (*path == '/') {
+        strcpy(entry->path, "/");
+    } else if (folder_fd == AT_FDCWD) {
+        if (ar_vfs_find_cwd(entry))
+            return IN_OUR_FOLDER;
+        if (syscall(SYS_getcwd, entry->path, sizeof(entry->path)) < 0)
+            return FAR_AWAY;
+    } else {
+        if (syscall(SYS_fstat, folder_fd, &folder))
+            return FAR_AWAY;
+        if (ar_vfs_looks_open(folder.st_mode) && ar_vfs_find_descriptor(folder_fd, entry))
+            return IN_OUR_FOLDER;
+        if (!is_on_sys_or_dev(&folder) && !may_enter_sys_or_dev(path))
+            return FAR_AWAY;
         snprintf(link, sizeof(link), "/proc/thread-self/fd/%d", folder_fd);
         read_real_link(link, entry->path, sizeof(entry->path));
-    } else if (syscall(SYS_getcwd, entry->path, sizeof(entry->path)) < 0) {
-        return false;
     }
-    if (entry->path[0] != '/' || !is_near(entry->path, path))
-        return false;
-    ar_vfs_walk(entry);
-    return true;
+    return entry->path[0] == '/' &&
+                   (*path == '/' || is_in_sys_or_dev(entry->path) || may_enter_sys_or_dev(path))
+               ? IN_REAL_FOLDER
+               : FAR_AWAY;
 }
 
 static void go_up(struct ar_vfs_entry *entry)
@@ -162,25 +191,33 @@ static int resolve(struct lookup *lookup, bool follows_last)
     return 0;
 }
 
+/* Apart, so that a path that starts far away needs little of a signal's small stack. */
+AR_COLD static int follow(enum start from, const char *path, int flags, struct ar_vfs_entry *entry)
+{
+    struct lookup lookup = {.entry = entry, .is_diverted = from == IN_OUR_FOLDER};
+
+    if (from == IN_REAL_FOLDER)
+        ar_vfs_walk(entry);
+    const int error = memccpy(lookup.rest, path, '\0', sizeof(lookup.rest))
+                          ? resolve(&lookup, !(flags & AT_SYMLINK_NOFOLLOW))
+                          : ENAMETOOLONG;
+    if (error)
+        return error;
+    entry->is_real =
+        !entry->node || (!always_wins(entry->path) && ar_vfs_really_exists(entry->path));
+    return !entry->is_real || lookup.is_diverted || (entry->node && flags & AR_VFS_LISTING)
+               ? 0
+               : ENOENT;
+}
+
 AR_COLD static bool find(int folder_fd, const char *path, int flags, struct ar_vfs_entry *entry)
 {
     const int saved_errno = errno;
-    struct lookup lookup = {.entry = entry};
-    int error = ENOENT;
+    const enum start from = start(folder_fd, path, entry);
+    const int error = from == FAR_AWAY ? ENOENT : follow(from, path, flags, entry);
 
-    if (*path == '/') {
-        strcpy(entry->path, "/");
-        ar_vfs_walk(entry);
-    }
-    if ((*path == '/' || start(folder_fd, path, &lookup)) &&
-        memccpy(lookup.rest, path, '\0', sizeof(lookup.rest)))
-        error = resolve(&lookup, !(flags & AT_SYMLINK_NOFOLLOW));
-    if (!error)
-        entry->is_real =
-            !entry->node || (!always_wins(entry->path) && ar_vfs_really_exists(entry->path));
     errno = error == ENOTDIR ? ENOTDIR : saved_errno;
-    return !error &&
-           (!entry->is_real || lookup.is_diverted || (entry->node && flags & AR_VFS_LISTING));
+    return !error;
 }
 
 bool ar_vfs_find(int folder_fd, const char *path, int error, int flags, struct ar_vfs_entry *entry)
@@ -219,7 +256,7 @@ bool ar_vfs_is_near(const char *path)
         return is_in_sys_or_dev(path);
 
     const int saved_errno = errno;
-    const bool starts_near = start(AT_FDCWD, path, &(struct lookup){.entry = &entry});
+    const bool starts_near = start(AT_FDCWD, path, &entry) != FAR_AWAY;
     errno = saved_errno;
     return starts_near;
 }

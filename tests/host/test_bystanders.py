@@ -62,6 +62,22 @@ class Bystanders(harness.TestCase):
     def test_node(self):
         self.same("node", "-e", NODE)
 
+    def test_other_files_cost_few_system_calls(self):
+        if not shutil.which("strace"):
+            self.skipTest("strace is not installed")
+        top = self.folder()
+        for number in range(50):
+            (top / str(number)).mkdir()
+
+        def added(*command):
+            traced = ("strace", "-e", "trace=%file,%%stat,prlimit64", *command)
+            return (self.with_device(*traced).stderr.count("\n") -
+                    self.call(*traced).stderr.count("\n"))
+
+        loading = added("true")
+        self.assertEqual(added("cat", "/dev/null"), loading)
+        self.assertLess(added("find", top, "-name", "none"), loading + 60)  # an fstat for each
+
     def test_start_costs_one_mapping(self):
         """What keeps the start fast: no other library to load, and no code to run."""
         library = BUILD / "lib/libanyrdma-preload.so"
