@@ -26,6 +26,11 @@ void ar_vfs_hide(bool hidden)
     tree_is_hidden = hidden;
 }
 
+bool ar_vfs_is_hidden(void)
+{
+    return tree_is_hidden;
+}
+
 static bool is_under(const char *path, const char *folder)
 {
     const size_t length = strlen(folder);

@@ -34,5 +34,6 @@ bool ar_vfs_is_near(const char *path);
 /* Whether the kernel has it, be it only as a link. */
 bool ar_vfs_really_exists(const char *path);
 
-/* Hides the tree from this thread, while libibverbs looks for the kernel's devices. */
+/* Hides the tree, and our netlink, from this thread while libibverbs looks for real devices. */
 void ar_vfs_hide(bool hidden);
+bool ar_vfs_is_hidden(void);

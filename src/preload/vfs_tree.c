@@ -231,7 +231,7 @@ void ar_vfs_status(const struct ar_vfs_entry *entry, struct stat *status)
         status->st_rdev = node->device_number(entry);
     } else {
         status->st_size = node->binary_size ?: 4096; /* as sysfs says of every text */
-        status->st_blocks =
-            8; /* with none, cp would look for holes, and fill the rest with zeros */
+        /* With no blocks, cp would look for holes, and fill the rest with zeros. */
+        status->st_blocks = 8;
     }
 }

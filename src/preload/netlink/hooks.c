@@ -5,26 +5,15 @@
 #include "base/sys.h"
 #include "preload/netlink/kernel.h"
 #include "preload/netlink/serve.h"
-#include "preload/start.h"
+#include "preload/vfs.h"
 #include "preload/wrapper.h"
-
-/* Not while libibverbs looks for the kernel's devices, when sysfs hides ours (ar_vfs_hide). */
-static bool shows_our_devices(void)
-{
-    const int saved_errno = errno;
-    const bool is_shown = !ar_preload_is_present(ar_preload_device(0)) ||
-                          access("/sys/class/infiniband_verbs/uverbs191", F_OK) == 0;
-
-    errno = saved_errno;
-    return is_shown;
-}
 
 AR_HOOK(int, socket, int domain, int type, int protocol)
 {
     const int flags = type & (SOCK_CLOEXEC | SOCK_NONBLOCK);
 
     if (domain == AF_NETLINK && protocol == NETLINK_RDMA &&
-        (type - flags == SOCK_RAW || type - flags == SOCK_DGRAM) && shows_our_devices())
+        (type - flags == SOCK_RAW || type - flags == SOCK_DGRAM) && !ar_vfs_is_hidden())
         return ar_netlink_socket_open(flags);
     return AR_NEXT(socket)(domain, type, protocol);
 }

@@ -19,9 +19,9 @@ static const struct bound {
     const char *key;
     size_t limit;
 } bounds[] = {
-#define BOUND(key, limit)                       \
-    {                                           \
-#key, offsetof(struct ar_limits, limit) \
+#define BOUND(name, field)                                       \
+    {                                                            \
+        .key = #name, .limit = offsetof(struct ar_limits, field) \
     }
     BOUND(max_qp, objects[AR_KIND_QP]),
     BOUND(max_srq, objects[AR_KIND_SRQ]),

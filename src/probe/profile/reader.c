@@ -149,8 +149,7 @@ static const char *read_gid(struct reader *reader, const char *at)
     return gid + length;
 }
 
-/* Tag matching has a max_sge too, after max_ops. `grep sge` leaves only mlx5's value, 1, to tell.
- */
+/* Tag matching has a max_sge too, after max_ops. After `grep sge`, only mlx5's value, 1, tells. */
 static bool is_of_tags(const struct reader *reader, const char *value)
 {
     const struct ar_key *last = reader->last_key;

@@ -22,8 +22,8 @@ const struct ar_shipped_profile ar_shipped_profiles[] = {
      "max_sge: 32 max_sge_rd: 30 max_cq: 65408 max_cqe: 4194303 max_mr: 524032 max_pd: 32764 "
      "max_qp_rd_atom: 16 max_res_rd_atom: 2096000 max_qp_init_rd_atom: 128 "
      "atomic_cap: ATOMIC_HCA max_mcast_grp: 8192 max_mcast_qp_attach: 248 "
-     "max_total_mcast_qp_attach: 2031616 max_srq: 65472 max_srq_wr: 16383 max_srq_sge: "
-     "31 " NO_PAGING},
+     "max_total_mcast_qp_attach: 2031616 max_srq: 65472 max_srq_wr: 16383 "
+     "max_srq_sge: 31 " NO_PAGING},
     /* open-mpi/ompi#6137 */
     {"connectx-5", CONNECTX "fw_ver: 16.23.1020 vendor_part_id: 4119 board_id: MT_0000000008 "
                             "max_qp: 262144 device_cap_flags: 0xe5721c36 max_res_rd_atom: 4194304"},
