@@ -43,7 +43,7 @@ struct ar_options {
     enum ar_choice process_vm; /* peers reach it with process_vm_readv and process_vm_writev */
     enum ar_link_layer link_layer;
     bool is_link_layer_given; /* it then holds against that of an imitated adapter */
-    uint64_t devices; /* 0 unless given. probe/device_list.h reads these three */
+    uint64_t devices;         /* 0 unless given. probe/device_list.h reads these three */
     const char *device;
     const char *net; /* NULL, or a list of interfaces or AR_ALL_INTERFACES */
     enum ar_link_choice link;

@@ -1,13 +1,16 @@
 add_library(anyrdma_preload SHARED
   close_hooks.c
   counters_file.c
-  cwd_hooks.c
   devices.c
-  folder_hooks.c
-  hook.c
-  lookup_hooks.c
   madvise_hook.c
   mapping_hooks.c
+  rdma_cm.c
+  recent_verbs.c
+  seams.c
+  signal_hooks.c
+  unknown_verbs.c
+  vendor_verbs.c
+  verbs.c
   netlink/devices.c
   netlink/hooks.c
   netlink/kernel.c
@@ -17,25 +20,22 @@ add_library(anyrdma_preload SHARED
   netlink/resources.c
   netlink/serve.c
   netlink/socket.c
-  open_hooks.c
-  rdma_cm.c
-  read_hooks.c
-  recent_verbs.c
-  seams.c
-  shared_files.c
-  signal_hooks.c
-  start.c
-  status_hooks.c
-  sysfs.c
-  sysfs_pci.c
-  sysfs_port.c
-  unknown_verbs.c
-  vendor_verbs.c
-  verbs.c
-  vfs.c
-  vfs_cwd.c
-  vfs_files.c
-  vfs_tree.c)
+  runtime/hook.c
+  runtime/lookup_hooks.c
+  runtime/shared_files.c
+  runtime/start.c
+  sysfs/cwd_hooks.c
+  sysfs/folder_hooks.c
+  sysfs/layout.c
+  sysfs/open_hooks.c
+  sysfs/pci.c
+  sysfs/port.c
+  sysfs/read_hooks.c
+  sysfs/status_hooks.c
+  sysfs/vfs.c
+  sysfs/vfs_cwd.c
+  sysfs/vfs_files.c
+  sysfs/vfs_tree.c)
 set_target_properties(anyrdma_preload PROPERTIES OUTPUT_NAME anyrdma-preload)
 target_link_libraries(anyrdma_preload PRIVATE ar_probe ar_proxy_client ar_cm ar_core ar_roce ar_link_local
   ${CMAKE_DL_LIBS})
@@ -63,7 +63,7 @@ set_target_properties(anyrdma_preload PROPERTIES
 target_compile_options(anyrdma_preload PRIVATE -U_FORTIFY_SOURCE)
 
 # These run while a sanitizer starts up, and rely on tail calls.
-set_source_files_properties(hook.c lookup_hooks.c mapping_hooks.c signal_hooks.c
+set_source_files_properties(runtime/hook.c runtime/lookup_hooks.c mapping_hooks.c signal_hooks.c
   PROPERTIES COMPILE_OPTIONS
   "-O2;-foptimize-sibling-calls;-fno-builtin;-fno-sanitize=all;-fno-profile-arcs;-fno-test-coverage")
 

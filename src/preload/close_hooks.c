@@ -9,9 +9,9 @@
 
 #include "base/log.h"
 #include "base/owned_fd.h"
-#include "preload/hook.h"
 #include "preload/netlink/socket.h"
 #include "preload/rdma_cm.h"
+#include "preload/runtime/hook.h"
 
 static bool is_owned(int fd)
 {

@@ -5,11 +5,10 @@
 #include "base/options.h"
 #include "core/device/object.h"
 #include "core/device/start.h"
+#include "preload/runtime/start.h"
+#include "preload/runtime/wrapper.h"
 #include "preload/signal_hooks.h"
-#include "preload/start.h"
 #include "preload/unknown_verbs.h"
-#include "preload/vfs.h"
-#include "preload/wrapper.h"
 
 AR_HOOK(void, ibv_free_device_list, struct ibv_device **list)
 {
@@ -33,9 +32,9 @@ static struct ibv_device **list_devices(struct ibv_device **(*list_real)(int *),
     int used = 0;
 
     ar_preload_device(0);
-    ar_vfs_hide(true);
+    ar_preload_is_hidden = true;
     struct ibv_device **real = list_real ? list_real(&real_count) : NULL;
-    ar_vfs_hide(false);
+    ar_preload_is_hidden = false;
     if (!real)
         real_count = 0;
 

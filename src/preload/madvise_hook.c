@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "core/memory/adopt.h"
-#include "preload/hook.h"
+#include "preload/runtime/hook.h"
 
 #ifndef MADV_DONTNEED_LOCKED
 #define MADV_DONTNEED_LOCKED 24

@@ -13,9 +13,9 @@
 #include "base/sys.h"
 #include "core/memory/adopt.h"
 #include "core/memory/backing.h"
-#include "preload/hook.h"
+#include "preload/runtime/hook.h"
+#include "preload/runtime/shared_files.h"
 #include "preload/seams.h"
-#include "preload/shared_files.h"
 
 #define ALL_REGIONS UINT64_MAX
 

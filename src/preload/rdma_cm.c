@@ -7,8 +7,8 @@
 #include "base/sys.h"
 #include "cm/cm.h"
 #include "preload/netlink/serve.h"
-#include "preload/start.h"
-#include "preload/wrapper.h"
+#include "preload/runtime/start.h"
+#include "preload/runtime/wrapper.h"
 
 enum {
     MISC_MAJOR = 10,

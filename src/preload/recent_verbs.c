@@ -4,7 +4,7 @@
  */
 #include "core/memory/buf.h"
 #include "preload/rate.h"
-#include "preload/wrapper.h"
+#include "preload/runtime/wrapper.h"
 
 /* struct ibv_mr_init_attr and the bits of its mask. */
 struct region_attr {

@@ -14,7 +14,7 @@
 #include "base/fault.h"
 #include "base/log.h"
 #include "base/sys.h"
-#include "preload/hook.h"
+#include "preload/runtime/hook.h"
 
 /* libc's own. UCX interposes on sigaction, and ignores changes to SIGSEGV and SIGBUS. */
 extern int libc_sigaction(int number, const struct sigaction *action,

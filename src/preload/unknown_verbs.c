@@ -9,7 +9,7 @@
 #include <pthread.h>
 
 #include "base/log.h"
-#include "preload/lookup_hooks.h"
+#include "preload/runtime/lookup_hooks.h"
 
 typedef uintptr_t verb(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
 

@@ -3,7 +3,7 @@
  * zero in ours (`private_fields`), and refuse it themselves. These do not check: they would take an
  * object of ours for a struct of their own.
  */
-#include "preload/wrapper.h"
+#include "preload/runtime/wrapper.h"
 
 enum {
     OBJECT_SLOTS = 4

@@ -3,7 +3,7 @@
  * parameters, the same as arguments, and where to find the context that tells whose object it is.
  */
 #include "core/device/derived_verbs.h"
-#include "preload/wrapper.h"
+#include "preload/runtime/wrapper.h"
 
 /* The header hides these exported functions behind macros. */
 #undef ibv_query_port

@@ -5,15 +5,15 @@
 #include "base/sys.h"
 #include "preload/netlink/kernel.h"
 #include "preload/netlink/serve.h"
-#include "preload/vfs.h"
-#include "preload/wrapper.h"
+#include "preload/runtime/start.h"
+#include "preload/runtime/wrapper.h"
 
 AR_HOOK(int, socket, int domain, int type, int protocol)
 {
     const int flags = type & (SOCK_CLOEXEC | SOCK_NONBLOCK);
 
     if (domain == AF_NETLINK && protocol == NETLINK_RDMA &&
-        (type - flags == SOCK_RAW || type - flags == SOCK_DGRAM) && !ar_vfs_is_hidden())
+        (type - flags == SOCK_RAW || type - flags == SOCK_DGRAM) && !ar_preload_is_hidden)
         return ar_netlink_socket_open(flags);
     return AR_NEXT(socket)(domain, type, protocol);
 }

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/sys.h"
-#include "preload/hook.h"
-#include "preload/start.h"
+#include "preload/runtime/hook.h"
+#include "preload/runtime/start.h"
 
 enum {
     UNFINISHED = -2,

@@ -6,8 +6,8 @@
 #include "preload/netlink/kernel.h"
 #include "preload/netlink/replies.h"
 #include "preload/netlink/resources.h"
-#include "preload/start.h"
-#include "preload/wrapper.h"
+#include "preload/runtime/start.h"
+#include "preload/runtime/wrapper.h"
 
 /* Those of later kernels than the headers know. */
 enum {

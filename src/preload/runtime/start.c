@@ -1,4 +1,4 @@
-#include "preload/start.h"
+#include "preload/runtime/start.h"
 
 #include "base/options.h"
 #include "cm/cm.h"
@@ -6,12 +6,14 @@
 #include "link/local/local.h"
 #include "link/roce/roce.h"
 #include "link/roce/shared_port.h"
-#include "preload/shared_files.h"
+#include "preload/runtime/shared_files.h"
 #include "probe/connections.h"
 #include "probe/device_list.h"
 #include "probe/packets.h"
 #include "probe/probe.h"
 #include "proxy/client/client.h"
+
+AR_THREAD_LOCAL bool ar_preload_is_hidden;
 
 static int add_wire(struct ar_device *device)
 {

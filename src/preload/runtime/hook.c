@@ -1,5 +1,5 @@
 /* Reads the symbol tables of the libraries that follow ours in the loader's list. */
-#include "preload/hook.h"
+#include "preload/runtime/hook.h"
 
 #include <errno.h>
 #include <link.h>

@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "cm/cm.h"
-#include "preload/hook.h"
-#include "preload/vfs.h"
-#include "preload/vfs_files.h"
+#include "preload/runtime/hook.h"
+#include "preload/sysfs/vfs.h"
+#include "preload/sysfs/vfs_files.h"
 
 /* `result` is that of the real call. */
 static bool find(long result, int folder_fd, const char *path, int flags,

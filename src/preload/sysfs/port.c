@@ -4,7 +4,7 @@
 
 #include "core/device/port.h"
 #include "preload/rate.h"
-#include "preload/sysfs_parts.h"
+#include "preload/sysfs/parts.h"
 
 #define FOLDER AR_VFS_FOLDER
 

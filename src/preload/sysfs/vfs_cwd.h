@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "preload/vfs_tree.h"
+#include "preload/sysfs/vfs_tree.h"
 
 /* False if the working folder is certainly real. Only the first call makes a system call. */
 bool ar_vfs_may_be_cwd(void);

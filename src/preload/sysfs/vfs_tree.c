@@ -1,13 +1,13 @@
-#include "preload/vfs_tree.h"
+#include "preload/sysfs/vfs_tree.h"
 
 #include <string.h>
 #include <sys/sysmacros.h>
 
 #include "base/clock.h"
 #include "base/options.h"
-#include "preload/start.h"
-#include "preload/sysfs.h"
-#include "preload/wrapper.h"
+#include "preload/runtime/start.h"
+#include "preload/runtime/wrapper.h"
+#include "preload/sysfs/layout.h"
 
 /* An id is a tag, a route, an index and a device's index. */
 #define ID_TAG UINT64_C(0x5a)

@@ -1,4 +1,4 @@
-#include "preload/vfs_cwd.h"
+#include "preload/sysfs/vfs_cwd.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "preload/shared_files.h"
+#include "preload/runtime/shared_files.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "base/sys.h"
-#include "preload/hook.h"
-#include "preload/vfs.h"
-#include "preload/vfs_cwd.h"
-#include "preload/vfs_files.h"
+#include "preload/runtime/hook.h"
+#include "preload/sysfs/vfs.h"
+#include "preload/sysfs/vfs_cwd.h"
+#include "preload/sysfs/vfs_files.h"
 
 static int after_real_change(int result)
 {

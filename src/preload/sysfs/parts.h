@@ -1,9 +1,9 @@
-/* What sysfs.c puts together: the files of a port, and those of a PCI function. */
+/* What layout.c puts together: the files of a port, and those of a PCI function. */
 #pragma once
 
 #include "base/value.h"
 #include "core/device/device.h"
-#include "preload/vfs_tree.h"
+#include "preload/sysfs/vfs_tree.h"
 
 /* Appends to the text. The result is 0, as from a `show` function that succeeds. */
 #define AR_SYSFS_PRINT(out, ...) (ar_append((out)->text, __VA_ARGS__), 0)

@@ -1,5 +1,5 @@
 /* The shape of the tree: where each device's folders are, and the links that lead to them. */
-#include "preload/sysfs.h"
+#include "preload/sysfs/layout.h"
 
 #include <stdlib.h>
 #include <sys/sysmacros.h>
@@ -7,7 +7,7 @@
 #include "base/sys.h"
 #include "core/setup.h"
 #include "preload/rdma_cm.h"
-#include "preload/sysfs_parts.h"
+#include "preload/sysfs/parts.h"
 
 #define FOLDER AR_VFS_FOLDER
 

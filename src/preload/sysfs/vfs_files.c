@@ -1,4 +1,4 @@
-#include "preload/vfs_files.h"
+#include "preload/sysfs/vfs_files.h"
 
 #include <errno.h>
 #include <sys/epoll.h>

@@ -13,8 +13,8 @@
 #include "base/options.h"
 #include "base/sys.h"
 #include "preload/rate.h"
-#include "preload/start.h"
-#include "preload/sysfs_parts.h"
+#include "preload/runtime/start.h"
+#include "preload/sysfs/parts.h"
 
 #define NODES "/sys/devices/system/node"
 

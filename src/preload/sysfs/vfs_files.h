@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-#include "preload/vfs_tree.h"
+#include "preload/sysfs/vfs_tree.h"
 
 enum {
     AR_VFS_MAX_DESCRIPTORS = 1 << 20

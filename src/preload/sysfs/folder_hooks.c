@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "base/sys.h"
-#include "preload/hook.h"
-#include "preload/vfs.h"
-#include "preload/vfs_files.h"
+#include "preload/runtime/hook.h"
+#include "preload/sysfs/vfs.h"
+#include "preload/sysfs/vfs_files.h"
 
 enum {
     DOT_ENTRIES = 2,

@@ -1,7 +1,7 @@
 /* The devices' files in /sys and /dev, in the formats of the kernel's sysfs-class-infiniband. */
 #pragma once
 
-#include "preload/vfs_tree.h"
+#include "preload/sysfs/vfs_tree.h"
 
 extern const struct ar_vfs_node ar_sysfs_root;
 

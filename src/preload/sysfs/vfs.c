@@ -1,13 +1,14 @@
 /* Follows a path through real folders and ours, and decides who answers for it. */
-#include "preload/vfs.h"
+#include "preload/sysfs/vfs.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/sys.h"
-#include "preload/vfs_cwd.h"
-#include "preload/vfs_files.h"
+#include "preload/runtime/start.h"
+#include "preload/sysfs/vfs_cwd.h"
+#include "preload/sysfs/vfs_files.h"
 
 enum {
     MAX_LINKS = 40 /* as in Linux */
@@ -18,18 +19,6 @@ struct lookup {
     char rest[2 * AR_VFS_PATH_MAX]; /* of the path */
     bool is_diverted;               /* it took a way that the kernel does not know */
 };
-
-static AR_THREAD_LOCAL bool tree_is_hidden;
-
-void ar_vfs_hide(bool hidden)
-{
-    tree_is_hidden = hidden;
-}
-
-bool ar_vfs_is_hidden(void)
-{
-    return tree_is_hidden;
-}
 
 static bool is_under(const char *path, const char *folder)
 {
@@ -231,7 +220,7 @@ bool ar_vfs_find(int folder_fd, const char *path, int error, int flags, struct a
     if (error && error != ENOENT && error != ENOTDIR && error != EACCES && error != EPERM &&
         error != EMFILE)
         return false;
-    if (!path || tree_is_hidden || (*path == '/' && !is_in_sys_or_dev(path)))
+    if (!path || ar_preload_is_hidden || (*path == '/' && !is_in_sys_or_dev(path)))
         return false;
     if (!*path && !(flags & AT_EMPTY_PATH))
         return false;

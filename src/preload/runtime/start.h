@@ -9,6 +9,9 @@
  */
 struct ar_device *ar_preload_device(uint32_t index);
 
+/* While libibverbs looks for real devices, sysfs and netlink show this thread none of ours. */
+extern AR_THREAD_LOCAL bool ar_preload_is_hidden;
+
 /* Whether a program can find it: one that has failed for good is gone, as if unplugged. */
 static inline bool ar_preload_is_present(const struct ar_device *device)
 {

@@ -1,6 +1,6 @@
 /*
  * The files that a kernel driver would put in /sys and /dev. They are on no disk: each process
- * answers from the tree in sysfs.c, so there is nothing to write or to clean up.
+ * answers from the tree in layout.c, so there is nothing to write or to clean up.
  *
  * A hook makes the real call first, and asks here only afterwards. So other paths cost next to
  * nothing, and a bad pointer still ends in EFAULT. Folders that both have are merged. Of two other
@@ -10,7 +10,7 @@
 
 #include <fcntl.h>
 
-#include "preload/vfs_tree.h"
+#include "preload/sysfs/vfs_tree.h"
 
 /* Beside AT_SYMLINK_NOFOLLOW: also find a real folder that the tree adds entries to. */
 #define AR_VFS_LISTING (1 << 30)
@@ -33,7 +33,3 @@ bool ar_vfs_is_near(const char *path);
 
 /* Whether the kernel has it, be it only as a link. */
 bool ar_vfs_really_exists(const char *path);
-
-/* Hides the tree, and our netlink, from this thread while libibverbs looks for real devices. */
-void ar_vfs_hide(bool hidden);
-bool ar_vfs_is_hidden(void);

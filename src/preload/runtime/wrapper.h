@@ -6,8 +6,8 @@
 
 #include "base/log.h"
 #include "core/device/device.h"
-#include "preload/hook.h"
-#include "preload/lookup_hooks.h"
+#include "preload/runtime/hook.h"
+#include "preload/runtime/lookup_hooks.h"
 
 #define AR_REAL(name) AR_CACHED(name, ar_wrapper_find_real)
 

@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "base/sys.h"
-#include "preload/hook.h"
-#include "preload/vfs_files.h"
+#include "preload/runtime/hook.h"
+#include "preload/sysfs/vfs_files.h"
 
 /* Apart, so that a read of another file needs no room for the text on a signal's small stack. */
 AR_COLD static bool refresh_own(int fd)

@@ -2,13 +2,13 @@
  * What dlsym and dlvsym return depends on their caller's address, so any other lookup must reach
  * libc by a jump, not a call. This file is therefore always optimised and never instrumented.
  */
-#include "preload/lookup_hooks.h"
+#include "preload/runtime/lookup_hooks.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "preload/hook.h"
+#include "preload/runtime/hook.h"
 
 static bool starts_with(const char *name, const char *prefix)
 {
