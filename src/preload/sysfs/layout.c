@@ -195,7 +195,7 @@ static const struct ar_vfs_node function_files[] = {
 };
 
 #define BUS(name, parent) \
-    {"pci_bus", FOLDER({name, FOLDER({"device", .link = parent}, {.children = ar_pci_bus_files})})}
+    {"pci_bus", FOLDER({name, FOLDER({"device", .link = (parent)}, {.children = ar_pci_bus_files})})}
 
 static const struct ar_vfs_node bridge_files[] = {
     {"$f", .children = function_files, .index = AR_PCI_FUNCTION},
