@@ -6,10 +6,11 @@ enum {
     PIECE_BYTES = 4 * KIB,
 };
 
+/* Without the library: a sanitizer that comes with it would fail ip for its own leaks. */
 static void set_rail(const char *state)
 {
     if (initiator())
-        RUN("ip", "link", "set", "rail0", state);
+        RUN("env", "-u", "LD_PRELOAD", "ip", "link", "set", "rail0", state);
 }
 
 /* Its GID goes and comes with an interface that is switched off, in either order. */
