@@ -293,7 +293,7 @@ SOLO(open_relative_to_a_folder)
     CHECK(S_ISCHR(status.st_mode));
     CHECK_FAILS(openat(file, "state", O_RDONLY), ENOTDIR);
 
-    const int root = open("/", O_PATH);
+    const int root = open("/proc/self/root", O_PATH); /* QEMU has another folder for "/" */
     CHECK(fstatat(root, &DEVICE_PATH[1], &status, 0) == 0 && status.st_ino == by_name.st_ino);
     CHECK_EQ(readlinkat(openat(root, "sys/class", O_RDONLY), "infiniband/anyrdma0", text, 2), 2);
 }
