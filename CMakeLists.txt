@@ -13,6 +13,7 @@ add_subdirectory(src/perf)
 add_subdirectory(examples)
 
 add_subdirectory(src/link/roce)
+add_subdirectory(src/link/fabric)
 add_subdirectory(src/cm)
 add_subdirectory(src/probe)
 add_subdirectory(src/proxy)

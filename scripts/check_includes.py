@@ -14,7 +14,7 @@ from typing import Optional
 DEVICE = {"base", "core/process", "core/host", "core/device"}
 # core/verbs is left out: other folders reach a verb only through the device's table.
 QUEUES = DEVICE | {"core/memory", "core/queue"}
-LINKS = {"link/local", "link/roce"}
+LINKS = {"link/local", "link/roce", "link/fabric"}
 
 # What each folder may include besides itself, public headers and the system's. A sub-folder is
 # a folder of its own. A row names only rows above it.
@@ -29,6 +29,7 @@ ALLOWED: dict[str, set[str]] = {
     "core": QUEUES | {"core/verbs"},
     "link/local": QUEUES,
     "link/roce": QUEUES,
+    "link/fabric": QUEUES,
     "cm/protocol": {"base", "core/host"},
     "cm/mad": DEVICE | {"cm/protocol"},
     "cm/session": DEVICE | {"cm/protocol", "cm/mad"},
@@ -37,6 +38,7 @@ ALLOWED: dict[str, set[str]] = {
     "probe/profile": DEVICE,
     "probe": QUEUES | LINKS | {"core", "cm/mad", "cm", "probe/profile"},
     "cli": {"base", "core/host", "probe", "probe/profile"},
+    "cluster": {"base", "core/host", "probe", "cli"},
     "proxy": {"base", "core/host", "link/roce"},
     "proxy/client": DEVICE | {"core/queue", "core", "link/roce", "cm", "proxy"},
     "proxy/adapter": {"base", "core/host", "link/roce", "cm/protocol"},

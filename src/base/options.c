@@ -41,6 +41,9 @@ const struct ar_option ar_option_table[] = {
     {"proxy", &ar_path_type, FIELD(proxy), "SOCKET",
      .help = "Send all traffic through the 'anyrdma proxy' that listens on SOCKET. The program "
              "then needs no network, and has the addresses of the proxy's host."},
+    {"fabric", &ar_path_type, FIELD(fabric), "FOLDER",
+     .help = "Reach the containers that share FOLDER as hosts of one network, through shared "
+             "memory. Whoever may write in FOLDER may join."},
     {"affinity", &affinity_type, FIELD(affinity), AR_AFFINITY_FORMS, "off",
      .help = "Where the device's own thread runs: anywhere, on one CPU near the interface, on "
              "all of those, or on one of a list such as 0-3,8-11."},

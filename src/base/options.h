@@ -48,6 +48,7 @@ struct ar_options {
     const char *net; /* NULL, or a list of interfaces or AR_ALL_INTERFACES */
     enum ar_link_choice link;
     const char *proxy;    /* NULL, or the socket of the proxy that stands for the host */
+    const char *fabric;   /* NULL, or the folder by which hosts meet */
     const char *affinity; /* of the progress thread: see base/affinity.h */
     enum ar_log_level log_level;
     const char *counters_file; /* NULL, or where to append the device's counts at exit */

@@ -17,11 +17,12 @@ static int open_socket(const char *name, bool binds, bool blocking)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     const size_t length = strnlen(name, sizeof(address.sun_path) - 1);
+    const bool is_abstract = *name != '/';
     const socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
     const int fd = ar_own_fd(
         socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | (blocking ? 0 : SOCK_NONBLOCK), 0));
 
-    memcpy(address.sun_path + 1, name, length);
+    memcpy(address.sun_path + is_abstract, name, length);
     if (fd < 0 || (binds ? bind(fd, (const struct sockaddr *)&address, size)
                          : ar_sys_connect(fd, &address, size)) == 0)
         return fd;

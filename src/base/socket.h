@@ -1,4 +1,5 @@
-/* Abstract Unix sockets, and messages with descriptors attached. */
+/* Unix sockets, and messages with descriptors attached. A name is abstract unless it starts with /.
+ */
 #pragma once
 
 #include <stdbool.h>

@@ -10,6 +10,7 @@ struct ar_versions {
     uint32_t local;    /* the local link's messages, directory, doorbell and ring pairs */
     uint32_t handover; /* what the processes that share the UDP port send each other */
     uint32_t cm;       /* rdma_cm's messages, and the numbers of its claims (host.h) */
+    uint32_t fabric;   /* a fabric's files */
     uint32_t proxy;    /* the proxy's requests, replies and rings */
 };
 

@@ -1,6 +1,6 @@
 # For the command and its subcommands: options, messages, and where the installed files are.
 add_library(ar_cli STATIC arguments.c cli.c environment.c processes.c)
-target_link_libraries(ar_cli PUBLIC ar_base)
+target_link_libraries(ar_cli PUBLIC ar_fabric ar_base)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH bin_to_libexec ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBEXECDIR})
 target_compile_definitions(ar_cli PRIVATE AR_BIN_TO_LIB="${bin_to_lib}"
@@ -9,9 +9,13 @@ if(ANYRDMA_SANITIZER_RUNTIME)
   target_compile_definitions(ar_cli PRIVATE AR_SANITIZER_RUNTIME="${ANYRDMA_SANITIZER_RUNTIME}")
 endif()
 
-add_executable(anyrdma_cli inject.c main.c run.c validate.c)
+# The options of `anyrdma run`, which a cluster takes too.
+add_library(ar_cli_run STATIC run.c validate.c)
+target_link_libraries(ar_cli_run PUBLIC ar_cli ar_probe_options)
+
+add_executable(anyrdma_cli inject.c main.c)
 set_target_properties(anyrdma_cli PROPERTIES OUTPUT_NAME anyrdma)
-target_link_libraries(anyrdma_cli PRIVATE ar_cli ar_probe_options ar_base)
+target_link_libraries(anyrdma_cli PRIVATE ar_cli_run)
 
 foreach(name stat top)
   anyrdma_add_command(${name} ${name}.c process_stats.c process_stats_table.c)

@@ -29,6 +29,11 @@ static void print_wrapped(const char *text)
     }
 }
 
+static bool has_variable(const struct ar_syntax *syntax, const struct ar_option *option)
+{
+    return syntax->set_variable && option >= syntax->options + syntax->own_options;
+}
+
 static _Noreturn void show_help(const struct ar_syntax *syntax)
 {
     printf("%s\nOptions:\n", syntax->usage);
@@ -47,7 +52,7 @@ static _Noreturn void show_help(const struct ar_syntax *syntax)
             ar_append(notes, " May be repeated.");
         if (option->initial)
             ar_append(notes, " Default: %s.", option->initial);
-        if (syntax->set_variable)
+        if (has_variable(syntax, option))
             ar_append(notes, " Variable: %.64s.", ar_option_variable(option).text);
         print_wrapped(notes + 1);
     }
@@ -118,7 +123,7 @@ static void take_option(const struct ar_syntax *syntax, int code, const char *wo
 
     const char *value = optarg ? optarg : option->implied ? option->implied : "yes";
     ar_arguments_store(option, source, value, target);
-    if (syntax->set_variable)
+    if (has_variable(syntax, option))
         syntax->set_variable(option, value);
 }
 

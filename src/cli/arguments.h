@@ -10,6 +10,7 @@ struct ar_syntax {
     bool takes_program;  /* instead, the first operand ends the options */
     /* If set, it gets each valid value, and help names the options' variables. */
     void (*set_variable)(const struct ar_option *option, const char *value);
+    size_t own_options; /* ... except for so many at the start of the table */
 };
 
 /* Stores the options in `target`, and returns the operands. Exits after --help or a mistake. */

@@ -46,7 +46,7 @@ bool ar_cli_wants_help(int argc, char **argv)
     return false;
 }
 
-static char *own_path(void)
+char *ar_cli_own_path(void)
 {
     char *path = realpath("/proc/self/exe", NULL);
 
@@ -61,7 +61,7 @@ static char *own_path(void)
 static char *find_file(const char *built_in, const char *installed_in, const char *name)
 {
     const char *const folders[] = {built_in, installed_in};
-    char *self = own_path();
+    char *self = ar_cli_own_path();
     const char *home = dirname(self);
     char *found = NULL;
 

@@ -18,6 +18,9 @@ AR_PRINTF(2, 3) _Noreturn void ar_cli_fail(int status, const char *format, ...);
 /* A new string; exits if there is no memory. */
 AR_PRINTF(1, 2) char *ar_cli_format(const char *format, ...);
 
+/* Of this program, to be freed. */
+char *ar_cli_own_path(void);
+
 /* The absolute path, to be freed, of an installed file. Exits if the file is not there. */
 char *ar_cli_find_library(const char *name);
 char *ar_cli_find_program(const char *name);

@@ -51,6 +51,8 @@ static bool add_device(json_t *list, struct ar_target_process *process)
         return true;
     json_t *entry = json_pack("{si so}", "pid", process->pid, "command", command_of(process->pid));
     FILE *file = reply.fd < 0 ? NULL : fdopen(reply.fd, "r");
+    if (*process->host.text)
+        json_object_set_new(entry, "host", json_string(process->host.text));
     if (json_object_update_new(entry, file ? json_loadf(file, 0, NULL) : NULL))
         json_object_set_new(entry, "error",
                             json_string(reply.error ? reply.text : "its answer makes no sense"));

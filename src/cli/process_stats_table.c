@@ -30,7 +30,8 @@ static struct view part(struct view view, const char *key)
 
 static bool is_same(const json_t *a, const json_t *b, const char *id)
 {
-    return number(a, id) == number(b, id) && strcmp(text(a, "device"), text(b, "device")) == 0;
+    return number(a, id) == number(b, id) && strcmp(text(a, "device"), text(b, "device")) == 0 &&
+           strcmp(text(a, "host"), text(b, "host")) == 0;
 }
 
 /* Pairs an element with the earlier one of the same `id`, which is likely at the same index. */
@@ -117,6 +118,8 @@ static void print_process(FILE *out, struct view process)
     const struct view counters = part(process, "counters");
     const struct view qps = part(process, "qps");
 
+    if (json_object_get(process.now, "host"))
+        fprintf(out, "%s: ", text(process.now, "host"));
     fprintf(out, "%lld %s: ", number(process.now, "pid"), text(process.now, "command"));
     if (!counters.now) {
         fprintf(out, "%s\n", text(process.now, "error"));

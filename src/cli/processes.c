@@ -20,6 +20,16 @@ enum {
     PATIENCE_SECONDS = 3
 };
 
+static struct ar_fabric fabric;
+
+void ar_processes_use_fabric(const char *folder)
+{
+    struct ar_phrase problem;
+
+    if (folder && ar_fabric_open(&fabric, folder, false, &problem))
+        ar_cli_fail(EXIT_FAILURE, "%s", problem.text);
+}
+
 pid_t ar_process_parse_id(const char *word)
 {
     char *end;
@@ -34,7 +44,10 @@ static int compare(const void *a, const void *b)
 {
     const struct ar_target_process *first = a;
     const struct ar_target_process *second = b;
+    const int by_host = strverscmp(first->host.text, second->host.text);
 
+    if (by_host)
+        return by_host;
     return first->pid != second->pid ? (first->pid > second->pid) - (first->pid < second->pid)
                                      : strcmp(first->socket_name, second->socket_name);
 }
@@ -49,14 +62,22 @@ static int connect_to(struct ar_target_process *process)
 
     const struct ucred credentials = ar_socket_peer(fd);
     process->pid = credentials.pid;
-    if (credentials.uid == geteuid())
+    if (credentials.uid == geteuid() || fabric.state)
         return fd;
     ar_sys_close(fd);
     errno = EACCES;
     return -1;
 }
 
-size_t ar_processes_find(struct ar_target_process **processes)
+static struct ar_target_process *add(struct ar_target_process **processes, size_t *count)
+{
+    if (!(*processes = reallocarray(*processes, ++*count, sizeof(**processes))))
+        ar_cli_fail(EXIT_FAILURE, "out of memory");
+    (*processes)[*count - 1] = (struct ar_target_process){0};
+    return &(*processes)[*count - 1];
+}
+
+static size_t list_host(struct ar_target_process **processes)
 {
     FILE *sockets = fopen("/proc/net/unix", "re");
     char line[512];
@@ -64,19 +85,42 @@ size_t ar_processes_find(struct ar_target_process **processes)
 
     if (!sockets)
         ar_cli_fail(EXIT_FAILURE, "cannot read /proc/net/unix: %m");
-    *processes = NULL;
     while (fgets(line, sizeof(line), sockets)) {
         const char *name = strstr(line, " @" AR_SOCKET_PREFIX AR_BUS_SOCKET);
 
         /* These flags mark a listener: its connections bear the same name. */
-        if (!name || !strstr(line, " 00010000 "))
-            continue;
-        if (!(*processes = reallocarray(*processes, ++count, sizeof(**processes))))
-            ar_cli_fail(EXIT_FAILURE, "out of memory");
-        (*processes)[count - 1] = (struct ar_target_process){0};
-        sscanf(name, " @%63s", (*processes)[count - 1].socket_name);
+        if (name && strstr(line, " 00010000 "))
+            sscanf(name, " @%63s", add(processes, &count)->socket_name);
     }
     fclose(sockets);
+    return count;
+}
+
+static size_t list_fabric(struct ar_target_process **processes)
+{
+    size_t count = 0;
+
+    for (uint32_t block = 0; block < AR_BLOCK_COUNT; block++) {
+        const uint16_t lid = fabric.state->block_lids[block];
+
+        if (!lid || !ar_fabric_block_is_taken(&fabric, block))
+            continue;
+
+        struct ar_target_process *process = add(processes, &count);
+        memcpy(process->socket_name, ar_fabric_block_path(&fabric, block).text,
+               sizeof(process->socket_name));
+        process->host = ar_fabric_host_name(fabric.state, ar_lid_host(lid));
+    }
+    return count;
+}
+
+size_t ar_processes_find(struct ar_target_process **processes)
+{
+    if (!fabric.state)
+        ar_processes_use_fabric(ar_options()->fabric);
+    *processes = NULL;
+
+    const size_t count = fabric.state ? list_fabric(processes) : list_host(processes);
     /* Only now, since each connection changes that file. */
     for (size_t i = 0; i < count; i++)
         ar_sys_close(connect_to(&(*processes)[i]));
@@ -104,8 +148,8 @@ struct ar_target_process ar_process_get(pid_t pid)
             found = processes[i];
     free(processes);
     if (!found.pid)
-        ar_cli_fail(EXIT_FAILURE, "no process %d has the device open in this network namespace",
-                    pid);
+        ar_cli_fail(EXIT_FAILURE, "no process %d has the device open in this %s", pid,
+                    fabric.state ? "fabric" : "network namespace");
     return found;
 }
 

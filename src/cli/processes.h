@@ -4,14 +4,24 @@
 
 #include <sys/types.h>
 
-#include "base/compiler.h"
+#include "core/host/fabric.h"
+
+#define AR_FABRIC_OPTION(settings)                                           \
+    {                                                                        \
+        "fabric", &ar_path_type, offsetof(settings, fabric), "FOLDER",       \
+            .help = "The fabric of 'anyrdma run --fabric', from outside it." \
+    }
 
 struct ar_target_process {
     pid_t pid; /* 0 if it is in a PID namespace that we cannot see */
-    char socket_name[64];
+    char socket_name[108];
+    struct ar_host_name host; /* empty outside a fabric */
 };
 
-/* Those in this network namespace, in order of pid. The array is to be freed. */
+/* From now on, look in this fabric in place of the one that ANYRDMA_FABRIC names. Takes NULL. */
+void ar_processes_use_fabric(const char *folder);
+
+/* Those in the fabric, or else in this network namespace, by host and pid. To be freed. */
 size_t ar_processes_find(struct ar_target_process **processes);
 
 /* Exits unless the word is a process id. */

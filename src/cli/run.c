@@ -34,14 +34,14 @@ static void set_variable(const struct ar_option *option, const char *value)
         ar_environment_take(name.text, ar_cli_format("%s", value));
 }
 
-/* Puts each option into its variable, checks the inherited variables, and returns the operands. */
-static char **read_options(int argc, char **argv, const char *usage)
+char **ar_cli_read_run_options(struct ar_syntax syntax, int argc, char **argv, void *target)
 {
-    const struct ar_syntax syntax = {usage, ar_option_table, .takes_program = true,
-                                     .set_variable = set_variable};
     struct ar_options unused;
-    char **operands = ar_arguments_read(&syntax, argc, argv, &unused);
 
+    syntax.takes_program = true;
+    syntax.set_variable = set_variable;
+
+    char **operands = ar_arguments_read(&syntax, argc, argv, target);
     for (const struct ar_option *option = ar_option_table; option->name; option++) {
         const struct ar_phrase name = ar_option_variable(option);
         const char *inherited = ar_environment_was_set(name.text) ? NULL : getenv(name.text);
@@ -54,6 +54,12 @@ static char **read_options(int argc, char **argv, const char *usage)
     return operands;
 }
 
+static char **read_options(int argc, char **argv, const char *usage)
+{
+    return ar_cli_read_run_options((struct ar_syntax){usage, .options = ar_option_table}, argc,
+                                   argv, &(struct ar_options){0});
+}
+
 /* execvp also gives EACCES for a missing program, if a folder in PATH may not be searched. */
 static int start_error(const char *program)
 {
@@ -63,6 +69,14 @@ static int start_error(const char *program)
     const int error = path ? EACCES : ENOENT;
     free(path);
     return error;
+}
+
+void ar_cli_become_program(char **program)
+{
+    execvp(*program, program);
+    errno = start_error(*program);
+    ar_cli_fail(errno == ENOENT || errno == ENOTDIR ? AR_EXIT_NOT_FOUND : AR_EXIT_CANNOT_RUN,
+                "cannot run '%s': %m%s", *program, ar_arguments_hint());
 }
 
 int ar_cli_run(int argc, char **argv)
@@ -78,10 +92,7 @@ int ar_cli_run(int argc, char **argv)
         ar_cli_fail(AR_EXIT_USAGE, "no program given; try 'anyrdma run -- ibv_devinfo'");
     ar_validate_options();
     ar_environment_preload();
-    execvp(*program, program);
-    errno = start_error(*program);
-    ar_cli_fail(errno == ENOENT || errno == ENOTDIR ? AR_EXIT_NOT_FOUND : AR_EXIT_CANNOT_RUN,
-                "cannot run '%s': %m%s", *program, ar_arguments_hint());
+    ar_cli_become_program(program);
 }
 
 int ar_cli_env(int argc, char **argv)

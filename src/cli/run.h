@@ -1,5 +1,13 @@
 /* `anyrdma run` and `anyrdma env`: two ways to hand a program the same settings. */
 #pragma once
 
+#include "cli/arguments.h"
+
 int ar_cli_run(int argc, char **argv);
 int ar_cli_env(int argc, char **argv);
+
+/* Puts each option into its variable, checks the inherited variables, and returns the operands. */
+char **ar_cli_read_run_options(struct ar_syntax syntax, int argc, char **argv, void *target);
+
+/* Exits as a shell would if the program cannot be run. */
+_Noreturn void ar_cli_become_program(char **program);

@@ -12,21 +12,28 @@ static const char usage[] =
     "Show your processes that have the device open, or one of them: their QPs with\n"
     "state, peer and queue depths, what they have moved and by which way, and errors.\n";
 
+struct settings {
+    bool json;
+    const char *fabric;
+};
+
 static const struct ar_option options[] = {
     {"json", &ar_flag_type, .help = "Print JSON, which has every counter."},
+    AR_FABRIC_OPTION(struct settings),
     {0},
 };
 
 int main(int argc, char **argv)
 {
-    bool json = false;
+    struct settings settings = {0};
     const char *pid = *ar_arguments_read(&(struct ar_syntax){usage, options, .max_operands = 1},
-                                         argc, argv, &json);
+                                         argc, argv, &settings);
+    ar_processes_use_fabric(settings.fabric);
     const pid_t only = pid ? ar_process_get(ar_process_parse_id(pid)).pid : 0;
     json_t *stats = ar_process_stats_collect(only);
     if (only && !json_array_size(json_object_get(stats, "processes")))
         ar_cli_fail(EXIT_FAILURE, "process %d has ended, or belongs to another user", only);
-    if (json) {
+    if (settings.json) {
         json_dumpf(stats, stdout, JSON_INDENT(2));
         putchar('\n');
     } else {

@@ -17,6 +17,7 @@ static const char usage[] = "Usage: anyrdma top [--interval SECONDS] [--count N]
 struct settings {
     uint64_t interval_ms;
     uint64_t count;
+    const char *fabric;
 };
 
 static const struct ar_option options[] = {
@@ -24,6 +25,7 @@ static const struct ar_option options[] = {
      3600000, .help = "The time between updates."},
     {"count", &ar_count_type, offsetof(struct settings, count), "N", NULL, 1, 1000000000,
      .help = "Stop after N updates."},
+    AR_FABRIC_OPTION(struct settings),
     {0},
 };
 
@@ -59,6 +61,7 @@ int main(int argc, char **argv)
 
     ar_option_set_defaults(options, &settings);
     const char *pid = *ar_arguments_read(&syntax, argc, argv, &settings);
+    ar_processes_use_fabric(settings.fabric);
     const pid_t only = pid ? ar_process_get(ar_process_parse_id(pid)).pid : 0;
     const struct timespec interval = ar_to_timespec(settings.interval_ms * AR_MS);
     json_t *earlier = ar_process_stats_collect(only);

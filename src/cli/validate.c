@@ -7,6 +7,7 @@
 #include "base/sys.h"
 #include "cli/cli.h"
 #include "cli/environment.h"
+#include "core/host/fabric.h"
 #include "probe/checks.h"
 #include "probe/device_list.h"
 #include "probe/fault_spec.h"
@@ -34,6 +35,17 @@ static void pass_profile_on(enum ar_profile_use use, const char *variable)
     ar_environment_take(variable, value);
 }
 
+/* Its host can then be named before the program has opened a device. */
+static void join_fabric(const char *folder)
+{
+    struct ar_fabric fabric;
+    struct ar_phrase problem;
+
+    if (ar_fabric_open(&fabric, folder, true, &problem) || ar_fabric_join(&fabric, &problem))
+        ar_cli_fail(AR_EXIT_USAGE, "%s", problem.text);
+    ar_fabric_close(&fabric);
+}
+
 void ar_validate_options(void)
 {
     const struct ar_options *options = ar_options();
@@ -57,7 +69,10 @@ void ar_validate_options(void)
     if (options->counters_file && !ar_cli_is_writable(options->counters_file))
         ar_cli_fail(AR_EXIT_USAGE, "cannot append the counters to %s: %m", options->counters_file);
 
-    /* These two create their file, so they come last. */
+    /* These create files, so they come last. */
+    if (options->fabric)
+        join_fabric(options->fabric);
+
     int fd = -1;
     if (options->capture && (fd = ar_pcap_open(options->capture, &bad)) < 0)
         ar_cli_fail(AR_EXIT_USAGE, "cannot capture to %s: %s", options->capture, bad);

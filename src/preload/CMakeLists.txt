@@ -38,7 +38,7 @@ add_library(anyrdma_preload SHARED
   sysfs/vfs_tree.c)
 set_target_properties(anyrdma_preload PROPERTIES OUTPUT_NAME anyrdma-preload)
 target_link_libraries(anyrdma_preload PRIVATE ar_probe ar_proxy_client ar_cm ar_core ar_roce ar_link_local
-  ${CMAKE_DL_LIBS})
+  ar_link_fabric ${CMAKE_DL_LIBS})
 
 # Threads and fork handlers outlive any dlclose. Nothing but the hooks is exported.
 target_link_options(anyrdma_preload PRIVATE LINKER:-z,nodelete LINKER:--exclude-libs,ALL)

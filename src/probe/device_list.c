@@ -191,6 +191,8 @@ static bool fill(const struct ar_options *options, struct ar_device_list *list)
     while (list->count < wanted)
         add_sibling(list);
     list->count = wanted;
+    if (options->proxy && options->fabric)
+        return refuse(list, "--proxy cannot be used in a fabric or a cluster");
     if (options->proxy && wanted > 1)
         return refuse(list, "--proxy serves one device, not %u; add --devices 1", wanted);
     place_ties(list, &ties);

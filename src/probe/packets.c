@@ -1,6 +1,7 @@
 #include "probe/packets.h"
 
 #include "base/clock.h"
+#include "core/device/fabric_port.h"
 #include "core/device/port.h"
 #include "link/roce/packet.h"
 #include "probe/capture.h"
@@ -81,7 +82,9 @@ static void send_packets(struct ar_carrier *carrier, const struct ar_address *ad
     const struct ar_occasion packet = {layer->device, 0, &address->dgid};
     const struct ar_frame *unsent = frames;
 
-    if (ar_port_is_down(layer->device))
+    if (ar_port_is_down(layer->device) ||
+        (ar_device_fabric(layer->device) &&
+         ar_fabric_port_obstacle(layer->device, &address->dgid, false)))
         return;
     for (const struct ar_frame *frame = frames; has_faults && frame < frames + count; frame++) {
         const bool overtakes = layer->held.length;
@@ -102,6 +105,13 @@ static void send_packets(struct ar_carrier *carrier, const struct ar_address *ad
     emit(layer, address, unsent, (size_t)(frames + count - unsent));
 }
 
+/* Each host of a cluster writes to the one file. */
+static bool was_captured_when_sent(struct ar_device *device, const union ibv_gid *source)
+{
+    return ar_port_is_this_host(device, source) ||
+           (ar_device_fabric(device) && ar_device_fabric(device)->is_cluster);
+}
+
 static size_t receive_packets(struct ar_carrier *carrier, const struct ar_inbound **packets)
 {
     const struct layer *layer = to_layer(carrier);
@@ -109,12 +119,11 @@ static size_t receive_packets(struct ar_carrier *carrier, const struct ar_inboun
 
     if (ar_port_is_down(layer->device))
         return count;
-    /* A packet from this host was captured when it was sent. */
     for (size_t i = 0; i < count && ar_probe_state_of(layer->device)->captures; i++) {
         const struct ar_inbound *packet = &(*packets)[i];
         const struct ar_frame frame = frame_of(packet->data, packet->length);
 
-        if (!ar_port_is_this_host(layer->device, &packet->address->sgid))
+        if (!was_captured_when_sent(layer->device, &packet->address->sgid))
             ar_capture_frame(layer->device, packet->address, &frame);
     }
     return count;

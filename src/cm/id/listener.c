@@ -128,14 +128,15 @@ static enum ar_cm_reject_reason validate(const struct arrival *arrival,
 /* False if there is no room. */
 static bool admit(const struct arrival *arrival, struct ar_cm_id *listener)
 {
-    const struct ar_cm_path path = {.device = arrival->route.device,
-                                    .address = arrival->route.address,
-                                    .process = arrival->path->process};
+    struct ar_cm_path path = {.device = arrival->route.device,
+                              .address = arrival->route.address,
+                              .process = arrival->path->process};
     struct ar_cm_event *event = ar_cm_event_create(listener, AR_CM_EVENT_CONNECT_REQUEST, 0);
     struct ar_cm_id *id = event ? ar_cm_id_create(listener->cma, listener->space,
                                                   ar_cm_requested_qp_type(arrival->request))
                                 : NULL;
 
+    ar_cm_path_locate(&path);
     if (!id || !(id->ib_id = ar_ib_cm_create_id(id->cma->ib_cm, &path, id))) {
         if (id)
             ar_cm_id_destroy(id);

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "cm/mad/route.h"
+#include "core/device/fabric_port.h"
 #include "core/device/port.h"
 #include "core/process/progress.h"
 
@@ -35,7 +36,7 @@ static void trace(const char *verb, const struct ar_cm_path *path,
 {
     ar_log(AR_LOG_DEBUG, "rdma_cm: %s %s %08x>%08x %s", verb, ar_cm_type_name(message->type),
            message->local_id, message->remote_id,
-           ar_cm_on_wire(&path->address) ? "on the wire" : "on this host");
+           ar_cm_on_wire(&path->address) ? "on the wire" : "on the bus");
 }
 
 /* Within the host, a process's only device takes what comes for any address. */
@@ -53,6 +54,36 @@ static void choose_device(const struct ar_host *host, struct ar_cm_path *path)
         path->device = host->devices[0];
 }
 
+void ar_cm_path_locate(struct ar_cm_path *path)
+{
+    const struct ar_fabric_state *fabric = path->device ? ar_device_fabric(path->device) : NULL;
+
+    if (!fabric || ar_port_is_this_host(path->device, &path->address.dgid))
+        return;
+    path->far_lid = ar_fabric_port_locate(path->device, &path->address.dgid);
+    /* The wire also leads to hosts outside the fabric. */
+    path->is_far = path->far_lid || !ar_cm_on_wire(&path->address);
+    path->crashes = fabric->hosts[ar_lid_host(path->far_lid)].crashes;
+}
+
+bool ar_cm_path_leads_out(const struct ar_cm_path *path)
+{
+    return path->far_lid && !ar_fabric_obstacle(ar_device_fabric(path->device),
+                                                ar_device_fabric_lid(path->device), path->far_lid);
+}
+
+bool ar_cm_path_leads_back(const struct ar_cm_path *path)
+{
+    return path->far_lid && !ar_fabric_obstacle(ar_device_fabric(path->device), path->far_lid,
+                                                ar_device_fabric_lid(path->device));
+}
+
+bool ar_cm_path_has_crashed(const struct ar_cm_path *path)
+{
+    return path->crashes !=
+           ar_device_fabric(path->device)->hosts[ar_lid_host(path->far_lid)].crashes;
+}
+
 static void deliver(struct ar_cm_agent *agent, struct ar_cm_path *path,
                     const uint8_t mad[AR_CM_MAD_BYTES])
 {
@@ -65,6 +96,7 @@ static void deliver(struct ar_cm_agent *agent, struct ar_cm_path *path,
     }
     trace("received", path, &message);
     choose_device(agent->host, path);
+    ar_cm_path_locate(path);
     agent->receive(agent->context, path, &message);
 }
 
@@ -162,12 +194,33 @@ void ar_cm_agent_listen(const struct ar_cm_agent *agent, uint16_t port, bool beg
         link->listen(agent->bus.device, port, begins);
 }
 
+/* A host that cannot be asked, or cannot answer, refuses nothing. */
+static int find_far_listener(struct ar_cm_agent *agent, struct ar_cm_path *path,
+                             const struct ar_cm_address *destination)
+{
+    uint32_t tag;
+    int error = path->far_lid ? ar_cm_port_far_listener(&agent->ports, ar_lid_host(path->far_lid),
+                                                        destination, &tag)
+                              : ECONNREFUSED;
+
+    if (!error && !(path->process = ar_cm_bus_reach(&agent->bus, tag)))
+        error = errno;
+    return error == ECONNREFUSED && !(ar_cm_path_leads_out(path) && ar_cm_path_leads_back(path))
+               ? 0
+               : error;
+}
+
 int ar_cm_agent_find_listener(struct ar_cm_agent *agent, struct ar_cm_path *path,
                               const struct ar_cm_address *destination)
 {
     struct ar_cm_claim *claim;
     int error = ECONNREFUSED;
 
+    ar_cm_path_locate(path);
+    if (path->is_far) {
+        error = find_far_listener(agent, path, destination);
+        return ar_cm_on_wire(&path->address) ? 0 : error;
+    }
     if (!ar_port_is_this_host(path->device, &destination->gid))
         return 0;
     const uint32_t tag = ar_cm_port_listener(&agent->ports, destination, &claim);
@@ -196,7 +249,8 @@ void ar_cm_agent_send(struct ar_cm_agent *agent, const struct ar_cm_path *path,
     const struct ar_link *link = ar_device_link(device, path->address.link);
     if (link && link->send_mad)
         link->send_mad(device, &path->address, frame.mad);
-    else if (path->process && !ar_cm_on_wire(&path->address))
+    else if (path->process && !ar_cm_on_wire(&path->address) &&
+             (!path->is_far || ar_cm_path_leads_out(path)))
         ar_cm_bus_send(path->process, &frame);
 }
 

@@ -1,6 +1,6 @@
 /*
  * The MAD agent of the CM's class: sends and receives its messages, over the bus within this host
- * and on QP 1 between hosts.
+ * or its fabric, and on QP 1 on the wire.
  */
 #pragma once
 
@@ -10,9 +10,13 @@ struct ar_cm_path {
     struct ar_device
         *device; /* that has sgid; NULL if a message comes for an address of no device */
     struct ar_address address; /* sgid is this host's */
-    /* The other end's process, if it is on this host. On the wire it only tells of a death. */
+    /* The other end's process, if the bus reaches it. On the wire it only tells of a death. */
     struct ar_cm_process *process;
     bool forwarded; /* of an arriving message: by another process, so it goes no further */
+    /* In a fabric. */
+    bool is_far;      /* the other end is not on this host */
+    uint16_t far_lid; /* its port; 0 while no host has its address */
+    uint32_t crashes; /* of its host, when `process` was found */
 };
 
 /* What an injected fault does to a request for a connection. */
@@ -55,6 +59,14 @@ static inline bool ar_cm_path_is_dead(const struct ar_cm_path *path)
 {
     return path->device ? ar_port_is_down(path->device) : path->address.link == AR_LINK_ROCE;
 }
+
+/* Fills in the part about the fabric, from the device and the address. */
+void ar_cm_path_locate(struct ar_cm_path *path);
+/* Whether a message can get to the other end of a far path, and from it. */
+bool ar_cm_path_leads_out(const struct ar_cm_path *path);
+bool ar_cm_path_leads_back(const struct ar_cm_path *path);
+/* Whether its host has crashed since, and so has forgotten the connection without a word. */
+bool ar_cm_path_has_crashed(const struct ar_cm_path *path);
 
 /* Tells the wire that a listener has begun or ended. */
 void ar_cm_agent_listen(const struct ar_cm_agent *agent, uint16_t port, bool begins);

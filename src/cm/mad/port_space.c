@@ -14,6 +14,7 @@
 
 #include "base/random.h"
 #include "base/sys.h"
+#include "core/host/kernel.h"
 
 #define REQUESTS (UINT64_C(1) << (AR_CM_PORT_SHIFT + 18))
 #define LANES (REQUESTS | REQUESTS << 1)
@@ -221,6 +222,24 @@ uint32_t ar_cm_port_listener(struct ar_cm_port_space *ports, const struct ar_cm_
         if (ar_cm_bind_key_listens(other, address))
             return ar_cm_bind_key_tag(other);
     return AR_CM_NOBODY;
+}
+
+int ar_cm_port_far_listener(const struct ar_cm_port_space *ports, uint8_t host,
+                            const struct ar_cm_address *address, uint32_t *tag)
+{
+    const uint64_t port = ar_cm_bind_key(address, true, AR_CM_USE_LISTENING, 0) >> AR_CM_PORT_SHIFT;
+    const uint64_t end = (port + 1) << AR_CM_PORT_SHIFT;
+    const int fd = ar_fabric_open_claims(host_of(ports)->fabric, host);
+
+    if (fd < 0)
+        return errno;
+
+    uint64_t key = ar_kernel_find_far_claim(fd, port << AR_CM_PORT_SHIFT, end);
+    while (key != AR_NO_CLAIM && !ar_cm_bind_key_listens(key, address))
+        key = ar_kernel_find_far_claim(fd, key + 1, end);
+    ar_sys_close(fd);
+    *tag = ar_cm_bind_key_tag(key);
+    return key == AR_NO_CLAIM ? ECONNREFUSED : 0;
 }
 
 static uint64_t request_key(uint64_t hash)

@@ -45,6 +45,11 @@ int ar_cm_port_claim(struct ar_cm_port_space *ports, struct ar_cm_claim *claim,
 uint32_t ar_cm_port_listener(struct ar_cm_port_space *ports, const struct ar_cm_address *address,
                              struct ar_cm_claim **claim);
 
+/* The same on another host of the fabric. Returns 0, ECONNREFUSED if nobody does, or an errno
+ * value. */
+int ar_cm_port_far_listener(const struct ar_cm_port_space *ports, uint8_t host,
+                            const struct ar_cm_address *address, uint32_t *tag);
+
 /* Says that this process answers the request with this hash. */
 void ar_cm_request_claim(struct ar_cm_port_space *ports, struct ar_cm_claim *claim, uint64_t hash);
 /* The other process that does so. */

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/shortage.h"
+#include "core/device/fabric_port.h"
 #include "core/device/port.h"
 #include "core/device/route.h"
 
@@ -48,22 +49,30 @@ void ar_cm_route_from(struct ar_device *device, const union ibv_gid *source,
         route->address.ifindex = entry.ifindex;
 }
 
-/* Chooses a source, if it can, for an address of this host that none of our devices has. */
-static void find_neighbour(const struct ar_host *host, const union ibv_gid *target,
-                           struct ar_ip_route *way)
+/* False if the device has no GID of the same kind as the target. */
+static bool choose_gid(struct ar_device *device, const union ibv_gid *target,
+                       struct ar_ip_route *way)
 {
     struct ar_gid entry;
 
-    ar_host_for_each_device(host, device) {
-        for (uint32_t index = 0; index < AR_GID_SLOTS && !ar_port_is_down(device); index++) {
-            if (ar_port_gid(device, index, &entry) &&
-                ar_gid_is_ipv4(&entry.gid) == ar_gid_is_ipv4(target) &&
-                ar_gid_is_link_local(&entry.gid) == ar_gid_is_link_local(target)) {
-                way->source = entry.gid;
-                return;
-            }
+    for (uint32_t index = 0; index < AR_GID_SLOTS; index++) {
+        if (ar_port_gid(device, index, &entry) &&
+            ar_gid_is_ipv4(&entry.gid) == ar_gid_is_ipv4(target) &&
+            ar_gid_is_link_local(&entry.gid) == ar_gid_is_link_local(target)) {
+            way->source = entry.gid;
+            return true;
         }
     }
+    return false;
+}
+
+/* Chooses a source, if it can, for an address that needs no route but is none of our devices'. */
+static void find_neighbour(const struct ar_host *host, const union ibv_gid *target,
+                           struct ar_ip_route *way)
+{
+    ar_host_for_each_device(host, device)
+        if (!ar_port_is_down(device) && choose_gid(device, target, way))
+            return;
 }
 
 /* Asks the routing table. */
@@ -80,6 +89,29 @@ static int find_way(struct ar_host *host, const struct ar_cm_address *source,
     if (device)
         ar_route_pin(device, &way.address);
     return host->ops->find_route(host, &way.address, found);
+}
+
+/*
+ * For another host of the fabric, through shared memory. A container that has a route may be yet to
+ * join. One that has joined needs none, and is reached from the device of the same number.
+ */
+static int find_way_in_fabric(struct ar_host *host, const struct ar_cm_address *source,
+                              const struct ar_cm_address *destination, struct ar_ip_route *chosen)
+{
+    const uint16_t lid = ar_fabric_port_locate(host->devices[0], &destination->gid);
+    struct ar_device *alike = host->devices[ar_lid_rail(lid)];
+    struct ar_ip_route routed;
+    const int error = find_way(host, source, destination, &routed);
+
+    if (!lid && (error || host->fabric->state->is_cluster))
+        return ar_refuse(error ?: EHOSTUNREACH, "rdma_cm: no host of the %s has the address %s",
+                         host->fabric->state->is_cluster ? "cluster" : "fabric",
+                         ar_cm_address_text(destination).text);
+    if (!error && (!lid || ar_cm_find_device(host, &routed.source)))
+        *chosen = routed;
+    else if (!alike || !choose_gid(alike, &destination->gid, chosen))
+        find_neighbour(host, &destination->gid, chosen);
+    return 0;
 }
 
 /* Also fills in `found`, unless the destination is on this host or is a group. */
@@ -101,6 +133,13 @@ static int choose_source(struct ar_host *host, struct ar_cm_address *source,
     } else if (!multicast && ar_gid_is_loopback(&source->gid)) {
         return ar_refuse(ENETUNREACH, "rdma_cm: a loopback address cannot reach %s",
                          ar_cm_address_text(destination).text);
+    } else if (!multicast && ar_route_is_in_fabric(any, target)) {
+        const int error = find_way_in_fabric(host, source, destination, &chosen);
+
+        if (error)
+            return error;
+    } else if (multicast && host->fabric && !any->config.has_wire) {
+        find_neighbour(host, target, &chosen);
     } else if (any->config.has_wire && (unbound || !multicast)) {
         const int error = find_way(host, source, destination, found);
 

@@ -24,6 +24,8 @@ enum {
 #define TURN_NS (2 * AR_MS)
 #define LISTENER_RETRY_NS (10 * AR_MS)
 #define LOSE_PEER_DELAY_NS (100 * AR_MS)
+/* A kernel repeats the DREQ of a process that has died for this long. */
+#define GOODBYE_NS (69 * AR_SECOND)
 #define LATE_NS (20 * AR_MS)
 #define REPRIEVE_NS (100 * AR_MS)
 
@@ -101,7 +103,7 @@ struct ar_ib_cm_id *ar_ib_cm_create_id(struct ar_ib_cm *ib_cm, const struct ar_c
     ib_id->machine.local_id = free_local_id(ib_cm);
     ib_id->machine.local_guid = be64toh(ar_device_guid(path->device));
     ib_id->machine.receive_psn = (uint32_t)ar_random() & AR_PSN_MASK;
-    ib_id->machine.lossless = !ar_cm_on_wire(&path->address);
+    ib_id->machine.lossless = !ar_cm_on_wire(&path->address) && !path->is_far;
     ib_id->path = *path;
     ib_id->ib_cm = ib_cm;
     ib_id->owner = owner;
@@ -133,8 +135,9 @@ void ar_ib_cm_admit(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *reque
 
     ar_cm_machine_admit(&ib_id->machine, request);
     ib_id->request_print = request_print(&ib_id->path, request);
-    /* A requester on this host is watched for its death, even if it came over the wire. */
-    if (!ib_id->path.process && ar_port_is_this_host(ib_id->path.device, &ib_id->path.address.dgid))
+    /* A requester on the bus is watched for its death, even if it came over the wire. */
+    if (!ib_id->path.process &&
+        (ib_id->path.is_far || ar_port_is_this_host(ib_id->path.device, &ib_id->path.address.dgid)))
         ib_id->path.process = ar_cm_bus_reach(&ib_cm->agent->bus, request->local_id >> SERIAL_BITS);
     note_process(ib_id);
     ar_cm_table_add(&ib_cm->by_request, &ib_id->by_request, key);
@@ -186,7 +189,8 @@ static void carry_out(struct ar_ib_cm_id *ib_id, struct ar_cm_step step,
 
     if (step.send)
         ar_cm_agent_send(ib_cm->agent, &ib_id->path, step.send);
-    if (step.send && ar_cm_machine_is_ignored(&ib_id->machine))
+    if (step.send && ar_cm_on_wire(&ib_id->path.address) &&
+        ar_cm_machine_is_ignored(&ib_id->machine))
         ar_cm_icmp_probe(&ib_cm->icmp, &ib_id->path.address);
     if (ib_id->has_claimed && !is_answering(ib_id)) {
         ar_cm_claim_release(&ib_cm->agent->ports, &ib_id->request_claim);
@@ -304,10 +308,10 @@ static void retry_request(struct ar_ib_cm_id *ib_id)
         reject_locally(ib_id, AR_CM_REJECT_NO_LISTENER);
 }
 
-/* On this host, a message that waits unread means that one of the processes is stopped or busy. */
+/* On the bus, a message that waits unread means that one of the processes is stopped or busy. */
 static bool is_held_up(const struct ar_ib_cm_id *ib_id)
 {
-    return ib_id->machine.lossless && ar_cm_machine_awaits_answer(&ib_id->machine) &&
+    return !ar_cm_on_wire(&ib_id->path.address) && ar_cm_machine_awaits_answer(&ib_id->machine) &&
            ib_id->path.process && ar_cm_bus_has_unread(ib_id->path.process);
 }
 
@@ -325,6 +329,50 @@ static bool awaits_unread_answers(struct ar_ib_cm_id *ib_id, uint64_t *deadline_
     return true;
 }
 
+/* Tells of the peer's death when its kernel could: not across a cut, and never after a crash. */
+static void lose_peer(struct ar_ib_cm_id *ib_id, uint64_t now_ns)
+{
+    const struct ar_cm_path *path = &ib_id->path;
+
+    ib_id->lose_peer_at_ns = 0;
+    if (!path->is_far || (!ar_cm_path_has_crashed(path) && ar_cm_path_leads_back(path))) {
+        carry_out(ib_id, ar_cm_machine_lose_peer(&ib_id->machine, now_ns), NULL);
+        return;
+    }
+    /* A request is repeated, and finds whoever listens by then. */
+    if (!ar_cm_path_has_crashed(path) && ib_id->machine.state != AR_CM_REQ_SENT &&
+        now_ns < ib_id->peer_died_ns + GOODBYE_NS)
+        ib_id->lose_peer_at_ns = now_ns + LOSE_PEER_DELAY_NS;
+    follow_deadline(ib_id);
+}
+
+/* Whether it is about to repeat a message that would now reach a host, but has no process there. */
+static bool asks_bare_host(const struct ar_ib_cm_id *ib_id)
+{
+    const struct ar_cm_path *path = &ib_id->path;
+
+    return path->is_far && !path->process && !ar_cm_on_wire(&path->address) &&
+           ar_cm_machine_awaits_answer(&ib_id->machine) && ib_id->machine.retries_left;
+}
+
+/* Answers for that host's kernel, if it could, unless a listener has come. */
+static void ask_bare_host(struct ar_ib_cm_id *ib_id, uint64_t now_ns)
+{
+    struct ar_cm_path *path = &ib_id->path;
+    const bool is_request = ib_id->machine.state == AR_CM_REQ_SENT;
+    const bool is_refused = is_request ? ar_cm_agent_find_listener(ib_id->ib_cm->agent, path,
+                                                                   &ib_id->service) == ECONNREFUSED
+                                       : ar_cm_path_leads_out(path) && ar_cm_path_leads_back(path);
+
+    note_process(ib_id);
+    if (!is_refused)
+        carry_out(ib_id, ar_cm_machine_expire(&ib_id->machine, now_ns), NULL);
+    else if (is_request)
+        reject_locally(ib_id, AR_CM_REJECT_NO_LISTENER);
+    else
+        carry_out(ib_id, ar_cm_machine_lose_peer(&ib_id->machine, now_ns), NULL);
+}
+
 /* Every branch ends in follow_deadline(). */
 static void expire(struct ar_ib_cm_id *ib_id, uint64_t now_ns)
 {
@@ -334,10 +382,10 @@ static void expire(struct ar_ib_cm_id *ib_id, uint64_t now_ns)
     if (ib_id->retry_at_ns) {
         retry_request(ib_id);
     } else if (ib_id->lose_peer_at_ns && now_ns >= ib_id->lose_peer_at_ns) {
-        if (awaits_unread_answers(ib_id, &ib_id->lose_peer_at_ns, now_ns))
-            return;
-        ib_id->lose_peer_at_ns = 0;
-        carry_out(ib_id, ar_cm_machine_lose_peer(machine, now_ns), NULL);
+        if (!awaits_unread_answers(ib_id, &ib_id->lose_peer_at_ns, now_ns))
+            lose_peer(ib_id, now_ns);
+    } else if (asks_bare_host(ib_id)) {
+        ask_bare_host(ib_id, now_ns);
     } else if (is_held_up(ib_id)) {
         carry_out(ib_id, ar_cm_machine_expire_unread(machine, now_ns), NULL);
     } else if (!gives_up || !awaits_unread_answers(ib_id, &machine->deadline_ns, now_ns)) {
@@ -374,12 +422,13 @@ static void process_gone(void *context, struct ar_cm_process *process)
         struct ar_ib_cm_id *ib_id = ar_container_of(entry, struct ar_ib_cm_id, by_process);
 
         ib_id->path.process = NULL;
+        ib_id->peer_died_ns = now_ns;
         note_process(ib_id);
         if (ar_cm_on_wire(&ib_id->path.address)) {
             ib_id->lose_peer_at_ns = now_ns + LOSE_PEER_DELAY_NS;
             follow_deadline(ib_id);
         } else {
-            carry_out(ib_id, ar_cm_machine_lose_peer(&ib_id->machine, now_ns), NULL);
+            lose_peer(ib_id, now_ns);
         }
     }
 }
@@ -523,7 +572,8 @@ bool ar_ib_cm_is_disconnecting(struct ar_ib_cm *ib_cm, bool resend)
     ar_list_for_each(struct ar_ib_cm_id, ib_id, &ib_cm->ids, node) {
         const struct ar_cm_machine *machine = &ib_id->machine;
 
-        if (machine->state != AR_CM_DREQ_SENT || machine->lossless || machine->peer_gone)
+        if (machine->state != AR_CM_DREQ_SENT || !ar_cm_on_wire(&ib_id->path.address) ||
+            machine->peer_gone)
             continue;
         if (!resend)
             return true;

@@ -30,7 +30,7 @@ struct ar_ib_cm {
     struct ar_cm_table by_local_id;
     struct ar_cm_table by_request;         /* passive ends, by the peer's address and id */
     struct ar_cm_table by_remote_qp;       /* by the peer's host and QP, until time-wait */
-    struct ar_cm_table by_process;         /* by the peer's, if it is on this host */
+    struct ar_cm_table by_process;         /* by the peer's, if the bus reaches it */
     struct ar_cm_settled settled_requests; /* from the wire */
 };
 
@@ -52,6 +52,7 @@ struct ar_ib_cm_id {
     int network_error;      /* what ICMP said about the peer's host */
     uint64_t
         lose_peer_at_ns; /* when to act on the death of a peer whose MADs may still be coming */
+    uint64_t peer_died_ns;
     /* A request that has found no listener at `service` is made again, for a while. */
     struct ar_cm_address service;
     uint64_t retry_at_ns;

@@ -21,7 +21,9 @@ __be64 ar_device_guid(struct ar_device *device)
         struct stat namespace = {0};
 
         gethostname(name, sizeof(name) - 1);
-        stat("/proc/thread-self/ns/net", &namespace);
+        /* A fabric's hosts have different names, and keep them when they restart. */
+        if (!device->config.host->fabric_folder)
+            stat("/proc/thread-self/ns/net", &namespace);
         const uint64_t host = hash_text(hash_text(0xcbf29ce484222325 ^ namespace.st_ino, name),
                                         device->config.host->socket_prefix);
         const uint64_t own =

@@ -54,12 +54,13 @@ enum ar_port_cause {
 };
 
 struct ar_port {
-    pthread_mutex_t lock;             /* of these five */
+    pthread_mutex_t lock;             /* of these six */
     struct ar_gid gids[AR_GID_SLOTS]; /* a slot is empty while its ifindex is 0 */
     struct ar_netifs host_netifs;     /* with the addresses of other devices, and of none */
     enum ibv_mtu active_mtu;
     uint64_t loaded_ns; /* 0 until then */
     bool is_followed;   /* it learns of changes, and need not look again */
+    uint32_t outages;   /* those of its fabric's that it has seen */
     struct ar_watch netif_watch;
 
     _Atomic uint8_t down_causes;    /* enum ar_port_cause */
@@ -70,6 +71,7 @@ struct ar_port {
 
     const struct ar_link *_Atomic links[AR_LINK_COUNT]; /* NULL for a link that is off */
     void *link_state[AR_LINK_COUNT];
+    void *fabric_layer;
     const struct ar_port_poller *_Atomic poller; /* may be NULL */
     /*
      * Takes the MADs that come to QP 1 at any address of the host; may be NULL. `address` is as the
@@ -196,10 +198,27 @@ static inline bool ar_device_is_infiniband(const struct ar_device *device)
     return device->config.identity.is_infiniband;
 }
 
+/* NULL unless its host has joined a fabric. */
+static inline struct ar_fabric_state *ar_device_fabric(const struct ar_device *device)
+{
+    const struct ar_fabric *fabric = device->config.host->fabric;
+
+    return fabric ? fabric->state : NULL;
+}
+
+/* What tells the port from all others that it can meet, on either link layer. */
+static inline uint16_t ar_device_fabric_lid(const struct ar_device *device)
+{
+    const struct ar_fabric *fabric = device->config.host->fabric;
+
+    return fabric ? ar_fabric_lid(fabric->host, device->config.index)
+                  : (uint16_t)(AR_FIRST_LID + device->config.index);
+}
+
 /* 0 on Ethernet. */
 static inline uint16_t ar_device_lid(const struct ar_device *device)
 {
-    return ar_device_is_infiniband(device) ? (uint16_t)(AR_FIRST_LID + device->config.index) : 0;
+    return ar_device_is_infiniband(device) ? ar_device_fabric_lid(device) : 0;
 }
 
 /* Counts from outside any engine. Inside one, ar_engine_count() is cheaper. */

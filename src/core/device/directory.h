@@ -125,7 +125,8 @@ struct ar_directory {
     uint32_t key_inverse;
     uint32_t key_offset;
     _Atomic uint32_t key_growths;
-    /* Of a device with siblings, which takes only what is addressed to it. Else `lid` is 0. */
+    /* A device with siblings, or in a fabric, takes only what is addressed to it. Else `lid` is 0.
+     */
     _Atomic uint16_t lid;
     _Atomic uint64_t gids[AR_GID_SLOTS]; /* each ar_gid_digest() */
     _Alignas(AR_CACHE_LINE) struct ar_number_record numbers[AR_NUMBER_SLOTS];
@@ -134,11 +135,6 @@ struct ar_directory {
     struct ar_channel_bell channels[AR_CHANNEL_BELLS];
     struct ar_key_record keys[]; /* the file has room for all, but few are mapped */
 };
-
-static inline uint64_t ar_gid_digest(const union ibv_gid *gid)
-{
-    return gid->global.subnet_prefix * 0x9e3779b97f4a7c15 ^ gid->global.interface_id;
-}
 
 /* Whether what is sent to this address goes to another port than the directory's. */
 static inline bool ar_directory_disowns(const struct ar_directory *directory,

@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 
 #include "base/clock.h"
+#include "core/device/fabric_port.h"
 #include "core/device/gids.h"
 
 /* Until the device starts, nothing tells of changes, so what was read counts for this long. */
@@ -29,7 +30,24 @@ static void publish_addresses(const struct ar_device *device)
 {
     for (uint32_t slot = 0; slot < AR_GID_SLOTS; slot++)
         device->directory->gids[slot] = ar_gid_digest(&device->port.gids[slot].gid);
-    device->directory->lid = (uint16_t)(AR_FIRST_LID + device->config.index);
+    device->directory->lid = ar_device_fabric_lid(device);
+}
+
+/* Whether the fabric has the port down. An outage that is over already still gives its events. */
+static bool follow_fabric(struct ar_device *device)
+{
+    struct ar_fabric_state *fabric = ar_device_fabric(device);
+    const uint16_t lid = ar_device_fabric_lid(device);
+    struct ar_port *port = &device->port;
+
+    if (!fabric)
+        return false;
+
+    const uint32_t outages = ar_fabric_port(fabric, lid)->outages;
+    if (outages != port->outages && port->is_followed)
+        set_cause(port, AR_PORT_NO_CARRIER, true);
+    port->outages = outages;
+    return ar_fabric_port_is_down(fabric, lid);
 }
 
 /* Under the lock. Returns whether the GID table changed. */
@@ -41,6 +59,7 @@ static bool reload(struct ar_device *device)
     struct ar_netifs netifs = {.mtu = IBV_MTU_4096};
     int error = host->ops->read_netifs(host, NULL, &netifs);
 
+    ar_host_join_fabric(host);
     if (!error)
         port->host_netifs = netifs;
     if (error != ENETDOWN && config->interface)
@@ -48,15 +67,20 @@ static bool reload(struct ar_device *device)
     else if (error != ENETDOWN)
         ar_gids_select(device, &netifs);
     if (!error || error == ENETDOWN)
-        set_cause(port, AR_PORT_NO_CARRIER, error || netifs.is_down);
+        set_cause(port, AR_PORT_NO_CARRIER, follow_fabric(device) || error || netifs.is_down);
     if (error && port->loaded_ns)
         return false;
     port->active_mtu = config->has_wire ? netifs.mtu : IBV_MTU_4096;
     port->loaded_ns = ar_now_ns();
 
+    if (host->fabric)
+        ar_fabric_port_add_address(device, &netifs);
+
     const bool changed = ar_gids_update(device, &netifs);
-    if (port->is_followed && ar_device_has_siblings(device))
+    if (port->is_followed && (ar_device_has_siblings(device) || host->fabric))
         publish_addresses(device);
+    if (host->fabric)
+        ar_fabric_port_publish(device);
     return changed;
 }
 
@@ -75,6 +99,8 @@ void ar_port_refresh(struct ar_device *device)
     struct ar_port *port = &device->port;
 
     pthread_mutex_lock(&port->lock);
+    if (!port->is_followed)
+        follow_fabric(device); /* what happened before now is no event */
     port->is_followed = true;
     const bool changed = reload(device);
     pthread_mutex_unlock(&port->lock);

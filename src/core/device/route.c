@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 
 #include "base/log.h"
+#include "core/device/fabric_port.h"
 #include "core/device/gids.h"
 #include "core/device/port.h"
 
@@ -34,9 +35,14 @@ static int check_route(struct ar_device *device, const struct ar_address *addres
     struct ar_ip_route route;
 
     *hop_limit = AR_USUAL_HOP_LIMIT;
-    if (address->link != AR_LINK_ROCE || ar_gid_is_multicast(&address->dgid) ||
-        ar_port_is_this_host(device, &address->dgid))
+    if ((address->link != AR_LINK_ROCE && !ar_device_fabric(device)) ||
+        ar_gid_is_multicast(&address->dgid) || ar_port_is_this_host(device, &address->dgid))
         return 0;
+    if (address->link != AR_LINK_ROCE)
+        return ar_fabric_port_locate(device, &address->dgid)
+                   ? 0
+                   : ar_refuse(ENETUNREACH, "no host of the fabric has the GID %s",
+                               ar_gid_text(&address->dgid).text);
 
     const int error = ar_route_find(device, address, &route);
     if (!error)
@@ -48,12 +54,22 @@ static int check_route(struct ar_device *device, const struct ar_address *addres
                      ar_gid_text(&address->sgid).text, ar_gid_text(&address->dgid).text);
 }
 
+bool ar_route_is_in_fabric(struct ar_device *device, const union ibv_gid *gid)
+{
+    return ar_device_fabric(device) && !device->config.wire_only &&
+           (!device->config.has_wire || ar_fabric_port_locate(device, gid));
+}
+
 int ar_route_pick_link(struct ar_device *device, struct ar_address *address)
 {
     const bool has_wire = device->config.has_wire;
     const bool multicast = ar_gid_is_multicast(&address->dgid);
     const bool local = multicast || ar_port_is_this_host(device, &address->dgid);
 
+    if (!local && ar_route_is_in_fabric(device, &address->dgid)) {
+        address->link = AR_LINK_LOCAL;
+        return 0;
+    }
     if (!has_wire && !local)
         return ar_refuse(ENETUNREACH, "GID %s is not on this host, and `anyrdma run` lacks --net",
                          ar_gid_text(&address->dgid).text);
@@ -83,6 +99,8 @@ uint16_t ar_route_lid(const struct ar_device *device, const union ibv_gid *gid)
 {
     if (!ar_device_is_infiniband(device))
         return 0;
+    if (ar_device_fabric(device))
+        return ar_fabric_locate(ar_device_fabric(device), gid) ?: ar_device_lid(device);
 
     const struct ar_device *owner =
         ar_device_has_siblings(device) ? ar_host_find_device(device->config.host, gid) : NULL;
@@ -99,6 +117,16 @@ static void address_by_lid(struct ar_device *device, uint16_t dlid, struct ar_ad
     address->dlid = index < AR_MAX_DEVICES ? dlid : 0;
     if (target && target != device && ar_port_gid(target, 0, &first))
         address->dgid = first.gid;
+}
+
+/* A LID that no port has is no error yet: what is sent there is lost. */
+static void address_in_fabric(const struct ar_fabric_state *fabric, uint16_t dlid,
+                              struct ar_address *address)
+{
+    const bool exists = dlid < AR_FABRIC_NO_LID &&
+                        ar_fabric_address_of(fabric, dlid, &address->sgid, &address->dgid);
+
+    address->dlid = exists ? dlid : AR_FABRIC_NO_LID;
 }
 
 int ar_address_resolve(struct ar_device *device, const struct ibv_ah_attr *attr,
@@ -130,6 +158,8 @@ int ar_address_resolve(struct ar_device *device, const struct ibv_ah_attr *attr,
         address->flow_label = attr->grh.flow_label & AR_FLOW_LABEL_MASK;
         address->traffic_class = attr->grh.traffic_class;
         address->hop_limit = attr->grh.hop_limit;
+    } else if (ar_device_is_infiniband(device) && ar_device_fabric(device)) {
+        address_in_fabric(ar_device_fabric(device), attr->dlid, address);
     } else if (ar_device_is_infiniband(device)) {
         address_by_lid(device, attr->dlid, address);
     }

@@ -19,3 +19,6 @@ int ar_route_find(struct ar_device *device, const struct ar_address *address,
 /* Checks `attr`, picks the link, and gives the route's hop limit. 0 or an explained errno value. */
 int ar_address_resolve(struct ar_device *device, const struct ibv_ah_attr *attr,
                        struct ar_address *address, uint8_t *hop_limit);
+
+/* Whether the way to an address of another host is the fabric's shared memory. */
+bool ar_route_is_in_fabric(struct ar_device *device, const union ibv_gid *gid);

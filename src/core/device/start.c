@@ -7,6 +7,7 @@
 #include "base/random.h"
 #include "base/shortage.h"
 #include "base/sys.h"
+#include "core/device/fabric_port.h"
 #include "core/device/polling.h"
 #include "core/device/port.h"
 #include "core/host/bus.h"
@@ -103,8 +104,10 @@ static void join_progress_thread(struct ar_device *device)
 /* Each step that succeeds stays done, so that a later call goes on where this one failed. */
 static int start(struct ar_device *device)
 {
-    int error = device->key_view.mask ? 0 : create_tables(device) ?: create_directory(device);
+    int error = ar_host_join_fabric(device->config.host);
 
+    if (!error && !device->key_view.mask)
+        error = create_tables(device) ?: create_directory(device);
     if (error || (error = ar_progress_start()))
         return error;
     if (!device->doorbell_source.serve)
@@ -117,6 +120,8 @@ static int start(struct ar_device *device)
     if (error)
         return error;
     device->directory->blocks.at[device->block % AR_DEVICE_BLOCKS] = (uint16_t)device->block;
+    if (ar_device_fabric(device))
+        ar_device_fabric(device)->block_lids[device->block] = ar_device_fabric_lid(device);
     if ((error = ar_port_start(device)) || (error = device->config.add_parts(device)))
         return error;
 

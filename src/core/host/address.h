@@ -44,8 +44,9 @@ struct ar_gid {
 struct ar_address {
     union ibv_gid sgid;
     union ibv_gid dgid;
-    uint32_t flow_label;
-    uint32_t ifindex; /* of sgid */
+    uint32_t flow_label : 20;
+    uint32_t dlid : 12; /* 0 unless the address is given by a LID that a port can have */
+    uint32_t ifindex;   /* of sgid */
     uint8_t traffic_class;
     uint8_t hop_limit; /* 0 for the route's */
     uint8_t sl;
@@ -54,8 +55,7 @@ struct ar_address {
     uint8_t is_pinned; /* packets must leave by `ifindex` */
     uint16_t
         return_mtu : 3; /* enum ibv_mtu of the way back, if whoever brought a MAD says; else 0 */
-    uint16_t slid : 5;  /* within a host, on InfiniBand; else 0 */
-    uint16_t dlid : 5;  /* the same, and 0 if no device can have the one that was given */
+    uint16_t slid : 12; /* on InfiniBand; else 0 */
 };
 
 static inline uint32_t ar_number_block(uint32_t number)
@@ -121,6 +121,11 @@ static inline bool ar_gid_is_link_local(const union ibv_gid *gid)
 static inline bool ar_gid_equal(const union ibv_gid *a, const union ibv_gid *b)
 {
     return memcmp(a, b, sizeof(*a)) == 0;
+}
+
+static inline uint64_t ar_gid_digest(const union ibv_gid *gid)
+{
+    return gid->global.subnet_prefix * 0x9e3779b97f4a7c15 ^ gid->global.interface_id;
 }
 
 static inline uint32_t ar_mtu_bytes(enum ibv_mtu mtu)

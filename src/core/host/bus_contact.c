@@ -21,9 +21,10 @@ struct unsent {
     char bytes[];
 };
 
+/* In a fabric, the folder has already kept out those who may not join. */
 static bool is_own_user(const struct ar_bus_contacts *all, uid_t user)
 {
-    return user == all->first_user || user == geteuid();
+    return user == all->first_user || user == geteuid() || all->host->fabric;
 }
 
 bool ar_contacts_admit(const struct ar_bus_contacts *all, struct ucred peer,

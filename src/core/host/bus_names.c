@@ -28,7 +28,8 @@ int ar_host_claim_name(const struct ar_host *host, const char *format, ...)
 
 static int claim(const struct ar_host *host, uint32_t block)
 {
-    return ar_host_claim_name(host, AR_BUS_SOCKET "%u", block);
+    return host->fabric ? ar_fabric_claim_block(host->fabric, block)
+                        : ar_host_claim_name(host, AR_BUS_SOCKET "%u", block);
 }
 
 int ar_block_claim_first(struct ar_host *host, int *fd, uint32_t *block, uint32_t *max_qps)
@@ -44,13 +45,16 @@ int ar_block_claim_first(struct ar_host *host, int *fd, uint32_t *block, uint32_
             host->ops->assign_block ? host->ops->assign_block(host, block, max_qps) : 0;
         if (error || (*fd = claim(host, *block)) >= 0)
             return error;
+        if (errno == ENOSPC || errno == EDQUOT || errno == EROFS)
+            return ar_refuse(errno, "cannot make a socket in the fabric's folder: %m");
         if (errno != EADDRINUSE)
             return ar_refuse_for(errno, "cannot open a Unix socket");
     }
     return ar_refuse(EBUSY,
-                     "all %u blocks of QP numbers on this host are taken, one or more by each "
-                     "process that uses the device: end some, or use another network namespace",
-                     USABLE_BLOCKS);
+                     "all %u blocks of QP numbers %s are taken, one or more by each process that "
+                     "uses the device: end some, or use another %s",
+                     USABLE_BLOCKS, host->fabric ? "in this fabric" : "on this host",
+                     host->fabric ? "fabric" : "network namespace");
 }
 
 int ar_block_claim_next(const struct ar_host *host, uint32_t first, const struct ar_blocks *blocks,
@@ -64,6 +68,8 @@ int ar_block_claim_next(const struct ar_host *host, uint32_t first, const struct
             continue;
 
         const int fd = claim(host, *block);
+        if (fd >= 0 && host->fabric)
+            host->fabric->state->block_lids[*block] = host->fabric->state->block_lids[first];
         if (fd >= 0 || errno != EADDRINUSE)
             return fd;
     }
@@ -74,6 +80,8 @@ int ar_block_connect(const struct ar_host *host, uint32_t block, bool blocking)
 {
     char name[NAME_BYTES];
 
+    if (host->fabric)
+        return ar_fabric_connect(host->fabric, block, blocking);
     snprintf(name, sizeof(name), "%s" AR_BUS_SOCKET "%u", host->socket_prefix, block);
     return ar_socket_connect(name, blocking);
 }

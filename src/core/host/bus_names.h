@@ -3,7 +3,7 @@
 
 #include "core/host/bus.h"
 
-/* As ar_bus_open(). `*fd` is bound, and not listening yet. */
+/* As ar_bus_open(). `*fd` is bound, and may not be listening yet. */
 int ar_block_claim_first(struct ar_host *host, int *fd, uint32_t *block, uint32_t *max_qps);
 
 /* Claims one that fits beside `blocks`, as near to `first` as it can. -1 if there is none. */

@@ -15,6 +15,7 @@ enum ar_bus_service_id {
     AR_BUS_XRC,       /* RoCE packets for an XRC SRQ of another process */
     AR_BUS_CONTROL,   /* `anyrdma stat` and `anyrdma inject` */
     AR_BUS_INQUIRIES, /* whether a process has caught up with its RoCE packets */
+    AR_BUS_FABRIC,    /* `anyrdma cluster` has taken a port down, or up */
     AR_BUS_SERVICES,
     AR_BUS_ROUTED = 0x100, /* no service: the header is that of a struct ar_bus_route */
 };

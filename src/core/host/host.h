@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/options.h"
+#include "core/host/fabric.h"
 #include "core/host/netif.h"
 
 struct ar_device;
@@ -45,12 +46,14 @@ struct ar_host_ops {
 struct ar_host {
     const struct ar_host_ops *ops;
     const char *socket_prefix; /* of the abstract Unix sockets by which its processes meet */
+    const char *fabric_folder; /* if set, they meet there instead, with other hosts' too */
     struct ar_device *devices[AR_MAX_DEVICES + 1]; /* that the program is offered; then NULL */
 
     void *_Atomic cm; /* its connection manager; in a forked child, at first the parent's */
 
     /* A forked child starts with zeros from here on. */
-    void *_Atomic state; /* the implementation's */
+    void *_Atomic state;              /* the implementation's */
+    struct ar_fabric *_Atomic fabric; /* once it has joined, as it has when a device starts */
 };
 
 #define ar_host_for_each_device(host, device)                                              \

@@ -52,12 +52,14 @@ static int find_route(struct ar_host *host, const struct ar_address *address,
     return ar_netifs_find_route(address, route);
 }
 
-static int lock_in_file(struct kernel_state *state, bool sets, struct flock *range)
+static int lock_in_file(const struct ar_host *host, struct kernel_state *state, bool sets,
+                        struct flock *range)
 {
     const int command = sets ? state->file->set : state->file->get;
 
     if (state->claims_fd < 0)
-        state->claims_fd = ar_own_fd(ar_sys_open(state->file->path, O_RDONLY));
+        state->claims_fd = host->fabric ? ar_fabric_open_claims(host->fabric, host->fabric->host)
+                                        : ar_own_fd(ar_sys_open(state->file->path, O_RDONLY));
     return state->claims_fd < 0 || syscall(SYS_fcntl, state->claims_fd, command, range) ? errno : 0;
 }
 
@@ -65,7 +67,8 @@ static int lock_in_file(struct kernel_state *state, bool sets, struct flock *ran
  * A claim is a one-byte lock on the namespace's own file, which every process of the host can
  * open. So there is no file to clean up, all claims take one descriptor, and the kernel drops them
  * with the process. The file opens only for reading and read locks never exclude each other, so
- * the caller claims first and then looks for conflicts.
+ * the caller claims first and then looks for conflicts. In a fabric the file is one of its own,
+ * where other hosts can look for a listener.
  */
 static int lock_range(struct ar_host *host, bool sets, struct flock *range)
 {
@@ -78,12 +81,12 @@ static int lock_range(struct ar_host *host, bool sets, struct flock *range)
         *state = (struct kernel_state){&linux_file, -1};
     }
 
-    const int error = lock_in_file(state, sets, range);
+    const int error = lock_in_file(host, state, sets, range);
     if (error != EINVAL || state->file == &gvisor_file)
         return error;
     ar_sys_close(state->claims_fd);
     *state = (struct kernel_state){&gvisor_file, -1};
-    return lock_in_file(state, sets, range);
+    return lock_in_file(host, state, sets, range);
 }
 
 static int take_claim(struct ar_host *host, uint64_t claim, bool alone)
@@ -93,7 +96,7 @@ static int take_claim(struct ar_host *host, uint64_t claim, bool alone)
 
     (void)alone;
     return error ? ar_refuse_for(error, "rdma_cm: cannot keep its ports as locks on %s",
-                                 linux_file.path)
+                                 host->fabric_folder ?: linux_file.path)
                  : 0;
 }
 
@@ -104,7 +107,8 @@ static void release_claim(struct ar_host *host, uint64_t claim)
     lock_range(host, true, &range);
 }
 
-static uint64_t find_claim(struct ar_host *host, uint64_t start, uint64_t end)
+/* In the file `fd`, or in this host's if that is -1. */
+static uint64_t find_claim_in(struct ar_host *host, int fd, uint64_t start, uint64_t end)
 {
     uint64_t lowest = AR_NO_CLAIM;
 
@@ -112,12 +116,23 @@ static uint64_t find_claim(struct ar_host *host, uint64_t start, uint64_t end)
         struct flock range = {
             .l_type = F_WRLCK, .l_start = (off_t)start, .l_len = (off_t)(end - start)};
 
-        if (lock_range(host, false, &range) || range.l_type == F_UNLCK || !range.l_len ||
-            range.l_len > LONGEST_RUN)
+        if ((fd < 0 ? lock_range(host, false, &range)
+                    : syscall(SYS_fcntl, fd, F_OFD_GETLK, &range)) ||
+            range.l_type == F_UNLCK || !range.l_len || range.l_len > LONGEST_RUN)
             break;
         lowest = end = ar_max((uint64_t)range.l_start, start);
     }
     return lowest;
+}
+
+static uint64_t find_claim(struct ar_host *host, uint64_t start, uint64_t end)
+{
+    return find_claim_in(host, -1, start, end);
+}
+
+uint64_t ar_kernel_find_far_claim(int claims_fd, uint64_t start, uint64_t end)
+{
+    return find_claim_in(NULL, claims_fd, start, end);
 }
 
 const struct ar_host_ops ar_kernel_host_ops = {

@@ -27,7 +27,7 @@ int ar_post_refuse(const struct ar_qp *qp, enum ar_post_fault fault, uint64_t va
     case AR_POST_FULL:
         /* Many programs post until this happens. It only merits a word if it must last. */
         ar_log(ar_retired_count(&qp->sq.retired) == qp->sq.reported &&
-                       qp->sq.completed == qp->sq.posted
+                       qp->sq.completed - qp->sq.held == qp->sq.posted
                    ? AR_LOG_ERROR
                    : AR_LOG_INFO,
                "QP %#x: all %u places of the send queue are taken; only polling a signalled "

@@ -5,6 +5,7 @@
 #include "core/queue/rq.h"
 #include "core/queue/wqe.h"
 
+struct ar_fabric_qp;
 struct ar_matcher;
 struct ar_xrcd;
 
@@ -13,6 +14,7 @@ enum ar_sq_notice {
     AR_SQ_DRAINING = 1 << 0, /* in SQD, until `drain_end` */
     AR_SQ_LINK = 1 << 1,     /* its link has `completed` */
     AR_SQ_INTERNAL = 1 << 2, /* tag matching posted the requests: call recv_ops->sent */
+    AR_SQ_HOLDING = 1 << 3,  /* a success is reported only by ar_sq_release() */
 };
 
 /* Indexes count up for ever: retired <= reported <= completed <= next <= posted. */
@@ -27,6 +29,7 @@ struct ar_sq {
     uint32_t end;        /* there is room up to here, and maybe more by now */
     uint32_t drain_end;  /* in SQD, the first request that must wait */
     uint32_t psn_offset; /* of the oldest incomplete request's first PSN from `completed` */
+    uint32_t held;       /* the last of the completed, whose ACKs are yet to arrive */
     uint8_t notices;     /* enum ar_sq_notice */
     /* Covered by an entry that was polled. On a line that only pollers write. */
     _Alignas(AR_CACHE_LINE) struct ar_retired retired;
@@ -140,6 +143,7 @@ struct ar_qp {
     bool established;           /* a request has arrived, or the QP has been in RTS */
     const struct ar_link *link; /* of a connected QP, from RTR on: the uppermost layer */
     void *link_state[AR_LINK_COUNT]; /* set by `attach`; core clears it after `detach` */
+    struct ar_fabric_qp *fabric_qp;  /* link/fabric's, while it is attached */
     uint8_t attached_links;
     /* See ar_qp_choose_path(). Opcodes from `path_opcodes` on are not for ibv_post_send's path. */
     const struct ar_path *path;

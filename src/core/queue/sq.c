@@ -10,6 +10,11 @@
 void ar_sq_fail(struct ar_qp *qp, enum ibv_wc_status status)
 {
     ar_engine_count(ar_qp_engine(qp), AR_COUNT_ERROR_COMPLETIONS, 1);
+    /* A time-out strikes the oldest request without an ACK. Any other error comes after those. */
+    if (status == IBV_WC_RETRY_EXC_ERR)
+        ar_sq_take_back_held(qp);
+    while (qp->sq.held)
+        ar_sq_release(qp);
     ar_sq_complete_in_error(qp, status);
     if (ar_qp_is_reliable(qp)) {
         ar_qp_enter_error(qp);

@@ -4,7 +4,7 @@
 
 void ar_sq_check_drained(struct ar_qp *qp)
 {
-    if (qp->sq.completed != qp->sq.drain_end)
+    if (qp->sq.completed - qp->sq.held != qp->sq.drain_end)
         return;
     qp->sq.notices &= (uint8_t)~AR_SQ_DRAINING;
     if (qp->attr.en_sqd_async_notify)
@@ -26,9 +26,37 @@ static void notify(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_statu
 
 void ar_sq_announce(struct ar_qp *qp, const struct ar_wqe *wqe)
 {
-    if (wqe->flags & IBV_SEND_SIGNALED)
+    const bool holds = qp->sq.notices & AR_SQ_HOLDING;
+
+    qp->sq.held += holds;
+    if (!holds && (wqe->flags & IBV_SEND_SIGNALED))
         ar_sq_report(qp, ar_wqe_sent(wqe), IBV_WC_SUCCESS);
     notify(qp, wqe, IBV_WC_SUCCESS);
+    if (holds)
+        qp->link->held(qp);
+}
+
+void ar_sq_release(struct ar_qp *qp)
+{
+    struct ar_sq *sq = &qp->sq;
+    const struct ar_wqe *wqe = ar_sq_at(sq, sq->completed - sq->held--);
+
+    /* Its entry frees no places of the requests after it. */
+    sq->completed -= sq->held;
+    if (wqe->flags & IBV_SEND_SIGNALED)
+        ar_sq_report(qp, ar_wqe_sent(wqe), IBV_WC_SUCCESS);
+    sq->completed += sq->held;
+    if (sq->notices & AR_SQ_DRAINING)
+        ar_sq_check_drained(qp);
+}
+
+void ar_sq_take_back_held(struct ar_qp *qp)
+{
+    for (; qp->sq.held; qp->sq.held--) {
+        const uint32_t length = ar_sq_at(&qp->sq, --qp->sq.completed)->length;
+
+        qp->sq.psn_offset -= ar_qp_count_packets(qp, length) - 1;
+    }
 }
 
 void ar_sq_complete_in_error(struct ar_qp *qp, enum ibv_wc_status status)

@@ -15,15 +15,18 @@
 #define LOCK_OFFSET (INT64_MAX - 0x7872)
 
 /* Opens the file anew, so that the lock is ours alone and ends with this process. */
-static int lock_file(struct ar_xrcd *xrcd, int fd, int flags)
+static int lock_file(const struct ar_device *device, struct ar_xrcd *xrcd, int fd, int flags)
 {
-    struct flock others = {.l_type = F_WRLCK, .l_start = LOCK_OFFSET, .l_len = 1};
-    const struct flock ours = {.l_type = F_RDLCK, .l_start = LOCK_OFFSET, .l_len = 1};
+    /* A fabric's hosts may share the file, but each has a domain of its own. */
+    const uint8_t host = device->config.host->fabric ? device->config.host->fabric->host : 0;
+    struct flock others = {.l_type = F_WRLCK, .l_start = LOCK_OFFSET - host, .l_len = 1};
+    const struct flock ours = {.l_type = F_RDLCK, .l_start = LOCK_OFFSET - host, .l_len = 1};
     struct stat status;
 
     if (fstat(fd, &status))
         return ar_refuse(EBADF, "ibv_open_xrcd: %d is not an open descriptor", fd);
-    xrcd->id = ((uint64_t)status.st_dev * 0x9e3779b97f4a7c15 + status.st_ino) << 1 | 1;
+    xrcd->id =
+        ((status.st_dev ^ (uint64_t)host << 48) * 0x9e3779b97f4a7c15 + status.st_ino) << 1 | 1;
     xrcd->lock_fd = ar_own_fd(ar_descriptor_reopen(fd, O_RDONLY | O_NONBLOCK));
     if (xrcd->lock_fd < 0 || fcntl(xrcd->lock_fd, F_OFD_SETLK, &ours) ||
         fcntl(xrcd->lock_fd, F_OFD_GETLK, &others))
@@ -37,14 +40,15 @@ static int lock_file(struct ar_xrcd *xrcd, int fd, int flags)
     return 0;
 }
 
-static int identify(struct ar_xrcd *xrcd, const struct ibv_xrcd_init_attr *init)
+static int identify(const struct ar_device *device, struct ar_xrcd *xrcd,
+                    const struct ibv_xrcd_init_attr *init)
 {
     if (init->comp_mask >= IBV_XRCD_INIT_ATTR_RESERVED)
         return ar_decline(EOPNOTSUPP, "ibv_open_xrcd: unknown comp_mask %#x", init->comp_mask);
     if (init->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS))
         return ar_refuse(EINVAL, "ibv_open_xrcd: comp_mask must name both fd and oflags");
     if (init->fd != -1)
-        return lock_file(xrcd, init->fd, init->oflags);
+        return lock_file(device, xrcd, init->fd, init->oflags);
     xrcd->id = ar_random() << 1;
     return 0;
 }
@@ -74,7 +78,7 @@ static struct ibv_xrcd *create_domain(struct ibv_context *context,
         return NULL;
     xrcd->ibv.context = context;
     xrcd->lock_fd = -1;
-    const int error = identify(xrcd, init) ?: ar_engine_create(device, &xrcd->member, true);
+    const int error = identify(device, xrcd, init) ?: ar_engine_create(device, &xrcd->member, true);
     if (error) {
         ar_sys_close(xrcd->lock_fd);
         ar_object_destroy(&xrcd->object, NULL);

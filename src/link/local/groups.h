@@ -1,6 +1,7 @@
 /*
  * Multicast without a daemon. An attached QP binds an abstract socket named for the group and its
- * number, which vanishes with its process, and senders read these names from /proc/net/unix.
+ * number, which vanishes with its process, and senders read these names from /proc/net/unix. In a
+ * fabric they are files in its folder.
  */
 #pragma once
 

@@ -57,6 +57,7 @@ struct ar_local_link {
     struct ar_list memberships;  /* of our own QPs */
     struct ar_list member_cache; /* of every QP on the host, from /proc/net/unix */
     uint64_t cache_expires_ns;
+    uint32_t cached_changes; /* in a fabric, in place of that */
 
     /* spool_reader.c */
     struct ar_list spools;

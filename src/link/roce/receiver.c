@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/tuning.h"
+#include "core/device/fabric_port.h"
 #include "core/device/port.h"
 #include "link/roce/budget.h"
 #include "link/roce/groups.h"
@@ -65,7 +66,8 @@ static size_t deliver(struct ar_roce_link *link, const struct ar_inbound *packet
     if (qpn == AR_MANAGEMENT_QPN) {
         ar_management_receive(link->device, packets);
     } else if (qpn == AR_MULTICAST_QPN) {
-        ar_groups_deliver(link, packets);
+        if (!ar_fabric_port_obstacle(link->device, &packets->address->sgid, true))
+            ar_groups_deliver(link, packets);
     } else {
         while (run < count && ar_bth_dest_qpn(packets[run].data) == qpn &&
                ar_gid_equal(&packets[run].address->dgid, &packets->address->dgid))

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/tuning.h"
+#include "core/device/fabric_port.h"
 #include "core/queue/responder.h"
 #include "core/queue/sq.h"
 #include "core/queue/sq_complete.h"
@@ -28,8 +29,13 @@ static void fail(struct ar_transport *transport, enum ibv_wc_status status, cons
 }
 
 /* Only the proxy's rings have `confirm`. */
-static const char *explain_silence(const struct ar_carrier *carrier)
+static const char *explain_silence(const struct ar_qp *qp, const struct ar_carrier *carrier)
 {
+    const char *obstacle = ar_fabric_port_obstacle(qp->device, &qp->address.dgid, false)
+                               ?: ar_fabric_port_obstacle(qp->device, &qp->address.dgid, true);
+
+    if (obstacle)
+        return obstacle;
 #define NO_ANSWER \
     "no answer came. The peer may be gone, not in RTR, expecting another PSN or address, "
     if (carrier->confirm)
@@ -316,7 +322,7 @@ static void time_out(struct ar_transport *transport, uint64_t now_ns)
         requester->excuses++;
         requester->timeouts = 0;
     } else if (requester->timeouts++ >= transport->qp->attr.retry_cnt) {
-        fail(transport, IBV_WC_RETRY_EXC_ERR, explain_silence(carrier));
+        fail(transport, IBV_WC_RETRY_EXC_ERR, explain_silence(transport->qp, carrier));
         return;
     }
     if (carrier->suspect_loss)

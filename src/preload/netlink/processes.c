@@ -10,7 +10,8 @@
 #include "base/maps.h"
 #include "base/socket.h"
 #include "base/sys.h"
-#include "core/host/bus_protocol.h"
+#include "core/device/fabric_port.h"
+#include "core/host/bus_names.h"
 #include "probe/control_protocol.h"
 
 enum {
@@ -20,6 +21,7 @@ enum {
 };
 
 struct survey {
+    const struct ar_host *host;
     const char *device_name;
     struct ar_nl_buffer *entries;
     bool is_listening[BLOCKS];
@@ -119,10 +121,8 @@ static int ask(struct survey *survey, int fd, pid_t pid)
 
 static int visit_block(struct survey *survey, uint32_t block)
 {
-    char name[64];
+    const int fd = ar_block_connect(survey->host, block, false);
 
-    snprintf(name, sizeof(name), AR_SOCKET_PREFIX AR_BUS_SOCKET "%u", block);
-    const int fd = ar_socket_connect(name, false);
     if (fd < 0 && errno == EAGAIN)
         ar_log(AR_LOG_WARNING, "netlink leaves out a process that takes no more calls");
     if (fd < 0)
@@ -137,18 +137,30 @@ static int visit_block(struct survey *survey, uint32_t block)
     return error;
 }
 
+/* Returns 0 or an explained errno value. */
+static int find_blocks(struct survey *survey)
+{
+    const struct ar_fabric *fabric = survey->host->fabric;
+
+    for (uint32_t block = 0; fabric && block < BLOCKS; block++)
+        survey->is_listening[block] = ar_lid_host(fabric->state->block_lids[block]) == fabric->host;
+    /* To its end first, since each connection changes that file. */
+    return fabric || ar_lines_walk("/proc/net/unix", note_block, survey)
+               ? 0
+               : ar_refuse(errno, "netlink cannot find processes: /proc/net/unix: %m");
+}
+
 int ar_netlink_ask_processes(const struct ar_device *device, struct ar_nl_buffer *entries)
 {
     struct survey *survey = calloc(1, sizeof(*survey));
-    int error = 0;
 
     if (!survey)
         return ENOMEM;
     survey->device_name = device->config.identity.name;
     survey->entries = entries;
-    /* To its end first, since each connection changes that file. */
-    if (!ar_lines_walk("/proc/net/unix", note_block, survey))
-        error = ar_refuse(errno, "netlink cannot find processes: /proc/net/unix: %m");
+    survey->host = device->config.host;
+
+    int error = ar_host_join_fabric(device->config.host) ?: find_blocks(survey);
     for (uint32_t block = 0; !error && block < BLOCKS; block++)
         if (survey->is_listening[block])
             error = visit_block(survey, block);

@@ -3,6 +3,7 @@
 #include "base/options.h"
 #include "cm/cm.h"
 #include "core/host/kernel.h"
+#include "link/fabric/layer.h"
 #include "link/local/local.h"
 #include "link/roce/roce.h"
 #include "link/roce/shared_port.h"
@@ -36,6 +37,8 @@ static int add_parts(struct ar_device *device)
 
     if (!error && device->config.has_wire)
         error = add_wire(device);
+    if (!error && ar_device_fabric(device))
+        error = ar_fabric_layer_add(device);
     if (!error)
         ar_probe_start(device);
     return error;
@@ -64,6 +67,7 @@ static void create_devices(void)
     ar_shared_files_start();
     host.ops = options->proxy ? &ar_proxy_host_ops : &ar_kernel_host_ops;
     host.socket_prefix = AR_SOCKET_PREFIX;
+    host.fabric_folder = is_valid ? options->fabric : NULL;
     for (uint32_t i = 0; i < list.count; i++) {
         const struct ar_device_config config = {
             .index = i,

@@ -192,12 +192,12 @@ static void print_fields(json_t *object, int indent)
             printf(" %s", json_string_value(value));
         else if (json_is_array(value) && !json_array_size(value))
             printf(" none");
-        json_array_foreach(value, index, item) if (json_is_string(item))
-            printf(" %s", json_string_value(item));
+        json_array_foreach(value, index, item)
+            if (json_is_string(item))
+                printf(" %s", json_string_value(item));
         putchar('\n');
         print_fields(value, indent + 2);
-        json_array_foreach(value, index, item)
-        {
+        json_array_foreach(value, index, item) {
             if (index && json_is_object(item))
                 putchar('\n');
             print_fields(item, indent + 2);
