@@ -17,6 +17,7 @@ add_subdirectory(src/link/fabric)
 add_subdirectory(src/cm)
 add_subdirectory(src/probe)
 add_subdirectory(src/proxy)
+add_subdirectory(src/cluster)
 
 # Last, since it links the folders above.
 add_subdirectory(src/preload)

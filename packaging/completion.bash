@@ -7,9 +7,12 @@ _anyrdma_offer() {
 
 _anyrdma() {
     local word=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]} help values i
+    local depth=1
 
-    if ((COMP_CWORD == 1)); then
-        _anyrdma_offer "$("$1" --help | sed -n 's/^  \([-a-z]\+\).*/\1/p')" "$word"
+    if ((COMP_CWORD > 1)) && [[ ${COMP_WORDS[1]} == cluster ]]; then depth=2; fi
+    if ((COMP_CWORD == depth)); then
+        help=$("$1" "${COMP_WORDS[@]:1:depth-1}" --help)
+        _anyrdma_offer "$(sed -n 's/^  \([-a-z]\+\).*/\1/p' <<<"$help")" "$word"
         return
     fi
     for ((i = 2; i < COMP_CWORD; i++)); do
@@ -25,7 +28,7 @@ _anyrdma() {
     elif [[ $previous == = ]]; then
         previous=${COMP_WORDS[COMP_CWORD - 2]}
     fi
-    help=$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null)
+    help=$("$1" "${COMP_WORDS[@]:1:depth}" --help 2>/dev/null)
     if [[ $word == -* ]]; then
         _anyrdma_offer "$(sed -n 's/^ \+\(-., \)\?\(--[-a-z0-9]\+\).*/\2/p' <<<"$help")" "$word"
     elif [[ $previous =~ ^--[-a-z0-9]+$ ]]; then

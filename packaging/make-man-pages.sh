@@ -10,7 +10,6 @@ if ! command -v help2man >/dev/null; then
     exit 0
 fi
 version=$("$anyrdma" --version)
-commands=$("$anyrdma" --help | sed -n 's/^  \([a-z]\)/\1/p')
 mkdir -p "$folder"
 
 # page NAME SUMMARY HELP_ARGUMENTS SEE_ALSO
@@ -21,9 +20,18 @@ page() {
         sed "s/^\.TH [^ ]*/.TH ${1^^}/" | gzip -9n >"$folder/$1.1.gz"
 }
 
-others=
-while read -r name summary; do
-    page "anyrdma-$name" "${summary,}" "$name --help" "anyrdma(1)"
-    others+="${others:+, }anyrdma-$name(1)"
-done <<<"$commands"
-page anyrdma "an RDMA device in userspace" --help "$others"
+# pages SUMMARY SEE_ALSO [COMMAND...]: of a command, and of those that its help lists
+pages() {
+    local summary=$1 others=$2 title name help
+    shift 2
+    title=$(IFS=- && echo "anyrdma${1:+-}$*")
+    help=$("$anyrdma" "$@" --help)
+
+    while read -r name help; do
+        pages "${help,}" "$title(1)" "$@" "$name"
+        others+="${others:+, }$title-$name(1)"
+    done < <(sed -n '/^Commands:/,/^$/s/^  \([a-z]\)/\1/p' <<<"$help")
+    page "$title" "$summary" "$* --help" "$others"
+}
+
+pages "an RDMA device in userspace" ""

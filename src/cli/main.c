@@ -35,9 +35,21 @@ static int run_with_device(int argc, char **argv)
     become(argv[0], argv);
 }
 
+/* Its hosts get this command as well, so it is told where that is. */
+static int run_cluster(int argc, char **argv)
+{
+    char *words[argc + 2];
+
+    words[0] = ar_cli_own_path();
+    memcpy(words + 1, argv, ((size_t)argc + 1) * sizeof(*argv));
+    ar_environment_preload();
+    become(argv[0], words);
+}
+
 static const struct command commands[] = {
     {"run", ar_cli_run, "Run a program with the RDMA device anyrdma0"},
     {"env", ar_cli_env, "Print the settings of 'run' for a shell to eval"},
+    {"cluster", run_cluster, "Run many hosts on this machine, and make them fail"},
     {"proxy", NULL, "Give RDMA to programs that have no network"},
     {"perf", run_with_device, "Measure latency and bandwidth on any verbs device"},
     {"stat", NULL, "Show the processes that use the device, and their QPs"},

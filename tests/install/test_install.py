@@ -125,6 +125,8 @@ class Install(harness.TestCase):
         self.assertEqual(offered("run", "--zero"), ["--zerocopy"])
         self.assertEqual(offered("run", "--zerocopy", "a"), ["auto", "always"])
         self.assertEqual(offered("env", "--link-layer", "=", "i"), ["ib"])
+        self.assertEqual(offered("cluster", "res"), ["restart", "resume"])
+        self.assertEqual(offered("cluster", "partition", "--one"), ["--one-way"])
         self.assertEqual(offered("run", "--", "ls", "--zero"), [])
 
 

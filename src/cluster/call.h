@@ -1,0 +1,16 @@
+/* The callers' side of protocol.h. */
+#pragma once
+
+#include "cluster/protocol.h"
+#include "core/host/fabric.h"
+
+/* The fabric in `folder`, or if that is NULL the one that we are in. Exits if there is none. */
+struct ar_fabric ar_cluster_open_fabric(const char *folder);
+/* The cluster that we are in, with our own host. Exits outside one. */
+struct ar_fabric ar_cluster_open(const char *command);
+
+/* Waits until the supervisor has done it. Exits if it has not. */
+void ar_cluster_call(enum ar_cluster_verb verb, uint8_t host);
+
+/* Runs a command on the request's host with our descriptors, and returns its exit status. */
+int ar_cluster_call_command(const char *host_name, struct ar_cluster_request request, char **words);
