@@ -1,4 +1,4 @@
-foreach(example echo_client echo_server file_copy)
+foreach(example echo_client echo_server file_copy replica)
   add_executable(${example} ${example}.c)
   target_link_libraries(${example} PRIVATE anyrdma)
   set_target_properties(${example} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
