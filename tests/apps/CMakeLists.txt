@@ -14,7 +14,7 @@ foreach(stack ucx libfabric)
   endif()
 endforeach()
 
-foreach(name caches discovery gvisor ibverbs imitation perftest rdmacm stacks two_hosts)
+foreach(name caches cluster discovery gvisor ibverbs imitation perftest rdmacm stacks two_hosts)
   anyrdma_add_python_tests(apps.${name} test_${name}.py TIMEOUT 600 LABELS apps nosan)
 endforeach()
 

@@ -224,6 +224,6 @@ void expect_event(enum ibv_event_type type, const void *object)
     if (event.event_type != type)
         fail("the event is \"%s\", not \"%s\"", ibv_event_type_str(event.event_type),
              ibv_event_type_str(type));
-    CHECK(event.element.qp == object);
+    CHECK(object ? event.element.qp == object : event.element.port_num == PORT);
     ibv_ack_async_event(&event);
 }
