@@ -39,6 +39,8 @@ PUBLISHED = {
     "threads.both_send", "threads.split_shared_write", "threads.both_shared_write",
     "mpi.lat", "mpi.bw", "proxy.write_bw_out", "proxy.send_lat",
     *(f"proxy.adapter_{what}{peer}" for what in ("write_bw", "send_lat") for peer in ("", "_direct")),
+    *(f"cluster.{what}" for what in ("start_20", "start_200", "memory_20", "memory_200", "send_lat",
+                                     "write_bw", "rate", "latency")),
     "growth.idle_cpu", "growth.idle_memory", "growth.qps_10000_memory",
     *(f"growth.{what}_{cost}" for what in ("peers", "qps", "cqs", "regions", "connections")
       for cost in ("time", "memory")),
