@@ -9,8 +9,8 @@ struct ar_host_set {
     bool has[AR_FABRIC_HOSTS + 1];
 };
 
-#define ar_for_each_host(host, set)                              \
-    for (uint8_t(host) = 1; (host) <= AR_FABRIC_HOSTS; (host)++) \
+#define ar_for_each_host(host, set)                                       \
+    for (uint8_t(host) = 1; (host) <= (uint8_t)AR_FABRIC_HOSTS; (host)++) \
         if ((set)->has[host])
 
 /* Takes the next name of a list with commas or blanks between them. False at its end. */

@@ -84,7 +84,8 @@ class Cluster(drivers.TestCase):
         _, devices = self.pair(["--rails", 2], "env UCX_RNDV_SCHEME=put_zcopy ucx_perftest", 13337,
                                "-t tag_bw -s 1048576 -n 200 -w 10")
         for name in ("anyrdma0", "anyrdma1"):
-            self.assertGreaterEqual(max(each["sent_bytes"] for each in devices if each[name]), 90 << 20)
+            sent = max(each["sent_bytes"] for each in devices if each[name])
+            self.assertGreaterEqual(sent, 90 << 20)
 
 
 harness.main()

@@ -50,8 +50,8 @@ class Failures(clusters.TestCase):
             probe a b; probe a b -rail1
             anyrdma cluster heal
             anyrdma cluster partition a b --rdma-only
-            probe a b""", "--hosts", "a,b,c,d", "--rails", 2),
-            ["no", "no", "yes", "yes", "no", "yes", "yes", "no", "yes"])
+            probe a b""", "--hosts", "a,b,c,d", "--rails", 2), [
+            "no", "no", "yes", "yes", "no", "yes", "yes", "no", "yes"])
 
     def test_down_takes_the_carrier_and_outlasts_a_restart(self):
         self.assertEqual(self.lines(PROBE + """
@@ -62,9 +62,9 @@ class Failures(clusters.TestCase):
             anyrdma cluster restart node2
             show
             anyrdma cluster up node2
-            show; probe node1 node2 -rail1""", "--rails", 2),
-            ["up down 4: ACTIVE 1: DOWN", "yes", "no", "up down 4: ACTIVE 1: DOWN",
-             "up up 4: ACTIVE 4: ACTIVE", "yes"])
+            show; probe node1 node2 -rail1""", "--rails", 2), [
+            "up down 4: ACTIVE 1: DOWN", "yes", "no", "up down 4: ACTIVE 1: DOWN",
+            "up up 4: ACTIVE 4: ACTIVE", "yes"])
 
     def test_a_crash_sends_nothing_and_a_restart_forgets_all(self):
         result = self.cluster("""
@@ -94,8 +94,8 @@ time.sleep(1000)' || echo exec $?)
     def test_ssh_tells_of_a_crash_from_the_background_too(self):
         self.assertEqual(self.lines("""
             exec 3< <(ssh -f node2 'echo; sleep 1000' 2>&1); read -r -u 3
-            anyrdma cluster crash node2; cat <&3"""),
-            ["anyrdma: node2 has crashed, or the command's session there was killed"])
+            anyrdma cluster crash node2; cat <&3"""), [
+            "anyrdma: node2 has crashed, or the command's session there was killed"])
 
     def test_a_crash_catches_processes_that_fork_and_hide(self):
         self.assertEqual(self.lines("""
@@ -105,7 +105,7 @@ time.sleep(1000)' || echo exec $?)
             pgrep -cx sleep || true"""), ["0"])
 
     def test_a_crash_of_the_first_host_ends_the_cluster(self):
-        result = self.cluster("anyrdma cluster crash node1; echo alive", status=128 + signal.SIGKILL)
+        result = self.cluster("anyrdma cluster crash node1; echo on", status=128 + signal.SIGKILL)
         self.assertEqual(result.stdout, "")
         self.assertIn("the cluster ends", result.stderr)
 
@@ -124,7 +124,8 @@ time.sleep(1000)' || echo exec $?)
         self.assertIn("node2 is paused", result.stderr)
 
     def test_status(self):
-        script = ("anyrdma cluster partition a b,c --one-way --rail 1; anyrdma cluster down b --rail 0;"
+        script = ("anyrdma cluster partition a b,c --one-way --rail 1;"
+                  "anyrdma cluster down b --rail 0;"
                   "anyrdma cluster partition b c --rdma-only --one-way;"
                   "anyrdma cluster pause b; anyrdma cluster crash c")
         options = ("--hosts", "a,b,c", "--rails", 2, "--rate", "2.5G", "--latency", "5us")
@@ -147,9 +148,10 @@ time.sleep(1000)' || echo exec $?)
 
     def test_lists_and_rates_as_people_type_them(self):
         for hosts, rate in ((" a, b,\r\n", "10 Gbit/s"), ("a b", "10gbps"), ("a,b", "10000Mb")):
-            status = self.status_after("anyrdma cluster down 'A, b'", "--hosts", hosts, "--rate", rate)
-            self.assertEqual([(host["name"], host["ports"][0]["state"]) for host in status["hosts"]],
-                             [("a", "down"), ("b", "down")])
+            status = self.status_after("anyrdma cluster down 'A, b'", "--hosts", hosts,
+                                       "--rate", rate)
+            states = [(host["name"], host["ports"][0]["state"]) for host in status["hosts"]]
+            self.assertEqual(states, [("a", "down"), ("b", "down")])
             self.assertEqual(status["bits_per_second"], 10**10)
 
     def test_mistakes_are_named(self):
@@ -190,12 +192,12 @@ class Commands(clusters.TestCase):
         self.assertEqual(self.lines(f"""
             cd {folder}; umask 027
             echo typed | V='a b' anyrdma cluster exec node2 -- \
-                sh -c 'hostname; pwd; umask; cat; printf "%s|" "$V" "$@"; echo; exit 5' - '$x y' '' \
-                || echo $?
+                sh -c 'hostname; pwd; umask; cat; printf "%s|" "$V" "$@"; echo; exit 5' \
+                - '$x y' '' || echo $?
             anyrdma cluster exec node2 no-such-program || echo $?
             anyrdma cluster exec node2 -- wc -c <&-
-            anyrdma cluster exec node2 -- sh -c 'echo $#' - {{1..50000}}"""),
-            ["node2", str(folder), "0027", "typed", "a b|$x y||", "5", "127", "0", "50000"])
+            anyrdma cluster exec node2 -- sh -c 'echo $#' - {{1..50000}}"""), [
+            "node2", str(folder), "0027", "typed", "a b|$x y||", "5", "127", "0", "50000"])
 
     def test_exec_passes_signals_on(self):
         self.assertEqual(self.lines("""
@@ -208,7 +210,7 @@ class Commands(clusters.TestCase):
     def test_ssh_is_like_ssh(self):
         home = self.folder()
         self.assertEqual(self.lines("""
-            V=local ssh -x -o BatchMode=yes -p 22 me@node2 -q echo '$(hostname)' '${V:-unset}' '$PWD'
+            V=local ssh -xo BatchMode=yes -p22 me@node2 -q echo '$(hostname)' '${V:-unset}' '$PWD'
             ssh 10.91.0.2 -- hostname; ssh node2-rail1 hostname; ssh localhost hostname
             echo 'echo from input' | ssh node2
             echo unread | ssh -n node2 cat
@@ -217,9 +219,9 @@ class Commands(clusters.TestCase):
             ssh -L 1:node1:1 node2 || echo $?
             anyrdma cluster partition node2 --rail 0
             ssh node2 true || echo $?
-            ssh node2-rail1 hostname""", "--rails", 2, env={"HOME": home, "SHELL": "/bin/sh"}),
-            [f"node2 unset {home}", "node2", "node2", "node1", "from input", "3", "255", "255",
-             "255", "node2"])
+            ssh node2-rail1 hostname""", "--rails", 2, env={"HOME": home, "SHELL": "/bin/sh"}), [
+            f"node2 unset {home}", "node2", "node2", "node1", "from input", "3", "255", "255",
+            "255", "node2"])
 
     def test_stat_top_and_inject_see_all_hosts(self):
         self.need("rping", "rdma")
@@ -244,11 +246,12 @@ class Commands(clusters.TestCase):
             self.cluster("""
                 ssh node2 ibv_rc_pingpong -g 0 -n 5 -s 64 -e &
                 until ssh node2 ss -ltn | grep -q 18515; do sleep 0.02; done
-                ssh node3 ibv_rc_pingpong -g 0 -n 5 -s 64 -e node2; wait""",
-                "--hosts", 3, "--link", link, "--capture", capture)
+                ssh node3 ibv_rc_pingpong -g 0 -n 5 -s 64 -e node2
+                wait""", "--hosts", 3, "--link", link, "--capture", capture)
             sends = self.call("tshark", "-r", capture, "-Y", "infiniband.bth.opcode == 4", "-T",
                               "fields", "-e", "ip.src", "-e", "ip.dst").stdout.splitlines()
-            self.assertEqual(sorted(sends), ["10.91.0.2\t10.91.0.3"] * 5 + ["10.91.0.3\t10.91.0.2"] * 5)
+            self.assertEqual(sorted(sends),
+                             ["10.91.0.2\t10.91.0.3"] * 5 + ["10.91.0.3\t10.91.0.2"] * 5)
 
     def test_senders_to_one_port_share_its_rate(self):
         """A floor, which a busy machine only exceeds. Side by side they would take a third."""

@@ -27,7 +27,8 @@ class Fabric(clusters.TestCase):
         # Far longer than a socket's path may be.
         self.fabric = self.open_folder() / ("a long name " * 12)
 
-    def container(self, name, *command, enter=("unshare", "-Urn"), drop=NO_CAPABILITIES, options=()):
+    def container(self, name, *command, enter=("unshare", "-Urn"), drop=NO_CAPABILITIES,
+                  options=()):
         """With a name, processes and /dev/shm of its own, and by default no network."""
         prepare = 'hostname "$0" && mount -t tmpfs none /dev/shm && exec "$@"'
         return [*enter, "unshare", "-uipfm", "--mount-proc", "--kill-child", "sh", "-c", prepare,
@@ -69,8 +70,9 @@ class Fabric(clusters.TestCase):
         first, second = self.enterContext(hosts.two_hosts())
         counters = self.open_folder() / "counters"
         # The client is first, and the server's host is yet to join.
-        client = self.start(self.container("client", "rping", "-c", "-a", first.address, "-C", 20, "-V",
-                                           enter=second.enter, options=["--counters-file", counters]))
+        client = self.start(self.container(
+            "client", "rping", "-c", "-a", first.address, "-C", 20, "-V", enter=second.enter,
+            options=["--counters-file", counters]))
         client.wait_until(lambda: (self.fabric / "anyrdma/claims.1").exists())
         self.serve(enter=first.enter)
         client.finish()
@@ -80,7 +82,8 @@ class Fabric(clusters.TestCase):
     def test_a_partition_outlasts_the_container(self):
         self.serve()
         client = self.start(self.container("client", "rping", "-c", "-a", "198.18.0.1"))
-        client.wait_until(lambda: "RTS" in self.call(ANYRDMA, "stat", "--fabric", self.fabric).stdout)
+        client.wait_until(
+            lambda: "RTS" in self.call(ANYRDMA, "stat", "--fabric", self.fabric).stdout)
         self.control("partition", "client", "server")
         self.control("down", "server")
         self.assertEqual(self.status()["hosts"][0]["ports"][0]["state"], "down")
@@ -91,8 +94,8 @@ class Fabric(clusters.TestCase):
                                           options=["--log", "debug"]))
         again.wait_until(lambda: again.output.count("sent REQ") >= 2)
         self.assertNotIn("received", again.output)
-        self.assertEqual([(cut["from"], cut["to"], cut["rdma_only"]) for cut in self.status()["cuts"]],
-                         [("server", ["client"], True), ("client", ["server"], True)])
+        cuts = [(cut["from"], cut["to"], cut["rdma_only"]) for cut in self.status()["cuts"]]
+        self.assertEqual(cuts, [("server", ["client"], True), ("client", ["server"], True)])
         self.control("heal")
         again.finish()
 

@@ -19,8 +19,9 @@ class Hosts(clusters.TestCase):
                     "echo $(ls /sys/class/net); hostname -i; id -u; "
                     "cat /sys/class/infiniband/anyrdma1/{node_guid,ports/1/lid,ports/1/gids/0}")
         user = self.ordinary_user()
-        lines = self.lines(f"for h in a b; do anyrdma cluster exec $h -- bash -c '{describe}'; done",
-                           "--hosts", "a,b", "--rails", 2, "--link-layer", "ib", before=user, cwd="/")
+        lines = self.lines(
+            f"for h in a b; do anyrdma cluster exec $h -- bash -c '{describe}'; done",
+            "--hosts", "a,b", "--rails", 2, "--link-layer", "ib", before=user, cwd="/")
         first, second = lines[:8], lines[8:]
         uid = str(65534 if user else os.geteuid())
         self.assertEqual([first[0], *first[2:5], *first[6:]],
@@ -105,15 +106,17 @@ class Hosts(clusters.TestCase):
         result = self.cluster("true", before=["unshare", "-U"], status=1)
         self.assertIn("apparmor_restrict_unprivileged_userns=0", result.stderr)
         self.assertIn("--security-opt seccomp=unconfined", result.stderr)
-        few = ["unshare", "-Ur", "sh", "-c", 'echo 3 >/proc/sys/user/max_net_namespaces; exec "$@"', "-"]
-        self.assertIn("sysctl user", self.cluster("true", "--hosts", 5, before=few, status=1).stderr)
+        few = ["unshare", "-Ur", "sh", "-c",
+               'echo 3 >/proc/sys/user/max_net_namespaces; exec "$@"', "-"]
+        self.assertIn("sysctl user",
+                      self.cluster("true", "--hosts", 5, before=few, status=1).stderr)
         self.assertIn("ulimit -Hn", self.cluster("true", "--hosts", 30, status=1,
                                                  before=["prlimit", "--nofile=100"]).stderr)
 
     def test_the_example_survives_its_failures(self):
-        result = self.call(*self.ordinary_user(), ANYRDMA, "cluster", "run", "--hosts", "client,a,b,c",
-                           "--", SOURCE / "examples/replica_failures.sh", BUILD / "examples/replica",
-                           cwd="/")
+        result = self.call(*self.ordinary_user(), ANYRDMA, "cluster", "run", "--hosts",
+                           "client,a,b,c", "--", SOURCE / "examples/replica_failures.sh",
+                           BUILD / "examples/replica", cwd="/")
         self.assertEqual([line.split(": ")[1] for line in result.stdout.splitlines()],
                          ["first", "refused", "second", "second"])
 

@@ -107,7 +107,7 @@ static void release_claim(struct ar_host *host, uint64_t claim)
     lock_range(host, true, &range);
 }
 
-/* In the file `fd`, or in this host's if that is -1. */
+/* In the file `fd`, or in the host's own if there is a `host`. */
 static uint64_t find_claim_in(struct ar_host *host, int fd, uint64_t start, uint64_t end)
 {
     uint64_t lowest = AR_NO_CLAIM;
@@ -116,8 +116,8 @@ static uint64_t find_claim_in(struct ar_host *host, int fd, uint64_t start, uint
         struct flock range = {
             .l_type = F_WRLCK, .l_start = (off_t)start, .l_len = (off_t)(end - start)};
 
-        if ((fd < 0 ? lock_range(host, false, &range)
-                    : syscall(SYS_fcntl, fd, F_OFD_GETLK, &range)) ||
+        if ((host ? lock_range(host, false, &range)
+                  : syscall(SYS_fcntl, fd, F_OFD_GETLK, &range)) ||
             range.l_type == F_UNLCK || !range.l_len || range.l_len > LONGEST_RUN)
             break;
         lowest = end = ar_max((uint64_t)range.l_start, start);
