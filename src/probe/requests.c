@@ -74,7 +74,7 @@ static void fire(struct ar_timer *timer)
         faults->failing = false; /* it was flushed */
     if (!faults->failing) {
         ar_sq_transmit(qp);
-    } else if (qp->sq.completed != faults->failing_index) {
+    } else if (qp->sq.completed - qp->sq.held != faults->failing_index) {
         wake_at(probed, ar_now_ns() + RECHECK_NS);
         ar_sq_transmit(qp);
     } else if (faults->failing_status == IBV_WC_SUCCESS) {

@@ -136,6 +136,35 @@ PAIR(or_fail_though_they_took_effect)
     }
 }
 
+/* Neither a NAK nor a local error may make a success of the requests before it. */
+PAIR(no_error_stands_in_for_their_acks)
+{
+    const struct request *faulty[] = {REQUEST(RDMA_WRITE, .id = 2, .length = 8, .rkey = BAD_KEY),
+                                      REQUEST(SEND, .id = 2, .length = 8, .lkey = BAD_KEY),
+                                      REQUEST(SEND, .id = 2, .length = 8)};
+
+    for (size_t i = 0; i < ar_countof(faulty); i++) {
+        struct end *end = connect_with(NEW_END(.one_rnr_retry = true), 13, 1);
+
+        POST_RECV(end, 1, 0, 8);
+        CLUSTER("partition", "--one-way", "node2", "node1");
+        if (initiator()) {
+            const uint64_t start_ns = ar_now_ns();
+
+            POST(end, SEND, .id = 1, .length = 8);
+            CHECK_OK(post(end, faulty[i]));
+            EXPECT_WC(end->send_cq, 1, RETRY_EXC_ERR);
+            CHECK(ar_now_ns() - start_ns >= 2 * (UINT64_C(4096) << 13));
+            EXPECT_WC(end->send_cq, 2, WR_FLUSH_ERR);
+        } else {
+            EXPECT_MESSAGE(end, 1, 0, 8, 0);
+            if (!i)
+                EXPECT_EVENT(IBV_EVENT_QP_ACCESS_ERR, end->qp);
+        }
+        CLUSTER("heal");
+    }
+}
+
 PAIR(requests_without_an_ack_are_flushed_by_a_move_to_err)
 {
     struct end *end = connect_with(NEW_END(), FOR_EVER, 7);

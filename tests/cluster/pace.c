@@ -68,6 +68,65 @@ PAIR(an_error_comes_after_the_completions_before_it)
     }
 }
 
+/* With a fault that fails the second write. */
+PAIR(faulty_requests_do_not_take_earlier_ones_along)
+{
+    struct end *end = CONNECT();
+
+    if (initiator()) {
+        POST(end, RDMA_WRITE, .id = 1, .length = 0);
+        POST(end, RDMA_WRITE, .id = 2, .length = 0);
+        EXPECT_WC(end->send_cq, 1, SUCCESS);
+        EXPECT_WC(end->send_cq, 2, RETRY_EXC_ERR);
+    }
+}
+
+PAIR(a_request_completes_before_its_answer)
+{
+    struct ibv_cq *cq = OWN(ibv_create_cq(dev.context, 8, NULL, NULL, 0));
+    struct end *end = CONNECT(.send_cq = cq, .recv_cq = cq);
+
+    for (uint64_t id = 0; id < 40; id += 2) {
+        POST_RECV(end, id + 1, 100, 8);
+        if (initiator()) {
+            POST(end, SEND, .id = id, .length = 8);
+            EXPECT_WC(end->send_cq, id, SUCCESS);
+        }
+        EXPECT_MESSAGE(end, id + 1, 100, 8, 0);
+        if (target())
+            POST(end, SEND, .id = id, .length = 8, .unsignaled = true);
+    }
+    MEET();
+}
+
+PAIR(a_fenced_request_sets_out_only_after_the_answer)
+{
+    struct end *end = CONNECT();
+    const uint64_t start_ns = ar_now_ns();
+
+    if (initiator()) {
+        POST(end, RDMA_READ, .length = 0, .unsignaled = true);
+        PERFORM(end, RDMA_WRITE, .length = 0, .flags = IBV_SEND_FENCE);
+        CHECK(ar_now_ns() - start_ns >= 4 * LATENCY_NS);
+    }
+}
+
+/* Its ACK left before whatever told the program to stop. */
+PAIR(a_request_that_has_arrived_is_not_flushed)
+{
+    struct end *end = CONNECT();
+
+    if (initiator()) {
+        POST(end, RDMA_WRITE, .id = 1, .length = 8);
+        AWAIT(counter("sent_requests") > 0);
+        CHECK_OK(set_state(end, IBV_QPS_ERR));
+        EXPECT_WC(end->send_cq, 1, SUCCESS);
+    }
+    MEET();
+    if (target())
+        expect_from_peer(end, 0, 8, 0);
+}
+
 PAIR(a_program_that_sleeps_is_woken_only_for_the_completion)
 {
     struct ibv_comp_channel *events = OWN(ibv_create_comp_channel(dev.context));

@@ -11,6 +11,7 @@ WIRE = {"VERBS_TEST_WAY": "wire"}
 FAILURES = ("links", "hosts", "connections", "^connections/slowly_*")
 NOT_ON_THE_WIRE = ("^hosts/a_paused_*", "^links/rails_do_not_meet", "^links/nor_at_one_*",
                    "^connections/a_crashed_*")
+PACE = ("pace", "^pace/faulty_*")
 DATA = ("atomics", "errors", "flush", "order", "passive", "sequences", "srq", "states", "transfer",
         "windows")
 
@@ -44,8 +45,12 @@ class Cases(clusters.TestCase):
 
     def test_pace(self):
         slow = ["--rate", "100M", "--latency", "20ms"]
-        self.between_hosts(slow, "cluster-test", "pace")
-        self.between_hosts([*slow, "--link", "wire"], "cluster-test", "pace", **WIRE)
+        self.between_hosts(slow, "cluster-test", *PACE)
+        self.between_hosts([*slow, "--link", "wire"], "cluster-test", *PACE, **WIRE)
+
+    def test_a_fault_strikes_its_own_request_on_a_slow_link(self):
+        self.between_hosts(["--latency", "20ms", "--fault", "write:nth=2:status=RETRY_EXC_ERR"],
+                           "cluster-test", "pace/faulty_*")
 
     def test_verbs(self):
         self.between_hosts([], "verbs-test", *DATA, "datagrams", "peers", "revoke", "tags")

@@ -66,8 +66,10 @@ struct ar_link {
     void (*end_burst)(struct ar_qp *qp);
     /* A request of a connected QP has completed, and the program has not seen that yet. */
     void (*completed)(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_status status);
-    /* With AR_SQ_HOLDING, qp->sq.held has grown. */
-    void (*held)(struct ar_qp *qp);
+    /* With AR_SQ_HOLDING: releases the requests whose ACKs have come, or are on their way too. */
+    void (*release_held)(struct ar_qp *qp, bool even_early);
+    /* With AR_SQ_HOLDING: whether a NAK is lost. The link then goes back, as after a time-out. */
+    bool (*loses_nak)(struct ar_qp *qp);
     /* Of a connected QP: the PSN after the requests that it has taken. */
     uint32_t (*expected_psn)(const struct ar_qp *qp);
     /* The port was disabled: the QP must take nothing more, not even the rest of a message. */

@@ -160,7 +160,6 @@ static void stop_traffic(struct ar_qp *qp, enum ibv_qp_state state)
     qp->attr.rq_psn = ar_qp_expected_psn(qp);
     qp->state = state;
     qp->sq.notices &= (uint8_t) ~(AR_SQ_DRAINING | AR_SQ_HOLDING);
-    ar_sq_take_back_held(qp);
     ar_qp_publish_access(qp);
     /* A receiver that copies straight from our buffers sees this, and discards the message. */
     if (!ar_qp_is_shadow(qp))
@@ -175,6 +174,7 @@ void ar_qp_enter_error(struct ar_qp *qp)
 {
     if (qp->state == IBV_QPS_ERR)
         return;
+    ar_sq_settle_held(qp);
     stop_traffic(qp, IBV_QPS_ERR);
     ar_sq_flush(qp);
     ar_receive_flush(qp);
@@ -204,6 +204,7 @@ void ar_qp_reset(struct ar_qp *qp)
     ar_rq_advance(&qp->own_rq, ar_rq_available(&qp->own_rq));
     ar_retired_set(&qp->own_rq.retired, qp->own_rq.posted);
     sq->next = sq->completed = sq->reported = sq->posted;
+    sq->held = 0;
     sq->psn_offset = -sq->posted;
     ar_retired_set(&sq->retired, sq->posted);
     qp->established = false;

@@ -43,6 +43,9 @@ static inline void ar_responder_note_request(struct ar_qp *qp)
 {
     if (ar_unlikely(!qp->established))
         ar_responder_establish(qp);
+    /* A request that this one answers must complete first. */
+    if (ar_unlikely(qp->sq.held))
+        qp->link->release_held(qp, false);
 }
 
 /* On an XRC receive QP, before anything else: the SRQ must be in this process. */

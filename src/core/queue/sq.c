@@ -10,11 +10,7 @@
 void ar_sq_fail(struct ar_qp *qp, enum ibv_wc_status status)
 {
     ar_engine_count(ar_qp_engine(qp), AR_COUNT_ERROR_COMPLETIONS, 1);
-    /* A time-out strikes the oldest request without an ACK. Any other error comes after those. */
-    if (status == IBV_WC_RETRY_EXC_ERR)
-        ar_sq_take_back_held(qp);
-    while (qp->sq.held)
-        ar_sq_release(qp);
+    ar_sq_settle_held(qp);
     ar_sq_complete_in_error(qp, status);
     if (ar_qp_is_reliable(qp)) {
         ar_qp_enter_error(qp);
@@ -190,7 +186,7 @@ uint32_t ar_sq_next_psn(const struct ar_qp *qp)
 void ar_sq_fault(struct ar_qp *qp, enum ibv_wc_status status)
 {
     /* Completions come in order, so a faulty request waits for those before it. */
-    if (!ar_sq_is_caught_up(&qp->sq))
+    if (!ar_sq_is_caught_up(&qp->sq) || qp->sq.held)
         return;
     if (status != IBV_WC_MW_BIND_ERR)
         explain_buffer(qp, ar_sq_at(&qp->sq, qp->sq.next), status);

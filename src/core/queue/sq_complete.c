@@ -33,7 +33,7 @@ void ar_sq_announce(struct ar_qp *qp, const struct ar_wqe *wqe)
         ar_sq_report(qp, ar_wqe_sent(wqe), IBV_WC_SUCCESS);
     notify(qp, wqe, IBV_WC_SUCCESS);
     if (holds)
-        qp->link->held(qp);
+        qp->link->release_held(qp, false);
 }
 
 void ar_sq_release(struct ar_qp *qp)
@@ -50,8 +50,10 @@ void ar_sq_release(struct ar_qp *qp)
         ar_sq_check_drained(qp);
 }
 
-void ar_sq_take_back_held(struct ar_qp *qp)
+void ar_sq_settle_held(struct ar_qp *qp)
 {
+    if (qp->sq.held)
+        qp->link->release_held(qp, true);
     for (; qp->sq.held; qp->sq.held--) {
         const uint32_t length = ar_sq_at(&qp->sq, --qp->sq.completed)->length;
 

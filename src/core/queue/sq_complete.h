@@ -95,8 +95,8 @@ AR_INLINE void ar_sq_complete(struct ar_qp *qp)
 
 /* Reports the oldest of the requests that are held. */
 void ar_sq_release(struct ar_qp *qp);
-/* Makes them incomplete again, for a QP that is about to stop: their ACKs never came. */
-void ar_sq_take_back_held(struct ar_qp *qp);
+/* For a QP that is about to fail: those whose ACKs are lost are incomplete again. */
+void ar_sq_settle_held(struct ar_qp *qp);
 
 /* The oldest incomplete request gets this status. Nothing else happens to the QP. */
 void ar_sq_complete_in_error(struct ar_qp *qp, enum ibv_wc_status status);

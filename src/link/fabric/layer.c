@@ -112,7 +112,8 @@ static void stack(struct layer *layer, enum ar_link_id id, const struct ar_link 
     link->detach = own->detach;
     link->send = own->send;
     link->path = link->path ? &guarded_path : NULL;
-    link->held = ar_fabric_take_held;
+    link->release_held = ar_fabric_release_held;
+    link->loses_nak = ar_fabric_loses_nak;
     layer->device->port.links[id] = link;
 }
 

@@ -59,11 +59,13 @@ static void reserve_slice(struct ar_fabric_qp *fabric_qp, uint16_t from, uint16_
     }
 }
 
-static void begin(struct ar_fabric_qp *fabric_qp, const struct ar_wqe *wqe)
+static void begin(struct ar_fabric_qp *fabric_qp, const struct ar_wqe *wqe, uint64_t now_ns)
 {
     const struct ar_qp *qp = fabric_qp->qp;
     const uint64_t packets = ar_qp_count_packets(qp, wqe->length);
 
+    if (wqe->flags & IBV_SEND_FENCE)
+        *ar_fabric_arrival(fabric_qp, qp->sq.next) = now_ns + fabric_qp->fabric->latency_ns;
     fabric_qp->pacing = qp->sq.next + 1;
     fabric_qp->bytes_left =
         fabric_qp->fabric->bits_per_second ? wqe->length + packets * PACKET_OVERHEAD_BYTES : 0;
@@ -83,7 +85,7 @@ uint64_t ar_fabric_pace(struct ar_fabric_qp *fabric_qp, const struct ar_wqe *wqe
         return 0;
     fabric_qp->first_unpaced = request;
     if (fabric_qp->pacing != request + 1)
-        begin(fabric_qp, wqe);
+        begin(fabric_qp, wqe, now_ns);
     fabric_qp->through_ns = ar_max(fabric_qp->through_ns, now_ns - CREDIT_NS);
     while (fabric_qp->bytes_left && fabric_qp->through_ns <= now_ns)
         reserve_slice(fabric_qp, reads ? to : fabric_qp->own_lid, reads ? fabric_qp->own_lid : to);

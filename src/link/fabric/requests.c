@@ -66,7 +66,7 @@ static void set_holding(struct ar_qp *qp, bool holds)
     ar_qp_choose_path(qp);
 }
 
-void ar_fabric_take_held(struct ar_qp *qp)
+void ar_fabric_release_held(struct ar_qp *qp, bool even_early)
 {
     struct ar_fabric_qp *fabric_qp = qp->fabric_qp;
     const uint64_t now_ns = qp->sq.held ? ar_now_ns() : 0;
@@ -76,12 +76,22 @@ void ar_fabric_take_held(struct ar_qp *qp)
 
         if (fabric_qp->are_acks_lost && (int32_t)(oldest - fabric_qp->first_unacked) >= 0)
             return;
-        if (*ar_fabric_arrival(fabric_qp, oldest) > now_ns) {
+        if (!even_early && *ar_fabric_arrival(fabric_qp, oldest) > now_ns) {
             wake_by(fabric_qp, *ar_fabric_arrival(fabric_qp, oldest));
             return;
         }
         ar_sq_release(qp);
     }
+}
+
+bool ar_fabric_loses_nak(struct ar_qp *qp)
+{
+    struct ar_fabric_qp *fabric_qp = qp->fabric_qp;
+    const bool is_lost =
+        fabric_qp->are_acks_lost && (int32_t)(qp->sq.completed - fabric_qp->first_unacked) >= 0;
+
+    fabric_qp->is_request_lost |= is_lost;
+    return is_lost;
 }
 
 /* An ACK covers all requests before its own. */
@@ -90,7 +100,7 @@ static void recover(struct ar_fabric_qp *fabric_qp)
     fabric_qp->timeout_ns = 0;
     fabric_qp->retries = 0;
     fabric_qp->are_acks_lost = false;
-    ar_fabric_take_held(fabric_qp->qp);
+    ar_fabric_release_held(fabric_qp->qp, false);
 }
 
 /* False if the QP has failed. */
@@ -126,7 +136,7 @@ static void fire(struct ar_timer *timer)
     struct ar_fabric_qp *fabric_qp = ar_container_of(timer, struct ar_fabric_qp, timer);
     struct ar_qp *qp = fabric_qp->qp;
 
-    ar_fabric_take_held(qp);
+    ar_fabric_release_held(qp, false);
     if (fabric_qp->timeout_ns > ar_now_ns())
         wake_by(fabric_qp, fabric_qp->timeout_ns);
     else if (fabric_qp->timeout_ns && !retry(fabric_qp))
@@ -137,6 +147,10 @@ static void fire(struct ar_timer *timer)
 void ar_fabric_requests_init(struct ar_fabric_qp *fabric_qp)
 {
     fabric_qp->timer.fire = fire;
+    /* From the start, so that the link takes no short cut with the answer to the first request. */
+    if (fabric_qp->fabric->latency_ns && ar_qp_is_reliable(fabric_qp->qp) &&
+        !(fabric_qp->qp->sq.notices & AR_SQ_INTERNAL))
+        fabric_qp->qp->sq.notices |= AR_SQ_HOLDING;
 }
 
 static enum ar_send_result lose(struct ar_fabric_qp *fabric_qp)
@@ -172,16 +186,23 @@ enum ar_send_result ar_fabric_send(struct ar_qp *qp, struct ar_wqe *wqe,
     const uint32_t epoch = *fabric_qp->epoch; /* before what it stands for */
     struct way way = qp->link ? find_way(fabric_qp, &qp->address, qp->attr.dest_qp_num)
                               : find_way(fabric_qp, &wqe->address, wqe->target);
-    const bool is_paced = way.is_far && ar_fabric_is_shaped(fabric_qp->fabric);
+    /* A datagram that a fault has held back has left the queue. */
+    const bool is_paced = way.is_far && ar_fabric_is_shaped(fabric_qp->fabric) &&
+                          wqe == ar_sq_at(&qp->sq, qp->sq.next);
+    /* A read leaves no trace at its target, and tag matching's own requests cannot be held. */
+    const bool needs_answer =
+        (ar_wqe_traits(wqe) & AR_OP_READS) || (qp->sq.notices & AR_SQ_INTERNAL);
 
     if (!loses)
         way.out = way.back = NULL;
     fabric_qp->open_epoch = 0;
     if (fabric_qp->is_request_lost)
         return AR_SEND_BLOCKED;
-    /* A read leaves no trace at its target, so it is as good as lost if its response is. */
-    if (way.out || (way.back && (ar_wqe_traits(wqe) & AR_OP_READS)))
+    if (way.out || (way.back && needs_answer))
         return lose(fabric_qp);
+    /* The timer that releases them transmits again. */
+    if ((wqe->flags & IBV_SEND_FENCE) && qp->sq.held)
+        return AR_SEND_BLOCKED;
 
     const uint64_t due_ns = is_paced ? ar_fabric_pace(fabric_qp, wqe, way.lid) : 0;
     if (due_ns) {
@@ -190,9 +211,6 @@ enum ar_send_result ar_fabric_send(struct ar_qp *qp, struct ar_wqe *wqe,
     }
     if (ar_qp_is_reliable(qp))
         follow_acks(fabric_qp, &way);
-    /* The timer that releases them transmits again. */
-    if ((wqe->flags & IBV_SEND_FENCE) && qp->sq.held)
-        return AR_SEND_BLOCKED;
     if (!is_paced && !way.back)
         fabric_qp->open_epoch = epoch;
     return below->send(qp, wqe, buffer);

@@ -14,5 +14,6 @@ enum ar_send_result ar_fabric_send(struct ar_qp *qp, struct ar_wqe *wqe,
                                    const struct ar_buffer *buffer, const struct ar_link *below,
                                    bool loses);
 
-/* A link's `held`. */
-void ar_fabric_take_held(struct ar_qp *qp);
+/* A link's operations of these names. */
+void ar_fabric_release_held(struct ar_qp *qp, bool even_early);
+bool ar_fabric_loses_nak(struct ar_qp *qp);

@@ -117,7 +117,10 @@ static void take_response(struct ar_ring_pair *pair, const struct ar_header *res
             ar_sq_fail(qp, status);
         acknowledge(pair, response->ack + 1);
     } else if (response->opcode == AR_RESPONSE_NAK) {
-        take_nak(local_qp, response);
+        if ((qp->sq.notices & AR_SQ_HOLDING) && qp->link->loses_nak(qp))
+            ar_local_qp_retry(local_qp, 0);
+        else
+            take_nak(local_qp, response);
     } else if (response->opcode == AR_RESPONSE_ABSENT) {
         ar_local_qp_retry_absent(local_qp);
     } else {

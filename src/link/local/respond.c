@@ -303,7 +303,7 @@ static void admit(const struct request *request, struct ar_qp *qp, struct ar_loc
     struct ar_ring_pair *pair = request->pair;
 
     if (qp->type != IBV_QPT_RC || qp->recv_ops != &ar_receive_ops || qp->incoming.active ||
-        local_qp->expected || !local_qp->flowing)
+        local_qp->expected || !local_qp->flowing || (qp->sq.notices & AR_SQ_HOLDING))
         return;
     pair->admitted = qp;
     pair->admitted_qpns = ar_record_qpns(request->header.dest_qpn, request->header.source_qpn);
