@@ -105,9 +105,7 @@ void ar_cm_id_report(void *owner, const struct ar_cm_step *step, const struct ar
         status = -id->ib_id->network_error;
         failure = strerror(-status);
     } else if (step->outcome == AR_CM_UNANSWERED) {
-        failure = id->ib_id->machine.lossless
-                      ? "the peer's program never answered, or a port is down"
-                      : "no answer; is UDP port 4791 open in both directions?";
+        failure = ar_cm_path_explain_silence(&id->ib_id->path);
     }
     if (failure)
         ar_explain("rdma_cm: the connection %s %s failed: %s (status %d)",

@@ -78,6 +78,19 @@ bool ar_cm_path_leads_back(const struct ar_cm_path *path)
                                                 ar_device_fabric_lid(path->device));
 }
 
+const char *ar_cm_path_explain_silence(const struct ar_cm_path *path)
+{
+    const char *obstacle =
+        path->far_lid ? ar_fabric_port_any_obstacle(path->device, &path->address.dgid) : NULL;
+
+    if (obstacle)
+        return obstacle;
+    if (ar_cm_on_wire(&path->address))
+        return "no answer; is UDP port 4791 open in both directions?";
+    return path->is_far && !path->far_lid ? "no host of the fabric has that address"
+                                          : "the peer's program never answered, or a port is down";
+}
+
 bool ar_cm_path_has_crashed(const struct ar_cm_path *path)
 {
     return path->crashes !=

@@ -65,6 +65,8 @@ void ar_cm_path_locate(struct ar_cm_path *path);
 /* Whether a message can get to the other end of a far path, and from it. */
 bool ar_cm_path_leads_out(const struct ar_cm_path *path);
 bool ar_cm_path_leads_back(const struct ar_cm_path *path);
+/* Why a message may have had no answer, in words. */
+const char *ar_cm_path_explain_silence(const struct ar_cm_path *path);
 /* Whether its host has crashed since, and so has forgotten the connection without a word. */
 bool ar_cm_path_has_crashed(const struct ar_cm_path *path);
 

@@ -19,3 +19,11 @@ uint16_t ar_fabric_port_locate(struct ar_device *device, const union ibv_gid *gi
 /* Why the fabric loses a packet for that address, or from it, in words; NULL if it does not. */
 const char *ar_fabric_port_obstacle(struct ar_device *device, const union ibv_gid *gid,
                                     bool is_inbound);
+
+/* The same, for either way. */
+static inline const char *ar_fabric_port_any_obstacle(struct ar_device *device,
+                                                      const union ibv_gid *gid)
+{
+    return ar_fabric_port_obstacle(device, gid, false)
+               ?: ar_fabric_port_obstacle(device, gid, true);
+}

@@ -31,8 +31,7 @@ static void fail(struct ar_transport *transport, enum ibv_wc_status status, cons
 /* Only the proxy's rings have `confirm`. */
 static const char *explain_silence(const struct ar_qp *qp, const struct ar_carrier *carrier)
 {
-    const char *obstacle = ar_fabric_port_obstacle(qp->device, &qp->address.dgid, false)
-                               ?: ar_fabric_port_obstacle(qp->device, &qp->address.dgid, true);
+    const char *obstacle = ar_fabric_port_any_obstacle(qp->device, &qp->address.dgid);
 
     if (obstacle)
         return obstacle;
