@@ -221,10 +221,23 @@ static bool match_field(char *line, void *argument)
     return false;
 }
 
-long ar_status_field(const char *name)
+static long read_field(const char *path, const char *name)
 {
     struct status_query query = {name, -1};
 
-    ar_lines_walk("/proc/self/status", match_field, &query);
+    ar_lines_walk(path, match_field, &query);
     return query.value;
+}
+
+long ar_status_field(const char *name)
+{
+    return read_field("/proc/self/status", name);
+}
+
+pid_t ar_parent_of(pid_t pid)
+{
+    char path[32];
+
+    snprintf(path, sizeof(path), "/proc/%d/status", pid);
+    return (pid_t)read_field(path, "PPid");
 }

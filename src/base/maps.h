@@ -40,3 +40,6 @@ char ar_thread_state(pid_t pid, pid_t thread);
 
 /* The number after "NAME:" in /proc/self/status, or -1. */
 long ar_status_field(const char *name);
+
+/* -1 if the process is gone. */
+pid_t ar_parent_of(pid_t pid);

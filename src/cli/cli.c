@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,15 +14,14 @@
 
 void ar_cli_fail(int status, const char *format, ...)
 {
-    const int error = errno;
+    char message[PIPE_BUF];
     va_list arguments;
 
-    fputs("anyrdma: ", stderr);
     va_start(arguments, format);
-    errno = error; /* for %m */
-    vfprintf(stderr, format, arguments);
+    vsnprintf(message, sizeof(message), format, arguments);
     va_end(arguments);
-    fputc('\n', stderr);
+    /* In one piece, since commands that run side by side share it. */
+    fprintf(stderr, "anyrdma: %s\n", message);
     exit(status);
 }
 

@@ -13,6 +13,7 @@
 #include "cli/environment.h"
 #include "cli/inject.h"
 #include "cli/run.h"
+#include "core/host/fabric.h"
 
 struct command {
     const char *name;
@@ -98,6 +99,10 @@ int main(int argc, char **argv)
         print_usage(stderr);
         return AR_EXIT_USAGE;
     }
+    /* Also where the environment was cleared, as by sudo. */
+    if (access(AR_CLUSTER_FOLDER, F_OK) == 0)
+        setenv("ANYRDMA_FABRIC", AR_CLUSTER_FOLDER, 0);
+
     const char *word = argv[1];
     if (strcmp(word, "help") == 0 && argc > 2)
         return start(argv[2], 2, (char *[]){argv[2], "--help", NULL});

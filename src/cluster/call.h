@@ -12,5 +12,6 @@ struct ar_fabric ar_cluster_open(const char *command);
 /* Waits until the supervisor has done it. Exits if it has not. */
 void ar_cluster_call(enum ar_cluster_verb verb, uint8_t host);
 
-/* Runs a command on the request's host with our descriptors, and returns its exit status. */
-int ar_cluster_call_command(const char *host_name, struct ar_cluster_request request, char **words);
+/* The two halves of a call. The first returns a socket, and the second false if no reply comes. */
+int ar_cluster_send(const struct ar_cluster_request *request, int file);
+bool ar_cluster_receive(int fd, struct ar_cluster_reply *reply);

@@ -32,6 +32,16 @@ struct settings {
 static const struct ar_option link_options[] = {
     RAIL_OPTION, AR_FABRIC_OPTION(struct settings), {0}};
 
+/* Nothing may change in the fabric unless a cluster's IP network can follow. */
+static struct ar_fabric open_for_change(const struct settings *settings)
+{
+    const struct ar_fabric fabric = ar_cluster_open_fabric(settings->fabric);
+
+    if (fabric.state->is_cluster && access(AR_CLUSTER_SOCKET, W_OK))
+        ar_cli_fail(EXIT_FAILURE, "only the user who started the cluster may change it: %m");
+    return fabric;
+}
+
 static void announce(const struct ar_fabric *fabric)
 {
     if (!++fabric->state->epoch)
@@ -74,7 +84,7 @@ int ar_cluster_partition(int argc, char **argv)
     struct settings settings = {.rail = AR_ALL_RAILS};
     char **groups = ar_arguments_read(&(struct ar_syntax){usage, options, .max_operands = 2}, argc,
                                       argv, &settings);
-    const struct ar_fabric fabric = ar_cluster_open_fabric(settings.fabric);
+    const struct ar_fabric fabric = open_for_change(&settings);
     const struct ar_host_set first = ar_select_hosts(fabric.state, groups[0]);
     struct ar_host_set second = {0};
 
@@ -83,6 +93,9 @@ int ar_cluster_partition(int argc, char **argv)
     /* In a fabric, also those that are yet to join. */
     for (uint32_t host = 1; !groups[1] && host <= AR_FABRIC_HOSTS; host++)
         second.has[host] = !first.has[host];
+    if (!groups[1] && fabric.state->is_cluster &&
+        !memchr(second.has + 1, true, ar_fabric_host_count(fabric.state)))
+        ar_cli_fail(AR_EXIT_USAGE, "that group has all hosts; put a blank between two groups");
     ar_for_each_host(host, &first)
         if (second.has[host])
             ar_cli_fail(AR_EXIT_USAGE, "%s is on both sides of the partition",
@@ -103,7 +116,7 @@ int ar_cluster_heal(int argc, char **argv)
 
     ar_arguments_read(&(struct ar_syntax){usage, .options = link_options}, argc, argv, &settings);
 
-    const struct ar_fabric fabric = ar_cluster_open_fabric(settings.fabric);
+    const struct ar_fabric fabric = open_for_change(&settings);
     const uint16_t kept = (uint16_t)~ar_select_rails(fabric.state, settings.rail);
     for (uint32_t source = 1; source <= AR_FABRIC_HOSTS; source++) {
         for (uint32_t target = 1; target <= AR_FABRIC_HOSTS; target++) {
@@ -148,7 +161,7 @@ static int set_ports(int argc, char **argv, const char *usage, bool are_down)
     struct settings settings = {.rail = AR_ALL_RAILS};
     const char *list = *ar_arguments_read(
         &(struct ar_syntax){usage, link_options, .max_operands = 1}, argc, argv, &settings);
-    const struct ar_fabric fabric = ar_cluster_open_fabric(settings.fabric);
+    const struct ar_fabric fabric = open_for_change(&settings);
     const struct ar_host_set hosts = ar_select_hosts(fabric.state, list);
     const uint16_t rails = ar_select_rails(fabric.state, settings.rail);
 
@@ -198,6 +211,13 @@ static int switch_hosts(int argc, char **argv, enum ar_cluster_verb verb, const 
     char *usage =
         ar_cli_format("Usage: anyrdma cluster %s HOST[,HOST...]\n\n%s", argv[0], description);
     const struct ar_syntax syntax = {usage, (const struct ar_option[]){{0}}, .max_operands = 1};
+
+    for (char **word = argv; *word; word++)
+        if (strncmp(*word, "--fabric", strlen("--fabric")) == 0)
+            ar_cli_fail(AR_EXIT_USAGE,
+                        "'%s' has no --fabric: a container is its runtime's to stop and start",
+                        argv[0]);
+
     const char *list = *ar_arguments_read(&syntax, argc, argv, NULL);
     const struct ar_fabric fabric = ar_cluster_open(argv[0]);
     const struct ar_host_set hosts = ar_select_hosts(fabric.state, list);

@@ -28,6 +28,13 @@ static void check(int result, const char *action)
                                              : "");
 }
 
+/* A host's own root may have removed its interface, and with that the whole cable. */
+static void check_unless_gone(int result, const char *action)
+{
+    if (result != -NLE_NODEV && result != -NLE_OBJ_NOTFOUND)
+        check(result, action);
+}
+
 static void *need(void *object)
 {
     if (!object)
@@ -59,7 +66,7 @@ static void set_up(struct nl_sock *socket, int ifindex, bool is_up)
 
     rtnl_link_set_ifindex(link, ifindex);
     (is_up ? rtnl_link_set_flags : rtnl_link_unset_flags)(link, IFF_UP);
-    check(rtnl_link_add(socket, link, 0), "switch an interface");
+    check_unless_gone(rtnl_link_add(socket, link, 0), "switch an interface");
     rtnl_link_put(link);
 }
 
@@ -195,16 +202,24 @@ void ar_network_add_host(const struct ar_network *network, uint8_t host, int hos
     nl_socket_free(socket);
 }
 
+/* 0 if it is gone. */
+static unsigned int flags_of(struct nl_sock *socket, int ifindex)
+{
+    struct rtnl_link *link = NULL;
+
+    check_unless_gone(rtnl_link_get_kernel(socket, ifindex, NULL, &link), "look at an interface");
+
+    const unsigned int flags = link ? rtnl_link_get_flags(link) : 0;
+    rtnl_link_put(link);
+    return flags;
+}
+
 /* The kernel passes a change of the carrier on to the queues and the bridge a moment later. */
 static void await_carrier(struct nl_sock *socket, int ifindex, bool has_carrier)
 {
     for (const uint64_t start_ns = ar_now_ns();; ar_sys_sleep(100 * AR_US)) {
-        struct rtnl_link *link;
+        const unsigned int flags = flags_of(socket, ifindex);
 
-        check(rtnl_link_get_kernel(socket, ifindex, NULL, &link), "look at an interface");
-
-        const unsigned int flags = rtnl_link_get_flags(link);
-        rtnl_link_put(link);
         /* A host's own root may have switched it off. */
         if (!(flags & IFF_UP) || !!(flags & IFF_RUNNING) == has_carrier ||
             ar_now_ns() - start_ns > CARRIER_PATIENCE_NS)
@@ -215,15 +230,12 @@ static void await_carrier(struct nl_sock *socket, int ifindex, bool has_carrier)
 void ar_network_plug(const struct ar_network *network, uint16_t lid, int host_fd, bool is_plugged)
 {
     struct nl_sock *socket = open_socket_of_host(network, host_fd);
-    struct rtnl_link *own = NULL;
     const int ifindex = FIRST_IFINDEX + (int)ar_lid_rail(lid);
 
     set_up(network->socket, ar_network_ifindex(lid), is_plugged);
     await_carrier(socket, ifindex, is_plugged);
-    check(rtnl_link_get_kernel(socket, ifindex, NULL, &own), "look at an interface");
-    if (rtnl_link_get_flags(own) & IFF_UP)
+    if (flags_of(socket, ifindex) & IFF_UP)
         await_carrier(network->socket, ar_network_ifindex(lid), is_plugged);
-    rtnl_link_put(own);
     nl_socket_free(socket);
 }
 
@@ -233,7 +245,7 @@ void ar_network_remove_host(const struct ar_network *network, uint8_t host)
         struct rtnl_link *link = need(rtnl_link_alloc());
 
         rtnl_link_set_ifindex(link, ar_network_ifindex(ar_fabric_lid(host, rail)));
-        check(rtnl_link_delete(network->socket, link), "remove a veth pair");
+        check_unless_gone(rtnl_link_delete(network->socket, link), "remove a veth pair");
         rtnl_link_put(link);
     }
 }

@@ -1,15 +1,18 @@
 #include "cluster/plan.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/resource.h>
 
 #include "base/clock.h"
 #include "cli/cli.h"
 #include "cli/environment.h"
 #include "cli/run.h"
 #include "cli/validate.h"
-#include "cluster/protocol.h"
+#include "cluster/host.h"
 #include "cluster/selection.h"
 #include "probe/device_list.h"
 
@@ -18,6 +21,7 @@
 
 enum {
     LONGEST_NAME = 56, /* with "-rail15" it is still a label that resolves */
+    SPARE_DESCRIPTORS = 40,
 };
 
 static const char usage[] =
@@ -123,6 +127,8 @@ static void add_host(struct ar_cluster_plan *plan, const char *name)
                     "'%s' cannot name a host; expected a number of hosts, or names that start with "
                     "a letter and have at most %d letters, digits, '-', '_' and '.'",
                     name, LONGEST_NAME);
+    if (fnmatch("*-rail[0-9]*", name, FNM_CASEFOLD) == 0)
+        ar_cli_fail(AR_EXIT_USAGE, "'%s' cannot name a host: such names are for its rails", name);
     for (uint32_t host = 1; host <= plan->host_count; host++)
         if (strcasecmp(plan->names[host].text, name) == 0)
             ar_cli_fail(AR_EXIT_USAGE, "--hosts names %s twice", name);
@@ -148,25 +154,56 @@ static void name_hosts(struct ar_cluster_plan *plan, const char *list)
         ar_cli_fail(AR_EXIT_USAGE, "a cluster needs at least one host");
 }
 
-/* Ties each device that the options offer to the interface of its rail. Returns how many. */
-static uint32_t tie_devices(void)
+static uint32_t count_devices(void)
 {
+    struct ar_options options = *ar_options();
     struct ar_device_list devices;
-    char ties[AR_MAX_DEVICES * (IBV_SYSFS_NAME_MAX + IF_NAMESIZE)] = "";
 
-    ar_device_list_make(ar_options(), &devices);
-    for (uint32_t rail = 0; rail < devices.count; rail++) {
-        const struct ar_listed_device *device = &devices.at[rail];
-        char interface[IF_NAMESIZE];
-
-        snprintf(interface, sizeof(interface), "eth%u", rail);
-        if (*device->interface && strcmp(device->interface, interface) != 0)
-            ar_cli_fail(AR_EXIT_USAGE, "in a cluster %s has the interface %s, and cannot have %s",
-                        device->identity.name, interface, device->interface);
-        ar_append(ties, "%s%s=%s", rail ? "," : "", device->identity.name, interface);
-    }
-    ar_environment_take("ANYRDMA_DEVICE", ar_cli_format("%s", ties));
+    options.fabric = AR_CLUSTER_FOLDER;
+    if (!ar_device_list_make(&options, &devices))
+        ar_cli_fail(AR_EXIT_USAGE, "%s", devices.problem);
     return devices.count;
+}
+
+/* `path` need not exist yet, if its folder does. */
+static void refuse_if_hidden(const char *what, const char *path)
+{
+    char *copy = ar_cli_format("%s", path ?: "/");
+    char *real = realpath(copy, NULL) ?: realpath(dirname(copy), NULL);
+
+    if (real && strncmp(real, "/dev/shm", strlen("/dev/shm")) == 0 &&
+        strchr("/", real[strlen("/dev/shm")]))
+        ar_cli_fail(AR_EXIT_USAGE,
+                    "%s is in /dev/shm, which no host can see, since each has its own; move it "
+                    "elsewhere",
+                    what);
+    free(real);
+    free(copy);
+}
+
+static void check_paths(const struct ar_cluster_plan *plan)
+{
+    const struct ar_options *options = ar_options();
+    const char *temporary = getenv("TMPDIR");
+
+    refuse_if_hidden("anyrdma", plan->anyrdma);
+    refuse_if_hidden("the working folder", ".");
+    refuse_if_hidden("the command", *plan->command);
+    refuse_if_hidden("the log file", options->log_file);
+    refuse_if_hidden("the capture file", options->capture);
+    refuse_if_hidden("the counters file", options->counters_file);
+    if (temporary && strcmp(temporary, "/dev/shm") != 0)
+        refuse_if_hidden("TMPDIR", temporary);
+}
+
+static void check_descriptors(const struct ar_cluster_plan *plan)
+{
+    const rlim_t needed = (rlim_t)plan->host_count * AR_NS_COUNT + SPARE_DESCRIPTORS;
+    struct rlimit files;
+
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_max < needed)
+        ar_cli_fail(EXIT_FAILURE, "%u hosts need %ju descriptors, but `ulimit -Hn` is %ju",
+                    plan->host_count, (uintmax_t)needed, (uintmax_t)files.rlim_max);
 }
 
 void ar_cluster_plan_read(struct ar_cluster_plan *plan, int argc, char **argv)
@@ -181,8 +218,10 @@ void ar_cluster_plan_read(struct ar_cluster_plan *plan, int argc, char **argv)
         ar_cli_fail(AR_EXIT_USAGE, "--rails and --devices differ, but each rail has one device");
     if (settings.rails)
         ar_environment_take("ANYRDMA_DEVICES", ar_cli_format("%" PRIu64, settings.rails));
+    check_paths(plan);
+    check_descriptors(plan);
     ar_validate_options();
-    plan->rail_count = tie_devices();
+    plan->rail_count = count_devices();
     if (plan->host_count * plan->rail_count > AR_CLUSTER_PORTS)
         ar_cli_fail(AR_EXIT_USAGE, "%u hosts on %u rails are %u ports, and a cluster can have %d",
                     plan->host_count, plan->rail_count, plan->host_count * plan->rail_count,

@@ -4,10 +4,8 @@
 
 #include <sys/types.h>
 
-#include "base/compiler.h"
+#include "core/host/fabric.h"
 
-/* On every host. It is in memory, and ends with the cluster. It is also the fabric's folder. */
-#define AR_CLUSTER_FOLDER "/dev/shm/.anyrdma-cluster"
 #define AR_CLUSTER_SOCKET AR_CLUSTER_FOLDER "/supervisor"
 
 enum {
@@ -34,7 +32,7 @@ struct ar_cluster_request {
     uint8_t host;
     uint32_t word_count;
     mode_t umask;
-    int hang_up_signal; /* for the command, if the caller goes away; or 0 */
+    bool has_terminal; /* its input is one, which is to be its own */
 };
 
 struct ar_cluster_reply {

@@ -83,9 +83,22 @@ static pid_t start_supervisor(const struct ar_cluster_plan *plan)
     return pid;
 }
 
+/* A shell inside cannot see our process group, and so could not hand the terminal back. */
+static void reclaim_terminal(void)
+{
+    const int fd = ar_sys_open("/dev/tty", O_RDWR);
+    const pid_t holder = tcgetpgrp(fd);
+
+    signal(SIGTTOU, SIG_IGN);
+    if (holder > 0 && kill(-holder, 0) && errno == ESRCH)
+        tcsetpgrp(fd, getpgrp());
+    ar_sys_close(fd);
+}
+
 int ar_cluster_run(int argc, char **argv, const char *anyrdma)
 {
     static struct ar_cluster_plan plan;
+    bool was_interrupted = false;
     siginfo_t caught;
     int status;
 
@@ -94,10 +107,14 @@ int ar_cluster_run(int argc, char **argv, const char *anyrdma)
 
     const sigset_t signals = ar_session_take_over_process();
     const pid_t supervisor = start_supervisor(&plan);
-    /* What the terminal sends, it sends to the command too. */
-    while (waitpid(supervisor, &status, WNOHANG) != supervisor)
-        if (sigwaitinfo(&signals, &caught) > 0 && caught.si_signo != SIGCHLD &&
-            caught.si_code != SI_KERNEL)
+    while (waitpid(supervisor, &status, WNOHANG) != supervisor) {
+        if (sigwaitinfo(&signals, &caught) <= 0 || caught.si_signo == SIGCHLD)
+            continue;
+        was_interrupted |= caught.si_signo == SIGINT;
+        /* What the terminal sends, it sends to the command too. */
+        if (caught.si_code != SI_KERNEL)
             sigqueue(supervisor, caught.si_signo, (union sigval){0});
-    return ar_session_exit_status(status);
+    }
+    reclaim_terminal();
+    return ar_session_end_like(ar_session_exit_status(status), was_interrupted);
 }

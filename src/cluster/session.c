@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
@@ -41,6 +43,24 @@ sigset_t ar_session_take_over_process(void)
 int ar_session_exit_status(int wait_status)
 {
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
+void ar_session_suffer(int signal)
+{
+    sigset_t one;
+
+    sigemptyset(&one);
+    sigaddset(&one, signal);
+    raise(signal);
+    pthread_sigmask(SIG_UNBLOCK, &one, NULL);
+    pthread_sigmask(SIG_BLOCK, &one, NULL);
+}
+
+int ar_session_end_like(int status, bool was_interrupted)
+{
+    if (was_interrupted && status == 128 + SIGINT)
+        ar_session_suffer(SIGINT);
+    return status;
 }
 
 static _Noreturn void become(char **command, const char *folder)
@@ -90,6 +110,8 @@ static _Noreturn void start(const struct ar_cluster_request *request, int file)
     memmove(strings, strings + 2, request->word_count * sizeof(*strings));
     strings[request->word_count] = NULL;
     setsid();
+    if (request->has_terminal)
+        ioctl(STDIN_FILENO, TIOCSCTTY, 0);
     if (request->verb == AR_CLUSTER_LOGIN)
         log_in(*strings);
     environ = strings + 2 + request->word_count;
@@ -129,6 +151,16 @@ static void pass_on(pid_t command, int signal)
         kill(command, signal);
 }
 
+/* Returns whether the command has ended. */
+static bool reap(pid_t command, int *status)
+{
+    pid_t pid;
+
+    while ((pid = waitpid(-1, status, WNOHANG | __WALL)) > 0 && pid != command)
+        continue;
+    return pid == command;
+}
+
 void ar_session_serve(int socket, const struct ar_cluster_request *request, int file)
 {
     struct signalfd_siginfo caught;
@@ -136,6 +168,8 @@ void ar_session_serve(int socket, const struct ar_cluster_request *request, int 
     int status;
 
     keep_only(&socket, &file);
+    /* So that all that the command starts descends from a process on the host. */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
 
@@ -154,7 +188,7 @@ void ar_session_serve(int socket, const struct ar_cluster_request *request, int 
     /* A reader of its output must see the end when the command closes that. */
     for (int standard = STDIN_FILENO; standard <= STDERR_FILENO; standard++)
         close(standard);
-    while (waitpid(command, &status, WNOHANG) != command) {
+    while (!reap(command, &status)) {
         int signal;
 
         poll(waits, ar_countof(waits), -1);
@@ -162,12 +196,16 @@ void ar_session_serve(int socket, const struct ar_cluster_request *request, int 
         if (!waits[1].revents)
             continue;
         if (read(socket, &signal, sizeof(signal)) != sizeof(signal)) {
-            signal = request->hang_up_signal;
+            /* sshd lets a command run on. One that has a terminal is hung up by that. */
+            signal = request->verb == AR_CLUSTER_EXEC ? SIGKILL : 0;
             waits[1].fd = -1;
         }
         pass_on(command, signal);
     }
     ar_socket_send(socket, &(struct ar_cluster_reply){.status = ar_session_exit_status(status)},
                    sizeof(struct ar_cluster_reply), NULL);
+    close(socket);
+    while (waitpid(-1, NULL, __WALL) > 0 || errno == EINTR)
+        continue;
     _exit(EXIT_SUCCESS);
 }

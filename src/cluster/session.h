@@ -14,6 +14,13 @@ sigset_t ar_session_take_over_process(void);
 /* As a shell gives it. */
 int ar_session_exit_status(int wait_status);
 
+/* Does what the signal would have done, had it not been blocked. */
+void ar_session_suffer(int signal);
+
+/* Returns `status`. But a shell stops its script at Ctrl-C only if we die of that, as the command
+ * has. */
+int ar_session_end_like(int status, bool was_interrupted);
+
 /* These two are for a child of the supervisor that is on the host. */
 
 /* Becomes the cluster's own command. */

@@ -11,13 +11,10 @@
 #include "cli/cli.h"
 #include "cluster/protocol.h"
 
+#define PROC_FLAGS (MS_NOSUID | MS_NODEV | MS_NOEXEC)
+
 void ar_cluster_refuse(const char *action)
 {
-    if (errno == EMFILE)
-        ar_cli_fail(EXIT_FAILURE,
-                    "the cluster cannot %s: it needs four descriptors for each host; raise "
-                    "`ulimit -Hn`",
-                    action);
     if (errno == ENOSPC)
         ar_cli_fail(EXIT_FAILURE,
                     "the cluster cannot %s: this user may have no more. It needs one user and one "
@@ -66,9 +63,13 @@ static void list_hosts(FILE *out, const struct ar_cluster_plan *plan)
             const char *name = plan->names[host].text;
             char address[INET_ADDRSTRLEN];
 
-            fprintf(out, "%s %s%s%s-rail%u\n",
-                    inet_ntop(AF_INET, gid.raw + 12, address, sizeof(address)), rail ? "" : name,
-                    rail ? "" : " ", name, rail);
+            fputs(inet_ntop(AF_INET, gid.raw + 12, address, sizeof(address)), out);
+            if (!rail)
+                fprintf(out, " %s", name);
+            /* Open MPI calls a host by its short name. */
+            if (!rail && strchr(name, '.'))
+                fprintf(out, " %.*s", (int)strcspn(name, "."), name);
+            fprintf(out, " %s-rail%u\n", name, rail);
         }
     }
 }
@@ -108,7 +109,7 @@ void ar_cluster_make_shared_files(const struct ar_cluster_plan *plan)
     char *self = ar_cli_own_path();
 
     if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) ||
-        mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL))
+        mount("proc", "/proc", "proc", PROC_FLAGS, NULL))
         ar_cluster_refuse("mount a /proc of its own");
     /* Its hosts may have several users, and nobody else can see it. */
     if (mount("tmpfs", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, NULL) ||
@@ -118,6 +119,9 @@ void ar_cluster_make_shared_files(const struct ar_cluster_plan *plan)
         symlink(plan->anyrdma, AR_CLUSTER_FOLDER "/bin/anyrdma"))
         ar_cluster_refuse("make its folder in /dev/shm");
     free(self);
+    /* Linux lets a sandbox mount a /proc only while one is uncovered. No host can see this one. */
+    if (mkdir("/dev/shm/proc", 0) || mount("proc", "/dev/shm/proc", "proc", PROC_FLAGS, NULL))
+        ar_cluster_refuse("mount a second /proc");
     if (access("/etc/hosts", F_OK))
         ar_cli_fail(EXIT_FAILURE, "a cluster needs /etc/hosts to exist, to put its names there");
     cover("/etc/hosts", plan, list_hosts);

@@ -3,19 +3,19 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netdb.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
 #include "cluster/call.h"
 #include "cluster/commands.h"
+#include "cluster/remote.h"
 #include "core/host/socket_name.h"
 
 struct settings {
     bool has_no_input;
     bool goes_to_background;
-    bool has_terminal;
+    int terminal_wish; /* the count of -t, or -1 after -T */
 };
 
 /* Returns the index of the first word that is no option. */
@@ -32,7 +32,7 @@ static int read_options(int argc, char **argv, struct settings *settings)
             ar_cli_fail(AR_EXIT_LOST, "a cluster's ssh only runs commands, and has no -%c", letter);
         settings->has_no_input |= letter == 'n' || letter == 'f';
         settings->goes_to_background |= letter == 'f';
-        settings->has_terminal |= letter == 't';
+        settings->terminal_wish = letter == 'T' ? -1 : settings->terminal_wish + (letter == 't');
     }
     return optind;
 }
@@ -90,11 +90,11 @@ int ar_cluster_ssh(int argc, char **argv)
         (settings.goes_to_background && daemon(1, 1)))
         ar_cli_fail(AR_EXIT_LOST, "ssh: %m");
 
-    /* Without a terminal, sshd lets a command run on when its connection ends. */
-    const struct ar_cluster_request request = {AR_CLUSTER_LOGIN, ar_lid_host(lid),
-                                               .hang_up_signal =
-                                                   settings.has_terminal || !line ? SIGHUP : 0};
-    const int status = ar_cluster_call_command(name, request, (char *[]){line, NULL});
+    const int wish = settings.terminal_wish;
+    const struct ar_cluster_request request = {
+        AR_CLUSTER_LOGIN, ar_lid_host(lid),
+        .has_terminal = wish > 1 || ((wish == 1 || (!wish && !line)) && isatty(STDIN_FILENO))};
+    const int status = ar_cluster_run_remote(name, request, (char *[]){line, NULL});
     free(line);
     return status;
 }

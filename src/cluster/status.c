@@ -45,9 +45,11 @@ static json_t *describe_port(const struct ar_fabric_state *state, uint16_t lid)
                      ar_fabric_port_is_down(state, lid) ? "down" : "up", "addresses", addresses);
 }
 
-static json_t *describe_host(const struct ar_fabric_state *state, uint8_t host)
+static json_t *describe_host(const struct ar_fabric *fabric, uint8_t host)
 {
     static const char *const conditions[] = {"running", "paused", "crashed"};
+    const struct ar_fabric_state *state = fabric->state;
+    const bool is_idle = !state->is_cluster && !ar_fabric_has_members(fabric, host);
     const uint32_t condition = state->hosts[host].condition;
     json_t *ports = json_array();
 
@@ -56,7 +58,8 @@ static json_t *describe_host(const struct ar_fabric_state *state, uint8_t host)
         if (!rail || (state->hosts[host].rails >> rail & 1))
             json_array_append_new(ports, describe_port(state, ar_fabric_lid(host, rail)));
     return json_pack("{so ss so}", "name", name_of(state, host), "state",
-                     conditions[ar_min(condition, AR_HOST_CRASHED)], "ports", ports);
+                     is_idle ? "idle" : conditions[ar_min(condition, AR_HOST_CRASHED)], "ports",
+                     ports);
 }
 
 /* The rails that a host has, on which RDMA is cut: with all else, or alone. */
@@ -99,13 +102,14 @@ static void add_cuts(json_t *cuts, const struct ar_fabric_state *state, uint32_t
     }
 }
 
-static json_t *describe(const struct ar_fabric_state *state)
+static json_t *describe(const struct ar_fabric *fabric)
 {
+    const struct ar_fabric_state *state = fabric->state;
     json_t *hosts = json_array();
     json_t *cuts = json_array();
 
     for (uint32_t host = 1; host <= ar_fabric_host_count(state); host++) {
-        json_array_append_new(hosts, describe_host(state, (uint8_t)host));
+        json_array_append_new(hosts, describe_host(fabric, (uint8_t)host));
         add_cuts(cuts, state, host, false);
         add_cuts(cuts, state, host, true);
     }
@@ -172,7 +176,8 @@ int ar_cluster_status(int argc, char **argv)
 
     ar_arguments_read(&(struct ar_syntax){usage, .options = options}, argc, argv, &settings);
 
-    json_t *status = describe(ar_cluster_open_fabric(settings.fabric).state);
+    const struct ar_fabric fabric = ar_cluster_open_fabric(settings.fabric);
+    json_t *status = describe(&fabric);
     if (settings.json) {
         json_dumpf(status, stdout, JSON_INDENT(2));
         putchar('\n');

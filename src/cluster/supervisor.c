@@ -107,6 +107,12 @@ static void restart(uint8_t number)
     set_condition(number, AR_HOST_RUNNING);
 }
 
+static void resume(uint8_t number)
+{
+    set_condition(number, AR_HOST_RUNNING);
+    ar_tasks_continue(&cluster.hosts[number].paused);
+}
+
 static void rewire(struct ar_cluster_reply *reply)
 {
     struct ar_phrase problem;
@@ -152,8 +158,7 @@ static bool carry_out(const struct ar_cluster_request *request, int socket, int 
         ar_tasks_stop(&host->namespaces, &host->paused);
         set_condition(request->host, AR_HOST_PAUSED);
     } else if (request->verb == AR_CLUSTER_RESUME) {
-        set_condition(request->host, AR_HOST_RUNNING);
-        ar_tasks_continue(&host->paused);
+        resume(request->host);
     } else if (cluster.fabric.state->hosts[request->host].condition == AR_HOST_PAUSED) {
         refuse(reply, failure, "%s is paused; 'anyrdma cluster resume %s' lets it go on", name,
                name);
@@ -186,6 +191,7 @@ static void serve(int socket)
 
 static void create_fabric(const struct ar_cluster_plan *plan)
 {
+    const bool has_ipv6 = access("/proc/sys/net/ipv6", F_OK) == 0;
     struct ar_phrase problem;
 
     if (ar_fabric_open(&cluster.fabric, AR_CLUSTER_FOLDER, true, &problem))
@@ -202,8 +208,11 @@ static void create_fabric(const struct ar_cluster_plan *plan)
         for (uint32_t rail = 0; rail < plan->rail_count; rail++) {
             const uint16_t lid = ar_fabric_lid((uint8_t)number, rail);
             const union ibv_gid address = ar_cluster_address(lid);
+            const union ibv_gid link_local = ar_cluster_link_local_address(lid);
 
             ar_fabric_publish(state, lid, &address);
+            if (has_ipv6)
+                ar_fabric_publish(state, lid, &link_local);
         }
     }
 }
@@ -237,6 +246,9 @@ static void take_signal(int signals)
     reap();
     if (caught.ssi_code == SI_QUEUE && cluster.command)
         kill(cluster.command, (int)caught.ssi_signo);
+    /* Or Ctrl-C could not end a cluster whose first host is paused. */
+    if (caught.ssi_signo != SIGCHLD && cluster.hosts[1].paused.count)
+        resume(1);
 }
 
 static void take_caller(int epoll, int listener)

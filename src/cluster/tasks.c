@@ -40,6 +40,25 @@ static bool shares(const char *task, const char *kind, int namespace_fd)
     return is_same;
 }
 
+static bool is_on(const struct ar_namespaces *host, const char *task, pid_t pid)
+{
+    if (shares(task, "uts", host->fds[AR_NS_UTS]) || shares(task, "net", host->fds[AR_NS_NETWORK]))
+        return true;
+
+    char path[32];
+    bool has_ancestor = false;
+    while (!has_ancestor && (pid = ar_parent_of(pid)) > 1) {
+        snprintf(path, sizeof(path), "/proc/%d", pid);
+        has_ancestor = shares(path, "uts", host->fds[AR_NS_UTS]);
+    }
+    return has_ancestor;
+}
+
+static char state_of(const char *task, pid_t pid)
+{
+    return ar_thread_state(pid, (pid_t)strtol(basename(task), NULL, 10));
+}
+
 /*
  * Signals each process with a thread on the host whose state is not one of `spared`, and lists it.
  * Returns whether such a thread may yet run a program's code.
@@ -47,28 +66,46 @@ static bool shares(const char *task, const char *kind, int namespace_fd)
 static bool signal_host(const struct ar_namespaces *host, int signal, const char *spared,
                         struct ar_pids *signalled)
 {
+    struct ar_pids found = {0};
     bool may_run = false;
     glob_t tasks;
 
     if (glob("/proc/[0-9]*/task/[0-9]*", GLOB_NOSORT, NULL, &tasks))
         ar_cli_fail(EXIT_FAILURE, "the cluster cannot list its processes");
     for (char **task = tasks.gl_pathv; *task; task++) {
-        /* A sandbox on the host has left some of its namespaces. */
-        if (!shares(*task, "uts", host->fds[AR_NS_UTS]) &&
-            !shares(*task, "net", host->fds[AR_NS_NETWORK]))
-            continue;
-
         const pid_t pid = (pid_t)strtol(*task + strlen("/proc/"), NULL, 10);
-        const char state = ar_thread_state(pid, (pid_t)strtol(basename(*task), NULL, 10));
+        const char state = is_on(host, *task, pid) ? state_of(*task, pid) : 'X';
+
         if (strchr(spared, state))
             continue;
-        kill(pid, signal);
-        add(signalled, pid);
+        add(&found, pid);
         /* The parent of a vfork stays in D for as long as its child is stopped. */
         may_run |= state != 'D' && state != 't';
     }
     globfree(&tasks);
+    /* Only now, since the death of a parent takes its children's ancestry. */
+    for (size_t i = 0; i < found.count; i++) {
+        kill(found.at[i], signal);
+        add(signalled, found.at[i]);
+    }
+    ar_pids_clear(&found);
     return may_run;
+}
+
+/* A debugger on another host may leave it a zombie for long. */
+static bool has_ended(pid_t pid)
+{
+    char pattern[32];
+    bool is_over = true;
+    glob_t tasks;
+
+    snprintf(pattern, sizeof(pattern), "/proc/%d/task/*", pid);
+    if (glob(pattern, GLOB_NOSORT, NULL, &tasks))
+        return true;
+    for (char **task = tasks.gl_pathv; *task; task++)
+        is_over &= strchr("ZX", state_of(*task, pid)) != NULL;
+    globfree(&tasks);
+    return is_over;
 }
 
 /* Two quiet rounds, since a child may have been born behind the first one's back. */
@@ -94,10 +131,10 @@ void ar_tasks_kill(const struct ar_namespaces *host, void (*reap)(void))
     struct ar_pids killed = {0};
 
     for (size_t gone = 0; ar_now_ns() < deadline_ns; ar_sys_sleep(100 * AR_US)) {
-        signal_host(host, SIGKILL, "X", &killed);
-        reap();
-        while (gone < killed.count && kill(killed.at[gone], 0))
+        signal_host(host, SIGKILL, "ZX", &killed);
+        while (gone < killed.count && has_ended(killed.at[gone]))
             gone++;
+        reap();
         if (gone == killed.count)
             break;
     }

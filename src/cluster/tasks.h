@@ -1,4 +1,7 @@
-/* Stopping and killing all processes of a host: those with a thread in its namespaces. */
+/*
+ * Stopping and killing all processes of a host: those with a thread in its namespaces, and their
+ * descendants. A sandbox may have left them all, and a program that cannot be read hides them.
+ */
 #pragma once
 
 #include <sys/types.h>

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/host/fabric.h"
 #include "probe/profile/drivers.h"
 #include "probe/profile/profile.h"
 
@@ -176,12 +177,28 @@ static bool take_profiles(const struct ar_options *options, struct ar_device_lis
     return true;
 }
 
+static bool tie_to_rails(struct ar_device_list *list)
+{
+    for (uint32_t rail = 0; rail < list->count; rail++) {
+        struct ar_listed_device *device = &list->at[rail];
+        char interface[IF_NAMESIZE];
+
+        snprintf(interface, sizeof(interface), "eth%u", rail);
+        if (*device->interface && strcmp(device->interface, interface) != 0)
+            return refuse(list, "in a cluster %s has the interface %s, and cannot have %s",
+                          device->identity.name, interface, device->interface);
+        memcpy(device->interface, interface, sizeof(interface));
+    }
+    return true;
+}
+
 static bool fill(const struct ar_options *options, struct ar_device_list *list)
 {
+    const bool is_in_cluster = options->fabric && strcmp(options->fabric, AR_CLUSTER_FOLDER) == 0;
     struct ties ties = {0};
 
     if (!take_profiles(options, list) || !read_devices(list, &ties, options->device) ||
-        !read_interfaces(list, &ties, options->net))
+        !read_interfaces(list, &ties, is_in_cluster ? NULL : options->net))
         return false;
     if (options->devices && ties.count > options->devices)
         return refuse(list, "--device and --net name %u devices, but --devices is %u", ties.count,
@@ -196,7 +213,7 @@ static bool fill(const struct ar_options *options, struct ar_device_list *list)
     if (options->proxy && wanted > 1)
         return refuse(list, "--proxy serves one device, not %u; add --devices 1", wanted);
     place_ties(list, &ties);
-    return true;
+    return !is_in_cluster || tie_to_rails(list);
 }
 
 bool ar_device_list_make(const struct ar_options *options, struct ar_device_list *list)

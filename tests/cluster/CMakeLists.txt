@@ -14,6 +14,7 @@ set_target_properties(on-two-hosts cluster-test cluster-soak PROPERTIES
 anyrdma_add_python_tests(cluster test_cases.py TIMEOUT 600)
 anyrdma_add_python_tests(cluster test_commands.py LABELS nosan)
 anyrdma_add_python_tests(cluster test_hosts.py LABELS nosan)
+anyrdma_add_python_tests(cluster.terminal test_terminal.py LABELS nosan)
 anyrdma_add_python_tests(cluster.fabric test_fabric.py LABELS nosan)
 anyrdma_add_python_tests(cluster.soak test_soak.py TIMEOUT 604800 LABELS soak)
 

@@ -1,6 +1,7 @@
 """The subcommands of `anyrdma cluster`, its `ssh`, and the other commands inside a cluster."""
 
 import json
+import os
 import signal
 
 import clusters
@@ -99,10 +100,29 @@ time.sleep(1000)' || echo exec $?)
 
     def test_a_crash_catches_processes_that_fork_and_hide(self):
         self.assertEqual(self.lines("""
-            ssh -f node2 'unshare -Urn sleep 1001 & while :; do (setsid sleep 1001 &); done'
+            ssh -f node2 'unshare -Urnuim sleep 1001 & while :; do (setsid sleep 1001 &); done'
             until pgrep -x sleep >/dev/null; do :; done
             anyrdma cluster crash node2
             pgrep -cx sleep || true"""), ["0"])
+
+    def test_a_crash_catches_orphans_in_a_sandbox(self):
+        self.assertEqual(self.lines("""
+            anyrdma cluster exec node2 -- sh -c 'unshare -Urnuim sleep 1001 &'
+            until pgrep -x sleep >/dev/null; do :; done
+            anyrdma cluster crash node2
+            pgrep -cx sleep || true"""), ["0"])
+
+    def test_a_host_may_lose_its_interface(self):
+        self.assertEqual(self.lines("""
+            ssh node2 ip link del eth0
+            anyrdma cluster down node2; anyrdma cluster up node2; anyrdma cluster restart node2
+            ssh node2 cat /sys/class/net/eth0/operstate""", before=["unshare", "-Ur"]), ["up"])
+
+    def test_a_refused_command_changes_nothing(self):
+        if os.geteuid():
+            self.skipTest("only root can be several users")
+        status = self.status_after(f"! {' '.join(self.ordinary_user())} anyrdma cluster down node2")
+        self.assertEqual(status["hosts"][1]["ports"][0]["state"], "up")
 
     def test_a_crash_of_the_first_host_ends_the_cluster(self):
         result = self.cluster("anyrdma cluster crash node1; echo on", status=128 + signal.SIGKILL)
@@ -134,13 +154,14 @@ time.sleep(1000)' || echo exec $?)
                           for host in status["hosts"]],
                          [("a", "running", ["up", "up"]), ("b", "paused", ["down", "up"]),
                           ("c", "crashed", ["down", "down"])])
-        self.assertEqual(status["hosts"][1]["ports"][1],
-                         {"rail": 1, "lid": 258, "state": "up", "addresses": ["10.91.1.2"]})
+        port = status["hosts"][1]["ports"][1]
+        self.assertEqual((port["rail"], port["lid"], port["addresses"][0]), (1, 258, "10.91.1.2"))
         self.assertEqual(status["cuts"],
                          [{"from": "a", "to": ["b", "c"], "rails": [1], "rdma_only": False},
                           {"from": "b", "to": ["c"], "rails": [0, 1], "rdma_only": True}])
         self.assertEqual((status["bits_per_second"], status["latency_ns"]), (2_500_000_000, 5000))
-        self.assertEqual(self.lines(f"{script}; anyrdma cluster status", *options)[-6:], [
+        table = self.lines(f"{script}; anyrdma cluster status", *options)
+        self.assertEqual([line.split(",fe80:")[0] for line in table[-6:]], [
             "c                crashed     0     3  down  10.91.0.3",
             "c                crashed     1   259  down  10.91.1.3",
             "cut: a -> b,c on rail 1", "cut: b -> c on rail 0,1, RDMA only",
@@ -163,6 +184,9 @@ time.sleep(1000)' || echo exec $?)
                 (["--hosts", "a,A"], "names A twice"),
                 (["--hosts", "a,$(b)"], "'$(b)' cannot name a host"),
                 (["--hosts", "localhost"], "cannot name a host"),
+                (["--hosts", "a,a-rail0"], "such names are for its rails"),
+                (["--capture", "/dev/shm/all.pcap"], "the capture file is in /dev/shm"),
+                (["--counters-file", "/dev/shm/c"], "the counters file is in /dev/shm"),
                 (["--rails", "17"], "from 1 to 16"),
                 (["--rails", "2", "--devices", "3"], "--rails and --devices differ"),
                 (["--device", "x=ib0"], "x has the interface eth0"),
@@ -176,6 +200,8 @@ time.sleep(1000)' || echo exec $?)
         for command, problem in (
                 ("partition node1 node9", "no host 'node9'; the cluster has node1, node2"),
                 ("partition node1,node2 node2", "node2 is on both sides"),
+                ("partition node1,node2", "that group has all hosts"),
+                ("crash --fabric x node2", "'crash' has no --fabric"),
                 ("partition", "no host given"),
                 ("down node2 --rail 1", "no rail 1; the cluster's last is 0"),
                 ("exec node2", "expected a host and a command"),
@@ -222,6 +248,14 @@ class Commands(clusters.TestCase):
             ssh node2-rail1 hostname""", "--rails", 2, env={"HOME": home, "SHELL": "/bin/sh"}), [
             f"node2 unset {home}", "node2", "node2", "node1", "from input", "3", "255", "255",
             "255", "node2"])
+
+    def test_ssh_carries_much_data_and_its_pipes_end_with_it(self):
+        self.assertEqual(self.lines("""
+            seq 500000 | ssh node2 'tee /dev/stderr' 2>/dev/null | wc -l
+            ssh node2 yes | head -n 1
+            exec 3< <(exec ssh node2 'echo; sleep 1000'); read -r -u 3
+            kill $!; cat <&3; echo ended"""), [
+            "500000", "y", "ended"])
 
     def test_stat_top_and_inject_see_all_hosts(self):
         self.need("rping", "rdma")

@@ -62,7 +62,8 @@ class Fabric(clusters.TestCase):
                          ("server", ["198.18.0.1"]))
         self.ping("198.18.0.1")
         self.ping("198.18.0.1")
-        self.assertEqual([host["name"] for host in self.status()["hosts"]], ["server", "client"])
+        self.assertEqual([(host["name"], host["state"]) for host in self.status()["hosts"]],
+                         [("server", "running"), ("client", "idle")])
 
     def test_containers_meet_at_their_own_addresses_and_send_no_packets(self):
         if not hosts.enter_private_network(own_tmp=False):
@@ -98,6 +99,15 @@ class Fabric(clusters.TestCase):
         self.assertEqual(cuts, [("server", ["client"], True), ("client", ["server"], True)])
         self.control("heal")
         again.finish()
+
+    def test_a_container_that_starts_again_has_only_its_new_address(self):
+        self.need("ibv_devinfo")
+        for number in range(1, 9):
+            address = f'ip link set lo up; ip address add 10.5.0.{number}/32 dev lo; exec "$@"'
+            self.call(*self.container("db", "ibv_devinfo",
+                                      enter=["unshare", "-Urn", "sh", "-ec", address, "-"]))
+            self.assertEqual(self.status()["hosts"][0]["ports"][0]["addresses"],
+                             [f"10.5.0.{number}"])
 
     def test_down_reaches_a_container_that_has_no_interface(self):
         self.need("ibv_asyncwatch")

@@ -52,6 +52,21 @@ class Hosts(clusters.TestCase):
             ["/sys/class/infiniband:", "mlx5_0", "mlx5_1", "",
              "/sys/class/infiniband/mlx5_1/device/net:", "eth1"])
 
+    def test_run_inside_finds_the_cluster_whatever_its_environment(self):
+        lines = self.lines(f"""
+            anyrdma cluster down node1 --rail 1
+            env -i {ANYRDMA} run --imitate connectx-5 --devices 2 -- \
+                /bin/cat /sys/class/infiniband/mlx5_{{0,1}}/ports/1/state""", "--rails", 2)
+        self.assertEqual(lines, ["4: ACTIVE", "1: DOWN"])
+
+    def test_sandboxes_and_clusters_run_inside(self):
+        self.assertEqual(self.lines("""
+            unshare -Urpf --mount-proc sh -c 'echo $$'
+            anyrdma cluster run --hosts a.example,b.example --rails 1 -- \
+                ssh b 'hostname; ls /sys/class/infiniband'""", "--rails", 2,
+                                    before=self.ordinary_user(), cwd="/"),
+                         ["1", "b.example", "anyrdma0"])
+
     def test_nothing_reaches_the_machines_network(self):
         with socket.create_server(("127.0.0.1", 0)) as outside:
             port = outside.getsockname()[1]

@@ -48,7 +48,8 @@ void ar_fabric_port_publish(struct ar_device *device)
     struct ar_fabric_state *state = ar_device_fabric(device);
     const uint16_t lid = ar_device_fabric_lid(device);
 
-    state->hosts[ar_lid_host(lid)].rails |= (uint16_t)(1U << ar_lid_rail(lid));
+    if (!state->is_cluster)
+        state->hosts[ar_lid_host(lid)].rails |= (uint16_t)(1U << ar_lid_rail(lid));
     for (const struct ar_gid *entry = device->port.gids; entry < device->port.gids + AR_GID_SLOTS;
          entry++)
         if (entry->ifindex && !ar_gid_is_loopback(&entry->gid) &&

@@ -179,7 +179,7 @@ static int set_lock(int fd, uint32_t byte, short type)
     return syscall(SYS_fcntl, fd, F_OFD_SETLK, &range) ? errno : 0;
 }
 
-static bool has_members(const struct ar_fabric *fabric, uint32_t host)
+bool ar_fabric_has_members(const struct ar_fabric *fabric, uint32_t host)
 {
     struct flock range = {.l_type = F_WRLCK, .l_start = host, .l_len = 1};
 
@@ -198,7 +198,7 @@ static uint8_t find_network(const struct ar_fabric *fabric, uint64_t network)
 {
     for (uint32_t host = 1; host <= ar_fabric_host_count(fabric->state); host++)
         if (fabric->state->hosts[host].network == network &&
-            (fabric->state->is_cluster || has_members(fabric, host)))
+            (fabric->state->is_cluster || ar_fabric_has_members(fabric, host)))
             return (uint8_t)host;
     return 0;
 }
@@ -209,7 +209,7 @@ static uint8_t evict_host(const struct ar_fabric *fabric)
     struct ar_fabric_state *state = fabric->state;
 
     for (uint32_t host = 1; host <= AR_FABRIC_HOSTS; host++) {
-        if (has_members(fabric, host))
+        if (ar_fabric_has_members(fabric, host))
             continue;
         memset(&state->hosts[host], 0, sizeof(state->hosts[host]));
         for (uint32_t other = 1; other <= AR_FABRIC_HOSTS; other++)
@@ -249,7 +249,7 @@ static int enrol(struct ar_fabric *fabric, uint64_t network, struct ar_phrase *p
         return 0;
 
     uint8_t host = ar_fabric_find_host(fabric->state, name);
-    if (host && has_members(fabric, host))
+    if (host && ar_fabric_has_members(fabric, host))
         return refuse(problem, EEXIST,
                       "the fabric has a host named %s already, in another network namespace: give "
                       "each a host name of its own",
@@ -260,8 +260,8 @@ static int enrol(struct ar_fabric *fabric, uint64_t network, struct ar_phrase *p
                                : refuse(problem, errno, "cannot join the fabric: %m");
 
     struct ar_fabric_host *entry = &fabric->state->hosts[host];
-    if (atomic_exchange(&entry->network, network) != network)
-        memset(entry->addresses, 0, sizeof(entry->addresses));
+    entry->network = network;
+    memset(entry->addresses, 0, sizeof(entry->addresses));
     fabric->host = host;
     return 0;
 }

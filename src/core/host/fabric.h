@@ -13,6 +13,9 @@
 #include "base/value.h"
 #include "core/host/fabric_state.h"
 
+/* That of a cluster, on each of its hosts. It is in memory, and ends with the cluster. */
+#define AR_CLUSTER_FOLDER "/dev/shm/.anyrdma-cluster"
+
 struct ar_fabric {
     struct ar_fabric_state *state;
     int folder_fd;
@@ -30,6 +33,9 @@ void ar_fabric_close(const struct ar_fabric *fabric);
 
 /* Adds a host to a fabric that nobody has joined yet. Returns its number, or 0 and errno. */
 uint8_t ar_fabric_add_host(const struct ar_fabric *fabric, const char *name);
+
+/* Whether a process of that host has joined, and still runs. Not known in a cluster. */
+bool ar_fabric_has_members(const struct ar_fabric *fabric, uint32_t host);
 
 /* What identifies the calling thread's network namespace, or 0. */
 uint64_t ar_fabric_own_network(void);
