@@ -139,9 +139,10 @@ PAIR(or_fail_though_they_took_effect)
 /* Neither a NAK nor a local error may make a success of the requests before it. */
 PAIR(no_error_stands_in_for_their_acks)
 {
-    const struct request *faulty[] = {REQUEST(RDMA_WRITE, .id = 2, .length = 8, .rkey = BAD_KEY),
-                                      REQUEST(SEND, .id = 2, .length = 8, .lkey = BAD_KEY),
-                                      REQUEST(SEND, .id = 2, .length = 8)};
+    const struct request *faulty[] = {
+        REQUEST(RDMA_WRITE, .id = 2, .length = 8, .rkey = BAD_KEY),
+        REQUEST(SEND, .id = 2, .length = 8, .lkey = BAD_KEY), REQUEST(SEND, .id = 2, .length = 8),
+        REQUEST(ATOMIC_FETCH_AND_ADD, .id = 2, .remote = 64, .length = 8, .lkey = BAD_KEY)};
 
     for (size_t i = 0; i < ar_countof(faulty); i++) {
         struct end *end = connect_with(NEW_END(.one_rnr_retry = true), 13, 1);

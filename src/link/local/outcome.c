@@ -95,6 +95,11 @@ static void take_nak(struct ar_local_qp *local_qp, const struct ar_header *respo
     }
 }
 
+static bool is_nak_lost(struct ar_qp *qp)
+{
+    return (qp->sq.notices & AR_SQ_HOLDING) && qp->link->loses_nak(qp);
+}
+
 /* A response's `ack` is the position of its request. */
 static void take_response(struct ar_ring_pair *pair, const struct ar_header *response,
                           const void *data)
@@ -113,11 +118,15 @@ static void take_response(struct ar_ring_pair *pair, const struct ar_header *res
     if (response->opcode == AR_RESPONSE_DATA && (ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC)) {
         const enum ibv_wc_status status = ar_sq_place_response(
             qp, wqe, (uint64_t)wqe->length - response->remaining, data, response->length);
-        if (status)
+        if (status && is_nak_lost(qp)) {
+            local_qp->result_lost = true;
+            ar_local_qp_retry(local_qp, 0);
+        } else if (status) {
             ar_sq_fail(qp, status);
+        }
         acknowledge(pair, response->ack + 1);
     } else if (response->opcode == AR_RESPONSE_NAK) {
-        if ((qp->sq.notices & AR_SQ_HOLDING) && qp->link->loses_nak(qp))
+        if (is_nak_lost(qp))
             ar_local_qp_retry(local_qp, 0);
         else
             take_nak(local_qp, response);
