@@ -11,6 +11,10 @@
 #include "cli/cli.h"
 #include "cluster/protocol.h"
 
+enum {
+    MOST_WAITING_BYTES = 128 << 10, /* more than a pipe or a terminal holds */
+};
+
 static void open_terminal(struct ar_relay *relay)
 {
     int slave;
@@ -71,18 +75,35 @@ static bool write_all(int fd, const char *data, size_t size)
     return true;
 }
 
+/* The command cannot be told by closing its terminal, which is its input too. */
+static void die_of_broken_pipe(const struct ar_relay *relay)
+{
+    ar_relay_restore_terminal(relay);
+    signal(SIGPIPE, SIG_DFL);
+    raise(SIGPIPE);
+}
+
 /* It polls first, since reading a terminal from the background would stop us at once. */
 static void *copy(void *argument)
 {
     const struct ar_relay_stream *stream = argument;
     struct pollfd waits[] = {{stream->from, POLLIN, 0}, {stream->relay->finish_fd, POLLIN, 0}};
+    ssize_t left = MOST_WAITING_BYTES;
     char data[64 << 10];
 
-    while (poll(waits, 2, -1) > 0 && waits[0].revents) {
+    while (left > 0 && poll(waits, 2, -1) > 0 && waits[0].revents) {
         const ssize_t size = read(stream->from, data, sizeof(data));
 
-        if (size > 0 ? !write_all(stream->to, data, (size_t)size) : !size || errno != EAGAIN)
+        if (size < 0 && errno == EAGAIN)
+            continue;
+        if (size <= 0)
             break;
+        if (!write_all(stream->to, data, (size_t)size)) {
+            if (stream->from == stream->relay->terminal_fd)
+                die_of_broken_pipe(stream->relay);
+            break;
+        }
+        left -= waits[1].revents ? size : 0;
     }
     if (has_pipes(stream->relay))
         close(stream->from == STDIN_FILENO ? stream->to : stream->from);
@@ -99,7 +120,8 @@ void ar_relay_start(struct ar_relay *relay)
     struct termios raw = relay->own_modes;
 
     signal(SIGPIPE, SIG_IGN);
-    for (int fd = 0; fd < (has_pipes(relay) ? AR_STANDARD_FDS : 1); fd++)
+    /* A terminal stays open, since the command may close it and open it again. */
+    for (int fd = 0; has_pipes(relay) && fd < AR_STANDARD_FDS; fd++)
         close(relay->command_fds[fd]);
     for (int number = 0; number < stream_count(relay); number++) {
         struct ar_relay_stream *stream = &relay->streams[number];

@@ -27,7 +27,7 @@ struct ar_relay {
 };
 
 void ar_relay_open(struct ar_relay *relay, bool has_terminal);
-/* Once `command_fds` have been passed on. Closes them. */
+/* Once `command_fds` have been passed on. */
 void ar_relay_start(struct ar_relay *relay);
 /* Gives the command's terminal the size of ours. */
 void ar_relay_resize(const struct ar_relay *relay);

@@ -106,12 +106,11 @@ int ar_cluster_run_remote(const char *host_name, struct ar_cluster_request reque
     }
 
     const bool has_reply = ar_cluster_receive(socket, &reply);
-    if (!request.has_terminal)
-        pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+    ar_relay_restore_terminal(&relay);
+    pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
     /* As with ssh, what the command has left running may have more to say. */
     if (is_relayed)
         ar_relay_finish(&relay, has_reply && !*reply.problem && !request.has_terminal);
-    ar_relay_restore_terminal(&relay);
     if (!has_reply)
         ar_cli_fail(AR_EXIT_LOST, "%s has crashed, or the command's session there was killed",
                     host_name);

@@ -168,6 +168,7 @@ void ar_session_serve(int socket, const struct ar_cluster_request *request, int 
     int status;
 
     keep_only(&socket, &file);
+    setsid(); /* out of the reach of Ctrl-Z, which it must pass on */
     /* So that all that the command starts descends from a process on the host. */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     sigemptyset(&children);

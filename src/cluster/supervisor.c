@@ -236,6 +236,14 @@ static bool watch(int epoll, int fd)
     return epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &(struct epoll_event){EPOLLIN, {.fd = fd}}) == 0;
 }
 
+static bool asks_to_end(int signal)
+{
+    struct sigaction action;
+
+    return (signal == SIGINT || signal == SIGQUIT || signal == SIGTERM || signal == SIGHUP) &&
+           sigaction(signal, NULL, &action) == 0 && action.sa_handler != SIG_IGN;
+}
+
 /* Only what `anyrdma cluster run` has passed on: the command gets the others by itself. */
 static void take_signal(int signals)
 {
@@ -247,7 +255,7 @@ static void take_signal(int signals)
     if (caught.ssi_code == SI_QUEUE && cluster.command)
         kill(cluster.command, (int)caught.ssi_signo);
     /* Or Ctrl-C could not end a cluster whose first host is paused. */
-    if (caught.ssi_signo != SIGCHLD && cluster.hosts[1].paused.count)
+    if (asks_to_end((int)caught.ssi_signo) && cluster.hosts[1].paused.count)
         resume(1);
 }
 

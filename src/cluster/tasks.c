@@ -18,11 +18,18 @@ void ar_pids_clear(struct ar_pids *pids)
     *pids = (struct ar_pids){0};
 }
 
-static void add(struct ar_pids *pids, pid_t pid)
+static bool has(const struct ar_pids *pids, pid_t pid)
 {
     for (size_t i = 0; i < pids->count; i++)
         if (pids->at[i] == pid)
-            return;
+            return true;
+    return false;
+}
+
+static void add(struct ar_pids *pids, pid_t pid)
+{
+    if (has(pids, pid))
+        return;
     if (!(pids->at = reallocarray(pids->at, pids->count + 1, sizeof(pid))))
         ar_cli_fail(EXIT_FAILURE, "out of memory");
     pids->at[pids->count++] = pid;
@@ -67,7 +74,7 @@ static bool signal_host(const struct ar_namespaces *host, int signal, const char
                         struct ar_pids *signalled)
 {
     struct ar_pids found = {0};
-    bool may_run = false;
+    struct ar_pids running = {0};
     glob_t tasks;
 
     if (glob("/proc/[0-9]*/task/[0-9]*", GLOB_NOSORT, NULL, &tasks))
@@ -80,15 +87,22 @@ static bool signal_host(const struct ar_namespaces *host, int signal, const char
             continue;
         add(&found, pid);
         /* The parent of a vfork stays in D for as long as its child is stopped. */
-        may_run |= state != 'D' && state != 't';
+        if (state != 'D' && state != 't')
+            add(&running, pid);
     }
     globfree(&tasks);
     /* Only now, since the death of a parent takes its children's ancestry. */
     for (size_t i = 0; i < found.count; i++) {
+        /* A shell must not see its job stop, so that waits for a later round. */
+        if (signal == SIGSTOP && has(&running, ar_parent_of(found.at[i])))
+            continue;
         kill(found.at[i], signal);
         add(signalled, found.at[i]);
     }
+
+    const bool may_run = running.count;
     ar_pids_clear(&found);
+    ar_pids_clear(&running);
     return may_run;
 }
 

@@ -88,6 +88,19 @@ class Terminal(clusters.TestCase):
         os.write(self.master, b"\x03")
         self.assertEqual(shell.wait(60), -2)
 
+    def test_a_pause_goes_unseen_by_a_shell_with_jobs(self):
+        self.assertEqual(self.lines("""
+            exec 3< <(anyrdma cluster exec -t node2 -- bash --norc -ic 'sleep 1000; echo $?' 2>&1)
+            until pgrep -x sleep >/dev/null; do :; done
+            for n in {1..50}; do anyrdma cluster pause node2; anyrdma cluster resume node2; done
+            pkill -x sleep; tail -n 1 <&3""", input=""), ["143"])
+
+    def test_a_command_on_a_terminal_ends_with_the_reader_of_its_output(self):
+        self.assertEqual(self.lines("""
+            anyrdma cluster exec -t node2 -- yes | head -n 1
+            ssh -tt node2 'trap "" HUP; yes & sleep 0.1' >/dev/null; echo $?""", input=""),
+                         ["y", "0"])
+
     def test_a_script_gets_its_terminal_back(self):
         self.start('"$ANYRDMA" cluster run -- bash --norc; echo back$?; read -r x; echo "$x$x"')
         self.type("exit 3\n", "back3")
