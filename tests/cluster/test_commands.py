@@ -30,7 +30,7 @@ until_listed() { until anyrdma stat | grep -q "$1"; do sleep 0.02; done; }
 ssh -f node2 rping -s -P >/dev/null 2>&1
 until_listed '^node2: .* rping'
 until rping -c -a node2 -C 1 >/dev/null 2>&1; do :; done
-rping -c -a node2 >/dev/null & client=$!
+rping -c -a node2 >/dev/null 2>said & client=$!
 until_listed 'RTS .* at ::ffff:10.91.0.2'
 """
 
@@ -260,18 +260,18 @@ class Commands(clusters.TestCase):
     def test_stat_top_and_inject_see_all_hosts(self):
         self.need("rping", "rdma")
         folder = self.folder()
-        result = self.cluster(TRAFFIC + """
+        self.cluster(TRAFFIC + """
             anyrdma stat --json >stat; anyrdma top --count 1 --interval 50ms >top
             ssh node3 rdma resource show qp >none; rdma resource show qp >own
             ssh node3 anyrdma inject $client qp_fatal
-            wait $client || true""", "--hosts", 3, cwd=folder)
+            until grep -q 'fault: qp_fatal' said; do sleep 0.02; done
+            """, "--hosts", 3, cwd=folder)
         processes = json.loads((folder / "stat").read_text())["processes"]
         self.assertEqual([(each["host"], each["command"]) for each in processes],
                          [("node1", "rping"), ("node2", "rping")])
         self.assertRegex((folder / "top").read_text(), r"(?s)node1: \d+ rping.*node2: \d+ rping")
         self.assertEqual((folder / "none").read_text(), "")
         self.assertEqual((folder / "own").read_text().count("type RC"), 1)
-        self.assertIn("fault: qp_fatal", result.stderr)
 
     def test_capture_has_each_hosts_packets_once(self):
         self.need("ibv_rc_pingpong", "tshark")
