@@ -228,7 +228,7 @@ class Commands(clusters.TestCase):
     def test_exec_passes_signals_on(self):
         self.assertEqual(self.lines("""
             start() { exec 3< <(exec anyrdma cluster exec node2 -- sh -c "$1"); read -r -u 3; }
-            start 'trap "echo caught; exit" TERM; echo; sleep 1000 & wait'
+            start 'trap "echo caught; exit" TERM; echo; while :; do sleep 0.02; done'
             kill $!; cat <&3
             start 'echo; sleep 1000; echo survived'
             kill -KILL $!; cat <&3; echo ended"""), ["caught", "ended"])
