@@ -90,10 +90,13 @@ class Interface(harness.TestCase):
                 # A program asks for a verb by the version that libibverbs gives it.
                 yield f"symbol {library} {name.replace('@@IBVERBS_1.1', '').replace('@@', '@')}"
 
-    def commands(self):
-        for command in re.findall(r"^  ([a-z]+) ", self.call(ANYRDMA, "--help").stdout, re.M):
-            text = self.call(ANYRDMA, command, "--help").stdout
+    def commands(self, *above):
+        for name in re.findall(r"^  ([a-z]+) ", self.call(ANYRDMA, *above, "--help").stdout, re.M):
+            command = " ".join([*above, name])
+            text = self.call(ANYRDMA, *above, name, "--help").stdout
             yield f"command {command}"
+            if "\nCommands:\n" in text:
+                yield from self.commands(*above, name)
             for option, value in re.findall(r"^ +(?:-\w, )?(--[-a-z0-9]+)(?:[ =](\S+))?", text, re.M):
                 yield f"option {command} {option}"
                 if re.fullmatch(r"[-a-z0-9]+(\|[-a-z0-9]+)+", value):
