@@ -27,8 +27,8 @@ HEADLINES = {
     "local.write_bw_64k": "Write bandwidth, 64 KiB",
     "events.round_trip": "Round trip between programs that sleep in `epoll`",
     "threads.split_send": "Send rate, 8 B, one thread posts and one polls",
-    "wire.write_bw": "Write bandwidth between hosts, 64 KiB",
-    "wire.send_lat": "Send latency between hosts, 8 B",
+    "wire.write_bw": "Write bandwidth over RoCEv2, 64 KiB",
+    "wire.send_lat": "Send latency over RoCEv2, 8 B",
 }
 # The rows that docs/performance.md shows. `make bench` prints all.
 PUBLISHED = {
