@@ -1,4 +1,6 @@
 /* Partitions, and ports that go down. */
+#include <infiniband/tm_types.h>
+
 #include "harness/log.h"
 #include "support.h"
 
@@ -182,6 +184,58 @@ PAIR(requests_without_an_ack_are_flushed_by_a_move_to_err)
         CHECK_OK(set_state(end, IBV_QPS_ERR));
         EXPECT_WC(end->send_cq, 7, WR_FLUSH_ERR);
     }
+}
+
+static struct end *offer_tag(uint64_t id, uint64_t tag)
+{
+    struct ibv_cq *cq = OWN(ibv_create_cq(dev.context, DEPTH, NULL, NULL, 0));
+    struct ibv_srq_init_attr_ex attr = {.attr = {DEPTH, 1, 0},
+                                        .comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD |
+                                                     IBV_SRQ_INIT_ATTR_CQ | IBV_SRQ_INIT_ATTR_TM,
+                                        .srq_type = IBV_SRQT_TM,
+                                        .pd = dev.pd,
+                                        .cq = cq,
+                                        .tm_cap = {1, 1}};
+    struct end *end =
+        NEW_END(.srq = OWN(ibv_create_srq_ex(dev.context, &attr)), .send_cq = cq, .recv_cq = cq);
+    struct ibv_sge sge = sge_of(end->buffer, 0, 8);
+    struct ibv_ops_wr wr = {.opcode = IBV_WR_TAG_ADD, .tm.add = {id, &sge, 1, tag, UINT64_MAX}};
+    struct ibv_ops_wr *bad;
+
+    CHECK_OK(ibv_post_srq_ops(end->options.srq, &wr, &bad));
+    POST_RECV(end, 0, KIB, KIB);
+    return end;
+}
+
+/* The device's own FIN waits for a receive until the way back is cut. */
+PAIR(a_rendezvous_completes_once_though_its_fin_gets_no_ack)
+{
+    struct end *end = connect_with(target() ? offer_tag(5, 77) : NEW_END(), 14, 1);
+    const struct {
+        struct ibv_tmh tmh;
+        struct ibv_rvh rvh;
+    } headers = {
+        {IBV_TMH_RNDV, {0}, 0, htobe64(77)},
+        {htobe64(end->self.memory.addr), htobe32((uint32_t)end->self.memory.rkey), htobe32(8)}};
+
+    only_local_link();
+    if (initiator()) {
+        memcpy(end->buffer->bytes + KIB, &headers, sizeof(headers));
+        PERFORM(end, SEND, .local = KIB, .length = sizeof(headers));
+    } else {
+        EXPECT_WC(end->recv_cq, 5, SUCCESS);
+        EXPECT_WC(end->recv_cq, 5, SUCCESS);
+        expect_from_peer(end, 0, 8, 0);
+    }
+    CLUSTER("partition", "--one-way", "node1", "node2");
+    sleep_us(QUIET_MS * 1000);
+    if (initiator())
+        POST_RECV(end, 1, KIB, sizeof(headers));
+    sleep_us(SILENCE_MS * 1000);
+    if (target())
+        EXPECT_EMPTY(end->recv_cq);
+    MEET();
+    accept_bytes(end->buffer, KIB, initiator() ? sizeof(headers) : 0);
 }
 
 static void send_both_ways(struct end *end, size_t local)

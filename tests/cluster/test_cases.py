@@ -10,7 +10,7 @@ from harness import ANYRDMA
 WIRE = {"VERBS_TEST_WAY": "wire"}
 FAILURES = ("links", "hosts", "connections", "^connections/slowly_*")
 NOT_ON_THE_WIRE = ("^hosts/a_paused_*", "^links/rails_do_not_meet", "^links/nor_at_one_*",
-                   "^connections/a_crashed_*")
+                   "^links/a_rendezvous_*", "^connections/a_crashed_*")
 PACE = ("pace", "^pace/faulty_*")
 DATA = ("atomics", "errors", "flush", "order", "passive", "sequences", "srq", "states", "transfer",
         "windows")
