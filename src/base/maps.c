@@ -1,5 +1,6 @@
 #include "base/maps.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <limits.h>
 #include <stdio.h>
@@ -203,6 +204,27 @@ char ar_thread_state(pid_t pid, pid_t thread)
     if (!ar_lines_walk(path, take_state, &state) && errno != ENOENT)
         return '?';
     return state;
+}
+
+bool ar_folder_walk(const char *path, bool (*visit)(char *name, void *argument), void *argument)
+{
+    _Alignas(struct dirent64) char entries[2048];
+    const int fd = ar_sys_open(path, O_RDONLY | O_DIRECTORY);
+    bool goes_on = fd >= 0;
+    long size = 0;
+
+    while (goes_on && (size = syscall(SYS_getdents64, fd, entries, sizeof(entries))) > 0) {
+        for (long at = 0; goes_on && at < size;) {
+            struct dirent64 *entry = (struct dirent64 *)(entries + at);
+
+            at += entry->d_reclen;
+            goes_on = entry->d_name[0] == '.' || visit(entry->d_name, argument);
+        }
+    }
+    /* A folder that has been removed is at its end. */
+    goes_on = goes_on && (size == 0 || errno == ENOENT);
+    ar_sys_close(fd);
+    return goes_on;
 }
 
 struct status_query {

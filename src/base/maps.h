@@ -35,6 +35,12 @@ int ar_maps_populate(uintptr_t start, uint64_t length, bool writable);
 /* Calls `visit` for each line of a file until it returns false. False if it cannot be opened. */
 bool ar_lines_walk(const char *path, bool (*visit)(char *line, void *argument), void *argument);
 
+/*
+ * Calls `visit` for each name in a folder that does not start with a dot. False if that stops the
+ * walk by returning false, or if the folder cannot be read. Unlike opendir, it does not allocate.
+ */
+bool ar_folder_walk(const char *path, bool (*visit)(char *name, void *argument), void *argument);
+
 /* A thread's state as ps shows it: 'X' if it has ended, and '?' if /proc does not say. */
 char ar_thread_state(pid_t pid, pid_t thread);
 

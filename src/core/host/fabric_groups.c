@@ -1,10 +1,10 @@
 #include "core/host/fabric_groups.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
+#include "base/maps.h"
 #include "base/sys.h"
 
 #define PREFIX "group."
@@ -15,32 +15,30 @@ static struct ar_fabric_path path_of(const struct ar_fabric *fabric, const char 
     return ar_fabric_path(fabric, PREFIX "%s.%u", group, qpn);
 }
 
+struct walk {
+    bool (*visit)(const char *group, uint32_t qpn, void *argument);
+    void *argument;
+};
+
+static bool visit_file(char *name, void *argument)
+{
+    const struct walk *walk = argument;
+    char *last_dot = strrchr(name, '.');
+
+    if (strncmp(name, PREFIX, strlen(PREFIX)) != 0 || last_dot < name + strlen(PREFIX))
+        return true;
+    *last_dot = '\0';
+    return walk->visit(name + strlen(PREFIX),
+                       (uint32_t)strtoul(last_dot + 1, NULL, 10) & AR_MULTICAST_QPN,
+                       walk->argument);
+}
+
 bool ar_fabric_groups_walk(const struct ar_fabric *fabric,
                            bool (*visit)(const char *group, uint32_t qpn, void *argument),
                            void *argument)
 {
-    const int fd = ar_own_fd(ar_sys_open(ar_fabric_path(fabric, ".").text, O_RDONLY));
-    _Alignas(struct dirent64) char entries[4096];
-    bool is_whole = fd >= 0;
-    long size;
-
-    while (is_whole && (size = syscall(SYS_getdents64, fd, entries, sizeof(entries)))) {
-        is_whole = size > 0;
-        for (long at = 0; is_whole && at < size;) {
-            char *name = entries + at + offsetof(struct dirent64, d_name);
-            char *last_dot = strrchr(name, '.');
-
-            at += ((const struct dirent64 *)(entries + at))->d_reclen;
-            if (strncmp(name, PREFIX, strlen(PREFIX)) != 0 || last_dot < name + strlen(PREFIX))
-                continue;
-            *last_dot = '\0';
-            is_whole =
-                visit(name + strlen(PREFIX),
-                      (uint32_t)strtoul(last_dot + 1, NULL, 10) & AR_MULTICAST_QPN, argument);
-        }
-    }
-    ar_sys_close(fd);
-    return is_whole;
+    return ar_folder_walk(ar_fabric_path(fabric, ".").text, visit_file,
+                          &(struct walk){visit, argument});
 }
 
 static bool remove_if_dead(const char *group, uint32_t qpn, void *argument)

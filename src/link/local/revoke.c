@@ -1,6 +1,5 @@
 #include "link/local/revoke.h"
 
-#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -65,29 +64,27 @@ static bool is_thread_still(pid_t pid, pid_t thread, bool may_sleep)
     return strchr("TtZX", state) || (may_sleep && state == 'S' && !awaits_userfault(pid, thread));
 }
 
+struct suspect {
+    pid_t pid;
+    bool may_sleep;
+};
+
+static bool is_task_still(char *name, void *argument)
+{
+    const struct suspect *suspect = argument;
+
+    return is_thread_still(suspect->pid, (pid_t)strtol(name, NULL, 10), suspect->may_sleep);
+}
+
 /* Whether no thread in scope can be copying. No opendir: this can run in an allocator's madvise. */
 static bool is_still(pid_t pid, const struct scope *scope, bool may_sleep)
 {
-    _Alignas(struct dirent64) char entries[2048];
     char path[32];
-    long size;
 
     if (scope->thread)
         return is_thread_still(pid, scope->thread, may_sleep);
     snprintf(path, sizeof(path), "/proc/%d/task", pid);
-    const int folder = ar_sys_open(path, O_RDONLY | O_DIRECTORY);
-    bool still = folder >= 0;
-    while (still && (size = syscall(SYS_getdents64, folder, entries, sizeof(entries))) > 0) {
-        for (long at = 0; at < size && still;) {
-            const struct dirent64 *entry = (const struct dirent64 *)(entries + at);
-
-            still = entry->d_name[0] == '.' ||
-                    is_thread_still(pid, (pid_t)strtol(entry->d_name, NULL, 10), may_sleep);
-            at += entry->d_reclen;
-        }
-    }
-    ar_sys_close(folder);
-    return still;
+    return ar_folder_walk(path, is_task_still, &(struct suspect){pid, may_sleep});
 }
 
 /* True if the peer's access can no longer touch our memory. Harmless if the peer runs. */

@@ -4,11 +4,11 @@
  * is alone behind a root port, as a card in a slot is: so none is nearer to another than to a CPU.
  */
 #include <ctype.h>
-#include <dirent.h>
 #include <linux/pci_regs.h>
 #include <stdlib.h>
 #include <sys/sysinfo.h>
 
+#include "base/maps.h"
 #include "base/numa.h"
 #include "base/options.h"
 #include "base/sys.h"
@@ -32,24 +32,33 @@ static struct {
     uint32_t first_on_node[AR_MAX_DEVICES];
 } layout;
 
+struct number_search {
+    const char *prefix;
+    int base;
+    size_t first;
+    bool *found;
+    size_t count;
+};
+
+static bool mark_number(char *name, void *argument)
+{
+    const struct number_search *search = argument;
+    const size_t length = strlen(search->prefix);
+
+    if (strncmp(name, search->prefix, length) != 0 || !isxdigit(name[length]))
+        return true;
+
+    const size_t index = strtoul(name + length, NULL, search->base) - search->first;
+    if (index < search->count)
+        search->found[index] = true;
+    return true;
+}
+
 /* Marks the numbers that follow `prefix` in the names in a real folder, counted from `first`. */
 static void find_numbers(const char *folder, const char *prefix, int base, size_t first,
                          bool *found, size_t count)
 {
-    const int fd = ar_sys_open(folder, O_RDONLY | O_DIRECTORY);
-    struct dirent64 entries[4];
-
-    for (ssize_t size; (size = syscall(SYS_getdents64, fd, entries, sizeof(entries))) > 0;) {
-        for (const struct dirent64 *entry = entries; (char *)entry < (char *)entries + size;
-             entry = (const void *)((char *)entry + entry->d_reclen)) {
-            const char *digits = entry->d_name + strlen(prefix);
-
-            if (strncmp(entry->d_name, prefix, strlen(prefix)) == 0 && isxdigit(*digits) &&
-                strtoul(digits, NULL, base) - first < count)
-                found[strtoul(digits, NULL, base) - first] = true;
-        }
-    }
-    ar_sys_close(fd);
+    ar_folder_walk(folder, mark_number, &(struct number_search){prefix, base, first, found, count});
 }
 
 /* Such as "0-3,8-11", for a node or with -1 for the machine. False if it has none. */
