@@ -1,5 +1,5 @@
 # For the command and its subcommands: options, messages, and where the installed files are.
-add_library(ar_cli STATIC arguments.c cli.c environment.c processes.c)
+add_library(ar_cli STATIC arguments.c cli.c environment.c processes.c subcommands.c)
 target_link_libraries(ar_cli PUBLIC ar_fabric ar_base)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH bin_to_libexec ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBEXECDIR})

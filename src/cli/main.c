@@ -13,13 +13,8 @@
 #include "cli/environment.h"
 #include "cli/inject.h"
 #include "cli/run.h"
+#include "cli/subcommands.h"
 #include "core/host/fabric.h"
-
-struct command {
-    const char *name;
-    int (*main)(int argc, char **argv); /* NULL for the program libexec/anyrdma/anyrdma-NAME */
-    const char *summary;
-};
 
 static _Noreturn void become(const char *name, char **argv)
 {
@@ -47,7 +42,8 @@ static int run_cluster(int argc, char **argv)
     become(argv[0], words);
 }
 
-static const struct command commands[] = {
+/* One without a function is the program libexec/anyrdma/anyrdma-NAME. */
+static const struct ar_subcommand commands[] = {
     {"run", ar_cli_run, "Run a program with the RDMA device anyrdma0"},
     {"env", ar_cli_env, "Print the settings of 'run' for a shell to eval"},
     {"cluster", run_cluster, "Run many hosts on this machine, and make them fail"},
@@ -57,6 +53,7 @@ static const struct command commands[] = {
     {"top", NULL, "Show the same live, with rates"},
     {"inject", ar_cli_inject, "Give a running process a fault"},
     {"doctor", run_with_device, "Test the device, and say what limits this machine"},
+    {0},
 };
 
 static void print_usage(FILE *out)
@@ -64,11 +61,9 @@ static void print_usage(FILE *out)
     fputs("Usage: anyrdma COMMAND [ARGUMENT...]\n"
           "\n"
           "An RDMA device in userspace, for unmodified libibverbs and librdmacm programs.\n"
-          "\n"
-          "Commands:\n",
+          "\n",
           out);
-    for (size_t i = 0; i < ar_countof(commands); i++)
-        fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].summary);
+    ar_subcommands_print(out, commands);
     fputs("\n"
           "Options:\n"
           "  --help     Show this text; 'anyrdma COMMAND --help' describes a command\n"
@@ -78,19 +73,12 @@ static void print_usage(FILE *out)
 
 static int start(const char *name, int argc, char **argv)
 {
-    for (size_t i = 0; i < ar_countof(commands); i++) {
-        if (strcmp(commands[i].name, name) != 0)
-            continue;
-        if (commands[i].main)
-            return commands[i].main(argc, argv);
-        become(name, argv);
-    }
-    fprintf(stderr, "anyrdma: unknown %s '%s'; expected", name[0] == '-' ? "option" : "command",
-            name);
-    for (size_t i = 0; i < ar_countof(commands); i++)
-        fprintf(stderr, " %s,", commands[i].name);
-    fputs(" --help or --version\n", stderr);
-    return AR_EXIT_USAGE;
+    const struct ar_subcommand *command = ar_subcommand_find(
+        commands, name, name[0] == '-' ? "option" : "command", "--help or --version");
+
+    if (command->main)
+        return command->main(argc, argv);
+    become(name, argv);
 }
 
 int main(int argc, char **argv)

@@ -5,6 +5,7 @@
 
 #include "base/value.h"
 #include "cli/cli.h"
+#include "cli/subcommands.h"
 #include "cluster/commands.h"
 
 static const char *anyrdma;
@@ -14,11 +15,7 @@ static int run(int argc, char **argv)
     return ar_cluster_run(argc, argv, anyrdma);
 }
 
-static const struct command {
-    const char *name;
-    int (*main)(int argc, char **argv);
-    const char *summary;
-} commands[] = {
+static const struct ar_subcommand commands[] = {
     {"run", run, "Make the hosts, and run a command on the first"},
     {"exec", ar_cluster_exec, "Run a command on a host"},
     {"partition", ar_cluster_partition, "Cut the network between two groups of hosts"},
@@ -30,6 +27,7 @@ static const struct command {
     {"pause", ar_cluster_pause, "Stop all processes of a host"},
     {"resume", ar_cluster_resume, "Let them go on"},
     {"status", ar_cluster_status, "Show the hosts, their ports and the partitions"},
+    {0},
 };
 
 static void print_usage(FILE *out)
@@ -40,11 +38,9 @@ static void print_usage(FILE *out)
           "and hosts fail. Each command returns once it has taken effect. All but run are\n"
           "for use inside the cluster; those with --fabric also serve containers that run\n"
           "under 'anyrdma run --fabric'.\n"
-          "\n"
-          "Commands:\n",
+          "\n",
           out);
-    for (size_t i = 0; i < ar_countof(commands); i++)
-        fprintf(out, "  %-10s %s\n", commands[i].name, commands[i].summary);
+    ar_subcommands_print(out, commands);
     fputs("\n"
           "Options:\n"
           "  --help     Show this text; 'anyrdma cluster COMMAND --help' describes a command\n",
@@ -75,12 +71,6 @@ int main(int argc, char **argv)
         print_usage(stdout);
         return ar_cli_finish_output();
     }
-    for (size_t i = 0; i < ar_countof(commands); i++)
-        if (strcmp(commands[i].name, argv[1]) == 0)
-            return commands[i].main(argc - 1, argv + 1);
-    fprintf(stderr, "anyrdma: unknown cluster command '%s'; expected", argv[1]);
-    for (size_t i = 0; i < ar_countof(commands); i++)
-        fprintf(stderr, " %s,", commands[i].name);
-    fputs(" or --help\n", stderr);
-    return AR_EXIT_USAGE;
+    return ar_subcommand_find(commands, argv[1], "cluster command", "or --help")
+        ->main(argc - 1, argv + 1);
 }
