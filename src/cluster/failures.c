@@ -44,8 +44,7 @@ static struct ar_fabric open_for_change(const struct settings *settings)
 
 static void announce(const struct ar_fabric *fabric)
 {
-    if (!++fabric->state->epoch)
-        fabric->state->epoch += 2;
+    ar_fabric_note_change(fabric->state);
     if (fabric->state->is_cluster)
         ar_cluster_call(AR_CLUSTER_REWIRE, 0);
 }

@@ -44,12 +44,11 @@ static sigset_t choose_signals(void)
 {
     static const int passed[] = {SIGHUP,  SIGINT,  SIGQUIT,  SIGTERM,
                                  SIGUSR1, SIGUSR2, SIGWINCH, SIGTSTP};
-    struct sigaction action;
     sigset_t signals;
 
     sigemptyset(&signals);
     for (size_t i = 0; i < ar_countof(passed); i++)
-        if (sigaction(passed[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+        if (!ar_session_ignores(passed[i]))
             sigaddset(&signals, passed[i]);
     return signals;
 }

@@ -45,6 +45,13 @@ int ar_session_exit_status(int wait_status)
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
+bool ar_session_ignores(int signal)
+{
+    struct sigaction action;
+
+    return sigaction(signal, NULL, &action) != 0 || action.sa_handler == SIG_IGN;
+}
+
 void ar_session_suffer(int signal)
 {
     sigset_t one;
@@ -99,22 +106,22 @@ static _Noreturn void start(const struct ar_cluster_request *request, int file)
     const size_t size = (size_t)lseek(file, 0, SEEK_END);
     char *text = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0);
     const size_t count = text == MAP_FAILED || text[size - 1] ? 0 : argz_count(text, size);
-    char **strings = calloc(count + 2, sizeof(*strings));
+    char **strings = calloc(count + 1, sizeof(*strings));
 
     if (count <= request->word_count || !strings)
         ar_cli_fail(AR_EXIT_LOST, "cannot read the command");
-    argz_extract(text, size, strings + 1);
+    argz_extract(text, size, strings);
 
     /* Move the words down over the folder, which leaves room for their end. */
-    const char *folder = strings[1];
-    memmove(strings, strings + 2, request->word_count * sizeof(*strings));
+    const char *folder = strings[0];
+    memmove(strings, strings + 1, request->word_count * sizeof(*strings));
     strings[request->word_count] = NULL;
     setsid();
     if (request->has_terminal)
         ioctl(STDIN_FILENO, TIOCSCTTY, 0);
     if (request->verb == AR_CLUSTER_LOGIN)
         log_in(*strings);
-    environ = strings + 2 + request->word_count;
+    environ = strings + 1 + request->word_count;
     umask(request->umask);
     become(strings, folder);
 }

@@ -14,6 +14,9 @@ sigset_t ar_session_take_over_process(void);
 /* As a shell gives it. */
 int ar_session_exit_status(int wait_status);
 
+/* As under nohup. */
+bool ar_session_ignores(int signal);
+
 /* Does what the signal would have done, had it not been blocked. */
 void ar_session_suffer(int signal);
 

@@ -53,7 +53,7 @@ static void reap(void)
 static void set_condition(uint8_t number, enum ar_host_condition condition)
 {
     cluster.fabric.state->hosts[number].condition = condition;
-    cluster.fabric.state->epoch++;
+    ar_fabric_note_change(cluster.fabric.state);
 }
 
 static void follow_ports(uint8_t number)
@@ -238,10 +238,8 @@ static bool watch(int epoll, int fd)
 
 static bool asks_to_end(int signal)
 {
-    struct sigaction action;
-
     return (signal == SIGINT || signal == SIGQUIT || signal == SIGTERM || signal == SIGHUP) &&
-           sigaction(signal, NULL, &action) == 0 && action.sa_handler != SIG_IGN;
+           !ar_session_ignores(signal);
 }
 
 /* Only what `anyrdma cluster run` has passed on: the command gets the others by itself. */

@@ -56,9 +56,7 @@ static bool choose_gid(struct ar_device *device, const union ibv_gid *target,
     struct ar_gid entry;
 
     for (uint32_t index = 0; index < AR_GID_SLOTS; index++) {
-        if (ar_port_gid(device, index, &entry) &&
-            ar_gid_is_ipv4(&entry.gid) == ar_gid_is_ipv4(target) &&
-            ar_gid_is_link_local(&entry.gid) == ar_gid_is_link_local(target)) {
+        if (ar_port_gid(device, index, &entry) && ar_gid_same_kind(&entry.gid, target)) {
             way->source = entry.gid;
             return true;
         }

@@ -123,6 +123,13 @@ static inline bool ar_gid_equal(const union ibv_gid *a, const union ibv_gid *b)
     return memcmp(a, b, sizeof(*a)) == 0;
 }
 
+/* Of one family and scope, so that one can be the source for the other. */
+static inline bool ar_gid_same_kind(const union ibv_gid *a, const union ibv_gid *b)
+{
+    return ar_gid_is_ipv4(a) == ar_gid_is_ipv4(b) &&
+           ar_gid_is_link_local(a) == ar_gid_is_link_local(b);
+}
+
 static inline uint64_t ar_gid_digest(const union ibv_gid *gid)
 {
     return gid->global.subnet_prefix * 0x9e3779b97f4a7c15 ^ gid->global.interface_id;

@@ -214,7 +214,7 @@ static uint8_t evict_host(const struct ar_fabric *fabric)
         memset(&state->hosts[host], 0, sizeof(state->hosts[host]));
         for (uint32_t other = 1; other <= AR_FABRIC_HOSTS; other++)
             state->hosts[other].cuts[host] = 0;
-        state->epoch++;
+        ar_fabric_note_change(state);
         return (uint8_t)host;
     }
     return 0;

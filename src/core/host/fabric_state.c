@@ -111,8 +111,7 @@ bool ar_fabric_address_of(const struct ar_fabric_state *state, uint16_t lid,
             continue;
         has_any = true;
         *gid = address->gid;
-        if (ar_gid_is_ipv4(gid) == ar_gid_is_ipv4(like) &&
-            ar_gid_is_link_local(gid) == ar_gid_is_link_local(like))
+        if (ar_gid_same_kind(gid, like))
             break;
     }
     return has_any;

@@ -93,6 +93,13 @@ static inline uint32_t ar_fabric_host_count(const struct ar_fabric_state *state)
     return ar_min(count, AR_FABRIC_HOSTS);
 }
 
+/* After a cut, a port or a host has changed. The epoch is never 0 or 1 again. */
+static inline void ar_fabric_note_change(struct ar_fabric_state *state)
+{
+    if (!++state->epoch)
+        state->epoch += 2;
+}
+
 static inline bool ar_fabric_is_shaped(const struct ar_fabric_state *state)
 {
     return state->bits_per_second || state->latency_ns;
@@ -107,12 +114,6 @@ static inline bool ar_fabric_port_is_down(const struct ar_fabric_state *state, u
 
 /* Why nothing gets from one port to another, in words; NULL if the way is clear. */
 const char *ar_fabric_obstacle(const struct ar_fabric_state *state, uint16_t from, uint16_t to);
-
-static inline bool ar_fabric_joins(const struct ar_fabric_state *state, uint16_t one,
-                                   uint16_t other)
-{
-    return !ar_fabric_obstacle(state, one, other) && !ar_fabric_obstacle(state, other, one);
-}
 
 /* It has `_` for each byte that could upset a terminal, or a list of names. */
 struct ar_host_name {

@@ -11,11 +11,6 @@ enum {
     LEAST_SLICE_BYTES = 4096,
 };
 
-static bool is_before(uint32_t request, uint32_t other)
-{
-    return (int32_t)(request - other) < 0;
-}
-
 /* Each post offers the first request again, so the later ones are seen as they are posted. */
 static void time_new_requests(struct ar_fabric_qp *fabric_qp, uint64_t now_ns)
 {
@@ -81,7 +76,7 @@ uint64_t ar_fabric_pace(struct ar_fabric_qp *fabric_qp, const struct ar_wqe *wqe
 
     time_new_requests(fabric_qp, now_ns);
     /* The link was blocked, or has gone back. */
-    if (is_before(request, fabric_qp->first_unpaced))
+    if (ar_request_before(request, fabric_qp->first_unpaced))
         return 0;
     fabric_qp->first_unpaced = request;
     if (fabric_qp->pacing != request + 1)

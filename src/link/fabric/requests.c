@@ -66,6 +66,11 @@ static void set_holding(struct ar_qp *qp, bool holds)
     ar_qp_choose_path(qp);
 }
 
+static bool is_answer_lost(const struct ar_fabric_qp *fabric_qp, uint32_t request)
+{
+    return fabric_qp->are_acks_lost && !ar_request_before(request, fabric_qp->first_unacked);
+}
+
 void ar_fabric_release_held(struct ar_qp *qp, bool even_early)
 {
     struct ar_fabric_qp *fabric_qp = qp->fabric_qp;
@@ -74,7 +79,7 @@ void ar_fabric_release_held(struct ar_qp *qp, bool even_early)
     while (qp->sq.held) {
         const uint32_t oldest = qp->sq.completed - qp->sq.held;
 
-        if (fabric_qp->are_acks_lost && (int32_t)(oldest - fabric_qp->first_unacked) >= 0)
+        if (is_answer_lost(fabric_qp, oldest))
             return;
         if (!even_early && *ar_fabric_arrival(fabric_qp, oldest) > now_ns) {
             wake_by(fabric_qp, *ar_fabric_arrival(fabric_qp, oldest));
@@ -87,8 +92,7 @@ void ar_fabric_release_held(struct ar_qp *qp, bool even_early)
 bool ar_fabric_loses_nak(struct ar_qp *qp)
 {
     struct ar_fabric_qp *fabric_qp = qp->fabric_qp;
-    const bool is_lost =
-        fabric_qp->are_acks_lost && (int32_t)(qp->sq.completed - fabric_qp->first_unacked) >= 0;
+    const bool is_lost = is_answer_lost(fabric_qp, qp->sq.completed);
 
     fabric_qp->is_request_lost |= is_lost;
     return is_lost;
