@@ -17,7 +17,7 @@ ORDER = 75
 START = Quantity("start_s", "s")
 MEMORY = Quantity("memory_mib", "MiB")
 LINK_RATE = Quantity("gbit_per_s", "Gbit/s")
-IN_CLUSTER = ("--fabric", "/dev/shm/.anyrdma-cluster", "--device", "anyrdma0=eth0")
+IN_CLUSTER = ("--fabric", "/dev/shm/.anyrdma-cluster")
 
 
 @contextmanager

@@ -57,8 +57,7 @@ class Cluster(drivers.TestCase):
         self.open_mpi(open_mpi.UCX, "--link", "wire")
 
     def test_mpich_on_sixteen_hosts_long(self):
-        if not shutil.which("mpicc.mpich"):
-            self.skipTest("MPICH is not installed")
+        self.need("mpicc.mpich")
         program = self.home / "mpi_check"
         self.call("mpicc.mpich", "-O2", harness.SOURCE / "tests/apps/mpi_check.c", "-o", program,
                   env={"MPICH_CC": "cc"})
@@ -73,8 +72,7 @@ class Cluster(drivers.TestCase):
             {command} -p {port} node2 {" ".join(more)}; wait $!""", **drivers.UCX_VERBS)
 
     def test_perftest_by_lid(self):
-        if not shutil.which("ib_write_bw"):
-            self.skipTest("perftest is not installed")
+        self.need("ib_write_bw")
         for link in ("auto", "wire"):
             output, _ = self.pair(["--link-layer", "ib", "--rails", 2, "--link", link],
                                   "ib_write_bw -F -d anyrdma1 -n 100", 18515)

@@ -1,7 +1,6 @@
 """What the tests of clusters share."""
 
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -37,11 +36,6 @@ class TestCase(harness.TestCase):
         if subprocess.run(trial, capture_output=True, check=False).returncode:
             self.skipTest("the user nobody cannot run the build, or make namespaces")
         return [*NOBODY, "env", "HOME=/"]
-
-    def need(self, *programs):
-        for program in programs:
-            if not shutil.which(program):
-                self.skipTest(f"{program} is not installed")
 
 
 def processes_with(marker):

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "harness/check.h"
+#include "harness/draw.h"
 
 enum {
     MEMBERS = 4, /* on node2 and after */
@@ -28,14 +29,5 @@ struct board {
     _Atomic uint64_t bytes;
     struct link links[MEMBERS][MEMBERS]; /* by initiator and target */
 };
-
-static inline uint64_t draw(uint64_t *state)
-{
-    uint64_t value = *state += 0x9e3779b97f4a7c15;
-
-    value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
-    value = (value ^ value >> 27) * 0x94d049bb133111eb;
-    return value ^ value >> 31;
-}
 
 _Noreturn void be_member(struct board *board, int self);

@@ -74,15 +74,6 @@ uint64_t test_seed(void)
     return setting("SEED", 1);
 }
 
-uint64_t draw(uint64_t *state)
-{
-    uint64_t value = *state += 0x9e3779b97f4a7c15;
-
-    value = (value ^ value >> 32) * 0xd6e8feb86659fd93;
-    value = (value ^ value >> 32) * 0xd6e8feb86659fd93;
-    return value ^ value >> 32;
-}
-
 uint64_t draw_below(uint64_t *state, uint64_t bound)
 {
     return draw(state) % bound;

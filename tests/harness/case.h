@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/compiler.h"
 #include "check.h"
+#include "draw.h"
 
 #define KIB ((size_t)1024)
 #define MIB (KIB * KIB)
@@ -69,7 +70,6 @@ uint64_t setting(const char *name, uint64_t otherwise);
 /* Whether VERBS_TEST_name has this value. */
 bool setting_is(const char *name, const char *value);
 
-/* Seeded numbers. Processes that start from the same state draw the same ones. */
+/* For draw(). */
 uint64_t test_seed(void);
-uint64_t draw(uint64_t *state);
 uint64_t draw_below(uint64_t *state, uint64_t bound);

@@ -1,6 +1,5 @@
 """What the probe's tests share. Each runs in a private network, alone with its own processes."""
 
-import shutil
 import sys
 
 import harness
@@ -17,11 +16,6 @@ def faults(*specs):
 
 
 class TestCase(harness.TestCase):
-    def need(self, *programs):
-        for program in programs:
-            if not shutil.which(program):
-                self.skipTest(f"{program} is not installed")
-
     def run_with(self, options, *command, **more):
         return self.call(ANYRDMA, "run", *options, "--", *command, **more)
 

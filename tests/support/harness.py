@@ -1,6 +1,7 @@
 """What the Python tests of the command, the library and the packages share."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -38,6 +39,11 @@ class TestCase(unittest.TestCase):
 
     def with_device(self, *command, **options):
         return self.call(ANYRDMA, "run", "--", *command, **options)
+
+    def need(self, *programs):
+        for program in programs:
+            if not shutil.which(program):
+                self.skipTest(f"{program} is not installed")
 
     def need_namespaces(self):
         if self.call("unshare", "-Urm", "true", status=None).returncode:

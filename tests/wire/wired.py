@@ -1,6 +1,5 @@
 """What the tests that put packets on a private network share."""
 
-import shutil
 import sys
 import re
 import tempfile
@@ -23,11 +22,6 @@ class TestCase(stock.TestCase):
     def setUp(self):
         self.need_private_network()
         super().setUp()
-
-    def need(self, *programs):
-        for program in programs:
-            if not shutil.which(program):
-                self.skipTest(f"{program} is not installed")
 
     def enter(self, context):
         self.addCleanup(context.__exit__, None, None, None)
