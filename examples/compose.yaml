@@ -21,7 +21,7 @@ services:
     <<: *host
     hostname: client
     depends_on: [server]
-    # A partition that outlasts the retries ends rping, so it starts again.
+    # A partition that outlasts the retries can end rping, so it starts again.
     command: sh -c 'while :; do anyrdma run -- rping -c -a server -V; sleep 1; done'
 
 volumes:
