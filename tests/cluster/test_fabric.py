@@ -11,6 +11,7 @@ import hosts
 from harness import ANYRDMA
 
 NO_CAPABILITIES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
+SERVER = ["rping", "-s", "-P", "-S", 60000]
 
 
 def end(container):
@@ -41,7 +42,7 @@ class Fabric(clusters.TestCase):
         return container
 
     def serve(self, name="server", **more):
-        server = self.start(self.container(name, "rping", "-s", "-P", **more))
+        server = self.start(self.container(name, *SERVER, **more))
         server.wait_until(lambda: "listening on" in server.output)
         return server
 
@@ -51,9 +52,15 @@ class Fabric(clusters.TestCase):
     def status(self):
         return json.loads(self.control("status", "--json").stdout)
 
-    def ping(self, address, name="client", **more):
-        self.start(self.container(name, "rping", "-c", "-a", address, "-C", 20, "-S", 60000, "-V",
+    def ping(self, address, options=(), **more):
+        """Returns the client's counters. rping's status is 0 even if its server has failed."""
+        counters = self.open_folder() / "counters"
+        self.start(self.container("client", "rping", "-c", "-a", address, "-C", 20, "-S", 60000,
+                                  "-V", options=[*options, "--counters-file", counters],
                                   **more)).finish()
+        counted = json.loads(counters.read_text())["counters"]
+        self.assertEqual(counted["received_messages"], 40)
+        return counted
 
     def test_containers_without_a_network_meet(self):
         self.serve()
@@ -79,6 +86,16 @@ class Fabric(clusters.TestCase):
         client.finish()
         counted = json.loads(counters.read_text())["counters"]
         self.assertEqual((counted["sent_requests"], counted["wire_requests"]), (40, 0))
+
+    def test_with_net_a_host_outside_the_fabric_is_reached_by_packets(self):
+        if not hosts.enter_private_network(own_tmp=False):
+            self.skipTest("this user may not make a network namespace")
+        inside, outside = self.enterContext(hosts.two_hosts())
+        server = self.start([*outside.enter, ANYRDMA, "run", "--net", "--log", "info", "--",
+                             *SERVER])
+        server.wait_until(lambda: "listening on" in server.output)
+        counted = self.ping(outside.address, ["--net"], enter=inside.enter)
+        self.assertEqual(counted["wire_requests"], 40)
 
     def test_a_partition_outlasts_the_container(self):
         self.serve()
