@@ -96,6 +96,12 @@ static inline bool ar_range_within(uint64_t start, uint64_t length, uint64_t bas
            ar_likely(start - base <= room);
 }
 
+/* For positions in a ring or a queue, which wrap around. */
+static inline bool ar_position_before(uint32_t a, uint32_t b)
+{
+    return (int32_t)(a - b) < 0;
+}
+
 static inline void ar_cpu_relax(void)
 {
 #if defined(__x86_64__)

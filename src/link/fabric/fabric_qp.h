@@ -31,11 +31,6 @@ struct ar_fabric_qp {
     uint64_t arrival_ns[]; /* by place in the send queue: of the request, and later of its ACK */
 };
 
-static inline bool ar_request_before(uint32_t request, uint32_t other)
-{
-    return (int32_t)(request - other) < 0;
-}
-
 static inline uint64_t *ar_fabric_arrival(struct ar_fabric_qp *fabric_qp, uint32_t request)
 {
     return &fabric_qp->arrival_ns[request & fabric_qp->qp->sq.mask];

@@ -76,7 +76,7 @@ uint64_t ar_fabric_pace(struct ar_fabric_qp *fabric_qp, const struct ar_wqe *wqe
 
     time_new_requests(fabric_qp, now_ns);
     /* The link was blocked, or has gone back. */
-    if (ar_request_before(request, fabric_qp->first_unpaced))
+    if (ar_position_before(request, fabric_qp->first_unpaced))
         return 0;
     fabric_qp->first_unpaced = request;
     if (fabric_qp->pacing != request + 1)

@@ -68,7 +68,7 @@ static void set_holding(struct ar_qp *qp, bool holds)
 
 static bool is_answer_lost(const struct ar_fabric_qp *fabric_qp, uint32_t request)
 {
-    return fabric_qp->are_acks_lost && !ar_request_before(request, fabric_qp->first_unacked);
+    return fabric_qp->are_acks_lost && !ar_position_before(request, fabric_qp->first_unacked);
 }
 
 void ar_fabric_release_held(struct ar_qp *qp, bool even_early)

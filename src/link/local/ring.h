@@ -122,11 +122,6 @@ static inline uint32_t ar_record_lines(uint32_t body_bytes)
     return (uint32_t)(sizeof(struct ar_record) + body_bytes + AR_CACHE_LINE - 1) / AR_CACHE_LINE;
 }
 
-static inline bool ar_position_before(uint32_t a, uint32_t b)
-{
-    return (int32_t)(a - b) < 0;
-}
-
 /* The line after the record must be free too, since the commit may clear a false stamp in it. */
 static inline bool ar_ring_has_room(const struct ar_producer *producer, uint32_t body_bytes)
 {
