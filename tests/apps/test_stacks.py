@@ -1,6 +1,5 @@
 """qperf, fio, and the libraries through which most programs reach verbs."""
 
-import shutil
 
 import drivers
 import harness
@@ -134,8 +133,7 @@ class Mpich(drivers.TestCase):
     def test_mpich_long(self):
         self.need_private_network()
         compiler = f"{stock.PREFIX}/bin/mpicc" if stock.PREFIX else "mpicc.mpich"
-        if not shutil.which(compiler):
-            self.skipTest("MPICH is not installed")
+        self.need(compiler)
         program = self.home / "mpi_check"
         self.call(compiler, "-O2", harness.SOURCE / "tests/apps/mpi_check.c", "-o", program,
                   env={"MPICH_CC": "cc"})

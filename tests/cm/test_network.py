@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import socket
 import struct
 import sys
@@ -180,8 +179,7 @@ class Network(harness.TestCase):
         self.assertIn("forwarded REQ", self.share_a_host())
 
     def test_lost_messages_are_repeated(self):
-        if not shutil.which("nft"):
-            self.skipTest("nft is missing")
+        self.need("nft")
         # Bits 104 to 127 of the UDP datagram are the destination QP. Every other MAD is lost.
         for host in (self.near, self.far):
             host.call("nft", "add table ip t; add chain ip t c { type filter hook input priority 0; };"
@@ -197,8 +195,7 @@ class Network(harness.TestCase):
         server.wait_until(lambda: "DISCONNECT EVENT" in server.output)
 
     def test_a_process_that_exits_repeats_a_lost_disconnection(self):
-        if not shutil.which("nft"):
-            self.skipTest("nft is missing")
+        self.need("nft")
         # Bits 352 to 367 are the MAD's attribute, and 0x15 is a DREQ. The first three are lost.
         self.far.call("nft", "add table ip t; add chain ip t c { type filter hook input priority 0; };"
                       "add rule ip t c udp dport 4791 @th,104,24 1 @th,352,16 0x15 "

@@ -1,7 +1,6 @@
 """Programs that never use RDMA behave the same with the library as without."""
 
 import re
-import shutil
 import sys
 
 import harness
@@ -41,8 +40,7 @@ new (require("worker_threads").Worker)("console.log(6 * 7)", { eval: true });
 
 class Bystanders(harness.TestCase):
     def same(self, *command, status=0):
-        if not shutil.which(command[0]):
-            self.skipTest(f"{command[0]} is not installed")
+        self.need(command[0])
         plain = self.call(*command, status=status, cwd=self.folder())
         loaded = self.with_device(*command, status=status, cwd=self.folder())
         self.assertTrue(plain.stdout)
@@ -63,8 +61,7 @@ class Bystanders(harness.TestCase):
         self.same("node", "-e", NODE)
 
     def test_other_files_cost_few_system_calls(self):
-        if not shutil.which("strace"):
-            self.skipTest("strace is not installed")
+        self.need("strace")
         top = self.folder()
         for number in range(50):
             (top / str(number)).mkdir()

@@ -1,6 +1,5 @@
 """Runtimes with a SIGSEGV handler of their own work as ever, and so does the device in them."""
 
-import shutil
 
 import harness
 from harness import BUILD, SOURCE
@@ -31,8 +30,7 @@ class Runtimes(harness.TestCase):
         self.crash_with_sanitizer("-static-libasan")
 
     def test_jvm(self):
-        if not shutil.which("javac"):
-            self.skipTest("no JDK is installed")
+        self.need("javac")
         result = self.with_device("java", "-XX:-UsePerfData", HERE / "Nulls.java",
                                   BUILD / "tests/libnulls.so", cwd=self.folder())
         self.assertEqual(result.stdout, "15\n", result.stderr)

@@ -1,7 +1,6 @@
 """Checks each model with Spin: it must hold as it is, and fail without any one of its parts."""
 
 import re
-import shutil
 from pathlib import Path
 
 import harness
@@ -12,9 +11,7 @@ MODELS = Path(__file__).resolve().parent
 class Models(harness.TestCase):
     def check(self, name, *included):
         """The parts of `included` files count as the model's own."""
-        for program in ("spin", "gcc"):
-            if not shutil.which(program):
-                self.skipTest(f"{program} is not installed")
+        self.need("spin", "gcc")
         folder = self.folder()
         model = MODELS / f"{name}.pml"
         self.call("spin", "-a", model, cwd=folder)

@@ -1,7 +1,6 @@
 """The tree in /sys and /dev as shells and scripts see it, on this machine and on made-up ones."""
 
 import os
-import shutil
 import sys
 
 import harness
@@ -191,8 +190,7 @@ class Sysfs(harness.TestCase):
                       timeout=30)
 
     def test_cplusplus_streams(self):
-        if not shutil.which("g++"):
-            self.skipTest("g++ is not installed")
+        self.need("g++")
         program = self.folder() / "program"
         self.call("g++", "-xc++", "-", "-o", program, input=f"""#include <fstream>
             int main() {{

@@ -1,6 +1,5 @@
 """What the tests that start a proxy share. They run in a private network."""
 
-import shutil
 from contextlib import ExitStack
 
 import harness
@@ -36,8 +35,7 @@ class TestCase(harness.TestCase):
 
     def start(self, device, program, *arguments):
         """`device` is what gives the program one."""
-        if not shutil.which(program):
-            self.skipTest(f"{program} is not installed")
+        self.need(program)
         return self.stack.enter_context(
             hosts.Process([*device, program, *arguments], harness.environment(ANYRDMA_LOG="info")))
 

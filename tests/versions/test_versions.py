@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 import socket
 import struct
 from contextlib import ExitStack
@@ -29,8 +28,7 @@ class Versions(harness.TestCase):
         self.addCleanup(self.stack.close)
 
     def start(self, library, program, *arguments, **variables):
-        if not shutil.which(program):
-            self.skipTest(f"{program} is not installed")
+        self.need(program)
         env = harness.environment(LD_PRELOAD=library, ANYRDMA_LOG="info", **variables)
         return self.stack.enter_context(hosts.Process([program, *arguments], env))
 
