@@ -245,7 +245,7 @@ class Commands(clusters.TestCase):
             ssh -L 1:node1:1 node2 || echo $?
             anyrdma cluster partition node2 --rail 0
             ssh node2 true || echo $?
-            ssh node2-rail1 hostname""", "--rails", 2, env={"HOME": home, "SHELL": "/bin/sh"}), [
+            ssh node2-rail1 hostname""", "--rails", 2, env={"HOME": home}), [
             f"node2 unset {home}", "node2", "node2", "node1", "from input", "3", "255", "255",
             "255", "node2"])
 

@@ -21,7 +21,7 @@ class Terminal(clusters.TestCase):
         (home / "rc").write_text("PS1='<$(hostname)>'\n")
         shell = subprocess.Popen(
             ["setsid", "--ctty", "bash", "-c", script], stdin=slave, stdout=slave, stderr=slave,
-            env=harness.environment(ANYRDMA=ANYRDMA, SHELL="/bin/sh", ENV=home / "rc", HOME=home))
+            env=harness.environment(ANYRDMA=ANYRDMA, ENV=home / "rc", HOME=home))
         os.close(slave)
         self.addCleanup(shell.wait)
         self.addCleanup(shell.kill)

@@ -16,7 +16,9 @@ BUILD = ANYRDMA.parents[1]
 def environment(**variables):
     """This process's, without settings that would change what is tested."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith("ANYRDMA_")}
-    return {**kept, "LC_ALL": "C", **{name: str(value) for name, value in variables.items()}}
+    # The cluster's ssh runs $SHELL, and Open MPI warns without one if the user has no login shell.
+    fixed = {"LC_ALL": "C", "SHELL": "/bin/sh"}
+    return {**kept, **fixed, **{name: str(value) for name, value in variables.items()}}
 
 
 class TestCase(unittest.TestCase):
