@@ -1,5 +1,6 @@
 """`anyrdma run --fabric`, between processes that are as far apart as containers."""
 
+import functools
 import json
 import os
 import signal
@@ -25,8 +26,12 @@ class Fabric(clusters.TestCase):
     def setUp(self):
         super().setUp()
         self.need("rping")
+
+    @functools.cached_property
+    def fabric(self):
+        """Made at first use: a test that starts again in a namespace runs no clean-ups before."""
         # Far longer than a socket's path may be.
-        self.fabric = self.open_folder() / ("a long name " * 12)
+        return self.open_folder() / ("a long name " * 12)
 
     def container(self, name, *command, enter=("unshare", "-Urn"), drop=NO_CAPABILITIES,
                   options=()):
