@@ -1,6 +1,5 @@
 """`anyrdma run --fabric`, between processes that are as far apart as containers."""
 
-import functools
 import json
 import os
 import signal
@@ -26,12 +25,8 @@ class Fabric(clusters.TestCase):
     def setUp(self):
         super().setUp()
         self.need("rping")
-
-    @functools.cached_property
-    def fabric(self):
-        """Made at first use: a test that starts again in a namespace runs no clean-ups before."""
         # Far longer than a socket's path may be.
-        return self.open_folder() / ("a long name " * 12)
+        self.fabric = self.open_folder() / ("a long name " * 12)
 
     def container(self, name, *command, enter=("unshare", "-Urn"), drop=NO_CAPABILITIES,
                   options=()):
@@ -78,7 +73,7 @@ class Fabric(clusters.TestCase):
                          [("server", "running"), ("client", "idle")])
 
     def test_containers_meet_at_their_own_addresses_and_send_no_packets(self):
-        if not hosts.enter_private_network(own_tmp=False):
+        if not PRIVATE:
             self.skipTest("this user may not make a network namespace")
         first, second = self.enterContext(hosts.two_hosts())
         counters = self.open_folder() / "counters"
@@ -93,7 +88,7 @@ class Fabric(clusters.TestCase):
         self.assertEqual((counted["sent_requests"], counted["wire_requests"]), (40, 0))
 
     def test_with_net_a_host_outside_the_fabric_is_reached_by_packets(self):
-        if not hosts.enter_private_network(own_tmp=False):
+        if not PRIVATE:
             self.skipTest("this user may not make a network namespace")
         inside, outside = self.enterContext(hosts.two_hosts())
         server = self.start([*outside.enter, ANYRDMA, "run", "--net", "--log", "info", "--",
@@ -187,4 +182,5 @@ class Fabric(clusters.TestCase):
                       self.call(*self.container("a", "true"), status=2).stderr)
 
 
+PRIVATE = hosts.enter_private_network(own_tmp=False)
 harness.main()
