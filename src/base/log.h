@@ -1,7 +1,7 @@
 /* One-line messages that explain a failure. They never change errno. */
 #pragma once
 
-#include "base/compiler.h"
+#include "base/log_line.h"
 
 enum ar_log_level {
     AR_LOG_OFF,
@@ -12,11 +12,17 @@ enum ar_log_level {
 };
 #define AR_LOG_WORDS "off|error|warning|info|debug"
 
-/* Writes "anyrdma[PID]: TEXT" if `--log` asks for this level. At most 20 lines a second. */
+bool ar_log_shows(enum ar_log_level level);
+
+/*
+ * Writes "anyrdma[PID]: TEXT" if `--log` asks for this level. A text that comes again is only
+ * counted, and there are at most 20 lines a second.
+ */
 AR_PRINTF(2, 3) AR_COLD void ar_log(enum ar_log_level level, const char *format, ...);
 
 /* For the few lines that must not be lost in a burst. Only `--log off` hides them. */
 AR_PRINTF(1, 2) AR_COLD void ar_log_insist(const char *format, ...);
+void ar_log_insist_on(const struct ar_log_lines *lines);
 
 #define ar_explain(...) ar_log(AR_LOG_ERROR, __VA_ARGS__)
 

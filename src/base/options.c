@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "base/affinity.h"
-#include "base/log_line.h"
 
 static bool parse_affinity(const struct ar_option *option, const char *text, void *field)
 {
@@ -16,6 +15,21 @@ static bool parse_affinity(const struct ar_option *option, const char *text, voi
 }
 
 static const struct ar_value_type affinity_type = {.parse = parse_affinity};
+
+static bool parse_seed(const struct ar_option *option, const char *text, void *field)
+{
+    struct ar_chaos_choice *choice = field;
+
+    (void)option;
+    *choice = (struct ar_chaos_choice){.is_on = ar_word_index("off", text) != 0};
+    if (!choice->is_on || ar_word_index(AR_ANY_SEED, text) == 0)
+        return true;
+    choice->has_seed = true;
+    return ar_scan_number(&text, &choice->seed) && !*text;
+}
+
+static const struct ar_value_type seed_type = {.parse = parse_seed,
+                                               .expected = "a whole number, random or off"};
 
 #define FIELD(member) offsetof(struct ar_options, member)
 
@@ -51,12 +65,19 @@ const struct ar_option ar_option_table[] = {
      .help = "How much the device explains."},
     {"log-file", &ar_path_type, FIELD(log_file), "FILE",
      .help = "Append the explanations to FILE instead of standard error."},
-    {"strict", &ar_choice_type, FIELD(strict), "off|warn|fail", "off", .implied = "fail",
+    {"strict", &ar_choice_type, FIELD(strict), "off|warn|fail|all", "off", .implied = "fail",
      .help = "Report what works here by luck and fails on an adapter. With fail, which --strict "
-             "alone means, a finding turns exit status 0 into 86."},
+             "alone means, a finding turns exit status 0 into 86. With all, so do objects that "
+             "were never destroyed."},
     {"strict-skip", &ar_list_type, FIELD(strict_skip), "CHECK",
-     .help = "Leave out a strict check: gid, psn, mtu, read-depth, buffer, unmapped, cq-size, "
-             "threads or leak."},
+     .help = "Leave out a strict check: gid, address, psn, mtu, read-depth, buffer, fence, "
+             "unmapped, freed, receive, cq-size, threads, late-listener, late-receive or leak."},
+    {"suppressions", &ar_path_type, FIELD(suppressions), "FILE",
+     .help = "Pass over the strict findings that a line of FILE matches. A line is CHECK:NAME, "
+             "where NAME is a function or a library in the call stack, and * matches anything."},
+    {"chaos", &seed_type, FIELD(chaos), "SEED", .implied = AR_ANY_SEED,
+     .help = "Do, at random, all that an adapter legally may: read buffers late, poison them, "
+             "reorder and delay. A failure is then the program's bug. SEED repeats a run."},
     {"fault", &ar_list_type, FIELD(fault), "SPEC",
      .help = "Make something fail, as in reg_mr:nth=3:errno=ENOMEM or "
              "send:nth=100:status=RETRY_EXC_ERR. 'anyrdma inject --help' lists the faults."},
@@ -68,6 +89,10 @@ const struct ar_option ar_option_table[] = {
              "firmware, link layer, rate and layout of GIDs. 'ulimit -l' then applies."},
     {"capture", &ar_path_type, FIELD(capture), "FILE",
      .help = "Append the traffic, also that within this host, to a pcap file as RoCEv2 packets."},
+    {"capture-snaplen", &ar_size_type, FIELD(capture_snaplen), "BYTES", .least = 1, .most = 65535,
+     .help = "Capture only the first BYTES of each packet, counted from its IP header."},
+    {"capture-limit", &ar_size_type, FIELD(capture_limit), "BYTES", .least = 4096,
+     .most = UINT64_C(1) << 50, .help = "End the capture before its file grows past BYTES."},
     {"counters-file", &ar_path_type, FIELD(counters_file), "FILE",
      .help = "Each process appends its counters to FILE when it exits, as one line of JSON "
              "for each device that it opened."},

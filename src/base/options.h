@@ -36,6 +36,15 @@ enum ar_strictness {
     AR_STRICT_OFF,
     AR_STRICT_WARN,
     AR_STRICT_FAIL,
+    AR_STRICT_ALL, /* leaks fail too */
+};
+
+#define AR_ANY_SEED "random"
+
+struct ar_chaos_choice {
+    bool is_on;
+    bool has_seed;
+    uint64_t seed;
 };
 
 struct ar_options {
@@ -55,10 +64,14 @@ struct ar_options {
     const char *log_file;
     enum ar_strictness strict;
     const char *strict_skip;
+    const char *suppressions;
+    struct ar_chaos_choice chaos;
     const char *fault;
     const char *profile;
     const char *imitate;
     const char *capture;
+    uint64_t capture_snaplen; /* 0 for no limit, in both */
+    uint64_t capture_limit;
 };
 
 /* The options in force, read from the environment at the first call. */

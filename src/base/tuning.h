@@ -291,3 +291,7 @@
 /* Far remotes hear of overflows twice in the shortest time-out, and so many of them at a time. */
 #define AR_OVERFLOW_PERIOD_NS (AR_LEAST_TIMEOUT_NS / 2)
 #define AR_OVERFLOW_NOTICES 128
+
+/* A wait that only the program can end is explained after this long: longer than a busy peer takes.
+ */
+#define AR_HANG_NS (3 * AR_SECOND)

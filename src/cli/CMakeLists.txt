@@ -10,7 +10,7 @@ if(ANYRDMA_SANITIZER_RUNTIME)
 endif()
 
 # The options of `anyrdma run`, which a cluster takes too.
-add_library(ar_cli_run STATIC run.c validate.c)
+add_library(ar_cli_run STATIC judge.c program.c run.c seed.c validate.c)
 target_link_libraries(ar_cli_run PUBLIC ar_cli ar_probe_options)
 
 add_executable(anyrdma_cli inject.c main.c)

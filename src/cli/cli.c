@@ -46,6 +46,25 @@ bool ar_cli_wants_help(int argc, char **argv)
     return false;
 }
 
+void ar_cli_print_word(FILE *out, const char *word)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789%+,-./:=@_";
+
+    if (*word && !word[strspn(word, plain)]) {
+        fputs(word, out);
+        return;
+    }
+    fputc('\'', out);
+    for (; *word; word++) {
+        if (*word == '\'')
+            fputs("'\\''", out);
+        else
+            fputc(*word, out);
+    }
+    fputc('\'', out);
+}
+
 char *ar_cli_own_path(void)
 {
     char *path = realpath("/proc/self/exe", NULL);

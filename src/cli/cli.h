@@ -1,6 +1,8 @@
 /* What the parts of the `anyrdma` command share. */
 #pragma once
 
+#include <stdio.h>
+
 #include "base/compiler.h"
 
 /* As a shell gives them. */
@@ -17,6 +19,9 @@ AR_PRINTF(2, 3) _Noreturn void ar_cli_fail(int status, const char *format, ...);
 
 /* A new string; exits if there is no memory. */
 AR_PRINTF(1, 2) char *ar_cli_format(const char *format, ...);
+
+/* Writes a word so that a shell reads it back as it is. */
+void ar_cli_print_word(FILE *out, const char *word);
 
 /* Of this program, to be freed. */
 char *ar_cli_own_path(void);

@@ -35,6 +35,7 @@ static const char usage[] =
     "  every=N          Strike at every Nth\n"
     "  chance=P         Strike by chance, such as 1%; seed=N picks another sequence\n"
     "  count=N          Strike at most N times\n"
+    "  required         Exit with status 86, not 0, if it never strikes\n"
     "  after=TIME       Start after a time, such as 500ms\n"
     "  qp=NUMBER        Count only the requests of one QP\n"
     "  device=NAME      Count and strike only on one device\n"

@@ -1,6 +1,5 @@
 #include "cli/run.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -9,6 +8,8 @@
 #include "cli/arguments.h"
 #include "cli/cli.h"
 #include "cli/environment.h"
+#include "cli/judge.h"
+#include "cli/seed.h"
 #include "cli/validate.h"
 
 /* The program may change its working directory before it opens the device. */
@@ -60,25 +61,6 @@ static char **read_options(int argc, char **argv, const char *usage)
                                    argv, &(struct ar_options){0});
 }
 
-/* execvp also gives EACCES for a missing program, if a folder in PATH may not be searched. */
-static int start_error(const char *program)
-{
-    if (errno != EACCES)
-        return errno;
-    char *path = ar_cli_search_path(program, F_OK);
-    const int error = path ? EACCES : ENOENT;
-    free(path);
-    return error;
-}
-
-void ar_cli_become_program(char **program)
-{
-    execvp(*program, program);
-    errno = start_error(*program);
-    ar_cli_fail(errno == ENOENT || errno == ENOTDIR ? AR_EXIT_NOT_FOUND : AR_EXIT_CANNOT_RUN,
-                "cannot run '%s': %m%s", *program, ar_arguments_hint());
-}
-
 int ar_cli_run(int argc, char **argv)
 {
     char **program = read_options(
@@ -91,7 +73,13 @@ int ar_cli_run(int argc, char **argv)
     if (!*program)
         ar_cli_fail(AR_EXIT_USAGE, "no program given; try 'anyrdma run -- ibv_devinfo'");
     ar_validate_options();
+    ar_seed_settle("run", argv + 1, program);
     ar_environment_preload();
+
+    const bool stays = ar_judge_must_stay();
+    ar_judge_prepare(stays);
+    if (stays)
+        ar_judge_run(program);
     ar_cli_become_program(program);
 }
 
@@ -108,6 +96,7 @@ int ar_cli_env(int argc, char **argv)
         ar_cli_fail(AR_EXIT_USAGE, "'env' takes no program, such as '%s'%s", *program,
                     *ar_arguments_hint() ? ar_arguments_hint() : "; use 'anyrdma run'");
     ar_validate_options();
+    ar_seed_settle("env", argv + 1, program);
     ar_environment_preload();
     ar_environment_print();
     return ar_cli_finish_output();

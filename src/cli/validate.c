@@ -8,11 +8,12 @@
 #include "cli/cli.h"
 #include "cli/environment.h"
 #include "core/host/fabric.h"
-#include "probe/checks.h"
 #include "probe/device_list.h"
 #include "probe/fault_spec.h"
 #include "probe/pcap.h"
 #include "probe/profile/profile.h"
+#include "probe/strict/checks.h"
+#include "probe/strict/suppressions.h"
 
 static void pass_profile_on(enum ar_profile_use use, const char *variable)
 {
@@ -52,6 +53,7 @@ void ar_validate_options(void)
     struct ar_device_list devices;
     const char *names[AR_MAX_DEVICES + 1] = {NULL};
     struct ar_fault_list faults;
+    static struct ar_suppressions suppressions;
     uint32_t checks = 0;
     const char *bad = options->strict_skip ? ar_checks_parse(options->strict_skip, &checks) : NULL;
 
@@ -64,6 +66,8 @@ void ar_validate_options(void)
     if (bad)
         ar_cli_fail(AR_EXIT_USAGE, "unknown strict check '%.*s'; expected one of %s",
                     (int)strcspn(bad, "," AR_OPTION_SEPARATOR), bad, AR_CHECK_NAMES);
+    if (options->suppressions && !ar_suppressions_read(options->suppressions, &suppressions))
+        ar_cli_fail(AR_EXIT_USAGE, "%s", suppressions.problem.text);
     pass_profile_on(AR_USE_LIMITS, "ANYRDMA_PROFILE");
     pass_profile_on(AR_USE_IMITATION, "ANYRDMA_IMITATE");
     if (options->counters_file && !ar_cli_is_writable(options->counters_file))

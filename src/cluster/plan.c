@@ -11,6 +11,7 @@
 #include "cli/cli.h"
 #include "cli/environment.h"
 #include "cli/run.h"
+#include "cli/seed.h"
 #include "cli/validate.h"
 #include "cluster/host.h"
 #include "cluster/selection.h"
@@ -221,6 +222,7 @@ void ar_cluster_plan_read(struct ar_cluster_plan *plan, int argc, char **argv)
     check_paths(plan);
     check_descriptors(plan);
     ar_validate_options();
+    ar_seed_settle("cluster run", argv + 1, plan->command);
     plan->rail_count = count_devices();
     if (plan->host_count * plan->rail_count > AR_CLUSTER_PORTS)
         ar_cli_fail(AR_EXIT_USAGE, "%u hosts on %u rails are %u ports, and a cluster can have %d",

@@ -12,6 +12,7 @@
 #include "base/maps.h"
 #include "base/sys.h"
 #include "cli/cli.h"
+#include "cli/judge.h"
 #include "cluster/commands.h"
 #include "cluster/session.h"
 #include "cluster/shared_files.h"
@@ -104,6 +105,7 @@ int ar_cluster_run(int argc, char **argv, const char *anyrdma)
 
     plan.anyrdma = anyrdma;
     ar_cluster_plan_read(&plan, argc, argv);
+    ar_judge_prepare(true);
 
     const sigset_t signals = ar_session_take_over_process();
     const pid_t supervisor = start_supervisor(&plan);
@@ -116,5 +118,5 @@ int ar_cluster_run(int argc, char **argv, const char *anyrdma)
             sigqueue(supervisor, caught.si_signo, (union sigval){0});
     }
     reclaim_terminal();
-    return ar_session_end_like(ar_session_exit_status(status), was_interrupted);
+    return ar_session_end_like(ar_judge_conclude(ar_session_exit_status(status)), was_interrupted);
 }

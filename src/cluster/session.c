@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "base/inherited_fd.h"
 #include "base/socket.h"
 #include "base/sys.h"
 #include "cli/cli.h"
@@ -134,7 +135,12 @@ static void keep_only(int *socket, int *file)
 
     *socket = dup3(moved[0], low, O_CLOEXEC);
     *file = dup3(moved[1], low + 1, O_CLOEXEC);
-    closefrom(low + 2);
+
+    int first = low + 2;
+    for (int kept; (kept = ar_inherited_fd_find((unsigned int)first, UINT_MAX)) >= 0; first++)
+        while (first < kept)
+            close(first++);
+    closefrom(first);
 }
 
 static bool take_standard_descriptors(int socket)

@@ -1,7 +1,10 @@
 add_library(anyrdma_preload SHARED
   close_hooks.c
+  cm_waits.c
   counters_file.c
   devices.c
+  exit_hooks.c
+  heap_hooks.c
   madvise_hook.c
   mapping_hooks.c
   rdma_cm.c
@@ -63,8 +66,8 @@ set_target_properties(anyrdma_preload PROPERTIES
 target_compile_options(anyrdma_preload PRIVATE -U_FORTIFY_SOURCE)
 
 # These run while a sanitizer starts up, and rely on tail calls.
-set_source_files_properties(runtime/hook.c runtime/lookup_hooks.c mapping_hooks.c signal_hooks.c
-  PROPERTIES COMPILE_OPTIONS
+set_source_files_properties(runtime/hook.c runtime/lookup_hooks.c heap_hooks.c mapping_hooks.c
+  signal_hooks.c PROPERTIES COMPILE_OPTIONS
   "-O2;-foptimize-sibling-calls;-fno-builtin;-fno-sanitize=all;-fno-profile-arcs;-fno-test-coverage")
 
 add_dependencies(anyrdma_cli anyrdma_preload)

@@ -1,12 +1,13 @@
 /*
- * The calls of libc that close descriptors. They skip the device's own (base/owned_fd.h), and tell
- * rdma_cm and netlink, whose event channels and sockets end here.
+ * The calls of libc that close descriptors. They skip the device's own (base/owned_fd.h) and the
+ * run's (base/inherited_fd.h), and tell rdma_cm and netlink, whose channels and sockets end here.
  */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/close_range.h>
 
+#include "base/inherited_fd.h"
 #include "base/log.h"
 #include "base/owned_fd.h"
 #include "preload/netlink/socket.h"
@@ -18,6 +19,13 @@ static bool is_owned(int fd)
     return ar_unlikely(ar_owned_fd_find((unsigned int)fd, (unsigned int)fd) >= 0);
 }
 
+/* The lowest that must stay open, or -1. */
+static int find_kept(unsigned int first, unsigned int last)
+{
+    return (int)ar_min((unsigned int)ar_owned_fd_find(first, last),
+                       (unsigned int)ar_inherited_fd_find(first, last));
+}
+
 static void tell_of_close(unsigned int first, unsigned int last)
 {
     ar_rdma_cm_close(first, last);
@@ -27,7 +35,7 @@ static void tell_of_close(unsigned int first, unsigned int last)
 
 AR_HOOK(int, close, int fd)
 {
-    if (is_owned(fd))
+    if (ar_unlikely(find_kept((unsigned int)fd, (unsigned int)fd) >= 0))
         return 0;
     tell_of_close((unsigned int)fd, (unsigned int)fd);
     return AR_NEXT(close)(fd);
@@ -37,7 +45,7 @@ AR_HOOK(int, close_range, unsigned int first, unsigned int last, int flags)
 {
     if (!(flags & ~(int)CLOSE_RANGE_UNSHARE))
         tell_of_close(first, last);
-    for (int owned; (owned = ar_owned_fd_find(first, last)) >= 0; first = (unsigned int)owned + 1) {
+    for (int owned; (owned = find_kept(first, last)) >= 0; first = (unsigned int)owned + 1) {
         if ((unsigned int)owned > first &&
             AR_NEXT(close_range)(first, (unsigned int)owned - 1, flags))
             return -1;
@@ -52,7 +60,7 @@ AR_HOOK(void, closefrom, int first)
 {
     first = first < 0 ? 0 : first;
     tell_of_close((unsigned int)first, UINT_MAX);
-    for (int owned; (owned = ar_owned_fd_find((unsigned int)first, UINT_MAX)) >= 0; first++)
+    for (int owned; (owned = find_kept((unsigned int)first, UINT_MAX)) >= 0; first++)
         while (first < owned)
             AR_NEXT(close)(first++);
     AR_NEXT(closefrom)(first);

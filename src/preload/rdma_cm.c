@@ -6,6 +6,7 @@
 
 #include "base/sys.h"
 #include "cm/cm.h"
+#include "preload/cm_waits.h"
 #include "preload/netlink/serve.h"
 #include "preload/runtime/start.h"
 #include "preload/runtime/wrapper.h"
@@ -60,7 +61,9 @@ AR_HOOK(ssize_t, write, int fd, const void *data, size_t size)
     if (ar_likely(result >= 0) || (errno != EINVAL && errno != EBADF) || !ever_opened)
         return result;
     result = ar_cm_write(ar_preload_device(0)->config.host, fd, data, size);
-    if (result >= 0)
+    if (result >= 0) {
+        ar_cm_wait_may_begin();
         errno = saved_errno;
+    }
     return result;
 }

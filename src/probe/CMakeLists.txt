@@ -1,10 +1,25 @@
 # What the command needs to check an option before the program starts.
-add_library(ar_probe_options STATIC device_list.c fault_spec.c pcap.c
+add_library(ar_probe_options STATIC device_list.c fault_spec.c ledger.c pcap.c
   profile/drivers.c profile/keys.c profile/profile.c profile/reader.c profile/shipped.c
-  profile/text.c)
+  profile/text.c strict/suppressions.c)
 target_link_libraries(ar_probe_options PUBLIC ar_base)
 
+# libbacktrace comes with gcc, and clang finds it there too. Its neighbours are only for gcc.
+execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libbacktrace.a
+  OUTPUT_VARIABLE libbacktrace OUTPUT_STRIP_TRAILING_WHITESPACE)
+if(NOT EXISTS ${libbacktrace})
+  message(FATAL_ERROR "gcc's libbacktrace.a is missing: install gcc")
+endif()
+cmake_path(REPLACE_FILENAME libbacktrace include OUTPUT_VARIABLE gcc_headers)
+set_source_files_properties(symbols.c PROPERTIES COMPILE_OPTIONS -idirafter${gcc_headers})
+
 add_library(ar_probe STATIC
-  capture.c connections.c control.c fault_verbs.c faults.c findings.c links.c outage.c packets.c
-  probe.c profile/lower.c requests.c resources.c snapshot.c strict_requests.c strict_verbs.c)
-target_link_libraries(ar_probe PUBLIC ar_probe_options ar_cm ar_roce ar_link_local ar_core)
+  capture.c connections.c control.c fault_verbs.c faults.c late_receive.c links.c observer.c outage.c
+  packets.c posted.c probe.c profile/lower.c requests.c resources.c snapshot.c stack.c symbols.c
+  verdict.c
+  chaos/dice.c chaos/garbage.c chaos/gate.c chaos/messages.c chaos/overtaking.c chaos/poison.c
+  chaos/relaxed.c chaos/requests.c chaos/verbs.c
+  strict/addresses.c strict/findings.c strict/freed.c strict/hold.c strict/leaks.c strict/requests.c
+  strict/verbs.c)
+target_link_libraries(ar_probe PUBLIC ar_probe_options ar_cm ar_roce ar_link_local ar_core
+  ${libbacktrace})

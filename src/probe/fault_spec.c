@@ -67,6 +67,12 @@ static bool read_number(const char *text, uint64_t *value)
     return ar_scan_number(&text, value) && !*text;
 }
 
+static bool read_flag(const char *text, uint64_t *value)
+{
+    *value = true;
+    return !*text;
+}
+
 static bool read_time(const char *text, uint64_t *value)
 {
     return ar_parse_time(text, 0, value);
@@ -136,6 +142,7 @@ static const struct setting {
     {"count", WHEN, FIELD(count), read_number, 1, UINT64_MAX, "a number from 1"},
     {"after", WHEN, FIELD(after_ns), read_time, 1, UINT64_MAX,
      "a time above 0, in ns, us, ms or s"},
+    {"required", WHEN, FIELD(is_required), read_flag, 1, 1, "none"},
     {"device", WHEN, FIELD(device), NULL, 1, UINT64_MAX, "the name of a device"},
     {"peer", PEER, FIELD(peer_device), NULL, 1, UINT64_MAX,
      "an IPv4 address, an IPv6 address in brackets, or the name of a device"},
@@ -201,7 +208,7 @@ static bool parse_settings(struct ar_fault_list *list, char *rest, const char *c
         if (given[setting - settings])
             return refuse(list, "'%s' is given twice", setting->name);
         given[setting - settings] = true;
-        if (value && read_setting(setting, value, devices, spec))
+        if (read_setting(setting, value ?: "", devices, spec))
             continue;
         complain(list, "invalid value '%.60s' for %s; expected %s", value ? value : "",
                  setting->name, setting->expected);
@@ -220,15 +227,16 @@ static bool parse_settings(struct ar_fault_list *list, char *rest, const char *c
 static bool parse_spec(struct ar_fault_list *list, char *text, const char *const *devices,
                        struct ar_fault_spec *spec)
 {
-    const char *name = strsep(&text, ":");
+    *spec = (struct ar_fault_spec){.status = IBV_WC_RETRY_EXC_ERR};
+    snprintf(spec->text, sizeof(spec->text), "%s", text);
 
+    const char *name = strsep(&text, ":");
     for (enum ar_fault_kind kind = 0; kind < AR_FAULT_KIND_COUNT; kind++) {
         if (strcmp(kinds[kind].name, strncmp(name, "ibv_", 4) == 0 ? name + 4 : name) != 0)
             continue;
-        *spec = (struct ar_fault_spec){.kind = kind,
-                                       .error = (uint64_t)kinds[kind].error,
-                                       .status = IBV_WC_RETRY_EXC_ERR,
-                                       .time_ns = kinds[kind].time_ns};
+        spec->kind = kind;
+        spec->error = (uint64_t)kinds[kind].error;
+        spec->time_ns = kinds[kind].time_ns;
         return parse_settings(list, text, devices, spec);
     }
     complain(list, "unknown name '%.60s'; expected one of", name);
@@ -242,6 +250,7 @@ bool ar_fault_list_parse(const char *text, const char *const *devices, struct ar
     char copy[AR_MAX_FAULT_TEXT];
 
     list->count = 0;
+    list->tallies = NULL;
     list->problem[0] = '\0';
     if (snprintf(copy, sizeof(copy), "%s", text) >= (int)sizeof(copy))
         return refuse(list, "the faults take more than %d characters", AR_MAX_FAULT_TEXT - 1);

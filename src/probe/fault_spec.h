@@ -77,6 +77,8 @@ struct ar_fault_spec {
     uint64_t device;      /* its index plus 1; 0 for any */
     uint64_t peer_device; /* the same for a peer that is named, or AR_FAULT_PEER_BY_GID */
     union ibv_gid peer_gid;
+    uint64_t is_required; /* the run fails if it never strikes */
+    char text[160];       /* as the user gave it, for messages */
 };
 
 #define AR_FAULT_PEER_BY_GID UINT64_MAX
@@ -86,7 +88,8 @@ struct ar_fault_spec {
 struct ar_fault_list {
     size_t count;
     struct ar_fault_spec specs[AR_MAX_FAULTS];
-    char problem[900]; /* why the text was refused */
+    struct ar_tally *tallies; /* NULL, or one for each in the run's ledger */
+    char problem[900];        /* why the text was refused */
 };
 
 /*

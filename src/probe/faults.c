@@ -20,7 +20,7 @@ static bool is_timed(const struct ar_fault_spec *spec)
            !ar_fault_has_pattern(spec);
 }
 
-static bool take_due(struct ar_faults *faults, struct ar_fault_spec *spec)
+static bool take_due(struct ar_faults *faults, struct ar_fault *taken)
 {
     const uint64_t now_ns = ar_now_ns();
     struct ar_fault *first = NULL;
@@ -32,7 +32,7 @@ static bool take_due(struct ar_faults *faults, struct ar_fault_spec *spec)
 
     const bool due = first && first->start_ns <= now_ns;
     if (due) {
-        *spec = first->spec;
+        *taken = *first;
         faults->count--;
         memmove(first, first + 1, (size_t)(faults->at + faults->count - first) * sizeof(*first));
     } else if (first) {
@@ -63,28 +63,46 @@ static bool applies(const struct ar_fault_spec *spec, struct ar_occasion occasio
            is_for_peer(spec, occasion);
 }
 
-static void fail_if_chosen(struct ar_qp *qp, void *spec)
+static void count_strike(struct ar_fault *fault, struct ar_device *device)
 {
+    fault->strikes++;
+    if (fault->tally)
+        fault->tally->strikes++;
+    ar_counter_add(device, AR_COUNT_FAULT_STRIKES, 1);
+}
+
+static void fail_if_chosen(struct ar_qp *qp, void *argument)
+{
+    struct ar_fault *fault = argument;
     const union ibv_gid *peer = qp->link ? &qp->address.dgid : NULL;
 
-    if (applies(spec, (struct ar_occasion){qp->device, qp->number, peer}))
-        ar_qp_fail(qp, !qp->device->has_failed);
+    if (qp->state == IBV_QPS_RESET || qp->state == IBV_QPS_ERR ||
+        !applies(&fault->spec, (struct ar_occasion){qp->device, qp->number, peer}))
+        return;
+    count_strike(fault, qp->device);
+    ar_qp_fail(qp, !qp->device->has_failed);
 }
 
 static void run_timed(struct ar_task *task)
 {
     struct ar_faults *faults = ar_container_of(task, struct ar_faults, timer);
-    struct ar_fault_spec spec;
+    struct ar_fault fault;
+    const struct ar_fault_spec *spec = &fault.spec;
 
-    while (take_due(faults, &spec)) {
-        ar_log(AR_LOG_WARNING, "fault: %s%s%s", ar_fault_name(spec.kind), spec.device ? " on " : "",
-               spec.device ? faults->host->devices[spec.device - 1]->ibv.name : "");
+    while (take_due(faults, &fault)) {
+        ar_log(AR_LOG_WARNING, "fault: %s%s%s", ar_fault_name(spec->kind),
+               spec->device ? " on " : "",
+               spec->device ? faults->host->devices[spec->device - 1]->ibv.name : "");
         ar_host_for_each_device(faults->host, device) {
-            if (spec.kind == AR_FAULT_QP_FATAL)
-                ar_device_for_each_qp(device, fail_if_chosen, &spec);
-            else if (is_for_device(&spec, device))
-                ar_outage_begin(device, &spec);
+            if (spec->kind == AR_FAULT_QP_FATAL) {
+                ar_device_for_each_qp(device, fail_if_chosen, &fault);
+            } else if (is_for_device(spec, device)) {
+                count_strike(&fault, device);
+                ar_outage_begin(device, spec);
+            }
         }
+        if (!fault.strikes && !fault.tally && !ar_tally_report(spec, &(struct ar_tally){0}))
+            faults->has_missed = true;
     }
 }
 
@@ -130,8 +148,11 @@ bool ar_faults_add(struct ar_faults *faults, struct ar_fault_list *list)
             faults->armed_kinds = 0;
             continue;
         }
-        faults->at[faults->count++] = (struct ar_fault){
-            .spec = *spec, .start_ns = now_ns + spec->after_ns, .waits_for_start = is_timed(spec)};
+        faults->at[faults->count++] =
+            (struct ar_fault){.spec = *spec,
+                              .start_ns = now_ns + spec->after_ns,
+                              .tally = list->tallies ? &list->tallies[spec - list->specs] : NULL,
+                              .waits_for_start = is_timed(spec)};
         faults->armed_kinds |= UINT64_C(1) << spec->kind;
     }
     pthread_mutex_unlock(&faults->lock);
@@ -141,6 +162,31 @@ bool ar_faults_add(struct ar_faults *faults, struct ar_fault_list *list)
         snprintf(list->problem, sizeof(list->problem),
                  "a process can have %d faults; 'clear' removes those that it has", AR_MAX_FAULTS);
     return fits;
+}
+
+size_t ar_faults_copy(struct ar_faults *faults, struct ar_fault copies[AR_MAX_FAULTS])
+{
+    pthread_mutex_lock(&faults->lock);
+    const size_t count = faults->count;
+    memcpy(copies, faults->at, count * sizeof(*copies));
+    pthread_mutex_unlock(&faults->lock);
+    return count;
+}
+
+bool ar_faults_report(struct ar_faults *faults)
+{
+    /* Timed, since a signal handler may exit with the lock held. */
+    const struct timespec limit = ar_to_timespec(ar_clock_ns(CLOCK_REALTIME) + AR_SECOND);
+    bool has_struck = !faults->has_missed;
+
+    if (pthread_mutex_timedlock(&faults->lock, &limit))
+        return has_struck;
+    for (const struct ar_fault *fault = faults->at; fault < faults->at + faults->count; fault++)
+        if (!fault->tally)
+            has_struck &=
+                ar_tally_report(&fault->spec, &(struct ar_tally){fault->occasions, fault->strikes});
+    pthread_mutex_unlock(&faults->lock);
+    return has_struck;
 }
 
 /* Depends only on the spec and the occasion's number, so that runs repeat whatever the timing. */
@@ -184,8 +230,10 @@ bool ar_fault_strikes(struct ar_occasion occasion, enum ar_fault_kind kind,
             (fault->spec.after_ns && ar_now_ns() < fault->start_ns))
             continue;
         fault->occasions++;
+        if (fault->tally)
+            fault->tally->occasions++;
         if (!number && is_chosen(fault)) {
-            fault->strikes++;
+            count_strike(fault, state->device);
             number = fault->occasions;
             if (spec)
                 *spec = fault->spec;

@@ -2,14 +2,15 @@
 #pragma once
 
 #include "core/device/device.h"
-#include "probe/fault_spec.h"
+#include "probe/ledger.h"
 
 struct ar_fault {
     struct ar_fault_spec spec;
     uint64_t start_ns;
     uint64_t occasions; /* the calls, requests or packets that it has seen */
     uint64_t strikes;
-    bool waits_for_start; /* strikes once at start_ns, and counts no occasions */
+    struct ar_tally *tally; /* in the run's ledger, whose judge reports it; or NULL */
+    bool waits_for_start;   /* strikes once at start_ns, and counts no occasions */
 };
 
 /* Those of all of a host's devices. */
@@ -20,6 +21,7 @@ struct ar_faults {
     size_t count;
     _Atomic uint64_t armed_kinds;
     struct ar_task timer;
+    _Atomic bool has_missed; /* a required one is gone, and never struck */
 
     bool has_initial; /* those of the options; under ar_process.starting */
 
@@ -43,6 +45,12 @@ bool ar_faults_parse(const struct ar_host *host, const char *text, struct ar_fau
 
 /* Adds the faults, or none of them. If not, the list's `problem` says why. Outside any engine. */
 bool ar_faults_add(struct ar_faults *faults, struct ar_fault_list *list);
+
+/* Copies those in force, and returns their number. */
+size_t ar_faults_copy(struct ar_faults *faults, struct ar_fault copies[AR_MAX_FAULTS]);
+
+/* At exit: logs what those have done that no ledger counts. False if a required one did nothing. */
+bool ar_faults_report(struct ar_faults *faults);
 
 /* Counts a call, request or packet. True if a fault strikes it. `spec`, if given, gets a copy. */
 bool ar_fault_strikes(struct ar_occasion occasion, enum ar_fault_kind kind,

@@ -1,34 +1,31 @@
 #include "probe/probe.h"
 
+#include <unistd.h>
+
 #include "base/options.h"
 #include "probe/capture.h"
+#include "probe/chaos/dice.h"
+#include "probe/chaos/verbs.h"
 #include "probe/control.h"
 #include "probe/faults.h"
 #include "probe/links.h"
+#include "probe/observer.h"
 #include "probe/outage.h"
 #include "probe/profile/lower.h"
-#include "probe/strict_verbs.h"
+#include "probe/strict/findings.h"
+#include "probe/strict/verbs.h"
 
 static int read_faults(const struct ar_host *host, struct ar_fault_list *list, const char *text)
 {
     if (!ar_faults_parse(host, text, list))
         return ar_refuse(EINVAL, "ANYRDMA_FAULT: %s", list->problem);
+    /* A process may have been given other faults than its run. */
+    if (ar_ledger() && strcmp(ar_ledger()->faults, text) == 0)
+        list->tallies = ar_ledger()->tallies;
     /* No QP exists yet, so a bare qp_fatal waits for the first send request. */
     for (struct ar_fault_spec *spec = list->specs; spec < list->specs + list->count; spec++)
         if (spec->kind == AR_FAULT_QP_FATAL && !ar_fault_has_pattern(spec) && !spec->after_ns)
             spec->nth = 1;
-    return 0;
-}
-
-static int choose_checks(struct ar_probe *probe, const char *skipped)
-{
-    uint32_t off = 0;
-    const char *bad = skipped ? ar_checks_parse(skipped, &off) : NULL;
-
-    if (bad)
-        return ar_refuse(EINVAL, "ANYRDMA_STRICT_SKIP: unknown check at '%s'; expected %s", bad,
-                         AR_CHECK_NAMES);
-    probe->strict_checks = ((1U << AR_CHECK_COUNT) - 1) & ~off;
     return 0;
 }
 
@@ -40,13 +37,21 @@ void ar_probe_init(struct ar_probe *probe, struct ar_device *device)
                     : 0;
 
     ar_profiles_lower(device->config.index, &device->limits);
-    if (!error && options->strict != AR_STRICT_OFF)
-        error = choose_checks(probe, options->strict_skip);
+    if (!error && options->strict != AR_STRICT_OFF && !device->config.index)
+        error = ar_strict_start();
+    if (options->chaos.is_on && !device->config.index)
+        ar_chaos_start(&options->chaos);
     probe->options_error = error;
     probe->generation = ar_process.generation;
     device->layers = probe;
-    if (probe->strict_checks)
+    if (ar_strict_is_on() || ar_chaos_is_on())
+        device->observer = &ar_probe_observer;
+    if (ar_strict_is_on())
         ar_device_stack_verbs(device, &probe->strict_verbs, &ar_strict_verbs);
+    if (ar_chaos_is_on()) {
+        device->limits.grants_exactly = true;
+        ar_device_stack_verbs(device, &probe->chaos_verbs, &ar_chaos_verbs);
+    }
 }
 
 /* For every device, since a fault may be for one that has not started. */
@@ -61,6 +66,7 @@ static bool create_states(const struct ar_host *host)
         struct ar_probe_state *state = &states[device->config.index];
 
         state->device = device;
+        state->pid = getpid();
         state->faults = faults;
         state->outage_timer.run = ar_outage_follow;
         device->layer_state = state;
@@ -92,7 +98,7 @@ void ar_probe_start(struct ar_device *device)
     struct ar_fault_list *initial = &ar_probe_of(device->config.host->devices[0])->initial_faults;
     struct ar_probe_state *state = ar_probe_state_of(device);
 
-    if (ar_probe_of(device)->strict_checks || state->captures)
+    if (device->observer || state->captures)
         ar_probe_stack_links(device);
     if (initial->count && !state->faults->has_initial) {
         state->faults->has_initial = true;

@@ -1,7 +1,7 @@
 /*
- * The probe: faults, strict checks, profiles, capture, and the service behind `anyrdma stat`. It is
- * a set of layers around the device, which knows nothing of them. Those on the verbs and the links
- * are stacked only once something needs them, so that they cost nothing until then.
+ * The probe: faults, strict checks, chaos, profiles, capture, and the service behind `anyrdma
+ * stat`. It is a set of layers around the device, which knows nothing of them. Those on the verbs
+ * and the links are stacked only once something needs them, so that they cost nothing until then.
  */
 #pragma once
 

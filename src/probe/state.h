@@ -3,22 +3,23 @@
 
 #include "core/host/bus.h"
 #include "core/setup.h"
-#include "probe/checks.h"
 #include "probe/faults.h"
+#include "probe/strict/checks.h"
 
 /* device->layers: the parsed options and the verb layers. A forked child keeps these. */
 struct ar_probe {
     int options_error;
     uint32_t generation;                 /* of the process that read the options */
     struct ar_fault_list initial_faults; /* in the first device's */
-    uint32_t strict_checks;              /* a bit for each enum ar_check that is on */
     struct ar_verbs_layer fault_verbs;
     struct ar_verbs_layer strict_verbs;
+    struct ar_verbs_layer chaos_verbs;
 };
 
 /* device->layer_state: what a forked child starts afresh. All devices get theirs at once. */
 struct ar_probe_state {
     struct ar_device *device;
+    pid_t pid; /* a child of vfork shares this state */
     struct ar_bus_service control;
     struct ar_faults *faults;
     bool has_links; /* so that layers can go on; under faults->stacking */
@@ -39,9 +40,11 @@ struct ar_probe_state {
     int capture_fd;
     _Atomic uint32_t mad_psn;
 
-    /* findings.c and strict_requests.c */
-    _Atomic uint32_t findings[AR_CHECK_COUNT];
-    _Atomic uint64_t replies_polled; /* changes when the program polls a receive, read or atomic */
+    /* Of the whole process, in the first device's. */
+    _Atomic uint32_t findings;
+    _Atomic uint32_t shown_findings[AR_CHECK_COUNT];
+    _Atomic uint32_t holding_qps; /* strict/hold.c */
+    _Atomic bool is_exiting;
 };
 
 static inline struct ar_probe *ar_probe_of(const struct ar_device *device)

@@ -75,6 +75,13 @@ static void transition(struct pair *pair)
             ibv_modify_qp(pair->qp[0], pair->attr, IBV_QP_STATE | IBV_QP_PORT | IBV_QP_PKEY_INDEX));
 }
 
+static void many_refusals(struct pair *pair)
+{
+    pair_open(pair);
+    for (int i = 1; i <= 200; i++)
+        CHECK(!ibv_create_cq(pair->pd->context, -i, NULL, NULL, 0));
+}
+
 static void unreachable(struct pair *pair)
 {
     pair->attr[0].timeout = 10;
@@ -298,6 +305,7 @@ int main(int argc, char **argv)
         {NAMED(cq_size)},       {NAMED(threads)},      {NAMED(leak)},
         {NAMED(leak_and_fail)}, {NAMED(late_cleanup)}, {NAMED(open_to_peer)},
         {NAMED(uninitialised)}, {NAMED(threads_bind)}, {NAMED(threads_tags)},
+        {NAMED(many_refusals)},
     };
     static struct pair pair;
 

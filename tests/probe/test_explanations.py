@@ -27,9 +27,13 @@ class Explanations(probing.TestCase):
             for value in (f"rkey {seen['rkey']}", asked, seen["buffer"]):
                 self.assertIn(value, said)
 
-    def test_missing_attribute_and_rate_limit(self):
+    def test_a_repeated_explanation_is_folded(self):
         said, _ = self.explain("transition")
-        self.assertRegex(said, "RESET.*INIT.*IBV_QP_ACCESS_FLAGS")
+        self.assertEqual(re.findall("RESET to INIT needs IBV_QP_ACCESS_FLAGS(.*)", said),
+                         ["", " (10 times)", " (100 times)", " (200 times)"])
+
+    def test_rate_limit(self):
+        said, _ = self.explain("many_refusals")
         self.assertIn("not shown", said)
         self.assertLess(len(said.splitlines()), 200)
 

@@ -28,7 +28,7 @@ class Strict(probing.TestCase):
     def test_memory_and_queues(self):
         for link in LINKS:
             self.finds("buffer", "buffer", "100 bytes at 0x.* request 0x2a", link)
-            self.finds("unmapped", "unmapped", "65536 bytes .* before ibv_dereg_mr", link)
+            self.assertEqual(self.run_with(STRICT + link, MISTAKES, "unmapped").stderr, "")
             self.assertEqual(self.finds("unmapped_send", "unmapped", "request 0x7", link).stdout,
                              "status 4\n")
             self.finds("cq_size", "cq-size", "7 entries is owed 8", link)
@@ -39,10 +39,13 @@ class Strict(probing.TestCase):
         self.finds("threads_tags", "threads", "in ibv_post_send and in ibv_post_srq_ops")
 
     def test_leaks_and_exit_status(self):
-        result = self.finds("leak", "leak", "2 QPs, 1 memory region, 2 CQs, 1 PD")
+        result = self.finds("leak", "leak", "2 QPs, 1 memory region, 2 CQs, 1 PD", ["--strict=all"])
         self.assertEqual(result.stdout, "buffered output\n")
-        self.assertIn("1 finding", self.run_with(["--strict=warn"], MISTAKES, "leak").stderr)
-        self.assertNotIn("leak", self.run_with(STRICT, MISTAKES, "leak_and_fail", status=3).stderr)
+        warning = self.run_with(STRICT, MISTAKES, "leak").stderr
+        self.assertRegex(warning, r"warning: leak: .*\n.* one QP was created at:\n.*#0 pair_open")
+        self.assertNotIn("strict:", warning)
+        self.assertIn("1 finding", self.run_with(["--strict=warn"], MISTAKES, "buffer").stderr)
+        self.assertNotIn("leak:", self.run_with(STRICT, MISTAKES, "leak_and_fail", status=3).stderr)
         for options, mistake in (([], "leak"), (STRICT, "late_cleanup"), (STRICT, "none"),
                                  ([*STRICT, "--strict-skip", "mtu,leak"], "leak")):
             self.assertEqual(self.run_with(options, MISTAKES, mistake).stderr, "")

@@ -119,4 +119,5 @@ struct ar_cm_event_channel {
     struct ar_list node;
     struct ar_list ids;
     struct ar_list events;
+    uint64_t late_until_ns; /* unless 0, its events cannot be taken before this */
 };

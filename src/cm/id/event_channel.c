@@ -41,9 +41,10 @@ bool ar_cm_channel_key_is_inherited(uint64_t key)
     return key >> SERIAL_BITS != own_prefix();
 }
 
-static void set_timer(int fd, uint64_t key, bool expired)
+/* It never expires if `expiry_ns` is 0. */
+static void set_timer(int fd, uint64_t key, uint64_t expiry_ns)
 {
-    const struct itimerspec time = {ar_to_timespec(key), {.tv_nsec = expired}};
+    const struct itimerspec time = {ar_to_timespec(key), ar_to_timespec(expiry_ns)};
 
     timerfd_settime(fd, TFD_TIMER_ABSTIME, &time, NULL);
 }
@@ -54,7 +55,7 @@ int ar_cm_event_channel_open(struct ar_cma *cma, int flags)
         timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | (flags & O_NONBLOCK ? TFD_NONBLOCK : 0));
 
     if (fd >= 0)
-        set_timer(fd, own_prefix() << SERIAL_BITS | cma->channels_opened++, false);
+        set_timer(fd, own_prefix() << SERIAL_BITS | cma->channels_opened++, 0);
     return fd;
 }
 
@@ -108,6 +109,11 @@ bool ar_cm_event_channel_avoid(struct ar_cm_event_channel *channel, unsigned int
     return channel->fd >= 0;
 }
 
+static bool is_late(const struct ar_cm_event_channel *channel)
+{
+    return channel->late_until_ns && ar_now_ns() < channel->late_until_ns;
+}
+
 /* Makes the descriptor readable if there are events, and else not. */
 static void show_events(struct ar_cm_event_channel *channel)
 {
@@ -121,7 +127,9 @@ static void show_events(struct ar_cm_event_channel *channel)
          !ar_cm_event_channel_avoid(channel, (unsigned int)channel->fd, (unsigned int)channel->fd)))
         return;
     /* Not every kernel has the ioctl. A timer does the same, but some microseconds later. */
-    if (!has_events || syscall(SYS_ioctl, channel->fd, SET_TICKS, &one))
+    if (has_events && is_late(channel))
+        set_timer(channel->fd, key, channel->late_until_ns);
+    else if (!has_events || syscall(SYS_ioctl, channel->fd, SET_TICKS, &one))
         set_timer(channel->fd, key, has_events);
 }
 
@@ -143,6 +151,12 @@ struct ar_cm_event *ar_cm_event_create(struct ar_cm_id *id, enum ar_cm_event_typ
 
 void ar_cm_event_channel_push(struct ar_cm_event_channel *channel, struct ar_cm_event *event)
 {
+    const struct ar_cm_hooks *hooks = &channel->cma->agent->hooks;
+    const uint64_t delay_ns =
+        hooks->event_delay_ns ? hooks->event_delay_ns(event->response.event) : 0;
+
+    if (ar_list_empty(&channel->events))
+        channel->late_until_ns = delay_ns ? ar_now_ns() + delay_ns : 0;
     ar_list_append(&channel->events, &event->node);
     ar_list_append(&event->id->events, &event->id_node);
     show_events(channel);
@@ -156,7 +170,7 @@ static void unlink_event(struct ar_cm_event *event)
 
 struct ar_cm_event *ar_cm_event_channel_pop(struct ar_cm_event_channel *channel)
 {
-    if (ar_list_empty(&channel->events))
+    if (ar_list_empty(&channel->events) || is_late(channel))
         return NULL;
 
     struct ar_cm_event *event = ar_list_first(&channel->events, struct ar_cm_event, node);

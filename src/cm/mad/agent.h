@@ -23,13 +23,19 @@ struct ar_cm_path {
 struct ar_cm_fault {
     bool rejected;
     uint64_t silence_ns; /* if not 0 it is lost, and its sender gives up after this long */
+    bool is_impatient;   /* it does not wait for a listener that is late */
+    void *origin;        /* for `listener_was_late` */
 };
 
-/* For a layer that watches or disturbs connections. Either may be NULL. */
+/* For a layer that watches or disturbs connections. Any may be NULL. */
 struct ar_cm_hooks {
     struct ar_cm_fault (*request_fault)(const struct ar_cm_path *path, bool arriving);
     void (*sent_locally)(const struct ar_device *device, const struct ar_address *address,
                          const uint8_t *mad);
+    /* A request found its listener only because it was made again. */
+    void (*listener_was_late)(void *origin, const char *address);
+    /* How long an event of this RDMA_CM_EVENT_* type takes to reach its channel. */
+    uint64_t (*event_delay_ns)(uint32_t type);
 };
 
 /* One serves all of a host's devices. It is on the bus, and listens, by the first that started. */

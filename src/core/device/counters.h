@@ -34,7 +34,8 @@ struct ar_device;
     X(HANDED_OVER_PACKETS, handed_over_packets, "packets passed on to another process")          \
     X(SENT_CNPS, sent_cnps, "congestion notifications sent")                                     \
     X(RECEIVED_CNPS, received_cnps, "congestion notifications received")                         \
-    X(LOCKED_ENTRIES, locked_entries, "times that a program's thread took a lock on its queues")
+    X(LOCKED_ENTRIES, locked_entries, "times that a program's thread took a lock on its queues") \
+    X(FAULT_STRIKES, fault_strikes, "times that an injected fault struck")
 
 enum ar_counter {
 #define AR_COUNTER_ID(id, name, meaning) AR_COUNT_##id,

@@ -9,6 +9,7 @@
 #include "core/device/doorbell.h"
 #include "core/device/identity.h"
 #include "core/device/link.h"
+#include "core/device/observer.h"
 #include "core/device/verbs.h"
 #include "core/host/host.h"
 
@@ -92,6 +93,7 @@ struct ar_device {
     struct ar_limits limits;
     const struct ar_verbs *_Atomic verbs; /* the uppermost layer's */
     void *layers;                         /* private to the code that stacks layers */
+    const struct ar_observer *observer;   /* NULL unless a layer has one */
     /* ar_device_init(), for a link that needs another device. */
     void (*init)(struct ar_device *device, const struct ar_device_config *config);
     _Atomic uint64_t guid;

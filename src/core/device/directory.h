@@ -89,6 +89,8 @@ enum {
     AR_KEY_MAPPABLE = 1 << 26, /* a peer may ask the owner for a descriptor to map */
     AR_KEY_ADOPTED = 1 << 27,  /* private pages that were made shareable: see adopt.h */
     AR_KEY_REMAPPED = 1 << 28, /* some pages have left their addresses: see backing.h */
+    AR_KEY_WATCHED = 1 << 29,  /* each use goes past the device's observer: see observer.h */
+    AR_KEY_RELAXED = 1 << 30,  /* with that one: writes may land out of order */
 };
 
 struct ar_key_record {

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/shortage.h"
 #include "base/sys.h"
+#include "base/tuning.h"
 
 struct ar_queued_event {
     struct ar_list node;
@@ -212,7 +213,7 @@ bool ar_event_queue_withdraw(const struct ar_event_queue *queue)
 
 void ar_event_queue_retire(struct ar_event_queue *queue, struct ar_event_source *source,
                            pthread_mutex_t *mutex, pthread_cond_t *condition,
-                           const uint32_t *acknowledged)
+                           const uint32_t *acknowledged, struct ar_event_calls calls)
 {
     pthread_mutex_lock(&queue->lock);
     for (struct ar_queued_event *queued = source->first, *next; queued; queued = next) {
@@ -223,15 +224,14 @@ void ar_event_queue_retire(struct ar_event_queue *queue, struct ar_event_source 
     const uint32_t delivered = source->delivered;
     pthread_mutex_unlock(&queue->lock);
 
+    const struct timespec limit = ar_to_timespec(ar_clock_ns(CLOCK_REALTIME) + AR_HANG_NS);
     pthread_mutex_lock(mutex);
-    while (!queue->closing && (int32_t)(delivered - *acknowledged) > 0) {
-        const struct timespec later = ar_to_timespec(ar_clock_ns(CLOCK_REALTIME) + 5 * AR_SECOND);
-
-        if (pthread_cond_timedwait(condition, mutex, &later) == ETIMEDOUT)
-            ar_log(AR_LOG_WARNING,
-                   "destroying an object waits for %u of its events to be "
-                   "acknowledged",
-                   delivered - *acknowledged);
+    for (bool was_explained = false; !queue->closing && (int32_t)(delivered - *acknowledged) > 0;) {
+        if (was_explained)
+            pthread_cond_wait(condition, mutex);
+        else if ((was_explained = pthread_cond_timedwait(condition, mutex, &limit) == ETIMEDOUT))
+            ar_log(AR_LOG_WARNING, "%s waits for %u of its events to be acknowledged with %s",
+                   calls.destroying, delivered - *acknowledged, calls.acknowledging);
     }
     pthread_mutex_unlock(mutex);
 }

@@ -54,7 +54,14 @@ bool ar_event_queue_wait(struct ar_event_queue *queue);
 /* Waits as read(2) on the descriptor would. Returns 0, or -1 and errno. */
 int ar_event_queue_take(struct ar_event_queue *queue, struct ibv_async_event *event);
 
+/* For the explanation of a long wait. */
+struct ar_event_calls {
+    const char *destroying;
+    const char *acknowledging;
+};
+#define AR_ASYNC_CALLS(destroying) ((struct ar_event_calls){destroying, "ibv_ack_async_event"})
+
 /* Drops the source's queued events, and waits until `*acknowledged` covers the delivered ones. */
 void ar_event_queue_retire(struct ar_event_queue *queue, struct ar_event_source *source,
                            pthread_mutex_t *mutex, pthread_cond_t *condition,
-                           const uint32_t *acknowledged);
+                           const uint32_t *acknowledged, struct ar_event_calls calls);

@@ -48,6 +48,7 @@ struct ar_limits {
     uint32_t max_mtu_bytes;
     uint32_t active_mtu_bytes;
     uint32_t inline_bytes;
+    bool grants_exactly;    /* no size of a queue is rounded up */
     uint32_t send_blocks;   /* 0 unless send queues are sized as on mlx5 ... */
     uint32_t request_bytes; /* ... where this bounds a request with its inline data */
     uint32_t cqe;

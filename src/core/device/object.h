@@ -25,6 +25,7 @@ struct ar_object {
     struct ar_context *context;
     void *public;      /* the struct that the program holds, which starts the allocation */
     void *layer_state; /* for the device's layers; freed with the object */
+    void *origin;      /* what the device's observer said when it was made */
 };
 
 static inline struct ar_context *ar_to_context(struct ibv_context *context)

@@ -354,6 +354,36 @@ void ar_backing_unpin(uintptr_t start, size_t length)
     errno = saved_errno;
 }
 
+struct tour {
+    uint64_t serial;
+    void (*visit)(struct ar_backing *backing, void *argument);
+    void *argument;
+};
+
+static bool visit_region(struct ar_interval *pages, void *argument)
+{
+    const struct tour *tour = argument;
+
+    if (to_backing(pages)->serial <= tour->serial)
+        tour->visit(to_backing(pages), tour->argument);
+    return true;
+}
+
+void ar_backing_visit(uintptr_t start, size_t length, uint64_t serial,
+                      void (*visit)(struct ar_backing *backing, void *argument), void *argument)
+{
+    const int saved_errno = errno;
+    struct change change;
+
+    if (!begin_change(&change, &all->regions, start, length))
+        return;
+    ar_intervals_visit(all->regions, start, change.end, visit_region,
+                       &(struct tour){serial, visit, argument});
+    ar_keys_unlock();
+    unlock_index();
+    errno = saved_errno;
+}
+
 uint64_t ar_backing_serial(void)
 {
     return all->last_serial;

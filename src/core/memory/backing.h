@@ -45,6 +45,10 @@ void ar_backing_pin(uintptr_t start, size_t length);
  */
 void ar_backing_unpin(uintptr_t start, size_t length);
 
+/* Visits the regions up to `serial` that have a page in the range, under the key lock. */
+void ar_backing_visit(uintptr_t start, size_t length, uint64_t serial,
+                      void (*visit)(struct ar_backing *backing, void *argument), void *argument);
+
 /* The serial number of the newest region, for ar_backing_lose(). */
 uint64_t ar_backing_serial(void);
 

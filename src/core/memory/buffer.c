@@ -3,14 +3,18 @@
 #include "base/maps.h"
 #include "core/memory/backing.h"
 
-void ar_span_locate(struct ar_device *device, struct ar_span *span, uint32_t key)
+uint32_t ar_span_locate(struct ar_device *device, struct ar_span *span, uint32_t key,
+                        uint32_t flags)
 {
-    const uint64_t va = ar_backing_locate(device, key, (uintptr_t)span->data, span->length);
+    if (flags & AR_KEY_REMAPPED) {
+        const uint64_t va = ar_backing_locate(device, key, (uintptr_t)span->data, span->length);
 
-    if (va)
-        span->data = (char *)(uintptr_t)va;
-    else
-        span->special = AR_KEY_REMAPPED;
+        if (va)
+            span->data = (char *)(uintptr_t)va;
+        else
+            span->special = AR_KEY_REMAPPED;
+    }
+    return flags & AR_KEY_WATCHED;
 }
 
 static bool copy_span(const struct ar_span *span, uint64_t offset, char *other, size_t length,

@@ -12,7 +12,7 @@ struct ar_span {
 
 struct ar_buffer {
     uint32_t count;
-    uint32_t special; /* of all spans together */
+    uint32_t special; /* of all spans together, and AR_KEY_WATCHED if any of their keys has it */
     uint64_t length;
     struct ar_span spans[AR_MAX_SGE];
 };
@@ -37,8 +37,12 @@ static inline bool ar_buffer_is_simple(const struct ar_buffer *buffer)
     return buffer->count == 1 && !buffer->special;
 }
 
-/* For a key with AR_KEY_REMAPPED. A span with a lost page gets that flag, and fails any copy. */
-void ar_span_locate(struct ar_device *device, struct ar_span *span, uint32_t key);
+/*
+ * For a key with AR_KEY_REMAPPED or AR_KEY_WATCHED. A span with a lost page gets the first flag,
+ * and fails any copy. Returns the second if the key has it.
+ */
+uint32_t ar_span_locate(struct ar_device *device, struct ar_span *span, uint32_t key,
+                        uint32_t flags);
 
 /* Checks a scatter or gather list. Returns the first element that fails, or NULL. */
 AR_INLINE const struct ibv_sge *ar_buffer_resolve(struct ar_device *device,
@@ -67,8 +71,8 @@ AR_INLINE const struct ibv_sge *ar_buffer_resolve(struct ar_device *device,
             return sge;
         buffer->spans[spans] =
             ar_span_of(flags, ar_load_relaxed(&record->va) + (sge->addr - iova), sge->length);
-        if (ar_unlikely(flags & AR_KEY_REMAPPED))
-            ar_span_locate(device, &buffer->spans[spans], sge->lkey);
+        if (ar_unlikely(flags & (AR_KEY_REMAPPED | AR_KEY_WATCHED)))
+            special |= ar_span_locate(device, &buffer->spans[spans], sge->lkey, flags);
         special |= buffer->spans[spans++].special;
         length += sge->length;
     }

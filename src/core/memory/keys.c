@@ -152,7 +152,8 @@ static struct ar_key_record *step_version(const struct ar_device *device, uint32
 
 static void update_local_tags(struct ar_key_record *record)
 {
-    const uint32_t unusual = IBV_ACCESS_ON_DEMAND | AR_KEY_NULL | AR_KEY_WINDOW | AR_KEY_REMAPPED;
+    const uint32_t unusual =
+        IBV_ACCESS_ON_DEMAND | AR_KEY_NULL | AR_KEY_WINDOW | AR_KEY_REMAPPED | AR_KEY_WATCHED;
     const uint64_t tag =
         record->key && !(record->flags & unusual) ? ar_key_tag(record->key, record->pd_id) : 0;
 

@@ -76,7 +76,8 @@ static void rescue(struct ar_timer *timer)
 static uint32_t next_word(const struct ar_cq *cq, uint32_t word)
 {
     const bool is_moderated =
-        cq->arming >= AR_ARMED_SOLICITED && cq->moderation.cq_period && cq->moderation.cq_count > 1;
+        cq->arming >= AR_ARMED_SOLICITED &&
+        (cq->has_gate || (cq->moderation.cq_period && cq->moderation.cq_count > 1));
 
     return (word | AR_ARMING_MASK) + 1 + (is_moderated ? AR_MODERATED : cq->arming);
 }
@@ -148,11 +149,15 @@ void ar_cq_notify(struct ar_cq *cq, bool solicited)
             publish(cq, false);
         }
     } else if (cq->arming == AR_ARMED || solicited) {
-        if (++cq->moderated_count >= cq->moderation.cq_count || !cq->moderation.cq_period)
+        if (ar_unlikely(cq->lateness_us) && !cq->moderation.cq_period) {
+            if (!cq->moderated_count++)
+                ar_timer_set(engine, &cq->moderation_timer, ar_now_ns() + cq->lateness_us * AR_US);
+        } else if (++cq->moderated_count >= cq->moderation.cq_count || !cq->moderation.cq_period) {
             fire(cq);
-        else if (cq->moderated_count == 1)
+        } else if (cq->moderated_count == 1) {
             ar_timer_set(engine, &cq->moderation_timer,
                          ar_now_ns() + cq->moderation.cq_period * AR_US);
+        }
     }
 }
 
@@ -337,7 +342,8 @@ void ar_cq_leave_channel(struct ar_cq *cq)
 
     struct ar_comp_channel *channel = channel_of(cq);
     ar_event_queue_retire(&channel->events, &cq->completion_events, &cq->ibv.mutex, &cq->ibv.cond,
-                          &cq->ibv.comp_events_completed);
+                          &cq->ibv.comp_events_completed,
+                          (struct ar_event_calls){"ibv_destroy_cq", "ibv_ack_cq_events"});
     pthread_mutex_lock(&channel->events.lock);
     channel->ibv.refcnt--;
     channel->times_emptied += !channel->events.length;

@@ -42,6 +42,8 @@ bool ar_cq_make_room(struct ar_cq *cq)
 
 void ar_cq_purge(struct ar_cq *cq, uint32_t qpn, const struct ar_retired *retired)
 {
+    if (cq->has_gate)
+        cq->gate->open(cq);
     ar_guard_lock_second(&cq->guard);
 
     const uint32_t notified_end = cq->notified_end;
@@ -64,7 +66,7 @@ void ar_cq_purge(struct ar_cq *cq, uint32_t qpn, const struct ar_retired *retire
     ar_guard_unlock_second(&cq->guard);
 }
 
-void ar_cq_commit_tagged(struct ar_cq *cq, bool solicited, struct ibv_wc_tm_info info)
+void ar_cq_publish(struct ar_cq *cq, bool solicited, struct ibv_wc_tm_info info)
 {
     if (cq->extras)
         cq->extras[cq->pushed & cq->mask] = (struct ar_cqe_extra){
@@ -74,6 +76,14 @@ void ar_cq_commit_tagged(struct ar_cq *cq, bool solicited, struct ibv_wc_tm_info
         cq->solicited_end = cq->pushed;
     if (cq->arming)
         ar_cq_notify(cq, solicited);
+}
+
+void ar_cq_commit_tagged(struct ar_cq *cq, bool solicited, struct ibv_wc_tm_info info)
+{
+    if (ar_unlikely(cq->has_gate))
+        cq->gate->take(cq, &cq->entries[cq->pushed & cq->mask], solicited, info);
+    else
+        ar_cq_publish(cq, solicited, info);
 }
 
 void ar_cq_commit_special(struct ar_cq *cq, bool solicited)

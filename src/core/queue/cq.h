@@ -43,6 +43,18 @@ struct ar_cqe_extra {
     struct ibv_wc_tm_info tag_info;
 };
 
+struct ar_cq;
+
+/* A layer that keeps completions back, and adds them later. Both run inside the engine. */
+struct ar_cq_gate {
+    /* Gets each entry that is committed. It copies it, and calls ar_cq_publish() in its own time.
+     */
+    void (*take)(struct ar_cq *cq, const struct ar_cqe *entry, bool solicited,
+                 struct ibv_wc_tm_info info);
+    /* Publishes all that it has. */
+    void (*open)(struct ar_cq *cq);
+};
+
 struct ar_cq {
     union {
         struct ibv_cq ibv;
@@ -69,6 +81,7 @@ struct ar_cq {
             uint8_t arming; /* enum ar_arming */
             bool stamps;
             bool has_overrun;
+            bool has_gate;
         };
         uint32_t is_special;
     };
@@ -88,12 +101,14 @@ struct ar_cq {
     _Atomic uint32_t *arming_word; /* NULL unless peers can signal its channel */
     uint16_t place;                /* as in struct ar_wake_record */
     struct ibv_moderate_cq moderation;
+    uint16_t lateness_us;          /* of its next event, if it has a gate */
     _Atomic uint32_t notified_end; /* the entries before this came before its last event */
     uint32_t moderated_count;      /* completions whose event the moderation delays */
     struct ar_timer moderation_timer;
     struct ar_timer rescue_timer;
     uint32_t times_emptied; /* the channel's, when that timer was set */
     struct ar_timer overrun_timer;
+    struct ar_cq_gate *gate; /* freed with the CQ */
 
     struct ar_object object;
     struct ar_list channel_node;
@@ -154,6 +169,8 @@ AR_INLINE struct ibv_wc *ar_cq_sink(struct ar_cq *cq, struct ar_retired *retired
 
 /* A commit for the receive of a tagged message. */
 void ar_cq_commit_tagged(struct ar_cq *cq, bool solicited, struct ibv_wc_tm_info info);
+/* A commit that passes no gate. */
+void ar_cq_publish(struct ar_cq *cq, bool solicited, struct ibv_wc_tm_info info);
 
 AR_INLINE void ar_retire(struct ar_retired *retired, uint32_t slots)
 {

@@ -5,6 +5,8 @@
 #include "core/queue/rq.h"
 #include "core/queue/wqe.h"
 
+#define AR_RNR_RETRY_FOREVER 7 /* as a value of rnr_retry */
+
 struct ar_fabric_qp;
 struct ar_matcher;
 struct ar_xrcd;
@@ -15,6 +17,7 @@ enum ar_sq_notice {
     AR_SQ_LINK = 1 << 1,     /* its link has `completed` */
     AR_SQ_INTERNAL = 1 << 2, /* tag matching posted the requests: call recv_ops->sent */
     AR_SQ_HOLDING = 1 << 3,  /* a success is reported only by ar_sq_release() */
+    AR_SQ_KEEPING = 1 << 4,  /* the same, and from `first_kept` on not even when its ACK has come */
 };
 
 /* Indexes count up for ever: retired <= reported <= completed <= next <= posted. */
@@ -31,6 +34,7 @@ struct ar_sq {
     uint32_t psn_offset; /* of the oldest incomplete request's first PSN from `completed` */
     uint32_t held;       /* the last of the completed, whose ACKs are yet to arrive */
     uint8_t notices;     /* enum ar_sq_notice */
+    uint32_t first_kept;
     /* Covered by an entry that was polled. On a line that only pollers write. */
     _Alignas(AR_CACHE_LINE) struct ar_retired retired;
     struct ar_queue_memory memory;
@@ -162,6 +166,10 @@ struct ar_qp {
     uint8_t max_sges[AR_WR_OPCODE_COUNT];
     struct ar_address address;
     struct ar_split_word split_word;
+    bool has_unlanded; /* see ar_responder_land() */
+    /* The request that last got an RNR NAK, and since when it has; AR_NEVER once that was told. */
+    uint32_t rnr_request;
+    uint64_t rnr_since_ns;
     struct ar_incoming incoming;
 
     struct ar_object object;

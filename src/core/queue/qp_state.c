@@ -159,7 +159,7 @@ static void stop_traffic(struct ar_qp *qp, enum ibv_qp_state state)
 {
     qp->attr.rq_psn = ar_qp_expected_psn(qp);
     qp->state = state;
-    qp->sq.notices &= (uint8_t) ~(AR_SQ_DRAINING | AR_SQ_HOLDING);
+    qp->sq.notices &= (uint8_t) ~(AR_SQ_DRAINING | AR_SQ_HOLDING | AR_SQ_KEEPING);
     ar_qp_publish_access(qp);
     /* A receiver that copies straight from our buffers sees this, and discards the message. */
     if (!ar_qp_is_shadow(qp))

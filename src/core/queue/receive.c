@@ -71,11 +71,14 @@ AR_COLD static enum ar_syndrome open_start(struct ar_qp *qp, uint64_t end, struc
 
     const uint32_t operation =
         qp->target->rq == &qp->own_rq ? IBV_ODP_SUPPORT_RECV : IBV_ODP_SUPPORT_SRQ_RECV;
-    if (!(buffer->special & IBV_ACCESS_ON_DEMAND) || ar_qp_pages_for(qp, operation))
-        return AR_ACCEPTED;
-    ar_qp_explain_paging(qp, operation);
-    incoming->error = IBV_WC_LOC_PROT_ERR;
-    return AR_OPERATION_ERROR;
+    if ((buffer->special & IBV_ACCESS_ON_DEMAND) && !ar_qp_pages_for(qp, operation)) {
+        ar_qp_explain_paging(qp, operation);
+        incoming->error = IBV_WC_LOC_PROT_ERR;
+        return AR_OPERATION_ERROR;
+    }
+    if (buffer->special & AR_KEY_WATCHED)
+        qp->device->observer->receive_opens(qp, (uint32_t)end, buffer);
+    return AR_ACCEPTED;
 }
 
 enum ar_syndrome ar_receive_open(struct ar_qp *qp, uint32_t length, struct ar_buffer *buffer)
@@ -89,7 +92,7 @@ enum ar_syndrome ar_receive_open(struct ar_qp *qp, uint32_t length, struct ar_bu
     if (ar_unlikely(ar_buffer_resolve(qp->device, buffer, incoming->sges, incoming->sge_count,
                                       qp->target->rq->pd_id, IBV_ACCESS_LOCAL_WRITE) ||
                     end > buffer->length || end > UINT32_MAX ||
-                    (buffer->special & IBV_ACCESS_ON_DEMAND)))
+                    (buffer->special & (IBV_ACCESS_ON_DEMAND | AR_KEY_WATCHED))))
         return open_start(qp, end, buffer);
     return AR_ACCEPTED;
 }

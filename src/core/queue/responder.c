@@ -125,6 +125,23 @@ AR_COLD static bool cannot_page(const struct ar_qp *qp, uint32_t access)
     return true;
 }
 
+/* A window's flags do not show whether its region is watched. */
+AR_NOINLINE static enum ar_syndrome check_further(const struct ar_qp *qp, uint32_t rkey,
+                                                  uint32_t flags, uint32_t access,
+                                                  struct ar_buffer *buffer)
+{
+    const struct ar_observer *observer = qp->device->observer;
+    const bool is_relaxed = (flags & AR_KEY_RELAXED) && access == IBV_ACCESS_REMOTE_WRITE &&
+                            ar_buffer_is_simple(buffer);
+
+    if ((flags & IBV_ACCESS_ON_DEMAND) && cannot_page(qp, access))
+        return AR_ACCESS_ERROR;
+    if (observer)
+        observer->rkey_is_used(qp, rkey, is_relaxed);
+    buffer->special |= is_relaxed ? AR_KEY_RELAXED : 0;
+    return AR_ACCEPTED;
+}
+
 AR_INLINE enum ar_syndrome check_access(const struct ar_qp *qp, uint32_t pd_id, uint32_t rkey,
                                         uint32_t access, uint64_t address, uint32_t length,
                                         bool quiet, struct ar_buffer *buffer)
@@ -142,10 +159,10 @@ AR_INLINE enum ar_syndrome check_access(const struct ar_qp *qp, uint32_t pd_id, 
                     (mkey.qpn && mkey.qpn != qp->number) ||
                     !locate(qp, &mkey, address, length, &va)))
         return quiet ? AR_ACCESS_ERROR : deny(qp, pd_id, rkey, access, address, length);
-    if (ar_unlikely(mkey.flags & IBV_ACCESS_ON_DEMAND) && cannot_page(qp, access))
-        return AR_ACCESS_ERROR;
     ar_buffer_set(buffer, ar_span_of(mkey.flags, va, length));
-    return AR_ACCEPTED;
+    return ar_unlikely(mkey.flags & (IBV_ACCESS_ON_DEMAND | AR_KEY_WATCHED | AR_KEY_WINDOW))
+               ? check_further(qp, rkey, mkey.flags, access, buffer)
+               : AR_ACCEPTED;
 }
 
 /* A part of a write that begins or ends inside a word, which has to land in one store. */
@@ -190,6 +207,9 @@ AR_INLINE enum ar_syndrome write_part(struct ar_qp *qp, const struct ar_write_pa
 
     const bool whole =
         !split->length && (last || (uintptr_t)(buffer.spans[0].data + part->length) % AR_WORD == 0);
+    if (ar_unlikely(buffer.special & AR_KEY_RELAXED) && whole &&
+        qp->device->observer->defer_write(qp, buffer.spans[0].data, part->data, part->length))
+        return AR_ACCEPTED;
     if (ar_likely(whole) ? ar_buffer_scatter(&buffer, 0, part->data, part->length)
                          : store_split(split, &buffer, part->data, part->length, last))
         return AR_ACCEPTED;
@@ -254,7 +274,7 @@ enum ar_syndrome ar_responder_atomic(struct ar_qp *qp, uint8_t opcode, uint32_t 
         return syndrome;
     if ((uintptr_t)buffer.spans[0].data % 8)
         return refuse_misaligned(qp, (uintptr_t)buffer.spans[0].data);
-    if ((buffer.special && ar_maps_populate((uintptr_t)buffer.spans[0].data, 8, true)) ||
+    if ((buffer.spans[0].special && ar_maps_populate((uintptr_t)buffer.spans[0].data, 8, true)) ||
         !ar_atomic_apply(opcode, buffer.spans[0].data, compare_add, swap, original))
         return deny(qp, pd_id, rkey, access, address, 8);
     return AR_ACCEPTED;

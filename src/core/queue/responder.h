@@ -7,8 +7,6 @@
 
 #include "core/queue/qp.h"
 
-#define AR_RNR_RETRY_FOREVER 7 /* as a value of rnr_retry */
-
 struct ar_datagram {
     struct ar_arrival arrival;
     uint32_t source_qpn;
@@ -96,6 +94,16 @@ void ar_responder_datagram(struct ar_qp *qp, const struct ar_datagram *datagram,
 enum ar_syndrome ar_responder_write(struct ar_qp *qp, const struct ar_write_part *part);
 enum ar_syndrome ar_responder_read(struct ar_qp *qp, const struct ar_read_part *part, void *data,
                                    uint32_t length);
+
+/*
+ * The device's observer may keep writes back, to land them in another order. A link calls this
+ * before it takes any other request than a write, acknowledges anything, or leaves the engine.
+ */
+static inline void ar_responder_land(struct ar_qp *qp)
+{
+    if (ar_unlikely(qp->has_unlanded))
+        qp->device->observer->land_writes(qp);
+}
 
 /* For a link that copies by itself: only checks the read, and finds its memory. */
 enum ar_syndrome ar_responder_open_read(const struct ar_qp *qp, const struct ar_read_part *part,

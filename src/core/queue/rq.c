@@ -12,7 +12,7 @@ int ar_rq_init(struct ar_rq *rq, struct ar_pd *pd, enum ar_kind kind, uint32_t d
     *rq = (struct ar_rq){
         .stride = (uint32_t)(sizeof(struct ar_receive) + max_sge * sizeof(struct ibv_sge)),
         .mask = slots - 1,
-        .capacity = depth ? (uint32_t)ar_min(slots, limit) : 0,
+        .capacity = depth && !limits->grants_exactly ? (uint32_t)ar_min(slots, limit) : depth,
         .max_sge = max_sge,
         .pd_id = pd->id,
         .is_open = kind == AR_KIND_SRQ,

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/tuning.h"
 #include "core/queue/bind.h"
 #include "core/queue/paging.h"
 #include "core/queue/qp_state.h"
@@ -20,6 +21,26 @@ void ar_sq_fail(struct ar_qp *qp, enum ibv_wc_status status)
     qp->sq.notices &= (uint8_t)~AR_SQ_DRAINING;
     ar_qp_choose_path(qp);
     ar_sq_flush(qp);
+}
+
+void ar_sq_note_rnr_retry(struct ar_qp *qp)
+{
+    const struct ar_wqe *wqe = ar_sq_at(&qp->sq, qp->sq.completed);
+    const uint64_t now_ns = ar_now_ns();
+
+    ar_engine_count(ar_qp_engine(qp), AR_COUNT_RNR_RETRIES, 1);
+    if (qp->rnr_request != qp->sq.completed || !qp->rnr_since_ns) {
+        qp->rnr_request = qp->sq.completed;
+        qp->rnr_since_ns = now_ns;
+    } else if (qp->attr.rnr_retry == AR_RNR_RETRY_FOREVER &&
+               qp->rnr_since_ns < now_ns - AR_HANG_NS) {
+        qp->rnr_since_ns = AR_NEVER;
+        ar_log(AR_LOG_WARNING,
+               "QP %#x: %s %#" PRIx64 " has waited for %d s, since QP %#x at %s has no receive "
+               "posted (RNR); with rnr_retry 7 it waits for ever",
+               qp->number, ar_opcodes[wqe->opcode].name, wqe->wr_id, (int)(AR_HANG_NS / AR_SECOND),
+               qp->attr.dest_qp_num, ar_gid_text(&qp->address.dgid).text);
+    }
 }
 
 static uint32_t paging_operation(const struct ar_wqe *wqe)

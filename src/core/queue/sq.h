@@ -40,6 +40,10 @@ void ar_sq_fault(struct ar_qp *qp, enum ibv_wc_status status);
  */
 void ar_sq_fail(struct ar_qp *qp, enum ibv_wc_status status);
 
+/* The oldest incomplete request got an RNR NAK, and will be sent again. Explains an endless wait.
+ */
+void ar_sq_note_rnr_retry(struct ar_qp *qp);
+
 /* Goes back, so that the next ar_sq_transmit() starts with the oldest incomplete request. */
 static inline void ar_sq_rewind(struct ar_qp *qp)
 {

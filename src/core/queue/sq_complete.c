@@ -26,7 +26,7 @@ static void notify(struct ar_qp *qp, const struct ar_wqe *wqe, enum ibv_wc_statu
 
 void ar_sq_announce(struct ar_qp *qp, const struct ar_wqe *wqe)
 {
-    const bool holds = qp->sq.notices & AR_SQ_HOLDING;
+    const bool holds = qp->sq.notices & (AR_SQ_HOLDING | AR_SQ_KEEPING);
 
     qp->sq.held += holds;
     if (!holds && (wqe->flags & IBV_SEND_SIGNALED))
@@ -50,15 +50,20 @@ void ar_sq_release(struct ar_qp *qp)
         ar_sq_check_drained(qp);
 }
 
-void ar_sq_settle_held(struct ar_qp *qp)
+void ar_sq_take_back_held(struct ar_qp *qp, uint32_t count)
 {
-    if (qp->sq.held)
-        qp->link->release_held(qp, true);
-    for (; qp->sq.held; qp->sq.held--) {
+    for (; count; count--, qp->sq.held--) {
         const uint32_t length = ar_sq_at(&qp->sq, --qp->sq.completed)->length;
 
         qp->sq.psn_offset -= ar_qp_count_packets(qp, length) - 1;
     }
+}
+
+void ar_sq_settle_held(struct ar_qp *qp)
+{
+    if (qp->sq.held)
+        qp->link->release_held(qp, true);
+    ar_sq_take_back_held(qp, qp->sq.held);
 }
 
 void ar_sq_complete_in_error(struct ar_qp *qp, enum ibv_wc_status status)

@@ -93,8 +93,16 @@ AR_INLINE void ar_sq_complete(struct ar_qp *qp)
     }
 }
 
+static inline bool ar_sq_may_release(const struct ar_sq *sq)
+{
+    return sq->held && (!(sq->notices & AR_SQ_KEEPING) ||
+                        ar_position_before(sq->completed - sq->held, sq->first_kept));
+}
+
 /* Reports the oldest of the requests that are held. */
 void ar_sq_release(struct ar_qp *qp);
+/* The newest of them are incomplete again. */
+void ar_sq_take_back_held(struct ar_qp *qp, uint32_t count);
 /* For a QP that is about to fail: those whose ACKs are lost are incomplete again. */
 void ar_sq_settle_held(struct ar_qp *qp);
 

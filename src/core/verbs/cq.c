@@ -1,5 +1,7 @@
 #include "core/verbs/cq.h"
 
+#include <stdlib.h>
+
 #include "core/device/membership.h"
 #include "core/device/polling.h"
 #include "core/queue/channel.h"
@@ -43,9 +45,11 @@ static int allocate_entries(struct ar_queue_memory *memory, struct ar_pd *pd, ui
     return ar_queue_memory_alloc(memory, pd, AR_KIND_CQ, slots * bytes);
 }
 
-static void install_entries(struct ar_cq *cq, struct ar_queue_memory memory, uint32_t slots,
+static void install_entries(struct ar_cq *cq, struct ar_queue_memory memory, uint32_t wanted,
                             bool extras)
 {
+    const struct ar_limits *limits = &ar_device_of(cq->ibv.context)->limits;
+    const uint32_t slots = slots_for(wanted);
     struct ar_cqe *entries = memory.data;
     struct ar_cqe_extra *new_extras = extras ? (struct ar_cqe_extra *)(entries + slots) : NULL;
 
@@ -58,7 +62,7 @@ static void install_entries(struct ar_cq *cq, struct ar_queue_memory memory, uin
     cq->entries = entries;
     cq->extras = new_extras;
     cq->mask = slots - 1;
-    cq->capacity = (uint32_t)ar_min(slots - 1, ar_device_of(cq->ibv.context)->limits.cqe);
+    cq->capacity = limits->grants_exactly ? wanted : (uint32_t)ar_min(slots - 1, limits->cqe);
     cq->end = cq->pushed;
     cq->stamps = extras;
     cq->ibv.cqe = (int)cq->capacity;
@@ -140,7 +144,7 @@ struct ibv_cq_ex *ar_create_cq_ex(struct ibv_context *context, struct ibv_cq_ini
         ar_object_destroy(&cq->object, NULL);
         return ar_fail(error);
     }
-    install_entries(cq, cq->memory, slots_for(init->cqe), extras);
+    install_entries(cq, cq->memory, init->cqe, extras);
     if (init->channel)
         ar_object_use(&cq->object, &ar_to_comp_channel(init->channel)->object);
     ar_cq_join_channel(cq);
@@ -167,7 +171,7 @@ int ar_resize_cq(struct ibv_cq *ibv, int cqe)
                           cqe, cq->pushed - cq->polled);
     } else {
         const struct ar_queue_memory old = cq->memory;
-        install_entries(cq, memory, slots_for((uint32_t)cqe), cq->extras);
+        install_entries(cq, memory, (uint32_t)cqe, cq->extras);
         memory = old;
     }
     ar_guard_unlock_second(&cq->guard);
@@ -202,13 +206,17 @@ static void release(void *ibv)
     struct ar_cq *cq = ar_to_cq(ibv);
     struct ar_engine *engine = ar_engine_enter(&cq->member);
 
+    if (cq->has_gate)
+        cq->gate->open(cq);
     ar_cq_silence(cq);
     ar_timer_cancel(&cq->overrun_timer);
     ar_engine_remove(&cq->member);
     ar_engine_leave(engine);
     ar_cq_leave_channel(cq);
     ar_event_queue_retire(&cq->object.context->events, &cq->async_events, &cq->ibv.mutex,
-                          &cq->ibv.cond, &cq->ibv.async_events_completed);
+                          &cq->ibv.cond, &cq->ibv.async_events_completed,
+                          AR_ASYNC_CALLS("ibv_destroy_cq"));
+    free(cq->gate);
     ar_queue_memory_free(&cq->memory);
 }
 

@@ -82,12 +82,17 @@ static int add(struct ar_object *object, void *public, struct ibv_context *conte
 
     if (error)
         return error;
+
+    void *origin = device->observer ? device->observer->origin() : NULL;
     pthread_mutex_lock(&device->lock);
     const bool fits = device->object_counts[kind] < device->limits.objects[kind];
     if (fits) {
         device->object_counts[kind]++;
-        *object = (struct ar_object){
-            .kind = kind, .generation = ar_process.generation, .context = owner, .public = public};
+        *object = (struct ar_object){.kind = kind,
+                                     .generation = ar_process.generation,
+                                     .context = owner,
+                                     .public = public,
+                                     .origin = origin};
         bind_object(object, device->verbs);
         ar_list_append(&owner->objects[kind], &object->node);
     }

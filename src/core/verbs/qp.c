@@ -117,6 +117,11 @@ static int create_queues(struct ar_qp *qp, struct ar_pd *pd, const struct ibv_qp
         limits->send_blocks && !matches_tags(qp) ? ar_mlx5_fit_send_queue(limits, init, cap) : 0;
     if (error)
         return error;
+    if (limits->grants_exactly) {
+        cap->max_send_wr = wanted->max_send_wr;
+        cap->max_send_sge = (uint32_t)ar_max(wanted->max_send_sge, 1);
+        cap->max_inline_data = wanted->max_inline_data;
+    }
     memset(qp->max_sges, (int)cap->max_send_sge, sizeof(qp->max_sges));
     qp->max_sges[IBV_WR_RDMA_READ] = (uint8_t)ar_min(cap->max_send_sge, limits->read_sge);
     qp->sq.mask = slots - 1;
@@ -252,7 +257,7 @@ int ar_destroy_qp(struct ibv_qp *ibv)
     ar_qp_withdraw(qp);
     leave_once_revoked(qp, engine);
     ar_event_queue_retire(&ar_to_context(ibv->context)->events, &qp->events, &ibv->mutex,
-                          &ibv->cond, &ibv->events_completed);
+                          &ibv->cond, &ibv->events_completed, AR_ASYNC_CALLS("ibv_destroy_qp"));
     release(qp);
     return 0;
 }

@@ -211,7 +211,8 @@ static void release(void *ibv)
     ar_engine_remove(&srq->member);
     ar_engine_leave(engine);
     ar_event_queue_retire(&srq->object.context->events, &srq->events, &srq->ibv.mutex,
-                          &srq->ibv.cond, &srq->ibv.events_completed);
+                          &srq->ibv.cond, &srq->ibv.events_completed,
+                          AR_ASYNC_CALLS("ibv_destroy_srq"));
     free(srq->tags);
     ar_queue_memory_free(&srq->rq.memory);
 }

@@ -236,6 +236,6 @@ int ar_xrc_close_handle(struct ar_qp *handle)
     ar_xrc_call_handle(handle, AR_XRC_CLOSE, NULL, 0);
     leave_engine(&handle->member);
     ar_event_queue_retire(&ar_to_context(ibv->context)->events, &handle->events, &ibv->mutex,
-                          &ibv->cond, &ibv->events_completed);
+                          &ibv->cond, &ibv->events_completed, AR_ASYNC_CALLS("ibv_destroy_qp"));
     return ar_object_destroy(&handle->object, NULL);
 }

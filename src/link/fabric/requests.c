@@ -76,7 +76,7 @@ void ar_fabric_release_held(struct ar_qp *qp, bool even_early)
     struct ar_fabric_qp *fabric_qp = qp->fabric_qp;
     const uint64_t now_ns = qp->sq.held ? ar_now_ns() : 0;
 
-    while (qp->sq.held) {
+    while (ar_sq_may_release(&qp->sq)) {
         const uint32_t oldest = qp->sq.completed - qp->sq.held;
 
         if (is_answer_lost(fabric_qp, oldest))

@@ -48,3 +48,31 @@ bool ar_grace_lasts(struct ar_local_qp *local_qp, const struct ar_ring_pair *pai
                          !holds_up_others(pair, local_qp->qp->number));
     return local_qp->flowing;
 }
+
+static struct ar_local_qp *if_unreliable(const struct ar_qp *qp)
+{
+    return ar_qp_is_reliable(qp) ? NULL : ar_local_qp_of(qp);
+}
+
+void ar_grace_grant(const struct ar_qp *qp)
+{
+    struct ar_local_qp *local_qp = if_unreliable(qp);
+
+    if (local_qp && !local_qp->flowing)
+        ar_local_qp_note_receive(local_qp);
+}
+
+bool ar_grace_is_in_use(const struct ar_qp *qp)
+{
+    const struct ar_local_qp *local_qp = if_unreliable(qp);
+
+    return local_qp && local_qp->flowing && !local_qp->grace.messages;
+}
+
+void ar_grace_withdraw(const struct ar_qp *qp)
+{
+    struct ar_local_qp *local_qp = if_unreliable(qp);
+
+    if (local_qp)
+        local_qp->flowing = false;
+}

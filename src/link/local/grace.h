@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 struct ar_local_qp;
+struct ar_qp;
 struct ar_ring_pair;
 
 struct ar_grace {
@@ -20,3 +21,11 @@ struct ar_grace {
 
 /* Whether the message may go on waiting. It is first in the ring of `pair`, unless that is NULL. */
 bool ar_grace_lasts(struct ar_local_qp *local_qp, const struct ar_ring_pair *pair);
+
+/* For a layer that looks whether a receive comes too late. They do nothing for a reliable QP. */
+
+/* From now on even a first message waits. */
+void ar_grace_grant(const struct ar_qp *qp);
+bool ar_grace_is_in_use(const struct ar_qp *qp);
+/* The message that waits is dropped when the engine is served next. */
+void ar_grace_withdraw(const struct ar_qp *qp);

@@ -90,7 +90,7 @@ static void take_nak(struct ar_local_qp *local_qp, const struct ar_header *respo
                    qp->number, qp->attr.dest_qp_num, name, qp->attr.rnr_retry);
         ar_sq_fail(qp, IBV_WC_RNR_RETRY_EXC_ERR);
     } else {
-        ar_engine_count(ar_qp_engine(qp), AR_COUNT_RNR_RETRIES, 1);
+        ar_sq_note_rnr_retry(qp);
         ar_local_qp_retry(local_qp, ar_rnr_delay_ns((uint8_t)response->remaining));
     }
 }

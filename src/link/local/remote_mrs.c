@@ -76,7 +76,7 @@ struct ar_remote_mr *ar_remote_mr_refresh(struct ar_ring_pair *pair, uint32_t ke
     follow_key_table(peer);
     ar_key_mark_seen(peer->doorbell, ar_key_slot(&peer->key_view, key));
     if (!ar_remote_mrs_allocate(pair) || !ar_key_read(&peer->key_view, key, &mkey) ||
-        (mkey.flags & (AR_KEY_WINDOW | AR_KEY_NULL | AR_KEY_REMAPPED)))
+        (mkey.flags & (AR_KEY_WINDOW | AR_KEY_NULL | AR_KEY_REMAPPED | AR_KEY_WATCHED)))
         return NULL;
 
     const struct ar_peer_mapping *mapping =

@@ -12,6 +12,7 @@
 enum {
     CANNOT_PULL = AR_OPERATION_ERROR + 1, /* beyond the values of enum ar_syndrome */
     SHORT_BYTES = 1024,
+    WRITE_FLAGS = AR_RECORD_FIRST | AR_RECORD_RELIABLE | AR_RECORD_ADDRESSED | AR_RECORD_ELSEWHERE,
 };
 
 struct request {
@@ -284,14 +285,54 @@ AR_COLD static bool refuse(const struct request *request, struct ar_qp *qp, int 
     return true;
 }
 
-AR_NOINLINE static int take_one_sided(const struct request *request, struct ar_qp *qp,
+/* Whether a whole write follows the request, for the same QP. If so, it becomes the request. */
+static bool go_to_next_write(struct request *request, struct ar_qp *qp,
+                             struct ar_local_qp *local_qp)
+{
+    struct ar_ring_pair *pair = request->pair;
+    const struct ar_header *header = &request->header;
+    struct ar_consumer ring = pair->requests_in;
+    struct request next = {.pair = pair};
+
+    ar_ring_consume(&ring, header->length);
+    next.record = ring.next;
+    if (local_qp->expected || ring.head - pair->batch_start >= AR_RING_LINES ||
+        !ar_ring_pair_look_ahead(pair, &ring, &next.header) ||
+        next.header.opcode != IBV_WR_RDMA_WRITE || next.header.dest_qpn != header->dest_qpn ||
+        next.header.source_qpn != header->source_qpn || next.header.detail != header->detail ||
+        (next.header.flags & WRITE_FLAGS) != ((header->flags & WRITE_FLAGS) | AR_RECORD_FIRST))
+        return false;
+    count_packets(header, qp, local_qp);
+    pair->batch_flags |= header->flags;
+    ar_ring_consume(&pair->requests_in, header->length);
+    *request = next;
+    return true;
+}
+
+/* Takes the writes that may overtake an unlanded one, with no acknowledgement between them. */
+AR_COLD static enum ar_syndrome take_run_of_writes(struct request *request, struct ar_qp *qp,
+                                                   struct ar_local_qp *local_qp,
+                                                   enum ar_syndrome syndrome)
+{
+    while (!syndrome && qp->has_unlanded && go_to_next_write(request, qp, local_qp))
+        syndrome = take_write(request, qp, local_qp);
+    ar_responder_land(qp);
+    return syndrome;
+}
+
+AR_NOINLINE static int take_one_sided(struct request *request, struct ar_qp *qp,
                                       struct ar_local_qp *local_qp)
 {
     const struct ar_opcode *opcode = &ar_opcodes[request->header.opcode];
 
     request->pair->bulky |= request->header.remaining > AR_FRAGMENT_BYTES;
-    if (opcode->traits & AR_OP_WRITES)
-        return (int)take_write(request, qp, local_qp);
+    if (opcode->traits & AR_OP_WRITES) {
+        const enum ar_syndrome syndrome = take_write(request, qp, local_qp);
+
+        return (int)(ar_unlikely(qp->has_unlanded)
+                         ? take_run_of_writes(request, qp, local_qp, syndrome)
+                         : syndrome);
+    }
     if (!ar_qp_is_reliable(qp) || !opcode->name || (opcode->traits & AR_OP_LOCAL))
         return AR_INVALID_REQUEST;
     return (int)take_operation(request, qp, local_qp);
@@ -311,7 +352,7 @@ static void admit(const struct request *request, struct ar_qp *qp, struct ar_loc
 }
 
 /* False if the request has to stay in the ring. */
-AR_INLINE bool take_request(const struct request *request)
+AR_INLINE bool take_request(struct request *request)
 {
     const struct ar_header *header = &request->header;
     struct ar_engine *engine = ar_ring_pair_engine(request->pair);

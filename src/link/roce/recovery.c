@@ -132,7 +132,7 @@ static void take_rnr_nak(struct ar_transport *transport, uint8_t timer, uint64_t
              "the peer has posted no receive, and rnr_retry is used up");
         return;
     }
-    ar_transport_count(transport, AR_COUNT_RNR_RETRIES);
+    ar_sq_note_rnr_retry(transport->qp);
     requester->timeouts = requester->tail_probes = 0;
     requester->excuses = 0;
     requester->resume_ns = now_ns + ar_rnr_delay_ns(timer);

@@ -298,7 +298,9 @@ enum ar_send_result ar_requester_send(struct ar_transport *transport, struct ar_
     }
     if (!ar_qp_is_reliable(transport->qp))
         return send_unreliably(transport, wqe, buffer, now_ns);
-    if ((int32_t)(transport->qp->sq.next - requester->numbered) >= 0)
+    /* One that comes again although it was acknowledged is to be carried out anew. */
+    if (!ar_position_before(transport->qp->sq.next, requester->numbered) ||
+        requester->acked_psn == requester->free_psn)
         number_request(transport, wqe);
     return ar_request_is_rd_atomic(wqe) ? send_rd_atomics(transport, wqe, buffer, now_ns)
                                         : send_message(transport, wqe, buffer, now_ns);

@@ -238,6 +238,8 @@ void ar_transport_take_request(struct ar_transport *transport, const struct ar_p
     const int32_t ahead = ar_psn_distance(packet->psn, transport->responder.expected_psn);
 
     ar_responder_note_request(transport->qp);
+    if (!(packet->traits & AR_PACKET_WRITE))
+        ar_responder_land(transport->qp);
     if (transport->service == AR_SERVICE_UC) {
         take_unreliable(transport, packet);
         return;

@@ -213,6 +213,8 @@ bool ar_transport_settle(struct ar_transport *transport, bool may_hold, uint64_t
     struct ar_responder *responder = &transport->responder;
 
     ar_responses_release_memory(transport);
+    if (transport->qp)
+        ar_responder_land(transport->qp);
     if (transport->qp && requester->wants_to_send) {
         ar_window_grow(&requester->window, requester->newly_acked);
         requester->newly_acked = 0;

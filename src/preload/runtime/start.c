@@ -7,14 +7,18 @@
 #include "link/local/local.h"
 #include "link/roce/roce.h"
 #include "link/roce/shared_port.h"
+#include "preload/runtime/hook.h"
 #include "preload/runtime/shared_files.h"
 #include "probe/connections.h"
 #include "probe/device_list.h"
 #include "probe/packets.h"
 #include "probe/probe.h"
+#include "probe/strict/findings.h"
+#include "probe/symbols.h"
 #include "proxy/client/client.h"
 
 AR_THREAD_LOCAL bool ar_preload_is_hidden;
+_Atomic bool ar_preload_watches_heap;
 
 static int add_wire(struct ar_device *device)
 {
@@ -56,7 +60,14 @@ static int refuse_options(struct ar_device *device)
     return ar_refuse(EINVAL, "the device stays closed: %s", list.problem);
 }
 
-/* Nothing runs when the library is loaded: most programs that inherit it never use RDMA. */
+/* One that replaces free() alone would have its blocks measured by libc. */
+static bool allocator_tells_sizes(void)
+{
+    return ar_symbols_locate((uintptr_t)ar_hook_find_next("free") + 1).file ==
+           ar_symbols_locate((uintptr_t)ar_hook_find_next("malloc_usable_size") + 1).file;
+}
+
+/* Next to nothing runs when the library is loaded: most programs that inherit it never use RDMA. */
 static void create_devices(void)
 {
     static struct ar_host host;
@@ -86,6 +97,7 @@ static void create_devices(void)
     }
     for (uint32_t i = 0; i < list.count; i++)
         ar_probe_init(&offered[i].probe, &offered[i].device);
+    ar_preload_watches_heap = ar_strict_wants(AR_CHECK_FREED) && allocator_tells_sizes();
 }
 
 struct ar_device *ar_preload_device(uint32_t index)

@@ -17,3 +17,6 @@ static inline bool ar_preload_is_present(const struct ar_device *device)
 {
     return !device->has_failed;
 }
+
+/* Whether --strict wants to hear of the heap blocks that are freed. */
+extern _Atomic bool ar_preload_watches_heap;

@@ -5,15 +5,21 @@
 
 #include "base/value.h"
 
-#define AR_CHECKS(X)            \
-    X(GID, "gid")               \
-    X(PSN, "psn")               \
-    X(MTU, "mtu")               \
-    X(READ_DEPTH, "read-depth") \
-    X(BUFFER, "buffer")         \
-    X(UNMAPPED, "unmapped")     \
-    X(CQ_SIZE, "cq-size")       \
-    X(THREADS, "threads")       \
+#define AR_CHECKS(X)                  \
+    X(GID, "gid")                     \
+    X(ADDRESS, "address")             \
+    X(PSN, "psn")                     \
+    X(MTU, "mtu")                     \
+    X(READ_DEPTH, "read-depth")       \
+    X(BUFFER, "buffer")               \
+    X(FENCE, "fence")                 \
+    X(UNMAPPED, "unmapped")           \
+    X(FREED, "freed")                 \
+    X(RECEIVE, "receive")             \
+    X(CQ_SIZE, "cq-size")             \
+    X(THREADS, "threads")             \
+    X(LATE_LISTENER, "late-listener") \
+    X(LATE_RECEIVE, "late-receive")   \
     X(LEAK, "leak")
 
 #define AR_CHECK_ID(id, name) AR_CHECK_##id,
@@ -24,6 +30,8 @@
 enum ar_check {
     AR_CHECKS(AR_CHECK_ID) AR_CHECK_COUNT
 };
+
+#define AR_ALL_CHECKS ((1U << AR_CHECK_COUNT) - 1)
 
 static const char *const ar_check_names[] = {AR_CHECKS(AR_CHECK_NAME)};
 
