@@ -43,7 +43,7 @@ test:
 test-apps:
 	@$(need) build demo test apps
 	@$(MAKE) all
-	@$(call run_tests,$(BUILD)) -L apps
+	@export APPS_OPTIONS='$(OPTIONS)'; $(call run_tests,$(BUILD)) -L apps
 
 test-asan:
 	@$(need) build demo package test

@@ -14,11 +14,9 @@ static struct ar_cm_fault request_fault(const struct ar_cm_path *path, bool arri
 
     if (!arriving && ar_fault_strikes(request, AR_FAULT_CONNECT_TIMEOUT, &spec))
         return (struct ar_cm_fault){.silence_ns = spec.time_ns};
-    return (struct ar_cm_fault){
-        .rejected = ar_fault_strikes(request, AR_FAULT_CONNECT_REJECT, NULL),
-        /* --strict waits, so that it can tell a late listener from none. */
-        .is_impatient = ar_chaos_is_on() && !ar_strict_wants(AR_CHECK_LATE_LISTENER),
-        .origin = !arriving && ar_strict_is_on() ? ar_stack_here() : NULL};
+    return (struct ar_cm_fault){.rejected =
+                                    ar_fault_strikes(request, AR_FAULT_CONNECT_REJECT, NULL),
+                                .origin = !arriving && ar_strict_is_on() ? ar_stack_here() : NULL};
 }
 
 static void listener_was_late(void *origin, const char *address)

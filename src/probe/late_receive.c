@@ -9,7 +9,7 @@
 #define DEEP_QUEUE 64
 
 struct look {
-    const struct ar_rq *rq;
+    struct ar_rq *rq;
     bool has_dropped;
 };
 
@@ -50,8 +50,9 @@ void ar_late_receive_look(struct ar_qp *qp, struct ar_srq *srq)
 {
     struct look look = {.rq = qp ? &qp->own_rq : &srq->rq};
 
-    if (look.rq->posted - ar_retired_count(&look.rq->retired) >= DEEP_QUEUE ||
-        (qp && qp->own_target.rq != look.rq))
+    if (look.rq->posted - ar_retired_count(&look.rq->retired) >= DEEP_QUEUE)
+        look.rq->was_deep = true;
+    if (look.rq->was_deep || (qp && qp->own_target.rq != look.rq))
         return;
 
     struct ar_engine *engine = ar_engine_enter(qp ? &qp->member : &srq->member);

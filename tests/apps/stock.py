@@ -1,12 +1,13 @@
 """Runs other people's programs on the device: without root, in a private network, with counters.
 
 PROGRAMS_PREFIX names another installation, such as conda-forge's, whose programs and libraries
-then come before the system's.
+then come before the system's. APPS_OPTIONS has more options for every run, such as --chaos=1.
 """
 
 import json
 import os
 import re
+import shlex
 import shutil
 import tempfile
 from collections import Counter
@@ -20,6 +21,9 @@ RPING_GUARD = hosts.RPING_GUARD.relative_to(harness.BUILD)
 PREFIX = os.environ.get("PROGRAMS_PREFIX")
 PATH = (f"{PREFIX}/bin:" if PREFIX else "") + os.environ["PATH"]
 PATIENCE = float(os.environ.get("PATIENCE", 200))  # seconds; spinning crawls on a busy machine
+EXTRA_OPTIONS = shlex.split(os.environ.get("APPS_OPTIONS", ""))
+CHAOS = any(option.startswith("--chaos") for option in EXTRA_OPTIONS)
+SUPPRESSIONS = Path(__file__).with_name("suppressions.txt")
 
 
 def without_privilege(kept=""):
@@ -36,6 +40,10 @@ def without_privilege(kept=""):
 
 class Program(hosts.Process):
     counters_file = None
+
+    @property
+    def output(self):
+        return re.sub(r"\Aanyrdma: chaos with seed .*\n", "", super().output)
 
     @property
     def processes(self):
@@ -65,6 +73,8 @@ class TestCase(harness.TestCase):
         self.home.chmod(0o777)
         for name in ("bin/anyrdma", "lib/libanyrdma-preload.so", RPING_GUARD):
             self.install(name)
+        suppressions = self.write("suppressions", SUPPRESSIONS.read_bytes())
+        self.extra_options = EXTRA_OPTIONS and [*EXTRA_OPTIONS, "--suppressions", suppressions]
 
     def install(self, name):
         if not (harness.BUILD / name).exists():
@@ -85,6 +95,10 @@ class TestCase(harness.TestCase):
     def need_private_network(self):
         if not self.private_network:
             self.skipTest("this user may not make a network namespace")
+
+    def not_under_chaos(self, fault):
+        if CHAOS:
+            self.skipTest(f"{fault}: see docs/programs.md")
 
     def two_hosts(self, subnet=1):
         self.need_private_network()
@@ -111,7 +125,7 @@ class TestCase(harness.TestCase):
             self.need_private_network()  # and so a /tmp of our own, for their fixed file names
         program = Program(
             [*host.enter, *without_privilege(self.capabilities), self.home / "bin/anyrdma", "run",
-             *self.options, "--counters-file", counters, "--", *command],
+             *self.extra_options, *self.options, "--counters-file", counters, "--", *command],
             harness.environment(HOME=self.home, TMPDIR=self.home, PATH=PATH, **libraries,
                                 **(env or {})), self.home)
         program.counters_file = Path(counters)
@@ -140,8 +154,8 @@ class TestCase(harness.TestCase):
         return server, client
 
     def assert_untroubled(self, program):
-        """A program that is used correctly must provoke no explanation."""
-        lines = re.findall(r"anyrdma\[\d+\]: (.*)", program.output)
+        """A program that is used correctly must provoke no explanation. Most of them leak."""
+        lines = re.findall(r"anyrdma\[\d+\]: (?!warning: leak:| )(.*)", program.output)
         self.assertEqual([line for line in lines
                           if not any(re.match(fault, line) for fault in self.own_faults)], [],
                          program.command)

@@ -21,7 +21,8 @@ class Cluster(drivers.TestCase):
         self.install("libexec/anyrdma/anyrdma-cluster")
         counters = self.home / "counters"
         job = hosts.Process(
-            [*stock.without_privilege(), self.home / "bin/anyrdma", "cluster", "run", *options,
+            [*stock.without_privilege(), self.home / "bin/anyrdma", "cluster", "run",
+             *self.extra_options, *options,
              "--counters-file", counters, "--", *command],
             harness.environment(HOME=self.home, TMPDIR=self.home, PATH=stock.PATH, **variables),
             self.home)

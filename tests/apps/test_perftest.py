@@ -41,7 +41,11 @@ class Perftest(drivers.TestCase):
         self.each(BANDWIDTH, "-b")
 
     def test_events(self):
-        self.each(only("send", "read", "atomic"), "-e")
+        self.each(["ib_send_bw", *only("read", "atomic")], "-e")
+
+    def test_events_of_two_cqs(self):
+        self.not_under_chaos("ib_send_lat takes any event for that of its send")
+        self.perftest("ib_send_lat", "-e")
 
     def test_uc(self):
         self.each(only("send", "write"), "-c", "UC", "-n", 200)

@@ -46,6 +46,7 @@ class Rdmacm(drivers.TestCase):
             self.assert_counted(end, received_bytes=4 * 20 * 500)
 
     def test_mckey(self):
+        self.not_under_chaos("mckey destroys its QP without waiting for its sends")
         self.use_interface()
         command = ["stdbuf", "-oL", "mckey", "-m", "239.1.2.3", "-b", self.server_host.address,
                    "-C", 20]
@@ -62,6 +63,7 @@ class Rdmacm(drivers.TestCase):
             self.assert_counted(end, received_bytes=16)
 
     def test_rdma_xserver(self):
+        self.not_under_chaos("rdma_xclient sends inline data that it has not asked room for")
         for kind in ("r", "x"):
             server, _ = self.example("rdma_xserver", "rdma_xclient", "-c", kind)
             self.assert_counted(server, received_bytes=16)

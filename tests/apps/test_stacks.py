@@ -95,6 +95,8 @@ class Ucx(drivers.TestCase):
 
     def test_ucx_asleep(self):
         self.need_private_network()
+        if stock.CHAOS:  # UCX counts on an event for what came before it armed the CQ
+            self.options = ("--profile", "connectx-5")
         for test, size in (("tag_lat", 8), ("tag_bw", 100_000), ("ucp_am_lat", 8)):
             client = self.ucx_perftest(test, size, 2000, more=("-E", "sleep"))
             self.assert_counted(client, sent_requests=2000)

@@ -249,11 +249,13 @@ PAIR(rnr_retry_of_seven_waits_for_ever)
     if (initiator()) {
         for (size_t i = 0; i < 8; i++)
             POST(end, SEND, .id = i, .local = i, .length = 5000);
-        sleep_us(20000);
+        /* A peer on a busy machine may take longer than any fixed time to refuse the first. */
+        do
+            sleep_us(20000);
+        while (dev.is_anyrdma && !counter("rnr_retries"));
         MEET();
         for (size_t i = 0; i < 8; i++)
             EXPECT_WC(end->send_cq, i, SUCCESS);
-        CHECK(!dev.is_anyrdma || counter("rnr_retries") > 0);
         return;
     }
     MEET();

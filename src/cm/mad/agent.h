@@ -23,7 +23,6 @@ struct ar_cm_path {
 struct ar_cm_fault {
     bool rejected;
     uint64_t silence_ns; /* if not 0 it is lost, and its sender gives up after this long */
-    bool is_impatient;   /* it does not wait for a listener that is late */
     void *origin;        /* for `listener_was_late` */
 };
 

@@ -250,12 +250,13 @@ static bool awaits_listener(struct ar_ib_cm_id *ib_id, const struct ar_cm_messag
             ? message->reason == AR_CM_SIDR_NO_LISTENER
             : message->type == AR_CM_REJ && message->reason == AR_CM_REJECT_NO_LISTENER;
 
-    if (ib_id->machine.state != AR_CM_REQ_SENT || !ib_id->owner || ib_id->fault.is_impatient)
+    if (ib_id->machine.state != AR_CM_REQ_SENT || !ib_id->owner)
         return false;
     if (!no_listener) {
-        if (ib_id->listener_retries && hooks->listener_was_late &&
+        /* One more try takes no longer than an adapter may. */
+        if (ib_id->listener_retries > 1 && hooks->listener_was_late &&
             (message->type == AR_CM_REP || message->type == AR_CM_SIDR_REP))
-            hooks->listener_was_late(ib_id->fault.origin, ar_cm_address_text(&ib_id->service).text);
+            hooks->listener_was_late(ib_id->origin, ar_cm_address_text(&ib_id->service).text);
         return false;
     }
     if (ib_id->retry_at_ns)
@@ -289,7 +290,7 @@ void ar_ib_cm_request(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *req
     const struct ar_cm_fault fault = ar_cm_agent_fault(ib_id->ib_cm->agent, &ib_id->path, false);
 
     ib_id->service = *service;
-    ib_id->fault = fault;
+    ib_id->origin = fault.origin;
     if (fault.silence_ns) {
         ib_id->machine.retries_left = 0;
         ib_id->machine.deadline_ns = ar_now_ns() + fault.silence_ns;

@@ -57,7 +57,7 @@ struct ar_ib_cm_id {
     struct ar_cm_address service;
     uint64_t retry_at_ns;
     uint32_t listener_retries;
-    struct ar_cm_fault fault;
+    void *origin; /* as in struct ar_cm_fault */
 };
 
 /* Of a zeroed one. Registers with the agent. */

@@ -28,6 +28,7 @@ struct ar_rq {
     _Atomic uint32_t posted;
     uint32_t end; /* there is room up to here, and maybe more by now */
     struct ar_receive_counts unshown;
+    _Atomic bool was_deep; /* for a layer that looks for late receives */
 
     /* The engine's. */
     _Alignas(AR_CACHE_LINE) uint32_t taken; /* by arriving messages */

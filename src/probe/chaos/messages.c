@@ -15,6 +15,7 @@ struct ar_message_copy {
     bool has_failed;
     char *data;
     uint32_t length;
+    uint32_t poisoned; /* the receive's bytes up to here */
     uint32_t room;
     uint32_t pd_id;
     uint32_t sge_count;
@@ -35,10 +36,9 @@ static void discard(struct ar_message_copy *copy)
 }
 
 /* The keys are checked again, since the program may have deregistered meanwhile. */
-static bool store(const struct ar_message_copy *copy, uint32_t start)
+static bool find_receive(const struct ar_message_copy *copy, struct ar_buffer *buffer)
 {
     struct ibv_sge needed[AR_MAX_SGE];
-    struct ar_buffer buffer;
     uint32_t left = copy->length;
 
     for (uint32_t i = 0; i < copy->sge_count; i++) {
@@ -46,9 +46,39 @@ static bool store(const struct ar_message_copy *copy, uint32_t start)
         needed[i].length = (uint32_t)ar_min(needed[i].length, left);
         left -= needed[i].length;
     }
-    return !ar_buffer_resolve(copy->device, &buffer, needed, copy->sge_count, copy->pd_id,
-                              IBV_ACCESS_LOCAL_WRITE) &&
+    return !ar_buffer_resolve(copy->device, buffer, needed, copy->sge_count, copy->pd_id,
+                              IBV_ACCESS_LOCAL_WRITE);
+}
+
+static bool store(const struct ar_message_copy *copy, uint32_t start)
+{
+    struct ar_buffer buffer;
+
+    return find_receive(copy, &buffer) &&
            ar_buffer_scatter(&buffer, start, copy->data + start, copy->length - start);
+}
+
+/*
+ * Poisons the bytes that have arrived in the copy, and checks that those up to `end` can be
+ * written. One that is right already stays, as on any adapter: programs post one buffer for equal
+ * messages.
+ */
+static bool poison(struct ar_message_copy *copy, const struct ar_buffer *buffer, uint32_t arrived,
+                   uint32_t end)
+{
+    char piece[4096];
+
+    for (uint32_t start = copy->poisoned, bytes; start < end; start += bytes) {
+        bytes = (uint32_t)ar_min(end - start, sizeof(piece));
+        if (!ar_buffer_gather(buffer, start, piece, bytes))
+            return false;
+        for (uint32_t i = 0; i < bytes && start + i < arrived; i++)
+            piece[i] = piece[i] == copy->data[start + i] ? piece[i] : (char)AR_POISON;
+        if (!ar_buffer_scatter(buffer, start, piece, bytes))
+            return false;
+    }
+    copy->poisoned = arrived;
+    return true;
 }
 
 static void land(struct ar_message_copy *copy)
@@ -122,7 +152,7 @@ void ar_chaos_divert_message(struct ar_probed_qp *probed, uint32_t end, struct a
     }
 
     struct ar_message_copy *copy = chaos->arriving;
-    if (copy && grow(copy, end) && ar_chaos_poison(buffer, start, end)) {
+    if (copy && grow(copy, end) && poison(copy, buffer, start, end)) {
         copy->length = end;
         ar_buffer_set(buffer, (struct ar_span){copy->data, end, 0});
         return;
@@ -138,6 +168,7 @@ struct ar_message_copy *ar_chaos_claim_message(struct ar_probed_qp *probed, cons
 {
     struct ar_chaos_qp *chaos = &probed->chaos;
     struct ar_message_copy *copy = chaos->arriving;
+    struct ar_buffer buffer;
 
     chaos->arriving = NULL;
     /* It may be of a UC message that never ended. */
@@ -146,6 +177,8 @@ struct ar_message_copy *ar_chaos_claim_message(struct ar_probed_qp *probed, cons
         discard(copy);
         return NULL;
     }
+    if (find_receive(copy, &buffer))
+        poison(copy, &buffer, copy->length, copy->length);
     /* Nothing says that the end of a message lands last. */
     if (ar_list_empty(&chaos->messages) && ar_chaos_roll(next_completion(chaos)) >> 63)
         store(copy, copy->length - (uint32_t)ar_min(copy->length / 2, AR_WORD));

@@ -1,6 +1,6 @@
 /*
- * A message whose completion will be late arrives in a copy. Its bytes in the receive hold poison
- * meanwhile, and get the message just before the completion. All inside the QP's engine.
+ * A message whose completion will be late arrives in a copy. The bytes that it will change hold
+ * poison meanwhile, and get the message just before the completion. All inside the QP's engine.
  */
 #pragma once
 

@@ -61,7 +61,7 @@ static void lose_answer(struct ar_probed_qp *probed)
         give_up(probed);
         return;
     }
-    ar_chaos_poison(&buffer, 0, read->length);
+    ar_chaos_poison(&buffer, read->length);
     overtaking->answer = answer;
     overtaking->phase = AR_OVERTAKING_OPEN;
     ar_timer_set(ar_qp_engine(probed->qp), &overtaking->timer,

@@ -5,5 +5,5 @@
 
 #define AR_POISON 0xdb
 
-/* Fills the bytes from `start` to `end`. False if a page cannot be reached. */
-bool ar_chaos_poison(const struct ar_buffer *buffer, uint64_t start, uint64_t end);
+/* Fills its first bytes, as far as their pages can be reached. */
+void ar_chaos_poison(const struct ar_buffer *buffer, uint64_t length);

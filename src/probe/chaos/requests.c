@@ -75,7 +75,7 @@ void ar_chaos_note_request(struct ar_probed_qp *probed, uint32_t index)
     if (!(ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC) || !ar_chaos_is_rough(id) ||
         !ar_probed_resolve(qp, wqe, &target) || is_target_needed(qp, index, &target))
         return;
-    ar_chaos_poison(&target, 0, wqe->length);
+    ar_chaos_poison(&target, wqe->length);
 
     const uint64_t roll =
         ar_chaos_roll((struct ar_choice_id){id.stream, AR_FOR_OVERTAKING, id.number});

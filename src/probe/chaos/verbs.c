@@ -38,8 +38,9 @@ static void arm_harshly(struct ar_cq *cq, struct ar_engine *engine)
         ar_engine_catch_up(engine);
         cq->gate->open(cq);
     }
-    /* ... since only Mellanox adapters raise an event for an entry that is there already. */
-    ar_store_relaxed(&cq->notified_end, cq->pushed);
+    /* ... since only mlx5 promises an event for an entry that is there already. */
+    if (!engine->device->limits.send_blocks)
+        ar_store_relaxed(&cq->notified_end, cq->pushed);
     cq->lateness_us = (uint16_t)delay_us;
 }
 

@@ -8,6 +8,7 @@
 #include "probe/strict/findings.h"
 #include "probe/strict/freed.h"
 #include "probe/strict/hold.h"
+#include "probe/symbols.h"
 
 enum {
     READS_COMPARED = 128, /* how far back a request looks for one that it needs a fence behind */
@@ -150,6 +151,18 @@ static bool check_fence(struct ar_probed_qp *probed, uint32_t index, const struc
     return unfinished > READS_COMPARED && is_fenced;
 }
 
+/*
+ * When two UCX endpoints connect at once, each reuses the buffer of its request for its reply,
+ * whether or not that has left. Either datagram will do, but a hold would give others time too.
+ */
+static bool is_watched(const struct ar_qp *qp, struct ar_stack *stack)
+{
+    return stack && ar_strict_wants(AR_CHECK_BUFFER) &&
+           !ar_strict_is_suppressed(AR_CHECK_BUFFER, stack) &&
+           !(qp->type == IBV_QPT_UD &&
+             strstr(ar_symbols_locate(stack->frames[0]).file, "/libuct_ib."));
+}
+
 void ar_strict_note_request(struct ar_probed_qp *probed, uint32_t index)
 {
     const struct ar_qp *qp = probed->qp;
@@ -164,7 +177,7 @@ void ar_strict_note_request(struct ar_probed_qp *probed, uint32_t index)
 
     strict->first_post = strict->first_post ?: request->stack;
     strict->has_sent_rd_atomic |= is_answered;
-    request->has_digest = has_source && !awaits_result && ar_strict_wants(AR_CHECK_BUFFER) &&
+    request->has_digest = has_source && !awaits_result && is_watched(qp, request->stack) &&
                           digest(&buffer, wqe->length, &request->digest);
     if (request->has_digest || (is_answered && ar_strict_wants(AR_CHECK_FENCE)))
         ar_strict_hold_begin(probed, request);

@@ -249,13 +249,9 @@ static void check_receives(struct ar_device *device, const struct ibv_recv_wr *w
 
     for (; wr != end; wr = wr->next) {
         for (const struct ibv_sge *sge = wr->sg_list; sge < wr->sg_list + wr->num_sge; sge++) {
-            if (!sge->length)
+            if (!sge->length || !ar_key_read_own(device, sge->lkey, &region))
                 continue;
-            if (!ar_key_read_own(device, sge->lkey, &region))
-                ar_strict_report(AR_CHECK_RECEIVE, AR_HERE,
-                                 "receive %#" PRIx64 " has lkey %#x, which is no region's",
-                                 wr->wr_id, sge->lkey);
-            else if (!ar_range_within(sge->addr, sge->length, region.iova, region.length))
+            if (!ar_range_within(sge->addr, sge->length, region.iova, region.length))
                 ar_strict_report(AR_CHECK_RECEIVE, AR_HERE,
                                  "receive %#" PRIx64 " of %u bytes at %#" PRIx64
                                  " reaches past its region, the %" PRIu64 " bytes at %#" PRIx64
