@@ -16,6 +16,7 @@ enum {
 };
 
 #define LONGEST_STALL_NS (30 * AR_MS)
+#define LATEST_EVENT_NS (10 * AR_MS)
 
 static bool is_on;
 static uint64_t seed;
@@ -83,8 +84,12 @@ uint64_t ar_chaos_delay_ns(struct ar_choice_id id)
     return (roll >> 16) % paces_ns[roll_for_run(id, PACE_CHOICES) % ar_countof(paces_ns)];
 }
 
-/* Events are few, so each gets a pace of its own. */
+/* Events are few, and one is late only if a message from the peer has time to overtake it. */
 uint64_t ar_chaos_event_delay_ns(void)
 {
-    return ar_chaos_delay_ns((struct ar_choice_id){mix(seed, events++), AR_FOR_EVENT, 0});
+    const struct ar_choice_id id = {mix(seed, AR_FOR_EVENT), AR_FOR_EVENT, events++};
+    const uint64_t roll = ar_chaos_roll(id);
+
+    return ar_chaos_is_rough(id) && roll % 4 == 1 ? (roll >> 16) % LATEST_EVENT_NS
+                                                  : ar_chaos_delay_ns(id);
 }
