@@ -1,0 +1,123 @@
+/* Programs that guess when a completion comes, or what the one of another queue implies. */
+#include <inttypes.h>
+
+#include "end.h"
+#include "partners.h"
+
+/* After brpc 3132: an answer opens the window, but only a send's completion frees its place. */
+static void window_opened_by_answer(bool mended)
+{
+    struct end end = open_end((struct plan){.cap.max_send_wr = 1, .has_one_cq = true});
+    uint32_t answers = 0;
+    uint32_t completions = 0;
+
+    meet();
+    for (uint32_t round = 1; round <= ROUNDS; round++) {
+        fill(&end.slots[round % INBOX], round);
+        post_receive(&end, INBOX);
+        post_send(&end, round % INBOX);
+        while (answers < round || (mended && completions < round)) {
+            if (await_one(end.send_cq).wr_id == INBOX)
+                answers++;
+            else
+                completions++;
+        }
+    }
+    close_end(&end);
+}
+
+/* After SPDK 1292 and NBS 481: the answer ends a call, whose send may have yet to complete. */
+static void call_ended_by_answer(bool mended)
+{
+    struct end end = open_end((struct plan){.has_one_cq = true});
+
+    meet();
+    for (uint32_t round = 1; round <= ROUNDS; round++) {
+        const uint32_t call = round % INBOX;
+        bool is_answered = false;
+        bool is_sent = false;
+
+        fill(&end.slots[call], round);
+        post_receive(&end, INBOX);
+        post_send(&end, call);
+        while (!is_answered || (mended && !is_sent)) {
+            const uint64_t id = await_one(end.send_cq).wr_id;
+
+            EXPECT(id == INBOX || id == call, "call %" PRIu64 " has ended already", id);
+            is_answered |= id == INBOX;
+            is_sent |= id == call;
+        }
+    }
+    close_end(&end);
+}
+
+/* Takes an answer to mean that the request before the question has its result. */
+static void use_result_after_answer(bool mended, enum ibv_wr_opcode opcode)
+{
+    struct end end = open_end((struct plan){0});
+    const uint64_t *result = end.slots[1].words;
+
+    meet();
+    for (uint32_t round = 1; round <= ROUNDS; round++) {
+        const uint64_t expected = opcode == IBV_WR_RDMA_READ ? 0 : round - 1;
+
+        fill(&end.slots[0], round);
+        fill(&end.slots[1], round);
+        post_receive(&end, INBOX);
+        post(&end, (struct request){.opcode = opcode, .slot = 1});
+        post_send(&end, 0);
+        await_one(end.receive_cq);
+        if (mended)
+            await_sent(&end, 2);
+        EXPECT(*result == expected, "wrong bytes: the result is %#" PRIx64, *result);
+        if (!mended)
+            await_sent(&end, 2);
+    }
+    close_end(&end);
+}
+
+static void read_trusted_after_answer(bool mended)
+{
+    use_result_after_answer(mended, IBV_WR_RDMA_READ);
+}
+
+static void send_and_say_so(bool mended UNUSED)
+{
+    struct end end = open_end((struct plan){0});
+
+    for (uint32_t round = 1; round <= ROUNDS; round++) {
+        fill(&end.slots[0], round);
+        meet();
+        post_send(&end, 0);
+        await_sent(&end, 1);
+        meet();
+    }
+    close_end(&end);
+}
+
+/* Hears over a socket that the peer's send has completed, and so polls just once. */
+static void polled_only_once(bool mended)
+{
+    struct end end = open_end((struct plan){0});
+    struct ibv_wc wc;
+
+    for (uint32_t round = 1; round <= ROUNDS; round++) {
+        post_receive(&end, INBOX);
+        meet();
+        meet();
+        if (mended)
+            await_one(end.receive_cq);
+        else
+            EXPECT(poll_one(end.receive_cq, &wc), "the CQ is empty");
+        expect_message(&end.slots[INBOX], round);
+    }
+    close_end(&end);
+}
+
+const struct program completion_programs[] = {
+    {"window_opened_by_answer", window_opened_by_answer, echo_all},
+    {"call_ended_by_answer", call_ended_by_answer, echo_all},
+    {"read_trusted_after_answer", read_trusted_after_answer, echo_all},
+    {"polled_only_once", send_and_say_so, polled_only_once},
+    {0},
+};
