@@ -47,6 +47,23 @@ static void join_fabric(const char *folder)
     ar_fabric_close(&fabric);
 }
 
+static void check_capture(const struct ar_options *options)
+{
+    struct ar_pcap pcap;
+    struct ar_phrase problem;
+
+    if (!options->capture) {
+        /* No error: a script may give each of its processes a file by the variable. */
+        if (options->capture_snaplen || options->capture_limit)
+            fprintf(stderr, "anyrdma: --capture-%s does nothing without --capture FILE\n",
+                    options->capture_snaplen ? "snaplen" : "limit");
+        return;
+    }
+    if (!ar_pcap_open(&pcap, options->capture, options->capture_limit, &problem))
+        ar_cli_fail(AR_EXIT_USAGE, "cannot capture to %s: %s", options->capture, problem.text);
+    ar_pcap_close(&pcap);
+}
+
 void ar_validate_options(void)
 {
     const struct ar_options *options = ar_options();
@@ -77,13 +94,11 @@ void ar_validate_options(void)
     if (options->fabric)
         join_fabric(options->fabric);
 
-    int fd = -1;
-    if (options->capture && (fd = ar_pcap_open(options->capture, &bad)) < 0)
-        ar_cli_fail(AR_EXIT_USAGE, "cannot capture to %s: %s", options->capture, bad);
-    ar_sys_close(fd);
-    fd = options->log_file
-             ? ar_sys_open(options->log_file, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK)
-             : -1;
+    check_capture(options);
+
+    const int fd = options->log_file
+                       ? ar_sys_open(options->log_file, O_WRONLY | O_CREAT | O_APPEND | O_NONBLOCK)
+                       : -1;
     if (options->log_file && fd < 0)
         ar_cli_fail(AR_EXIT_USAGE, "cannot log to %s: %m", options->log_file);
     ar_sys_close(fd);

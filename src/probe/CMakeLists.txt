@@ -1,5 +1,6 @@
 # What the command needs to check an option before the program starts.
 add_library(ar_probe_options STATIC device_list.c fault_spec.c ledger.c pcap.c
+  pcap_format.c pcap_seats.c private_file.c
   profile/drivers.c profile/keys.c profile/profile.c profile/reader.c profile/shipped.c
   profile/text.c strict/suppressions.c)
 target_link_libraries(ar_probe_options PUBLIC ar_base)
@@ -13,7 +14,7 @@ endif()
 cmake_path(REPLACE_FILENAME libbacktrace include OUTPUT_VARIABLE gcc_headers)
 set_source_files_properties(symbols.c PROPERTIES COMPILE_OPTIONS -idirafter${gcc_headers})
 
-add_library(ar_probe STATIC
+add_library(ar_probe STATIC capture_file.c
   capture.c connections.c control.c fault_verbs.c faults.c late_receive.c links.c observer.c outage.c
   packets.c posted.c probe.c profile/lower.c requests.c resources.c snapshot.c stack.c symbols.c
   verdict.c

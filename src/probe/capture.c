@@ -1,47 +1,34 @@
 #include "probe/capture.h"
 
-#include "base/sys.h"
 #include "core/queue/sq_complete.h"
 #include "link/roce/icrc.h"
 #include "link/roce/management.h"
-#include "probe/pcap.h"
+#include "probe/capture_file.h"
+
+_Static_assert(AR_MAX_ENVELOPE_BYTES + AR_MAX_PACKET_BYTES + AR_ICRC_BYTES <=
+                   AR_PCAP_MAX_PACKET_BYTES,
+               "an entry holds any packet");
 
 int ar_capture_start(struct ar_probe_state *state, const char *path)
 {
-    const char *problem = NULL;
-    const int fd = ar_pcap_open(path, &problem);
+    const int error = ar_capture_file_open(path);
 
-    state->capture_fd = ar_own_fd(fd);
-    state->captures = fd >= 0;
-    return fd < 0 ? ar_refuse(EINVAL, "cannot capture to %s: %s", path, problem) : 0;
+    state->captures = !error;
+    return error;
 }
 
-/* One write for each packet: processes do not mix their bytes, and a crash loses nothing. */
 void ar_capture_frame(const struct ar_device *device, const struct ar_address *address,
                       const struct ar_frame *frame)
 {
-    struct ar_probe_state *state = ar_probe_state_of(device);
     const struct ar_envelope envelope = {.address = address, .source_port = AR_ROCE_PORT};
-    const uint64_t now_ns = ar_clock_ns(CLOCK_REALTIME);
-    const int saved_errno = errno;
-    struct {
-        struct ar_pcap_record record;
-        uint8_t data[AR_MAX_ENVELOPE_BYTES + AR_MAX_PACKET_BYTES + AR_ICRC_BYTES];
-    } entry;
+    struct ar_pcap_entry entry;
 
-    if (!state->captures || state->capture_has_failed)
+    if (!ar_probe_state_of(device)->captures || ar_capture_file_has_ended())
         return;
     size_t length =
         ar_envelope_build(&envelope, ar_frame_length(frame) + AR_ICRC_BYTES, entry.data);
     length += ar_icrc_seal(&envelope, frame, entry.data + length);
-    entry.record = (struct ar_pcap_record){(uint32_t)(now_ns / AR_SECOND),
-                                           (uint32_t)(now_ns % AR_SECOND), length, length};
-    length += sizeof(entry.record);
-    errno = ENOSPC;
-    if (ar_sys_write(state->capture_fd, &entry, length) != (ssize_t)length &&
-        !atomic_exchange(&state->capture_has_failed, true))
-        ar_explain("the capture ends here: %m");
-    errno = saved_errno;
+    ar_capture_file_write(&entry, (uint32_t)length);
 }
 
 static void write_packet(const struct ar_device *device, const struct ar_address *address,

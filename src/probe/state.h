@@ -36,8 +36,6 @@ struct ar_probe_state {
 
     /* capture.c */
     bool captures;
-    _Atomic bool capture_has_failed;
-    int capture_fd;
     _Atomic uint32_t mad_psn;
 
     /* Of the whole process, in the first device's. */

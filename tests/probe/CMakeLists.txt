@@ -3,6 +3,7 @@ foreach(name figures mistakes script)
   target_link_libraries(probe_${name} PRIVATE harness_qp)
 endforeach()
 add_executable(probe_confined confined.c)
+add_subdirectory(capture)
 
 foreach(name explanations strict faults profiles figures imitation capture commands)
   anyrdma_add_python_tests(probe.${name} test_${name}.py LABELS nosan)

@@ -1,0 +1,7 @@
+add_executable(probe_capture_traffic traffic.c)
+target_link_libraries(probe_capture_traffic PRIVATE harness_qp)
+
+add_executable(probe_capture_instants instants.c)
+target_link_libraries(probe_capture_instants PRIVATE ar_probe_options harness_qp)
+target_link_options(probe_capture_instants PRIVATE LINKER:--wrap=syscall)
+anyrdma_add_test(probe.capture.is_whole_at_every_instant COMMAND probe_capture_instants)
