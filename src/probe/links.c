@@ -31,7 +31,8 @@ static struct ar_probed_qp *start_probing(struct ar_qp *qp)
         return NULL;
     probed->qp = qp;
     probed->unnoted = probed->unseen = probed->capture.unsent = qp->sq.next;
-    probed->strict.released_end = probed->strict.blocked_end = qp->sq.next;
+    probed->strict.unclocked = probed->strict.released_end = probed->strict.blocked_end =
+        qp->sq.next;
     probed->timer.fire = resume;
     ar_request_faults_init(&probed->faults, qp);
     if (ar_chaos_is_on())

@@ -3,9 +3,14 @@
 #include "probe/chaos/dice.h"
 #include "probe/chaos/requests.h"
 #include "probe/strict/findings.h"
+#include "probe/strict/hold.h"
 #include "probe/strict/requests.h"
 
-static AR_THREAD_LOCAL struct ar_stack *posting;
+/* The verb that this thread is in. */
+static AR_THREAD_LOCAL struct {
+    const struct ar_qp *qp;
+    struct ar_stack *stack;
+} posting;
 
 void ar_probe_note_posted(struct ar_probed_qp *probed)
 {
@@ -16,7 +21,7 @@ void ar_probe_note_posted(struct ar_probed_qp *probed)
         probed->unnoted = sq->next;
     for (; probed->unnoted != sq->posted; probed->unnoted++) {
         *ar_probed_request_at(probed, probed->unnoted) =
-            (struct ar_probed_request){.stack = posting};
+            (struct ar_probed_request){.stack = posting.qp == probed->qp ? posting.stack : NULL};
         if (sq->notices & AR_SQ_INTERNAL)
             continue;
         if (ar_strict_is_on())
@@ -26,19 +31,23 @@ void ar_probe_note_posted(struct ar_probed_qp *probed)
     }
 }
 
-void ar_probe_begin_post(void)
+void ar_probe_begin_post(const struct ar_qp *qp)
 {
-    posting = ar_stack_here();
+    posting.stack = ar_stack_here();
+    posting.qp = qp;
 }
 
-/* The link has not seen a request that waits behind a fence, or for the QP to leave SQD. */
 void ar_probe_end_post(struct ar_qp *qp)
 {
     struct ar_engine *engine = qp->type == IBV_QPT_XRC_RECV ? NULL : ar_engine_enter(&qp->member);
+    struct ar_probed_qp *probed = engine ? ar_probed_qp_of(qp) : NULL;
 
-    if (engine && ar_probed_qp_of(qp))
-        ar_probe_note_posted(ar_probed_qp_of(qp));
+    if (probed) {
+        /* The link has not seen one that waits behind a fence, or for the QP to leave SQD. */
+        ar_probe_note_posted(probed);
+        ar_strict_hold_start_clock(probed);
+    }
     if (engine)
         ar_engine_leave(engine);
-    posting = NULL;
+    posting.qp = NULL;
 }

@@ -7,5 +7,5 @@
 void ar_probe_note_posted(struct ar_probed_qp *probed);
 
 /* Around a verb that posts, so that its requests get its call stack. */
-void ar_probe_begin_post(void);
+void ar_probe_begin_post(const struct ar_qp *qp);
 void ar_probe_end_post(struct ar_qp *qp);

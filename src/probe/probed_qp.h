@@ -26,6 +26,7 @@ struct ar_strict_qp {
     uint8_t peer_read_depth;
     struct ar_stack *first_post;
     bool is_holding;
+    uint32_t unclocked;    /* the first request whose verb may not have returned */
     uint32_t released_end; /* the requests before this one are held no more */
     uint32_t blocked_end;  /* after the request that the link last took only in part */
 };
@@ -61,7 +62,7 @@ struct ar_chaos_qp {
 /* What --strict and --chaos keep for each place in the send queue. */
 struct ar_probed_request {
     struct ar_stack *stack; /* where it was posted; NULL without --strict */
-    uint64_t held_since_ns;
+    uint64_t held_since_ns; /* 0 until its verb returns */
     uint64_t held_until_ns; /* 0 once it may leave */
     pid_t poster;           /* 0 unless it is held for long */
     bool has_digest;

@@ -1,5 +1,7 @@
 /* Small programs, each with one mistake for the device to explain or for --strict to find. */
+#include <malloc.h>
 #include <pthread.h>
+#include <rdma/rdma_cma.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -7,9 +9,12 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "harness/pair.h"
 #include "tag_matching.h"
+
+#define NOBODY 65534
 
 static void send_and_wait(const struct pair *pair, enum ibv_wr_opcode opcode, uint32_t length)
 {
@@ -146,6 +151,88 @@ static void buffer(struct pair *pair)
     CHECK(!pair_post(pair, IBV_WR_RDMA_WRITE, 100, 0x2a));
     pair->buffer[99]++;
     pair_wait(pair, 0);
+}
+
+static void buffer_and_exit_at_once(struct pair *pair)
+{
+    buffer(pair);
+    _exit(EXIT_SUCCESS);
+}
+
+static void buffer_and_be_killed(struct pair *pair)
+{
+    buffer(pair);
+    raise(SIGKILL);
+}
+
+static void buffer_as_nobody(struct pair *pair)
+{
+    pair_open(pair);
+    closefrom(STDERR_FILENO + 1);
+    CHECK(!setuid(NOBODY));
+    CHECK(!pair_post(pair, IBV_WR_RDMA_WRITE, 100, 0x2a));
+    pair->buffer[99]++;
+    pair_wait(pair, 0);
+}
+
+/* No finding: --strict must not lose the request that it holds. */
+static void send_and_leave(struct pair *pair)
+{
+    pair_open(pair);
+    CHECK(!pair_post(pair, IBV_WR_RDMA_WRITE, 100, 0));
+    _exit(EXIT_SUCCESS);
+}
+
+/* No finding: the block keeps its pages, as a registration cache has made sure. */
+static void cached_key(struct pair *pair)
+{
+    char *block = malloc(1000);
+    struct ibv_sge sge = {.addr = (uintptr_t)block, .length = 8};
+    struct ibv_send_wr *bad;
+
+    mallopt(M_TRIM_THRESHOLD, -1);
+    pair_open(pair);
+
+    struct ibv_mr *mr = ibv_reg_mr(pair->pd, block, 1000, 0);
+    struct ibv_send_wr wr = pair_request(pair, IBV_WR_RDMA_WRITE, &(struct ibv_sge){0}, 8);
+    CHECK(mr);
+    free(block);
+    sge.lkey = mr->lkey;
+    wr.sg_list = &sge;
+    CHECK(!ibv_post_send(pair->qp[0], &wr, &bad) && !pair_wait(pair, 0).status);
+    CHECK(!ibv_dereg_mr(mr));
+}
+
+static void endless_rnr(struct pair *pair)
+{
+    pair->attr[0].rnr_retry = 7;
+    pair_open(pair);
+    CHECK(!pair_post(pair, IBV_WR_SEND, 8, 0x2a));
+    pause();
+}
+
+static void unacknowledged_qp_event(struct pair *pair)
+{
+    struct ibv_qp_attr drain = {.qp_state = IBV_QPS_SQD, .en_sqd_async_notify = 1};
+    struct ibv_async_event event;
+
+    pair_open(pair);
+    CHECK(!ibv_modify_qp(pair->qp[0], &drain, IBV_QP_STATE | IBV_QP_EN_SQD_ASYNC_NOTIFY));
+    CHECK(!ibv_get_async_event(pair->pd->context, &event));
+}
+
+static void unacknowledged_cm_event(struct pair *pair)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct rdma_event_channel *channel = rdma_create_event_channel();
+    struct rdma_cm_event *event;
+    struct rdma_cm_id *id;
+
+    pair_open(pair);
+    CHECK(channel && !rdma_create_id(channel, &id, NULL, RDMA_PS_TCP));
+    CHECK(!rdma_resolve_addr(id, NULL, (struct sockaddr *)&address, 1000));
+    CHECK(!rdma_get_cm_event(channel, &event));
+    rdma_destroy_id(id);
 }
 
 static void unmapped(struct pair *pair)
@@ -297,15 +384,39 @@ int main(int argc, char **argv)
         const char *name;
         void (*make)(struct pair *pair);
     } mistakes[] = {
-        {NAMED(none)},          {NAMED(lkey)},         {NAMED(range)},
-        {NAMED(transition)},    {NAMED(unreachable)},  {NAMED(short_receive)},
-        {NAMED(no_receive)},    {NAMED(busy)},         {NAMED(gid)},
-        {NAMED(psn)},           {NAMED(mtu)},          {NAMED(read_depth)},
-        {NAMED(buffer)},        {NAMED(unmapped)},     {NAMED(unmapped_send)},
-        {NAMED(cq_size)},       {NAMED(threads)},      {NAMED(leak)},
-        {NAMED(leak_and_fail)}, {NAMED(late_cleanup)}, {NAMED(open_to_peer)},
-        {NAMED(uninitialised)}, {NAMED(threads_bind)}, {NAMED(threads_tags)},
+        {NAMED(none)},
+        {NAMED(lkey)},
+        {NAMED(range)},
+        {NAMED(transition)},
+        {NAMED(unreachable)},
+        {NAMED(short_receive)},
+        {NAMED(no_receive)},
+        {NAMED(busy)},
+        {NAMED(gid)},
+        {NAMED(psn)},
+        {NAMED(mtu)},
+        {NAMED(read_depth)},
+        {NAMED(buffer)},
+        {NAMED(unmapped)},
+        {NAMED(unmapped_send)},
+        {NAMED(cq_size)},
+        {NAMED(threads)},
+        {NAMED(leak)},
+        {NAMED(leak_and_fail)},
+        {NAMED(late_cleanup)},
+        {NAMED(open_to_peer)},
+        {NAMED(uninitialised)},
+        {NAMED(threads_bind)},
+        {NAMED(threads_tags)},
         {NAMED(many_refusals)},
+        {NAMED(buffer_and_exit_at_once)},
+        {NAMED(buffer_and_be_killed)},
+        {NAMED(buffer_as_nobody)},
+        {NAMED(send_and_leave)},
+        {NAMED(cached_key)},
+        {NAMED(endless_rnr)},
+        {NAMED(unacknowledged_qp_event)},
+        {NAMED(unacknowledged_cm_event)},
     };
     static struct pair pair;
 

@@ -32,6 +32,17 @@ class Explanations(probing.TestCase):
         self.assertEqual(re.findall("RESET to INIT needs IBV_QP_ACCESS_FLAGS(.*)", said),
                          ["", " (10 times)", " (100 times)", " (200 times)"])
 
+    def test_each_hang_is_explained_in_one_line(self):
+        rnr = r"send 0x2a has waited for 3 s, since QP .* has no receive posted"
+        hangs = [(self.start(options, MISTAKES, mistake), text) for options, mistake, text in (
+            (LINKS[0], "endless_rnr", rnr), (LINKS[1], "endless_rnr", rnr),
+            ([], "unacknowledged_qp_event", "ibv_destroy_qp waits for 1 .* ibv_ack_async_event"),
+            ([], "unacknowledged_cm_event", "rdma_destroy_id waits for .* rdma_ack_cm_event"))]
+        for process, _ in hangs:
+            process.wait_until(lambda: process.output)
+        for process, text in hangs:
+            self.assertRegex(process.output, rf"\Aanyrdma\[\d+\]: .*{text}.*\n\Z")
+
     def test_rate_limit(self):
         said, _ = self.explain("many_refusals")
         self.assertIn("not shown", said)

@@ -4,6 +4,7 @@ import re
 
 import hosts
 import probing
+from harness import SOURCE
 from probing import LINKS, MISTAKES
 
 STRICT = ["--strict"]
@@ -32,6 +33,28 @@ class Strict(probing.TestCase):
             self.assertEqual(self.finds("unmapped_send", "unmapped", "request 0x7", link).stdout,
                              "status 4\n")
             self.finds("cq_size", "cq-size", "7 entries is owed 8", link)
+
+    def test_a_finding_names_the_line(self):
+        lines = (SOURCE / "tests/probe/mistakes.c").read_text().splitlines()
+        said = self.finds("buffer", "buffer", r"#0 ibv_post_send at verbs.h|#0 pair_post").stderr
+        frames = re.findall(r"#\d+ (\w+) at mistakes.c:(\d+)", said)
+        self.assertEqual([function for function, _ in frames], ["buffer", "main"])
+        self.assertIn("pair_post(pair, IBV_WR_RDMA_WRITE, 100, 0x2a)", lines[int(frames[0][1]) - 1])
+
+    def test_a_program_without_debugging_information_has_function_names(self):
+        self.need("strip")
+        stripped = self.folder() / "stripped"
+        self.call("strip", "--strip-debug", "-o", stripped, MISTAKES)
+        self.assertRegex(self.run_with(STRICT, stripped, "buffer", status=86).stderr,
+                         r"#\d buffer in stripped\+0x")
+
+    def test_a_key_that_a_cache_keeps_is_no_finding(self):
+        self.assertEqual(self.run_with(STRICT, MISTAKES, "cached_key").stderr, "")
+
+    def test_a_held_request_leaves_before_the_process_ends(self):
+        capture = self.folder() / "capture"
+        self.run_with([*STRICT, "--capture", capture], MISTAKES, "send_and_leave")
+        self.assertGreater(capture.stat().st_size, 24 + 100)
 
     def test_two_threads(self):
         self.finds("threads", "threads", "thread domain, in ibv_post_send and in ibv_post_recv")

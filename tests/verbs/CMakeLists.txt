@@ -55,6 +55,10 @@ verbs_variant(unlocked SET API=unlocked
               CASES order passive channels waking srq windows posting sequences)
 verbs_variant(wire ${wire} CASES ${data} datagrams srq states xrc/stopped_*)
 verbs_variant(across ${across} CASES transfer datagrams errors revoke)
+# These keep the rules, so all that --chaos does must leave their results alone.
+set(lawful flush order passive sequences srq states tags transfer xrc/*_srq*)
+verbs_variant(chaos OPTIONS --chaos=1 CASES ${lawful})
+verbs_variant(chaos.wire ${wire} OPTIONS --chaos=2 SET API=extended CASES order sequences)
 verbs_variant(threads LABELS threads CASES threads contention waking)
 verbs_variant(threads_mapped ${mapped} SET API=extended LABELS threads CASES threads)
 

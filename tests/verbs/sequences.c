@@ -147,6 +147,15 @@ static void play_requester(struct end *end, const struct step steps[], size_t co
     }
 }
 
+/* The target of a failed read is undefined, and only --chaos makes use of that. */
+static void forgive_poison(const struct lane *lane, const struct step steps[], size_t count)
+{
+    for (const struct step *step = steps; getenv("ANYRDMA_CHAOS") && step < steps + count; step++)
+        if (step->status && step->request.local >= HALF)
+            memcpy(lane->buffer->bytes + step->request.local,
+                   lane->buffer->shadow + step->request.local, step->request.length);
+}
+
 static void post_receives(struct end *end, const struct step steps[], size_t count)
 {
     for (const struct step *step = steps; step < steps + count && !step->status; step++) {
@@ -189,10 +198,12 @@ static void run_burst(struct lane *lane)
     if (rank != from && !receives_are_late)
         post_receives(lane->end, steps, count);
     MEET();
-    if (rank == from)
+    if (rank == from) {
         play_requester(lane->end, steps, count);
-    else if (receives_are_late)
+        forgive_poison(lane, steps, count);
+    } else if (receives_are_late) {
         post_receives(lane->end, steps, count);
+    }
     if (target_is_passive)
         MEET();
     if (rank != from)

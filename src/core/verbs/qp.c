@@ -117,7 +117,7 @@ static int create_queues(struct ar_qp *qp, struct ar_pd *pd, const struct ibv_qp
         limits->send_blocks && !matches_tags(qp) ? ar_mlx5_fit_send_queue(limits, init, cap) : 0;
     if (error)
         return error;
-    if (limits->grants_exactly) {
+    if (limits->grants_exactly && !matches_tags(qp)) {
         cap->max_send_wr = wanted->max_send_wr;
         cap->max_send_sge = (uint32_t)ar_max(wanted->max_send_sge, 1);
         cap->max_inline_data = wanted->max_inline_data;

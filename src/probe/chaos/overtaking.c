@@ -118,13 +118,26 @@ void ar_overtaking_end(struct ar_probed_qp *probed)
     stop_keeping(probed);
 }
 
-/* Another read never passes one. */
-static bool may_pass(const struct ar_overtaking *overtaking, const struct ar_wqe *wqe,
-                     uint32_t index)
+/* Responses are placed in order, so the second answer must not land on an atomic's result. */
+static bool shares_target(const struct ar_probed_qp *probed, const struct ar_wqe *atomic)
 {
+    struct ar_buffer result, target;
+
+    return !ar_probed_resolve(probed->qp, atomic, &result) ||
+           !ar_probed_resolve(probed->qp, read_of(probed), &target) ||
+           ar_buffers_overlap(&result, &target);
+}
+
+/* Another read never passes one. */
+static bool may_pass(const struct ar_probed_qp *probed, const struct ar_wqe *wqe, uint32_t index)
+{
+    const struct ar_overtaking *overtaking = &probed->chaos.overtaking;
+    const uint8_t traits = ar_wqe_traits(wqe);
+
     return index == overtaking->end && index - overtaking->read <= MOST_PASSING &&
-           (ar_wqe_traits(wqe) & (AR_OP_SENDS | AR_OP_WRITES | AR_OP_ATOMIC)) &&
-           !(wqe->flags & IBV_SEND_FENCE);
+           !(wqe->flags & IBV_SEND_FENCE) &&
+           ((traits & (AR_OP_SENDS | AR_OP_WRITES)) ||
+            ((traits & AR_OP_ATOMIC) && !shares_target(probed, wqe)));
 }
 
 static bool admits_while_open(struct ar_probed_qp *probed, const struct ar_wqe *wqe, uint32_t index)
@@ -133,7 +146,7 @@ static bool admits_while_open(struct ar_probed_qp *probed, const struct ar_wqe *
 
     if (ar_position_before(index, overtaking->end))
         return true;
-    if (may_pass(overtaking, wqe, index)) {
+    if (may_pass(probed, wqe, index)) {
         overtaking->end++;
         return true;
     }

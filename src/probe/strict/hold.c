@@ -56,15 +56,38 @@ void ar_strict_hold_begin(struct ar_probed_qp *probed, struct ar_probed_request 
 
     if (!request->stack)
         return;
-    request->held_since_ns = ar_now_ns();
-    request->held_until_ns = request->held_since_ns + SHORT_NS;
+    request->held_until_ns = ar_now_ns() + LONG_NS;
     if (posts < LONG_AT_FIRST || posts % LONG_EVERY == 0)
         request->poster = (pid_t)syscall(SYS_gettid);
     remember(probed->qp);
 }
 
-static bool lasts_longer(const struct ar_probed_request *request, uint64_t age_ns)
+void ar_strict_hold_start_clock(struct ar_probed_qp *probed)
 {
+    struct ar_qp *qp = probed->qp;
+    const uint64_t now_ns = ar_now_ns();
+    uint32_t *index = &probed->strict.unclocked;
+
+    if (ar_position_before(*index, qp->sq.next))
+        *index = qp->sq.next;
+    for (; *index != qp->sq.posted; ++*index) {
+        struct ar_probed_request *request = ar_probed_request_at(probed, *index);
+
+        if (!request->held_until_ns)
+            continue;
+        request->held_since_ns = now_ns;
+        request->held_until_ns = now_ns + SHORT_NS;
+        if (*index == qp->sq.next)
+            ar_timer_set(ar_qp_engine(qp), &probed->timer, request->held_until_ns);
+    }
+}
+
+static bool lasts_longer(const struct ar_probed_request *request, uint64_t now_ns)
+{
+    const uint64_t age_ns = now_ns - request->held_since_ns;
+
+    if (!request->held_since_ns)
+        return !process_state()->is_exiting;
     return request->poster && !process_state()->is_exiting &&
            (age_ns < LONG_NS ||
             (age_ns < LONGEST_NS && ar_thread_state(getpid(), request->poster) == 'R'));
@@ -77,8 +100,7 @@ uint64_t ar_strict_hold_until(struct ar_probed_qp *probed)
     const uint64_t now_ns = request->held_until_ns ? ar_now_ns() : 0;
 
     if (now_ns && now_ns >= request->held_until_ns)
-        request->held_until_ns =
-            lasts_longer(request, now_ns - request->held_since_ns) ? now_ns + LONG_NS : 0;
+        request->held_until_ns = lasts_longer(request, now_ns) ? now_ns + LONG_NS : 0;
     if (ar_position_before(index, probed->strict.released_end))
         request->held_until_ns = 0;
     if (request->held_until_ns && !probed->strict.is_holding) {

@@ -10,6 +10,8 @@
 
 /* This thread has just posted the request. */
 void ar_strict_hold_begin(struct ar_probed_qp *probed, struct ar_probed_request *request);
+/* The verb is about to return, and only then can the program touch the buffers. */
+void ar_strict_hold_start_clock(struct ar_probed_qp *probed);
 /* For the request at sq.next: when to ask again, or 0 if it may leave. */
 uint64_t ar_strict_hold_until(struct ar_probed_qp *probed);
 /* None of the QP's requests waits for its hold any more. */

@@ -212,10 +212,10 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_
 
     for (const struct ibv_send_wr *at = wr; at; at = at->next)
         count++;
-    ar_probe_begin_post();
+    ar_probe_begin_post(ar_to_qp(qp));
     const int error = below(qp->context)->post_send(qp, wr, bad_wr);
-    ar_probe_end_post(ar_to_qp(qp));
     check_room(ar_to_qp(qp), ar_to_qp(qp)->send_cq, count);
+    ar_probe_end_post(ar_to_qp(qp));
     return leave(domain, error);
 }
 
@@ -225,10 +225,10 @@ static int wr_complete(struct ibv_qp_ex *ex)
     struct watched *domain = enter_domain(qp->ibv.pd, "ibv_wr_complete");
     const uint32_t count = qp->batch.count;
 
-    ar_probe_begin_post();
+    ar_probe_begin_post(qp);
     const int error = below(qp->ibv.context)->wr_complete(ex);
-    ar_probe_end_post(qp);
     check_room(qp, qp->send_cq, count);
+    ar_probe_end_post(qp);
     return leave(domain, error);
 }
 
