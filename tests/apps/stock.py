@@ -23,6 +23,8 @@ PATH = (f"{PREFIX}/bin:" if PREFIX else "") + os.environ["PATH"]
 PATIENCE = float(os.environ.get("PATIENCE", 200))  # seconds; spinning crawls on a busy machine
 EXTRA_OPTIONS = shlex.split(os.environ.get("APPS_OPTIONS", ""))
 CHAOS = any(option.startswith("--chaos") for option in EXTRA_OPTIONS)
+if CHAOS:
+    os.environ["UCX_UD_VERBS_TX_MIN_INLINE"] = "128"  # docs/programs.md says why
 SUPPRESSIONS = Path(__file__).with_name("suppressions.txt")
 
 

@@ -93,8 +93,9 @@ static void repeat_or_give_up(struct ar_timer *timer)
     struct ar_qp *qp = probed->qp;
     struct ar_sq *sq = &qp->sq;
 
-    if (overtaking->end != overtaking->read + 1 && sq->completed == overtaking->end &&
-        ar_sq_is_caught_up(sq) && qp->state == IBV_QPS_RTS) {
+    /* A repeated atomic would get its first answer again. */
+    if (read_of(probed)->opcode == IBV_WR_RDMA_READ && overtaking->end != overtaking->read + 1 &&
+        sq->completed == overtaking->end && ar_sq_is_caught_up(sq) && qp->state == IBV_QPS_RTS) {
         free(overtaking->answer);
         overtaking->answer = NULL;
         overtaking->phase = AR_OVERTAKING_REPEATED;

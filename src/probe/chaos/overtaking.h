@@ -1,7 +1,7 @@
 /*
  * Lets unfenced requests overtake a read, the way it happens on a network: its response is lost,
  * later requests take effect, and the read is then carried out again. If they do not finish in
- * time, the first answer counts after all. Inside the QP's engine.
+ * time, the first answer counts after all, as it always does for an atomic. Inside the QP's engine.
  */
 #pragma once
 

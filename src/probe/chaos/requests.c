@@ -79,7 +79,7 @@ void ar_chaos_note_request(struct ar_probed_qp *probed, uint32_t index)
 
     const uint64_t roll =
         ar_chaos_roll((struct ar_choice_id){id.stream, AR_FOR_OVERTAKING, id.number});
-    if (wqe->opcode == IBV_WR_RDMA_READ && wqe->length <= MOST_OVERTAKEN_BYTES && roll % 4 == 0)
+    if (wqe->length <= MOST_OVERTAKEN_BYTES && roll % 4 == 0)
         request->overtaken_for_ns = LEAST_OVERTAKING_NS + (roll >> 16) % OVERTAKING_RANGE_NS;
 }
 

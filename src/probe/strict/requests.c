@@ -152,8 +152,8 @@ static bool check_fence(struct ar_probed_qp *probed, uint32_t index, const struc
 }
 
 /*
- * When two UCX endpoints connect at once, each reuses the buffer of its request for its reply,
- * whether or not that has left. Either datagram will do, but a hold would give others time too.
+ * When two of its endpoints connect at once, UCX reuses the buffer of a datagram that may not have
+ * left. Its users cannot mend that, and a hold would make it strike. docs/programs.md has more.
  */
 static bool is_watched(const struct ar_qp *qp, struct ar_stack *stack)
 {
