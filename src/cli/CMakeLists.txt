@@ -1,5 +1,6 @@
 # For the command and its subcommands: options, messages, and where the installed files are.
-add_library(ar_cli STATIC arguments.c cli.c environment.c processes.c subcommands.c)
+add_library(ar_cli STATIC arguments.c cli.c environment.c process_call.c processes.c stopped.c
+  subcommands.c)
 target_link_libraries(ar_cli PUBLIC ar_fabric ar_base)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 file(RELATIVE_PATH bin_to_libexec ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBEXECDIR})
@@ -17,10 +18,14 @@ add_executable(anyrdma_cli inject.c main.c)
 set_target_properties(anyrdma_cli PROPERTIES OUTPUT_NAME anyrdma)
 target_link_libraries(anyrdma_cli PRIVATE ar_cli_run)
 
-foreach(name stat top)
-  anyrdma_add_command(${name} ${name}.c process_stats.c process_stats_table.c)
-  target_link_libraries(anyrdma_${name} PRIVATE ar_cli jansson)
-endforeach()
+add_library(ar_cli_stats STATIC printable.c process_stats.c process_stats_peers.c
+  process_stats_report.c process_stats_served.c process_stats_table.c)
+target_link_libraries(ar_cli_stats PUBLIC ar_cli jansson m)
+anyrdma_add_command(stat stat.c)
+target_link_libraries(anyrdma_stat PRIVATE ar_cli_stats)
+pkg_check_modules(CURSES REQUIRED IMPORTED_TARGET ncursesw)
+anyrdma_add_command(top top.c top_order.c top_screen.c)
+target_link_libraries(anyrdma_top PRIVATE ar_cli_stats PkgConfig::CURSES)
 
 anyrdma_add_command(doctor doctor.c unwrapped_verbs.c)
 target_link_libraries(anyrdma_doctor PRIVATE ar_cli ar_probe_options ar_base elf ibverbs ${CMAKE_DL_LIBS})

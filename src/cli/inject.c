@@ -1,12 +1,17 @@
 #include "cli/inject.h"
 
+#include <poll.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/signalfd.h>
 
+#include "base/clock.h"
 #include "base/value.h"
 #include "cli/cli.h"
-#include "cli/processes.h"
+#include "cli/process_call.h"
+#include "cli/stopped.h"
 #include "probe/control_protocol.h"
 #include "probe/fault_spec.h"
 
@@ -15,6 +20,7 @@ static const char usage[] =
     "\n"
     "Give faults to a running process of yours, as 'anyrdma run --fault' does. A SPEC\n"
     "is NAME[:SETTING=VALUE]..., such as send:nth=100:status=RETRY_EXC_ERR.\n"
+    "With exit status 0 all of them take effect, and with any other none does.\n"
     "\n"
     "Faults:\n"
     "  VERB             The call fails with errno=NAME. VERB is, for example, reg_mr,\n"
@@ -41,6 +47,63 @@ static const char usage[] =
     "  device=NAME      Count and strike only on one device\n"
     "  peer=ADDRESS     Only what is for this address, or for the device of this name\n";
 
+/* To die of one of these would be to fail, when the faults may have been taken. */
+static int catch_interruptions(void)
+{
+    static const int numbers[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    for (size_t i = 0; i < ar_countof(numbers); i++)
+        sigaddset(&signals, numbers[i]);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    return signalfd(-1, &signals, SFD_CLOEXEC);
+}
+
+/* Waits a little for the socket. False once there is no more patience. */
+static bool wait_for(int socket, int interruptions, uint64_t deadline_ns)
+{
+    struct pollfd fds[] = {{.fd = socket, .events = POLLIN},
+                           {.fd = interruptions, .events = POLLIN}};
+
+    poll(fds, ar_countof(fds), AR_CALL_SLICE_MS);
+    return !fds[1].revents && ar_now_ns() < deadline_ns;
+}
+
+static void offer(struct ar_process_call *call, const struct ar_target_process *process,
+                  const char *request, int interruptions)
+{
+    const uint64_t deadline_ns = ar_deadline_ns(AR_CALL_PATIENCE_MS);
+
+    ar_process_call_begin(call, process, request, strlen(request));
+    while (call->result == AR_CALL_PENDING)
+        ar_process_call_look(call, !wait_for(call->socket, interruptions, deadline_ns));
+
+    /* The outcome is settled. The next command should also find the faults in force. */
+    const uint64_t hang_up_ns = ar_deadline_ns(AR_CALL_PATIENCE_MS);
+    while (call->result == AR_CALL_DONE && wait_for(call->socket, interruptions, hang_up_ns) &&
+           !poll(&(struct pollfd){.fd = call->socket, .events = POLLIN}, 1, 0) &&
+           !ar_process_is_stopped(process->pid))
+        continue;
+    ar_process_call_end(call);
+}
+
+static void deliver(pid_t pid, const char *request)
+{
+    struct ar_target_process *processes;
+    struct ar_process_call call = {.result = AR_CALL_GONE, .problem = "it has ended"};
+    const size_t count = ar_processes_find(&processes);
+    const int interruptions = catch_interruptions();
+
+    /* Any of its devices takes the faults for all. */
+    for (size_t i = 0; i < count && call.result == AR_CALL_GONE; i++)
+        if (processes[i].pid == pid)
+            offer(&call, &processes[i], request, interruptions);
+    free(processes);
+    if (call.result != AR_CALL_DONE)
+        ar_cli_fail(EXIT_FAILURE, "process %d: %s; nothing was injected", pid, call.problem);
+}
+
 int ar_cli_inject(int argc, char **argv)
 {
     struct ar_fault_list list;
@@ -64,11 +127,8 @@ int ar_cli_inject(int argc, char **argv)
     if (!ar_fault_list_parse(request + strlen(AR_CONTROL_INJECT), NULL, &list))
         ar_cli_fail(AR_EXIT_USAGE, "%s", list.problem);
 
-    struct ar_target_process process = ar_process_get(pid);
-    const struct ar_process_reply reply = ar_process_ask(&process, request);
+    ar_process_require(pid);
+    deliver(pid, request);
     free(request);
-    /* A fault can end the process sooner than it answers. */
-    if (reply.error && !(reply.error == ESRCH && reply.was_read))
-        ar_cli_fail(EXIT_FAILURE, "process %d: %s", pid, reply.text);
     return EXIT_SUCCESS;
 }

@@ -5,6 +5,16 @@
 
 #include "cli/processes.h"
 
-/* {"time_ns": N, "processes": [...]}, with an entry for each open device of one process or, if
- * `only` is 0, of all of this user's. */
-json_t *ar_process_stats_collect(pid_t only);
+struct ar_stats_query {
+    pid_t only; /* 0 for all of this user's */
+    bool lists_regions;
+    int patience_ms;
+    void (*while_waiting)(void); /* may be NULL */
+};
+
+/*
+ * A sample: {"time_ns": N, "processes": [...]}, with an entry for each open device, or one for a
+ * process that does not answer. With `only`, its peers are there too, marked `own_is_extra`. Fields
+ * that start with `own_` are for process_stats_report.h, which removes them.
+ */
+json_t *ar_process_stats_collect(const struct ar_stats_query *query);

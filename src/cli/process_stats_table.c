@@ -1,156 +1,285 @@
 #include "cli/process_stats_table.h"
 
-#include "base/clock.h"
-#include "base/value.h"
+#include <stdarg.h>
+#include <string.h>
 
-/* An object, and the same one in the earlier stats, if it was there. */
-struct view {
-    const json_t *now;
-    const json_t *before;
-    double seconds; /* 0 for totals */
+#include "base/compiler.h"
+#include "cli/process_stats_fields.h"
+
+enum column {
+    NUMBER,
+    TYPE,
+    STATE,
+    SEND_QUEUE,
+    RECEIVE_QUEUE,
+    SENT,
+    RECEIVED,
+    SERVED,
+    WAY,
+    PEER,
+    COLUMN_COUNT,
 };
 
-static json_int_t number(const json_t *object, const char *key)
+/* All are ASCII. Names, which need not be, never come before a column. */
+struct cell {
+    char text[32];
+};
+
+struct row {
+    struct cell cells[COLUMN_COUNT];
+};
+
+AR_PRINTF(1, 2) static struct cell cell(const char *format, ...)
 {
-    return json_integer_value(json_object_get(object, key));
+    struct cell made;
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(made.text, sizeof(made.text), format, arguments);
+    va_end(arguments);
+    return made;
 }
 
-static const char *text(const json_t *object, const char *key)
-{
-    const char *value = json_string_value(json_object_get(object, key));
-
-    return value ? value : "-";
-}
-
-static struct view part(struct view view, const char *key)
-{
-    return (struct view){json_object_get(view.now, key), json_object_get(view.before, key),
-                         view.seconds};
-}
-
-static bool is_same(const json_t *a, const json_t *b, const char *id)
-{
-    return number(a, id) == number(b, id) && strcmp(text(a, "device"), text(b, "device")) == 0 &&
-           strcmp(text(a, "host"), text(b, "host")) == 0;
-}
-
-/* Pairs an element with the earlier one of the same `id`, which is likely at the same index. */
-static struct view element(struct view list, size_t index, const char *id)
-{
-    struct view view = {json_array_get(list.now, index), NULL, list.seconds};
-    const size_t count = json_array_size(list.before);
-
-    for (size_t i = 0; i < count && !view.before; i++)
-        if (is_same(json_array_get(list.before, (index + i) % count), view.now, id))
-            view.before = json_array_get(list.before, (index + i) % count);
-    return view;
-}
-
-/* A total or a rate. A figure that fell is a queue index, which wraps at 32 bits. */
-static double amount(struct view view, const char *key)
-{
-    const json_int_t change = number(view.now, key) - number(view.before, key);
-
-    return (double)(change < 0 ? (uint32_t)change : change) / (view.seconds ? view.seconds : 1);
-}
-
-static struct ar_phrase scaled(struct view view, const char *key)
+static struct cell scaled(double value)
 {
     static const char *const prefixes[] = {"", "k", "M", "G", "T", "P", "E"};
-    struct ar_phrase figure;
-    double value = amount(view, key);
     size_t prefix = 0;
 
-    for (; value >= (prefix ? 1000 : 10000); prefix++)
+    for (; value >= (prefix ? 999.5 : 9999.5) && prefix + 1 < ar_countof(prefixes); prefix++)
         value /= 1000;
-    snprintf(figure.text, sizeof(figure.text), "%.*f%s%s", prefix ? 1 : 0, value, prefixes[prefix],
-             view.seconds ? "/s" : "");
-    return figure;
+    return cell("%.*f%s", value > 0 && value < 9.95 && value != (int)value ? 1 : 0, value,
+                prefixes[prefix]);
 }
 
-static struct ar_phrase depth(const json_t *queue)
+static bool has_rates(const json_t *process)
 {
-    struct ar_phrase figure;
-
-    snprintf(figure.text, sizeof(figure.text), "%lld/%lld%s", number(queue, "used"),
-             number(queue, "size"), json_is_true(json_object_get(queue, "shared")) ? "*" : "");
-    return figure;
+    return json_object_get(process, "seconds");
 }
 
-static const char *main_way(struct view counters)
+/* A total, or a rate. */
+static struct cell amount(const json_t *process, json_int_t value)
+{
+    const double seconds =
+        has_rates(process) ? json_real_value(json_object_get(process, "seconds")) : 1;
+
+    return seconds > 0 ? scaled((double)value / seconds) : cell("-");
+}
+
+static struct cell counter(const json_t *process, const char *name)
+{
+    return amount(process, ar_field_number_in(process, "counters", name));
+}
+
+/* Marked ~ if part of it is an estimate, and > if that part is missing. */
+static struct cell served_bytes(const json_t *process, const json_t *served)
+{
+    const json_t *direct = json_object_get(served, "direct_bytes");
+    const char *mark = json_is_null(direct) ? ">" : "~";
+
+    if (!served)
+        return cell("-");
+    return cell(
+        "%s%s", ar_field_number(served, "direct_packets") ? mark : "",
+        amount(process, ar_field_number(served, "counted_bytes") + json_integer_value(direct))
+            .text);
+}
+
+static struct cell depth(const json_t *queue)
+{
+    return cell("%lld/%lld%s", ar_field_number(queue, "used"), ar_field_number(queue, "size"),
+                json_is_true(json_object_get(queue, "shared")) ? "*" : "");
+}
+
+static const char *main_way(const json_t *counters)
 {
     static const char *const ways[][2] = {{"mapped_requests", "mapped"},
                                           {"process_vm_requests", "process-vm"},
                                           {"wire_requests", "wire"},
                                           {"ring_requests", "ring"}};
     const char *way = "-";
-    double most = 0;
+    json_int_t most = 0;
 
     for (size_t i = 0; i < ar_countof(ways); i++) {
-        if (amount(counters, ways[i][0]) > most) {
-            most = amount(counters, ways[i][0]);
+        if (ar_field_number(counters, ways[i][0]) > most) {
+            most = ar_field_number(counters, ways[i][0]);
             way = ways[i][1];
         }
     }
     return way;
 }
 
-#define QP_COLUMNS "%-8s %-5s %11s %11s %9s %9s  %-10s "
-
-static void print_qp(FILE *out, struct view qp)
+static struct row row_of(const json_t *process, const json_t *qp)
 {
-    const struct view sends = part(qp, "send_queue");
-    const struct view receives = part(qp, "receive_queue");
-    const json_t *peer = json_object_get(qp.now, "peer");
+    const json_t *peer = json_object_get(qp, "peer");
 
-    fprintf(out, "  0x%06llx " QP_COLUMNS, number(qp.now, "number"), text(qp.now, "type"),
-            text(qp.now, "state"), depth(sends.now).text, depth(receives.now).text,
-            scaled(sends, "completed").text, scaled(receives, "completed").text,
-            main_way(part(qp, "cq_counters")));
-    if (json_is_object(peer))
-        fprintf(out, "0x%06llx at %s\n", number(peer, "number"), text(peer, "gid"));
-    else
-        fputs("-\n", out);
+    return (struct row){{
+        [NUMBER] = cell("0x%06llx", ar_field_number(qp, "number")),
+        [TYPE] = cell("%s", ar_field_text(qp, "type")),
+        [STATE] = cell("%s", ar_field_text(qp, "state")),
+        [SEND_QUEUE] = depth(json_object_get(qp, "send_queue")),
+        [RECEIVE_QUEUE] = depth(json_object_get(qp, "receive_queue")),
+        [SENT] = amount(process, ar_field_number_in(qp, "send_queue", "completed")),
+        [RECEIVED] = amount(process, ar_field_number_in(qp, "receive_queue", "completed")),
+        [SERVED] = served_bytes(process, json_object_get(qp, "served")),
+        [WAY] = cell("%s", main_way(json_object_get(qp, "cq_counters"))),
+        [PEER] =
+            json_is_object(peer) ? cell("0x%06llx", ar_field_number(peer, "number")) : cell("-"),
+    }};
 }
 
-static void print_process(FILE *out, struct view process)
+static void widen(int widths[COLUMN_COUNT], const struct row *row)
 {
-    const struct view counters = part(process, "counters");
-    const struct view qps = part(process, "qps");
+    for (enum column column = 0; column < COLUMN_COUNT; column++)
+        widths[column] = (int)ar_max((size_t)widths[column], strlen(row->cells[column].text));
+}
 
-    if (json_object_get(process.now, "host"))
-        fprintf(out, "%s: ", text(process.now, "host"));
-    fprintf(out, "%lld %s: ", number(process.now, "pid"), text(process.now, "command"));
-    if (!counters.now) {
-        fprintf(out, "%s\n", text(process.now, "error"));
+static void print_row(FILE *out, const int widths[COLUMN_COUNT], const struct row *row)
+{
+    fputc(' ', out);
+    for (enum column column = 0; column < PEER; column++)
+        fprintf(out, " %*s",
+                column >= SEND_QUEUE && column <= SERVED ? widths[column] : -widths[column],
+                row->cells[column].text);
+    fprintf(out, " %s\n", row->cells[PEER].text);
+}
+
+static void print_name(FILE *out, const json_t *process)
+{
+    if (json_object_get(process, "host"))
+        fprintf(out, "%s: ", ar_field_text(process, "host"));
+    fprintf(out, "%lld %s", ar_field_number(process, "pid"), ar_field_text(process, "command"));
+}
+
+/* Below a run of QPs that have it in common. */
+static void print_peer(FILE *out, const json_t *qp, const json_t *next)
+{
+    const json_t *peer = json_object_get(qp, "peer");
+    const json_t *owner = json_object_get(qp, "peer_process");
+
+    if (!json_is_object(peer) || (ar_field_is_same(qp, next, "peer_process") &&
+                                  ar_field_is_same(peer, json_object_get(next, "peer"), "gid")))
+        return;
+    fputs("    to ", out);
+    if (json_is_object(owner))
+        print_name(out, owner);
+    else
+        fputs("an unknown process", out);
+    fprintf(out, "%s at %s\n", json_is_true(json_object_get(owner, "stopped")) ? " (stopped)" : "",
+            ar_field_text(peer, "gid"));
+}
+
+static void print_qps(FILE *out, const json_t *process)
+{
+    const json_t *qps = json_object_get(process, "qps");
+    const char *unit = has_rates(process) ? "/s" : "";
+    const struct row titles = {{{"QP"},
+                                {"TYPE"},
+                                {"STATE"},
+                                {"SEND-Q"},
+                                {"RECV-Q"},
+                                cell("SENT%s", unit),
+                                cell("%s", *unit ? "RECV/s" : "RECEIVED"),
+                                cell("SERVED%s", unit),
+                                {"WAY"},
+                                {"PEER"}}};
+    int widths[COLUMN_COUNT] = {0};
+
+    if (!json_array_size(qps))
+        return;
+    widen(widths, &titles);
+    for (size_t i = 0; i < json_array_size(qps); i++) {
+        const struct row row = row_of(process, json_array_get(qps, i));
+
+        widen(widths, &row);
+    }
+    print_row(out, widths, &titles);
+    for (size_t i = 0; i < json_array_size(qps); i++) {
+        const struct row row = row_of(process, json_array_get(qps, i));
+
+        print_row(out, widths, &row);
+        print_peer(out, json_array_get(qps, i), json_array_get(qps, i + 1));
+    }
+}
+
+static void print_traffic(FILE *out, const json_t *process)
+{
+    const json_t *served = json_object_get(process, "served");
+    const json_t *counters = json_object_get(process, "counters");
+    const char *unit = has_rates(process) ? "/s" : "";
+
+    fprintf(out, "sent %s%s (%s bytes%s) on %s\n", counter(process, "sent_requests").text, unit,
+            counter(process, "sent_bytes").text, unit, ar_field_text(process, "device"));
+    fprintf(out, "  received %s%s (%s bytes%s), served %s bytes%s",
+            counter(process, "received_messages").text, unit,
+            counter(process, "received_bytes").text, unit, served_bytes(process, served).text,
+            unit);
+    if (ar_field_number(served, "direct_packets"))
+        fprintf(out, " (%s packets%s direct)",
+                amount(process, ar_field_number(served, "direct_packets")).text, unit);
+    fprintf(out, "\n  in all: %lld errors, %lld retransmitted, %lld RNR retries, %lld dropped\n",
+            ar_field_number(counters, "error_completions"),
+            ar_field_number(counters, "retransmitted_packets"),
+            ar_field_number(counters, "rnr_retries"),
+            ar_field_number(counters, "dropped_messages"));
+}
+
+static const char *plural(json_int_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static void print_condition(FILE *out, const json_t *process)
+{
+    const json_int_t regions = ar_field_number_in(process, "regions", "count");
+
+    if (json_object_get(process, "port"))
+        fprintf(out, "  port %s, %lld region%s (%s bytes)\n", ar_field_text(process, "port"),
+                regions, plural(regions),
+                scaled((double)ar_field_number_in(process, "regions", "bytes")).text);
+    ar_field_for_each(fault, process, "faults") {
+        const json_int_t strikes = ar_field_number(fault, "strikes");
+        const json_int_t occasions = ar_field_number(fault, "occasions");
+
+        fprintf(out, "  fault %s: %lld strike%s in %lld occasion%s\n", ar_field_text(fault, "spec"),
+                strikes, plural(strikes), occasions, plural(occasions));
+    }
+}
+
+static void print_regions(FILE *out, const json_t *regions)
+{
+    if (json_array_size(json_object_get(regions, "list")))
+        fprintf(out, "  %-16s %13s ACCESS\n", "REGION", "BYTES");
+    ar_field_for_each(region, regions, "list") {
+        fprintf(out, "  %-16s %13lld", ar_field_text(region, "address"),
+                ar_field_number(region, "bytes"));
+        ar_field_for_each(flag, region, "access")
+            fprintf(out, " %s", json_string_value(flag) ?: "?");
+        fputc('\n', out);
+    }
+}
+
+static void print_process(FILE *out, const json_t *process)
+{
+    print_name(out, process);
+    fputs(": ", out);
+    if (json_object_get(process, "error")) {
+        fprintf(out, "%s\n", ar_field_text(process, "error"));
         return;
     }
-    fprintf(out, "sent %s (%s bytes), received %s (%s bytes) on %s\n",
-            scaled(counters, "sent_requests").text, scaled(counters, "sent_bytes").text,
-            scaled(counters, "received_messages").text, scaled(counters, "received_bytes").text,
-            text(process.now, "device"));
-    fprintf(out, "  in all: %lld errors, %lld retransmitted, %lld RNR retries, %lld dropped\n",
-            number(counters.now, "error_completions"),
-            number(counters.now, "retransmitted_packets"), number(counters.now, "rnr_retries"),
-            number(counters.now, "dropped_messages"));
-    if (json_array_size(qps.now))
-        fprintf(out, "  %-8s " QP_COLUMNS "PEER\n", "QP", "TYPE", "STATE", "SEND-Q", "RECV-Q",
-                "SENT", "RECEIVED", "WAY");
-    for (size_t i = 0; i < json_array_size(qps.now); i++)
-        print_qp(out, element(qps, i, "number"));
+    print_traffic(out, process);
+    print_condition(out, process);
+    print_qps(out, process);
+    print_regions(out, json_object_get(process, "regions"));
 }
 
-void ar_process_stats_print(FILE *out, const json_t *stats, const json_t *earlier)
+void ar_process_stats_print(FILE *out, const json_t *report)
 {
-    const json_int_t elapsed_ns =
-        earlier ? number(stats, "time_ns") - number(earlier, "time_ns") : 0;
-    const struct view processes =
-        part((struct view){stats, earlier, (double)elapsed_ns / AR_SECOND}, "processes");
+    const json_t *processes = json_object_get(report, "processes");
 
-    if (!json_array_size(processes.now))
+    if (!json_array_size(processes))
         fputs("No process of yours has the device open.\n", out);
-    for (size_t i = 0; i < json_array_size(processes.now); i++) {
+    for (size_t i = 0; i < json_array_size(processes); i++) {
         fputs(i ? "\n" : "", out);
-        print_process(out, element(processes, i, "pid"));
+        print_process(out, json_array_get(processes, i));
     }
 }

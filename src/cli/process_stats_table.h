@@ -3,5 +3,5 @@
 
 #include <jansson.h>
 
-/* Both come from ar_process_stats_collect(). With `earlier`, totals become rates. */
-void ar_process_stats_print(FILE *out, const json_t *stats, const json_t *earlier);
+/* Of a report from ar_process_stats_report(). Changes are shown as rates. */
+void ar_process_stats_print(FILE *out, const json_t *report);

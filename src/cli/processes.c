@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <limits.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,13 +11,8 @@
 #include "base/socket.h"
 #include "base/sys.h"
 #include "cli/cli.h"
+#include "cli/stopped.h"
 #include "core/host/bus_protocol.h"
-#include "probe/control_protocol.h"
-#include "probe/fault_spec.h"
-
-enum {
-    PATIENCE_SECONDS = 3
-};
 
 static struct ar_fabric fabric;
 
@@ -52,21 +46,39 @@ static int compare(const void *a, const void *b)
                                      : strcmp(first->socket_name, second->socket_name);
 }
 
-/* Sets the pid, which the kernel tells even if the process is stopped. -1 and errno on failure. */
-static int connect_to(struct ar_target_process *process)
+static bool is_foreign(struct ucred credentials)
+{
+    return credentials.uid != geteuid() && !fabric.state;
+}
+
+int ar_process_connect(const struct ar_target_process *process)
 {
     const int fd = ar_socket_connect(process->socket_name, false);
 
-    if (fd < 0)
-        return -1;
-
-    const struct ucred credentials = ar_socket_peer(fd);
-    process->pid = credentials.pid;
-    if (credentials.uid == geteuid() || fabric.state)
+    if (fd < 0 || !is_foreign(ar_socket_peer(fd)))
         return fd;
     ar_sys_close(fd);
     errno = EACCES;
     return -1;
+}
+
+/*
+ * The kernel tells the pid, even if the process is stopped. But the connection then stays in its
+ * backlog, which `top` would fill in time, so a process that we know to be stopped is left alone.
+ */
+static void identify(struct ar_target_process *process)
+{
+    static struct ucred owners[AR_BLOCK_COUNT];
+    struct ucred *owner = &owners[process->block];
+
+    if (!ar_process_is_stopped(owner->pid)) {
+        const int fd = ar_socket_connect(process->socket_name, false);
+
+        *owner = fd < 0 ? (struct ucred){.uid = geteuid()} : ar_socket_peer(fd);
+        ar_sys_close(fd);
+    }
+    process->pid = owner->pid;
+    process->is_foreign = is_foreign(*owner);
 }
 
 static struct ar_target_process *add(struct ar_target_process **processes, size_t *count)
@@ -89,8 +101,13 @@ static size_t list_host(struct ar_target_process **processes)
         const char *name = strstr(line, " @" AR_SOCKET_PREFIX AR_BUS_SOCKET);
 
         /* These flags mark a listener: its connections bear the same name. */
-        if (name && strstr(line, " 00010000 "))
-            sscanf(name, " @%63s", add(processes, &count)->socket_name);
+        if (!name || !strstr(line, " 00010000 "))
+            continue;
+
+        struct ar_target_process *process = add(processes, &count);
+        sscanf(name, " @%63s", process->socket_name);
+        process->block =
+            strtoul(name + strlen(" @" AR_SOCKET_PREFIX AR_BUS_SOCKET), NULL, 10) % AR_BLOCK_COUNT;
     }
     fclose(sockets);
     return count;
@@ -109,6 +126,7 @@ static size_t list_fabric(struct ar_target_process **processes)
         struct ar_target_process *process = add(processes, &count);
         memcpy(process->socket_name, ar_fabric_block_path(&fabric, block).text,
                sizeof(process->socket_name));
+        process->block = block;
         process->host = ar_fabric_host_name(fabric.state, ar_lid_host(lid));
     }
     return count;
@@ -123,76 +141,24 @@ size_t ar_processes_find(struct ar_target_process **processes)
     const size_t count = fabric.state ? list_fabric(processes) : list_host(processes);
     /* Only now, since each connection changes that file. */
     for (size_t i = 0; i < count; i++)
-        ar_sys_close(connect_to(&(*processes)[i]));
+        identify(&(*processes)[i]);
     if (count)
         qsort(*processes, count, sizeof(**processes), compare);
     return count;
 }
 
-/* A process may have further blocks of QP numbers, and takes no requests there. */
-static bool takes_requests(struct ar_target_process *process)
-{
-    const struct ar_process_reply reply = ar_process_ask(process, AR_CONTROL_STAT);
-
-    ar_sys_close(reply.fd);
-    return reply.error != ESRCH;
-}
-
-struct ar_target_process ar_process_get(pid_t pid)
+void ar_process_require(pid_t pid)
 {
     struct ar_target_process *processes;
-    struct ar_target_process found = {0};
+    const size_t count = ar_processes_find(&processes);
+    size_t i = 0;
 
-    for (size_t i = ar_processes_find(&processes); i--;)
-        if (processes[i].pid == pid && (!found.pid || takes_requests(&processes[i])))
-            found = processes[i];
-    free(processes);
-    if (!found.pid)
+    while (i < count && processes[i].pid != pid)
+        i++;
+    if (i == count)
         ar_cli_fail(EXIT_FAILURE, "no process %d has the device open in this %s", pid,
                     fabric.state ? "fabric" : "network namespace");
-    return found;
-}
-
-static int exchange(int fd, const char *request, struct ar_process_reply *reply)
-{
-    struct {
-        struct ar_bus_header header;
-        char text[sizeof(AR_CONTROL_INJECT) + AR_MAX_FAULT_TEXT];
-    } message = {.header.service = AR_BUS_CONTROL};
-    int fds[AR_MAX_ATTACHED];
-
-    snprintf(message.text, sizeof(message.text), "%s", request);
-    if (!ar_socket_send(fd, &message, sizeof(message.header) + strlen(message.text), NULL))
-        return errno;
-    if (poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, PATIENCE_SECONDS * 1000) == 0)
-        return EAGAIN;
-    const ssize_t size = ar_socket_receive(fd, &message, sizeof(message), fds);
-    if (size < 0)
-        return errno;
-    reply->was_read = true; /* or the connection would have been reset */
-    reply->fd = fds[0];
-    if (size <= (ssize_t)sizeof(message.header))
-        return ESRCH;
-    snprintf(reply->text, sizeof(reply->text), "%.*s",
-             (int)(size - (ssize_t)sizeof(message.header)), message.text);
-    return strcmp(reply->text, AR_CONTROL_OK) == 0 ? 0 : EPROTO;
-}
-
-struct ar_process_reply ar_process_ask(struct ar_target_process *process, const char *request)
-{
-    const int fd = connect_to(process);
-    struct ar_process_reply reply = {.fd = -1};
-
-    reply.error = fd < 0 ? errno : exchange(fd, request, &reply);
-    ar_sys_close(fd);
-    if (reply.error == EAGAIN) {
-        reply.error = ETIMEDOUT;
-        snprintf(reply.text, sizeof(reply.text), "it does not answer; is it stopped?");
-    } else if (reply.error && reply.error != EPROTO) {
-        if (reply.error == ECONNREFUSED || reply.error == ECONNRESET || reply.error == EPIPE)
-            reply.error = ESRCH;
-        snprintf(reply.text, sizeof(reply.text), "%s",
-                 reply.error == EACCES ? "it belongs to another user" : strerror(reply.error));
-    }
-    return reply;
+    if (processes[i].is_foreign)
+        ar_cli_fail(EXIT_FAILURE, "process %d: it belongs to another user", pid);
+    free(processes);
 }

@@ -1,5 +1,4 @@
-/* Finding the processes that have the device open, and asking them things
- * (probe/control_protocol.h). */
+/* Finding the processes that have the device open. */
 #pragma once
 
 #include <sys/types.h>
@@ -12,8 +11,11 @@
             .help = "The fabric of 'anyrdma run --fabric', from outside it." \
     }
 
+/* One of a process's sockets. It has one for each block of QP numbers of each device. */
 struct ar_target_process {
-    pid_t pid; /* 0 if it is in a PID namespace that we cannot see */
+    pid_t pid;       /* 0 if it is in a PID namespace that we cannot see */
+    bool is_foreign; /* another user's */
+    uint32_t block;
     char socket_name[108];
     struct ar_host_name host; /* empty outside a fabric */
 };
@@ -27,15 +29,8 @@ size_t ar_processes_find(struct ar_target_process **processes);
 /* Exits unless the word is a process id. */
 pid_t ar_process_parse_id(const char *word);
 
-struct ar_process_reply {
-    int error; /* ESRCH if it is gone, EACCES if another user's, ETIMEDOUT, or EPROTO if it refused
-                */
-    int fd;    /* -1 unless one was attached */
-    bool was_read; /* the process took the request, whether or not it lived to answer */
-    char text[1024];
-};
+/* A socket that does not block, or -1 and errno: EACCES if the process is another user's. */
+int ar_process_connect(const struct ar_target_process *process);
 
-struct ar_process_reply ar_process_ask(struct ar_target_process *process, const char *request);
-
-/* The process with this id. Exits if it does not have the device open. */
-struct ar_target_process ar_process_get(pid_t pid);
+/* Exits unless a process of this user with this id has the device open. */
+void ar_process_require(pid_t pid);

@@ -1,18 +1,25 @@
 /* `anyrdma top`: the table of `anyrdma stat`, with rates, over and over. */
 #include <stdlib.h>
-#include <string.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "cli/arguments.h"
 #include "cli/cli.h"
+#include "cli/printable.h"
 #include "cli/process_stats.h"
+#include "cli/process_stats_report.h"
 #include "cli/process_stats_table.h"
+#include "cli/top_screen.h"
 
-static const char usage[] = "Usage: anyrdma top [--interval SECONDS] [--count N] [PID]\n"
-                            "\n"
-                            "Show what 'anyrdma stat' does, as rates, until it is interrupted.\n";
+enum {
+    PATIENCE_MS = 1000, /* a process that is silent delays each update by this much */
+};
+
+static const char usage[] =
+    "Usage: anyrdma top [--interval SECONDS] [--count N] [PID]\n"
+    "\n"
+    "Show what 'anyrdma stat' does, as rates, until it is interrupted. On a terminal,\n"
+    "q quits; the arrows, Page Up, Page Down, Home and End scroll; and p, n, s, r and v\n"
+    "sort by pid, name, and what is sent, received and served.\n";
 
 struct settings {
     uint64_t interval_ms;
@@ -29,29 +36,50 @@ static const struct ar_option options[] = {
     {0},
 };
 
-/* On a terminal each table replaces the last, and is cut to fit. */
-static void show(const json_t *stats, const json_t *earlier)
+static void take_keys(void)
 {
-    struct winsize window;
-    char *table = NULL;
-    size_t size = 0;
+    ar_top_screen_serve(0);
+}
 
-    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) || window.ws_row < 2) {
-        ar_process_stats_print(stdout, stats, earlier);
-        putchar('\n');
-        return;
+static void print(const json_t *report)
+{
+    ar_process_stats_print(stdout, report);
+    putchar('\n');
+    ar_cli_finish_output();
+}
+
+static void watch(struct ar_stats_query *query, const struct settings *settings)
+{
+    const uint64_t interval_ns = settings->interval_ms * AR_MS;
+    const struct timespec interval = ar_to_timespec(interval_ns);
+    json_t *earlier = ar_process_stats_collect(query);
+    json_t *report = ar_process_stats_report(earlier, earlier); /* with no rates yet */
+    const bool has_screen = ar_top_screen_open();
+
+    query->while_waiting = has_screen ? take_keys : NULL;
+    for (uint64_t update = 0; update < settings->count; update++) {
+        if (has_screen) {
+            ar_top_screen_show(report);
+            ar_top_screen_serve(ar_now_ns() + interval_ns);
+        } else {
+            nanosleep(&interval, NULL);
+        }
+
+        json_t *sample = ar_process_stats_collect(query);
+        json_decref(report);
+        report = ar_process_stats_report(sample, earlier);
+        json_decref(earlier);
+        earlier = sample;
+        if (!has_screen)
+            print(report);
     }
-    FILE *out = open_memstream(&table, &size);
-    if (!out)
-        ar_cli_fail(EXIT_FAILURE, "out of memory");
-    ar_process_stats_print(out, stats, earlier);
-    fclose(out);
-    fputs("\033[H", stdout);
-    char *rest = table;
-    for (int row = 1; row < window.ws_row && rest && *rest; row++)
-        printf("%.*s\033[K\n", window.ws_col - 1, strsep(&rest, "\n"));
-    fputs("\033[J", stdout);
-    free(table);
+    /* The screen vanishes, and so the last table is left behind. */
+    if (has_screen) {
+        ar_top_screen_close();
+        print(report);
+    }
+    json_decref(report);
+    json_decref(earlier);
 }
 
 int main(int argc, char **argv)
@@ -62,18 +90,12 @@ int main(int argc, char **argv)
     ar_option_set_defaults(options, &settings);
     const char *pid = *ar_arguments_read(&syntax, argc, argv, &settings);
     ar_processes_use_fabric(settings.fabric);
-    const pid_t only = pid ? ar_process_get(ar_process_parse_id(pid)).pid : 0;
-    const struct timespec interval = ar_to_timespec(settings.interval_ms * AR_MS);
-    json_t *earlier = ar_process_stats_collect(only);
-    while (settings.count--) {
-        nanosleep(&interval, NULL);
-        json_t *stats = ar_process_stats_collect(only);
+    ar_printable_start();
 
-        show(stats, earlier);
-        ar_cli_finish_output();
-        json_decref(earlier);
-        earlier = stats;
-    }
-    json_decref(earlier);
+    struct ar_stats_query query = {.only = pid ? ar_process_parse_id(pid) : 0,
+                                   .patience_ms = PATIENCE_MS};
+    if (query.only)
+        ar_process_require(query.only);
+    watch(&query, &settings);
     return EXIT_SUCCESS;
 }

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/socket.h"
 #include "base/sys.h"
 #include "probe/control_protocol.h"
 #include "probe/fault_verbs.h"
@@ -32,21 +33,36 @@ bool ar_control_inject(struct ar_faults *faults, struct ar_fault_list *list)
     return ar_faults_add(faults, list);
 }
 
-static void reply(const struct ar_bus_call *call, const char *text, int fd)
+/* False if the caller has given up. */
+static bool reply(const struct ar_bus_call *call, const char *text, int fd)
 {
     struct {
         struct ar_bus_header header;
         char text[sizeof(((struct ar_fault_list *)NULL)->problem)];
-    } message;
+    } message = {.header = {call->service->version, call->service->id}};
 
     snprintf(message.text, sizeof(message.text), "%s", text);
-    ar_bus_answer(call, &message.header, sizeof(message.header) + strlen(message.text), fd);
+    return ar_socket_send(call->socket, &message, sizeof(message.header) + strlen(message.text),
+                          (const int[]){fd, -1});
 }
 
 static void reply_with_file(const struct ar_bus_call *call, int fd)
 {
     reply(call, fd < 0 ? strerror(errno) : AR_CONTROL_OK, fd);
     ar_sys_close(fd);
+}
+
+/* The reply decides, so all that could fail comes before it. Only this thread injects. */
+static void take_faults(const struct ar_bus_call *call, const struct ar_device *device,
+                        const char *text)
+{
+    struct ar_faults *faults = ar_probe_state_of(device)->faults;
+    struct ar_fault_list list;
+
+    if (!ar_faults_parse(device->config.host, text, &list) || !ar_faults_fit(faults, &list))
+        reply(call, list.problem, -1);
+    else if (reply(call, AR_CONTROL_OK, -1))
+        ar_control_inject(faults, &list);
 }
 
 static void take_request(const struct ar_bus_call *call, void *message, size_t size)
@@ -61,19 +77,17 @@ static void take_request(const struct ar_bus_call *call, void *message, size_t s
     memcpy(request, (struct ar_bus_header *)message + 1,
            ar_min(size - sizeof(struct ar_bus_header), sizeof(request) - 1));
     if (strcmp(request, AR_CONTROL_STAT) == 0) {
-        reply_with_file(call, ar_snapshot_take(device));
+        const bool is_brief =
+            memcmp(request, AR_CONTROL_BRIEF_STAT, sizeof(AR_CONTROL_BRIEF_STAT)) == 0;
+
+        reply_with_file(call, ar_snapshot_take(device, !is_brief));
     } else if (strncmp(request, AR_CONTROL_RESOURCES, strlen(AR_CONTROL_RESOURCES)) == 0) {
         if (strcmp(request + strlen(AR_CONTROL_RESOURCES), device->config.identity.name) == 0)
             reply_with_file(call, ar_snapshot_take_resources(device));
         else
             reply(call, AR_CONTROL_OK, -1);
     } else if (strncmp(request, AR_CONTROL_INJECT, strlen(AR_CONTROL_INJECT)) == 0) {
-        struct ar_fault_list list;
-        const bool added =
-            ar_faults_parse(device->config.host, request + strlen(AR_CONTROL_INJECT), &list) &&
-            ar_control_inject(ar_probe_state_of(device)->faults, &list);
-
-        reply(call, added ? AR_CONTROL_OK : list.problem, -1);
+        take_faults(call, device, request + strlen(AR_CONTROL_INJECT));
     } else {
         reply(call, "its release of anyrdma does not know this request", -1);
     }

@@ -126,13 +126,24 @@ bool ar_faults_parse(const struct ar_host *host, const char *text, struct ar_fau
     return ar_fault_list_parse(text, names, list);
 }
 
-static bool has_room(const struct ar_faults *faults, const struct ar_fault_list *list)
+static bool has_room(const struct ar_faults *faults, struct ar_fault_list *list)
 {
     size_t count = faults->count;
 
     for (size_t i = 0; i < list->count && count <= AR_MAX_FAULTS; i++)
         count = list->specs[i].kind == AR_FAULT_CLEAR ? 0 : count + 1;
+    if (count > AR_MAX_FAULTS)
+        snprintf(list->problem, sizeof(list->problem),
+                 "a process can have %d faults; 'clear' removes those that it has", AR_MAX_FAULTS);
     return count <= AR_MAX_FAULTS;
+}
+
+bool ar_faults_fit(struct ar_faults *faults, struct ar_fault_list *list)
+{
+    pthread_mutex_lock(&faults->lock);
+    const bool fits = has_room(faults, list);
+    pthread_mutex_unlock(&faults->lock);
+    return fits;
 }
 
 bool ar_faults_add(struct ar_faults *faults, struct ar_fault_list *list)
@@ -158,9 +169,6 @@ bool ar_faults_add(struct ar_faults *faults, struct ar_fault_list *list)
     pthread_mutex_unlock(&faults->lock);
     if (fits)
         run_timed(&faults->timer);
-    else
-        snprintf(list->problem, sizeof(list->problem),
-                 "a process can have %d faults; 'clear' removes those that it has", AR_MAX_FAULTS);
     return fits;
 }
 

@@ -43,6 +43,9 @@ struct ar_faults *ar_faults_create(const struct ar_host *host);
 /* ar_fault_list_parse() for the host's devices. */
 bool ar_faults_parse(const struct ar_host *host, const char *text, struct ar_fault_list *list);
 
+/* Whether ar_faults_add() would take them now. If not, the list's `problem` says why. */
+bool ar_faults_fit(struct ar_faults *faults, struct ar_fault_list *list);
+
 /* Adds the faults, or none of them. If not, the list's `problem` says why. Outside any engine. */
 bool ar_faults_add(struct ar_faults *faults, struct ar_fault_list *list);
 

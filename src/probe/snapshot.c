@@ -5,8 +5,11 @@
 #include <stdlib.h>
 
 #include "base/sys.h"
+#include "core/device/doorbell.h"
+#include "core/memory/region.h"
 #include "core/queue/qp.h"
 #include "probe/resources.h"
+#include "probe/state.h"
 
 struct snapshot {
     FILE *out;
@@ -25,12 +28,33 @@ static void write_shared_counters(FILE *out, const struct ar_engine *engine)
     static const enum ar_counter shown[] = {
         AR_COUNT_MAPPED_REQUESTS,   AR_COUNT_PROCESS_VM_REQUESTS, AR_COUNT_RING_REQUESTS,
         AR_COUNT_WIRE_REQUESTS,     AR_COUNT_RNR_RETRIES,         AR_COUNT_RETRANSMITTED_PACKETS,
-        AR_COUNT_ERROR_COMPLETIONS,
+        AR_COUNT_ERROR_COMPLETIONS, AR_COUNT_SENT_REQUESTS,       AR_COUNT_SENT_BYTES,
     };
 
     for (size_t i = 0; i < ar_countof(shown); i++)
         fprintf(out, "%s\"%s\":%" PRIu64, i ? "," : "", ar_counter_name(shown[i]),
                 ar_load_relaxed(&engine->counters[shown[i]]) - engine->inherited[shown[i]]);
+}
+
+static bool has_peer(const struct ar_qp *qp)
+{
+    return qp->attr.dest_qp_num && qp->type != IBV_QPT_UD;
+}
+
+/* The PSNs that its completed requests took. A QP that has stopped no longer knows its first. */
+static uint32_t sent_packets(const struct ar_qp *qp)
+{
+    const bool sends = qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_SQD;
+
+    return qp->sq.completed + (sends ? qp->sq.psn_offset - qp->attr.sq_psn : 0);
+}
+
+/* Only RC and UC go direct, and before a QP is connected its slot has an earlier QP's count. */
+static uint32_t direct_packets(const struct ar_qp *qp)
+{
+    return has_peer(qp) && qp->type <= IBV_QPT_UC && qp->address.link == AR_LINK_LOCAL
+               ? qp->device->doorbell->bypassing_packets[ar_number_slot(qp->number)]
+               : 0;
 }
 
 static void write_qp(struct ar_qp *qp, void *argument)
@@ -41,10 +65,13 @@ static void write_qp(struct ar_qp *qp, void *argument)
 
     fprintf(out, "%s{\"number\":%u,\"type\":\"%s\",\"state\":\"%s\",\"peer\":", snapshot->comma,
             qp->number, type_names[qp->type], ar_qp_state_name(qp->state));
-    if (qp->attr.dest_qp_num && qp->type != IBV_QPT_UD)
-        fprintf(out, "{\"number\":%u,\"gid\":\"%s\",\"link\":\"%s\"}", qp->attr.dest_qp_num,
-                ar_gid_text(&qp->address.dgid).text,
-                qp->address.link == AR_LINK_LOCAL ? "local" : "wire");
+    if (has_peer(qp))
+        fprintf(out,
+                "{\"number\":%u,\"gid\":\"%s\",\"link\":\"%s\"},"
+                "\"own_gid\":\"%s\",\"own_mtu\":%u",
+                qp->attr.dest_qp_num, ar_gid_text(&qp->address.dgid).text,
+                qp->address.link == AR_LINK_LOCAL ? "local" : "wire",
+                ar_gid_text(&qp->address.sgid).text, ar_mtu_bytes(qp->attr.path_mtu));
     else
         fputs("null", out);
     fprintf(out, ",\"send_queue\":{\"used\":%u,\"size\":%u,\"completed\":%u}",
@@ -53,10 +80,108 @@ static void write_qp(struct ar_qp *qp, void *argument)
     fprintf(out, ",\"receive_queue\":{\"used\":%u,\"size\":%u,\"completed\":%u,\"shared\":%s}",
             rq ? rq->posted - rq->taken : 0, rq ? rq->capacity : 0, rq ? rq->taken : 0,
             rq && rq != &qp->own_rq ? "true" : "false");
+    fprintf(out, ",\"served\":{\"counted_bytes\":%" PRIu64 ",\"direct_packets\":%u}",
+            qp->served_bytes, direct_packets(qp));
+    fprintf(out, ",\"own_engine\":%u,\"own_packets\":%u", ar_qp_engine(qp)->id, sent_packets(qp));
     fputs(",\"cq_counters\":{", out);
     write_shared_counters(out, ar_qp_engine(qp));
     fputs("}}", out);
     snapshot->comma = ",";
+}
+
+/* A valid spec is ASCII, but nothing in one may break the JSON. */
+static void write_text(FILE *out, const char *text)
+{
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
+        fputc(*at < ' ' || *at > '~' || *at == '"' || *at == '\\' ? '?' : *at, out);
+}
+
+/* Those that can strike on this device. False without memory. */
+static bool write_faults(FILE *out, const struct ar_device *device)
+{
+    struct ar_fault *faults = calloc(AR_MAX_FAULTS, sizeof(*faults));
+    const char *comma = "";
+
+    if (!faults)
+        return false;
+
+    const size_t count = ar_faults_copy(ar_probe_state_of(device)->faults, faults);
+    for (const struct ar_fault *fault = faults; fault < faults + count; fault++) {
+        if (fault->spec.device && fault->spec.device != device->config.index + 1)
+            continue;
+        fprintf(out, "%s{\"spec\":\"", comma);
+        write_text(out, fault->spec.text);
+        fprintf(out, "\",\"occasions\":%" PRIu64 ",\"strikes\":%" PRIu64 "}", fault->occasions,
+                fault->strikes);
+        comma = ",";
+    }
+    free(faults);
+    return true;
+}
+
+/* An implicit or null region spans all addresses, and holds no memory. */
+static size_t bytes_of(const struct ar_mr *mr)
+{
+    return mr->ibv.length > INT64_MAX ? 0 : mr->ibv.length;
+}
+
+/* Without its keys, which open the memory to peers: this text ends up in bug reports. */
+static void write_region(FILE *out, const struct ar_mr *mr)
+{
+    static const struct {
+        uint32_t flag;
+        const char *name;
+    } flags[] = {{IBV_ACCESS_LOCAL_WRITE, "local-write"},
+                 {IBV_ACCESS_REMOTE_WRITE, "write"},
+                 {IBV_ACCESS_REMOTE_READ, "read"},
+                 {IBV_ACCESS_REMOTE_ATOMIC, "atomic"},
+                 {IBV_ACCESS_MW_BIND, "bind"},
+                 {IBV_ACCESS_ON_DEMAND, "on-demand"},
+                 {AR_KEY_NULL, "null"}};
+    const char *comma = "";
+
+    fprintf(out, "{\"address\":\"0x%" PRIxPTR "\",\"bytes\":%zu,\"access\":[",
+            (uintptr_t)mr->ibv.addr, bytes_of(mr));
+    for (size_t i = 0; i < ar_countof(flags); i++) {
+        if (mr->mkey.flags & flags[i].flag) {
+            fprintf(out, "%s\"%s\"", comma, flags[i].name);
+            comma = ",";
+        }
+    }
+    fputs("]}", out);
+}
+
+static void write_regions(FILE *out, struct ar_device *device, bool lists)
+{
+    size_t count = 0;
+    uint64_t bytes = 0;
+
+    fputs(lists ? "\"list\":[" : "", out);
+    pthread_mutex_lock(&device->lock);
+    ar_list_for_each(struct ar_context, context, &device->contexts, node) {
+        ar_list_for_each(struct ar_object, object, &context->objects[AR_KIND_MR], node) {
+            const struct ar_mr *mr = object->public;
+
+            /* It is listed from before its registration, which can take long. */
+            if (!mr->ibv.context)
+                continue;
+            if (lists) {
+                fputs(count ? "," : "", out);
+                write_region(out, mr);
+            }
+            count++;
+            bytes = ar_min(bytes + bytes_of(mr), INT64_MAX);
+        }
+    }
+    pthread_mutex_unlock(&device->lock);
+    fprintf(out, "%s\"count\":%zu,\"bytes\":%" PRIu64, lists ? "]," : "", count, bytes);
+}
+
+static const char *port_state(const struct ar_device *device)
+{
+    if (device->has_failed)
+        return "failed";
+    return ar_port_is_down(device) ? "down" : "active";
 }
 
 /* Frees the data. */
@@ -72,7 +197,7 @@ static int to_memfd(char *data, size_t size, bool is_whole)
     return fd;
 }
 
-int ar_snapshot_take(const struct ar_device *device)
+int ar_snapshot_take(struct ar_device *device, bool lists_regions)
 {
     char *text = NULL;
     size_t size = 0;
@@ -80,16 +205,21 @@ int ar_snapshot_take(const struct ar_device *device)
 
     if (!snapshot.out)
         return -1;
-    fprintf(snapshot.out, "{\"own_pid\":%d,\"device\":\"%s\",\"counters\":{", getpid(),
-            device->config.identity.name);
+    fprintf(snapshot.out, "{\"own_pid\":%d,\"own_time_ns\":%" PRIu64, getpid(), ar_now_ns());
+    fprintf(snapshot.out, ",\"device\":\"%s\",\"port\":\"%s\",\"counters\":{",
+            device->config.identity.name, port_state(device));
     for (enum ar_counter counter = 0; counter < AR_COUNTER_COUNT; counter++)
         fprintf(snapshot.out, "%s\"%s\":%" PRIu64, counter ? "," : "", ar_counter_name(counter),
                 ar_counter_read(device, counter));
     fputs("},\"qps\":[", snapshot.out);
     ar_device_for_each_qp(device, write_qp, &snapshot);
+    fputs("],\"regions\":{", snapshot.out);
+    write_regions(snapshot.out, device, lists_regions);
+    fputs("},\"faults\":[", snapshot.out);
+    const bool has_faults = write_faults(snapshot.out, device);
     fputs("]}", snapshot.out);
 
-    const bool is_whole = fclose(snapshot.out) == 0;
+    const bool is_whole = fclose(snapshot.out) == 0 && has_faults;
     return to_memfd(text, size, is_whole);
 }
 

@@ -31,7 +31,7 @@ ssh -f node2 rping -s -P >/dev/null 2>&1
 until_listed '^node2: .* rping'
 until rping -c -a node2 -C 1 >/dev/null 2>&1; do :; done
 rping -c -a node2 >/dev/null 2>said & client=$!
-until_listed 'RTS .* at ::ffff:10.91.0.2'
+until anyrdma stat | grep -A1 RTS | grep -q 'to node2: .* at ::ffff:10.91.0.2'; do sleep 0.02; done
 """
 
 

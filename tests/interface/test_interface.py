@@ -23,7 +23,7 @@ timeout 60 "$0" run --proxy socket -- ibv_rc_pingpong -d anyrdma0 -g 0 & client=
 until ss -ltn | grep -q :18515; do kill -0 $client; sleep 0.05; done
 "$0" proxy --socket socket --status --json >proxy.json
 pingpong="run -- ibv_rc_pingpong -d anyrdma0 -g 0 -e -n 1000000000"
-timeout 60 "$0" $pingpong -p 18516 & pair=$!
+ANYRDMA_FAULT=dealloc_pd timeout 60 "$0" $pingpong -p 18516 & pair=$!
 "$0" $pingpong -p 18517 & stopped=$!
 until [ "$(ss -ltn | grep -c :1851[67])" -ge 2 ]; do kill -0 $pair $stopped; sleep 0.05; done
 timeout 60 "$0" $pingpong -p 18516 127.0.0.1 & pair="$pair $!"

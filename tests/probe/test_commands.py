@@ -1,18 +1,15 @@
 """anyrdma stat, top and doctor, and programs under Valgrind."""
 
-import fcntl
 import json
 import os
 import signal
 import socket
-import struct
-import subprocess
-import termios
 import time
 
 import probing
 from harness import ANYRDMA
 from hosts import Process
+from watched import silenced
 
 
 class Commands(probing.TestCase):
@@ -36,7 +33,7 @@ class Commands(probing.TestCase):
             self.assertRegex(self.call(ANYRDMA, "stat", first["pid"]).stdout,
                              rf"0x{qp['number']:06x} RC +RTS .* {way} +0x{qp['peer']['number']:06x}")
             shown = self.call(ANYRDMA, "top", "--count", 2, "--interval=0.2").stdout
-            self.assertEqual(shown.count("ibv_rc_pingpong"), 4)
+            self.assertEqual(shown.count("ibv_rc_pingpong: sent"), 4)
             self.assertRegex(shown, r"sent [1-9][0-9.kM]*/s")
             for process in pair:
                 process.stop()
@@ -54,29 +51,14 @@ class Commands(probing.TestCase):
     def test_stat_goes_on_after_it_was_suspended(self):
         server = self.start([], "ibv_rc_pingpong")
         server.wait_until(lambda: server.listens(18515))
-        os.kill(server.pid, signal.SIGSTOP)
-        os.waitid(os.P_PID, server.pid, os.WSTOPPED)
-        with Process([ANYRDMA, "stat", server.pid]) as stat:
+        with silenced(server.pid):
+            stat = Process([ANYRDMA, "stat", server.pid])
+            self.addCleanup(stat.stop)
             for _ in range(20):
                 for number in (signal.SIGSTOP, signal.SIGCONT):
                     time.sleep(0.01)
                     os.kill(stat.pid, number)
-            os.kill(server.pid, signal.SIGCONT)
-            self.assertRegex(stat.finish(), "INIT|does not answer")
-
-    def test_top_fits_its_terminal(self):
-        server = self.start([], "ibv_rc_pingpong")
-        server.wait_until(lambda: server.listens(18515))
-        screen, terminal = os.openpty()
-        self.addCleanup(os.close, screen)
-        fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", 4, 40, 0, 0))
-        subprocess.run([ANYRDMA, "top", "--count=1", "--interval=0.01"], stdout=terminal, check=True,
-                       timeout=100)
-        os.close(terminal)
-        shown = ""
-        while not shown.endswith("\033[J"):
-            shown += os.read(screen, 4096).decode()
-        self.assertRegex(shown, rf"^\033\[H(?={server.pid} )(.{{39}}\033\[K\r\n){{3}}\033\[J$")
+        self.assertRegex(stat.finish(), "INIT|does not answer")
 
     def test_bad_arguments(self):
         for words in (["stat", "--jsn"], ["stat", "x"], ["top", "--count"], ["top", "--interval", "0"],

@@ -182,6 +182,7 @@ struct ar_qp {
     uint32_t builder_opcodes; /* a bit for each that send_ops_flags asked for */
 
     struct ar_xrc_qp xrc;
+    uint64_t served_bytes; /* of the writes, reads and atomics that it saw: no direct access */
 };
 
 static inline struct ar_qp *ar_to_qp(struct ibv_qp *qp)

@@ -220,6 +220,7 @@ enum ar_syndrome ar_responder_write(struct ar_qp *qp, const struct ar_write_part
 {
     const enum ar_syndrome syndrome = write_part(qp, part);
 
+    qp->served_bytes += syndrome ? 0 : part->length;
     /* The receive that it took reports the error, in place of an event. UC keeps the receive. */
     if (ar_unlikely(syndrome == AR_ACCESS_ERROR) && part->has_receive && ar_qp_is_reliable(qp))
         qp->incoming.error = IBV_WC_LOC_ACCESS_ERR;

@@ -174,6 +174,8 @@ static enum ar_syndrome take_write(const struct request *request, struct ar_qp *
         part.length = length;
         syndrome = ar_responder_write(qp, &part);
         local_qp->expected = header->remaining - length;
+    } else if (!syndrome) {
+        qp->served_bytes += header->remaining;
     }
     if (syndrome || local_qp->expected || !with_imm)
         return syndrome;
@@ -209,6 +211,7 @@ static enum ar_syndrome take_operation(const struct request *request, struct ar_
         syndrome = ar_responder_atomic(qp, opcode, body.target.key, body.target.address,
                                        body.words[0], body.words[1], (uint64_t *)result);
     }
+    qp->served_bytes += syndrome ? 0 : length;
     if (syndrome)
         ar_ring_abandon(&request->pair->responses_out);
     else if (opcode != AR_WR_ATOMIC_WRITE)

@@ -108,6 +108,9 @@ static enum ar_syndrome take_rd_atomic(struct ar_transport *transport,
 
     const enum ar_syndrome syndrome = carry_out(transport, packet, resource);
     if (syndrome == AR_ACCEPTED) {
+        if (resource->wr_opcode != AR_WR_FLUSH)
+            transport->qp->served_bytes +=
+                resource->wr_opcode == IBV_WR_RDMA_READ ? packet->dma_length : sizeof(uint64_t);
         transport->responder.resource_count++;
         transport->responder.expected_psn += resource->packets - 1;
     }
