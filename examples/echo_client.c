@@ -4,6 +4,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+static struct anyrdma_port *port;
+static struct anyrdma_channel *channel;
+
+static void clean_up(void)
+{
+    anyrdma_channel_close(channel, 0);
+    anyrdma_port_close(port);
+}
+
 static void check(int status)
 {
     if (status < 0)
@@ -12,13 +21,12 @@ static void check(int status)
 
 int main(int argc, char **argv)
 {
-    struct anyrdma_port *port;
-    struct anyrdma_channel *channel;
     char *line = NULL;
     size_t capacity = 0;
 
     if (argc != 3)
         errx(2, "usage: echo_client HOST PORT");
+    atexit(clean_up);
     check(anyrdma_port_open(NULL, &port));
     check(anyrdma_channel_connect(port, argv[1], argv[2], NULL, &channel));
 
@@ -32,7 +40,10 @@ int main(int argc, char **argv)
             err(1, "cannot write");
     }
     free(line);
-    check(anyrdma_channel_close(channel, ANYRDMA_FOREVER));
-    anyrdma_port_close(port);
+
+    const int status = anyrdma_channel_close(channel, ANYRDMA_FOREVER);
+
+    channel = NULL;
+    check(status);
     return 0;
 }

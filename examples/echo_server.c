@@ -22,32 +22,38 @@ static int echo(struct anyrdma_channel *channel)
     return status == -EAGAIN ? 0 : status;
 }
 
-int main(int argc, char **argv)
+static void serve_until_failure(struct anyrdma_group *group, const char *address,
+                                const char *service)
 {
-    struct anyrdma_port *port;
-    struct anyrdma_group *group;
+    const struct anyrdma_channel_options join = {.struct_size = sizeof join, .group = group};
+    const int tcp_port = anyrdma_group_listen(group, address, service);
     struct anyrdma_group_event event;
 
-    if (argc < 2 || argc > 3)
-        errx(2, "usage: echo_server PORT [ADDRESS]");
-    if (anyrdma_port_open(NULL, &port) || anyrdma_group_create(port, NULL, &group))
-        errx(1, "%s", anyrdma_error_message());
-
-    const int tcp_port = anyrdma_group_listen(group, argv[2], argv[1]);
-
     if (tcp_port < 0)
-        errx(1, "%s", anyrdma_error_message());
+        return;
     fprintf(stderr, "Listening on port %d\n", tcp_port);
     while (anyrdma_group_next_event(group, ANYRDMA_FOREVER, &event, sizeof event) == 0) {
-        const struct anyrdma_channel_options join = {.struct_size = sizeof join, .group = group};
-        const int status = event.request
-                               ? anyrdma_channel_accept(event.request, &join, &event.channel)
-                               : echo(event.channel);
+        int status = event.request ? anyrdma_channel_accept(event.request, &join, &event.channel)
+                                   : echo(event.channel);
 
         if (status && status != -EPIPE) /* which is how a channel ends well */
             warnx("%s", anyrdma_error_message());
         if (status)
             anyrdma_channel_close(event.channel, 0);
     }
-    errx(1, "%s", anyrdma_error_message());
+}
+
+int main(int argc, char **argv)
+{
+    struct anyrdma_port *port;
+    struct anyrdma_group *group = NULL;
+
+    if (argc < 2 || argc > 3)
+        errx(2, "usage: echo_server PORT [ADDRESS]");
+    if (anyrdma_port_open(NULL, &port) == 0 && anyrdma_group_create(port, NULL, &group) == 0)
+        serve_until_failure(group, argv[2], argv[1]);
+    warnx("%s", anyrdma_error_message());
+    anyrdma_group_destroy(group);
+    anyrdma_port_close(port);
+    return 1;
 }

@@ -23,11 +23,33 @@ enum {
     BAR_WIDTH = 40,
 };
 
+static struct anyrdma_port *port;
+static struct anyrdma_pool *pool;
+static struct anyrdma_scm *scm;
+static struct anyrdma_channel *channel;
+
+/* The channel goes first, since the peer may still be reading from the pool. */
+static void clean_up(void)
+{
+    anyrdma_channel_close(channel, 0);
+    anyrdma_scm_destroy(scm);
+    anyrdma_pool_destroy(pool);
+    anyrdma_port_close(port);
+}
+
 static int check(int status)
 {
     if (status < 0)
         errx(1, "%s", anyrdma_error_message());
     return status;
+}
+
+static void close_channel(void)
+{
+    const int status = anyrdma_channel_close(channel, ANYRDMA_FOREVER);
+
+    channel = NULL;
+    check(status);
 }
 
 static void show_progress(uint64_t done, uint64_t total)
@@ -44,8 +66,7 @@ static void show_progress(uint64_t done, uint64_t total)
             (double)total / (1 << 20), percent == 100 ? "\n" : "");
 }
 
-static void send_pieces(struct anyrdma_channel *channel, struct anyrdma_pool *pool, FILE *file,
-                        uint64_t total)
+static void send_pieces(FILE *file, uint64_t total)
 {
     struct anyrdma_buffer *pieces[PIECES];
     uint64_t done = 0;
@@ -71,8 +92,7 @@ static void send_pieces(struct anyrdma_channel *channel, struct anyrdma_pool *po
         check(anyrdma_pool_put(pool, pieces[i]));
 }
 
-static void send_file(struct anyrdma_port *port, const char *path, const char *host,
-                      const char *service)
+static void send_file(const char *path, const char *host, const char *service)
 {
     const struct anyrdma_pool_options options = {
         .struct_size = sizeof(options),
@@ -80,8 +100,6 @@ static void send_file(struct anyrdma_port *port, const char *path, const char *h
         .max_buffers = PIECES,
         .access = IBV_ACCESS_REMOTE_READ,
     };
-    struct anyrdma_pool *pool;
-    struct anyrdma_channel *channel;
     struct stat about;
     const void *receipt;
     size_t length;
@@ -95,17 +113,16 @@ static void send_file(struct anyrdma_port *port, const char *path, const char *h
     check(anyrdma_pool_create(anyrdma_port_pd(port), &options, &pool));
     check(anyrdma_channel_connect(port, host, service, NULL, &channel));
     check(anyrdma_channel_send(channel, &size, sizeof(size), ANYRDMA_FOREVER));
-    send_pieces(channel, pool, file, (uint64_t)about.st_size);
+    send_pieces(file, (uint64_t)about.st_size);
     if (ferror(file))
         errx(1, "cannot read %s", path);
     fclose(file);
     check(anyrdma_channel_send(channel, NULL, 0, ANYRDMA_FOREVER));
     check(anyrdma_channel_receive(channel, &receipt, &length, ANYRDMA_FOREVER));
-    check(anyrdma_channel_close(channel, ANYRDMA_FOREVER));
-    anyrdma_pool_destroy(pool);
+    close_channel();
 }
 
-static void receive_pieces(struct anyrdma_channel *channel, FILE *file, const char *path)
+static void receive_pieces(FILE *file, const char *path)
 {
     const void *data;
     size_t length;
@@ -124,12 +141,9 @@ static void receive_pieces(struct anyrdma_channel *channel, FILE *file, const ch
     }
 }
 
-static void receive_file(struct anyrdma_port *port, const char *path, const char *service,
-                         const char *address)
+static void receive_file(const char *path, const char *service, const char *address)
 {
-    struct anyrdma_scm *scm;
     struct anyrdma_connection *request;
-    struct anyrdma_channel *channel;
 
     check(anyrdma_scm_create(port, NULL, &scm));
 
@@ -142,25 +156,25 @@ static void receive_file(struct anyrdma_port *port, const char *path, const char
     check(anyrdma_scm_next_request(scm, ANYRDMA_FOREVER, &request));
     check(anyrdma_channel_accept(request, NULL, &channel));
     anyrdma_scm_destroy(scm);
-    receive_pieces(channel, file, path);
+    scm = NULL;
+    receive_pieces(file, path);
     if (fclose(file))
         err(1, "cannot write %s", path);
     check(anyrdma_channel_send(channel, NULL, 0, ANYRDMA_FOREVER));
-    check(anyrdma_channel_close(channel, ANYRDMA_FOREVER));
+    close_channel();
 }
 
 int main(int argc, char **argv)
 {
     const int sending = argc == 5 && strcmp(argv[1], "send") == 0;
-    struct anyrdma_port *port;
 
     if (!sending && (argc < 4 || argc > 5 || strcmp(argv[1], "receive") != 0))
         errx(2, "usage: file_copy receive FILE PORT [ADDRESS] | file_copy send FILE HOST PORT");
+    atexit(clean_up);
     check(anyrdma_port_open(NULL, &port));
     if (sending)
-        send_file(port, argv[2], argv[3], argv[4]);
+        send_file(argv[2], argv[3], argv[4]);
     else
-        receive_file(port, argv[2], argv[3], argv[4]);
-    anyrdma_port_close(port);
+        receive_file(argv[2], argv[3], argv[4]);
     return 0;
 }

@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -25,6 +26,13 @@ struct record {
 };
 
 static struct anyrdma_port *port;
+static struct anyrdma_group *group;
+
+static void clean_up(void)
+{
+    anyrdma_group_destroy(group);
+    anyrdma_port_close(port);
+}
 
 static int answer(struct anyrdma_channel *channel, int file)
 {
@@ -50,7 +58,6 @@ static int answer(struct anyrdma_channel *channel, int file)
 static _Noreturn void serve(const char *path)
 {
     const int file = open(path, O_RDWR | O_CREAT | O_DSYNC, 0600);
-    struct anyrdma_group *group;
     struct anyrdma_group_event event;
 
     if (file < 0)
@@ -108,6 +115,7 @@ int main(int argc, char **argv)
         errx(2, "usage: replica serve FILE | replica get HOST... | replica put VALUE HOST...");
     if (first_host == 3 && strlen(argv[2]) >= sizeof record.value)
         errx(2, "a value can have %zu bytes", sizeof record.value - 1);
+    atexit(clean_up);
     if (anyrdma_port_open(NULL, &port))
         errx(1, "%s", anyrdma_error_message());
     if (strcmp(argv[1], "serve") == 0)
@@ -121,6 +129,5 @@ int main(int argc, char **argv)
     /* A reader too leaves what it returns with a majority, so that no later one gets less. */
     ask_all(argv + first_host, argc - first_host, &record);
     printf("%.*s\n", (int)sizeof record.value, record.value);
-    anyrdma_port_close(port);
     return 0;
 }
