@@ -18,6 +18,7 @@ add_subdirectory(src/cm)
 add_subdirectory(src/probe)
 add_subdirectory(src/proxy)
 add_subdirectory(src/cluster)
+add_subdirectory(src/sweep)
 
 # Last, since it links the folders above.
 add_subdirectory(src/preload)

@@ -39,6 +39,7 @@ ALLOWED: dict[str, set[str]] = {
     "probe": QUEUES | LINKS | {"core", "cm/mad", "cm", "probe/profile"},
     "cli": {"base", "core/host", "probe", "probe/profile"},
     "cluster": {"base", "core/host", "probe", "cli"},
+    "sweep": {"base", "probe", "cli"},
     "proxy": {"base", "core/host", "link/roce"},
     "proxy/client": DEVICE | {"core/queue", "core", "link/roce", "cm", "proxy"},
     "proxy/adapter": {"base", "core/host", "link/roce", "cm/protocol"},

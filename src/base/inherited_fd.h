@@ -12,6 +12,7 @@
 enum ar_inherited {
     AR_INHERITED_LOG,
     AR_INHERITED_LEDGER, /* probe/ledger.h */
+    AR_INHERITED_CENSUS, /* probe/census.h */
     AR_INHERITED_COUNT,
 };
 

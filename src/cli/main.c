@@ -31,8 +31,8 @@ static int run_with_device(int argc, char **argv)
     become(argv[0], argv);
 }
 
-/* Its hosts get this command as well, so it is told where that is. */
-static int run_cluster(int argc, char **argv)
+/* A cluster's hosts get this command as well, and a sweep prints it: both are told its path. */
+static int run_with_own_path(int argc, char **argv)
 {
     char *words[argc + 2];
 
@@ -46,12 +46,13 @@ static int run_cluster(int argc, char **argv)
 static const struct ar_subcommand commands[] = {
     {"run", ar_cli_run, "Run a program with the RDMA device anyrdma0"},
     {"env", ar_cli_env, "Print the settings of 'run' for a shell to eval"},
-    {"cluster", run_cluster, "Run many hosts on this machine, and make them fail"},
+    {"cluster", run_with_own_path, "Run many hosts on this machine, and make them fail"},
     {"proxy", NULL, "Give RDMA to programs that have no network"},
     {"perf", run_with_device, "Measure latency and bandwidth on any verbs device"},
     {"stat", NULL, "Show the processes that use the device, and their QPs"},
     {"top", NULL, "Show the same live, with rates"},
     {"inject", ar_cli_inject, "Give a running process a fault"},
+    {"sweep", run_with_own_path, "Fail each call of a verb in turn, and see how a program copes"},
     {"doctor", run_with_device, "Test the device, and say what limits this machine"},
     {0},
 };

@@ -14,6 +14,7 @@ add_library(anyrdma_preload SHARED
   unknown_verbs.c
   vendor_verbs.c
   verbs.c
+  wait_hooks.c
   netlink/devices.c
   netlink/hooks.c
   netlink/kernel.c

@@ -3,6 +3,7 @@ add_library(ar_probe_options STATIC device_list.c fault_spec.c ledger.c pcap.c
   pcap_format.c pcap_seats.c private_file.c
   profile/drivers.c profile/keys.c profile/profile.c profile/reader.c profile/shipped.c
   profile/text.c strict/suppressions.c)
+target_sources(ar_probe_options PRIVATE census.c command_line.c)
 target_link_libraries(ar_probe_options PUBLIC ar_base)
 
 # libbacktrace comes with gcc, and clang finds it there too. Its neighbours are only for gcc.
@@ -22,5 +23,6 @@ add_library(ar_probe STATIC capture_file.c
   chaos/relaxed.c chaos/requests.c chaos/verbs.c
   strict/addresses.c strict/findings.c strict/freed.c strict/hold.c strict/leaks.c strict/requests.c
   strict/verbs.c)
+target_sources(ar_probe PRIVATE participant.c sites.c)
 target_link_libraries(ar_probe PUBLIC ar_probe_options ar_cm ar_roce ar_link_local ar_core
   ${libbacktrace})

@@ -1,7 +1,9 @@
 #include "probe/fault_spec.h"
 
 #include <arpa/inet.h>
+#include <ctype.h>
 #include <errno.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
 #include "base/value.h"
@@ -14,6 +16,7 @@ enum group {
     STATUS = 1 << 3,
     TIME = 1 << 4,
     PEER = 1 << 5,
+    SITE = 1 << 6,
 };
 
 static const struct kind {
@@ -38,7 +41,7 @@ static const struct kind {
     [AR_FAULT_CONNECT_REJECT] = {"connect_reject", WHEN | PEER, 0, 0},
     [AR_FAULT_CONNECT_TIMEOUT] = {"connect_timeout", WHEN | PEER | TIME, 0, AR_SECOND},
     [AR_FAULT_CLEAR] = {"clear", 0, 0, 0},
-#define CALL(id, name, error) [AR_FAULT_##id] = {#name, WHEN | ERRNO, error, 0},
+#define CALL(id, name, error) [AR_FAULT_##id] = {#name, WHEN | ERRNO | SITE, error, 0},
     AR_FAULT_CALLS(CALL)
 #undef CALL
 };
@@ -60,6 +63,50 @@ const char *ar_fault_name(enum ar_fault_kind kind)
 const char *ar_fault_status_name(enum ibv_wc_status status)
 {
     return status < ar_countof(statuses) ? statuses[status] : NULL;
+}
+
+uint64_t ar_fault_hash(const char *name)
+{
+    uint64_t hash = 0xcbf29ce484222325; /* FNV-1a */
+
+    for (; *name; name++)
+        hash = (hash ^ (uint8_t)*name) * 0x100000001b3;
+    return hash ?: 1;
+}
+
+bool ar_fault_is_plain(char byte)
+{
+    return byte > ' ' && byte <= '~' && !strchr("%:[" AR_OPTION_SEPARATOR, byte);
+}
+
+static bool read_name_until(const char *text, const char *end, uint64_t *value)
+{
+    char name[AR_MAX_FAULT_TEXT];
+    size_t length = 0;
+
+    for (; text < end; text++) {
+        if (*text != '%') {
+            name[length++] = *text;
+            continue;
+        }
+        if (!isxdigit((uint8_t)text[1]) || !isxdigit((uint8_t)text[2]))
+            return false;
+        name[length++] = (char)strtoul((char[]){text[1], text[2], '\0'}, NULL, 16);
+        text += 2;
+    }
+    name[length] = '\0';
+    *value = ar_fault_hash(name);
+    return length && strlen(name) == length;
+}
+
+static bool read_name(const char *text, uint64_t *value)
+{
+    return read_name_until(text, strchr(text, '\0'), value);
+}
+
+static bool read_site_file(const char *text, uint64_t *value)
+{
+    return strchr(text, '+') && read_name_until(basename(text), strrchr(text, '+'), value);
 }
 
 static bool read_number(const char *text, uint64_t *value)
@@ -143,11 +190,16 @@ static const struct setting {
     {"after", WHEN, FIELD(after_ns), read_time, 1, UINT64_MAX,
      "a time above 0, in ns, us, ms or s"},
     {"required", WHEN, FIELD(is_required), read_flag, 1, 1, "none"},
+    {"once", WHEN, FIELD(is_once), read_flag, 1, 1, "none"},
+    {"arg", WHEN, FIELD(argument), read_name, 1, UINT64_MAX,
+     "a word of a command line, with %XX for each of %:;["},
     {"device", WHEN, FIELD(device), NULL, 1, UINT64_MAX, "the name of a device"},
     {"peer", PEER, FIELD(peer_device), NULL, 1, UINT64_MAX,
      "an IPv4 address, an IPv6 address in brackets, or the name of a device"},
     {"qp", QP, FIELD(qpn), read_number, 1, 0xffffff, "a QP number, from 1 to 0xffffff"},
     {"errno", ERRNO, FIELD(error), read_errno, 1, 4095, "a name such as ENOMEM, or a number"},
+    {"site", SITE, FIELD(site_file), read_site_file, 1, UINT64_MAX,
+     "FILE+0xOFFSET as 'anyrdma sweep' prints it, with %XX for each of %:;["},
     {"status", STATUS, FIELD(status), read_status, 1, UINT64_MAX, "one of"},
     {"time", TIME, FIELD(time_ns), read_time, 1, UINT64_MAX, "a time above 0, in ns, us, ms or s"},
 };
@@ -180,6 +232,8 @@ static bool read_setting(const struct setting *setting, const char *text,
     if (setting->group == PEER && read_address(text, &spec->peer_gid))
         *field = AR_FAULT_PEER_BY_GID;
     else if (!(setting->read ? setting->read(text, field) : read_device(text, devices, field)))
+        return false;
+    if (setting->group == SITE && !read_number(strrchr(text, '+') + 1, &spec->site_offset))
         return false;
     return *field >= setting->least && *field <= setting->most;
 }

@@ -77,6 +77,10 @@ struct ar_fault_spec {
     uint64_t device;      /* its index plus 1; 0 for any */
     uint64_t peer_device; /* the same for a peer that is named, or AR_FAULT_PEER_BY_GID */
     union ibv_gid peer_gid;
+    uint64_t site_file; /* the ar_fault_hash() of its name; 0 for any call site */
+    uint64_t site_offset;
+    uint64_t argument;    /* that of a word of the command line; 0 for any process */
+    uint64_t is_once;     /* in all processes of the run together */
     uint64_t is_required; /* the run fails if it never strikes */
     char text[160];       /* as the user gave it, for messages */
 };
@@ -100,6 +104,23 @@ bool ar_fault_list_parse(const char *text, const char *const *devices, struct ar
 
 const char *ar_fault_name(enum ar_fault_kind kind);
 const char *ar_fault_status_name(enum ibv_wc_status status);
+
+/* Stands for a name of any length in a spec. Never 0. */
+uint64_t ar_fault_hash(const char *name);
+
+/* Whether a byte of such a name may stand for itself. Any byte may be written as %XX. */
+bool ar_fault_is_plain(char byte);
+
+static inline bool ar_fault_is_call(enum ar_fault_kind kind)
+{
+    return kind < AR_FAULT_REQUEST;
+}
+
+/* Of one opcode. */
+static inline bool ar_fault_is_request(enum ar_fault_kind kind)
+{
+    return kind >= AR_FAULT_SEND && kind <= AR_FAULT_ATOMIC;
+}
 
 static inline bool ar_fault_has_pattern(const struct ar_fault_spec *spec)
 {

@@ -9,6 +9,8 @@
 #include "core/device/port.h"
 #include "core/queue/qp_state.h"
 #include "probe/outage.h"
+#include "probe/participant.h"
+#include "probe/sites.h"
 #include "probe/state.h"
 
 _Static_assert(AR_FAULT_KIND_COUNT < 64, "a kind is a bit of a word");
@@ -63,11 +65,19 @@ static bool applies(const struct ar_fault_spec *spec, struct ar_occasion occasio
            is_for_peer(spec, occasion);
 }
 
+/* Of the processes that want to strike with a fault that has `once`, the first may. */
+static bool claim(struct ar_fault *fault)
+{
+    return !fault->spec.is_once ||
+           (!fault->strikes && !(fault->tally && atomic_exchange(&fault->tally->is_claimed, true)));
+}
+
 static void count_strike(struct ar_fault *fault, struct ar_device *device)
 {
     fault->strikes++;
     if (fault->tally)
         fault->tally->strikes++;
+    ar_participant_note_strike(fault->tally);
     ar_counter_add(device, AR_COUNT_FAULT_STRIKES, 1);
 }
 
@@ -77,7 +87,7 @@ static void fail_if_chosen(struct ar_qp *qp, void *argument)
     const union ibv_gid *peer = qp->link ? &qp->address.dgid : NULL;
 
     if (qp->state == IBV_QPS_RESET || qp->state == IBV_QPS_ERR ||
-        !applies(&fault->spec, (struct ar_occasion){qp->device, qp->number, peer}))
+        !applies(&fault->spec, (struct ar_occasion){qp->device, qp->number, peer}) || !claim(fault))
         return;
     count_strike(fault, qp->device);
     ar_qp_fail(qp, !qp->device->has_failed);
@@ -96,7 +106,7 @@ static void run_timed(struct ar_task *task)
         ar_host_for_each_device(faults->host, device) {
             if (spec->kind == AR_FAULT_QP_FATAL) {
                 ar_device_for_each_qp(device, fail_if_chosen, &fault);
-            } else if (is_for_device(spec, device)) {
+            } else if (is_for_device(spec, device) && claim(&fault)) {
                 count_strike(&fault, device);
                 ar_outage_begin(device, spec);
             }
@@ -113,6 +123,9 @@ struct ar_faults *ar_faults_create(const struct ar_host *host)
     if (faults) {
         faults->host = host;
         faults->timer.run = run_timed;
+        faults->wants_sightings = ar_participant_join();
+        faults->need_layers = faults->wants_sightings;
+        faults->armed_kinds = faults->wants_sightings ? UINT64_MAX : 0;
     }
     return faults;
 }
@@ -123,7 +136,12 @@ bool ar_faults_parse(const struct ar_host *host, const char *text, struct ar_fau
 
     ar_host_for_each_device(host, device)
         names[device->config.index] = device->ibv.name;
-    return ar_fault_list_parse(text, names, list);
+    if (!ar_fault_list_parse(text, names, list))
+        return false;
+    for (size_t i = 0; i < list->count; i++)
+        if (list->specs[i].site_file)
+            ar_stacks_start();
+    return true;
 }
 
 static bool has_room(const struct ar_faults *faults, struct ar_fault_list *list)
@@ -146,6 +164,15 @@ bool ar_faults_fit(struct ar_faults *faults, struct ar_fault_list *list)
     return fits;
 }
 
+static bool is_for_process(const struct ar_fault_spec *spec)
+{
+    struct ar_command_line line;
+
+    if (spec->argument)
+        ar_command_line_read(&line);
+    return !spec->argument || ar_command_line_has(&line, spec->argument);
+}
+
 bool ar_faults_add(struct ar_faults *faults, struct ar_fault_list *list)
 {
     const uint64_t now_ns = ar_now_ns();
@@ -159,6 +186,9 @@ bool ar_faults_add(struct ar_faults *faults, struct ar_fault_list *list)
             faults->armed_kinds = 0;
             continue;
         }
+        if (!is_for_process(spec))
+            continue;
+        faults->sited_kinds |= (uint64_t)(spec->site_file != 0) << spec->kind;
         faults->at[faults->count++] =
             (struct ar_fault){.spec = *spec,
                               .start_ns = now_ns + spec->after_ns,
@@ -192,7 +222,8 @@ bool ar_faults_report(struct ar_faults *faults)
     for (const struct ar_fault *fault = faults->at; fault < faults->at + faults->count; fault++)
         if (!fault->tally)
             has_struck &=
-                ar_tally_report(&fault->spec, &(struct ar_tally){fault->occasions, fault->strikes});
+                ar_tally_report(&fault->spec, &(struct ar_tally){.occasions = fault->occasions,
+                                                                 .strikes = fault->strikes});
     pthread_mutex_unlock(&faults->lock);
     return has_struck;
 }
@@ -231,16 +262,22 @@ bool ar_fault_strikes(struct ar_occasion occasion, enum ar_fault_kind kind,
 
     if (!faults || !(ar_load_relaxed(&faults->armed_kinds) >> kind & 1))
         return false;
+    if (faults->wants_sightings)
+        ar_participant_sight(kind);
+
+    const struct ar_stack *stack =
+        ar_load_relaxed(&faults->sited_kinds) >> kind & 1 ? ar_stack_here() : NULL;
     pthread_mutex_lock(&faults->lock);
     for (struct ar_fault *fault = faults->at; fault < faults->at + faults->count; fault++) {
         if (fault->spec.kind != kind || fault->waits_for_start ||
             !applies(&fault->spec, occasion) ||
-            (fault->spec.after_ns && ar_now_ns() < fault->start_ns))
+            (fault->spec.after_ns && ar_now_ns() < fault->start_ns) ||
+            (fault->spec.site_file && !ar_site_matches(stack, &fault->spec)))
             continue;
         fault->occasions++;
         if (fault->tally)
             fault->tally->occasions++;
-        if (!number && is_chosen(fault)) {
+        if (!number && is_chosen(fault) && claim(fault)) {
             count_strike(fault, state->device);
             number = fault->occasions;
             if (spec)

@@ -23,6 +23,9 @@ struct ar_faults {
     struct ar_task timer;
     _Atomic bool has_missed; /* a required one is gone, and never struck */
 
+    bool wants_sightings;         /* in the clean run of a sweep */
+    _Atomic uint64_t sited_kinds; /* those for which a fault names a call site */
+
     bool has_initial; /* those of the options; under ar_process.starting */
 
     /* control.c */

@@ -20,6 +20,13 @@ static struct ar_ledger *map(int fd)
     return memory == MAP_FAILED ? NULL : memory;
 }
 
+void ar_ledger_reset(struct ar_ledger *ledger, const char *faults)
+{
+    memset(ledger, 0, sizeof(*ledger));
+    ledger->size = sizeof(*ledger);
+    snprintf(ledger->faults, sizeof(ledger->faults), "%s", faults ?: "");
+}
+
 struct ar_ledger *ar_ledger_create(const char *faults, pid_t judge)
 {
     const int fd = ar_memfd_create("anyrdma-ledger", sizeof(struct ar_ledger));
@@ -27,9 +34,8 @@ struct ar_ledger *ar_ledger_create(const char *faults, pid_t judge)
 
     if (!ledger || !ar_inherited_fd_keep(AR_INHERITED_LEDGER, fd, true))
         return NULL;
-    ledger->size = sizeof(*ledger);
+    ar_ledger_reset(ledger, faults);
     ledger->judge = judge;
-    snprintf(ledger->faults, sizeof(ledger->faults), "%s", faults ?: "");
     mapped = ledger;
     return ledger;
 }

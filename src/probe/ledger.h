@@ -16,6 +16,7 @@ enum {
 struct ar_tally {
     _Atomic uint64_t occasions; /* the calls, requests or packets that a fault has seen */
     _Atomic uint64_t strikes;
+    _Atomic bool is_claimed; /* for `once` */
 };
 
 struct ar_ledger {
@@ -28,6 +29,9 @@ struct ar_ledger {
 
 /* For the command. `faults` may be NULL. Returns NULL and errno on failure. */
 struct ar_ledger *ar_ledger_create(const char *faults, pid_t judge);
+
+/* For another run, when no process of the last is left. */
+void ar_ledger_reset(struct ar_ledger *ledger, const char *faults);
 
 /* NULL if this process has inherited none. Keeps errno. */
 struct ar_ledger *ar_ledger(void);

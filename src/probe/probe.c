@@ -11,6 +11,7 @@
 #include "probe/links.h"
 #include "probe/observer.h"
 #include "probe/outage.h"
+#include "probe/participant.h"
 #include "probe/profile/lower.h"
 #include "probe/strict/findings.h"
 #include "probe/strict/verbs.h"
@@ -44,6 +45,7 @@ void ar_probe_init(struct ar_probe *probe, struct ar_device *device)
     probe->options_error = error;
     probe->generation = ar_process.generation;
     device->layers = probe;
+    ar_participant_init(device);
     if (ar_strict_is_on() || ar_chaos_is_on())
         device->observer = &ar_probe_observer;
     if (ar_strict_is_on())

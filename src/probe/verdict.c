@@ -4,6 +4,7 @@
 
 #include "base/inherited_fd.h"
 #include "probe/ledger.h"
+#include "probe/participant.h"
 #include "probe/state.h"
 #include "probe/strict/findings.h"
 #include "probe/strict/hold.h"
@@ -26,6 +27,7 @@ bool ar_verdict_is_due(void)
 static int judge_process(const struct ar_probe_state *state, int status, bool is_orderly)
 {
     ar_strict_await_held();
+    ar_participant_note_exit(status);
     /* A program that fails seldom cleans up. */
     if (is_orderly && !status)
         ar_strict_report_leaks_at_exit();

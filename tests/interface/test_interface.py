@@ -117,6 +117,8 @@ class Interface(harness.TestCase):
         path = self.folder() / "counters"
         self.call(ANYRDMA, "run", "--counters-file", path, "ibv_devinfo")
         yield from self.json_fields("--counters-file", json.loads(path.read_text()))
+        swept = self.call(ANYRDMA, "sweep", "--json", "--only", "open_device", "ibv_devinfo")
+        yield from self.json_fields("sweep", json.loads(swept.stdout))
         # The tests of the verbs are recorded under the name of the first, and all have its fields.
         for family in (("send", "write", "read", "atomic"), ("channel",)):
             for kind in ("lat", "bw"):
