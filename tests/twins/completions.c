@@ -51,34 +51,27 @@ static void call_ended_by_answer(bool mended)
     close_end(&end);
 }
 
-/* Takes an answer to mean that the request before the question has its result. */
-static void use_result_after_answer(bool mended, enum ibv_wr_opcode opcode)
+/* Takes an answer to mean that the read before the question has its result. */
+static void read_trusted_after_answer(bool mended)
 {
     struct end end = open_end((struct plan){0});
-    const uint64_t *result = end.slots[1].words;
+    uint64_t *result = end.slots[1].words;
 
     meet();
     for (uint32_t round = 1; round <= ROUNDS; round++) {
-        const uint64_t expected = opcode == IBV_WR_RDMA_READ ? 0 : round - 1;
-
         fill(&end.slots[0], round);
-        fill(&end.slots[1], round);
+        *result = UINT64_MAX;
         post_receive(&end, INBOX);
-        post(&end, (struct request){.opcode = opcode, .slot = 1});
+        post(&end, (struct request){.opcode = IBV_WR_RDMA_READ, .slot = 1});
         post_send(&end, 0);
         await_one(end.receive_cq);
         if (mended)
             await_sent(&end, 2);
-        EXPECT(*result == expected, "wrong bytes: the result is %#" PRIx64, *result);
+        EXPECT(*result == 0, "wrong bytes: the result is %#" PRIx64, *result);
         if (!mended)
             await_sent(&end, 2);
     }
     close_end(&end);
-}
-
-static void read_trusted_after_answer(bool mended)
-{
-    use_result_after_answer(mended, IBV_WR_RDMA_READ);
 }
 
 static void send_and_say_so(bool mended UNUSED)
