@@ -6,7 +6,7 @@
 #include "end.h"
 
 enum {
-    CONNECTIONS = 24,
+    CONNECTIONS = 64,
     RESOLVE_MS = 60000,
 };
 
