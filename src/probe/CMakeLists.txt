@@ -14,6 +14,12 @@ if(NOT EXISTS ${libbacktrace})
 endif()
 cmake_path(REPLACE_FILENAME libbacktrace include OUTPUT_VARIABLE gcc_headers)
 set_source_files_properties(symbols.c PROPERTIES COMPILE_OPTIONS -idirafter${gcc_headers})
+# Its licence, which a binary must come with, is the first comment of its header.
+file(READ ${gcc_headers}/backtrace.h licence)
+string(FIND "${licence}" "#ifndef" length)
+string(SUBSTRING "${licence}" 0 ${length} licence)
+file(WRITE ${PROJECT_BINARY_DIR}/copyright.libbacktrace "${licence}")
+install(FILES ${PROJECT_BINARY_DIR}/copyright.libbacktrace TYPE DOC)
 
 add_library(ar_probe STATIC capture_file.c
   capture.c connections.c control.c fault_verbs.c faults.c late_receive.c links.c observer.c outage.c

@@ -16,7 +16,7 @@ struct gate {
     struct ar_timer timer;
     uint64_t stream;
     uint64_t completions;
-    uint64_t armings;
+    _Atomic uint64_t armings;
     uint64_t last_due_ns; /* of all */
     _Atomic uint32_t openings;
 };

@@ -10,7 +10,7 @@
 /* For a new CQ. False without memory. */
 bool ar_chaos_add_gate(struct ar_cq *cq);
 
-/* Inside the engine: the choice for the CQ's next arming. */
+/* The next choice about the CQ's arming. */
 struct ar_choice_id ar_chaos_next_arming(struct ar_cq *cq);
 
 /* From any thread: what has arrived by now will be in each CQ at its next poll. */

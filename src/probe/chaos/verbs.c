@@ -44,11 +44,16 @@ static void arm_harshly(struct ar_cq *cq, struct ar_engine *engine)
     cq->lateness_us = (uint16_t)delay_us;
 }
 
+/* A thread may lose its CPU on the way in, and then even a distant peer's answer comes first. */
 static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 {
     struct ar_cq *cq = ar_to_cq(ibv);
-    struct ar_engine *engine = ibv->channel ? ar_engine_enter(&cq->member) : NULL;
+    const uint64_t pause_ns = ibv->channel ? ar_chaos_delay_ns(ar_chaos_next_arming(cq)) : 0;
 
+    if (pause_ns)
+        ar_sys_sleep(pause_ns);
+
+    struct ar_engine *engine = ibv->channel ? ar_engine_enter(&cq->member) : NULL;
     if (engine && cq->arming < AR_ARMED_SOLICITED)
         arm_harshly(cq, engine);
     if (engine)

@@ -78,8 +78,11 @@ static bool list_place(const struct ar_place *place, void *argument)
 {
     struct listing *listing = argument;
 
+    /* What starts a program or a thread is always the same. */
+    if (place->function && (strncmp(place->function, "__libc_start_", 13) == 0 ||
+                            strcmp(place->function, "start_thread") == 0))
+        return false;
     ar_log_lines_add(listing->lines, "    #%u %s", listing->count++, ar_place_describe(place).text);
-    /* What calls main is always the same. */
     return listing->count < SHOWN_FRAMES &&
            (!place->function || strcmp(place->function, "main") != 0);
 }
