@@ -2,4 +2,4 @@
 #include "base/versions.h"
 
 const struct ar_versions ar_versions = {
-    .local = 8, .handover = 5, .cm = 6, .fabric = 1, .proxy = 6};
+    .local = 9, .handover = 5, .cm = 6, .fabric = 1, .proxy = 6};

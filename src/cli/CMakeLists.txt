@@ -19,8 +19,8 @@ set_target_properties(anyrdma_cli PROPERTIES OUTPUT_NAME anyrdma)
 target_link_libraries(anyrdma_cli PRIVATE ar_cli_run)
 
 add_library(ar_cli_stats STATIC printable.c process_stats.c process_stats_peers.c
-  process_stats_report.c process_stats_served.c process_stats_table.c)
-target_link_libraries(ar_cli_stats PUBLIC ar_cli jansson m)
+  process_stats_report.c process_stats_table.c)
+target_link_libraries(ar_cli_stats PUBLIC ar_cli jansson)
 anyrdma_add_command(stat stat.c)
 target_link_libraries(anyrdma_stat PRIVATE ar_cli_stats)
 pkg_check_modules(CURSES REQUIRED IMPORTED_TARGET ncursesw)

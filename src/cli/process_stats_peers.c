@@ -30,7 +30,7 @@ static bool leads_to(const json_t *qp, const json_t *other)
             json_equal(json_object_get(peer, "gid"), json_object_get(other, "own_gid")));
 }
 
-const json_t *ar_stats_far_end(const json_t *index, const json_t *qp)
+static const json_t *far_end(const json_t *index, const json_t *qp)
 {
     const json_t *peer = json_object_get(qp, "peer");
     const json_t *end = json_object_get(index, ar_field_key(ar_field_number(peer, "number")).text);
@@ -71,7 +71,7 @@ void ar_stats_name_peers(json_t *stats, const json_t *index)
         ar_field_for_each(qp, process, "qps") {
             const json_t *peer = json_object_get(qp, "peer");
             const uint32_t block = ar_number_block((uint32_t)ar_field_number(peer, "number"));
-            const json_t *owner = json_array_get(ar_stats_far_end(index, qp), 0);
+            const json_t *owner = json_array_get(far_end(index, qp), 0);
 
             if (!owner && is_local(peer))
                 owner = json_object_get(silent, ar_field_key(block).text);

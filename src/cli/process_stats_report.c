@@ -6,9 +6,8 @@
 #include "base/compiler.h"
 #include "cli/process_stats_fields.h"
 #include "cli/process_stats_peers.h"
-#include "cli/process_stats_served.h"
 
-/* A figure that fell is a queue index or a count of packets, which wrap at 32 bits. */
+/* A figure that fell is a queue index, which wraps at 32 bits. */
 static void subtract(json_t *object, const json_t *before, const char *key)
 {
     const json_int_t change = ar_field_number(object, key) - ar_field_number(before, key);
@@ -27,12 +26,7 @@ static void subtract_qp(json_t *qp, const json_t *before)
 
     subtract_in(qp, before, "send_queue", "completed");
     subtract_in(qp, before, "receive_queue", "completed");
-    subtract_in(qp, before, "served", "counted_bytes");
-    /* These start again with each connection. */
-    if (ar_field_is_same(qp, before, "peer")) {
-        subtract_in(qp, before, "served", "direct_packets");
-        subtract(qp, before, "own_packets");
-    }
+    subtract(qp, before, "served_bytes");
     if (ar_field_number(qp, "own_engine") == ar_field_number(before, "own_engine"))
         for (void *at = json_object_iter(counters); at; at = json_object_iter_next(counters, at))
             subtract_in(qp, before, "cq_counters", json_object_iter_key(at));
@@ -87,25 +81,12 @@ static void subtract_sample(json_t *report, const json_t *earlier)
 
 static void sum_served(json_t *process)
 {
-    json_int_t counted = 0;
-    json_int_t packets = 0;
-    json_int_t direct = 0;
-    bool is_known = true;
+    json_int_t bytes = 0;
 
-    ar_field_for_each(qp, process, "qps") {
-        const json_t *served = json_object_get(qp, "served");
-
-        counted += ar_field_number(served, "counted_bytes");
-        packets += ar_field_number(served, "direct_packets");
-        direct += ar_field_number(served, "direct_bytes");
-        is_known &= !json_is_null(json_object_get(served, "direct_bytes"));
-    }
-    /* An earlier release tells neither. */
-    if (json_object_get(process, "port"))
-        json_object_set_new(process, "served",
-                            json_pack("{sI sI so}", "counted_bytes", counted, "direct_packets",
-                                      packets, "direct_bytes",
-                                      is_known ? json_integer(direct) : json_null()));
+    ar_field_for_each(qp, process, "qps")
+        bytes += ar_field_number(qp, "served_bytes");
+    if (!json_object_get(process, "error"))
+        json_object_set_new(process, "served_bytes", json_integer(bytes));
 }
 
 static void remove_own_fields(json_t *object)
@@ -126,7 +107,6 @@ json_t *ar_process_stats_report(const json_t *sample, const json_t *earlier)
     if (earlier)
         subtract_sample(report, earlier);
     ar_stats_name_peers(report, index);
-    ar_stats_estimate_served(report, index);
     json_decref(index);
     ar_field_for_each(process, report, "processes") {
         if (json_object_get(process, "own_is_extra"))

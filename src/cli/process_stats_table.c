@@ -70,20 +70,6 @@ static struct cell counter(const json_t *process, const char *name)
     return amount(process, ar_field_number_in(process, "counters", name));
 }
 
-/* Marked ~ if part of it is an estimate, and > if that part is missing. */
-static struct cell served_bytes(const json_t *process, const json_t *served)
-{
-    const json_t *direct = json_object_get(served, "direct_bytes");
-    const char *mark = json_is_null(direct) ? ">" : "~";
-
-    if (!served)
-        return cell("-");
-    return cell(
-        "%s%s", ar_field_number(served, "direct_packets") ? mark : "",
-        amount(process, ar_field_number(served, "counted_bytes") + json_integer_value(direct))
-            .text);
-}
-
 static struct cell depth(const json_t *queue)
 {
     return cell("%lld/%lld%s", ar_field_number(queue, "used"), ar_field_number(queue, "size"),
@@ -120,7 +106,7 @@ static struct row row_of(const json_t *process, const json_t *qp)
         [RECEIVE_QUEUE] = depth(json_object_get(qp, "receive_queue")),
         [SENT] = amount(process, ar_field_number_in(qp, "send_queue", "completed")),
         [RECEIVED] = amount(process, ar_field_number_in(qp, "receive_queue", "completed")),
-        [SERVED] = served_bytes(process, json_object_get(qp, "served")),
+        [SERVED] = amount(process, ar_field_number(qp, "served_bytes")),
         [WAY] = cell("%s", main_way(json_object_get(qp, "cq_counters"))),
         [PEER] =
             json_is_object(peer) ? cell("0x%06llx", ar_field_number(peer, "number")) : cell("-"),
@@ -203,7 +189,6 @@ static void print_qps(FILE *out, const json_t *process)
 
 static void print_traffic(FILE *out, const json_t *process)
 {
-    const json_t *served = json_object_get(process, "served");
     const json_t *counters = json_object_get(process, "counters");
     const char *unit = has_rates(process) ? "/s" : "";
 
@@ -211,11 +196,8 @@ static void print_traffic(FILE *out, const json_t *process)
             counter(process, "sent_bytes").text, unit, ar_field_text(process, "device"));
     fprintf(out, "  received %s%s (%s bytes%s), served %s bytes%s",
             counter(process, "received_messages").text, unit,
-            counter(process, "received_bytes").text, unit, served_bytes(process, served).text,
-            unit);
-    if (ar_field_number(served, "direct_packets"))
-        fprintf(out, " (%s packets%s direct)",
-                amount(process, ar_field_number(served, "direct_packets")).text, unit);
+            counter(process, "received_bytes").text, unit,
+            amount(process, ar_field_number(process, "served_bytes")).text, unit);
     fprintf(out, "\n  in all: %lld errors, %lld retransmitted, %lld RNR retries, %lld dropped\n",
             ar_field_number(counters, "error_completions"),
             ar_field_number(counters, "retransmitted_packets"),

@@ -24,8 +24,7 @@ static json_int_t traffic_of(const json_t *value, enum ar_top_order order)
         return ar_field_number_in(value, "counters", "received_bytes") +
                ar_field_number_in(value, "receive_queue", "completed");
     case AR_BY_SERVED:
-        return ar_field_number_in(value, "served", "counted_bytes") +
-               ar_field_number_in(value, "served", "direct_bytes");
+        return ar_field_number(value, "served_bytes");
     default:
         return 0;
     }

@@ -8,6 +8,7 @@
 #include "core/device/doorbell.h"
 #include "core/memory/region.h"
 #include "core/queue/qp.h"
+#include "link/local/local_qp.h"
 #include "probe/resources.h"
 #include "probe/state.h"
 
@@ -41,20 +42,9 @@ static bool has_peer(const struct ar_qp *qp)
     return qp->attr.dest_qp_num && qp->type != IBV_QPT_UD;
 }
 
-/* The PSNs that its completed requests took. A QP that has stopped no longer knows its first. */
-static uint32_t sent_packets(const struct ar_qp *qp)
+static uint64_t served_bytes(const struct ar_qp *qp)
 {
-    const bool sends = qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_SQD;
-
-    return qp->sq.completed + (sends ? qp->sq.psn_offset - qp->attr.sq_psn : 0);
-}
-
-/* Only RC and UC go direct, and before a QP is connected its slot has an earlier QP's count. */
-static uint32_t direct_packets(const struct ar_qp *qp)
-{
-    return has_peer(qp) && qp->type <= IBV_QPT_UC && qp->address.link == AR_LINK_LOCAL
-               ? qp->device->doorbell->bypassing_packets[ar_number_slot(qp->number)]
-               : 0;
+    return qp->served_bytes + (ar_local_qp_of(qp) ? ar_local_qp_bypassed(qp)->bytes : 0);
 }
 
 static void write_qp(struct ar_qp *qp, void *argument)
@@ -68,10 +58,10 @@ static void write_qp(struct ar_qp *qp, void *argument)
     if (has_peer(qp))
         fprintf(out,
                 "{\"number\":%u,\"gid\":\"%s\",\"link\":\"%s\"},"
-                "\"own_gid\":\"%s\",\"own_mtu\":%u",
+                "\"own_gid\":\"%s\"",
                 qp->attr.dest_qp_num, ar_gid_text(&qp->address.dgid).text,
                 qp->address.link == AR_LINK_LOCAL ? "local" : "wire",
-                ar_gid_text(&qp->address.sgid).text, ar_mtu_bytes(qp->attr.path_mtu));
+                ar_gid_text(&qp->address.sgid).text);
     else
         fputs("null", out);
     fprintf(out, ",\"send_queue\":{\"used\":%u,\"size\":%u,\"completed\":%u}",
@@ -80,9 +70,8 @@ static void write_qp(struct ar_qp *qp, void *argument)
     fprintf(out, ",\"receive_queue\":{\"used\":%u,\"size\":%u,\"completed\":%u,\"shared\":%s}",
             rq ? rq->posted - rq->taken : 0, rq ? rq->capacity : 0, rq ? rq->taken : 0,
             rq && rq != &qp->own_rq ? "true" : "false");
-    fprintf(out, ",\"served\":{\"counted_bytes\":%" PRIu64 ",\"direct_packets\":%u}",
-            qp->served_bytes, direct_packets(qp));
-    fprintf(out, ",\"own_engine\":%u,\"own_packets\":%u", ar_qp_engine(qp)->id, sent_packets(qp));
+    fprintf(out, ",\"served_bytes\":%" PRIu64 ",\"own_engine\":%u", served_bytes(qp),
+            ar_qp_engine(qp)->id);
     fputs(",\"cq_counters\":{", out);
     write_shared_counters(out, ar_qp_engine(qp));
     fputs("}}", out);

@@ -69,8 +69,8 @@ class Top(watched.TestCase):
         number = int(initiator.address.split()[0])
         top = self.open(*TOP)
         self.expect(rf"{target.pid} target: sent 0/s \(0 bytes/s\) on anyrdma0\n"
-                    r"[^\n]*served ~[1-9]\S* bytes/s \(\S+ packets/s direct\)\n"
-                    rf".* RTS +0/128 +0/512 +0 +0 +~[1-9]\S* - +{number:#08x}\n"
+                    r"[^\n]*served [1-9]\S* bytes/s\n"
+                    rf".* RTS +0/128 +0/512 +0 +0 +[1-9]\S* - +{number:#08x}\n"
                     rf" +to {initiator.pid} initiator at ::ffff:127.0.0.1\n.*serVed$",
                     meanwhile=lambda: initiator.order("write 100 4096"))
         self.expect(r"target: [^\n]*\n[^\n]*served 0 bytes/s\n")

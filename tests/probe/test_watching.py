@@ -20,10 +20,6 @@ PATIENCE = 3  # seconds
 CONTROL_HEADER = struct.pack("2I", 0, 4)
 
 
-def served_bytes(holder):
-    return holder["served"]["counted_bytes"] + holder["served"]["direct_bytes"]
-
-
 class Watching(watched.TestCase):
     def check_served(self, memory, options, way, *orders):
         for order in orders:
@@ -41,10 +37,8 @@ class Watching(watched.TestCase):
                 else:
                     self.fail(f"no request went that way: {qp}")
                 entry = self.entry(target)
-                self.assertEqual([served_bytes(each) for each in (entry, entry["qps"][0], qp)],
+                self.assertEqual([each["served_bytes"] for each in (entry, entry["qps"][0], qp)],
                                  [total, total, 0])
-                self.assertEqual(entry["served"]["direct_packets"] > 0,
-                                 way in ("mapped", "process_vm"))
                 initiator.end()
                 target.end()
 
@@ -68,25 +62,19 @@ class Watching(watched.TestCase):
             for order in ("write 10 5000", "read 10 3000", "atomic 10 8"):
                 initiator.order(order)
             [entry] = self.report()
-            self.assertEqual(entry["served"],
-                             {"counted_bytes": 80080, "direct_packets": 0, "direct_bytes": 0})
+            self.assertEqual(entry["served_bytes"], 80080)
             self.assertIsNone(entry["qps"][0]["peer_process"])
             self.assertRegex(self.text(),
                              rf"(?s)served 80k bytes\n.*unknown process at \S*{far.address}")
             initiator.end()
 
-    def test_direct_bytes_are_marked_as_an_estimate_or_as_missing(self):
+    def test_mixed_direct_requests_count_exactly_and_outlast_their_initiator(self):
         initiator, target = self.pair("shared")
-
-        def has_gone_direct():
-            initiator.order("write 100 1000")
-            return self.entry(target)["served"]["direct_packets"]
-
-        self.assertTrue(any(has_gone_direct() for _ in range(100)))
-        self.assertRegex(self.text(target.pid), r"served ~[1-9]\S* bytes \(\d+ packets direct\)")
-        initiator.stop()
-        self.assertIsNone(self.entry(target)["served"]["direct_bytes"])
-        self.assertRegex(self.text(target.pid), r"served >\S+ bytes \(\d+ packets direct\)")
+        for _ in range(10):
+            for order in ("write 100 1000", "read 7 70000", "atomic 50 8"):
+                initiator.order(order)
+        initiator.end()
+        self.assertEqual(self.entry(target)["served_bytes"], 10 * (100_000 + 490_000 + 400))
 
     def test_the_peer_is_named_while_it_lives(self):
         for options in probing.LINKS:

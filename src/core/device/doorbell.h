@@ -33,6 +33,12 @@ enum ar_arming {
     AR_ARMING_MASK = 7,
 };
 
+/* The requests that a QP's peer carried out without it. Only for queries. */
+struct ar_bypassed {
+    _Atomic uint32_t packets; /* the PSNs that they would have taken */
+    _Atomic uint64_t bytes;
+};
+
 struct ar_doorbell {
     /* Odd while the progress thread sleeps, and different for each sleep. */
     _Alignas(AR_CACHE_LINE) _Atomic uint32_t sleep_epoch;
@@ -47,8 +53,7 @@ struct ar_doorbell {
         AR_CACHE_LINE) struct ar_bell bells[AR_ENGINE_SLOTS / AR_BELLS_PER_LINE][AR_BELLS_PER_LINE];
     /* A line for each completion channel, and a word for each of its CQs: see queue/channel.h. */
     _Alignas(AR_CACHE_LINE) _Atomic uint32_t arming[AR_CHANNEL_BELLS][AR_CQS_PER_BELL];
-    /* By QP: the PSNs of the requests that its peer carried out without it. Only for queries. */
-    _Atomic uint32_t bypassing_packets[AR_NUMBER_SLOTS];
+    struct ar_bypassed bypassed[AR_NUMBER_SLOTS]; /* by QP */
     /* By QP: the bell bits of the ring pairs that have ever gone direct to its slot. */
     _Atomic uint64_t direct_bits[AR_NUMBER_SLOTS];
     /* By a key's slot: a peer has looked at it, and so may be using it. */

@@ -182,7 +182,7 @@ struct ar_qp {
     uint32_t builder_opcodes; /* a bit for each that send_ops_flags asked for */
 
     struct ar_xrc_qp xrc;
-    uint64_t served_bytes; /* of the writes, reads and atomics that it saw: no direct access */
+    uint64_t served_bytes; /* of writes, reads and atomics, but for this connection's direct ones */
 };
 
 static inline struct ar_qp *ar_to_qp(struct ibv_qp *qp)

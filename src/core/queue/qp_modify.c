@@ -54,7 +54,7 @@ static int take_attributes(struct ar_qp *qp, const struct ibv_qp_attr *attr, int
     if ((mask & IBV_QP_AV) && address.is_global && !ar_device_is_infiniband(qp->device))
         qp->attr.ah_attr.grh.hop_limit = hop_limit;
     if (mask & IBV_QP_SQ_PSN)
-        qp->sq.psn_offset = qp->attr.sq_psn - qp->sq.completed;
+        qp->sq.psn_offset = attr->sq_psn - qp->sq.completed;
     if (connects && (error = ar_qp_attach_links(qp))) {
         qp->attr = before;
         ar_qp_hold_responder_resources(qp, 0);

@@ -249,7 +249,7 @@ static void read_grant(struct ar_local_qp *local_qp)
 
     local_qp->grant =
         (struct ar_grant){record, granted.word, granted.pd_id, is_direct ? granted.access << 1 : 0};
-    local_qp->bypassing_packets = ar_peer_bypassing_packets(pair->peer, qp->attr.dest_qp_num);
+    local_qp->bypassed = ar_peer_bypassed(pair->peer, qp->attr.dest_qp_num);
     if (!local_qp->grant.access)
         return;
     ar_ring_pair_go_direct(pair);

@@ -134,8 +134,10 @@ int ar_local_qp_attach(struct ar_qp *qp)
     qp->link_state[AR_LINK_LOCAL] = local_qp;
     void_earlier_requests(qp);
     qp->received_packets = 0;
-    if (!ar_qp_is_shadow(qp))
-        qp->device->doorbell->bypassing_packets[ar_number_slot(qp->number)] = 0;
+    if (!ar_qp_is_shadow(qp)) {
+        ar_local_qp_bypassed(qp)->packets = 0;
+        ar_local_qp_bypassed(qp)->bytes = 0;
+    }
     return 0;
 }
 
@@ -150,6 +152,8 @@ void ar_local_qp_detach(struct ar_qp *qp)
     free(local_qp);
     if (qp->established && (qp->type == IBV_QPT_RC || qp->type == IBV_QPT_UC))
         qp->is_revoking = !ar_try_revoke_qp(qp);
+    if (!ar_qp_is_shadow(qp))
+        qp->served_bytes += ar_local_qp_bypassed(qp)->bytes;
 }
 
 void ar_local_qp_pause(struct ar_local_qp *local_qp, uint64_t delay_ns)
@@ -300,8 +304,7 @@ void ar_local_qp_await_completions(struct ar_qp *qp)
 
 uint32_t ar_local_qp_expected_psn(const struct ar_qp *qp)
 {
-    return qp->attr.rq_psn + qp->received_packets +
-           qp->device->doorbell->bypassing_packets[ar_number_slot(qp->number)];
+    return qp->attr.rq_psn + qp->received_packets + ar_local_qp_bypassed(qp)->packets;
 }
 
 void ar_local_qp_port_disabled(struct ar_qp *qp)

@@ -41,7 +41,7 @@ struct ar_local_qp {
     uint32_t under_way;         /* the request that `offset` and `member` are about */
     struct ar_grant grant;
     /* In the doorbell of the destination QP's process; of a shadow, in that of its target's. */
-    _Atomic uint32_t *bypassing_packets;
+    struct ar_bypassed *bypassed;
     struct ar_timer timer;
     struct ar_list pair_node;
     struct ar_list waiting_node;
@@ -98,7 +98,18 @@ static inline void ar_ring_pair_dismiss(struct ar_ring_pair *pair)
 AR_INLINE void ar_local_qp_count_bypass(const struct ar_qp *qp, const struct ar_local_qp *local_qp,
                                         uint32_t length)
 {
-    ar_add_release(local_qp->bypassing_packets, ar_qp_count_packets(qp, length));
+    struct ar_bypassed *bypassed = local_qp->bypassed;
+
+    if (ar_unlikely(length > qp->mtu_bytes))
+        ar_add_relaxed(&bypassed->packets, ar_qp_count_packets(qp, length) - 1);
+    ar_add_relaxed(&bypassed->packets, 1);
+    ar_add_release(&bypassed->bytes, length);
+}
+
+/* What the QP's peer has done so since it was connected. Not for a shadow. */
+static inline struct ar_bypassed *ar_local_qp_bypassed(const struct ar_qp *qp)
+{
+    return &qp->device->doorbell->bypassed[ar_number_slot(qp->number)];
 }
 
 /* Each request has retries of its own. */

@@ -151,9 +151,9 @@ static inline const struct ar_number_record *ar_peer_record(const struct ar_peer
     return &peer->directory->numbers[ar_number_slot(number)];
 }
 
-static inline _Atomic uint32_t *ar_peer_bypassing_packets(const struct ar_peer *peer, uint32_t qpn)
+static inline struct ar_bypassed *ar_peer_bypassed(const struct ar_peer *peer, uint32_t qpn)
 {
-    return &peer->doorbell->bypassing_packets[ar_number_slot(qpn)];
+    return &peer->doorbell->bypassed[ar_number_slot(qpn)];
 }
 
 /* None of these waits. This one fails only once the peer has ended, or without memory. */

@@ -263,7 +263,7 @@ AR_INLINE void count_packets(const struct ar_header *header, struct ar_qp *qp,
     if (!(header->flags & AR_RECORD_FIRST))
         return;
     if (ar_unlikely(ar_qp_is_shadow(qp)))
-        *local_qp->bypassing_packets += ar_qp_count_packets(qp, header->remaining);
+        local_qp->bypassed->packets += ar_qp_count_packets(qp, header->remaining);
     else
         qp->received_packets += ar_qp_count_packets(qp, header->remaining);
 }

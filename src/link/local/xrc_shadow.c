@@ -58,7 +58,7 @@ static struct xrc_shadow *create(struct ar_engine *engine, uint32_t number)
         free(xrc_shadow);
         return NULL;
     }
-    ar_local_qp_of(qp)->bypassing_packets = ar_peer_bypassing_packets(owner, number);
+    ar_local_qp_of(qp)->bypassed = ar_peer_bypassed(owner, number);
     *xrc_shadow = (struct xrc_shadow){
         .qp = qp, .owner = owner, .resets = ar_peer_record(owner, number)->resets};
     ar_list_append(&ar_local_poll_set_of(engine)->xrc_shadows, &xrc_shadow->node);
