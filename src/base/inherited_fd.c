@@ -21,7 +21,8 @@ static struct {
 
 void ar_inherited_fds_read(void)
 {
-    char *text = secure_getenv(AR_INHERITED_VARIABLE);
+    static _Atomic bool has_read;
+    char *text = atomic_exchange(&has_read, true) ? NULL : secure_getenv(AR_INHERITED_VARIABLE);
 
     for (enum ar_inherited which = 0; text && which < AR_INHERITED_COUNT; which++) {
         const int fd = (int)strtol(text, &text, 10);

@@ -11,12 +11,13 @@
 
 enum ar_inherited {
     AR_INHERITED_LOG,
-    AR_INHERITED_LEDGER, /* probe/ledger.h */
-    AR_INHERITED_CENSUS, /* probe/census.h */
+    AR_INHERITED_LEDGER,       /* probe/ledger.h */
+    AR_INHERITED_CENSUS,       /* probe/census.h */
+    AR_INHERITED_OUTER_LEDGER, /* of the outermost run, if another was started inside it */
     AR_INHERITED_COUNT,
 };
 
-/* Reads the variable. Call it while the process has one thread. */
+/* Reads the variable, unless it has. The first call comes while libraries are being loaded. */
 void ar_inherited_fds_read(void);
 /* The value for the variable. */
 struct ar_phrase ar_inherited_fds_describe(void);

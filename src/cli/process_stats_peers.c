@@ -30,6 +30,7 @@ static bool leads_to(const json_t *qp, const json_t *other)
             json_equal(json_object_get(peer, "gid"), json_object_get(other, "own_gid")));
 }
 
+/* The [process, QP] at the other end, or NULL. */
 static const json_t *far_end(const json_t *index, const json_t *qp)
 {
     const json_t *peer = json_object_get(qp, "peer");

@@ -6,8 +6,5 @@
 /* A new object that has [process, QP] for each QP, by its number. */
 json_t *ar_stats_index_qps(const json_t *stats);
 
-/* The [process, QP] at the other end, or NULL. */
-const json_t *ar_stats_far_end(const json_t *index, const json_t *qp);
-
 /* Gives each QP `peer_process`, which is null where that is not known. */
 void ar_stats_name_peers(json_t *stats, const json_t *index);

@@ -7,6 +7,6 @@ target_link_libraries(ar_cm_protocol PUBLIC ar_base)
 
 add_library(ar_cm STATIC
   mad/agent.c mad/bus.c mad/icmp_probe.c mad/loop.c mad/port_space.c mad/route.c session/ib_cm.c
-  id/attributes.c id/connect.c id/event_channel.c id/id.c id/listener.c id/report.c
+  id/ack_wait.c id/attributes.c id/connect.c id/event_channel.c id/id.c id/listener.c id/report.c
   cm.c command.c)
 target_link_libraries(ar_cm PUBLIC ar_cm_protocol ar_core)

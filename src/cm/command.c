@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "base/shortage.h"
+#include "cm/id/ack_wait.h"
 #include "cm/id/attributes.h"
 #include "cm/id/connect.h"
 #include "cm/id/event_channel.h"
@@ -175,6 +176,7 @@ static int leave_mcast(struct call *call)
     if (!group)
         return ar_refuse(ENOENT, "rdma_leave_multicast: the channel has no such membership");
     call->out.events_reported = group->events_reported;
+    ar_cm_ack_wait_watch(call->cma, "rdma_leave_multicast", group->uid, group->events_reported);
     ar_cm_group_leave(group);
     return 0;
 }
@@ -190,6 +192,7 @@ static int migrate_id(struct call *call)
         return ar_refuse(ENOENT, "rdma_migrate_id: the old channel is closed, or lacks the id");
     ar_cm_id_move(id, call->channel);
     call->out.events_reported = id->events_reported;
+    ar_cm_ack_wait_watch(call->cma, "rdma_migrate_id", id->uid, id->events_reported);
     return 0;
 }
 
@@ -218,6 +221,7 @@ static int dispatch(struct call *call)
         return need_channel(call) ?: create_id(call);
     case RDMA_USER_CM_CMD_DESTROY_ID:
         call->out.events_reported = id->events_reported;
+        ar_cm_ack_wait_watch(call->cma, "rdma_destroy_id", id->uid, id->events_reported);
         ar_cm_id_destroy(id);
         return 0;
     case RDMA_USER_CM_CMD_BIND_IP:

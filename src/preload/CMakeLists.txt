@@ -1,6 +1,5 @@
 add_library(anyrdma_preload SHARED
   close_hooks.c
-  cm_waits.c
   counters_file.c
   devices.c
   exit_hooks.c

@@ -6,7 +6,6 @@
 
 #include "base/sys.h"
 #include "cm/cm.h"
-#include "preload/cm_waits.h"
 #include "preload/netlink/serve.h"
 #include "preload/runtime/start.h"
 #include "preload/runtime/wrapper.h"
@@ -61,9 +60,7 @@ AR_HOOK(ssize_t, write, int fd, const void *data, size_t size)
     if (ar_likely(result >= 0) || (errno != EINVAL && errno != EBADF) || !ever_opened)
         return result;
     result = ar_cm_write(ar_preload_device(0)->config.host, fd, data, size);
-    if (result >= 0) {
-        ar_cm_wait_may_begin();
+    if (result >= 0)
         errno = saved_errno;
-    }
     return result;
 }

@@ -29,6 +29,12 @@ void ar_ledger_reset(struct ar_ledger *ledger, const char *faults)
 
 struct ar_ledger *ar_ledger_create(const char *faults, pid_t judge)
 {
+    const int outer = ar_inherited_fd(AR_INHERITED_LEDGER);
+
+    if (outer >= 0 && ar_inherited_fd(AR_INHERITED_OUTER_LEDGER) < 0 &&
+        !ar_inherited_fd_keep(AR_INHERITED_OUTER_LEDGER, outer, true))
+        return NULL;
+
     const int fd = ar_memfd_create("anyrdma-ledger", sizeof(struct ar_ledger));
     struct ar_ledger *ledger = fd < 0 ? NULL : map(fd);
 
@@ -51,6 +57,19 @@ struct ar_ledger *ar_ledger(void)
         mapped = ledger;
     errno = saved_errno;
     return mapped;
+}
+
+void ar_ledger_count_finding(void)
+{
+    static struct ar_ledger *_Atomic outer;
+    const int fd = outer ? -1 : ar_inherited_fd(AR_INHERITED_OUTER_LEDGER);
+
+    if (fd >= 0)
+        outer = map(fd);
+    if (outer && outer->size == sizeof(*outer))
+        outer->findings++;
+    if (ar_ledger())
+        ar_ledger()->findings++;
 }
 
 bool ar_tally_report(const struct ar_fault_spec *spec, const struct ar_tally *tally)

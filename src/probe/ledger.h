@@ -36,6 +36,9 @@ void ar_ledger_reset(struct ar_ledger *ledger, const char *faults);
 /* NULL if this process has inherited none. Keeps errno. */
 struct ar_ledger *ar_ledger(void);
 
+/* One that fails the run, and any run that has started this one. */
+void ar_ledger_count_finding(void);
+
 /* Logs what a fault has done. False if it was required, and never struck. */
 bool ar_tally_report(const struct ar_fault_spec *spec, const struct ar_tally *tally);
 

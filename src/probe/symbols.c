@@ -17,7 +17,8 @@ extern char *__cxa_demangle(const char *name, char *buffer, size_t *length, int 
 struct search {
     uintptr_t address;
     struct ar_place place;
-    uint64_t loads; /* of libraries, so far */
+    uint32_t position; /* of its file in the loader's list, to which new ones are appended */
+    uint64_t unloads;
     const char *symbol;
     ar_place_visitor *visit;
     void *argument;
@@ -39,7 +40,7 @@ static int find_file(struct dl_phdr_info *file, size_t size, void *argument)
     const uintptr_t offset = search->address - file->dlpi_addr;
 
     (void)size;
-    search->loads = file->dlpi_adds;
+    search->unloads = file->dlpi_subs;
     for (const ElfW(Phdr) *part = file->dlpi_phdr; part < file->dlpi_phdr + file->dlpi_phnum;
          part++) {
         if (part->p_type == PT_LOAD && offset - part->p_vaddr < part->p_memsz) {
@@ -48,6 +49,7 @@ static int find_file(struct dl_phdr_info *file, size_t size, void *argument)
             return 1;
         }
     }
+    search->position++;
     return 0;
 }
 
@@ -74,14 +76,19 @@ static void ignore_error(void *argument, const char *message, int number)
 }
 
 /* libbacktrace reads the list of libraries once, and cannot free what it has read. */
-static struct backtrace_state *tables_for(uint64_t loads)
+static struct backtrace_state *tables_for(const struct search *search)
 {
     static struct backtrace_state *_Atomic tables;
-    static _Atomic uint64_t known_loads;
+    static _Atomic uint32_t known_files;
+    static _Atomic uint64_t known_unloads;
 
-    if (!tables || known_loads != loads) {
-        tables = backtrace_create_state(program_path, true, ignore_error, NULL);
-        known_loads = loads;
+    if (!tables || search->position >= known_files || search->unloads != known_unloads) {
+        const struct search all = locate(0);
+
+        if (!tables || all.position != known_files || all.unloads != known_unloads)
+            tables = backtrace_create_state(program_path, true, ignore_error, NULL);
+        known_files = all.position;
+        known_unloads = all.unloads;
     }
     return tables;
 }
@@ -123,7 +130,7 @@ bool ar_symbols_visit(uintptr_t return_address, ar_place_visitor *visit, void *a
     search.visit = visit;
     search.argument = argument;
 
-    struct backtrace_state *tables = tables_for(search.loads);
+    struct backtrace_state *tables = tables_for(&search);
     if (tables) {
         backtrace_syminfo(tables, search.address, take_symbol, ignore_error, &search);
         backtrace_pcinfo(tables, search.address, take_place, ignore_error, &search);

@@ -100,8 +100,7 @@ class Preload(harness.TestCase):
         others = {name for name in self.exports(LIBRARY) if not re.match(r"_?ibv_|\w+dv_", name)}
         self.assertIn("open", others)
         self.assertEqual({name for name in others - self.exports(self.system_library("libc.so"))
-                          if "xstat" not in name},
-                         {"rdma_destroy_id", "rdma_leave_multicast", "rdma_migrate_id"})
+                          if "xstat" not in name}, set())
 
     def test_opened_with_dlopen(self):
         for version in ([], ["IBVERBS_1.1"]):

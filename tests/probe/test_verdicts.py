@@ -33,6 +33,7 @@ class Findings(probing.TestCase):
         for mistake in ("buffer", "buffer_and_exit_at_once", "buffer_and_be_killed"):
             self.fails(*IGNORING, MISTAKES, mistake)
         self.fails(*IGNORING, ANYRDMA, "run", "--", MISTAKES, "buffer")
+        self.fails(*IGNORING, ANYRDMA, "run", *faults("resize_cq"), "--", MISTAKES, "buffer")
         self.fails(sys.executable, "-c", "import subprocess, sys; subprocess.run(sys.argv[1:])",
                    MISTAKES, "buffer")
 

@@ -8,6 +8,17 @@ enum {
     AR_CM_MAX_IDS = 1 << 18,
     AR_CM_QKEY = 0x01234567, /* of datagram services and multicast groups */
     AR_CM_ACK_TIMEOUT = 17,  /* 0.5 s, as Linux has it on RoCE */
+    AR_CM_ACK_WAITS = 32,
+    AR_CM_OBJECT_WORDS = 3,
+};
+
+/* ack_wait.c */
+struct ar_cm_ack_wait {
+    pid_t thread; /* 0 in a free slot */
+    const char *call;
+    uint64_t uid;
+    uint64_t start[AR_CM_OBJECT_WORDS]; /* of the object at `uid` */
+    uint64_t deadline_ns;
 };
 
 struct ar_cma {
@@ -21,6 +32,8 @@ struct ar_cma {
     uint32_t last_group_handle;
     uint64_t handles_in_use[AR_CM_MAX_IDS / 64]; /* of ids: bit N is for handle N + 1 */
     uint32_t full_handle_words;                  /* so many at its start have no free bit */
+    struct ar_cm_ack_wait ack_waits[AR_CM_ACK_WAITS];
+    struct ar_cm_timer ack_timer;
 };
 
 enum ar_cm_id_state {
@@ -82,6 +95,7 @@ struct ar_cm_group {
     struct ar_cm_entry by_handle;
     struct ar_list node;
     struct ar_cm_id *id;
+    uint64_t uid;
     uint32_t events_reported;
 };
 

@@ -419,6 +419,7 @@ int ar_cm_group_join(struct ar_cm_id *id, const struct ar_cm_address *address, u
         *handle = cma->last_group_handle = cma->last_group_handle % INT32_MAX + 1;
     while (ar_cm_table_find(&cma->groups, *handle));
     group->id = id;
+    group->uid = uid;
     ar_list_append(&id->groups, &group->node);
     ar_cm_table_add(&cma->groups, &group->by_handle, *handle);
 

@@ -124,8 +124,6 @@ struct ar_process {
     _Atomic uint32_t polled_engines; /* of all devices: each has a tick to run */
     struct ar_task last_thread_check;
     _Atomic uint64_t last_thread_pause_ns;
-    struct ar_task cm_wait_check;
-    _Atomic bool has_cm_wait_check;
     struct ar_region_index region_index;
     struct ar_adoptions adoptions;
     struct ar_huge_pages huge_pages;

@@ -85,11 +85,15 @@ static void *find_version(const struct link_map *library, const char *name, bool
     const struct range range = candidates(&table, name);
     for (uint32_t i = range.first; i < range.end; i++) {
         const ElfW(Sym) *symbol = &table.symbols[i];
+        const int type = ELF64_ST_TYPE(symbol->st_info);
 
-        if (symbol->st_shndx == SHN_UNDEF || ELF64_ST_TYPE(symbol->st_info) != STT_FUNC ||
+        if (symbol->st_shndx == SHN_UNDEF || (type != STT_FUNC && type != STT_GNU_IFUNC) ||
             !ar_hook_same_name(table.names + symbol->st_name, name))
             continue;
         found = (void *)(library->l_addr + symbol->st_value);
+        /* Told of no CPU features, a resolver picks the plainest of its functions. */
+        if (type == STT_GNU_IFUNC)
+            found = ((void *(*)(uint64_t))found)(0);
         if (!table.versions || old == !!(table.versions[i] & VERSION_HIDDEN))
             break;
     }

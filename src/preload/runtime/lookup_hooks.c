@@ -26,7 +26,6 @@ static const char *library_of(const char *name)
     } libraries[] = {
         {"ibv_", "libibverbs.so.1"}, {"verbs_", "libibverbs.so.1"}, {"efadv_", "libefa.so.1"},
         {"manadv_", "libmana.so.1"}, {"mlx4dv_", "libmlx4.so.1"},   {"mlx5dv_", "libmlx5.so.1"},
-        {"rdma_", "librdmacm.so.1"},
     };
 
     for (size_t i = 0; name && i < ar_countof(libraries); i++)

@@ -1,5 +1,6 @@
 #include "preload/runtime/start.h"
 
+#include "base/inherited_fd.h"
 #include "base/options.h"
 #include "cm/cm.h"
 #include "core/host/kernel.h"
@@ -75,6 +76,8 @@ static void create_devices(void)
     const bool is_valid = ar_device_list_make(options, &list);
     const bool wire_only = options->link == AR_LINK_WIRE || options->proxy;
 
+    /* Another library's constructor may call us before ours has run. */
+    ar_inherited_fds_read();
     ar_shared_files_start();
     host.ops = options->proxy ? &ar_proxy_host_ops : &ar_kernel_host_ops;
     host.socket_prefix = AR_SOCKET_PREFIX;

@@ -38,28 +38,45 @@ void ar_chaos_detach(struct ar_probed_qp *probed)
     open_gate(probed->qp->own_target.cq);
 }
 
-/* Whether the target's bytes are still needed as they are, by this QP or by the read itself. */
+/* Whether a request to this very process reaches the target's bytes. */
+static bool is_aimed_at(const struct ar_qp *qp, const struct ar_wqe *wqe,
+                        const struct ar_buffer *target)
+{
+    struct ar_buffer remote;
+    struct ar_mkey region;
+
+    ar_for_each_device(device) {
+        if (!device->started || (ar_wqe_traits(wqe) & (AR_OP_SENDS | AR_OP_LOCAL)) ||
+            !ar_device_has_block(device, ar_number_block(qp->attr.dest_qp_num)) ||
+            !ar_key_read_own(device, wqe->rkey, &region))
+            continue;
+        ar_buffer_set(&remote,
+                      ar_span_of(0, region.va + (wqe->remote_address - region.iova), wqe->length));
+        return ar_buffers_overlap(&remote, target);
+    }
+    return false;
+}
+
+/*
+ * Whether the target's bytes may still be needed as they are. A fence says so, even of memory that
+ * the peer shares.
+ */
 static bool is_target_needed(const struct ar_qp *qp, uint32_t index, const struct ar_buffer *target)
 {
-    const struct ar_wqe *read = ar_sq_at(&qp->sq, index);
     const uint32_t first = qp->sq.completed - qp->sq.held;
     struct ar_buffer source;
-    struct ar_mkey region;
 
     if (index - first > SOURCES_COMPARED)
         return true;
-    for (uint32_t at = first; at != index; at++) {
-        const struct ar_wqe *earlier = ar_sq_at(&qp->sq, at);
+    for (uint32_t at = first; at != index + 1; at++) {
+        const struct ar_wqe *wqe = ar_sq_at(&qp->sq, at);
 
-        if (!(ar_wqe_traits(earlier) & AR_OP_RD_ATOMIC) &&
-            ar_probed_resolve(qp, earlier, &source) && ar_buffers_overlap(&source, target))
+        if ((at != first && (wqe->flags & IBV_SEND_FENCE)) || is_aimed_at(qp, wqe, target) ||
+            (!(ar_wqe_traits(wqe) & AR_OP_RD_ATOMIC) && ar_probed_resolve(qp, wqe, &source) &&
+             ar_buffers_overlap(&source, target)))
             return true;
     }
-    if (!ar_key_read_own(qp->device, read->rkey, &region))
-        return false;
-    ar_buffer_set(&source,
-                  ar_span_of(0, region.va + (read->remote_address - region.iova), read->length));
-    return ar_buffers_overlap(&source, target);
+    return false;
 }
 
 void ar_chaos_note_request(struct ar_probed_qp *probed, uint32_t index)

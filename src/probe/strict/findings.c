@@ -134,8 +134,8 @@ void ar_strict_report(enum ar_check check, struct ar_trace trace, const char *fo
     /* Counted first: naming the frames takes a while, and the process may be killed meanwhile. */
     if (!is_warning(check)) {
         state->findings++;
-        if (ar_ledger() && ar_options()->strict != AR_STRICT_WARN)
-            ar_ledger()->findings++;
+        if (ar_options()->strict != AR_STRICT_WARN)
+            ar_ledger_count_finding();
     }
     if ((place && atomic_fetch_or(&place->reported, 1U << check) >> check & 1) ||
         state->shown_findings[check]++ >= SHOWN_OF_A_KIND)
