@@ -74,6 +74,29 @@ static void read_trusted_after_answer(bool mended)
     close_end(&end);
 }
 
+/* The same for a ticket. A read before it may share its word, since results land in order. */
+static void atomic_trusted_after_answer(bool mended)
+{
+    struct end end = open_end((struct plan){0});
+    const uint64_t *ticket = end.slots[1].words;
+
+    meet();
+    for (uint32_t round = 1; round <= ROUNDS; round++) {
+        fill(&end.slots[0], round);
+        post_receive(&end, INBOX);
+        post(&end, (struct request){.opcode = IBV_WR_RDMA_READ, .slot = 1, .remote_slot = 1});
+        post(&end, (struct request){.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD, .slot = 1});
+        post_send(&end, 0);
+        await_one(end.receive_cq);
+        if (mended)
+            await_sent(&end, 3);
+        EXPECT(*ticket == round - 1, "wrong bytes: ticket %u is %#" PRIx64, round - 1, *ticket);
+        if (!mended)
+            await_sent(&end, 3);
+    }
+    close_end(&end);
+}
+
 static void send_and_say_so(bool mended UNUSED)
 {
     struct end end = open_end((struct plan){0});
@@ -111,6 +134,7 @@ const struct program completion_programs[] = {
     {"window_opened_by_answer", window_opened_by_answer, echo_all},
     {"call_ended_by_answer", call_ended_by_answer, echo_all},
     {"read_trusted_after_answer", read_trusted_after_answer, echo_all},
+    {"atomic_trusted_after_answer", atomic_trusted_after_answer, echo_all},
     {"polled_only_once", send_and_say_so, polled_only_once},
     {0},
 };

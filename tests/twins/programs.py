@@ -30,6 +30,7 @@ PROGRAMS = (
     Program("window_opened_by_answer", f"ibv_post_send: {QUEUE_FULL}"),
     Program("call_ended_by_answer", "has ended already"),
     Program("read_trusted_after_answer", WRONG_BYTES),
+    Program("atomic_trusted_after_answer", WRONG_BYTES),
     Program("polled_only_once", "the CQ is empty"),
 
     Program("data_before_established", "a message came before ESTABLISHED"),
