@@ -15,6 +15,8 @@ DEVICE = {"base", "core/process", "core/host", "core/device"}
 # core/verbs is left out: other folders reach a verb only through the device's table.
 QUEUES = DEVICE | {"core/memory", "core/queue"}
 LINKS = {"link/local", "link/roce", "link/fabric"}
+PROBE = QUEUES | LINKS | {"core", "cm/mad", "cm", "probe/profile", "probe/pcap", "probe/stack",
+                          "probe"}
 
 # What each folder may include besides itself, public headers and the system's. A sub-folder is
 # a folder of its own. A row names only rows above it.
@@ -36,8 +38,13 @@ ALLOWED: dict[str, set[str]] = {
     "cm/id": DEVICE | {"cm/protocol", "cm/mad", "cm/session"},
     "cm": DEVICE | {"cm/protocol", "cm/mad", "cm/session", "cm/id"},
     "probe/profile": DEVICE,
-    "probe": QUEUES | LINKS | {"core", "cm/mad", "cm", "probe/profile"},
-    "cli": {"base", "core/host", "probe", "probe/profile"},
+    "probe/pcap": {"base"},
+    "probe/stack": {"base"},
+    "probe": PROBE - {"probe"},
+    "probe/strict": PROBE,
+    "probe/chaos": PROBE,
+    "probe/layers": PROBE | {"cm/id", "probe/strict", "probe/chaos"},
+    "cli": {"base", "core/host", "probe", "probe/pcap", "probe/profile", "probe/strict"},
     "cluster": {"base", "core/host", "probe", "cli"},
     "sweep": {"base", "probe", "cli"},
     "proxy": {"base", "core/host", "link/roce"},
@@ -45,10 +52,11 @@ ALLOWED: dict[str, set[str]] = {
     "proxy/adapter": {"base", "core/host", "link/roce", "cm/protocol"},
     "proxy/daemon": {"base", "core/host", "link/roce", "cm/protocol", "cli", "proxy",
                      "proxy/adapter"},
-    "preload/runtime": DEVICE | LINKS | {"core/memory", "cm", "probe", "proxy/client"},
+    "preload/runtime": DEVICE | LINKS | {"core/memory", "cm", "probe", "probe/layers",
+                                         "probe/stack", "probe/strict", "proxy/client"},
     "preload/netlink": DEVICE | {"probe", "preload/runtime"},
-    "preload": DEVICE | {"core/memory", "core", "cm", "probe", "preload/runtime",
-                         "preload/netlink"},
+    "preload": DEVICE | {"core/memory", "core", "cm", "probe", "probe/layers", "probe/strict",
+                         "preload/runtime", "preload/netlink"},
     "preload/sysfs": DEVICE | {"core", "cm", "preload/runtime", "preload"},
     "kit": {"base"},
     "kit/channel": {"base", "kit"},

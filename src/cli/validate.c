@@ -8,11 +8,11 @@
 #include "cli/cli.h"
 #include "cli/environment.h"
 #include "core/host/fabric.h"
+#include "probe/checks.h"
 #include "probe/device_list.h"
 #include "probe/fault_spec.h"
-#include "probe/pcap.h"
+#include "probe/pcap/pcap.h"
 #include "probe/profile/profile.h"
-#include "probe/strict/checks.h"
 #include "probe/strict/suppressions.h"
 
 static void pass_profile_on(enum ar_profile_use use, const char *variable)

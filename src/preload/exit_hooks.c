@@ -3,7 +3,7 @@
 
 #include "base/inherited_fd.h"
 #include "preload/runtime/hook.h"
-#include "probe/verdict.h"
+#include "probe/layers/verdict.h"
 
 /* Now, since a program may clear its environment and then close its descriptors. */
 __attribute__((constructor)) static void find_inherited(void)

@@ -1,7 +1,7 @@
 /* The process's one capture file, for all its devices and threads, and through fork and exit. */
 #pragma once
 
-#include "probe/pcap.h"
+#include "probe/pcap/pcap.h"
 
 /* Under ar_process.starting. Returns 0 or an explained errno value. */
 int ar_capture_file_open(const char *path);

@@ -5,8 +5,8 @@
 
 #include "core/queue/qp.h"
 #include "core/setup.h"
+#include "probe/leftovers.h"
 #include "probe/sites.h"
-#include "probe/strict/leaks.h"
 
 enum {
     RECENT_BITS = 12,
@@ -51,10 +51,25 @@ static int destroy_qp(struct ibv_qp *qp)
     return error;
 }
 
+static void count_objects(const struct ar_context *context, void *argument)
+{
+    struct ar_leftovers *left = argument;
+
+    for (enum ar_kind kind = 0; kind < AR_KIND_COUNT; kind++)
+        ar_list_for_each(struct ar_object, object, &context->objects[kind], node)
+            left->objects[kind]++;
+}
+
+static void count_context(const struct ar_context *context, void *left)
+{
+    ((struct ar_leftovers *)left)->contexts++;
+    count_objects(context, left);
+}
+
 static int close_device(struct ibv_context *context)
 {
     if (own_entry())
-        ar_leaks_count_at_close(context, &self->left);
+        ar_leftovers_visit(context, count_objects, &self->left);
     return below(context)->close_device(context);
 }
 
@@ -174,7 +189,7 @@ void ar_participant_note_exit(int status)
 {
     if (!own_entry())
         return;
-    ar_leaks_count_at_exit(&self->left);
+    ar_leftovers_visit_all(count_context, &self->left);
     self->status = status;
     self->has_exited = true;
 }

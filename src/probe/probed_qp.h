@@ -3,7 +3,7 @@
 
 #include "core/queue/sq_complete.h"
 #include "probe/capture.h"
-#include "probe/stack.h"
+#include "probe/stack/stack.h"
 
 /* requests.c */
 struct ar_request_faults {

@@ -1,6 +1,6 @@
 #include "probe/sites.h"
 
-#include "probe/symbols.h"
+#include "probe/stack/symbols.h"
 
 /* The headers' functions that lead to a verb with a fault. Unoptimised, each has its own frame. */
 static const char wrappers[] =

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "probe/census.h"
-#include "probe/stack.h"
+#include "probe/stack/stack.h"
 
 /* False if the stack has none. Slow: it reads the program's symbols. */
 bool ar_site_find(const struct ar_stack *stack, struct ar_site *site);

@@ -3,8 +3,8 @@
 
 #include "core/host/bus.h"
 #include "core/setup.h"
+#include "probe/checks.h"
 #include "probe/faults.h"
-#include "probe/strict/checks.h"
 
 /* device->layers: the parsed options and the verb layers. A forked child keeps these. */
 struct ar_probe {

@@ -5,8 +5,8 @@
 #include "base/affinity.h"
 #include "base/options.h"
 #include "fuzzer.h"
+#include "probe/checks.h"
 #include "probe/fault_spec.h"
-#include "probe/strict/checks.h"
 
 /* A refusal stores nothing, and a choice is the word that was given. */
 static void check_option(const struct ar_option *option, const char *text)

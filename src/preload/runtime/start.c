@@ -10,12 +10,12 @@
 #include "link/roce/shared_port.h"
 #include "preload/runtime/hook.h"
 #include "preload/runtime/shared_files.h"
-#include "probe/connections.h"
 #include "probe/device_list.h"
-#include "probe/packets.h"
-#include "probe/probe.h"
+#include "probe/layers/connections.h"
+#include "probe/layers/packets.h"
+#include "probe/layers/probe.h"
+#include "probe/stack/symbols.h"
 #include "probe/strict/findings.h"
-#include "probe/symbols.h"
 #include "proxy/client/client.h"
 
 AR_THREAD_LOCAL bool ar_preload_is_hidden;

@@ -5,9 +5,9 @@
 #include "base/inherited_fd.h"
 #include "base/options.h"
 #include "probe/ledger.h"
+#include "probe/stack/symbols.h"
 #include "probe/state.h"
 #include "probe/strict/suppressions.h"
-#include "probe/symbols.h"
 
 enum {
     SHOWN_OF_A_KIND = 10,

@@ -1,8 +1,8 @@
 /* --strict's findings: which are wanted, their report, and what they do to the exit status. */
 #pragma once
 
-#include "probe/stack.h"
-#include "probe/strict/checks.h"
+#include "probe/checks.h"
+#include "probe/stack/stack.h"
 
 /* Where in the program a finding arose. Any of its stacks may be NULL. */
 struct ar_trace {

@@ -5,8 +5,8 @@
 
 #include "base/sys.h"
 #include "core/memory/region.h"
+#include "probe/stack/symbols.h"
 #include "probe/strict/findings.h"
-#include "probe/symbols.h"
 
 enum {
     GRANULE_BITS = 9,

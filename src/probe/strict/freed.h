@@ -5,7 +5,7 @@
 #pragma once
 
 #include "core/device/device.h"
-#include "probe/stack.h"
+#include "probe/stack/stack.h"
 
 /* After a region was registered, or given other memory. */
 void ar_strict_note_region(struct ibv_mr *mr);

@@ -5,10 +5,10 @@
 #include "link/local/meeting.h"
 #include "link/local/peer.h"
 #include "link/roce/crc32.h"
+#include "probe/stack/symbols.h"
 #include "probe/strict/findings.h"
 #include "probe/strict/freed.h"
 #include "probe/strict/hold.h"
-#include "probe/symbols.h"
 
 enum {
     READS_COMPARED = 128, /* how far back a request looks for one that it needs a fence behind */

@@ -1,7 +1,7 @@
 /* The file of --suppressions. Reading it needs no device. */
 #pragma once
 
-#include "probe/strict/checks.h"
+#include "probe/checks.h"
 
 enum {
     AR_MAX_SUPPRESSIONS = 1000,

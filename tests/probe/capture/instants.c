@@ -16,7 +16,7 @@
 #include "base/compiler.h"
 #include "base/sys.h"
 #include "harness/check.h"
-#include "probe/pcap.h"
+#include "probe/pcap/pcap.h"
 
 enum {
     PAGE = 4096,

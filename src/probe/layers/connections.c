@@ -1,4 +1,4 @@
-#include "probe/connections.h"
+#include "probe/layers/connections.h"
 
 #include "cm/id/cma.h"
 #include "probe/capture.h"

@@ -1,4 +1,4 @@
-#include "probe/observer.h"
+#include "probe/layers/observer.h"
 
 #include "probe/chaos/dice.h"
 #include "probe/chaos/messages.h"

@@ -1,4 +1,4 @@
-#include "probe/fault_verbs.h"
+#include "probe/layers/fault_verbs.h"
 
 #include <errno.h>
 

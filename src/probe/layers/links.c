@@ -1,4 +1,4 @@
-#include "probe/links.h"
+#include "probe/layers/links.h"
 
 #include <stdlib.h>
 
@@ -6,7 +6,7 @@
 #include "probe/chaos/dice.h"
 #include "probe/chaos/overtaking.h"
 #include "probe/chaos/requests.h"
-#include "probe/posted.h"
+#include "probe/layers/posted.h"
 #include "probe/requests.h"
 #include "probe/strict/findings.h"
 #include "probe/strict/hold.h"

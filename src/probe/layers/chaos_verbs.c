@@ -1,4 +1,4 @@
-#include "probe/chaos/verbs.h"
+#include "probe/layers/chaos_verbs.h"
 
 #include <stdlib.h>
 
@@ -8,7 +8,7 @@
 #include "core/memory/keys.h"
 #include "core/queue/channel.h"
 #include "probe/chaos/gate.h"
-#include "probe/late_receive.h"
+#include "probe/layers/late_receive.h"
 #include "probe/state.h"
 #include "probe/strict/findings.h"
 

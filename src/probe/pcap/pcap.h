@@ -5,8 +5,8 @@
 #pragma once
 
 #include "base/value.h"
-#include "probe/pcap_format.h"
-#include "probe/pcap_seats.h"
+#include "probe/pcap/format.h"
+#include "probe/pcap/seats.h"
 
 enum {
     AR_PCAP_MAX_PACKET_BYTES = 4352,

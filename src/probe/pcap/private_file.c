@@ -1,4 +1,4 @@
-#include "probe/private_file.h"
+#include "probe/pcap/private_file.h"
 
 #include <errno.h>
 #include <limits.h>

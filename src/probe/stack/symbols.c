@@ -1,4 +1,4 @@
-#include "probe/symbols.h"
+#include "probe/stack/symbols.h"
 
 #include <backtrace.h>
 #include <errno.h>

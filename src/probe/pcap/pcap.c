@@ -6,7 +6,7 @@
  * A writer only changes bytes that it appended or found while alone, and only shortens the file
  * while it keeps all others out. So one that was stopped at any point can go on later.
  */
-#include "probe/pcap.h"
+#include "probe/pcap/pcap.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -18,7 +18,7 @@
 
 #include "base/fault.h"
 #include "base/sys.h"
-#include "probe/private_file.h"
+#include "probe/pcap/private_file.h"
 
 enum {
     PAGE_BYTES = 4096, /* larger pages are multiples */

@@ -1,20 +1,20 @@
-#include "probe/probe.h"
+#include "probe/layers/probe.h"
 
 #include <unistd.h>
 
 #include "base/options.h"
 #include "probe/capture.h"
 #include "probe/chaos/dice.h"
-#include "probe/chaos/verbs.h"
-#include "probe/control.h"
 #include "probe/faults.h"
-#include "probe/links.h"
-#include "probe/observer.h"
+#include "probe/layers/chaos_verbs.h"
+#include "probe/layers/control.h"
+#include "probe/layers/links.h"
+#include "probe/layers/observer.h"
+#include "probe/layers/strict_verbs.h"
 #include "probe/outage.h"
 #include "probe/participant.h"
 #include "probe/profile/lower.h"
 #include "probe/strict/findings.h"
-#include "probe/strict/verbs.h"
 
 static int read_faults(const struct ar_host *host, struct ar_fault_list *list, const char *text)
 {

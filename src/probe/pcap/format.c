@@ -1,4 +1,4 @@
-#include "probe/pcap_format.h"
+#include "probe/pcap/format.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,4 +1,4 @@
-#include "probe/verdict.h"
+#include "probe/layers/verdict.h"
 
 #include <unistd.h>
 

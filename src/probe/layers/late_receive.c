@@ -1,4 +1,4 @@
-#include "probe/late_receive.h"
+#include "probe/layers/late_receive.h"
 
 #include "core/device/polling.h"
 #include "link/local/grace.h"

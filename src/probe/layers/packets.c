@@ -1,4 +1,4 @@
-#include "probe/packets.h"
+#include "probe/layers/packets.h"
 
 #include "base/clock.h"
 #include "core/device/fabric_port.h"

@@ -1,4 +1,4 @@
-#include "probe/pcap_seats.h"
+#include "probe/pcap/seats.h"
 
 #include <errno.h>
 

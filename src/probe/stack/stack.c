@@ -1,4 +1,4 @@
-#include "probe/stack.h"
+#include "probe/stack/stack.h"
 
 #include <errno.h>
 #include <execinfo.h>

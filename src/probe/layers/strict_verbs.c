@@ -1,12 +1,12 @@
-#include "probe/strict/verbs.h"
+#include "probe/layers/strict_verbs.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 #include "core/memory/region.h"
 #include "core/queue/srq.h"
-#include "probe/late_receive.h"
-#include "probe/posted.h"
+#include "probe/layers/late_receive.h"
+#include "probe/layers/posted.h"
 #include "probe/strict/addresses.h"
 #include "probe/strict/findings.h"
 #include "probe/strict/freed.h"

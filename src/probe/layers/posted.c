@@ -1,4 +1,4 @@
-#include "probe/posted.h"
+#include "probe/layers/posted.h"
 
 #include "probe/chaos/dice.h"
 #include "probe/chaos/requests.h"

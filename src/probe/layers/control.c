@@ -1,13 +1,13 @@
-#include "probe/control.h"
+#include "probe/layers/control.h"
 
 #include <stdio.h>
 
 #include "base/socket.h"
 #include "base/sys.h"
 #include "probe/control_protocol.h"
-#include "probe/fault_verbs.h"
 #include "probe/faults.h"
-#include "probe/links.h"
+#include "probe/layers/fault_verbs.h"
+#include "probe/layers/links.h"
 #include "probe/snapshot.h"
 #include "probe/state.h"
 
