@@ -22,7 +22,8 @@ class Chaos(probing.TestCase):
             self.assertEqual((second.stdout, second.stderr), (first.stdout, first.stderr))
 
     def test_each_run_has_another_seed(self):
-        self.assertGreater(len({self.run_with(["--chaos"], *SHOW_SEED).stdout for _ in range(3)}), 1)
+        seeds = {self.run_with(["--chaos"], *SHOW_SEED).stdout for _ in range(3)}
+        self.assertGreater(len(seeds), 1)
 
     def test_the_variable_alone_tells_its_seed(self):
         said = self.run_with([], "env", "ANYRDMA_CHAOS=random", MISTAKES, "none").stderr

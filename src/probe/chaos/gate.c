@@ -58,6 +58,7 @@ static void publish_until(struct gate *gate, uint64_t now_ns)
 {
     struct ar_heap_node *first;
 
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): ar_heap_remove() changes `first` */
     while ((first = gate->waiting.first) && first->key <= now_ns) {
         struct late_entry *late = ar_container_of(first, struct late_entry, node);
 

@@ -66,7 +66,7 @@ static bool store(const struct ar_message_copy *copy, uint32_t start)
 static bool poison(struct ar_message_copy *copy, const struct ar_buffer *buffer, uint32_t arrived,
                    uint32_t end)
 {
-    char piece[4096];
+    char piece[4096] = {0};
 
     for (uint32_t start = copy->poisoned, bytes; start < end; start += bytes) {
         bytes = (uint32_t)ar_min(end - start, sizeof(piece));
