@@ -18,14 +18,14 @@ static const struct ar_value_type affinity_type = {.parse = parse_affinity};
 
 static bool parse_seed(const struct ar_option *option, const char *text, void *field)
 {
-    struct ar_chaos_choice *choice = field;
+    struct ar_chaos_choice choice = {.is_on = ar_word_index("off", text) != 0};
 
     (void)option;
-    *choice = (struct ar_chaos_choice){.is_on = ar_word_index("off", text) != 0};
-    if (!choice->is_on || ar_word_index(AR_ANY_SEED, text) == 0)
-        return true;
-    choice->has_seed = true;
-    return ar_scan_number(&text, &choice->seed) && !*text;
+    choice.has_seed = choice.is_on && ar_word_index(AR_ANY_SEED, text) != 0;
+    if (choice.has_seed && (!ar_scan_number(&text, &choice.seed) || *text))
+        return false;
+    *(struct ar_chaos_choice *)field = choice;
+    return true;
 }
 
 static const struct ar_value_type seed_type = {.parse = parse_seed,
@@ -92,7 +92,7 @@ const struct ar_option ar_option_table[] = {
     {"capture-snaplen", &ar_size_type, FIELD(capture_snaplen), "BYTES", .least = 1, .most = 65535,
      .help = "Capture only the first BYTES of each packet, counted from its IP header."},
     {"capture-limit", &ar_size_type, FIELD(capture_limit), "BYTES", .least = 4096,
-     .most = UINT64_C(1) << 50, .help = "End the capture before its file grows past BYTES."},
+     .most = UINT64_C(1) << 40, .help = "End the capture before its file grows past BYTES."},
     {"counters-file", &ar_path_type, FIELD(counters_file), "FILE",
      .help = "Each process appends its counters to FILE when it exits, as one line of JSON "
              "for each device that it opened."},

@@ -27,6 +27,8 @@ struct ar_participant {
     pid_t pid; /* in its own PID namespace */
     struct ar_command_line command;
     _Atomic int32_t connected_qps;
+    _Atomic bool is_server;  /* a request for a connection has come to it */
+    _Atomic bool is_unaware; /* the fault only kept such a request from reaching the program */
     _Atomic bool has_exited; /* through libc, so not by a signal */
     int status;
     struct ar_leftovers left; /* at exit and at each ibv_close_device, together */

@@ -77,7 +77,7 @@ static void count_strike(struct ar_fault *fault, struct ar_device *device)
     fault->strikes++;
     if (fault->tally)
         fault->tally->strikes++;
-    ar_participant_note_strike(fault->tally);
+    ar_participant_note_strike(fault->tally, fault->spec.kind);
     ar_counter_add(device, AR_COUNT_FAULT_STRIKES, 1);
 }
 

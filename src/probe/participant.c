@@ -7,6 +7,7 @@
 #include "core/setup.h"
 #include "probe/leftovers.h"
 #include "probe/sites.h"
+#include "probe/stack/symbols.h"
 
 enum {
     RECENT_BITS = 12,
@@ -178,11 +179,36 @@ void ar_participant_sight(enum ar_fault_kind kind)
     census->sightings[index].is_whole = true;
 }
 
-void ar_participant_note_strike(const struct ar_tally *tally)
+void ar_participant_note_request(void)
+{
+    if (own_entry())
+        self->is_server = true;
+}
+
+static bool is_not_event_wait(const struct ar_place *place, void *unused)
+{
+    (void)unused;
+    return !place->function || strcmp(place->function, "rdma_get_cm_event") != 0;
+}
+
+/* If librdmacm cannot open the device of a request, it drops that, and waits for the next event. */
+static bool is_absorbed(enum ar_fault_kind kind)
+{
+    const struct ar_stack *stack = kind == AR_FAULT_MODIFY_QP ? NULL : ar_stack_here();
+
+    for (uint32_t i = 0; stack && i < stack->depth; i++)
+        if (!ar_symbols_visit(stack->frames[i], is_not_event_wait, NULL))
+            return true;
+    return kind == AR_FAULT_CONNECT_REJECT;
+}
+
+void ar_participant_note_strike(const struct ar_tally *tally, enum ar_fault_kind kind)
 {
     /* The sweep's fault is the first. The user's own may strike too. */
-    if (own_entry() && tally && tally == ar_ledger()->tallies)
-        ar_census()->struck = (uint32_t)(self - ar_census()->participants) + 1;
+    if (!own_entry() || !tally || tally != ar_ledger()->tallies)
+        return;
+    self->is_unaware = self->is_server && is_absorbed(kind);
+    ar_census()->struck = (uint32_t)(self - ar_census()->participants) + 1;
 }
 
 void ar_participant_note_exit(int status)

@@ -14,5 +14,7 @@ bool ar_participant_join(void);
 /* The calling thread has an occasion for a fault. */
 void ar_participant_sight(enum ar_fault_kind kind);
 
-void ar_participant_note_strike(const struct ar_tally *tally);
+/* A request for a connection has arrived. */
+void ar_participant_note_request(void);
+void ar_participant_note_strike(const struct ar_tally *tally, enum ar_fault_kind kind);
 void ar_participant_note_exit(int status);

@@ -14,7 +14,7 @@ static const char wrappers[] =
 
 #define STARTS_WITH(bytes, literal) (strncmp(bytes, literal, sizeof(literal) - 1) == 0)
 
-/* This library has frames further out too: it hooks some functions of librdmacm. */
+/* This library has frames further out too: librdmacm's commands come through its hook of write. */
 static bool is_below_program(const struct ar_place *place)
 {
     return place->file == ar_symbols_locate((uintptr_t)ar_site_find + 1).file ||

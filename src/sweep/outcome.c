@@ -156,7 +156,7 @@ bool ar_outcome_must_end(const struct ar_run *run, const struct ar_participant *
 {
     if (!run->has_struck || habit_of(plan, participant).stays)
         return false;
-    if (participant == run->struck || participant->connected_qps > 0)
+    if ((participant == run->struck && !participant->is_unaware) || participant->connected_qps > 0)
         return true;
     /* A peer without a connection waits in good faith, unless a struck server keeps it waiting. */
     return run->struck && has_stayed(run, run->struck) && habit_of(plan, run->struck).stays;

@@ -76,14 +76,14 @@ class Bystanders(harness.TestCase):
         self.assertLess(added("find", top, "-name", "none"), loading + 60)  # an fstat for each
 
     def test_start_costs_one_mapping(self):
-        """What keeps the start fast: no other library to load, and no code to run."""
+        """What keeps the start fast: no other library to load, and next to no code to run."""
         library = BUILD / "lib/libanyrdma-preload.so"
         for file in (ANYRDMA, library):
             needed = re.findall(r"NEEDED.*\[(.*)\]", self.call("readelf", "-d", file).stdout)
             self.assertEqual([name for name in needed if not name.startswith("ld-")], ["libc.so.6"])
-        # The compiler's own start-up code is one entry, and its look at the CPU's features another.
+        # The compiler's own start-up code, its look at the CPU's features, and one getenv of ours.
         size = re.search(r"INIT_ARRAYSZ\) +(\d+)", self.call("readelf", "-d", library).stdout)
-        self.assertLessEqual(int(size[1]), 2 * 8)
+        self.assertLessEqual(int(size[1]), 3 * 8)
 
 
 harness.main()

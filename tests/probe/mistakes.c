@@ -371,6 +371,28 @@ static void open_to_peer(struct pair *pair)
     search_fresh_memory(pair, FULL_ACCESS);
 }
 
+/* Sends bytes that were never set, from a block that shares its page with others. */
+static void padding(struct pair *pair)
+{
+    char *block = malloc(100);
+    struct ibv_send_wr *bad;
+    struct ibv_sge sge;
+
+    pair_open(pair);
+
+    struct ibv_mr *mr = ibv_reg_mr(pair->pd, block, 100, 0);
+    struct ibv_send_wr wr = pair_request(pair, IBV_WR_SEND, &sge, 100);
+    CHECK(mr);
+    sge = (struct ibv_sge){(uintptr_t)block, 100, mr->lkey};
+    for (int round = 0; round < 10; round++) {
+        pair_receive(pair, 100, 0);
+        CHECK(!ibv_post_send(pair->qp[0], &wr, &bad) && !pair_wait(pair, 0).status);
+        CHECK(!pair_wait(pair, 1).status);
+    }
+    CHECK(!ibv_dereg_mr(mr));
+    free(block);
+}
+
 static void uninitialised(struct pair *pair)
 {
     search_fresh_memory(pair, IBV_ACCESS_LOCAL_WRITE);
@@ -409,6 +431,7 @@ int main(int argc, char **argv)
         {NAMED(threads_bind)},
         {NAMED(threads_tags)},
         {NAMED(many_refusals)},
+        {NAMED(padding)},
         {NAMED(buffer_and_exit_at_once)},
         {NAMED(buffer_and_be_killed)},
         {NAMED(buffer_as_nobody)},

@@ -114,6 +114,7 @@ class Commands(probing.TestCase):
         self.need("valgrind")
         valgrind = ("valgrind", "-q", "--vgdb=no", "--error-exitcode=9", probing.MISTAKES)
         self.run_with([], *valgrind, "open_to_peer")
+        self.run_with(["--strict", "--chaos=1"], *valgrind, "padding")
         self.assertIn("uninitialised", self.run_with([], *valgrind, "uninitialised", status=9).stderr)
 
 

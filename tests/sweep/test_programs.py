@@ -78,6 +78,14 @@ class Programs(harness.TestCase):
         self.assertIn("RDMA_CM_EVENT_REJECTED", found["connect_reject"]["output"])
         self.assertIn("RDMA_CM_EVENT_UNREACHABLE", found["connect_timeout"]["output"])
 
+    def test_a_server_that_never_got_its_request_has_not_hung(self):
+        self.need("rping")
+        results = self.sweep(RPING.replace("rping -s", "exec -a server rping -s"),
+                             "--only", "connect_reject,open_device")
+        unaware = [each for each in results if each["program"] == "server"]
+        self.assertEqual({each["kind"] for each in unaware}, {"connect_reject", "open_device"})
+        self.assertEqual({each["result"] for each in unaware}, {"handled"})
+
     def test_rping_long(self):
         for link in ("auto", "wire"):
             struck = {each["kind"] for each in self.sweep_rping("--link", link)

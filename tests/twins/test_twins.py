@@ -26,7 +26,9 @@ class Place:
 
 
 ONE_HOST = Place((ANYRDMA, "run"))
-WIRE = Place((ANYRDMA, "run", "--link", "wire"))
+# Alone on its host: as neighbours on the UDP port come and go, UC and UD can lose a packet.
+WIRE = Place(("unshare", "-Urn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh",
+              ANYRDMA, "run", "--link", "wire"))
 # The server enters node2 by itself, for which it needs to be root in the cluster.
 TWO_HOSTS = Place((*(("unshare", "-Ur") if os.geteuid() else ()), ANYRDMA, "cluster", "run"),
                   ("--", "env", "TWINS_SERVER=10.91.0.2", BUILD / "tests/on-two-hosts"))
@@ -138,6 +140,7 @@ class Twins(harness.TestCase):
         self.for_every_seed(self.twin_in_chaos, ONE_HOST, PROGRAMS, (3,))
 
     def test_on_the_wire(self):
+        self.need_namespaces()
         self.for_some_seed(self.both, WIRE, PROGRAMS)
         self.for_every_seed(self.twin, WIRE, PROGRAMS, (4,))
 

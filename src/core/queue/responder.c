@@ -311,6 +311,13 @@ enum ar_syndrome ar_responder_persist(struct ar_qp *qp, uint32_t rkey, uint64_t 
     return AR_ACCEPTED;
 }
 
+/* It is no error, but whoever looks for bugs wants to know, unless it is a flood's doing. */
+static void explain_drop(const struct ar_qp *qp)
+{
+    ar_log(qp->device->observer && !qp->target->rq->was_deep ? AR_LOG_WARNING : AR_LOG_INFO,
+           "QP %#x: dropped a message, since no receive was posted", qp->number);
+}
+
 void ar_responder_refuse(struct ar_qp *qp, enum ar_syndrome syndrome)
 {
     struct ar_incoming *incoming = &qp->incoming;
@@ -324,6 +331,8 @@ void ar_responder_refuse(struct ar_qp *qp, enum ar_syndrome syndrome)
         if (qp->type != IBV_QPT_UD || error != IBV_WC_LOC_LEN_ERR)
             ar_qp_enter_error(qp);
     } else if (!ar_qp_is_reliable(qp)) {
+        if (syndrome == AR_RNR_NAK)
+            explain_drop(qp);
         ar_engine_count(ar_qp_engine(qp), AR_COUNT_DROPPED_MESSAGES, 1);
     } else if (syndrome != AR_RNR_NAK) {
         ar_raise_qp_event(qp, syndrome == AR_ACCESS_ERROR      ? IBV_EVENT_QP_ACCESS_ERR

@@ -7,16 +7,11 @@
 #include "base/options.h"
 #include "base/shortage.h"
 #include "base/sys.h"
+#include "base/valgrind.h"
 #include "core/memory/adopt.h"
 #include "core/memory/locked.h"
 #include "core/memory/region.h"
 #include "core/verbs/object.h"
-
-#if __has_include(<valgrind/memcheck.h>)
-#include <valgrind/memcheck.h>
-#else
-#define VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(address, length) 0
-#endif
 
 enum {
     KNOWN_ACCESS = IBV_ACCESS_LOCAL_WRITE | AR_ACCESS_REMOTE | IBV_ACCESS_MW_BIND |

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/valgrind.h"
 #include "probe/chaos/dice.h"
 #include "probe/chaos/poison.h"
 
@@ -72,6 +73,8 @@ static bool poison(struct ar_message_copy *copy, const struct ar_buffer *buffer,
         bytes = (uint32_t)ar_min(end - start, sizeof(piece));
         if (!ar_buffer_gather(buffer, start, piece, bytes))
             return false;
+        (void)VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(piece, bytes);
+        (void)VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(copy->data + start, bytes);
         for (uint32_t i = 0; i < bytes && start + i < arrived; i++)
             piece[i] = piece[i] == copy->data[start + i] ? piece[i] : (char)AR_POISON;
         if (!ar_buffer_scatter(buffer, start, piece, bytes))

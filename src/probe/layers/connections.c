@@ -5,6 +5,7 @@
 #include "probe/chaos/dice.h"
 #include "probe/chaos/gate.h"
 #include "probe/faults.h"
+#include "probe/participant.h"
 #include "probe/strict/findings.h"
 
 static struct ar_cm_fault request_fault(const struct ar_cm_path *path, bool arriving)
@@ -12,6 +13,8 @@ static struct ar_cm_fault request_fault(const struct ar_cm_path *path, bool arri
     const struct ar_occasion request = {path->device, 0, &path->address.dgid};
     struct ar_fault_spec spec;
 
+    if (arriving)
+        ar_participant_note_request();
     if (!arriving && ar_fault_strikes(request, AR_FAULT_CONNECT_TIMEOUT, &spec))
         return (struct ar_cm_fault){.silence_ns = spec.time_ns};
     return (struct ar_cm_fault){.rejected =

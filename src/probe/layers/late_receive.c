@@ -31,8 +31,6 @@ static void judge(struct ar_qp *qp, void *argument)
                          "wait, but an adapter drops it",
                          qp->number);
     } else if (ar_chaos_is_on()) {
-        ar_log(AR_LOG_WARNING, "QP %#x: dropped a message that came before its receive was posted",
-               qp->number);
         ar_grace_withdraw(qp);
         look->has_dropped = true;
     }

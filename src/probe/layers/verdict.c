@@ -28,8 +28,8 @@ static int judge_process(const struct ar_probe_state *state, int status, bool is
 {
     ar_strict_await_held();
     ar_participant_note_exit(status);
-    /* A program that fails seldom cleans up. */
-    if (is_orderly && !status)
+    /* A program that fails seldom cleans up, nor does one that calls _exit(). */
+    if (!status && (is_orderly || ar_options()->strict == AR_STRICT_ALL))
         ar_strict_report_leaks_at_exit();
     status = ar_strict_judge(status);
     if (ar_faults_report(state->faults) || status)

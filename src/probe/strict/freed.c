@@ -27,15 +27,19 @@ static _Atomic uint64_t starts[GRANULES / 64];
 static _Atomic bool is_heap_kept;
 static _Atomic bool was_any_freed;
 
+/* Not with msync, which Valgrind takes for a use of every byte of the pages. */
 bool ar_strict_is_mapped(uintptr_t start, uint64_t length)
 {
-    const uintptr_t first_page = ar_align_down(start, ar_page_size());
+    unsigned char pages[1024];
+    const size_t step = sizeof(pages) * ar_page_size();
+    const uintptr_t end = start + length;
     const int saved_errno = errno;
-    const bool mapped =
-        !syscall(SYS_msync, first_page, start + length - first_page, MS_ASYNC) || errno != ENOMEM;
+    bool is_mapped = true;
 
+    for (uintptr_t at = ar_align_down(start, ar_page_size()); is_mapped && at < end; at += step)
+        is_mapped = !syscall(SYS_mincore, at, ar_min(end - at, step), pages) || errno != ENOMEM;
     errno = saved_errno;
-    return mapped;
+    return is_mapped;
 }
 
 void ar_strict_note_region(struct ibv_mr *ibv)

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/valgrind.h"
 #include "link/local/meeting.h"
 #include "link/local/peer.h"
 #include "link/roce/crc32.h"
@@ -92,6 +93,8 @@ static bool digest(const struct ar_buffer *buffer, uint32_t length, uint32_t *cr
 
         if (!ar_buffer_gather(buffer, done, piece, bytes))
             return false;
+        /* A program may send padding that it has never set. */
+        (void)VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE(piece, bytes);
         *crc = ar_crc32(*crc, piece, bytes);
     }
     return true;

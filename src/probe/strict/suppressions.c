@@ -98,6 +98,19 @@ static bool matches(const char *pattern, const char *name)
     return false;
 }
 
+/* The name of a template's instance starts with its return type. */
+static bool matches_function(const char *pattern, const char *function)
+{
+    for (const char *name = function; name; name = strchr(name, ' ')) {
+        name += *name == ' ';
+        if (name > function + strcspn(function, "("))
+            break;
+        if (*name && matches(pattern, name))
+            return true;
+    }
+    return false;
+}
+
 uint32_t ar_suppressions_match(const struct ar_suppressions *suppressions, const char *function,
                                const char *file)
 {
@@ -106,7 +119,7 @@ uint32_t ar_suppressions_match(const struct ar_suppressions *suppressions, const
     for (size_t i = 0; i < suppressions->count; i++) {
         const char *pattern = suppressions->at[i].pattern;
 
-        if ((function && *function && matches(pattern, function)) ||
+        if (matches_function(pattern, function) ||
             matches(pattern, strchr(pattern, '/') ? file : basename(file)))
             checks |= suppressions->at[i].checks;
     }
