@@ -19,6 +19,7 @@
 
 enum {
     SLOWDOWN = 3,
+    TRIES = 3, /* for a site that the program reaches only with some timings */
 };
 
 static struct ar_sweep_settings settings;
@@ -65,8 +66,13 @@ static void try_case(struct ar_case *trial)
         trial->fault = trial->loose_fault;
         run_with(trial->fault);
     }
-    ar_report_progress(NULL);
     ar_outcome_judge(&plan, &run, trial);
+    for (int tries = 1; tries < TRIES && trial->result == AR_NOT_REACHED; tries++) {
+        free(trial->detail);
+        run_with(trial->fault);
+        ar_outcome_judge(&plan, &run, trial);
+    }
+    ar_report_progress(NULL);
     trial->repeat = ar_repeat_run(&settings, trial->fault);
     trial->time_ns = run.time_ns;
     if (trial->result != AR_HANDLED || run.ledger->findings)

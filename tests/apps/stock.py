@@ -24,7 +24,7 @@ PATIENCE = float(os.environ.get("PATIENCE", 200))  # seconds; spinning crawls on
 EXTRA_OPTIONS = shlex.split(os.environ.get("APPS_OPTIONS", ""))
 CHAOS = any(option.startswith("--chaos") for option in EXTRA_OPTIONS)
 if CHAOS:
-    os.environ["UCX_UD_VERBS_TX_MIN_INLINE"] = "128"  # docs/programs.md says why
+    os.environ["UCX_UD_VERBS_TX_MIN_INLINE"] = "96"  # docs/programs.md says why
 SUPPRESSIONS = Path(__file__).with_name("suppressions.txt")
 
 

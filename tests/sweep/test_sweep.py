@@ -141,6 +141,11 @@ class Sweep(harness.TestCase):
     def test_not_reached(self):
         self.only("not reached", *shell('mkdir "$1" && "$0" crash', self.folder() / "first"))
 
+    def test_a_site_that_depends_on_timing_is_tried_again(self):
+        runs = self.folder() / "runs"
+        self.only("crashed", *shell('echo >>"$1"; case $(wc -l <"$1") in 1|4) "$0" crash;; esac',
+                                    runs))
+
     def test_repeat_repeats(self):
         program = self.folder() / "a b:c;d[e%41+'\udcff\033"
         shutil.copy(PLAIN, program)
