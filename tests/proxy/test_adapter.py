@@ -210,8 +210,11 @@ class Failures(AdapterCase):
             near.wait_until(lambda: unsent(near))
             steady.advance()
             # Datagrams may fill half of the queue, and the stream adds up to 1 MiB a try.
-            self.assertIn(near.peer(slow.host.address)["queued_bytes"],
-                          range(28 * BATCH_BYTES, 64 * BATCH_BYTES))
+            # How full a batch is depends on how the packets were grouped as they came.
+            peer = near.peer(slow.host.address)
+            self.assertIn(peer["queued_batches"], range(32, 65))
+            self.assertIn(peer["queued_bytes"],
+                          range(peer["queued_batches"] // 2 * BATCH_BYTES, 64 * BATCH_BYTES))
         finally:
             for pid in (slow.pid, neglected.receiver.pid):
                 os.kill(pid, signal.SIGCONT)

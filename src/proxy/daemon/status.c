@@ -100,13 +100,13 @@ static const char *state_of(const struct ar_peer_host *host)
 /* `host` is a copy, whose pointers must not be followed. */
 static json_t *describe_host(const struct ar_peer_host *host)
 {
-    return json_pack("{so so ss ss sI so so}", "address",
-                     text_of(ar_peer_host_address(host, &host->route.sgid).text), "local_address",
-                     text_of(ar_peer_host_address(host, &host->route.dgid).text), "outbound",
-                     state_of(host), "inbound",
-                     host->inbound || host->newcomer ? "connected" : "idle", "queued_bytes",
-                     (json_int_t)host->queue.bytes, "error", text_of(host->error), "counters",
-                     describe_host_counters(host->counters));
+    return json_pack(
+        "{so so ss ss sI sI so so}", "address",
+        text_of(ar_peer_host_address(host, &host->route.sgid).text), "local_address",
+        text_of(ar_peer_host_address(host, &host->route.dgid).text), "outbound", state_of(host),
+        "inbound", host->inbound || host->newcomer ? "connected" : "idle", "queued_bytes",
+        (json_int_t)host->queue.bytes, "queued_batches", (json_int_t)host->queue.count, "error",
+        text_of(host->error), "counters", describe_host_counters(host->counters));
 }
 
 /* Only copies under the lock, since the data thread waits meanwhile. */
