@@ -69,7 +69,8 @@ class Programs(AdapterCase):
             counters = host.pop("counters")
             self.assertEqual(host, {
                 "address": other.host.address, "local_address": proxy.host.address, "error": "",
-                "outbound": "connected", "inbound": "connected", "queued_bytes": 0})
+                "outbound": "connected", "inbound": "connected", "queued_bytes": 0,
+                "queued_batches": 0})
             self.assertGreater(min(counters["sent_bytes"], counters["received_bytes"]), 20 * 5000)
             self.assertEqual((counters["connections"], counters["unsent_packets"]), (1, 0))
             self.assertEqual(proxy.report()["adapter"]["thread_domain"], "yes")
