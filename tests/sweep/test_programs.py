@@ -82,6 +82,12 @@ class Programs(harness.TestCase):
         self.assertIn("RDMA_CM_EVENT_REJECTED", log.read_text())
         self.assertIn("RDMA_CM_EVENT_UNREACHABLE", log.read_text())
 
+    def test_a_rejection_strikes_before_the_server_listens(self):
+        self.need("rping")
+        result = self.call(ANYRDMA, "run", "--fault", "connect_reject", "--",
+                           "rping", "-c", "-a", "127.0.0.1", status=None)
+        self.assertIn("RDMA_CM_EVENT_REJECTED, error 28", result.stderr)
+
     def test_a_server_that_never_got_its_request_has_not_hung(self):
         results = self.sweep_rping("--only", "connect_reject,open_device",
                                    script=RPING.replace("rping -s", "exec -a server rping -s"))

@@ -296,7 +296,8 @@ void ar_ib_cm_request(struct ar_ib_cm_id *ib_id, const struct ar_cm_message *req
         ib_id->machine.deadline_ns = ar_now_ns() + fault.silence_ns;
         follow_deadline(ib_id);
     } else if (!has_listener || fault.rejected) {
-        reject_locally(ib_id, has_listener ? AR_CM_REJECT_BY_PROGRAM : AR_CM_REJECT_NO_LISTENER);
+        /* The fault comes first, or asking again for a late listener would undo it. */
+        reject_locally(ib_id, fault.rejected ? AR_CM_REJECT_BY_PROGRAM : AR_CM_REJECT_NO_LISTENER);
     } else {
         carry_out(ib_id, step, NULL);
     }
